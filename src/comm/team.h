@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "world/cores.h"
+#include "world/world.h"
+
+namespace doppio {
+
+enum class ReduceMethod { kAuto, kRoot, kAllReduce };
+
+// The value of --reduce. Throws Error.
+ReduceMethod ParseReduceMethod(std::string_view name);
+
+// Thrown out of a collective when another rank has failed.
+class PeerFailure : public std::exception {
+ public:
+  const char* what() const noexcept override { return "another rank failed"; }
+};
+
+// The ranks of a job, and the one queue that all their collectives go through. Calls pair up by
+// position, so every rank must make the same calls in the same order. Use from one thread.
+// A call that waits throws PeerFailure if another rank has failed; after that, and after an
+// error of its own, a rank may only call AgreeOnFailure. A world of one never starts MPI.
+class Team {
+ public:
+  // Joins the job. Throws Error.
+  Team(const World& world, const CoreShare& cores);
+  // Leaves it; unless the job failed, that waits for the other ranks.
+  ~Team();
+
+  const World& world() const;
+  int rank() const { return world().rank; }
+  int size() const { return world().size; }
+
+  // Chooses how StartSum adds, and returns the name of what kAuto came to.
+  std::string_view UseReduceMethod(ReduceMethod method);
+
+  // Queues replacing `bucket` with its sum over all ranks; all get the same bits. The caller
+  // leaves the memory alone until WaitForSums returns or throws.
+  void StartSum(std::span<float> bucket);
+  void WaitForSums();
+
+  // These wait for what is queued, and then for their own result.
+  void Sum(std::span<double> values);
+  void Broadcast(std::span<std::byte> bytes);  // From rank 0.
+  void Broadcast(std::string& text);           // From rank 0, whose length the others take.
+  void Barrier();
+
+  // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
+  // `failed_here` is false on a rank that caught PeerFailure.
+  struct Verdict {
+    bool report = false;      // This rank is the one to print its error.
+    bool everywhere = false;  // Every rank failed by itself, so naming one would mislead.
+  };
+  Verdict AgreeOnFailure(bool failed_here);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "format/net_definition.h"
+#include "format/text_origin.h"
+
+namespace doppio {
+
+struct SolverDefinition {
+  caffe::SolverParameter solver;
+  TextOrigin origin;  // A field set by the overrides is placed at "--set".
+  std::string path;
+};
+
+// Reads a solver prototxt and turns `solver_type` into `type`. Each field written in `overrides`,
+// also in prototxt syntax, replaces that of the file: a repeated field's values are replaced, not
+// extended. Throws Error.
+SolverDefinition ReadSolver(const std::string& path, const std::string& overrides = "");
+
+// The solver's train net, its layers selected. `stages` and `level` come from the command line.
+// Throws Error.
+NetDefinition TrainNetOf(const SolverDefinition& definition, const std::vector<std::string>& stages,
+                         std::optional<int> level);
+
+// Its test nets in Caffe's order, one for each test_iter, their layers selected. Throws Error.
+std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition);
+
+}  // namespace doppio

@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(doppio_test_support STATIC support/process.cc support/temp_dir.cc)
+target_include_directories(doppio_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
+target_compile_definitions(doppio_test_support PRIVATE
+  DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+# Tests are long and run once: optimising them costs more time than it saves.
+add_compile_options(-O0)
+
+# doppio_add_test(NAME SOURCE...): one GoogleTest program, each of its cases a CTest test.
+function(doppio_add_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE doppio_test_support GTest::gmock_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES TIMEOUT 600)
+endfunction()
+
+foreach(folder base format data graph layers plan device world comm train cli tools)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,1 @@
+doppio_add_test(base_test base_test.cc)
