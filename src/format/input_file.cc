@@ -1,0 +1,73 @@
+#include "format/input_file.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "format/file_kind.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+};
+
+std::string FixFor(const std::string& path, int code) {
+  if (code == EISDIR) return "name a file, not a folder";
+  if (code == EACCES) return "give this user permission to read it";
+  if (path.find('\\') != std::string::npos) return "write the path with forward slashes";
+  if (path.starts_with('~')) return "write the home folder in full; only a shell expands \"~\"";
+  if (path.starts_with('/')) return "check the path";
+  std::error_code ignored;
+  return fmt::format("check the path, which is relative to the working directory, {}",
+                     fs::current_path(ignored).string());
+}
+
+Error ReadFault(const std::string& path, const std::string& where, int code) {
+  return {where, fmt::format("cannot read \"{}\": {}", path, std::generic_category().message(code)),
+          FixFor(path, code)};
+}
+
+// Makes room for `bytes` of a file whose start has been read.
+void Reserve(InputFile& file, size_t bytes) {
+  if (bytes > kMaxProtobufBytes && !IsHdf5(file.content)) {
+    throw Error(
+        file.path,
+        fmt::format("the file is over 2 GB ({} bytes or more), which only HDF5 files may be",
+                    bytes),
+        "check the path; save weights of this size with snapshot_format: HDF5");
+  }
+  if (bytes > file.content.capacity()) file.content.reserve(bytes);
+}
+
+}  // namespace
+
+Error InputFile::Fault(std::string_view cause, std::string_view fix) const {
+  return {path, fmt::format("{} (the file has {} bytes)", cause, content.size()), fix};
+}
+
+InputFile ReadInputFile(const std::string& path, const std::string& where) {
+  const std::unique_ptr<std::FILE, CloseFile> stream(std::fopen(path.c_str(), "rbe"));
+  if (!stream) throw ReadFault(path, where, errno);
+  std::error_code size_unknown;
+  const size_t size = fs::file_size(path, size_unknown);
+
+  InputFile file{.path = path};
+  std::array<char, 1 << 16> chunk{};
+  while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), stream.get())) {
+    file.content.append(chunk.data(), count);
+    Reserve(file, size_unknown ? file.content.size() : size);
+  }
+  if (std::ferror(stream.get()) != 0) throw ReadFault(path, where, errno);
+  return file;
+}
+
+}  // namespace doppio
