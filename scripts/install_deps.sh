@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
+#
+#   scripts/install_deps.sh [lint] [data]
+#
+# What the build and the tests need is always installed. `lint` adds the linters, and `data` adds
+# Fashion-MNIST where the distribution has it.
+set -euo pipefail
+
+# "a|b": either will do, and the first that the distribution offers is installed.
+readonly BUILD_PACKAGES=(
+  g++ cmake ninja-build pkg-config ccache python3 curl ca-certificates
+  libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
+  'libopenblas-openmp-dev|libopenblas-pthread-dev|libopenblas-serial-dev'
+  libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
+)
+readonly LINT_PACKAGES=(
+  'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'
+  shellcheck python3-venv git
+)
+readonly DATA_PACKAGES=(dataset-fashion-mnist)
+
+die() {
+  printf 'error: %s\n  fix: %s\n' "$1" "$2" >&2
+  exit 1
+}
+
+is_installed() { dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed; }
+
+is_offered() { [[ $(LC_ALL=C apt-cache policy "$1") =~ Candidate:\ [0-9] ]]; }
+
+# first_that TEST 'a|b' prints the first alternative that passes, or fails.
+first_that() {
+  local package
+  for package in ${2//|/ }; do
+    if "$1" "$package"; then
+      echo "$package"
+      return 0
+    fi
+  done
+  return 1
+}
+
+missing_of() {
+  local choice
+  for choice in "$@"; do first_that is_installed "$choice" >/dev/null || echo "$choice"; done
+}
+
+# If the distribution offers no alternative, apt is left to say so of the first.
+names_to_install() {
+  local choice
+  for choice in "$@"; do first_that is_offered "$choice" || echo "${choice%%|*}"; done
+}
+
+# sudo asks for a password only if there is a terminal to ask on.
+can_be_root() {
+  ((EUID == 0)) || { command -v sudo >/dev/null && { sudo -n true 2>/dev/null || sudo -v; }; }
+}
+
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@")
+  if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi
+}
+
+required=("${BUILD_PACKAGES[@]}")
+optional=()
+for group in "$@"; do
+  case $group in
+    lint) required+=("${LINT_PACKAGES[@]}") ;;
+    data) optional+=("${DATA_PACKAGES[@]}") ;;
+    *) die "unknown group \"$group\"" 'name "lint", "data", both or none' ;;
+  esac
+done
+
+if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+  echo "warning: this is not Debian or Ubuntu, so nothing is installed." \
+    "You need the equivalents of: ${required[*]%%|*}" >&2
+  exit 0
+fi
+
+mapfile -t required < <(missing_of "${required[@]}")
+mapfile -t optional < <(missing_of "${optional[@]}")
+((${#required[@]} + ${#optional[@]} > 0)) || exit 0
+
+if ! can_be_root; then
+  ((${#required[@]} > 0)) || exit 0
+  mapfile -t names < <(names_to_install "${required[@]}")
+  die 'packages are missing, and this user is not root and cannot use sudo' \
+    "run as root: apt-get update && apt-get install --no-install-recommends ${names[*]}"
+fi
+
+# One unreachable repository fails the update, although the others may have all that we need.
+apt_get update || echo 'warning: apt-get update failed; going on with the lists at hand' >&2
+if ((${#required[@]} > 0)); then
+  mapfile -t names < <(names_to_install "${required[@]}")
+  apt_get install -y --no-install-recommends "${names[@]}"
+fi
+for package in "${optional[@]}"; do
+  apt_get install -y --no-install-recommends "$package" ||
+    echo "warning: going on without the optional package $package" >&2
+done
