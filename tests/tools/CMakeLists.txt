@@ -1,0 +1,2 @@
+doppio_add_test(data_tools_test data_tools_test.cc)
+add_dependencies(data_tools_test compute_image_mean convert_cifar_data convert_mnist_data)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+struct gzFile_s;
+
+namespace doppio {
+
+// Reads a file from front to back, unpacking it if it is gzipped. Every method throws Error.
+class GzipReader {
+ public:
+  explicit GzipReader(std::string path);
+
+  const std::string& path() const { return path_; }
+
+  // Fills `bytes`. Returns false if the file ends first.
+  [[nodiscard]] bool Read(std::span<uint8_t> bytes);
+  // Call it last: gzip's checksum is only verified at the end.
+  void ExpectEnd(std::string_view expected_content, std::string_view fix);
+
+ private:
+  std::string path_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,28 @@
+#include <gflags/gflags.h>
+#include <glog/logging.h>
+
+#include "data/mnist.h"
+#include "data/store.h"
+#include "tool_main.h"
+
+DEFINE_string(backend, "lmdb", "The kind of store to write.");
+
+namespace {
+
+void Convert(const std::vector<std::string>& arguments) {
+  doppio::ExpectSupportedBackend(FLAGS_backend, "--backend");
+  const int64_t records = doppio::ConvertMnist(arguments[0], arguments[1], arguments[2]);
+  LOG(INFO) << "Wrote " << records << " records to " << arguments[2];
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const doppio::Tool tool{
+      .usage = "convert_mnist_data [--backend=lmdb] IMAGES LABELS DB",
+      .description = "Converts a pair of files in MNIST's format, gzipped or not, to a new store.",
+      .min_arguments = 3,
+      .max_arguments = 3,
+      .run = Convert};
+  return doppio::RunTool(tool, argc, argv);
+}

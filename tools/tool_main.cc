@@ -1,0 +1,45 @@
+#include "tool_main.h"
+
+#include <fmt/core.h>
+#include <gflags/gflags.h>
+
+#include <csignal>
+#include <cstdio>
+#include <exception>
+
+#include "base/error.h"
+#include "base/logging.h"
+
+DECLARE_bool(help);
+
+namespace doppio {
+
+int RunTool(const Tool& tool, int argc, char** argv) {
+  gflags::SetUsageMessage(std::string(tool.usage));
+  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
+  if (FLAGS_help) {
+    fmt::print("usage: {}\n\n{}\n", tool.usage, tool.description);
+    return 0;
+  }
+  gflags::HandleCommandLineHelpFlags();
+  StartLogging(argv[0]);
+  // A write beyond `ulimit -f` then fails like one to a full disk, and is cleaned up after.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    if (arguments.size() < tool.min_arguments || arguments.size() > tool.max_arguments) {
+      throw Error(
+          "", arguments.size() < tool.min_arguments ? "too few arguments" : "too many arguments",
+          fmt::format("run {}", tool.usage));
+    }
+    tool.run(arguments);
+    return 0;
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+  }
+  return 1;
+}
+
+}  // namespace doppio
