@@ -1,7 +1,6 @@
 #include "data/gzip_reader.h"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <array>
 #include <cerrno>

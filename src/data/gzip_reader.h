@@ -1,12 +1,12 @@
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-
-struct gzFile_s;
 
 namespace doppio {
 
@@ -19,7 +19,7 @@ class GzipReader {
 
   // Fills `bytes`. Returns false if the file ends first.
   [[nodiscard]] bool Read(std::span<uint8_t> bytes);
-  // Call it last: gzip's checksum is only verified at the end.
+  // Refuses a file that goes on. Call it last: gzip's checksum is only verified at the end.
   void ExpectEnd(std::string_view expected_content, std::string_view fix);
 
  private:

@@ -14,7 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kFirstMapBytes = size_t{1} << 20;
 constexpr size_t kTransactionBytes = size_t{4} << 20;
 
 Error WriteFault(const StoreOrigin& origin, int status) {
@@ -51,10 +50,7 @@ LmdbWriter::ScratchFolder::~ScratchFolder() {
 }
 
 LmdbWriter::LmdbWriter(const std::string& path)
-    : origin_(PrepareNewStore(path)),
-      scratch_(origin_.path),
-      env_(nullptr, mdb_env_close),
-      map_bytes_(kFirstMapBytes) {
+    : origin_(PrepareNewStore(path)), scratch_(origin_.path), env_(nullptr, mdb_env_close) {
   std::error_code error;
   fs::create_directory(scratch_.StorePath(), error);
   Check(error.value());

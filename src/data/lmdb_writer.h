@@ -49,7 +49,7 @@ class LmdbWriter {
   StoreOrigin origin_;
   ScratchFolder scratch_;
   std::unique_ptr<MDB_env, void (*)(MDB_env*)> env_;
-  size_t map_bytes_;
+  size_t map_bytes_ = size_t{1} << 20;  // Doubled whenever it is full.
   // Kept until committed, as a transaction that outgrows the map has to start again.
   std::vector<std::pair<std::string, std::string>> pending_;
   size_t pending_bytes_ = 0;
