@@ -14,6 +14,8 @@ struct SolverDefinition {
   caffe::SolverParameter solver;
   TextOrigin origin;  // A field set by the overrides is placed at "--set".
   std::string path;
+  // The overrides gave train_net or train_net_param, so the file's net or net_param only tests.
+  bool shared_net_only_tests = false;
 };
 
 // Reads a solver prototxt and turns `solver_type` into `type`. Each field written in `overrides`,

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/input_file.h"
+#include "format/weights.h"
+
+namespace doppio {
+
+// The HDF5 halves of ReadWeights and WriteWeights. Both throw Error.
+std::vector<LayerWeights> ReadHdf5Weights(InputFile& file);
+void WriteHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers);
+
+}  // namespace doppio

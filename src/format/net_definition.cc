@@ -1,0 +1,61 @@
+#include "format/net_definition.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "format/net_upgrade.h"
+#include "format/prototxt.h"
+
+namespace doppio {
+namespace {
+
+NetDefinition Define(caffe::NetParameter net, const TextOrigin& origin) {
+  NetDefinition definition{.net = std::move(net), .origin = origin};
+  for (int i = 0; i < definition.net.layer_size(); ++i) {
+    definition.layer_origins.push_back(origin.Nested("layer", i));
+  }
+  RefuseOldLayers(definition);
+  return definition;
+}
+
+void RequireLayers(const NetDefinition& definition) {
+  if (definition.net.layer().empty()) {
+    throw Error(definition.origin.Where(), "the net has no layers",
+                "check that this is the right file, and that it is whole");
+  }
+}
+
+NetDefinition NetOfFile(const InputFile& file) {
+  caffe::NetParameter net;
+  const TextOrigin origin = ParsePrototxt(file, net);
+  NetDefinition definition = Define(std::move(net), origin);
+  UpgradeNet(definition);
+  RequireLayers(definition);
+  return definition;
+}
+
+}  // namespace
+
+NetDefinition ReadNet(const std::string& path, const std::string& where) {
+  return NetOfFile(ReadInputFile(path, where));
+}
+
+NetDefinition ParseNet(const std::string& text, const std::string& name) {
+  return NetOfFile({.path = name, .content = text});
+}
+
+NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin) {
+  NetDefinition definition = Define(net, origin);
+  for (const char* field : {"input", "input_shape", "input_dim"}) {
+    if (!origin.Has(field)) continue;
+    throw Error(origin.Where(field),
+                fmt::format("{} has no effect in a net written inside the solver", field),
+                "use a layer of type \"Input\"");
+  }
+  RequireLayers(definition);
+  return definition;
+}
+
+}  // namespace doppio

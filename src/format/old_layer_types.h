@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace doppio {
+
+// Today's name for a type of the old `layers` syntax, as "InnerProduct" for "INNER_PRODUCT". Any
+// other name is returned as it is.
+std::string CurrentLayerType(const std::string& type);
+
+}  // namespace doppio

@@ -1,0 +1,123 @@
+#include "format/prototxt.h"
+
+#include <google/protobuf/io/tokenizer.h>
+
+#include <memory>
+#include <string_view>
+
+#include "base/error.h"
+#include "caffe.pb.h"
+#include "format/file_kind.h"
+#include "format/text_checker.h"
+#include "format/text_scanner.h"
+#include "format/text_source.h"
+
+namespace doppio {
+namespace {
+
+using google::protobuf::Message;
+
+// Far above the depth of the schema, and far below what a stack holds.
+constexpr int kMaxNesting = 32;
+
+// Keeps protobuf's first complaint, which it would otherwise print.
+class FirstError : public google::protobuf::io::ErrorCollector {
+ public:
+  void AddError(int line, int column, const std::string& message) override {
+    if (!message_.empty()) return;
+    line_ = line + 1;
+    column_ = column + 1;
+    message_ = message;
+  }
+
+  Error ToError(const TextSource& source) const {
+    return {line_ > 0 ? source.Where(line_, column_) : source.name,
+            "the text does not parse: " + Printable(message_), "correct the text at this place"};
+  }
+
+ private:
+  int line_ = 0;
+  int column_ = 0;
+  std::string message_;
+};
+
+bool IsUtf16(std::string_view content) {
+  if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF")) return true;
+  // Without a byte order mark: ASCII, with a zero in every other byte.
+  const auto zeros_at = [&](size_t first) {
+    return content.size() >= 6 && content[first] == 0 && content[first + 2] == 0 &&
+           content[first + 4] == 0 && content[1 - first] != 0 && content[3 - first] != 0;
+  };
+  return zeros_at(0) || zeros_at(1);
+}
+
+// Drops the byte order mark and ends lines with LF. After a lone CR a comment would not end.
+std::string PlainText(std::string_view content) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  while (content.starts_with(kByteOrderMark)) content.remove_prefix(kByteOrderMark.size());
+  std::string text;
+  text.reserve(content.size());
+  for (size_t i = 0; i < content.size(); ++i) {
+    if (content.substr(i, 2) != "\r\n") text += content[i] == '\r' ? '\n' : content[i];
+  }
+  return text;
+}
+
+// Throws if `file` is no attempt at a prototxt of the given type at all.
+void RefuseOtherKinds(const InputFile& file, const google::protobuf::Descriptor& type) {
+  if (IsUtf16(file.content)) {
+    throw Error(file.path, "the file is UTF-16 text",
+                "save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8");
+  }
+  const bool is_net = &type == caffe::NetParameter::descriptor();
+  const FileKind expected = is_net ? FileKind::kNet : FileKind::kSolver;
+  const FileKind found = GuessKind(file.content);
+  // A stray control character far into a text is better shown by its line.
+  const bool is_damaged_text = !IsText(file.content) && IsText(file.content.substr(0, 64));
+  if (found != FileKind::kText && !is_damaged_text) throw WrongKind(file, found, expected);
+  const auto& other =
+      is_net ? *caffe::SolverParameter::descriptor() : *caffe::NetParameter::descriptor();
+  if (LooksLikeOtherType(file.content, type, other)) {
+    throw WrongKind(file, is_net ? FileKind::kSolver : FileKind::kNet, expected);
+  }
+}
+
+// `file` is where `content` came from, or null for a flag.
+TextOrigin Parse(std::string_view content, const std::string& name, const InputFile* file,
+                 Message& message) {
+  const auto source = std::make_shared<TextSource>();
+  source->name = name;
+  source->is_file = file != nullptr;
+  source->type = message.GetDescriptor();
+
+  const google::protobuf::LogSilencer silencer;
+  FirstError first_error;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&first_error);
+  parser.WriteLocationsTo(&source->locations);
+  parser.SetRecursionLimit(kMaxNesting);
+
+  const std::string text = PlainText(content);
+  if (!parser.ParseFromString(text, &message)) {
+    if (file != nullptr) RefuseOtherKinds(*file, *source->type);
+    CheckText(text, *source);
+    throw first_error.ToError(*source);
+  }
+  // A Windows path may parse, and mean something else.
+  if (text.find('\\') != std::string::npos) CheckText(text, *source);
+  return TextOrigin(source);
+}
+
+}  // namespace
+
+TextOrigin ParsePrototxt(const InputFile& file, Message& message) {
+  // Protobuf would go on through what may be gigabytes of weights.
+  if (!IsText(file.content)) RefuseOtherKinds(file, *message.GetDescriptor());
+  return Parse(file.content, file.path, &file, message);
+}
+
+TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text, Message& message) {
+  return Parse(text, flag, nullptr, message);
+}
+
+}  // namespace doppio
