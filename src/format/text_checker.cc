@@ -234,7 +234,7 @@ bool LooksLikeOtherType(std::string_view text, const Descriptor& type, const Des
     const Token token = scanner.Take();
     if (token.OpensBlock()) ++depth;
     if (token.ClosesBlock()) --depth;
-    if (depth != 0 || token.kind != Token::Kind::kWord) continue;
+    if (depth != 0 || (scanner.Peek().text != ":" && !scanner.Peek().OpensBlock())) continue;
     const bool is_own = type.FindFieldByName(std::string(token.text)) != nullptr;
     const bool is_other = other.FindFieldByName(std::string(token.text)) != nullptr;
     if (is_own && !is_other) return false;

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/random.h"
+
+namespace doppio::test {
+
+// `content` with one to three bytes replaced, inserted or removed. New bytes come from `alphabet`,
+// or are any if it is empty.
+inline std::string Mutate(std::string content, uint64_t seed, std::string_view alphabet = "") {
+  for (uint64_t edit = 0; edit <= seed % 3; ++edit) {
+    const RandomStream random = RandomStream(seed).Fork(edit);
+    const size_t at = random.Below(0, content.size());
+    const char byte = alphabet.empty() ? static_cast<char>(random.Bits(1))
+                                       : alphabet[random.Below(1, alphabet.size())];
+    const uint64_t kind = random.Below(2, 4);
+    content.replace(at, kind == 0 ? 0 : 1, kind == 1 ? 0 : 1, byte);
+  }
+  return content;
+}
+
+}  // namespace doppio::test
