@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -24,14 +25,17 @@ class PeerFailure : public std::exception {
 };
 
 // The ranks of a job, and the one queue that all their collectives go through. Calls pair up by
-// position, so every rank must make the same calls in the same order. Use from one thread.
+// position, so every rank must make the same calls, with the same sizes, in the same order; all
+// throw Error if they do not. Use from one thread.
 // A call that waits throws PeerFailure if another rank has failed; after that, and after an
 // error of its own, a rank may only call AgreeOnFailure. A world of one never starts MPI.
 class Team {
  public:
-  // Joins the job. Throws Error.
-  Team(const World& world, const CoreShare& cores);
-  // Leaves it; unless the job failed, that waits for the other ranks.
+  // Joins the job. Throws Error. `patience` is how long a failed job waits for a busy rank.
+  Team(const World& world, const CoreShare& cores,
+       std::chrono::milliseconds patience = std::chrono::seconds(10));
+  // Leaves it, together with the other ranks. If the job failed, that wait is bounded, and gives
+  // the reporting rank time to print: do so before the Team is destroyed.
   ~Team();
 
   const World& world() const;

@@ -1,0 +1,35 @@
+#include "comm/backoff.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace doppio {
+namespace {
+
+using std::chrono::microseconds;
+
+// Covers a round trip within a host.
+constexpr microseconds kSpinTime{20};
+// With a core of its own, a rank stays awake through the usual skew between ranks' steps.
+constexpr microseconds kYieldTime{5000};
+constexpr microseconds kOversubscribedYieldTime{200};
+// A sleep lengthens the wait by this fraction at most.
+constexpr int kSleepDivisor = 32;
+constexpr microseconds kLongestSleep{1000};
+// MPI moves a message on by one stage per poll, and most have several.
+constexpr int kPollsPerSleep = 4;
+
+}  // namespace
+
+void Backoff::Pause() {
+  const Clock::duration time = waited();
+  if (!oversubscribed_ && time < kSpinTime) return;
+  if (time < (oversubscribed_ ? kOversubscribedYieldTime : kYieldTime)) {
+    std::this_thread::yield();
+  } else if (++polls_since_sleep_ == kPollsPerSleep) {
+    polls_since_sleep_ = 0;
+    std::this_thread::sleep_for(std::min<Clock::duration>(time / kSleepDivisor, kLongestSleep));
+  }
+}
+
+}  // namespace doppio

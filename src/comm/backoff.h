@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+
+namespace doppio {
+
+// Paces one wait that has to poll: at full speed first, then yielding the core, then asleep. So a
+// short wait costs no latency, and a long one leaves the core to the rank that is waited for.
+class Backoff {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // `oversubscribed`: that rank may well need this very core.
+  explicit Backoff(bool oversubscribed) : oversubscribed_(oversubscribed) {}
+
+  // Call it after each poll that found nothing.
+  void Pause();
+  Clock::duration waited() const { return Clock::now() - start_; }
+
+ private:
+  bool oversubscribed_;
+  Clock::time_point start_ = Clock::now();
+  int polls_since_sleep_ = 0;
+};
+
+}  // namespace doppio

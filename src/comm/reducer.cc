@@ -1,0 +1,78 @@
+#include "comm/reducer.h"
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "comm/slice_reducer.h"
+
+namespace doppio {
+namespace {
+
+// Slices connect every rank to every other, which stops paying in a large job.
+constexpr int kMaxRanksForSlices = 16;
+// Within a host, what a rank receives should still be in its L2 cache when it adds. Between
+// hosts, fewer and longer messages matter more.
+constexpr size_t kShareBytesInHost = size_t{256} << 10;
+constexpr size_t kShareBytesBetweenHosts = size_t{1} << 20;
+
+// Rank 0 takes in and sends out at least one whole bucket, and up to log2(N) of them.
+class RootReducer final : public Reducer {
+ public:
+  explicit RootReducer(Communicator& communicator) : communicator_(communicator) {}
+
+  void Sum(std::span<const std::span<float>> buckets) override {
+    for (const std::span<float> bucket : buckets) {
+      communicator_.Reduce(bucket);
+      communicator_.Broadcast(std::as_writable_bytes(bucket));
+    }
+  }
+
+ private:
+  Communicator& communicator_;
+};
+
+// The library's own all-reduce.
+class AllReducer final : public Reducer {
+ public:
+  explicit AllReducer(Communicator& communicator) : communicator_(communicator) {}
+
+  void Sum(std::span<const std::span<float>> buckets) override {
+    for (const std::span<float> bucket : buckets) communicator_.AllReduce(bucket);
+  }
+
+ private:
+  Communicator& communicator_;
+};
+
+bool UsesSlices(ReduceMethod method, const World& world) {
+  return method == ReduceMethod::kAuto && world.size <= kMaxRanksForSlices;
+}
+
+}  // namespace
+
+ReduceMethod ParseReduceMethod(std::string_view name) {
+  if (name == "auto") return ReduceMethod::kAuto;
+  if (name == "root") return ReduceMethod::kRoot;
+  if (name == "allreduce") return ReduceMethod::kAllReduce;
+  throw Error("--reduce", fmt::format("\"{}\" is not one of auto, root and allreduce", name),
+              SuggestWord(name, {"auto", "root", "allreduce"}, "leave the flag out to get auto"));
+}
+
+std::string_view ReducerName(ReduceMethod method, const World& world) {
+  if (UsesSlices(method, world)) return "slices";
+  return method == ReduceMethod::kRoot ? "root" : "allreduce";
+}
+
+std::unique_ptr<Reducer> MakeReducer(ReduceMethod method, const World& world,
+                                     Communicator& communicator) {
+  if (UsesSlices(method, world)) {
+    const bool one_host = world.local_size == world.size;
+    return std::make_unique<SliceReducer>(communicator,
+                                          one_host ? kShareBytesInHost : kShareBytesBetweenHosts);
+  }
+  if (method == ReduceMethod::kRoot) return std::make_unique<RootReducer>(communicator);
+  return std::make_unique<AllReducer>(communicator);
+}
+
+}  // namespace doppio

@@ -1,0 +1,53 @@
+#include "world/core_policy.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/shape.h"
+
+namespace doppio {
+namespace {
+
+Cpus CpusOf(std::span<const Cpus> cores) {
+  Cpus cpus;
+  for (const Cpus& core : cores) cpus.insert(cpus.end(), core.begin(), core.end());
+  std::ranges::sort(cpus);
+  return cpus;
+}
+
+// How many ranks run on this rank's `cpus`, given that launchers spread ranks evenly.
+int RanksSharing(int cpus, const CoreFacts& facts) {
+  if (facts.shared_cores || facts.host_cpus <= cpus) return facts.local_size;
+  return static_cast<int>(CeilDiv(facts.local_size * cpus, facts.host_cpus));
+}
+
+// Neighbouring cores, so that a rank stays on one socket where it can.
+Cpus OwnSlice(const CoreFacts& facts) {
+  const size_t begin = facts.cores.size() * facts.local_rank / facts.local_size;
+  const size_t end = facts.cores.size() * (facts.local_rank + 1) / facts.local_size;
+  return CpusOf(std::span(facts.cores).subspan(begin, end - begin));
+}
+
+}  // namespace
+
+CoreDecision DecideCores(const CoreFacts& facts) {
+  const int cores = static_cast<int>(facts.cores.size());
+  const int cpus = static_cast<int>(CpusOf(facts.cores).size());
+  const int cores_each = cores / RanksSharing(cpus, facts);
+  int fair_share = cores_each;
+  if (facts.quota) {
+    fair_share = std::min(fair_share, static_cast<int>(*facts.quota / facts.local_size));
+  }
+
+  CoreDecision decision;
+  const int threads = facts.threads.value_or(std::max(fair_share, 1));
+  decision.share = {.threads = threads, .oversubscribed = threads > fair_share};
+  if (facts.default_binding) {
+    decision.bind_to = threads <= cores_each ? OwnSlice(facts) : CpusOf(facts.cores);
+  } else {
+    decision.too_narrow = threads > cpus && facts.host_cpus > cpus;
+  }
+  return decision;
+}
+
+}  // namespace doppio

@@ -1,0 +1,65 @@
+#include "world/environment.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <fstream>
+#include <limits>
+
+#include "base/error.h"
+
+namespace doppio {
+namespace {
+
+constexpr int kNoLimit = std::numeric_limits<int>::max();
+
+void AddAssignment(std::string_view assignment, Environment::Variables& variables) {
+  const size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos) return;
+  variables.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
+}
+
+}  // namespace
+
+Environment Environment::OfThisProcess() {
+  Variables variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) AddAssignment(*entry, variables);
+  return Environment(std::move(variables));
+}
+
+Environment Environment::OfProcess(int pid) {
+  Variables variables;
+  std::ifstream file(fmt::format("/proc/{}/environ", pid));
+  for (std::string entry; std::getline(file, entry, '\0');) AddAssignment(entry, variables);
+  return Environment(std::move(variables));
+}
+
+std::string_view Environment::Text(std::string_view name) const {
+  const auto found = variables_.find(name);
+  return found == variables_.end() ? std::string_view() : found->second;
+}
+
+int Environment::Count(std::string_view name) const { return Number(name, 1, kNoLimit); }
+
+int Environment::Index(std::string_view name, int size) const { return Number(name, 0, size - 1); }
+
+int Environment::Number(std::string_view name, int low, int high) const {
+  const std::optional<int> value = ParseInt(Text(name));
+  if (value && *value >= low && *value <= high) return *value;
+  const std::string found = Has(name) ? fmt::format("\"{}\"", Text(name)) : "not set";
+  const std::string range = high == kNoLimit ? "up" : fmt::format("to {}", high);
+  throw Error(
+      name,
+      fmt::format("the variable is {}, but must be a whole number from {} {}", found, low, range),
+      "leave it to the launcher, and unset launcher variables left over from another job");
+}
+
+std::optional<int> ParseInt(std::string_view text) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+}  // namespace doppio

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace doppio {
+
+// A process's environment variables. One that is empty counts as unset.
+class Environment {
+ public:
+  using Variables = std::map<std::string, std::string, std::less<>>;
+
+  explicit Environment(Variables variables) : variables_(std::move(variables)) {}
+  static Environment OfThisProcess();
+  // What process `pid` was started with; nothing if we may not read it.
+  static Environment OfProcess(int pid);
+
+  bool Has(std::string_view name) const { return !Text(name).empty(); }
+  std::string_view Text(std::string_view name) const;
+  // Both throw Error unless the variable holds a whole number: at least 1, or in [0, size).
+  int Count(std::string_view name) const;
+  int Index(std::string_view name, int size) const;
+
+ private:
+  int Number(std::string_view name, int low, int high) const;
+
+  Variables variables_;
+};
+
+// The value of `text` if all of it is a decimal number that fits.
+std::optional<int> ParseInt(std::string_view text);
+
+}  // namespace doppio

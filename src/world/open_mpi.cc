@@ -1,0 +1,134 @@
+#include "world/open_mpi.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include "base/text.h"
+
+namespace doppio {
+namespace {
+
+// `--map-by node` and `--map-by ppr:2:node` deal ranks to hosts and say nothing of cores.
+bool MappingNamesCores(std::string policy) {
+  for (char& letter : policy) letter = static_cast<char>(std::tolower(letter));
+  constexpr std::string_view kWords[] = {"pe=",     "pe-list", "hwthread", "core",    "cache",
+                                         "package", "socket",  "numa",     "rankfile"};
+  return std::ranges::any_of(
+      kWords, [&](std::string_view word) { return policy.find(word) != std::string::npos; });
+}
+
+int ParentOf(int pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::string word;
+  while (status >> word && word != "PPid:") {
+  }
+  int parent = 0;
+  status >> parent;
+  return parent;
+}
+
+// InfiniBand, Omni-Path, TrueScale, RoCE and EFA adapters all register here.
+bool HasFabricAdapter() {
+  std::error_code absent;
+  const std::filesystem::directory_iterator adapters("/sys/class/infiniband", absent);
+  return adapters != std::filesystem::directory_iterator() ||
+         std::filesystem::exists("/dev/hfi1_0", absent) ||
+         std::filesystem::exists("/dev/ipath", absent);
+}
+
+}  // namespace
+
+OpenMpiSettings::OpenMpiSettings(Environment environment, const std::vector<std::string>& files)
+    : environment_(std::move(environment)) {
+  for (const std::string& path : files) {
+    decltype(from_files_) values;  // Within a file, the last line wins.
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      line.resize(std::min(line.find('#'), line.size()));
+      std::erase_if(line, [](unsigned char letter) { return std::isspace(letter) != 0; });
+      const size_t equals = line.find('=');
+      if (equals != std::string::npos) values[line.substr(0, equals)] = line.substr(equals + 1);
+    }
+    from_files_.merge(values);
+  }
+}
+
+OpenMpiSettings OpenMpiSettings::OfThisProcess() {
+  Environment environment = Environment::OfThisProcess();
+  // Files named by --tune, by -am and in place of the usual ones.
+  std::vector<std::string> files;
+  for (const char* list : {"envar_file_prefix", "param_file_prefix", "param_files"}) {
+    const std::string variable = fmt::format("OMPI_MCA_mca_base_{}", list);
+    for (const std::string& file : Split(environment.Text(variable), ',')) files.push_back(file);
+  }
+  if (!environment.Has("OMPI_MCA_mca_base_param_files")) {
+    files.push_back(fmt::format("{}/.openmpi/mca-params.conf", environment.Text("HOME")));
+    files.push_back(fmt::format("{}/etc/openmpi-mca-params.conf", environment.Text("OPAL_PREFIX")));
+    files.emplace_back("/etc/openmpi/openmpi-mca-params.conf");
+  }
+  return {std::move(environment), files};
+}
+
+bool OpenMpiSettings::ChooseCores() const {
+  constexpr std::string_view kParameters[] = {
+      "hwloc_base_binding_policy", "hwloc_base_bind_to_core",
+      "hwloc_base_bind_to_socket", "rmaps_base_cpus_per_proc",
+      "rmaps_base_cpus_per_rank",  "rmaps_ppr_n_persocket",
+      "rmaps_rank_file_path",      "orte_rankfile"};
+  const auto is_set = [this](std::string_view name) { return !Value(name).empty(); };
+  return std::ranges::any_of(kParameters, is_set) || ListCpus() ||
+         MappingNamesCores(Value("rmaps_base_mapping_policy"));
+}
+
+bool OpenMpiSettings::ListCpus() const {
+  return !Value("hwloc_base_cpu_set").empty() || !Value("hwloc_base_cpu_list").empty();
+}
+
+std::optional<std::string> OpenMpiSettings::MtlWithoutPsm() const {
+  // The cm layer runs on nothing but an mtl.
+  const std::string pml = Value("pml");
+  if (!pml.starts_with('^') && pml.find("cm") != std::string::npos) return std::nullopt;
+  const std::string mtl = Value("mtl");
+  if (mtl.empty()) return "^psm,psm2";
+  if (mtl.starts_with('^')) return mtl + ",psm,psm2";
+  return std::nullopt;
+}
+
+std::string OpenMpiSettings::Value(std::string_view name) const {
+  const std::string variable = fmt::format("OMPI_MCA_{}", name);
+  if (environment_.Has(variable)) return std::string(environment_.Text(variable));
+  const auto found = from_files_.find(name);
+  return found == from_files_.end() ? "" : found->second;
+}
+
+int OpenMpiLauncherPid() {
+  int pid = getppid();
+  while (pid > 1 && Environment::OfProcess(pid).Has("OMPI_COMM_WORLD_RANK")) pid = ParentOf(pid);
+  return pid;
+}
+
+bool HasBindingFlag(int launcher_pid) {
+  std::ifstream command(fmt::format("/proc/{}/cmdline", launcher_pid));
+  std::string previous;
+  for (std::string word; std::getline(command, word, '\0'); previous = word) {
+    if (previous.ends_with("-bind-to")) return true;
+    if (previous.ends_with("-map-by") && MappingNamesCores(word)) return true;
+  }
+  return false;
+}
+
+void SkipAbsentFabrics() {
+  if (HasFabricAdapter()) return;
+  if (const std::optional<std::string> mtl = OpenMpiSettings::OfThisProcess().MtlWithoutPsm()) {
+    setenv("OMPI_MCA_mtl", mtl->c_str(), /*replace=*/1);
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,100 @@
+#include "world/topology.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "base/text.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The kernel refuses a mask that is shorter than its own, and is built for 8192 CPUs at most.
+constexpr int kMaxCpus = 8192;
+using CpuMask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
+
+// The number that a file starts with.
+int ReadNumber(const fs::path& path, int otherwise) {
+  int number = 0;
+  return std::ifstream(path) >> number ? number : otherwise;
+}
+
+// No limit is written as "max" in version 2 and as -1 in version 1.
+std::optional<double> QuotaOfGroup(const fs::path& group) {
+  double time = 0;
+  double period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> time >> period)) {
+    time = ReadNumber(group / "cpu.cfs_quota_us", 0);
+    period = ReadNumber(group / "cpu.cfs_period_us", 0);
+  }
+  if (time <= 0 || period <= 0) return std::nullopt;
+  return time / period;
+}
+
+// The folders of this process's CPU groups and of all above them, whose limits hold too. In a
+// container only some of them exist.
+std::vector<fs::path> ControlGroups(const fs::path& root) {
+  std::vector<fs::path> groups;
+  std::ifstream file(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string path;
+  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
+         std::getline(file, path)) {
+    const bool version2 = controllers.empty();
+    if (!version2 && std::ranges::count(Split(controllers, ','), "cpu") == 0) continue;
+    groups.push_back(root / (version2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu"));
+    for (const std::string& name : Split(path, '/')) groups.push_back(groups.back() / name);
+  }
+  return groups;
+}
+
+}  // namespace
+
+Cpus AllowedCpus(int pid) {
+  CpuMask mask{};
+  if (sched_getaffinity(pid, sizeof(mask), mask.data()) != 0) return {};
+  Cpus cpus;
+  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+bool BindTo(const Cpus& cpus) {
+  CpuMask mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
+  return sched_setaffinity(0, sizeof(mask), mask.data()) == 0;
+}
+
+Cores GroupByCore(const Cpus& cpus, const fs::path& root) {
+  std::map<std::pair<int, int>, Cpus> by_socket_and_core;
+  for (const int cpu : cpus) {
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}/topology", cpu);
+    const int socket = ReadNumber(folder / "physical_package_id", 0);
+    const int first_sibling = ReadNumber(folder / "thread_siblings_list", cpu);
+    by_socket_and_core[{socket, first_sibling}].push_back(cpu);
+  }
+  Cores cores;
+  for (auto& [place, core] : by_socket_and_core) cores.push_back(std::move(core));
+  return cores;
+}
+
+std::optional<double> CpuQuota(const fs::path& root) {
+  std::optional<double> lowest;
+  for (const fs::path& group : ControlGroups(root)) {
+    const std::optional<double> quota = QuotaOfGroup(group);
+    if (quota && (!lowest || *quota < *lowest)) lowest = quota;
+  }
+  return lowest;
+}
+
+}  // namespace doppio

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+namespace doppio {
+
+// CPUs are the kernel's numbers for hardware threads. A physical core has one or more.
+using Cpus = std::vector<int>;
+using Cores = std::vector<Cpus>;
+
+// Where process `pid` may run (0: the calling thread); empty if there is no such process.
+Cpus AllowedCpus(int pid);
+// Confines the calling thread, and those that it starts, to `cpus`. Returns whether that worked.
+bool BindTo(const Cpus& cpus);
+
+// The next two read /proc and /sys under `root`.
+
+// The physical cores that `cpus` lie on, socket by socket.
+Cores GroupByCore(const Cpus& cpus, const std::filesystem::path& root = "/");
+// How many CPUs' worth of time this process's control groups (version 1 or 2) allow, if limited.
+std::optional<double> CpuQuota(const std::filesystem::path& root = "/");
+
+}  // namespace doppio

@@ -1,0 +1,154 @@
+// One rank of a test job, with the main that a program is meant to have.
+//   team_driver sums                      checks every collective, and prints a hash of the sums
+//   team_driver fail METHOD MOMENT RANKS  the listed ranks throw at that moment
+//   team_driver stuck RANK                that rank never answers, and rank 2 throws
+//   team_driver mismatch | leave          rank 1 sums another size, or leaves early
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdio>
+#include <stdexcept>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/logging.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "comm/team.h"
+
+namespace doppio {
+namespace {
+
+void Require(bool holds, const char* what) {
+  if (!holds) throw std::runtime_error(fmt::format("wrong: {}", what));
+}
+
+float Term(int rank, size_t index) { return RandomStream(rank).Uniform(index) / 3; }
+
+// Empty, tiny, odd, longer than any message or batch, and then thousands of 64 bytes.
+std::vector<size_t> BucketSizes() {
+  std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 600'001};
+  sizes.resize(sizes.size() + 2000, 16);
+  return sizes;
+}
+
+// Returns a hash of the sums' bits.
+uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& terms,
+                   const std::vector<float>& in_rank_order) {
+  const bool exact = team.UseReduceMethod(method) == "slices";
+  std::vector<float> values = terms;
+  std::span<float> rest = values;
+  for (const size_t size : BucketSizes()) {
+    team.StartSum(rest.first(size));
+    rest = rest.subspan(size);
+  }
+  team.WaitForSums();
+  uint64_t hash = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    Require(std::abs(values[i] - in_rank_order[i]) <= (exact ? 0 : 1e-6), "a sum");
+    hash = hash * 1'000'003 + std::bit_cast<uint32_t>(values[i]);
+  }
+  return hash;
+}
+
+void CheckOtherCollectives(Team& team) {
+  std::vector<float> queued = {1};
+  std::vector<double> doubles = {1, 0x1p-40 * team.rank(), -2};
+  team.StartSum(queued);
+  team.Sum(doubles);
+  const double size = team.size();
+  Require(queued[0] == size, "a sum queued before another collective");
+  Require(doubles == std::vector{size, 0x1p-41 * size * (size - 1), -2 * size}, "doubles");
+  team.Sum({});
+
+  for (const std::string& sent : {std::string(), std::string(2'500'001, 'x') + "end"}) {
+    std::string text = team.rank() == 0 ? sent : "something else";
+    team.Broadcast(text);
+    Require(text == sent, "a broadcast");
+  }
+}
+
+void CheckCollectives(Team& team) {
+  std::vector<float> terms;
+  for (const size_t size : BucketSizes()) terms.resize(terms.size() + size);
+  std::vector<float> in_rank_order(terms.size());
+  for (size_t i = 0; i < terms.size(); ++i) {
+    terms[i] = Term(team.rank(), i);
+    for (int rank = 0; rank < team.size(); ++rank) in_rank_order[i] += Term(rank, i);
+  }
+  std::string hashes;
+  for (const char* name : {"auto", "root", "allreduce"}) {
+    hashes += fmt::format(" {}", CheckSums(team, ParseReduceMethod(name), terms, in_rank_order));
+  }
+  CheckOtherCollectives(team);
+  fmt::print("hashes{}\n", hashes);
+}
+
+// A few steps of a job. Its memory is unmapped by unwinding, so that any later use is a crash.
+void FailAt(Team& team, std::string_view moment, const std::vector<std::string>& ranks) {
+  const auto reach = [&](std::string_view here) {
+    if (here != moment || std::ranges::count(ranks, std::to_string(team.rank())) == 0) return;
+    throw std::runtime_error(fmt::format("fault on rank {}", team.rank()));
+  };
+  reach("start");
+  const Buffer gradients(4 << 20);
+  team.Broadcast(gradients.As<std::byte>());
+  reach("broadcast");
+  for (int step = 0; step < 3; ++step) {
+    team.StartSum(gradients.As<float>().first(500'000));
+    if (step == 1) reach("queued");
+    team.StartSum(gradients.As<float>().subspan(500'000));
+    team.WaitForSums();
+    if (step == 1) reach("summed");
+  }
+  reach("end");
+}
+
+void Run(Team& team, const std::vector<std::string>& args) {
+  if (args[0] == "sums") {
+    CheckCollectives(team);
+  } else if (args[0] == "fail") {
+    team.UseReduceMethod(ParseReduceMethod(args[1]));
+    FailAt(team, args[2], Split(args[3], ','));
+  } else if (args[0] == "stuck") {
+    if (std::to_string(team.rank()) == args[1]) pause();
+    FailAt(team, "start", {"2"});
+  } else if (args[0] == "mismatch") {
+    std::vector<float> values(team.rank() == 1 ? 5 : 4);
+    team.StartSum(values);
+  }
+}
+
+int RunRank(const World& world, const std::vector<std::string>& args) {
+  const std::chrono::milliseconds patience(args[0] == "stuck" ? 300 : 60'000);
+  Team team(world, ClaimCores(world, 1), patience);
+  if (args[0] == "leave" && team.rank() == 1) return 0;
+  try {
+    Run(team, args);
+    team.Barrier();
+    return 0;
+  } catch (const PeerFailure&) {
+    team.AgreeOnFailure(false);
+  } catch (const std::exception& error) {
+    const Team::Verdict verdict = team.AgreeOnFailure(true);
+    const char* where = verdict.everywhere ? "everywhere" : "here";
+    if (verdict.report) fmt::print(stderr, "report {}: {}\n", where, error.what());
+  }
+  return 1;
+}
+
+}  // namespace
+}  // namespace doppio
+
+int main(int argc, char** argv) {
+  doppio::StartLogging(argv[0]);
+  try {
+    return doppio::RunRank(doppio::DetectWorld(), {argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}
