@@ -51,6 +51,13 @@ bool IsUtf16(std::string_view content) {
   return zeros_at(0) || zeros_at(1);
 }
 
+// Text with stray control characters, which are best shown by their line. Binary files have some in
+// their first bytes; in text only a terminal's colour codes come that early.
+bool IsDamagedText(std::string_view content) {
+  const std::string_view head = content.substr(0, 64);
+  return !IsText(content) && IsText(head.substr(0, head.find("\x1b[")));
+}
+
 // Drops the byte order mark and ends lines with LF. After a lone CR a comment would not end.
 std::string PlainText(std::string_view content) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
@@ -72,9 +79,8 @@ void RefuseOtherKinds(const InputFile& file, const google::protobuf::Descriptor&
   const bool is_net = &type == caffe::NetParameter::descriptor();
   const FileKind expected = is_net ? FileKind::kNet : FileKind::kSolver;
   const FileKind found = GuessKind(file.content);
-  // A stray control character far into a text is better shown by its line.
-  const bool is_damaged_text = !IsText(file.content) && IsText(file.content.substr(0, 64));
-  if (found != FileKind::kText && !is_damaged_text) throw WrongKind(file, found, expected);
+  if (found != FileKind::kText && !IsDamagedText(file.content))
+    throw WrongKind(file, found, expected);
   const auto& other =
       is_net ? *caffe::SolverParameter::descriptor() : *caffe::NetParameter::descriptor();
   if (LooksLikeOtherType(file.content, type, other)) {

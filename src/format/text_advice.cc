@@ -31,6 +31,10 @@ std::optional<Advice> AdviseOnSymbol(std::string_view symbol) {
     return Advice{"found an invisible character, such as a no-break space",
                   "delete it, or replace it with a plain space"};
   }
+  if (static_cast<unsigned char>(symbol[0]) < ' ') {
+    return Advice{fmt::format("found the control character {}", Printable(symbol)),
+                  "delete it; text copied from a terminal may hold colour codes"};
+  }
   if (static_cast<unsigned char>(symbol[0]) > '~') {
     return Advice{fmt::format("found {}, which is not ASCII, outside quotes", Printable(symbol)),
                   "retype it as a plain character, or delete it"};

@@ -91,7 +91,7 @@ class Checker {
     if (!scanner_.TakeIf(":") && field.message_type() == nullptr) {
       FailAtNext(block, fmt::format("\":\" after {}", field.name()));
     }
-    if (field.is_repeated() && scanner_.TakeIf("[")) {
+    if (scanner_.TakeIf("[")) {
       CheckList(block, field, name);
     } else {
       CheckValue(block, field, name, /*in_list=*/false);
@@ -121,6 +121,11 @@ class Checker {
   }
 
   void CheckList(const Block& block, const FieldDescriptor& field, const Token& name) {
+    if (!field.is_repeated()) {
+      Fail(
+          block, name.offset,
+          {fmt::format("{} takes one value, not a list", name.text), "give one, without brackets"});
+    }
     if (scanner_.TakeIf("]")) return;
     do {
       CheckValue(block, field, name, /*in_list=*/true);
@@ -130,8 +135,16 @@ class Checker {
 
   void CheckValue(const Block& block, const FieldDescriptor& field, const Token& name,
                   bool in_list) {
-    if (field.message_type() != nullptr) return CheckBlock(block, field, name);
-    if (scanner_.Peek().IsQuoted()) return CheckStrings(block, field);
+    if (field.message_type() != nullptr) {
+      CheckBlock(block, field, name);
+    } else if (scanner_.Peek().IsQuoted()) {
+      CheckStrings(block, field);
+    } else {
+      CheckWord(block, field, in_list);
+    }
+  }
+
+  void CheckWord(const Block& block, const FieldDescriptor& field, bool in_list) {
     const Token value = TakeSignedWord(block, field);
     if (!in_list) CheckNoDecimalComma(block, field, value);
     if (!ProtobufAccepts(field, value.text)) Fail(block, value.offset, AdviseOnValue(field, value));

@@ -29,9 +29,11 @@ size_t CharacterLength(std::string_view text) {
 }
 
 size_t SkipSpaceAndComments(std::string_view text, size_t offset) {
-  offset = text.find_first_not_of(" \t\n\v\f\r", offset);
+  constexpr std::string_view kSpace = " \t\n\v\f\r";
+  constexpr std::string_view kCommentEnds("\n\0", 2);  // As for protobuf.
+  offset = text.find_first_not_of(kSpace, offset);
   while (offset < text.size() && text[offset] == '#') {
-    offset = text.find_first_not_of(" \t\n\v\f\r", text.find('\n', offset));
+    offset = text.find_first_not_of(kSpace, text.find_first_of(kCommentEnds, offset));
   }
   return std::min(offset, text.size());
 }

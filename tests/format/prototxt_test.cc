@@ -120,6 +120,9 @@ TEST(Prototxt, ExplainsMistakes) {
        R"("a/b")"},
       {"endless nesting", "layer " + std::string(1000000, '{'), "f:1:8", "expected a field name"},
       {"a control character far in", std::string(99, '\n') + "\x1a", "f:100:1", "\\x1a"},
+      {"a NUL in a comment", std::string(99, '\n') + "# \0"s, "f:100:3", "control character"},
+      {"colour codes", "\x1b[32mname\x1b[0m: 'n'", "f:1:1", "colour codes"},
+      {"a list for one value", "name: ['a', 'b']", "f:1:1", "one value, not a list"},
       {"UTF-16", "\xFF\xFEn\0a\0"s, "f", "UTF-16"},
       {"UTF-16 without a mark", "\0n\0a\0m"s, "f", "UTF-16"},
       {"a solver", "net: 'a' base_lr: 1", "f", "goes to --solver"},
@@ -170,9 +173,11 @@ bool ProtobufParses(const std::string& text) {
 TEST(Prototxt, AgreesWithProtobufOnDamagedTextAndExplainsItself) {
   // The backslash makes our own checker run on good texts too.
   const std::string original = "# \\\n"s + kNet;
+  constexpr uint64_t kMutations = 3000;
   std::vector<std::string> texts;
+  texts.reserve(original.size() + kMutations);
   for (size_t size = 0; size < original.size(); ++size) texts.push_back(original.substr(0, size));
-  for (uint64_t seed = 0; seed < 3000; ++seed) {
+  for (uint64_t seed = 0; seed < kMutations; ++seed) {
     texts.push_back(test::Mutate(original, seed, "{}<>[]:;,\"'\\#-+. \n01exf\xC3"));
   }
   testing::internal::CaptureStderr();
