@@ -8,8 +8,9 @@ namespace {
 
 using std::chrono::microseconds;
 
-// Covers a round trip within a host.
-constexpr microseconds kSpinTime{20};
+// Covers a transfer within a host. To yield sooner would hand a whole time slice to any other
+// process that wants the core, and keep the peer waiting for it.
+constexpr microseconds kSpinTime{300};
 // With a core of its own, a rank stays awake through the usual skew between ranks' steps.
 constexpr microseconds kYieldTime{5000};
 constexpr microseconds kOversubscribedYieldTime{200};

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kTag = 0;
 // MPI counts in int, so everything is cut into pieces. Its non-blocking reductions allocate a
-// piece's worth of memory in each call, and are fastest while that stays in the cache.
+// piece's worth of memory in each call, so the pieces are small.
 constexpr size_t kPieceBytes = size_t{1} << 20;
 
 void Check(int status) {

@@ -11,10 +11,10 @@ namespace {
 
 // Slices connect every rank to every other, which stops paying in a large job.
 constexpr int kMaxRanksForSlices = 16;
-// Within a host, what a rank receives should still be in its L2 cache when it adds. Between
-// hosts, fewer and longer messages matter more.
-constexpr size_t kShareBytesInHost = size_t{256} << 10;
-constexpr size_t kShareBytesBetweenHosts = size_t{1} << 20;
+// Within a host, each message costs a system call. Over TCP, Open MPI lets the two directions of
+// a link take turns at long messages, so shorter ones are faster.
+constexpr size_t kShareBytesInHost = size_t{1} << 20;
+constexpr size_t kShareBytesBetweenHosts = size_t{256} << 10;
 
 // Rank 0 takes in and sends out at least one whole bucket, and up to log2(N) of them.
 class RootReducer final : public Reducer {

@@ -4,10 +4,13 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 #include <omp.h>
+#include <unistd.h>
 
+#include <filesystem>
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "world/core_policy.h"
@@ -80,15 +83,29 @@ CoreShare ClaimCores(const World& world, std::optional<int> requested) {
     facts.host_cpus = ParseInt(environment.Text("SLURM_CPUS_ON_NODE")).value_or(0);
   }
 
-  const CoreDecision decision = DecideCores(facts);
+  CoreDecision decision = DecideCores(facts);
+  const bool outgrown = std::cmp_greater(decision.share.threads, bound.size());
   const bool stuck = !decision.bind_to.empty() && !BindTo(decision.bind_to);
-  if (decision.too_narrow || (stuck && std::cmp_greater(decision.share.threads, bound.size()))) {
+  if (decision.too_narrow || (stuck && outgrown)) {
     LOG(WARNING) << fmt::format(
         "Rank {0} on {1} has {2} threads but is bound to CPU {3}; use fewer threads, or give it "
         "more cores (mpirun --map-by slot:PE={2} or --bind-to none; srun --cpus-per-task={2})",
         world.rank, world.host, decision.share.threads, fmt::join(bound, ","));
   }
+  decision.share.widened = outgrown && AllowedCpus(0).size() > bound.size();
   return decision.share;
+}
+
+void RestartIfWidened(const CoreShare& share) {
+  if (!share.widened) return;
+  // From /proc, since parsing flags may have changed main's own arguments.
+  std::vector<std::string> words = CommandLineOf(getpid());
+  std::error_code error;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error || words.empty()) return;
+  std::vector<char*> arguments(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+  execv(program.c_str(), arguments.data());
 }
 
 }  // namespace doppio

@@ -20,6 +20,14 @@ void AddAssignment(std::string_view assignment, Environment::Variables& variable
   variables.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
 }
 
+// A file of /proc whose entries each end in a zero byte.
+std::vector<std::string> ReadEntries(int pid, std::string_view name) {
+  std::vector<std::string> entries;
+  std::ifstream file(fmt::format("/proc/{}/{}", pid, name));
+  for (std::string entry; std::getline(file, entry, '\0');) entries.push_back(entry);
+  return entries;
+}
+
 }  // namespace
 
 Environment Environment::OfThisProcess() {
@@ -30,8 +38,7 @@ Environment Environment::OfThisProcess() {
 
 Environment Environment::OfProcess(int pid) {
   Variables variables;
-  std::ifstream file(fmt::format("/proc/{}/environ", pid));
-  for (std::string entry; std::getline(file, entry, '\0');) AddAssignment(entry, variables);
+  for (const std::string& entry : ReadEntries(pid, "environ")) AddAssignment(entry, variables);
   return Environment(std::move(variables));
 }
 
@@ -54,6 +61,8 @@ int Environment::Number(std::string_view name, int low, int high) const {
       fmt::format("the variable is {}, but must be a whole number from {} {}", found, low, range),
       "leave it to the launcher, and unset launcher variables left over from another job");
 }
+
+std::vector<std::string> CommandLineOf(int pid) { return ReadEntries(pid, "cmdline"); }
 
 std::optional<int> ParseInt(std::string_view text) {
   int value = 0;

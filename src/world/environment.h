@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace doppio {
 
@@ -30,6 +31,9 @@ class Environment {
 
   Variables variables_;
 };
+
+// The words that process `pid` was started with; none if we may not read them.
+std::vector<std::string> CommandLineOf(int pid);
 
 // The value of `text` if all of it is a decimal number that fits.
 std::optional<int> ParseInt(std::string_view text);

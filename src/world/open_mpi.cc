@@ -115,11 +115,10 @@ int OpenMpiLauncherPid() {
 }
 
 bool HasBindingFlag(int launcher_pid) {
-  std::ifstream command(fmt::format("/proc/{}/cmdline", launcher_pid));
-  std::string previous;
-  for (std::string word; std::getline(command, word, '\0'); previous = word) {
-    if (previous.ends_with("-bind-to")) return true;
-    if (previous.ends_with("-map-by") && MappingNamesCores(word)) return true;
+  const std::vector<std::string> words = CommandLineOf(launcher_pid);
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    if (words[i].ends_with("-bind-to")) return true;
+    if (words[i].ends_with("-map-by") && MappingNamesCores(words[i + 1])) return true;
   }
   return false;
 }

@@ -32,10 +32,15 @@ constexpr ForeignLauncher kForeignLaunchers[] = {
     {"Hydra (the mpirun of MPICH or Intel MPI)", "PMI_PORT", "PMI_ID", "PMI_SIZE"},
 };
 
-// `size` is empty if the launcher does not tell.
+// For a launcher that does not tell the job's size. Hydra still tells this host's part of it.
+std::string VagueSize(const Environment& environment) {
+  const int here = ParseInt(environment.Text("MPI_LOCALNRANKS")).value_or(1);
+  return here > 1 ? fmt::format("at least {}", here) : "an unknown number of";
+}
+
 Error CannotJoin(std::string_view launcher, std::string_view variable, std::optional<int> size,
                  const Environment& environment, const World& ours) {
-  const std::string started = size ? std::to_string(*size) : "an unknown number of";
+  const std::string started = size ? std::to_string(*size) : VagueSize(environment);
   return {"",
           fmt::format("{} started {} processes ({}={}), but this program's MPI sees a world of {}, "
                       "so they would not train as one job",

@@ -30,7 +30,7 @@ float Term(int rank, size_t index) { return RandomStream(rank).Uniform(index) / 
 
 // Empty, tiny, odd, longer than any message or batch, and then thousands of 64 bytes.
 std::vector<size_t> BucketSizes() {
-  std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 600'001};
+  std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 1'100'001};
   sizes.resize(sizes.size() + 2000, 16);
   return sizes;
 }

@@ -1,5 +1,5 @@
 add_executable(world_probe world_probe.cc)
-target_link_libraries(world_probe PRIVATE doppio)
+target_link_libraries(world_probe PRIVATE doppio OpenMP::OpenMP_CXX)
 
 doppio_add_test(world_test cores_test.cc world_test.cc)
 add_dependencies(world_test world_probe)

@@ -112,6 +112,8 @@ TEST(ClaimCores, UsesTheMachineUnderMpirunAsAPlainStartDoes) {
   ASSERT_THAT(plain, HasSubstr("rank 0 of 1"));
   EXPECT_THAT(Probe(test::Mpirun(1)), HasSubstr(plain));
   EXPECT_THAT(Probe(test::Mpirun(1) + "sh -c '\"$0\"; true'"), HasSubstr(plain));
+  // Threads that outnumber even the wider binding must not restart the program for ever.
+  EXPECT_THAT(Probe(test::Mpirun(1), "4000"), HasSubstr("threads 4000,"));
   EXPECT_THAT(Probe("OMP_PROC_BIND=true"), HasSubstr(plain.substr(0, plain.find(','))));
 }
 

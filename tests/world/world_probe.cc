@@ -1,6 +1,7 @@
 // Prints what this process makes of its launcher and its cores: world_probe [THREADS]
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <omp.h>
 
 #include <cstdio>
 
@@ -15,7 +16,9 @@ int main(int argc, char** argv) {
     const doppio::World world = doppio::DetectWorld();
     const doppio::CoreShare share =
         doppio::ClaimCores(world, argc > 1 ? doppio::ParseInt(argv[1]) : std::nullopt);
-    fmt::print("rank {} of {}: threads {}, cpus {}.\n", world.rank, world.size, share.threads,
+    doppio::RestartIfWidened(share);
+    fmt::print("OpenMP's default is {}; rank {} of {}: threads {}, cpus {}.\n",
+               omp_get_max_threads(), world.rank, world.size, share.threads,
                fmt::join(doppio::AllowedCpus(0), ","));
     return 0;
   } catch (const doppio::Error& error) {

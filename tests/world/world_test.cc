@@ -79,6 +79,7 @@ TEST(DetectWorld, RefusesByName) {
   } kCases[] = {
       {"PMI_FD=6 PMI_RANK=0 PMI_SIZE=4", {"Hydra", "4 processes", "PMI_SIZE=4", "world of 1"}},
       {"PMI_PORT=a:1 PMI_ID=0", {"Hydra", "unknown number", "PMI_PORT=a:1"}},
+      {"PMI_PORT=a:1 PMI_ID=0 MPI_LOCALNRANKS=2", {"Hydra", "at least 2", "world of 1"}},
       {Srun("PMI_FD=6 PMI_RANK=1 PMI_SIZE=2"), {"--mpi=pmi2", "PMI_SIZE=2"}},
       {Srun(""), {"srun without --mpi=pmix", "SLURM_STEP_NUM_TASKS=2", "world of 1"}},
       {Srun("RANK=0 WORLD_SIZE=1"), {"SLURM_STEP_NUM_TASKS=2"}},
