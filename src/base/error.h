@@ -14,6 +14,15 @@ class Error : public std::runtime_error {
   // `where` is "FILE:LINE", a path or a flag, and may be empty. `cause` and `fix` start in lower
   // case and have no full stop. what() is "WHERE: error: CAUSE\n  fix: FIX".
   Error(std::string_view where, std::string_view cause, std::string_view fix);
+
+  std::string_view where() const { return {what(), where_size_}; }
+  std::string_view cause() const;
+  std::string_view fix() const;
+
+ private:
+  // The parts are found in what(), so that copying an Error cannot throw.
+  size_t where_size_;
+  size_t cause_size_;
 };
 
 // What a message needs to point at a layer.
@@ -24,6 +33,8 @@ struct LayerOrigin {
 
   // An error whose cause starts with the layer's name and type.
   Error Fault(std::string_view cause, std::string_view fix) const;
+  // The error of a file that the layer names, as the layer's own.
+  Error Fault(const Error& error) const;
 };
 
 }  // namespace doppio

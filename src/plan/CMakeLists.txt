@@ -1,0 +1,2 @@
+target_sources(doppio PRIVATE arena.cc backward.cc buckets.cc compile.cc contributions.cc fuse.cc
+                              layouts.cc plan.cc prune.cc update_plan.cc verify.cc)

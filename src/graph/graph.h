@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "graph/ops.h"
+#include "graph/tensor_spec.h"
+
+namespace doppio {
+
+using ValueId = int;
+inline constexpr ValueId kNoValue = -1;
+
+// The memory that a value lies in.
+enum class Space {
+  kArena,      // Lives within one run of a Plan.
+  kConstants,  // Graph::constants.
+  kInput,      // Handed over by the host for each run.
+  // These outlive a run, and have the ParameterTable's layout.
+  kParameters,
+  kGradients,
+  kShardSums,
+  kHistory,
+};
+
+struct Value {
+  TensorSpec spec;
+  Space space = Space::kArena;
+  int64_t offset = 0;  // In bytes. The memory pass sets it for kArena.
+  int input = -1;      // For kInput: its index in Graph::inputs.
+};
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<int> layers;  // Those it works for, as indices into Graph::layers.
+  bool backward = false;
+
+  // kNoValue for an operand that is absent.
+  ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
+  ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : kNoValue; }
+  void SetInput(size_t index, ValueId value);
+
+  std::string_view name() const;
+  template <typename... Kinds>
+  bool Is() const {
+    return (std::holds_alternative<Kinds>(op) || ...);
+  }
+};
+
+// A net as ops. Each value is written by one node at most, and nodes stand in an order in which
+// they can run.
+struct Graph {
+  struct Input {
+    enum class Kind { kBlob, kRecords, kLabels };
+    Kind kind = Kind::kBlob;
+    std::string name;  // Of an Input layer's top, or of the data source.
+    ValueId value = kNoValue;
+  };
+  struct Blob {
+    std::string name;
+    ValueId value = kNoValue;
+    float loss_weight = 0;
+    bool is_gradient = false;  // Of the input of that name.
+  };
+  struct ParameterValue {
+    ValueId value = kNoValue;
+    bool wants_gradient = false;
+  };
+  // With each forward pass: parameter = decay * parameter + weight * statistic.
+  struct RunningSum {
+    int parameter = 0;
+    ValueId statistic = kNoValue;
+    float weight = 1;
+    float decay = 1;
+    int layer = 0;
+  };
+
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  std::vector<LayerOrigin> layers;
+  std::vector<float> constants;
+
+  std::vector<Input> inputs;
+  std::map<int, ParameterValue> parameters;  // By index in the ParameterTable.
+  std::vector<RunningSum> running_sums;
+  // The net's outputs sorted by name, then any other blobs to keep. The loss is the weighted sum
+  // of their elements.
+  std::vector<Blob> results;
+  std::vector<ValueId> forced_gradients;  // Values whose gradient force_backward asks for.
+
+  const TensorSpec& spec(ValueId value) const { return values[value].spec; }
+  const Shape& shape(ValueId value) const { return spec(value).shape; }
+
+  ValueId AddValue(Value value);
+  // Appends a node and returns its one output.
+  ValueId Emit(Node node, TensorSpec output);
+
+  // Calls `visit` with each value that is used from outside the nodes.
+  template <typename Visit>
+  void ForEachExport(Visit visit) {
+    for (Blob& result : results) visit(result.value);
+    for (RunningSum& sum : running_sums) visit(sum.statistic);
+    for (ValueId& value : forced_gradients) visit(value);
+  }
+};
+
+}  // namespace doppio

@@ -1,0 +1,338 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/filler.h"
+#include "graph/parameters.h"
+#include "graph/update_rule.h"
+#include "graph/window.h"
+
+// Every op that a Plan can hold. Each comment gives (inputs) -> outputs; an operand in brackets may
+// be absent. Operands and flags marked "fused" are set only by the fusion pass, and only if the
+// Target agrees.
+namespace doppio::ops {
+
+// ---- Moving data ----
+
+// (x) -> y, the same bytes under another shape. It costs nothing: no step runs it.
+struct View {
+  static constexpr std::string_view kName = "View";
+  bool blocks_gradient = false;
+};
+
+// (x) -> y, the same values in y's layout.
+struct Copy {
+  static constexpr std::string_view kName = "Copy";
+};
+
+// () -> y, drawn anew for each shard.
+struct Fill {
+  static constexpr std::string_view kName = "Fill";
+  Filler filler;
+  std::string stream;  // Names its random numbers.
+};
+
+// (bytes, mean) -> y = (crop(mirror(bytes)) - mean) * scale. The mean has one value for each
+// channel, or for each element of a record. The crop's size is y's.
+struct Transform {
+  static constexpr std::string_view kName = "Transform";
+  float scale = 1;
+  bool random_crop = false;  // Else the centre.
+  bool mirror = false;
+  std::string stream;
+};
+
+// ([x]...) -> y. An absent input stands for zeros.
+struct Concat {
+  static constexpr std::string_view kName = "Concat";
+  int axis = 1;
+  std::vector<int64_t> sizes;
+};
+
+// (x) -> [y]...
+struct Slice {
+  static constexpr std::string_view kName = "Slice";
+  int axis = 1;
+  std::vector<int64_t> sizes;
+};
+
+// ---- Element by element ----
+
+// (x) -> y
+struct Relu {
+  static constexpr std::string_view kName = "Relu";
+  float negative_slope = 0;
+};
+
+// (dy, gate) -> dx = dy where gate > 0, else dy * negative_slope.
+struct ReluGrad {
+  static constexpr std::string_view kName = "ReluGrad";
+  float negative_slope = 0;
+};
+
+// (x...) -> y
+struct Sum {
+  static constexpr std::string_view kName = "Sum";
+  std::vector<float> coefficients;
+  bool relu = false;  // Fused.
+};
+
+// (x...) -> y
+struct Product {
+  static constexpr std::string_view kName = "Product";
+};
+
+// (x...) -> y
+struct Max {
+  static constexpr std::string_view kName = "Max";
+};
+
+// (dy, x...) -> dx of input `index`.
+struct MaxGrad {
+  static constexpr std::string_view kName = "MaxGrad";
+  int index = 0;
+};
+
+// (x) -> y. The mask is recomputed, not stored, so the op is its own gradient.
+struct Dropout {
+  static constexpr std::string_view kName = "Dropout";
+  float ratio = 0.5;
+  std::string stream;
+};
+
+// ---- Broadcasts and reductions ----
+
+// (x, [scale], [shift]) -> y. The operands cover `axes` axes of x from `axis` on.
+struct Affine {
+  static constexpr std::string_view kName = "Affine";
+  enum Input { kX, kScale, kShift };
+  int axis = 1;
+  int axes = 1;
+};
+
+// (a, [b]) -> the sums of a * b over all but `axes` axes from `axis` on. Only passes emit it.
+struct SumAround {
+  static constexpr std::string_view kName = "SumAround";
+  int axis = 1;
+  int axes = 1;
+};
+
+// ---- Products ----
+
+// (a, b, [bias]) -> y, all matrices but the bias, which is added to each row.
+struct MatMul {
+  static constexpr std::string_view kName = "MatMul";
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool relu = false;  // Fused.
+};
+
+// (x, weights, [bias]) -> y
+struct Convolution {
+  static constexpr std::string_view kName = "Convolution";
+  Window window;
+  int64_t groups = 1;
+  bool relu = false;  // Fused.
+};
+
+// Two gradient ops take fused inputs that finish the gradient while it is in registers:
+// dx = dx + addend where gate > 0, else 0.
+inline constexpr int kAddendInput = 2;
+inline constexpr int kGateInput = 3;
+
+// (dy, weights, [addend], [gate]) -> dx
+struct ConvolutionDataGrad {
+  static constexpr std::string_view kName = "ConvolutionDataGrad";
+  Window window;
+  int64_t groups = 1;
+};
+
+// (x, dy) -> dweights
+struct ConvolutionWeightGrad {
+  static constexpr std::string_view kName = "ConvolutionWeightGrad";
+  Window window;
+  int64_t groups = 1;
+};
+
+// ---- Neighbourhoods ----
+
+// (x) -> y, [winners]. A winner is the row-major position in its window of the first maximum.
+struct Pool {
+  static constexpr std::string_view kName = "Pool";
+  Window window;
+  bool max = true;  // Else the average.
+};
+
+// (dy, [winners], [addend], [gate]) -> dx
+struct PoolGrad {
+  static constexpr std::string_view kName = "PoolGrad";
+  Pool pool;
+};
+
+// (x) -> y = x * (k + alpha * the sum of squares around x) ^ -beta
+struct Lrn {
+  static constexpr std::string_view kName = "Lrn";
+  bool within_channel = false;
+  int64_t size = 5;
+  float alpha = 1;  // Already divided by the window's area.
+  float beta = 0.75;
+  float k = 1;
+};
+
+// (dy, x) -> dx
+struct LrnGrad {
+  static constexpr std::string_view kName = "LrnGrad";
+  Lrn lrn;
+};
+
+// ---- Batch normalisation; x has four axes ----
+
+// (x) -> mean, biased variance, for each channel. NormalizeGrad accounts for their gradient.
+struct BatchStatistics {
+  static constexpr std::string_view kName = "BatchStatistics";
+};
+
+// (mean sum, variance sum, weight) -> mean, variance
+struct StoredStatistics {
+  static constexpr std::string_view kName = "StoredStatistics";
+};
+
+// (x, mean, variance, [scale], [shift], [addend]) -> y. The last three inputs are fused.
+struct Normalize {
+  static constexpr std::string_view kName = "Normalize";
+  enum Input { kX, kMean, kVariance, kScale, kShift, kAddend };
+  float epsilon = 0;
+  bool batch_statistics = true;  // The mean and the variance are those of x.
+  bool relu = false;             // Fused.
+};
+
+// (dy, x, mean, variance, [scale]) -> [dx], [dscale], [dshift]
+struct NormalizeGrad {
+  static constexpr std::string_view kName = "NormalizeGrad";
+  enum Input { kDy, kX, kMean, kVariance, kScale };
+  float epsilon = 0;
+  bool batch_statistics = true;
+};
+
+// ---- Scores and losses ----
+
+// (x) -> y
+struct Softmax {
+  static constexpr std::string_view kName = "Softmax";
+  int axis = 1;
+};
+
+// (dy, y) -> dx
+struct SoftmaxGrad {
+  static constexpr std::string_view kName = "SoftmaxGrad";
+  int axis = 1;
+};
+
+// (x, labels) -> loss, probabilities
+struct SoftmaxLoss {
+  static constexpr std::string_view kName = "SoftmaxLoss";
+  int axis = 1;
+  std::optional<int> ignore_label;
+  std::optional<int64_t> divisor;  // Else the number of labels that are not ignored.
+};
+
+// (dloss, probabilities, labels) -> dx
+struct SoftmaxLossGrad {
+  static constexpr std::string_view kName = "SoftmaxLossGrad";
+  SoftmaxLoss loss;
+};
+
+// (x) -> factor * the sum of the squares of x
+struct SumOfSquares {
+  static constexpr std::string_view kName = "SumOfSquares";
+  float factor = 1;
+};
+
+// (scores, labels) -> accuracy, [accuracy of each class]
+struct Accuracy {
+  static constexpr std::string_view kName = "Accuracy";
+  int axis = 1;
+  int64_t top_k = 1;
+  std::optional<int> ignore_label;
+};
+
+// (x...) -> y..., row-major floats, computed by the host on any device. It serves layers that have
+// no kernels.
+struct Host {
+  static constexpr std::string_view kName = "Host";
+  using Function = std::function<void(std::span<const std::span<const float>> inputs,
+                                      std::span<const std::span<float>> outputs)>;
+  Function forward;
+  Function backward;  // (x..., dy...) -> dx...; without it no gradient passes.
+};
+
+// ---- Combining shards, and the solver. All but the first work in place on flat buffers ----
+
+// (x) -> x * weight * decay ^ (the number of shards after this one in the step). Summed over the
+// shards, that is what a running sum gains by taking them in order.
+struct ShardShare {
+  static constexpr std::string_view kName = "ShardShare";
+  float weight = 1;
+  float decay = 1;
+};
+
+// (gradients, sums). Adds this shard's gradients to those of the rank's earlier shards. After its
+// last shard, the total is in `gradients`.
+struct AddShard {
+  static constexpr std::string_view kName = "AddShard";
+  Range range;
+};
+
+// (gradients) -> the norm of `measured`, or NaN if anything there or in `checked` is not finite.
+struct GradientNorm {
+  static constexpr std::string_view kName = "GradientNorm";
+  std::vector<Range> measured;
+  std::vector<Range> checked;
+};
+
+// (parameters, gradients, norm). If the norm is finite: sum = decay ^ shards * sum + shares.
+struct RunningSumUpdate {
+  static constexpr std::string_view kName = "RunningSumUpdate";
+  struct Segment {
+    Range range;
+    float decay = 1;
+  };
+  std::vector<Segment> segments;
+};
+
+// (parameters, gradients, norm, history). If the norm is finite: clips, averages over the shards,
+// decays and applies the rule, in one pass.
+struct SolverUpdate {
+  static constexpr std::string_view kName = "SolverUpdate";
+  struct Segment {
+    Range range;
+    float lr_mult = 1;
+    float decay_mult = 1;
+    bool has_gradient = true;  // Else it is zero; weight decay still acts.
+  };
+  UpdateRule rule;
+  std::vector<Segment> segments;
+};
+
+}  // namespace doppio::ops
+
+namespace doppio {
+
+using Op = std::variant<ops::View, ops::Copy, ops::Fill, ops::Transform, ops::Concat, ops::Slice,
+                        ops::Relu, ops::ReluGrad, ops::Sum, ops::Product, ops::Max, ops::MaxGrad,
+                        ops::Dropout, ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
+                        ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad, ops::Pool,
+                        ops::PoolGrad, ops::Lrn, ops::LrnGrad, ops::BatchStatistics,
+                        ops::StoredStatistics, ops::Normalize, ops::NormalizeGrad, ops::Softmax,
+                        ops::SoftmaxGrad, ops::SoftmaxLoss, ops::SoftmaxLossGrad, ops::SumOfSquares,
+                        ops::Accuracy, ops::Host, ops::ShardShare, ops::AddShard, ops::GradientNorm,
+                        ops::RunningSumUpdate, ops::SolverUpdate>;
+
+}  // namespace doppio

@@ -1,0 +1,27 @@
+#include "layers/labels.h"
+
+namespace doppio {
+namespace {
+
+// Accuracy: the share of labels that are among the top_k scores; a second top gives it by class.
+void BuildAccuracy(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::AccuracyParameter& p = layer.accuracy_param();
+  b.ExpectBlobs(2, {1, 2});
+  ops::Accuracy op{.axis = b.CanonicalAxis("axis", p.axis()), .top_k = p.top_k()};
+  ExpectLabels(b, op.axis);
+  const int64_t classes = b.shape(b.bottom(0))[op.axis];
+  if (op.top_k < 1 || op.top_k > classes) {
+    throw b.ErrorAt("top_k", fmt::format("top_k is {} for {} classes", op.top_k, classes),
+                    fmt::format("set it between 1 and {}", classes));
+  }
+  if (p.has_ignore_label()) op.ignore_label = p.ignore_label();
+
+  std::vector<TensorSpec> specs = {{}, {.shape = {classes}}};
+  specs.resize(layer.top_size());
+  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms(), specs);
+  for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
+}
+DOPPIO_REGISTER_LAYER(Accuracy, "accuracy_param");
+
+}  // namespace
+}  // namespace doppio

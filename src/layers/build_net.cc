@@ -1,0 +1,196 @@
+#include "layers/build_net.h"
+
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "format/net_definition.h"
+#include "layers/layer_builder.h"
+#include "layers/parameter_binder.h"
+
+namespace doppio {
+namespace {
+
+// Tells of blocks that the layer's type does not read, such as pooling_param on a Convolution.
+void NoticeForeignBlocks(const caffe::LayerParameter& layer, const LayerType& type,
+                         LayerBuilder& b) {
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  caffe::LayerParameter::GetReflection()->ListFields(layer, &fields);
+  for (const auto* field : fields) {
+    const std::string name(field->name());
+    if (name.ends_with("_param") && std::ranges::count(type.blocks, name) == 0) {
+      b.Notice(name, fmt::format("a {} layer does not read it", type.name));
+    }
+  }
+}
+
+// Connects the layers by the names of their blobs.
+class NetBuilder {
+ public:
+  NetBuilder(const NetDefinition& definition, ParameterTable& parameters,
+             const BuildOptions& options)
+      : definition_(definition), options_(options), binder_(net_.graph, parameters) {}
+
+  BuiltNet Run() && {
+    if (definition_.net.debug_info()) {
+      throw Error(definition_.origin.Where("debug_info"),
+                  "debug_info is not supported, since fused steps do not store every blob",
+                  "remove it; a non-finite loss stops training by itself");
+    }
+    for (int index = 0; index < definition_.net.layer_size(); ++index) AddLayer(index);
+    binder_.Finish(definition_.net.force_backward());
+    for (const Graph::Input& input : net_.graph.inputs) {
+      if (definition_.net.force_backward() && input.kind == Graph::Input::Kind::kBlob) {
+        net_.graph.forced_gradients.push_back(input.value);
+      }
+    }
+    ListResults();
+    return std::move(net_);
+  }
+
+ private:
+  // One write of a blob's name; an in-place layer makes another.
+  struct Top {
+    std::string name;
+    ValueId value = kNoValue;
+    int layer = 0;
+    int position = 0;
+    float loss_weight = 0;
+    bool consumed = false;
+  };
+
+  LayerOrigin OriginAt(int index, std::string_view field, int entry = 0) const {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    return {layer.name(), layer.type(), definition_.layer_origins[index].Where(field, entry)};
+  }
+
+  std::vector<std::string> BlobNames() const {
+    std::vector<std::string> names;
+    for (const auto& [name, top] : latest_) names.push_back(name);
+    return names;
+  }
+
+  void AddLayer(int index) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    const TextOrigin& origin = definition_.layer_origins[index];
+    net_.graph.layers.push_back({layer.name(), layer.type(), origin.Where()});
+    const LayerType* type = FindLayerType(layer.type());
+    if (type == nullptr) {
+      const std::vector<std::string> names = LayerTypeNames();
+      throw OriginAt(index, "type")
+          .Fault(fmt::format("there is no layer type \"{}\"", layer.type()),
+                 SuggestWord(layer.type(), names,
+                             fmt::format("use one of {}", fmt::join(names, ", "))));
+    }
+    const int repeats = name_counts_[layer.name()]++;
+    binder_.BeginLayer(layer);
+    LayerBuilder builder({net_, binder_, options_, layer, *type, origin, index,
+                          repeats == 0 ? layer.name() : fmt::format("{}#{}", layer.name(), repeats),
+                          ConnectBottoms(index)});
+    NoticeForeignBlocks(layer, *type, builder);
+    type->build(layer, builder);
+    binder_.EndLayer(builder);
+    net_.layer_blobs.push_back(binder_.layer_blobs());
+    ConnectTops(index, builder);
+  }
+
+  void ExpectOneEach(int index, const char* field, int given, const char* blob, int blobs) const {
+    if (given == 0 || given == blobs) return;
+    throw OriginAt(index, field)
+        .Fault(fmt::format("it has {} {} value(s) for {} {}(s)", given, field, blobs, blob),
+               fmt::format("give one for each {}, or none", blob));
+  }
+
+  std::vector<LayerBuilder::Bottom> ConnectBottoms(int index) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    ExpectOneEach(index, "propagate_down", layer.propagate_down_size(), "bottom",
+                  layer.bottom_size());
+    std::vector<LayerBuilder::Bottom> bottoms;
+    for (int i = 0; i < layer.bottom_size(); ++i) {
+      const auto found = latest_.find(layer.bottom(i));
+      if (found == latest_.end()) {
+        throw OriginAt(index, "bottom", i)
+            .Fault(fmt::format("no earlier layer of the {} net has a top \"{}\"",
+                               caffe::Phase_Name(definition_.net.state().phase()), layer.bottom(i)),
+                   SuggestWord(layer.bottom(i), BlobNames(),
+                               "check the order of the layers and their include rules"));
+      }
+      Top& top = tops_[found->second];
+      top.consumed = true;
+      ValueId value = top.value;
+      if (layer.propagate_down_size() > 0 && !layer.propagate_down(i)) {
+        value = net_.graph.Emit({ops::View{.blocks_gradient = true}, {value}, {}, {index}},
+                                net_.graph.spec(value));
+      }
+      bottoms.push_back({value, top.layer});
+    }
+    return bottoms;
+  }
+
+  void ConnectTops(int index, const LayerBuilder& builder) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    const int count = static_cast<int>(builder.tops().size());
+    ExpectOneEach(index, "loss_weight", layer.loss_weight_size(), "top", count);
+    for (int i = 0; i < count; ++i) {
+      Top top{.value = builder.tops()[i], .layer = index, .position = i};
+      CHECK_NE(top.value, kNoValue) << layer.type() << " left top " << i << " unset";
+      if (i == 0 && builder.is_loss()) top.loss_weight = 1;
+      if (layer.loss_weight_size() > 0) top.loss_weight = layer.loss_weight(i);
+      if (i < layer.top_size()) {
+        top.name = layer.top(i);
+        const bool in_place = i < layer.bottom_size() && layer.bottom(i) == top.name;
+        if (!in_place && latest_.contains(top.name)) {
+          const LayerOrigin& other = net_.graph.layers[tops_[latest_[top.name]].layer];
+          throw OriginAt(index, "top", i)
+              .Fault(fmt::format(R"(layer "{}" ({}) already has a top "{}")", other.name,
+                                 other.where, top.name),
+                     "rename one of them, or keep the two layers apart with include rules");
+        }
+        latest_[top.name] = tops_.size();
+      }
+      tops_.push_back(std::move(top));
+    }
+  }
+
+  void ListResults() {
+    std::vector<Graph::Blob>& results = net_.graph.results;
+    for (const Top& top : tops_) {
+      if (!top.consumed) {
+        results.push_back({top.name, top.value, top.loss_weight});
+      } else if (top.loss_weight != 0) {
+        // Caffe gives the loss a copy through a Split layer, and logs it under the copy's name.
+        results.push_back({fmt::format("{}_{}_{}_split_0", top.name,
+                                       net_.graph.layers[top.layer].name, top.position),
+                           top.value, top.loss_weight});
+      }
+    }
+    std::ranges::stable_sort(results, {}, &Graph::Blob::name);
+    for (const std::string& name : options_.keep) {
+      if (!latest_.contains(name)) {
+        throw Error(definition_.origin.Where(), fmt::format("the net has no blob \"{}\"", name),
+                    SuggestWord(name, BlobNames(), "name the top of one of its layers"));
+      }
+      if (const Top& top = tops_[latest_[name]]; top.consumed) results.push_back({name, top.value});
+    }
+  }
+
+  const NetDefinition& definition_;
+  const BuildOptions& options_;
+  BuiltNet net_;
+  ParameterBinder binder_;
+  std::vector<Top> tops_;
+  std::map<std::string, size_t> latest_;  // Indices into tops_.
+  std::map<std::string, int> name_counts_;
+};
+
+}  // namespace
+
+BuiltNet BuildNet(const NetDefinition& definition, ParameterTable& parameters,
+                  const BuildOptions& options) {
+  return NetBuilder(definition, parameters, options).Run();
+}
+
+}  // namespace doppio

@@ -1,0 +1,84 @@
+#include "layers/layer_builder.h"
+
+namespace doppio {
+namespace {
+
+// The axis, given as `axis` or under its older name.
+int ChooseAxis(const LayerBuilder& b, bool has_axis, int axis, const char* old_field, bool has_old,
+               uint32_t old_axis) {
+  if (has_axis && has_old) {
+    throw b.ErrorAt(old_field, fmt::format("it has both axis and {}", old_field), "keep axis");
+  }
+  return has_old ? b.CanonicalAxis(old_field, old_axis) : b.CanonicalAxis("axis", axis);
+}
+
+// Concat: joins its bottoms along one axis.
+void BuildConcat(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::ConcatParameter& p = layer.concat_param();
+  b.ExpectBlobs({1, LayerBuilder::kAny}, 1);
+  ops::Concat op{.axis = ChooseAxis(b, p.has_axis(), p.axis(), "concat_dim", p.has_concat_dim(),
+                                    p.concat_dim())};
+  const Shape first = b.shape(b.bottom(0));
+  int64_t total = 0;
+  for (int i = 0; i < layer.bottom_size(); ++i) {
+    const Shape shape = b.shape(b.bottom(i));
+    if (shape.rank() != first.rank() || shape.With(op.axis, first[op.axis]) != first) {
+      throw b.BadBottom(
+          i, fmt::format("but {}; they may differ only on axis {}", b.DescribeBottom(0), op.axis));
+    }
+    op.sizes.push_back(shape[op.axis]);
+    total += shape[op.axis];
+  }
+  b.SetTop(0, b.Emit(op, b.bottoms(), first.With(op.axis, total)));
+}
+DOPPIO_REGISTER_LAYER(Concat, "concat_param");
+
+std::vector<int64_t> SliceSizes(const caffe::SliceParameter& p, const LayerBuilder& b, int axis,
+                                int tops) {
+  const int64_t extent = b.shape(b.bottom(0))[axis];
+  std::vector<int64_t> sizes;
+  if (p.slice_point().empty()) {
+    if (extent % tops != 0) {
+      throw b.BadBottom(0, fmt::format("whose axis {} does not divide among {} tops without a "
+                                       "slice_point",
+                                       axis, tops));
+    }
+    sizes.assign(tops, extent / tops);
+    return sizes;
+  }
+  if (p.slice_point_size() != tops - 1) {
+    throw b.ErrorAt("slice_point",
+                    fmt::format("it has {} slice_point(s) for {} tops", p.slice_point_size(), tops),
+                    "give one point fewer than there are tops");
+  }
+  int64_t begin = 0;
+  for (const int64_t point : p.slice_point()) {
+    if (point <= begin || point >= extent) {
+      throw b.ErrorAt(
+          "slice_point",
+          fmt::format("slice_point {} leaves a top empty; {}", point, b.DescribeBottom(0)),
+          fmt::format("make the points rise, from 1 to {} at most", extent - 1));
+    }
+    sizes.push_back(point - begin);
+    begin = point;
+  }
+  sizes.push_back(extent - begin);
+  return sizes;
+}
+
+// Slice: cuts its bottom along one axis, evenly or at the slice points.
+void BuildSlice(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::SliceParameter& p = layer.slice_param();
+  b.ExpectBlobs(1, {1, LayerBuilder::kAny});
+  const int axis =
+      ChooseAxis(b, p.has_axis(), p.axis(), "slice_dim", p.has_slice_dim(), p.slice_dim());
+  const ops::Slice op{axis, SliceSizes(p, b, axis, layer.top_size())};
+  std::vector<TensorSpec> specs;
+  for (const int64_t size : op.sizes) specs.push_back({b.shape(b.bottom(0)).With(axis, size)});
+  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms(), specs);
+  for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
+}
+DOPPIO_REGISTER_LAYER(Slice, "slice_param");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,29 @@
+#include "layers/fillers.h"
+
+namespace doppio {
+namespace {
+
+// InnerProduct: y = x W^T + bias, with the axes of x from `axis` on flattened into one.
+void BuildInnerProduct(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::InnerProductParameter& p = layer.inner_product_param();
+  b.ExpectBlobs(1, 1);
+  if (p.num_output() == 0) {
+    throw b.ErrorAt("num_output", "num_output is missing or 0", "set it, e.g. num_output: 10");
+  }
+  const Shape x = b.shape(b.bottom(0));
+  const int axis = b.CanonicalAxis("axis", p.axis());
+  const int64_t rows = x.Count(0, axis);
+  const int64_t depth = x.CountFrom(axis);
+  const int64_t outputs = p.num_output();
+  const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
+                                     p.transpose() ? Shape{depth, outputs} : Shape{outputs, depth});
+  const ValueId bias =
+      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), {outputs}) : kNoValue;
+  const ValueId y = b.Emit(ops::MatMul{.transpose_b = !p.transpose()},
+                           {b.Reshape(b.bottom(0), {rows, depth}), weights, bias}, {rows, outputs});
+  b.SetTop(0, b.Reshape(y, x.Axes(0, axis).Append({outputs})));
+}
+DOPPIO_REGISTER_LAYER(InnerProduct, "inner_product_param");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,172 @@
+#include "layers/layer_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "layers/parameter_binder.h"
+
+namespace doppio {
+namespace {
+
+// Caffe's own limits, which its files cannot exceed either.
+constexpr int64_t kMaxElements = std::numeric_limits<int32_t>::max();
+constexpr int kMaxAxes = 32;
+
+std::string DescribeCount(LayerBuilder::Count count) {
+  if (count.least == count.most) return std::to_string(count.least);
+  if (count.most == LayerBuilder::kAny) return fmt::format("at least {}", count.least);
+  return fmt::format("{} to {}", count.least, count.most);
+}
+
+}  // namespace
+
+LayerBuilder::LayerBuilder(Context context)
+    : context_(std::move(context)), tops_(context_.layer.top_size(), kNoValue) {}
+
+void LayerBuilder::ExpectBlobs(Count bottoms, Count tops) const {
+  const auto expect = [&](const char* field, int given, Count count) {
+    if (given >= count.least && given <= count.most) return;
+    throw ErrorAt(field,
+                  fmt::format("it has {} {}(s) but takes {}", given, field, DescribeCount(count)),
+                  fmt::format("{} a `{}:` line", given < count.least ? "add" : "remove", field));
+  };
+  expect("bottom", context_.layer.bottom_size(), bottoms);
+  expect("top", context_.layer.top_size(), tops);
+}
+
+std::vector<ValueId> LayerBuilder::bottoms() const {
+  std::vector<ValueId> values;
+  for (const Bottom& entry : context_.bottoms) values.push_back(entry.value);
+  return values;
+}
+
+void LayerBuilder::SetTop(int index, ValueId value) { tops_.at(index) = value; }
+
+void LayerBuilder::SetLoss(ValueId value) {
+  if (tops_.empty()) tops_.emplace_back();
+  tops_[0] = value;
+  is_loss_ = true;
+}
+
+ValueId LayerBuilder::Emit(Op op, std::vector<ValueId> inputs) {
+  Shape output = shape(inputs[0]);
+  return Emit(std::move(op), std::move(inputs), std::move(output));
+}
+
+ValueId LayerBuilder::Emit(Op op, std::vector<ValueId> inputs, Shape output) {
+  return EmitMany(std::move(op), std::move(inputs), {{.shape = std::move(output)}})[0];
+}
+
+std::vector<ValueId> LayerBuilder::EmitMany(Op op, std::vector<ValueId> inputs,
+                                            std::vector<TensorSpec> outputs) {
+  std::vector<ValueId> values;
+  for (TensorSpec& output : outputs) {
+    CheckSize(output.shape);
+    values.push_back(graph().AddValue({.spec = std::move(output)}));
+  }
+  graph().nodes.push_back({std::move(op), std::move(inputs), values, {context_.index}});
+  return values;
+}
+
+ValueId LayerBuilder::Reshape(ValueId value, const Shape& shape) {
+  return graph().shape(value) == shape ? value : Emit(ops::View{}, {value}, shape);
+}
+
+ValueId LayerBuilder::Constant(const Shape& shape, const std::vector<float>& values) {
+  std::vector<float>& constants = graph().constants;
+  const auto offset = static_cast<int64_t>(constants.size() * sizeof(float));
+  constants.insert(constants.end(), values.begin(), values.end());
+  return graph().AddValue({.spec = {.shape = shape}, .space = Space::kConstants, .offset = offset});
+}
+
+ValueId LayerBuilder::Input(Graph::Input::Kind kind, const std::string& name, TensorSpec spec) {
+  CheckSize(spec.shape);
+  const ValueId value = graph().AddValue({.spec = std::move(spec),
+                                          .space = Space::kInput,
+                                          .input = static_cast<int>(graph().inputs.size())});
+  graph().inputs.push_back({kind, name, value});
+  return value;
+}
+
+ValueId LayerBuilder::Learnable(const Shape& shape, const Filler& filler) {
+  CheckSize(shape);
+  return Reshape(context_.binder.Bind(*this, shape, filler, /*learnable=*/true), shape);
+}
+
+ValueId LayerBuilder::Statistic(const Shape& shape) {
+  return Reshape(context_.binder.Bind(*this, shape, {}, /*learnable=*/false), shape);
+}
+
+void LayerBuilder::AccumulateStatistic(int blob, ValueId value, float weight, float decay) {
+  graph().running_sums.push_back(
+      {context_.binder.layer_blobs()[blob].parameter, value, weight, decay, context_.index});
+}
+
+LayerOrigin LayerBuilder::OriginAt(std::string_view field, int index) const {
+  std::string path(field);
+  const std::string head = path.substr(0, path.find('.'));
+  if (caffe::LayerParameter::descriptor()->FindFieldByName(head) == nullptr &&
+      !context_.type.blocks.empty()) {
+    path = context_.type.blocks[0] + "." + path;
+  }
+  return {context_.layer.name(), context_.layer.type(), context_.origin.Where(path, index)};
+}
+
+Error LayerBuilder::ErrorAt(std::string_view field, std::string_view cause,
+                            std::string_view fix) const {
+  return OriginAt(field).Fault(cause, fix);
+}
+
+std::string LayerBuilder::DescribeBottom(int index) const {
+  return fmt::format("bottom \"{}\" is {}", context_.layer.bottom(index),
+                     shape(bottom(index)).ToString());
+}
+
+Error LayerBuilder::BadBottom(int index, std::string_view cause) const {
+  const LayerOrigin& producer = graph().layers[context_.bottoms[index].producer];
+  return OriginAt("bottom", index)
+      .Fault(fmt::format("{}, {}", DescribeBottom(index), cause),
+             fmt::format("check this layer's settings, and those of layer \"{}\" ({}), which "
+                         "gives that blob its shape",
+                         producer.name, producer.where));
+}
+
+void LayerBuilder::Notice(std::string_view field, std::string_view why) {
+  // One notice for each kind: a net may say `engine` on every layer.
+  const std::string text = fmt::format("{} has no effect: {}", field, why);
+  std::vector<std::string>& notices = context_.net.notices;
+  if (std::ranges::none_of(notices, [&](const std::string& old) { return old.ends_with(text); })) {
+    notices.push_back(
+        fmt::format("{}: layer \"{}\": {}", OriginAt(field).where, context_.layer.name(), text));
+  }
+}
+
+int LayerBuilder::CanonicalAxis(std::string_view field, int64_t axis) const {
+  const int rank = shape(bottom(0)).rank();
+  if (axis < -rank || axis >= rank) {
+    throw ErrorAt(field, fmt::format("{} is {}, but {}", field, axis, DescribeBottom(0)),
+                  rank == 0 ? "give the layer a bottom that has axes"
+                            : fmt::format("set {} between {} and {}", field, -rank, rank - 1));
+  }
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Shape LayerBuilder::ShapeFrom(std::string_view field, const caffe::BlobShape& shape) const {
+  Shape result(std::vector<int64_t>(shape.dim().begin(), shape.dim().end()));
+  if (std::ranges::any_of(result.dims(), [](int64_t dim) { return dim < 1; })) {
+    throw ErrorAt(field, fmt::format("shape {} has an empty axis", result.ToString()),
+                  "make every dim at least 1");
+  }
+  return result;
+}
+
+void LayerBuilder::CheckSize(const Shape& shape) const {
+  if (shape.Count() <= kMaxElements && shape.rank() <= kMaxAxes) return;
+  throw ErrorAt(
+      "name",
+      fmt::format("it needs a blob of {}, and a blob may have {} values and {} axes at most",
+                  shape.ToString(), kMaxElements, kMaxAxes),
+      "make the batch or the layer smaller");
+}
+
+}  // namespace doppio

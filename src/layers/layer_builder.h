@@ -1,0 +1,112 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "format/text_origin.h"
+#include "layers/build_net.h"
+#include "layers/registry.h"
+
+namespace doppio {
+
+class ParameterBinder;
+
+// A layer's view of the net that is being built. Methods that check something throw Error.
+// A `field` is a dotted path from the layer, or from its own block: "kernel_size" stands for
+// "convolution_param.kernel_size" in a Convolution.
+class LayerBuilder {
+ public:
+  struct Bottom {
+    ValueId value = kNoValue;
+    int producer = 0;  // The layer that wrote it.
+  };
+  struct Context {
+    BuiltNet& net;
+    ParameterBinder& binder;
+    const BuildOptions& options;
+    const caffe::LayerParameter& layer;
+    const LayerType& type;
+    const TextOrigin& origin;
+    int index = 0;
+    std::string unique_name;
+    std::vector<Bottom> bottoms;
+  };
+  // An inclusive range of counts.
+  struct Count {
+    Count(int exactly) : least(exactly), most(exactly) {}  // NOLINT(google-explicit-constructor)
+    Count(int at_least, int at_most) : least(at_least), most(at_most) {}
+    int least;
+    int most;
+  };
+  static constexpr int kAny = std::numeric_limits<int>::max();
+
+  explicit LayerBuilder(Context context);
+
+  // ---- The layer's place in the net ----
+  void ExpectBlobs(Count bottoms, Count tops) const;
+  ValueId bottom(int index) const { return context_.bottoms[index].value; }
+  std::vector<ValueId> bottoms() const;
+  void SetTop(int index, ValueId value);
+  // Gives the first top a loss weight of 1 by default, and lets the file leave it unnamed.
+  void SetLoss(ValueId value);
+  bool training() const { return context_.layer.phase() == caffe::TRAIN; }
+  // Unlike the layer's name, no other layer of the net has it. It names random streams.
+  const std::string& unique_name() const { return context_.unique_name; }
+  const BuildOptions& options() const { return context_.options; }
+
+  // ---- Ops ----
+  Shape shape(ValueId value) const { return graph().shape(value); }
+  // The output has the first input's shape.
+  ValueId Emit(Op op, std::vector<ValueId> inputs);
+  ValueId Emit(Op op, std::vector<ValueId> inputs, Shape output);
+  std::vector<ValueId> EmitMany(Op op, std::vector<ValueId> inputs,
+                                std::vector<TensorSpec> outputs);
+  ValueId Reshape(ValueId value, const Shape& shape);
+  ValueId Constant(const Shape& shape, const std::vector<float>& values);
+  ValueId Input(Graph::Input::Kind kind, const std::string& name, TensorSpec spec);
+
+  // ---- Parameters; each call declares the layer's next blob ----
+  ValueId Learnable(const Shape& shape, const Filler& filler);
+  // A running sum, which starts at zero and which the solver leaves alone.
+  ValueId Statistic(const Shape& shape);
+  // With each forward pass: blob = decay * blob + weight * value.
+  void AccumulateStatistic(int blob, ValueId value, float weight, float decay);
+
+  // ---- Checks and messages ----
+  LayerOrigin OriginAt(std::string_view field, int index = 0) const;
+  Error ErrorAt(std::string_view field, std::string_view cause, std::string_view fix) const;
+  // An error for a bottom whose shape does not suit: "bottom X is SHAPE" and then `cause`.
+  Error BadBottom(int index, std::string_view cause) const;
+  // `bottom "conv1" is 32x64x28x28`
+  std::string DescribeBottom(int index) const;
+  // Tells the user that a field which they wrote has no effect, and why.
+  void Notice(std::string_view field, std::string_view why);
+  // For a block with an `engine`: we pick kernels ourselves.
+  template <typename Block>
+  void NoticeEngine(const Block& block) {
+    if (block.engine() != Block::DEFAULT) Notice("engine", "kernels are chosen from the shapes");
+  }
+  // Resolves a negative axis of the first bottom, and checks the range.
+  int CanonicalAxis(std::string_view field, int64_t axis) const;
+  // Checks a shape from the file.
+  Shape ShapeFrom(std::string_view field, const caffe::BlobShape& shape) const;
+
+  // ---- For the net's builder ----
+  const std::vector<ValueId>& tops() const { return tops_; }
+  bool is_loss() const { return is_loss_; }
+
+ private:
+  Graph& graph() const { return context_.net.graph; }
+  void CheckSize(const Shape& shape) const;
+
+  Context context_;
+  std::vector<ValueId> tops_;
+  bool is_loss_ = false;
+};
+
+}  // namespace doppio

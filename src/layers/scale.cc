@@ -1,0 +1,64 @@
+// Scale and Bias, whose operand is a blob of their own or a second bottom.
+
+#include "layers/fillers.h"
+
+namespace doppio {
+namespace {
+
+struct Broadcast {
+  ops::Affine op;
+  Shape operand;
+};
+
+Broadcast FindBroadcast(const caffe::LayerParameter& layer, const LayerBuilder& b, int axis,
+                        int axes) {
+  b.ExpectBlobs({1, 2}, 1);
+  const Shape x = b.shape(b.bottom(0));
+  const bool from_bottom = layer.bottom_size() == 2;
+  if (from_bottom) axes = b.shape(b.bottom(1)).rank();
+  if (axes == 0) return {{.axis = 0, .axes = 0}, {}};
+
+  axis = b.CanonicalAxis("axis", axis);
+  if (axes == -1) axes = x.rank() - axis;
+  const bool fits = axes > 0 && axes <= x.rank() - axis;
+  if (from_bottom && (!fits || x.Axes(axis, axis + axes) != b.shape(b.bottom(1)))) {
+    throw b.BadBottom(
+        1, fmt::format("but {}; it must match that from axis {} on", b.DescribeBottom(0), axis));
+  }
+  if (!fits) {
+    throw b.ErrorAt("num_axes", fmt::format("num_axes is {}, but {}", axes, b.DescribeBottom(0)),
+                    fmt::format("set it between -1 and {}", x.rank() - axis));
+  }
+  return {{axis, axes}, x.Axes(axis, axis + axes)};
+}
+
+// Scale: y = x * scale, plus a bias with bias_term.
+void BuildScale(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::ScaleParameter& p = layer.scale_param();
+  const auto [op, operand] = FindBroadcast(layer, b, p.axis(), p.num_axes());
+  ValueId scale = kNoValue;
+  if (layer.bottom_size() == 2) {
+    scale = b.bottom(1);
+  } else if (p.has_filler()) {
+    scale = FilledBlob(b, "filler", p.filler(), operand);
+  } else {
+    scale = b.Learnable(operand, {.offset = 1});
+  }
+  const ValueId bias =
+      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), operand) : kNoValue;
+  b.SetTop(0, b.Emit(op, {b.bottom(0), scale, bias}));
+}
+DOPPIO_REGISTER_LAYER(Scale, "scale_param");
+
+// Bias: y = x + bias.
+void BuildBias(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::BiasParameter& p = layer.bias_param();
+  const auto [op, operand] = FindBroadcast(layer, b, p.axis(), p.num_axes());
+  const ValueId bias =
+      layer.bottom_size() == 2 ? b.bottom(1) : FilledBlob(b, "filler", p.filler(), operand);
+  b.SetTop(0, b.Emit(op, {b.bottom(0), kNoValue, bias}));
+}
+DOPPIO_REGISTER_LAYER(Bias, "bias_param");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,74 @@
+// The layers that have no bottom and read no store.
+
+#include "layers/fillers.h"
+
+namespace doppio {
+namespace {
+
+// Which entry of a list serves a top, where one entry may serve them all.
+int EntryFor(const LayerBuilder& b, const char* field, int entries, int tops, int top) {
+  if (entries != 1 && entries != tops) {
+    throw b.ErrorAt(field,
+                    fmt::format("it has {} `{}` entries for {} top(s)", entries, field, tops),
+                    "give one, or one for each top");
+  }
+  return entries == 1 ? 0 : top;
+}
+
+// Input: blobs that the caller fills; they start as zeros.
+void BuildInput(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::InputParameter& p = layer.input_param();
+  b.ExpectBlobs(0, {1, LayerBuilder::kAny});
+  for (int i = 0; i < layer.top_size(); ++i) {
+    const auto given = b.options().input_shapes.find(layer.top(i));
+    const Shape shape =
+        given != b.options().input_shapes.end()
+            ? given->second
+            : b.ShapeFrom("shape",
+                          p.shape(EntryFor(b, "shape", p.shape_size(), layer.top_size(), i)));
+    b.SetTop(i, b.Input(Graph::Input::Kind::kBlob, layer.top(i), {shape}));
+  }
+}
+DOPPIO_REGISTER_LAYER(Input, "input_param");
+
+// Parameter: its one blob, which starts as zeros.
+void BuildParameter(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  b.ExpectBlobs(0, 1);
+  b.SetTop(0, b.Learnable(b.ShapeFrom("shape", layer.parameter_param().shape()), {}));
+}
+DOPPIO_REGISTER_LAYER(Parameter, "parameter_param");
+
+Shape DummyShape(const caffe::DummyDataParameter& p, const LayerBuilder& b, int tops, int top) {
+  if (p.num_size() + p.channels_size() + p.height_size() + p.width_size() == 0) {
+    return b.ShapeFrom("shape", p.shape(EntryFor(b, "shape", p.shape_size(), tops, top)));
+  }
+  if (p.shape_size() > 0) {
+    throw b.ErrorAt("shape", "it has both shape and num, channels, height or width", "keep shape");
+  }
+  caffe::BlobShape shape;
+  shape.add_dim(p.num(EntryFor(b, "num", p.num_size(), tops, top)));
+  shape.add_dim(p.channels(EntryFor(b, "channels", p.channels_size(), tops, top)));
+  shape.add_dim(p.height(EntryFor(b, "height", p.height_size(), tops, top)));
+  shape.add_dim(p.width(EntryFor(b, "width", p.width_size(), tops, top)));
+  return b.ShapeFrom("num", shape);
+}
+
+// DummyData: blobs that fillers draw anew for each batch.
+void BuildDummyData(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::DummyDataParameter& p = layer.dummy_data_param();
+  b.ExpectBlobs(0, {1, LayerBuilder::kAny});
+  const int tops = layer.top_size();
+  for (int i = 0; i < tops; ++i) {
+    const Shape shape = DummyShape(p, b, tops, i);
+    ops::Fill op{.stream = fmt::format("{}/{}", b.unique_name(), i)};
+    if (p.data_filler_size() > 0) {
+      const int entry = EntryFor(b, "data_filler", p.data_filler_size(), tops, i);
+      op.filler = MakeFiller(b, "data_filler", p.data_filler(entry), shape);
+    }
+    b.SetTop(i, b.Emit(op, {}, shape));
+  }
+}
+DOPPIO_REGISTER_LAYER(DummyData, "dummy_data_param");
+
+}  // namespace
+}  // namespace doppio

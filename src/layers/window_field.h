@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "layers/layer_builder.h"
+
+namespace doppio {
+
+// One measure of a window, which a file may give for all axes at once, for each in turn, or as a
+// pair of fields that end in _h and _w.
+struct WindowField {
+  std::string name;  // "kernel_size"
+  std::string stem;  // "kernel", for kernel_h and kernel_w
+  std::vector<int64_t> values;
+  std::optional<int64_t> height;
+  std::optional<int64_t> width;
+  std::optional<int64_t> fallback;  // Without one the field is required.
+  int64_t least = 1;
+};
+
+inline std::optional<int64_t> ValueIf(bool present, int64_t value) {
+  return present ? std::optional(value) : std::nullopt;
+}
+
+// Its values for rows and columns. One spatial axis is the rows. Throws Error.
+std::array<int64_t, 2> ResolveWindowField(const LayerBuilder& b, const WindowField& field,
+                                          int spatial_axes);
+
+}  // namespace doppio

@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <utility>
+
+#include "plan/passes.h"
+
+namespace doppio {
+namespace {
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+
+  void Run() {
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      const Layout layout = LayoutOf(node);
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const Layout needed = IsImageOperand(node, i) ? layout : Layout::kRowMajor;
+        node.inputs[i] = Converted(node.inputs[i], needed, node.layers);
+      }
+      for (const ValueId output : node.outputs) {
+        if (graph_.shape(output).rank() == 4) graph_.values[output].spec.layout = layout;
+      }
+      graph_.nodes.push_back(std::move(node));
+    }
+    for (Graph::Blob& result : graph_.results) {
+      result.value = Converted(result.value, Layout::kRowMajor, {});
+    }
+  }
+
+ private:
+  // False for weights, scales and the like, which keep the layout of their files.
+  static bool IsImageOperand(const Node& node, size_t index) {
+    if (node.Is<ops::Transform>()) return false;
+    if (node.Is<ops::Normalize>() && index == ops::Normalize::kAddend) return true;
+    return index == 0 || !node.Is<ops::Convolution, ops::Normalize, ops::Affine>();
+  }
+
+  bool WorksInAnyLayout(const Node& node) const {
+    if (node.Is<ops::View>()) return graph_.shape(node.inputs[0]) == graph_.shape(node.outputs[0]);
+    if (const auto* affine = std::get_if<ops::Affine>(&node.op)) return affine->axes <= 1;
+    return node.Is<ops::Relu, ops::Sum, ops::Product, ops::Max, ops::Dropout, ops::Concat,
+                   ops::Slice, ops::SumOfSquares>();
+  }
+
+  Layout LayoutOf(const Node& node) const {
+    if (node.Is<ops::Transform, ops::Convolution, ops::Pool, ops::Lrn, ops::BatchStatistics,
+                ops::Normalize>()) {
+      return target_.ImageLayout(graph_, node);
+    }
+    if (!WorksInAnyLayout(node)) return Layout::kRowMajor;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (IsImageOperand(node, i) && graph_.spec(node.inputs[i]).layout != Layout::kRowMajor) {
+        return graph_.spec(node.inputs[i]).layout;
+      }
+    }
+    return Layout::kRowMajor;
+  }
+
+  ValueId Converted(ValueId value, Layout layout, const std::vector<int>& layers) {
+    if (value == kNoValue || graph_.spec(value).layout == layout) return value;
+    const auto [twin, is_new] = twins_.try_emplace(value);
+    if (is_new) {
+      TensorSpec spec = graph_.spec(value);
+      spec.layout = layout;
+      const Op op = spec.LayoutsCoincide() ? Op(ops::View{}) : Op(ops::Copy{});
+      twin->second = graph_.Emit({.op = op, .inputs = {value}, .layers = layers}, spec);
+    }
+    return twin->second;
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  std::map<ValueId, ValueId> twins_;  // The same values in the other layout.
+};
+
+}  // namespace
+
+void ChooseLayouts(Graph& graph, const Target& target) { LayoutChooser(graph, target).Run(); }
+
+}  // namespace doppio

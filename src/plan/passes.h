@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "plan/compile.h"
+
+// The passes of Compile, in the order in which it runs them. Each has a file of its own.
+namespace doppio {
+
+// Merges pairs of nodes that the target can run in one trip through memory. It runs before the
+// backward pass, whose rules know the fused ops, and again after it.
+void Fuse(Graph& graph, const Target& target);
+
+// Gives images the target's layout, keeps it from op to op, and converts where it must.
+void ChooseLayouts(Graph& graph, const Target& target);
+
+// Appends the sum of the weighted results, and returns it.
+ValueId AddLoss(Graph& graph);
+
+// Appends the backward nodes, and returns the gradient of each parameter that has one, by its
+// index. The forced gradients become results.
+std::map<int, ValueId> AddBackward(Graph& graph);
+
+// Makes the loss (unless it is kNoValue), the gradients and the shares of running sums land in the
+// gradient buffer.
+std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& parameters,
+                                           ValueId loss, const std::map<int, ValueId>& gradients);
+
+// Drops the nodes that neither a result, the loss nor a contribution depends on.
+void Prune(Graph& graph, ValueId loss);
+
+// Cuts the contributions into buckets, and adds the nodes that sum a rank's shards.
+void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptions& options);
+
+// Lists the steps, and places their values and workspaces in the arena by lifetime.
+void PlaceInArena(Plan& plan, const Target& target, bool in_place);
+
+// Whether a kernel for `node` must work with its first output on top of its input `index`.
+bool MayOverwrite(const Node& node, size_t index);
+
+}  // namespace doppio

@@ -1,0 +1,136 @@
+#include "plan/verify.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "plan/passes.h"
+
+namespace doppio {
+namespace {
+
+// Which value each stretch of the arena holds.
+class ArenaModel {
+ public:
+  explicit ArenaModel(const Plan& plan) : plan_(plan), sources_(plan.graph.values.size()) {
+    std::iota(sources_.begin(), sources_.end(), 0);
+    for (const Node& node : plan.graph.nodes) {
+      if (node.Is<ops::View>()) sources_[node.outputs[0]] = sources_[node.inputs[0]];
+    }
+  }
+
+  bool Holds(ValueId id) const {
+    if (!InArena(id)) return true;
+    const auto found = contents_.find(plan_.graph.values[id].offset);
+    return found != contents_.end() && found->second.value == sources_[id];
+  }
+
+  // Both return false for memory beyond the arena.
+  bool Write(ValueId id) {
+    return !InArena(id) || Write(plan_.graph.values[id].offset, plan_.graph.spec(id).bytes(), id);
+  }
+  bool Write(int64_t offset, int64_t bytes, ValueId id) {
+    if (bytes == 0) return true;
+    auto first = contents_.lower_bound(offset);
+    if (first != contents_.begin() && std::prev(first)->second.end > offset) --first;
+    contents_.erase(first, contents_.lower_bound(offset + bytes));
+    contents_[offset] = {.end = offset + bytes, .value = id};
+    return offset >= 0 && offset + bytes <= plan_.arena_bytes;
+  }
+
+  bool SamePlace(ValueId a, ValueId b) const {
+    return InArena(a) && InArena(b) && plan_.graph.values[a].offset == plan_.graph.values[b].offset;
+  }
+
+ private:
+  struct Stretch {
+    int64_t end = 0;
+    ValueId value = kNoValue;
+  };
+
+  bool InArena(ValueId id) const {
+    return id != kNoValue && plan_.graph.values[id].space == Space::kArena;
+  }
+
+  const Plan& plan_;
+  std::vector<ValueId> sources_;
+  std::map<int64_t, Stretch> contents_;
+};
+
+const char* ReplayStep(const Plan::Step& step, const Node& node, ArenaModel& arena) {
+  const auto holds = [&](ValueId id) { return arena.Holds(id); };
+  if (!std::ranges::all_of(node.inputs, holds)) return "reads a value that is not there";
+  bool inside = arena.Write(step.workspace_offset, step.kernel.workspace_bytes, kNoValue);
+  for (const ValueId output : node.outputs) inside = arena.Write(output) && inside;
+  // Again, to find an output that it overlaps.
+  arena.Write(step.workspace_offset, step.kernel.workspace_bytes, kNoValue);
+  if (!inside) return "writes beyond the arena";
+  if (!std::ranges::all_of(node.outputs, holds)) return "has outputs that overlap";
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const bool in_place = MayOverwrite(node, i) && arena.SamePlace(node.inputs[i], node.output(0));
+    if (!in_place && !holds(node.inputs[i])) return "overwrites an input";
+  }
+  return nullptr;
+}
+
+std::string VerifyArena(const Plan& plan) {
+  ArenaModel arena(plan);
+  for (int step = 0; step < plan.size(); ++step) {
+    if (const char* fault = ReplayStep(plan.steps[step], plan.node(step), arena)) {
+      return fmt::format("step {} {}", step, fault);
+    }
+  }
+  for (const Graph::Blob& result : plan.graph.results) {
+    if (!arena.Holds(result.value)) return fmt::format("result {} is lost", result.name);
+  }
+  return arena.Holds(plan.loss) ? "" : "the loss is lost";
+}
+
+// The parts of the gradient buffer that a node writes.
+std::vector<Range> WrittenGradients(const Graph& graph, const Node& node) {
+  if (const auto* add = std::get_if<ops::AddShard>(&node.op)) return {add->range};
+  std::vector<Range> ranges;
+  for (const ValueId id : node.outputs) {
+    if (id == kNoValue || graph.values[id].space != Space::kGradients) continue;
+    ranges.push_back(
+        {graph.values[id].offset / static_cast<int64_t>(sizeof(float)), graph.spec(id).count()});
+  }
+  return ranges;
+}
+
+std::string VerifyBuckets(const Plan& plan) {
+  if (!std::ranges::is_sorted(plan.buckets, {}, &Bucket::after_step)) {
+    return "buckets are out of order";
+  }
+  std::vector<Bucket> buckets = plan.buckets;
+  const auto end_of = [](const Bucket& bucket) { return bucket.range.end(); };
+  std::ranges::sort(buckets, {}, end_of);
+  for (size_t i = 1; i < buckets.size(); ++i) {
+    if (buckets[i].range.begin < buckets[i - 1].range.end()) return "buckets overlap";
+  }
+  for (int step = 0; step < plan.size(); ++step) {
+    for (const Range& range : WrittenGradients(plan.graph, plan.node(step))) {
+      auto bucket = std::ranges::upper_bound(buckets, range.begin, {}, end_of);
+      for (int64_t at = range.begin; at < range.end(); at = (bucket++)->range.end()) {
+        if (bucket == buckets.end() || bucket->range.begin > at) {
+          return fmt::format("step {} writes a gradient that is in no bucket", step);
+        }
+        if (bucket->after_step < step || bucket->after_step >= plan.size()) {
+          return fmt::format("step {} writes a gradient whose bucket does not follow it", step);
+        }
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string Verify(const Plan& plan) {
+  const std::string fault = VerifyArena(plan);
+  return fault.empty() ? VerifyBuckets(plan) : fault;
+}
+
+}  // namespace doppio
