@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+
+#include "device/cpu/simd/kernels.h"
+
+namespace doppio {
+
+enum class ConvolutionAlgorithm { kAuto, kOneDnn, kGemm, kWinograd };
+
+// The value of --conv. Throws Error.
+ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name);
+
+// The fastest vector kernels that this CPU runs, or those that DOPPIO_ISA names. Throws Error.
+const simd::Kernels& DefaultVectorKernels();
+
+struct CpuOptions {
+  int threads = 1;
+  bool tuned = true;  // Else every op runs its plain kernel.
+  // Used wherever it can be; the cost model decides elsewhere.
+  ConvolutionAlgorithm convolution = ConvolutionAlgorithm::kAuto;
+  const simd::Kernels* vector_kernels = &DefaultVectorKernels();
+};
+
+}  // namespace doppio

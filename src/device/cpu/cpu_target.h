@@ -1,0 +1,24 @@
+#pragma once
+
+#include "device/cpu/kernel.h"
+#include "plan/target.h"
+
+namespace doppio {
+
+class CpuTarget : public Target {
+ public:
+  explicit CpuTarget(const CpuOptions& options) : options_(options) {}
+
+  bool CanFuse(const Graph& graph, const Node& fused) const override;
+  Layout ImageLayout(const Graph& graph, const Node& node) const override;
+  KernelChoice ChooseKernel(const Graph& graph, const Node& node) const override;
+
+  // The kernel that ChooseKernel describes: a tuned one where there is one, else the plain one.
+  Kernel MakeKernel(const Graph& graph, const Node& node) const;
+  const CpuOptions& options() const { return options_; }
+
+ private:
+  CpuOptions options_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,55 @@
+#include "device/cpu/parallel.h"
+
+#include <cblas.h>
+#include <omp.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace doppio {
+namespace {
+
+#if defined(__x86_64__)
+constexpr uint64_t kFlushBits = 0x8040;  // Flush to zero, and denormals are zero.
+uint64_t FloatMode() { return _mm_getcsr(); }
+void SetFloatMode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr uint64_t kFlushBits = 1 << 24;
+uint64_t FloatMode() {
+  uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void SetFloatMode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr uint64_t kFlushBits = 0;
+uint64_t FloatMode() { return 0; }
+void SetFloatMode(uint64_t /*mode*/) {}
+#endif
+
+}  // namespace
+
+void RunParts(int parts, void (*run)(const void* context, int part), const void* context) {
+  if (parts <= 1) {
+    if (parts == 1) run(context, 0);
+    return;
+  }
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel for schedule(static, 1)
+  for (int part = 0; part < parts; ++part) run(context, part);
+}
+
+void SetLibraryThreads(int threads) {
+  openblas_set_num_threads(threads);
+  omp_set_dynamic(0);
+  omp_set_num_threads(threads);
+}
+
+DenormalsFlushed::DenormalsFlushed(int threads) : saved_(FloatMode()) {
+  ForEachPart(threads, [](int /*part*/) { SetFloatMode(FloatMode() | kFlushBits); });
+}
+
+DenormalsFlushed::~DenormalsFlushed() { SetFloatMode(saved_); }
+
+}  // namespace doppio

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/random.h"
+#include "device/cpu/plain/kernels.h"
+
+namespace doppio::plain {
+namespace {
+
+void Transpose(const float* source, int64_t rows, int64_t columns, float* target) {
+  constexpr int64_t kBlock = 16;  // A cache line each way.
+  for (int64_t first = 0; first < rows; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, rows);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first; row < end; ++row) {
+        target[column * rows + row] = source[row * columns + column];
+      }
+    }
+  }
+}
+
+// One record's way from bytes to floats.
+struct RecordTransform {
+  int64_t channels;
+  int64_t height;
+  int64_t width;
+  int64_t crop_height;
+  int64_t crop_width;
+  bool mean_by_element;
+  Extents output;  // Of one record, around the channels.
+  ops::Transform op;
+
+  void Apply(RandomStream random, const uint8_t* record, const float* mean, float* y) const {
+    const auto corner = [&](int draw, int64_t slack) {
+      return op.random_crop ? static_cast<int64_t>(random.Below(draw, slack + 1)) : slack / 2;
+    };
+    const int64_t top = corner(0, height - crop_height);
+    const int64_t left = corner(1, width - crop_width);
+    const bool mirror = op.mirror && random.Below(2, 2) == 1;
+    const int64_t pixel_step = output.inner == 1 ? channels : 1;
+    const int64_t step = mirror ? -pixel_step : pixel_step;
+    const int64_t mean_step = mean_by_element ? 1 : 0;
+    const float scale = op.scale;
+    for (int64_t row = 0; row < crop_height; ++row) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const int64_t from = (channel * height + top + row) * width + left;
+        const float* means = mean + (mean_by_element ? from : channel);
+        float* target = y + channel * output.inner +
+                        (row * crop_width + (mirror ? crop_width - 1 : 0)) * pixel_step;
+        for (int64_t i = 0; i < crop_width; ++i) {
+          target[i * step] = (static_cast<float>(record[from + i]) - means[i * mean_step]) * scale;
+        }
+      }
+    }
+  }
+};
+
+// Calls move(part, offset in the part, offset in the whole, count) for each run of floats.
+template <typename Move>
+void ForEachRun(int threads, const Extents& whole, const std::vector<int64_t>& sizes, Move move) {
+  const int64_t grain = CeilDiv(kElementGrain, whole.middle * whole.inner);
+  ParallelFor(threads, whole.outer, grain, [&](Share share) {
+    int64_t offset = share.begin * whole.middle * whole.inner;
+    for (int64_t outer = share.begin; outer < share.end; ++outer) {
+      for (size_t part = 0; part < sizes.size(); ++part) {
+        const int64_t count = sizes[part] * whole.inner;
+        move(part, outer * count, offset, count);
+        offset += count;
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
+  const TensorSpec& x = request.in(0);
+  if (x.layout == request.out().layout) {
+    return {[count = x.count()](const Operands& m) { std::copy_n(m.in(0), count, m.out()); }};
+  }
+  const int64_t size = x.shape.CountFrom(1);
+  const int64_t rows = x.layout == Layout::kRowMajor ? x.shape[1] : x.shape.CountFrom(2);
+  return {[=, images = x.shape[0], threads = request.threads()](const Operands& m) {
+    ParallelFor(threads, images, CeilDiv(kElementGrain, size), [&](Share share) {
+      for (int64_t n = share.begin; n < share.end; ++n) {
+        Transpose(m.in(0) + n * size, rows, size / rows, m.out() + n * size);
+      }
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
+  return {[op, shape = request.out().shape](const Operands& m) {
+    const int64_t count = shape.Count();
+    Fill(op.filler, shape, RandomStream(m.state.seed).Fork("fill").Fork(op.stream),
+         m.state.serial * count, {m.out(), static_cast<size_t>(count)});
+  }};
+}
+
+Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
+  const Shape& x = request.in(0).shape;
+  const TensorSpec& y = request.out();
+  const RecordTransform transform{
+      x[1], x[2], x[3], y.shape[2], y.shape[3], request.in(1).shape.rank() > 1, y.Around(1), op};
+  return {[transform, batch = x[0], in_size = x.CountFrom(1), out_size = y.shape.CountFrom(1),
+           threads = request.threads()](const Operands& m) {
+    const RandomStream random = RandomStream(m.state.seed).Fork("crop").Fork(transform.op.stream);
+    ParallelFor(threads, batch, 1, [&](Share share) {
+      for (int64_t n = share.begin; n < share.end; ++n) {
+        transform.Apply(random.Fork(m.state.serial * batch + n), m.in<uint8_t>(0) + n * in_size,
+                        m.in(1), m.out() + n * out_size);
+      }
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
+  return {[op, whole = request.out().Around(op.axis),
+           threads = request.threads()](const Operands& m) {
+    ForEachRun(threads, whole, op.sizes, [&](size_t part, int64_t from, int64_t to, int64_t count) {
+      if (m.in(part) != nullptr) {
+        std::copy_n(m.in(part) + from, count, m.out() + to);
+      } else {
+        std::fill_n(m.out() + to, count, 0.0F);
+      }
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
+  return {[op, whole = request.in(0).Around(op.axis),
+           threads = request.threads()](const Operands& m) {
+    ForEachRun(threads, whole, op.sizes, [&](size_t part, int64_t to, int64_t from, int64_t count) {
+      if (m.out(part) != nullptr) std::copy_n(m.in(0) + from, count, m.out(part) + to);
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Host& op, const KernelRequest& request) {
+  const auto counts = [&](const std::vector<ValueId>& values) {
+    std::vector<size_t> result;
+    result.reserve(values.size());
+    for (const ValueId value : values) result.push_back(request.graph.spec(value).count());
+    return result;
+  };
+  return {[op, in = counts(request.node.inputs),
+           out = counts(request.node.outputs)](const Operands& m) {
+            std::vector<std::span<const float>> inputs(in.size());
+            std::vector<std::span<float>> outputs(out.size());
+            for (size_t i = 0; i < in.size(); ++i) inputs[i] = {m.in(i), in[i]};
+            for (size_t i = 0; i < out.size(); ++i) outputs[i] = {m.out(i), out[i]};
+            op.forward(inputs, outputs);
+          },
+          0, "host"};
+}
+
+}  // namespace doppio::plain

@@ -1,0 +1,24 @@
+#include "device/cpu/simd/dispatch.h"
+
+namespace doppio::simd {
+
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+std::vector<const Kernels*> SupportedKernels() {
+  std::vector<const Kernels*> kernels;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    kernels.push_back(&avx512::kKernels);
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    kernels.push_back(&avx2::kKernels);
+  }
+  kernels.push_back(&baseline::kKernels);
+  return kernels;
+}
+
+}  // namespace doppio::simd

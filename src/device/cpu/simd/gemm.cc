@@ -1,0 +1,221 @@
+// The matrix product under all our convolutions.
+// Layout:   A is read one float at a time through two strides, so it needs no packing and may be
+//           transposed. A panel of B is read in vectors, and stays in L1 while rows of A pass by.
+// Blocking: with 16 registers a tile is 6 x 2 or 4 x 3 vectors: 12 sums, which cover the latency of
+//           two FMA units, and the rest for B and a broadcast. With 32 it is 6 x 4 or 8 x 3.
+//           Taller tiles would run out of registers for the rows of A.
+// Order:    each element is summed in rising depth, so the blocking cannot change the result.
+
+#include "device/cpu/simd/epilogue.h"
+#include "device/cpu/simd/table.h"
+
+namespace doppio::simd::DOPPIO_ISA {
+namespace {
+
+constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
+constexpr int kShortTile = 4;
+constexpr int64_t kLineFloats = 16;
+
+constexpr int TileRows(int vectors) {
+  if (kRegisters == 32) return vectors == 4 ? 6 : 8;
+  return vectors == 3 ? 4 : 10 - 2 * vectors;
+}
+
+int64_t PanelWidth(int64_t columns) {
+  const int64_t vectors = (columns + kLanes - 1) / kLanes;
+  if (vectors <= kMaxVectors) return vectors * kLanes;
+  constexpr int kUsual = kRegisters == 32 ? 4 : 2;
+  return (vectors % kUsual != 0 && vectors % 3 == 0 ? 3 : kUsual) * kLanes;
+}
+
+// One panel of a Product.
+struct Panel {
+  const float* b;
+  int64_t column;  // Its first.
+  int64_t columns;
+  int64_t c_offset;
+};
+
+// Spreads the fetching of Product::upcoming evenly over the tiles.
+struct Lookahead {
+  const float* next;
+  int64_t remaining;
+  int64_t per_tile;
+
+  DOPPIO_INLINE void Advance() {
+    for (const int64_t stop = Max(remaining - per_tile, 0); remaining > stop;) {
+      __builtin_prefetch(next, 0, 2);
+      next += kLineFloats;
+      remaining -= kLineFloats;
+    }
+  }
+};
+
+template <int Rows, int Vectors>
+DOPPIO_INLINE void FetchTile(const float* tile, int64_t row_step) {
+  DOPPIO_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    DOPPIO_UNROLL
+    for (int j = 0; j < Vectors * kLanes; j += kLineFloats) {
+      __builtin_prefetch(tile + i * row_step + j);
+    }
+  }
+}
+
+template <int Rows, int Vectors, typename Visit>
+DOPPIO_INLINE void ForEachSum(Vec (&sums)[Rows][Vectors], int64_t row_step, Visit visit) {
+  DOPPIO_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    DOPPIO_UNROLL
+    for (int j = 0; j < Vectors; ++j) visit(sums[i][j], j * kLanes, i * row_step + j * kLanes);
+  }
+}
+
+// Tests each part of the epilogue once for the tile, not once for each vector.
+template <int Rows, int Vectors>
+DOPPIO_INLINE void StoreWholeTile(const Product& p, const Panel& panel, int64_t offset,
+                                  Vec (&sums)[Rows][Vectors]) {
+  const int64_t step = p.c_row_step;
+  if (const float* bias = p.epilogue.bias) {
+    ForEachSum(sums, step, [&](Vec& sum, int64_t column, int64_t) DOPPIO_INLINE_LAMBDA {
+      sum += Whole::Load(bias + panel.column + column);
+    });
+  }
+  if (const float* addend = p.epilogue.addend) {
+    ForEachSum(sums, step, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
+      sum += Whole::Load(addend + offset + at);
+    });
+  }
+  if (const float* gate = p.epilogue.gate) {
+    ForEachSum(sums, step, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
+      sum = Whole::Load(gate + offset + at) > 0 ? sum : Vec{};
+    });
+  }
+  if (p.epilogue.relu) {
+    ForEachSum(sums, step,
+               [](Vec& sum, int64_t, int64_t) DOPPIO_INLINE_LAMBDA { sum = Relu(sum); });
+  }
+  ForEachSum(sums, step, [c = p.c + offset](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
+    Whole::Store(c + at, sum);
+  });
+}
+
+void StorePartialTile(const Product& p, const Panel& panel, int64_t offset, int64_t rows,
+                      const float* sums, int64_t sums_step) {
+  for (int64_t i = 0; i < rows; ++i, offset += p.c_row_step, sums += sums_step) {
+    ForEachVector(panel.columns, [&](int64_t j, auto lanes) {
+      lanes.Store(p.c + offset + j,
+                  Finish(Whole::Load(sums + j), p.epilogue, panel.column + j, offset + j, lanes));
+    });
+  }
+}
+
+template <int Rows, int Vectors>
+[[gnu::noinline]] void MultiplyTile(const Product& p, const Panel& panel, int64_t row,
+                                    int64_t rows) {
+  const int64_t offset = panel.c_offset + row * p.c_row_step;
+  if (p.c_is_cold) {
+    FetchTile<Rows, Vectors>(p.c + offset, p.c_row_step);
+    if (p.epilogue.addend != nullptr && p.epilogue.addend != p.c) {
+      FetchTile<Rows, Vectors>(p.epilogue.addend + offset, p.c_row_step);
+    }
+    if (p.epilogue.gate != nullptr)
+      FetchTile<Rows, Vectors>(p.epilogue.gate + offset, p.c_row_step);
+  }
+
+  const float* a[Rows];
+  a[0] = p.a + row * p.a_row_step;
+  // Rows past the end repeat the last one, and are not stored.
+  DOPPIO_UNROLL
+  for (int i = 1; i < Rows; ++i) a[i] = a[i - 1] + (i < rows ? p.a_row_step : 0);
+
+  Vec sums[Rows][Vectors] = {};
+  const int64_t a_step = p.a_depth_step;
+  const int64_t b_step = p.b_depth_step;
+  const int64_t end = p.depth * a_step;
+  const float* b = panel.b;
+  int64_t k = 0;
+  do {
+    Vec b_row[Vectors];
+    DOPPIO_UNROLL
+    for (int j = 0; j < Vectors; ++j) b_row[j] = Whole::Load(b + j * kLanes);
+    DOPPIO_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vec a_value = Splat(a[i][k]);
+      DOPPIO_UNROLL
+      for (int j = 0; j < Vectors; ++j) sums[i][j] += a_value * b_row[j];
+    }
+    b += b_step;
+    k += a_step;
+  } while (k != end);
+
+  if (rows == Rows && panel.columns == Vectors * kLanes) {
+    StoreWholeTile(p, panel, offset, sums);
+  } else {
+    float spilled[Rows * Vectors * kLanes];
+    ForEachSum(sums, Vectors * kLanes, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
+      Whole::Store(spilled + at, sum);
+    });
+    StorePartialTile(p, panel, offset, rows, spilled, Vectors * kLanes);
+  }
+}
+
+template <int Vectors>
+void MultiplyPanel(const Product& p, const Panel& panel, Lookahead& lookahead) {
+  if constexpr (Vectors > 1) {
+    if (panel.columns <= (Vectors - 1) * kLanes) {
+      MultiplyPanel<Vectors - 1>(p, panel, lookahead);
+      return;
+    }
+  }
+  constexpr int kRows = TileRows(Vectors);
+  for (int64_t row = 0; row < p.rows;) {
+    lookahead.Advance();
+    // Short tiles at the end fit the usual channel counts exactly: 16 = 6+6+4, 32 = 4*6 + 4+4.
+    const int64_t left = p.rows - row;
+    if (left <= kShortTile || (kRows == 6 && (left == 7 || left == 8))) {
+      MultiplyTile<kShortTile, Vectors>(p, panel, row, Min(left, kShortTile));
+      row += kShortTile;
+    } else {
+      MultiplyTile<kRows, Vectors>(p, panel, row, Min(left, kRows));
+      row += kRows;
+    }
+  }
+}
+
+void Multiply(const Product& p) {
+  Lookahead lookahead{p.upcoming, p.upcoming_count, 0};
+  if (p.upcoming_count > 0) {
+    const int64_t tiles = (p.columns + p.panel_width - 1) / p.panel_width * ((p.rows + 5) / 6);
+    lookahead.per_tile = p.upcoming_count / tiles + 1;
+  }
+  Panel panel{p.b, 0, 0, 0};
+  for (; panel.column < p.columns; panel.column += p.panel_width) {
+    panel.columns = Min(p.panel_width, p.columns - panel.column);
+    MultiplyPanel<kMaxVectors>(p, panel, lookahead);
+    panel.b += p.b_panel_step;
+    panel.c_offset += p.c_panel_step;
+  }
+}
+
+void PackPanels(const float* source, int64_t row_step, int64_t rows, int64_t columns, int64_t width,
+                float* panels) {
+  // A few rows at a time: reads run along the source, and writes fill runs of lines in each panel.
+  constexpr int64_t kRowsAtOnce = 4;
+  for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
+    for (int64_t column = 0; column < columns; column += width) {
+      for (int64_t row = first; row < Min(first + kRowsAtOnce, rows); ++row) {
+        ForEachVector(Min(width, columns - column), [&](int64_t j, auto lanes) {
+          Whole::Store(panels + column * rows + row * width + j,
+                       lanes.Load(source + row * row_step + column + j));
+        });
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const GemmKernels kGemm = {PanelWidth, Multiply, PackPanels};
+
+}  // namespace doppio::simd::DOPPIO_ISA

@@ -1,0 +1,19 @@
+#include "device/cpu/simd/table.h"
+
+#define DOPPIO_QUOTE(name) #name
+#define DOPPIO_NAME_OF(isa) DOPPIO_QUOTE(isa)
+
+namespace doppio::simd::DOPPIO_ISA {
+
+const Kernels kKernels = {DOPPIO_NAME_OF(DOPPIO_ISA),
+                          DOPPIO_LANES,
+                          kGemm,
+                          kPatches,
+                          kWinograd,
+                          kPool,
+                          kLrn,
+                          kChannels,
+                          kElementwise,
+                          kUpdate};
+
+}  // namespace doppio::simd::DOPPIO_ISA

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "device/cpu/simd/kernels.h"
+
+// The families of the instruction set that is being compiled; each has a file of its own.
+namespace doppio::simd::DOPPIO_ISA {
+
+extern const GemmKernels kGemm;
+extern const PatchKernels kPatches;
+extern const WinogradKernels kWinograd[kWinogradVariants];
+extern const PoolKernels kPool;
+extern const LrnKernels kLrn;
+extern const ChannelKernels kChannels;
+extern const ElementwiseKernels kElementwise;
+extern const UpdateKernels kUpdate;
+extern const Kernels kKernels;
+
+}  // namespace doppio::simd::DOPPIO_ISA

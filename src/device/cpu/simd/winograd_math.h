@@ -1,0 +1,159 @@
+#pragma once
+
+#include "device/cpu/simd/vec.h"
+
+// Winograd's algorithm along one axis, on Points points: 0, pairs +p and -p, and infinity.
+//
+//   outputs = Collect(Weigh(Evaluate(filter)) * Spread(inputs))
+//
+// Evaluate takes a polynomial's values at the points, and Collect is its transpose. Spread applies,
+// for each point, the polynomial whose roots are the other points; Weigh divides by that
+// polynomial's value at the point. A pair shares its even and its odd terms, which halves the work.
+namespace doppio::simd::DOPPIO_ISA {
+
+template <int Points>
+struct WinogradConstants {
+  static constexpr int kPairs = Points / 2 - 1;
+
+  float powers[kPairs][Points] = {};  // p^i
+  float all[kPairs + 1] = {};         // The product of (u - p^2) over all pairs, by powers of u.
+  float others[kPairs][kPairs] = {};  // The same without one pair.
+  float weights[Points] = {};
+
+  // Pairs near 1 and its reciprocals keep the rounding error lowest; all are exact in binary.
+  static constexpr double Point(int pair) {
+    if (Points == 6) return pair == 0 ? 0.625 : 1.5;
+    return pair == 0 ? 1 : pair == 1 ? 2 : 0.5;
+  }
+
+  static constexpr void Expand(int skipped, float* coefficients) {
+    coefficients[0] = 1;
+    for (int pair = 0, degree = 0; pair < kPairs; ++pair) {
+      if (pair == skipped) continue;
+      const auto root = static_cast<float>(Point(pair) * Point(pair));
+      for (int i = ++degree; i > 0; --i)
+        coefficients[i] = coefficients[i - 1] - root * coefficients[i];
+      coefficients[0] *= -root;
+    }
+  }
+
+  constexpr WinogradConstants() {
+    Expand(-1, all);
+    weights[0] = 1 / all[0];
+    weights[Points - 1] = 1;
+    for (int pair = 0; pair < kPairs; ++pair) {
+      Expand(pair, others[pair]);
+      const double p = Point(pair);
+      double power = 1;
+      for (int i = 0; i < Points; ++i, power *= p) powers[pair][i] = static_cast<float>(power);
+      double value = 2 * p * p;
+      for (int other = 0; other < kPairs; ++other) {
+        if (other != pair) value *= p * p - Point(other) * Point(other);
+      }
+      weights[1 + 2 * pair] = weights[2 + 2 * pair] = static_cast<float>(1 / value);
+    }
+  }
+};
+
+template <int Points>
+inline constexpr WinogradConstants<Points> kWinogradConstants;
+
+template <int Points>
+struct Spread {
+  static constexpr int kIn = Points;
+  static constexpr int kOut = Points;
+
+  DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
+    constexpr const auto& kTable = kWinogradConstants<Points>;
+    constexpr int kPairs = Points / 2 - 1;
+    out[0] = in[Points - 2];
+    out[Points - 1] = in[Points - 1];
+    DOPPIO_UNROLL
+    for (int pair = 0; pair < kPairs; ++pair) {
+      out[0] += kTable.all[pair] * in[2 * pair];
+      out[Points - 1] += kTable.all[pair] * in[2 * pair + 1];
+      Vec even = in[Points - 2];
+      Vec odd = in[Points - 3];
+      DOPPIO_UNROLL
+      for (int i = 0; i < kPairs - 1; ++i) {
+        even += kTable.others[pair][i] * in[2 * i + 2];
+        odd += kTable.others[pair][i] * in[2 * i + 1];
+      }
+      out[1 + 2 * pair] = even + kTable.powers[pair][1] * odd;
+      out[2 + 2 * pair] = even - kTable.powers[pair][1] * odd;
+    }
+  }
+};
+
+template <int Points, int Terms>
+struct Evaluate {
+  static constexpr int kIn = Terms;
+  static constexpr int kOut = Points;
+
+  DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
+    constexpr const auto& kTable = kWinogradConstants<Points>;
+    out[0] = in[0];
+    out[Points - 1] = in[Terms - 1];
+    DOPPIO_UNROLL
+    for (int pair = 0; pair < Points / 2 - 1; ++pair) {
+      Vec halves[2] = {in[0], in[1]};
+      DOPPIO_UNROLL
+      for (int i = 2; i < Terms; ++i) halves[i % 2] += kTable.powers[pair][i - i % 2] * in[i];
+      out[1 + 2 * pair] = halves[0] + kTable.powers[pair][1] * halves[1];
+      out[2 + 2 * pair] = halves[0] - kTable.powers[pair][1] * halves[1];
+    }
+  }
+};
+
+template <int Points, int Terms>
+struct Collect {
+  static constexpr int kIn = Points;
+  static constexpr int kOut = Terms;
+
+  DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
+    constexpr const auto& kTable = kWinogradConstants<Points>;
+    // Adding to -0 changes nothing, so the compiler may drop the addition; with +0 it may not.
+    DOPPIO_UNROLL
+    for (int i = 0; i < Terms; ++i) out[i] = -Vec{};
+    out[0] = in[0];
+    out[Terms - 1] = in[Points - 1];
+    DOPPIO_UNROLL
+    for (int pair = 0; pair < Points / 2 - 1; ++pair) {
+      const Vec halves[2] = {in[1 + 2 * pair] + in[2 + 2 * pair],
+                             in[1 + 2 * pair] - in[2 + 2 * pair]};
+      DOPPIO_UNROLL
+      for (int i = 0; i < Terms; ++i) out[i] += kTable.powers[pair][i] * halves[i % 2];
+    }
+  }
+};
+
+template <int Points>
+DOPPIO_INLINE Vec Weigh(Vec value, int row, int column) {
+  return value *
+         (kWinogradConstants<Points>.weights[row] * kWinogradConstants<Points>.weights[column]);
+}
+
+// Applies a Step down the columns, then along the rows, from load(i, j) to store(i, j, value).
+template <typename Step, typename Load, typename Store>
+DOPPIO_INLINE void TransformTile(Load load, Store store) {
+  Vec halfway[Step::kOut][Step::kIn];
+  DOPPIO_UNROLL
+  for (int j = 0; j < Step::kIn; ++j) {
+    Vec in[Step::kIn];
+    Vec out[Step::kOut];
+    DOPPIO_UNROLL
+    for (int i = 0; i < Step::kIn; ++i) in[i] = load(i, j);
+    Step::Apply(in, out);
+    DOPPIO_UNROLL
+    for (int i = 0; i < Step::kOut; ++i) halfway[i][j] = out[i];
+  }
+  DOPPIO_UNROLL
+  for (int i = 0; i < Step::kOut; ++i) {
+    Vec out[Step::kOut];
+    Step::Apply(halfway[i], out);
+    DOPPIO_UNROLL
+    for (int j = 0; j < Step::kOut; ++j) store(i, j, out[j]);
+  }
+}
+
+}  // namespace doppio::simd::DOPPIO_ISA

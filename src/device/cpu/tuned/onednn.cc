@@ -1,0 +1,199 @@
+// All that calls oneDNN, for its versions 2 and 3.
+
+#include <dnnl.hpp>
+#include <memory>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "device/cpu/tuned/convolution.h"
+#include "device/cpu/tuned/kernels.h"
+
+namespace doppio::tuned {
+namespace {
+
+using Pass = ConvolutionProblem::Pass;
+using Desc = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+
+const dnnl::engine& Engine() {
+  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
+  return kEngine;
+}
+
+Desc Describe(const dnnl::memory::dims& dims, Tag tag) {
+  return {dims, dnnl::memory::data_type::f32, tag};
+}
+
+// A kernel made of primitives, whose memory is operands of the node or lies in its workspace.
+class Sequence {
+ public:
+  // Where a memory object points in each run.
+  struct Place {
+    enum class Kind { kInput, kOutput, kWorkspace } kind;
+    int64_t index;  // Of the operand, or of a float in the workspace.
+  };
+  using Arguments = std::unordered_map<int, dnnl::memory>;
+
+  dnnl::memory Input(int index, const Desc& desc) {
+    return Bind(desc, {Place::Kind::kInput, index});
+  }
+  dnnl::memory Output(const Desc& desc) { return Bind(desc, {Place::Kind::kOutput, 0}); }
+  dnnl::memory Temporary(const Desc& desc) {
+    const int64_t floats = CeilDiv(static_cast<int64_t>(desc.get_size()), 64) * 16;
+    return Bind(desc, {Place::Kind::kWorkspace,
+                       std::exchange(workspace_floats_, workspace_floats_ + floats)});
+  }
+
+  template <typename PrimitiveDesc>
+  void Append(const PrimitiveDesc& primitive, Arguments arguments) {
+    arguments.emplace(DNNL_ARG_SCRATCHPAD, Temporary(primitive.scratchpad_desc()));
+    steps_.emplace_back(dnnl::primitive(primitive.get()), std::move(arguments));
+  }
+
+  void AppendReorder(const dnnl::memory& from, const dnnl::memory& to) {
+    Append(dnnl::reorder::primitive_desc(from, to, Attributes(false)),
+           {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+  }
+
+  // `blob` in the layout that a primitive asks for.
+  dnnl::memory Reordered(const dnnl::memory& blob, const Desc& wanted) {
+    if (blob.get_desc() == wanted) return blob;
+    dnnl::memory packed = Temporary(wanted);
+    AppendReorder(blob, packed);
+    return packed;
+  }
+
+  static dnnl::primitive_attr Attributes(bool relu) {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (relu) {
+      dnnl::post_ops after;
+#if DNNL_VERSION_MAJOR >= 3
+      after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+#else
+      after.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+#endif
+      attributes.set_post_ops(after);
+    }
+    return attributes;
+  }
+
+  Kernel Finish() && {
+    const int64_t floats = workspace_floats_;
+    return {
+        [self = std::make_shared<Sequence>(std::move(*this))](const Operands& m) { self->Run(m); },
+        floats, "onednn"};
+  }
+
+ private:
+  dnnl::memory Bind(const Desc& desc, Place place) {
+    return memories_.emplace_back(dnnl::memory(desc, Engine(), DNNL_MEMORY_NONE), place).first;
+  }
+
+  void Run(const Operands& m) {
+    for (const auto& [memory, place] : memories_) {
+      memory.set_data_handle(place.kind == Place::Kind::kInput    ? m.in_place(place.index)
+                             : place.kind == Place::Kind::kOutput ? m.out(place.index)
+                                                                  : m.workspace + place.index);
+    }
+    for (const auto& [primitive, arguments] : steps_) primitive.execute(stream_, arguments);
+    stream_.wait();
+  }
+
+  dnnl::stream stream_{Engine()};
+  std::vector<std::pair<dnnl::memory, Place>> memories_;
+  std::vector<std::pair<dnnl::primitive, Arguments>> steps_;
+  int64_t workspace_floats_ = 0;
+};
+
+// Version 2 takes the same arguments as version 3, but through a descriptor of their own.
+template <typename Primitive, typename... Arguments>
+auto PlanFor(const dnnl::primitive_attr& attributes, const Arguments&... arguments) {
+#if DNNL_VERSION_MAJOR >= 3
+  return typename Primitive::primitive_desc(Engine(), arguments..., attributes);
+#else
+  return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), attributes,
+                                            Engine());
+#endif
+}
+
+template <typename Primitive, typename... Arguments>
+auto PlanBackward(const dnnl::convolution_forward::primitive_desc& forward,
+                  const Arguments&... arguments) {
+  const dnnl::primitive_attr attributes = Sequence::Attributes(false);
+#if DNNL_VERSION_MAJOR >= 3
+  return typename Primitive::primitive_desc(Engine(), arguments..., forward, attributes);
+#else
+  return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), attributes,
+                                            Engine(), forward);
+#endif
+}
+
+}  // namespace
+
+Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
+  using Dims = dnnl::memory::dims;
+  const auto& [rows, columns] = problem.window;
+  Dims filters = {problem.y[1] / problem.groups, problem.x[1] / problem.groups, rows.size,
+                  columns.size};
+  if (problem.groups > 1) filters.insert(filters.begin(), problem.groups);
+  const Desc blob = Describe(filters, problem.groups > 1 ? Tag::goihw : Tag::oihw);
+  const Desc any = Describe(filters, Tag::any);
+  const Desc x = Describe(problem.x.dims(), Tag::nhwc);
+  const Desc y = Describe(problem.y.dims(), Tag::nhwc);
+  const Desc bias = problem.has_bias ? Describe({problem.y[1]}, Tag::x) : Desc();
+  const Dims strides = {rows.stride, columns.stride};
+  const Dims gaps = {rows.dilation - 1, columns.dilation - 1};
+  const Dims pads = {rows.pad, columns.pad};
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+
+  Sequence sequence;
+  const auto forward = PlanFor<dnnl::convolution_forward>(
+      Sequence::Attributes(problem.relu), dnnl::prop_kind::forward_training, kDirect, x, any, bias,
+      y, strides, gaps, pads, pads);
+  if (problem.pass == Pass::kForward) {
+    Sequence::Arguments arguments = {
+        {DNNL_ARG_SRC, sequence.Input(0, x)},
+        {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), forward.weights_desc())},
+        {DNNL_ARG_DST, sequence.Output(y)}};
+    if (problem.has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
+    sequence.Append(forward, arguments);
+  } else if (problem.pass == Pass::kDataGradient) {
+    const auto plan = PlanBackward<dnnl::convolution_backward_data>(forward, kDirect, x, any, y,
+                                                                    strides, gaps, pads, pads);
+    sequence.Append(
+        plan, {{DNNL_ARG_DIFF_DST, sequence.Input(0, y)},
+               {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), plan.weights_desc())},
+               {DNNL_ARG_DIFF_SRC, sequence.Output(x)}});
+  } else {
+    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y,
+                                                                       strides, gaps, pads, pads);
+    const dnnl::memory packed = sequence.Temporary(plan.diff_weights_desc());
+    sequence.Append(plan, {{DNNL_ARG_SRC, sequence.Input(0, x)},
+                           {DNNL_ARG_DIFF_DST, sequence.Input(1, y)},
+                           {DNNL_ARG_DIFF_WEIGHTS, packed}});
+    sequence.AppendReorder(packed, sequence.Output(blob));
+  }
+  return std::move(sequence).Finish();
+}
+
+std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  const Shape& shape = request.out().shape;
+  const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
+  const bool has_bias = request.node.input(2) != kNoValue;
+  const Desc a = Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab);
+  const Desc b = Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab);
+  const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
+  const Desc y = Describe(shape.dims(), Tag::ab);
+
+  Sequence sequence;
+  Sequence::Arguments arguments = {{DNNL_ARG_SRC, sequence.Input(0, a)},
+                                   {DNNL_ARG_WEIGHTS, sequence.Input(1, b)},
+                                   {DNNL_ARG_DST, sequence.Output(y)}};
+  if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a, b, bias, y), arguments);
+  return std::move(sequence).Finish();
+}
+
+}  // namespace doppio::tuned
