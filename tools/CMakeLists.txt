@@ -5,3 +5,6 @@ foreach(tool compute_image_mean convert_cifar_data convert_mnist_data)
   add_executable(${tool} ${tool}.cc)
   target_link_libraries(${tool} PRIVATE doppio_tool_main)
 endforeach()
+
+add_executable(caffe caffe.cc)
+target_link_libraries(caffe PRIVATE doppio)

@@ -6,6 +6,7 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -96,8 +97,11 @@ CoreShare ClaimCores(const World& world, std::optional<int> requested) {
   return decision.share;
 }
 
-void RestartIfWidened(const CoreShare& share) {
-  if (!share.widened) return;
+void RestartForOpenMp(const CoreShare& share) {
+  const bool must_sleep =
+      share.oversubscribed && share.threads > 1 && std::getenv("OMP_WAIT_POLICY") == nullptr;
+  if (must_sleep) setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/1);
+  if (!share.widened && !must_sleep) return;
   // From /proc, since parsing flags may have changed main's own arguments.
   std::vector<std::string> words = CommandLineOf(getpid());
   std::error_code error;

@@ -17,10 +17,10 @@ struct CoreShare {
 // thread is started. Throws Error.
 CoreShare ClaimCores(const World& world, std::optional<int> requested);
 
-// GNU OpenMP counts its CPUs before main. If they were too few for its threads, it puts these to
-// sleep after every parallel region, whatever they are bound to later. So if `share` is widened,
-// this starts the program afresh in the same process, and returns only if it cannot. For a main
-// to call straight after ClaimCores, before it has any other effect.
-void RestartIfWidened(const CoreShare& share);
+// GNU OpenMP settles before main whether idle threads spin or sleep, from the CPUs that it sees
+// then. That is wrong if `share` is widened (they should spin) or oversubscribed (they should
+// sleep). Then this starts the program afresh in the same process, and returns only if it cannot.
+// For a main to call straight after ClaimCores, before it has any other effect.
+void RestartForOpenMp(const CoreShare& share);
 
 }  // namespace doppio

@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
     const doppio::World world = doppio::DetectWorld();
     const doppio::CoreShare share =
         doppio::ClaimCores(world, argc > 1 ? doppio::ParseInt(argv[1]) : std::nullopt);
-    doppio::RestartIfWidened(share);
+    doppio::RestartForOpenMp(share);
     fmt::print("OpenMP's default is {}; rank {} of {}: threads {}, cpus {}.\n",
                omp_get_max_threads(), world.rank, world.size, share.threads,
                fmt::join(doppio::AllowedCpus(0), ","));

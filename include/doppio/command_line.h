@@ -1,0 +1,9 @@
+#pragma once
+
+namespace doppio {
+
+// Does all that the `caffe` program does, and returns its exit status. Call it once, first thing
+// in main: it may start the program afresh to give OpenMP its settings.
+int RunCommandLine(int argc, char** argv);
+
+}  // namespace doppio

@@ -1,0 +1,64 @@
+#include "cli/arguments.h"
+
+#include <fmt/core.h>
+#include <gflags/gflags.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace doppio {
+namespace {
+
+Error UnknownFlag(const std::string& name) {
+  std::vector<gflags::CommandLineFlagInfo> flags;
+  gflags::GetAllFlags(&flags);
+  std::vector<std::string> names(flags.size());
+  std::ranges::transform(flags, names.begin(), [](const auto& flag) { return "--" + flag.name; });
+  return {"--" + name, "there is no such flag",
+          SuggestWord("--" + name, names, "see caffe --help")};
+}
+
+}  // namespace
+
+Arguments ParseArguments(std::span<char* const> arguments) {
+  Arguments parsed;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string argument = arguments[i];
+    if (argument.size() < 2 || argument[0] != '-') {
+      parsed.words.push_back(argument);
+      continue;
+    }
+    const size_t begin = argument[1] == '-' ? 2 : 1;
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(begin, equals - begin);
+    std::optional<std::string> value;
+    if (equals != std::string::npos) value = argument.substr(equals + 1);
+
+    gflags::CommandLineFlagInfo flag;
+    if (!gflags::GetCommandLineFlagInfo(name.c_str(), &flag)) {
+      const bool negated = !value && name.starts_with("no") &&
+                           gflags::GetCommandLineFlagInfo(name.c_str() + 2, &flag) &&
+                           flag.type == "bool";
+      if (!negated) throw UnknownFlag(name);
+      value = "false";
+    }
+    if (!value && flag.type == "bool") value = "true";
+    if (!value) {
+      if (++i == arguments.size()) {
+        throw Error("--" + name, "it has no value", fmt::format("write --{}=VALUE", name));
+      }
+      value = arguments[i];
+    }
+    if (gflags::SetCommandLineOption(flag.name.c_str(), value->c_str()).empty()) {
+      throw Error("--" + name, fmt::format("\"{}\" is not a value for it", *value),
+                  flag.type == "bool" ? "write true or false" : "write a whole number");
+    }
+    parsed.flags.push_back(flag.name);
+  }
+  return parsed;
+}
+
+}  // namespace doppio

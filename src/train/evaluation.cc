@@ -1,0 +1,81 @@
+#include "train/evaluation.h"
+
+#include <algorithm>
+
+namespace doppio {
+namespace {
+
+// A loss layer may leave its top unnamed; then it counts in the loss and is not logged.
+template <typename Visit>
+void ForEachNamedResult(const Plan& plan, Visit visit) {
+  for (const Graph::Blob& result : plan.graph.results) {
+    if (!result.name.empty() && !result.is_gradient) visit(result);
+  }
+}
+
+}  // namespace
+
+Scores::Scores(const Plan& plan) : plan_(&plan), values_(1) {
+  ForEachNamedResult(plan, [&](const Graph::Blob& result) {
+    values_.resize(values_.size() + plan.graph.spec(result.value).count());
+  });
+}
+
+Scores::Scores(const CompiledNet& net)
+    : plan_(&net.plan), values_{net.program->Read(net.plan.loss)[0]} {
+  ForEachNamedResult(net.plan, [&](const Graph::Blob& result) {
+    const std::vector<float> values = net.program->Read(result.value);
+    values_.insert(values_.end(), values.begin(), values.end());
+  });
+}
+
+std::vector<Output> Scores::outputs() const {
+  std::vector<Output> outputs;
+  ForEachNamedResult(*plan_, [&](const Graph::Blob& result) {
+    for (int64_t i = 0; i < plan_->graph.spec(result.value).count(); ++i) {
+      outputs.push_back(
+          {result.name, result.loss_weight, static_cast<float>(values_[1 + outputs.size()])});
+    }
+  });
+  return outputs;
+}
+
+void Scores::Add(const Scores& other) {
+  for (size_t i = 0; i < values_.size(); ++i) values_[i] += other.values_[i];
+}
+
+void Scores::Divide(int64_t divisor) {
+  for (double& value : values_) value /= static_cast<double>(divisor);
+}
+
+void Scores::SumOverRanks(Team& team, std::span<Scores> scores) {
+  std::vector<double> all;
+  for (const Scores& one : scores) all.insert(all.end(), one.values_.begin(), one.values_.end());
+  team.Sum(all);
+  auto next = all.begin();
+  for (Scores& one : scores) {
+    next = std::ranges::copy_n(next, std::ssize(one.values_), one.values_.begin()).in;
+  }
+}
+
+std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
+  std::vector<Scores> scores(batches, Scores(stepper.plan()));
+  stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
+    scores[state.shard] = Scores(net);
+  });
+  stepper.Commit(0);
+  Scores::SumOverRanks(job.team, scores);
+  return scores;
+}
+
+Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches) {
+  // In doubles, the order of the sum is far below the last digit of a float.
+  Scores sum(stepper.plan());
+  stepper.Compute(batches, [&](const StepState&, const CompiledNet& net) { sum.Add(Scores(net)); });
+  stepper.Commit(0);
+  Scores::SumOverRanks(job.team, {&sum, 1});
+  sum.Divide(batches);
+  return sum;
+}
+
+}  // namespace doppio

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "train/stepper.h"
+
+namespace doppio {
+
+// One element of one of a net's outputs.
+struct Output {
+  const std::string& name;
+  float loss_weight;
+  float value;
+};
+
+// A net's loss, and the elements of its outputs in the order of the log.
+class Scores {
+ public:
+  // All zero.
+  explicit Scores(const Plan& plan);
+  // Those of the run that has just ended.
+  explicit Scores(const CompiledNet& net);
+
+  float loss() const { return static_cast<float>(values_[0]); }
+  std::vector<Output> outputs() const;
+
+  void Add(const Scores& other);
+  void Divide(int64_t divisor);
+  // Replaces each with its sum over all ranks.
+  static void SumOverRanks(Team& team, std::span<Scores> scores);
+
+ private:
+  const Plan* plan_;
+  std::vector<double> values_;
+};
+
+// Runs a step forward, spreading its batches over the ranks. Returns each batch's scores.
+std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches);
+
+// The same, but returns only their mean.
+Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches);
+
+}  // namespace doppio

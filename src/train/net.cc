@@ -1,0 +1,44 @@
+#include "train/net.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace doppio {
+
+Net::Net(Job& job, NetDefinition definition)
+    : job_(job), definition_(std::move(definition)), inputs_(job), built_(Build({})) {}
+
+bool Net::has_loss() const {
+  return std::ranges::any_of(built_.graph.results,
+                             [](const Graph::Blob& result) { return result.loss_weight != 0; });
+}
+
+BuiltNet Net::Build(const PlanRequest& request) {
+  return BuildNet(
+      definition_, job_.parameters,
+      {.record_shape = [this](const DataSource& source) { return inputs_.Open(source); },
+       .input_shapes = request.input_shapes,
+       .keep = request.keep});
+}
+
+CompiledNet& Net::PlanFor(const PlanRequest& request) {
+  const auto cached = std::ranges::find(plans_, request, &CompiledNet::request);
+  if (cached != plans_.end()) return *cached;
+
+  const bool as_written = request.input_shapes.empty() && request.keep.empty();
+  Graph graph = as_written ? built_.graph : Build(request).graph;
+  if (request.outputs_as_loss) {
+    for (Graph::Blob& result : graph.results) result.loss_weight = 1;
+  }
+  // In a list of its own until it has loaded, since the Program keeps the Plan's address.
+  std::list<CompiledNet> compiled(1);
+  compiled.front().request = request;
+  compiled.front().plan =
+      Compile(std::move(graph), job_.parameters, job_.device.target(),
+              {request.backward, request.adds_shards, job_.optimize, job_.bucket_bytes});
+  compiled.front().program = job_.device.Load(compiled.front().plan);
+  plans_.splice(plans_.end(), compiled);
+  return plans_.back();
+}
+
+}  // namespace doppio

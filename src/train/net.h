@@ -1,0 +1,62 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "format/net_definition.h"
+#include "layers/build_net.h"
+#include "train/job.h"
+#include "train/net_inputs.h"
+
+namespace doppio {
+
+// Everything that makes one Plan of a net differ from another.
+struct PlanRequest {
+  bool backward = false;
+  bool adds_shards = false;
+  bool outputs_as_loss = false;  // So that a net without a loss has a backward pass to time.
+  std::map<std::string, Shape> input_shapes;
+  std::vector<std::string> keep;
+
+  bool operator==(const PlanRequest&) const = default;
+};
+
+struct CompiledNet {
+  PlanRequest request;
+  Plan plan;
+  std::unique_ptr<Program> program;
+};
+
+// One net of a job: its layers, its data and its Plans.
+class Net {
+ public:
+  // Checks the layers, opens their stores, and adds the parameters that the job lacks.
+  // Throws Error.
+  Net(Job& job, NetDefinition definition);
+
+  const NetDefinition& definition() const { return definition_; }
+  // For each layer, its blobs.
+  const std::vector<std::vector<ParameterTable::Use>>& layer_blobs() const {
+    return built_.layer_blobs;
+  }
+  const std::vector<std::string>& notices() const { return built_.notices; }
+  bool has_loss() const;
+  NetInputs& inputs() { return inputs_; }
+
+  // Compiles on the first request; the result lives as long as the net. Throws Error.
+  CompiledNet& PlanFor(const PlanRequest& request);
+
+ private:
+  BuiltNet Build(const PlanRequest& request);
+
+  Job& job_;
+  NetDefinition definition_;
+  NetInputs inputs_;
+  BuiltNet built_;
+  std::list<CompiledNet> plans_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/buffer.h"
+#include "data/batch_feed.h"
+#include "format/solver_state.h"
+#include "layers/build_net.h"
+#include "train/job.h"
+
+namespace doppio {
+
+// The shards of a step that one rank computes.
+struct Deal {
+  int64_t shards = 1;  // Over all ranks.
+  int64_t first = 0;
+  int64_t count = 1;
+
+  // Runs of shards in rank order, as even as can be; rank 0 always has one.
+  static Deal For(int64_t shards, int rank, int ranks);
+};
+
+// Feeds one net, and counts what it has consumed. The count is the only position there is: the
+// feeds are started from it, so reading ahead leaves no trace.
+class NetInputs {
+ public:
+  explicit NetInputs(const Job& job) : job_(job) {}
+
+  // Opens the source unless it is open, and gives its records' shape. Throws Error.
+  Shape Open(const DataSource& source);
+  // The batch size of the net's first data layer, if it has one.
+  std::optional<int64_t> batch_size() const { return batch_size_; }
+
+  const NetProgress& progress() const { return progress_; }
+  // Requires: no step has begun.
+  void Restore(const NetProgress& progress);
+
+  void BeginStep(const Deal& deal);
+  // The memory of the graph's inputs for the rank's next shard. Throws Error.
+  std::span<const void* const> Next(const Graph& graph);
+  // Counts the step's shards as consumed.
+  void EndStep(const Deal& deal);
+
+ private:
+  struct Source {
+    std::unique_ptr<BatchFeed> feed;
+    int64_t batch_size = 0;
+    bool per_rank = false;
+    Batch batch;
+  };
+
+  const Job& job_;
+  std::map<std::string, Source> sources_;
+  std::optional<int64_t> batch_size_;
+  NetProgress progress_;
+  int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.
+  Buffer zeros_;                  // What Input layers hold.
+  std::vector<const void*> addresses_;
+};
+
+}  // namespace doppio

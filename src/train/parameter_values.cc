@@ -1,0 +1,129 @@
+#include "train/parameter_values.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <random>
+
+#include "train/net.h"
+
+namespace doppio {
+namespace {
+
+bool Owns(const Parameter& parameter, const std::string& layer, size_t position) {
+  return parameter.layer == layer && parameter.position == static_cast<int>(position);
+}
+
+void LoadLayer(Job& job, const std::string& path, const LayerWeights& layer,
+               const std::vector<ParameterTable::Use>& uses, std::vector<bool>& loaded) {
+  const auto mismatch = [&](const std::string& cause) {
+    return Error(path, fmt::format("layer \"{}\": {}", layer.name, cause),
+                 "to train the layer afresh, rename it in the net; else give it the settings and "
+                 "the input size that it was trained with");
+  };
+  for (size_t i = 0; i < std::max(uses.size(), layer.blobs.size()); ++i) {
+    const bool present = i < layer.blobs.size() && layer.blobs[i].has_value();
+    if (i >= uses.size() || (!present && Owns(job.parameters[uses[i].parameter], layer.name, i))) {
+      throw mismatch(fmt::format("it has {} blob(s) in this file but {} in the net",
+                                 layer.blobs.size(), uses.size()));
+    }
+    if (!present) continue;
+    const StoredBlob& blob = *layer.blobs[i];
+    if (!blob.Fits(uses[i].shape)) {
+      throw mismatch(fmt::format("blob {} is {} in this file but {} in the net", i,
+                                 blob.shape.ToString(), uses[i].shape.ToString()));
+    }
+    const Range range = job.parameters[uses[i].parameter].range;
+    std::ranges::copy(blob.data, job.device.Map(Space::kParameters, range).begin());
+    loaded[uses[i].parameter] = true;
+  }
+}
+
+void LoadFile(Job& job, const std::string& path, std::vector<bool>& loaded) {
+  int matched = 0;
+  for (const LayerWeights& layer : ReadWeights(path)) {
+    if (const auto* uses = job.parameters.BlobsOf(layer.name)) {
+      LoadLayer(job, path, layer, *uses, loaded);
+      ++matched;
+    } else {
+      LOG_IF(INFO, !layer.blobs.empty()) << "Ignoring source layer " << layer.name;
+    }
+  }
+  if (matched == 0 && job.parameters.size() > 0) {
+    throw Error(path, "none of its layers has the name of a layer with weights in the net",
+                "weights load by layer name; check that the file belongs to this net");
+  }
+}
+
+// Returns the layers that it filled.
+std::vector<std::string> FillRest(Job& job, const std::vector<bool>& loaded) {
+  std::vector<std::string> layers;
+  for (int index = 0; index < job.parameters.size(); ++index) {
+    if (loaded[index]) continue;
+    const Parameter& parameter = job.parameters[index];
+    const std::span<float> values = job.device.Map(Space::kParameters, parameter.range);
+    if (parameter.initial.empty()) {
+      const RandomStream random = RandomStream(job.seed).Fork("weights").Fork(parameter.layer);
+      Fill(parameter.filler, parameter.shape, random.Fork(parameter.position), 0, values);
+    } else {
+      std::ranges::copy(parameter.initial, values.begin());
+    }
+    if (layers.empty() || layers.back() != parameter.layer) layers.push_back(parameter.layer);
+  }
+  return layers;
+}
+
+}  // namespace
+
+uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
+  // A drawn seed is short, so that it can be typed back in as random_seed.
+  uint64_t seed = wanted ? *wanted : std::random_device{}();
+  team.Broadcast(std::as_writable_bytes(std::span(&seed, 1)));
+  return seed;
+}
+
+void InitializeParameters(Job& job, const std::vector<std::string>& weight_files) {
+  const int64_t floats = job.parameters.floats();
+  // Pages that no step touches cost nothing.
+  for (const Space space : {Space::kParameters, Space::kGradients, Space::kShardSums}) {
+    job.device.Allocate(space, floats);
+  }
+  if (job.is_root()) {
+    std::vector<bool> loaded(job.parameters.size());
+    for (const std::string& path : weight_files) LoadFile(job, path, loaded);
+    const std::vector<std::string> fresh = FillRest(job, loaded);
+    LOG_IF(WARNING, !weight_files.empty() && !fresh.empty()) << fmt::format(
+        "No weights were loaded for these layers, which start from their fillers: {}",
+        fmt::join(fresh, ", "));
+  }
+  job.team.Broadcast(std::as_writable_bytes(job.device.Map(Space::kParameters, {0, floats})));
+}
+
+StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter, int64_t shift) {
+  const std::span<float> values =
+      job.device.Map(space, {parameter.range.begin + shift, parameter.range.count});
+  return {.shape = parameter.shape, .data = {values.begin(), values.end()}};
+}
+
+std::vector<LayerWeights> ExportWeights(const Job& job, const Net& net,
+                                        const ExportOptions& options) {
+  std::vector<LayerWeights> layers;
+  for (const std::vector<ParameterTable::Use>& uses : net.layer_blobs()) {
+    LayerWeights layer{.name = net.definition().net.layer(static_cast<int>(layers.size())).name()};
+    for (const auto& [index, shape] : uses) {
+      const Parameter& parameter = job.parameters[index];
+      const bool wanted = options.repeat_shared || Owns(parameter, layer.name, layer.blobs.size());
+      std::optional<StoredBlob>& blob = layer.blobs.emplace_back();
+      if (!wanted) continue;
+      blob = ExportBlob(job, Space::kParameters, parameter);
+      blob->shape = shape;
+      if (options.with_diff) blob->diff = ExportBlob(job, Space::kGradients, parameter).data;
+    }
+    layers.push_back(std::move(layer));
+  }
+  return layers;
+}
+
+}  // namespace doppio

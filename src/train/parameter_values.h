@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/weights.h"
+#include "train/job.h"
+
+namespace doppio {
+
+class Net;
+
+// Rank 0's choice, on all ranks: `wanted`, or else a seed drawn at random.
+uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
+
+// Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,
+// and sends all to the other ranks. Requires: the job has all its nets. Throws Error.
+void InitializeParameters(Job& job, const std::vector<std::string>& weight_files);
+
+// A copy of one parameter's part of a flat buffer, `shift` floats further on.
+StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter, int64_t shift = 0);
+
+struct ExportOptions {
+  bool repeat_shared = true;  // Else a shared parameter stands only under its owner.
+  bool with_diff = false;
+};
+std::vector<LayerWeights> ExportWeights(const Job& job, const Net& net,
+                                        const ExportOptions& options);
+
+}  // namespace doppio

@@ -1,0 +1,52 @@
+#include "train/report.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <set>
+
+#include "base/text.h"
+
+namespace doppio {
+
+std::string Describe(const Output& output) {
+  std::string text = fmt::format("{} = {:g}", output.name, output.value);
+  if (output.loss_weight != 0) {
+    text +=
+        fmt::format(" (* {:g} = {:g} loss)", output.loss_weight, output.loss_weight * output.value);
+  }
+  return text;
+}
+
+void LogOutputs(std::string_view phase, const Scores& scores) {
+  int index = 0;
+  for (const Output& output : scores.outputs()) {
+    LOG(INFO) << "    " << phase << " net output #" << index << ": " << Describe(output);
+    ++index;
+  }
+}
+
+void LogNotices(const Job& job, const std::vector<const Net*>& nets) {
+  std::set<std::string> seen;
+  for (const Net* net : nets) {
+    for (const std::string& notice : net->notices()) {
+      LOG_IF(WARNING, job.is_root() && seen.insert(notice).second) << notice;
+    }
+  }
+}
+
+void LogPlan(const Net& net, const Plan& plan) {
+  const caffe::NetParameter& definition = net.definition().net;
+  int64_t parameters = 0;
+  for (const auto& [index, use] : plan.graph.parameters)
+    parameters += plan.graph.spec(use.value).count();
+  LOG(INFO) << fmt::format("Net \"{}\" ({}): {} layers, {} parameters, {} steps", definition.name(),
+                           caffe::Phase_Name(definition.state().phase()), definition.layer_size(),
+                           parameters, plan.size());
+  LOG(INFO) << "Memory required for data: " << plan.arena_bytes;
+  if (VLOG_IS_ON(1)) {
+    for (const std::string& line : Split(ToString(plan), '\n')) LOG(INFO) << line;
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,34 @@
+#include <glog/logging.h>
+
+#include <algorithm>
+
+#include "train/model.h"
+#include "train/report.h"
+
+namespace doppio {
+
+void Score(Job& job, const ModelRequest& request) {
+  const std::unique_ptr<Net> net = LoadModel(job, request);
+  // One batch for each rank at a time, so that the lines appear as the work goes on.
+  const int round = job.team.size();
+  Stepper stepper(job, *net, {.most_shards = round});
+  LogPlan(*net, stepper.plan());
+  LOG(INFO) << "Running for " << request.iterations << " iterations.";
+
+  Scores total(stepper.plan());
+  for (int batch = 0; batch < request.iterations;) {
+    for (const Scores& scores :
+         ScoreBatches(job, stepper, std::min(round, request.iterations - batch))) {
+      for (const Output& output : scores.outputs()) {
+        LOG(INFO) << "Batch " << batch << ", " << output.name << " = " << output.value;
+      }
+      total.Add(scores);
+      ++batch;
+    }
+  }
+  total.Divide(request.iterations);
+  LOG(INFO) << "Loss: " << total.loss();
+  for (const Output& output : total.outputs()) LOG(INFO) << Describe(output);
+}
+
+}  // namespace doppio

@@ -1,0 +1,215 @@
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <list>
+#include <numeric>
+
+#include "base/text.h"
+#include "train/commands.h"
+#include "train/parameter_values.h"
+#include "train/rate_schedule.h"
+#include "train/report.h"
+#include "train/snapshots.h"
+#include "train/solver_settings.h"
+
+namespace doppio {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+bool IsMultiple(int iteration, int interval) { return interval > 0 && iteration % interval == 0; }
+
+class Solver {
+ public:
+  Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request)
+      : job_(job),
+        settings_(definition.solver),
+        spec_{.rule = UpdateRuleOf(definition, job.team.size())},
+        shards_(int64_t{settings_.iter_size()} * job.team.size()),
+        snapshots_(job, definition) {
+    std::optional<Resumption> resumption;
+    if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
+    std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
+    if (settings_.random_seed() >= 0) seed = settings_.random_seed();
+    job.seed = AgreeOnSeed(job.team, seed);
+    LOG(INFO) << "Random seed: " << job.seed;
+
+    BuildNets(definition, request.choice);
+    InitializeParameters(
+        job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
+    job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
+    if (resumption) position_ = resumption->Restore(job, spec_, nets_);
+    CompileNets();
+  }
+
+  void Solve() {
+    LogBatch();
+    LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
+    LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
+    const int& iteration = position_.iteration;
+    last_display_ = {iteration, Clock::now()};
+    while (iteration < settings_.max_iter()) {
+      if (iteration > 0 || settings_.test_initialization()) TestIfDue();
+      Step();
+      if (IsMultiple(iteration, settings_.snapshot())) snapshots_.Write(position_, spec_, nets_);
+    }
+    const bool just_written = iteration > 0 && IsMultiple(iteration, settings_.snapshot());
+    if (settings_.snapshot_after_train() && !just_written)
+      snapshots_.Write(position_, spec_, nets_);
+    if (IsMultiple(iteration, settings_.display())) {
+      Stepper forward(job_, *nets_[0], {});
+      const float loss = ScoreMean(job_, forward, 1).loss();
+      if (!std::isfinite(loss)) throw Divergence(loss);
+      LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
+    }
+    TestIfDue();
+    LOG(INFO) << "Optimization Done.";
+  }
+
+ private:
+  void BuildNets(const SolverDefinition& definition, const NetChoice& choice) {
+    const Net& train =
+        owned_nets_.emplace_back(job_, TrainNetOf(definition, choice.stages, choice.level));
+    if (!train.has_loss()) {
+      throw Error(train.definition().origin.Where(),
+                  "the train net has no loss layer; it looks like a net for deployment",
+                  "name the net that has data and loss layers, and check --stage and --level");
+    }
+    spec_.parameters = job_.parameters.size();
+    for (NetDefinition& test : TestNetsOf(definition))
+      owned_nets_.emplace_back(job_, std::move(test));
+    for (Net& net : owned_nets_) nets_.push_back(&net);
+    LogNotices(job_, {nets_.begin(), nets_.end()});
+  }
+
+  std::vector<std::string> StartingWeights(const TrainRequest& request) const {
+    std::vector<std::string> files = request.weights;
+    if (files.empty()) {
+      for (const std::string& list : settings_.weights()) {
+        std::ranges::move(Split(list, ','), std::back_inserter(files));
+      }
+    }
+    for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
+    return files;
+  }
+
+  void CompileNets() {
+    steppers_.emplace_back(job_, *nets_[0],
+                           Stepper::Options{shards_, spec_, settings_.layer_wise_reduce()});
+    for (int test = 0; test < settings_.test_iter_size(); ++test) {
+      steppers_.emplace_back(job_, *nets_[1 + test], Stepper::Options{settings_.test_iter(test)});
+    }
+    for (size_t i = 0; i < nets_.size(); ++i) LogPlan(*nets_[i], steppers_[i].plan());
+  }
+
+  void LogBatch() const {
+    const std::optional<int64_t> batch = nets_[0]->inputs().batch_size();
+    if (!batch) return;
+    const int ranks = job_.team.size();
+    const int parts = settings_.iter_size();
+    LOG(INFO) << fmt::format("Effective batch: {} rank{} x {}{} = {}", ranks, ranks == 1 ? "" : "s",
+                             parts == 1 ? "" : fmt::format("iter_size {} x ", parts), *batch,
+                             shards_ * *batch);
+  }
+
+  void Step() {
+    Stepper& stepper = steppers_[0];
+    const bool display = IsMultiple(position_.iteration, settings_.display());
+    std::optional<Scores> outputs;
+    stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
+      if (display && state.last_on_rank) outputs.emplace(net);
+    });
+    const float loss = stepper.loss();
+    const float smoothed = Smoothed(loss);
+    const float rate = RateAt(settings_, position_.iteration, position_.current_step);
+    if (outputs) LogProgress(smoothed, *outputs, rate);
+
+    const float norm = stepper.Commit(rate * AdamCorrection());
+    if (std::isnan(norm)) throw Divergence(loss);
+    LogClipping(norm / static_cast<float>(job_.team.size()));
+    ++position_.iteration;
+  }
+
+  float AdamCorrection() const {
+    if (spec_.rule.kind != UpdateRule::Kind::kAdam) return 1;
+    const double steps = position_.iteration + 1.0;
+    return static_cast<float>(std::sqrt(1 - std::pow(spec_.rule.square_decay, steps)) /
+                              (1 - std::pow(spec_.rule.momentum, steps)));
+  }
+
+  Error Divergence(float loss) const {
+    return {"",
+            fmt::format("training diverged at iteration {}: the loss is {:g}{}",
+                        position_.iteration, loss,
+                        std::isfinite(loss) ? ", but a gradient or a statistic is not finite" : ""),
+            "lower base_lr or set clip_gradients; the snapshots so far are sound"};
+  }
+
+  // The mean of the last average_loss losses, this one included.
+  float Smoothed(float loss) {
+    recent_losses_.push_back(loss);
+    if (std::ssize(recent_losses_) > settings_.average_loss()) recent_losses_.pop_front();
+    return static_cast<float>(std::accumulate(recent_losses_.begin(), recent_losses_.end(), 0.0) /
+                              static_cast<double>(recent_losses_.size()));
+  }
+
+  // The outputs are those of each rank's last shard, averaged over the ranks.
+  void LogProgress(float loss, Scores& outputs, float rate) {
+    Scores::SumOverRanks(job_.team, {&outputs, 1});
+    outputs.Divide(job_.team.size());
+    const int iteration = position_.iteration;
+    const auto [since, then] = std::exchange(last_display_, {iteration, Clock::now()});
+    const double seconds = std::chrono::duration<double>(last_display_.second - then).count();
+    LOG(INFO) << "Iteration " << iteration << " (" << (iteration - since) / seconds << " iter/s, "
+              << seconds << "s/" << settings_.display() << " iters), loss = " << loss;
+    LogOutputs("Train", outputs);
+    LOG(INFO) << "Iteration " << iteration << ", lr = " << rate;
+  }
+
+  void LogClipping(float norm) const {
+    const float bound = settings_.clip_gradients();
+    LOG_IF(INFO, bound >= 0 && norm > bound)
+        << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << bound
+        << ") by scale factor " << bound / norm;
+  }
+
+  void TestIfDue() {
+    if (!IsMultiple(position_.iteration, settings_.test_interval())) return;
+    for (int test = 0; test < settings_.test_iter_size(); ++test) {
+      LOG(INFO) << "Iteration " << position_.iteration << ", Testing net (#" << test << ")";
+      const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
+      LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
+      LogOutputs("Test", scores);
+    }
+  }
+
+  Job& job_;
+  const caffe::SolverParameter& settings_;
+  SolverSpec spec_;
+  int64_t shards_;
+  SnapshotWriter snapshots_;
+  std::list<Net> owned_nets_;
+  std::vector<Net*> nets_;        // The train net, then the test nets,
+  std::deque<Stepper> steppers_;  // and a stepper for each.
+  SolverPosition position_;
+  std::deque<float> recent_losses_;
+  std::pair<int, Clock::time_point> last_display_;
+};
+
+}  // namespace
+
+void Train(Job& job, const TrainRequest& request) {
+  const SolverDefinition definition = ReadSolver(request.solver, request.overrides);
+  CheckSolver(definition);
+  const caffe::SolverParameter& solver = definition.solver;
+  LOG_IF(WARNING, job.is_root() && solver.has_solver_mode() &&
+                      solver.solver_mode() == caffe::SolverParameter::GPU)
+      << definition.origin.Where("solver_mode")
+      << ": solver_mode is GPU, but this build has no GPU back end; training on the CPU";
+  Solver(job, definition, request).Solve();
+}
+
+}  // namespace doppio

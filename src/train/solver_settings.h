@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/update_rule.h"
+
+namespace doppio {
+
+struct SolverDefinition;
+
+// Throws Error for a field whose value cannot be honoured.
+void CheckSolver(const SolverDefinition& definition);
+
+// The solver's rule for a job of that many ranks. Throws Error.
+UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks);
+
+}  // namespace doppio

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "plan/update_plan.h"
+#include "train/net.h"
+
+namespace doppio {
+
+// Runs steps of one net over all ranks. A step is Compute, which changes nothing that lasts, and
+// then Commit.
+class Stepper {
+ public:
+  struct Options {
+    int64_t most_shards = 1;           // In a step, over all ranks.
+    std::optional<SolverSpec> solver;  // Without one, a step only runs forward.
+    bool sum_during_backward = true;
+  };
+  // Called after each shard that this rank computes, while its results can be read.
+  using ShardObserver = std::function<void(const StepState&, const CompiledNet&)>;
+
+  // Requires: the job has all its nets. Throws Error.
+  Stepper(Job& job, Net& net, const Options& options);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+
+  const Plan& plan() const { return compiled_.plan; }
+
+  // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
+  void Compute(int64_t shards, const ShardObserver& after_shard);
+  // The mean over the shards. Requires: a solver.
+  float loss() const;
+  // Applies the step, and returns the norm of the summed gradients. If anything is not finite, it
+  // changes no parameter and returns NaN.
+  float Commit(float rate);
+
+ private:
+  void StartSums(int last_step);
+
+  Job& job_;
+  Net& net_;
+  bool sum_during_backward_;
+  CompiledNet& compiled_;
+  Plan update_plan_;
+  std::unique_ptr<Program> update_;
+  Deal deal_;
+  size_t started_buckets_ = 0;
+};
+
+}  // namespace doppio
