@@ -6,8 +6,8 @@
 //           Taller tiles would run out of registers for the rows of A.
 // Order:    each element is summed in rising depth, so the blocking cannot change the result.
 
-#include "device/cpu/simd/epilogue.h"
 #include "device/cpu/simd/table.h"
+#include "device/cpu/simd/vec.h"
 
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
@@ -62,55 +62,52 @@ DOPPIO_INLINE void FetchTile(const float* tile, int64_t row_step) {
   }
 }
 
-template <int Rows, int Vectors, typename Visit>
-DOPPIO_INLINE void ForEachSum(Vec (&sums)[Rows][Vectors], int64_t row_step, Visit visit) {
-  DOPPIO_UNROLL
-  for (int i = 0; i < Rows; ++i) {
+// The sums of a tile, of which the first `rows` rows and part of the last vector may exist.
+template <int Rows, int Vectors, typename LastLanes>
+struct Tile {
+  Vec (&sums)[Rows][Vectors];
+  int64_t rows;
+  int64_t row_step;
+  LastLanes last;
+
+  // Calls visit(sum, its column, its offset, Whole or Part).
+  template <typename Visit>
+  DOPPIO_INLINE void ForEach(Visit visit) const {
     DOPPIO_UNROLL
-    for (int j = 0; j < Vectors; ++j) visit(sums[i][j], j * kLanes, i * row_step + j * kLanes);
+    for (int i = 0; i < Rows; ++i) {
+      if (i >= rows) break;
+      DOPPIO_UNROLL
+      for (int j = 0; j < Vectors - 1; ++j) {
+        visit(sums[i][j], j * kLanes, i * row_step + j * kLanes, Whole{});
+      }
+      constexpr int kLast = Vectors - 1;
+      visit(sums[i][kLast], kLast * kLanes, i * row_step + kLast * kLanes, last);
+    }
   }
-}
 
-// Tests each part of the epilogue once for the tile, not once for each vector.
-template <int Rows, int Vectors>
-DOPPIO_INLINE void StoreWholeTile(const Product& p, const Panel& panel, int64_t offset,
-                                  Vec (&sums)[Rows][Vectors]) {
-  const int64_t step = p.c_row_step;
-  if (const float* bias = p.epilogue.bias) {
-    ForEachSum(sums, step, [&](Vec& sum, int64_t column, int64_t) DOPPIO_INLINE_LAMBDA {
-      sum += Whole::Load(bias + panel.column + column);
-    });
+  // Tests each part of the epilogue once for the tile, not once for each vector.
+  DOPPIO_INLINE void Store(const Product& p, int64_t first_column, int64_t offset) const {
+    if (const float* bias = p.epilogue.bias) {
+      ForEach([&](Vec& sum, int64_t column, int64_t, auto lanes)
+                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(bias + first_column + column); });
+    }
+    if (const float* addend = p.epilogue.addend) {
+      ForEach([&](Vec& sum, int64_t, int64_t at, auto lanes)
+                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(addend + offset + at); });
+    }
+    if (const float* gate = p.epilogue.gate) {
+      ForEach([&](Vec& sum, int64_t, int64_t at, auto lanes)
+                  DOPPIO_INLINE_LAMBDA { sum = lanes.Load(gate + offset + at) > 0 ? sum : Vec{}; });
+    }
+    if (p.epilogue.relu) {
+      ForEach([](Vec& sum, int64_t, int64_t, auto) DOPPIO_INLINE_LAMBDA { sum = Relu(sum); });
+    }
+    ForEach([c = p.c + offset](Vec& sum, int64_t, int64_t at, auto lanes)
+                DOPPIO_INLINE_LAMBDA { lanes.Store(c + at, sum); });
   }
-  if (const float* addend = p.epilogue.addend) {
-    ForEachSum(sums, step, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
-      sum += Whole::Load(addend + offset + at);
-    });
-  }
-  if (const float* gate = p.epilogue.gate) {
-    ForEachSum(sums, step, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
-      sum = Whole::Load(gate + offset + at) > 0 ? sum : Vec{};
-    });
-  }
-  if (p.epilogue.relu) {
-    ForEachSum(sums, step,
-               [](Vec& sum, int64_t, int64_t) DOPPIO_INLINE_LAMBDA { sum = Relu(sum); });
-  }
-  ForEachSum(sums, step, [c = p.c + offset](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
-    Whole::Store(c + at, sum);
-  });
-}
+};
 
-void StorePartialTile(const Product& p, const Panel& panel, int64_t offset, int64_t rows,
-                      const float* sums, int64_t sums_step) {
-  for (int64_t i = 0; i < rows; ++i, offset += p.c_row_step, sums += sums_step) {
-    ForEachVector(panel.columns, [&](int64_t j, auto lanes) {
-      lanes.Store(p.c + offset + j,
-                  Finish(Whole::Load(sums + j), p.epilogue, panel.column + j, offset + j, lanes));
-    });
-  }
-}
-
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Ragged>
 [[gnu::noinline]] void MultiplyTile(const Product& p, const Panel& panel, int64_t row,
                                     int64_t rows) {
   const int64_t offset = panel.c_offset + row * p.c_row_step;
@@ -149,22 +146,20 @@ template <int Rows, int Vectors>
     k += a_step;
   } while (k != end);
 
-  if (rows == Rows && panel.columns == Vectors * kLanes) {
-    StoreWholeTile(p, panel, offset, sums);
+  if constexpr (Ragged) {
+    const Part last(panel.columns - (Vectors - 1) * kLanes);
+    Tile<Rows, Vectors, Part>{sums, rows, p.c_row_step, last}.Store(p, panel.column, offset);
   } else {
-    float spilled[Rows * Vectors * kLanes];
-    ForEachSum(sums, Vectors * kLanes, [&](Vec& sum, int64_t, int64_t at) DOPPIO_INLINE_LAMBDA {
-      Whole::Store(spilled + at, sum);
-    });
-    StorePartialTile(p, panel, offset, rows, spilled, Vectors * kLanes);
+    Tile<Rows, Vectors, Whole>{sums, rows, p.c_row_step, {}}.Store(p, panel.column, offset);
   }
 }
 
-template <int Vectors>
+// Ragged: the panel ends within a vector.
+template <int Vectors, bool Ragged>
 void MultiplyPanel(const Product& p, const Panel& panel, Lookahead& lookahead) {
   if constexpr (Vectors > 1) {
     if (panel.columns <= (Vectors - 1) * kLanes) {
-      MultiplyPanel<Vectors - 1>(p, panel, lookahead);
+      MultiplyPanel<Vectors - 1, Ragged>(p, panel, lookahead);
       return;
     }
   }
@@ -174,10 +169,10 @@ void MultiplyPanel(const Product& p, const Panel& panel, Lookahead& lookahead) {
     // Short tiles at the end fit the usual channel counts exactly: 16 = 6+6+4, 32 = 4*6 + 4+4.
     const int64_t left = p.rows - row;
     if (left <= kShortTile || (kRows == 6 && (left == 7 || left == 8))) {
-      MultiplyTile<kShortTile, Vectors>(p, panel, row, Min(left, kShortTile));
+      MultiplyTile<kShortTile, Vectors, Ragged>(p, panel, row, Min(left, kShortTile));
       row += kShortTile;
     } else {
-      MultiplyTile<kRows, Vectors>(p, panel, row, Min(left, kRows));
+      MultiplyTile<kRows, Vectors, Ragged>(p, panel, row, Min(left, kRows));
       row += kRows;
     }
   }
@@ -192,7 +187,11 @@ void Multiply(const Product& p) {
   Panel panel{p.b, 0, 0, 0};
   for (; panel.column < p.columns; panel.column += p.panel_width) {
     panel.columns = Min(p.panel_width, p.columns - panel.column);
-    MultiplyPanel<kMaxVectors>(p, panel, lookahead);
+    if (panel.columns % kLanes == 0) {
+      MultiplyPanel<kMaxVectors, false>(p, panel, lookahead);
+    } else {
+      MultiplyPanel<kMaxVectors, true>(p, panel, lookahead);
+    }
     panel.b += p.b_panel_step;
     panel.c_offset += p.c_panel_step;
   }

@@ -263,6 +263,7 @@ class WeightGradient : public GemmKernel {
       simd_.patches.gather(sweep_, {pixels.begin, pixels.size(), begin, end, patch_step_}, m.in(0),
                            patches);
       float* c = sums + begin * width;
+      const std::span<const float> upcoming = Upcoming(m, pixels, begin, end);
       simd_.gemm.multiply({.rows = end - begin,
                            .columns = RoundUp(filters.size(), simd_.lanes),
                            .depth = pixels.size(),
@@ -277,8 +278,22 @@ class WeightGradient : public GemmKernel {
                            .c_row_step = width,
                            .c_panel_step = weights_.panel_size(),
                            .epilogue = {.addend = accumulate ? c : nullptr},
-                           .c_is_cold = true});
+                           .c_is_cold = true,
+                           .upcoming = upcoming.data(),
+                           .upcoming_count = std::ssize(upcoming)});
     }
+  }
+
+  // What to fetch for the next block while multiplying depths [begin, end) of this one: their
+  // share of the larger of dy and, where a pixel is its own patch, x.
+  std::span<const float> Upcoming(const Operands& m, Share pixels, int64_t begin,
+                                  int64_t end) const {
+    const int64_t depth = weights_.rows();
+    const bool of_x = IsPointwise(problem_.window) && depth > weights_.columns();
+    const int64_t pixel_size = of_x ? depth : weights_.columns();
+    const int64_t count = std::min(pixels.size(), pixels_ - pixels.end) * pixel_size;
+    const float* next = m.in(of_x ? 0 : 1) + pixels.end * pixel_size;
+    return {next + count * begin / depth, next + count * end / depth};
   }
 
   int64_t sums_floats_ = split_.pixel_parts() * weights_.size();
