@@ -14,14 +14,19 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Unoptimised and sanitized, the tests that train would take many minutes.
 set(CMAKE_CXX_FLAGS_DEBUG "-Og -g1")
 
-add_compile_options(-Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers)
+# nvcc has options of its own.
+function(doppio_add_cxx_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
+doppio_add_cxx_options(-Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers)
 if(DOPPIO_WERROR)
-  add_compile_options(-Werror)
+  doppio_add_cxx_options(-Werror)
 endif()
 
 if(DOPPIO_SANITIZE)
-  add_compile_options(-fsanitize=${DOPPIO_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  doppio_add_cxx_options(-fsanitize=${DOPPIO_SANITIZE} -fno-sanitize-recover=all
+                         -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${DOPPIO_SANITIZE})
 endif()
 

@@ -1,1 +1,4 @@
 add_subdirectory(cpu)
+if(DOPPIO_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

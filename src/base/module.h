@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+namespace doppio {
+
+// The address of `symbol` in the module libdoppio_NAME.so, which stays loaded for good. What needs
+// NVIDIA's libraries lives in modules, so that the program starts without them. They lie beside
+// the main library, or in the folder that DOPPIO_MODULE_DIR names. Throws Error.
+void* LoadModuleSymbol(const std::string& name, const char* symbol);
+
+}  // namespace doppio

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/shape.h"
+#include "graph/window.h"
+
+namespace doppio::cuda {
+
+// cuDNN on one stream of the current device. It must outlive its convolutions. Throws Error.
+class Cudnn {
+ public:
+  Cudnn(cudaStream_t stream, bool allow_tf32);
+  ~Cudnn();
+
+  struct State;
+  State& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+// One of the three passes of a convolution, in the terms of the forward one. Shapes are N, C, H, W
+// whatever the layout.
+struct ConvolutionProblem {
+  enum class Pass { kForward, kDataGradient, kWeightGradient };
+  Pass pass = Pass::kForward;
+  Shape x;
+  Shape y;
+  Window window;
+  int64_t groups = 1;
+  bool channels_last = true;  // Of x, y and the filters alike. Else all are row-major.
+  bool accumulate = false;    // Add the data's gradient to what is there.
+  // Wishes for the forward pass; see fuses_epilogue.
+  bool bias = false;
+  bool relu = false;
+};
+
+// Device memory, 64-byte aligned. The pass writes one of x, filters and y, and reads the others.
+struct ConvolutionMemory {
+  float* x = nullptr;
+  float* filters = nullptr;
+  float* y = nullptr;
+  const float* bias = nullptr;
+  void* workspace = nullptr;
+};
+
+// An execution plan from cuDNN's heuristics: the first that is deterministic and, unless TF32 is
+// allowed, computes in full fp32. Equal problems share a plan. Cheap to copy. Throws Error.
+class CudnnConvolution {
+ public:
+  CudnnConvolution(const Cudnn& cudnn, const ConvolutionProblem& problem);
+
+  // Whether it applies the bias and the ReLU. If not, it applies neither.
+  bool fuses_epilogue() const;
+  int64_t workspace_bytes() const;
+  // Such as "cudnn:28".
+  std::string engine_name() const;
+
+  // Neither allocates device memory nor waits, so that it can be captured in a graph.
+  void Enqueue(const ConvolutionMemory& memory) const;
+
+ private:
+  struct ExecutionPlan;
+  std::shared_ptr<const ExecutionPlan> plan_;
+};
+
+}  // namespace doppio::cuda

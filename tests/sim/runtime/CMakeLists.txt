@@ -1,0 +1,1 @@
+target_sources(doppio_sim PRIVATE simulator.cc)
