@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/backoff.h"
 
 namespace doppio {
 namespace {
@@ -24,6 +25,7 @@ RandomStream SignatureOf(CollectiveQueue::Round round) {
 CollectiveQueue::CollectiveQueue(std::unique_ptr<Transport> transport, const World& world,
                                  std::chrono::milliseconds patience)
     : world_(world),
+      patience_(patience),
       transport_(std::move(transport)),
       protocol_(transport_->mailbox(), world, patience),
       reducer_(MakeReducer(method_, world, transport_->communicator())) {
@@ -33,7 +35,8 @@ CollectiveQueue::CollectiveQueue(std::unique_ptr<Transport> transport, const Wor
 }
 
 CollectiveQueue::~CollectiveQueue() {
-  if (!verdict_ && std::uncaught_exceptions() == 0 && LeaveInOrder()) {
+  if (!protocol_.announced() && std::uncaught_exceptions() == 0 && LeaveInOrder()) {
+    if (nccl_) CloseNccl();
     transport_->Close();
     return;
   }
@@ -48,14 +51,20 @@ CollectiveQueue::~CollectiveQueue() {
 template <typename Body>
 void CollectiveQueue::RunRound(RandomStream signature, Body body) {
   CHECK(!verdict_) << "a collective after the job has failed";
-  CallRoll(signature);
+  bool transferring = false;
+  const auto end_job = [&](bool failed_here) {
+    GiveUp(failed_here);
+    if (transferring) Abandon(failed_here);
+  };
   try {
+    CallRoll(signature);
+    transferring = true;
     body();
   } catch (const PeerFailure&) {
-    Abandon(/*failed_here=*/false);
+    end_job(/*failed_here=*/false);
     throw;
   } catch (...) {
-    Abandon(/*failed_here=*/true);
+    end_job(/*failed_here=*/true);
     throw;
   }
   ++finished_rounds_;
@@ -67,21 +76,59 @@ void CollectiveQueue::UseReduceMethod(ReduceMethod method) {
   method_ = method;
 }
 
+void CollectiveQueue::QueueSum(std::span<float> bucket) {
+  if (buckets_.empty()) buckets_sequence_ = order_.Reserve();
+  buckets_.push_back(bucket);
+}
+
 void CollectiveQueue::RunSums() {
   if (buckets_.empty()) return;
   RandomStream signature = SignatureOf(Round::kSums).Fork(static_cast<uint64_t>(method_));
   for (const std::span<float> bucket : buckets_) signature = signature.Fork(bucket.size());
-  RunRound(signature, [this] { reducer_->Sum(buckets_); });
-  buckets_.clear();
+  order_.MarkReady(buckets_sequence_, [this, signature] {
+    RunRound(signature, [this] { reducer_->Sum(buckets_); });
+    buckets_.clear();
+  });
 }
 
 void CollectiveQueue::Run(Round round, size_t count,
                           const std::function<void(Communicator&)>& collective) {
+  order_.MarkReady(order_.Reserve(), [&] {
+    RunRound(SignatureOf(round).Fork(count), [&] { collective(transport_->communicator()); });
+  });
+  RunSums();  // If any are queued, the collective has been waiting behind them.
+}
+
+void CollectiveQueue::Issue(const std::function<void()>& operation) {
+  CheckPeers();
+  order_.MarkReady(order_.Reserve(), operation);
   RunSums();
-  RunRound(SignatureOf(round).Fork(count), [&] { collective(transport_->communicator()); });
+}
+
+NcclCommunicator& CollectiveQueue::Adopt(std::unique_ptr<NcclCommunicator> communicator) {
+  CHECK(!nccl_);
+  nccl_ = std::move(communicator);
+  return *nccl_;
+}
+
+void CollectiveQueue::CheckPeers() {
+  if (protocol_.announced() || protocol_.MustStop(finished_rounds_)) StopForPeer();
+}
+
+std::vector<int> CollectiveQueue::FindLostRanks(std::chrono::milliseconds limit) {
+  std::optional<std::vector<int>> lost = protocol_.FindLostRanks(limit, finished_rounds_);
+  if (!lost) StopForPeer();
+  return *std::move(lost);
+}
+
+void CollectiveQueue::GiveUp(bool failed_here) noexcept {
+  // In this order, since an abort may wait for the other ranks to abort too.
+  protocol_.Announce(failed_here, finished_rounds_);
+  if (nccl_) nccl_->Abort();
 }
 
 Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here) {
+  GiveUp(failed_here);
   if (!verdict_) verdict_ = protocol_.Agree(failed_here, finished_rounds_);
   return *verdict_;
 }
@@ -103,6 +150,11 @@ void CollectiveQueue::Abandon(bool failed_here) {
   abandoned_ = true;
 }
 
+void CollectiveQueue::StopForPeer() {
+  GiveUp(/*failed_here=*/false);
+  throw PeerFailure();
+}
+
 // False if other ranks have failed or still expect collectives; they report that.
 bool CollectiveQueue::LeaveInOrder() {
   try {
@@ -111,6 +163,18 @@ bool CollectiveQueue::LeaveInOrder() {
   } catch (const std::exception&) {
     return false;
   }
+}
+
+// All ranks have finished their work by now, so trouble here does not fail the job.
+void CollectiveQueue::CloseNccl() {
+  try {
+    nccl_->StartClosing();
+    Backoff backoff(/*oversubscribed=*/true);
+    while (!nccl_->Poll() && backoff.waited() < patience_) backoff.Pause();
+  } catch (const NcclFailure& failure) {
+    LOG(WARNING) << "NCCL failed in " << failure.what();
+  }
+  nccl_.reset();
 }
 
 }  // namespace doppio

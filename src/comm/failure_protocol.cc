@@ -1,6 +1,7 @@
 #include "comm/failure_protocol.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "comm/backoff.h"
 
@@ -30,13 +31,35 @@ bool FailureProtocol::MustStop(int64_t finished) {
   return finished >= last_round_;
 }
 
+void FailureProtocol::Announce(bool failed_here, int64_t finished) {
+  if (!std::exchange(announced_, true)) TellRankZero(failed_here ? kFailed : kStopped, finished);
+}
+
+std::optional<std::vector<int>> FailureProtocol::FindLostRanks(std::chrono::milliseconds limit,
+                                                               int64_t finished) {
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    unanswered_.insert(peer);
+    mailbox_.Post({.kind = kCall, .sender = rank_}, peer);
+  }
+  for (Backoff backoff(/*oversubscribed=*/true);; backoff.Pause()) {
+    if (MustStop(finished) || peer_gave_up_) return std::nullopt;
+    if (unanswered_.empty() || backoff.waited() >= limit) break;
+  }
+  for (const int lost : unanswered_) TellAll(kLost, lost);
+  // Rank 0 cannot pass the news on.
+  if (unanswered_.contains(0)) TellAll(kStop, finished);
+  return std::vector(unanswered_.begin(), unanswered_.end());
+}
+
 Team::Verdict FailureProtocol::Agree(bool failed_here, int64_t finished) {
-  TellRankZero(failed_here ? kFailed : kStopped, finished);
+  Announce(failed_here, finished);
   if (rank_ == 0) {
-    Await([this] { return failed_ + stopped_ == size_; });
+    Await([this] { return failed_ + stopped_ + std::ssize(lost_) >= size_; });
     TellAll(kVerdict, failed_ == size_ ? Note::kAllRanks : lowest_failed_);
-  } else if (!Await([this] { return reporter_.has_value(); })) {
-    return {.report = failed_here};
+  } else {
+    Await([this] { return reporter_ || lost_.contains(0); });
+    if (!reporter_) return {.report = failed_here};
   }
   if (reporter_ == Note::kAllRanks) return {.report = rank_ == 0, .everywhere = true};
   return {.report = reporter_ == rank_};
@@ -80,6 +103,16 @@ void FailureProtocol::Handle(const Note& note) {
       may_leave_ = true;
       all_ready_ = note.value == size_;
       break;
+    case kCall:
+      mailbox_.Post({.kind = kAnswer, .sender = rank_, .value = announced_ ? 1 : 0}, note.sender);
+      break;
+    case kAnswer:
+      unanswered_.erase(note.sender);
+      if (note.value == 1) peer_gave_up_ = true;
+      break;
+    case kLost:
+      if (note.value != rank_) lost_.insert(static_cast<int>(note.value));
+      break;
   }
 }
 
@@ -94,7 +127,9 @@ void FailureProtocol::TellRankZero(Note::Kind kind, int64_t value) {
 
 void FailureProtocol::TellAll(Note::Kind kind, int64_t value) {
   const Note note{.kind = kind, .sender = rank_, .value = value};
-  for (int peer = 1; peer < size_; ++peer) mailbox_.Post(note, peer);
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_) mailbox_.Post(note, peer);
+  }
   Handle(note);
 }
 

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "comm/mailbox.h"
 #include "comm/team.h"
@@ -23,6 +25,12 @@ class FailureProtocol {
   // Whether a failure is known that keeps the round after the first `finished` from finishing.
   // It also passes news on, so every wait must call it.
   bool MustStop(int64_t finished);
+  // Steps 1 and 2, without waiting. Only the first call counts.
+  void Announce(bool failed_here, int64_t finished);
+  bool announced() const { return announced_; }
+  // Calls all ranks, and returns those that do not answer within `limit`; nobody waits for them
+  // from then on. Returns nothing if it learns that another rank has failed.
+  std::optional<std::vector<int>> FindLostRanks(std::chrono::milliseconds limit, int64_t finished);
   // Steps 1 to 3. If rank 0 does not answer, a rank that failed reports by itself.
   Team::Verdict Agree(bool failed_here, int64_t finished);
   // Step 4. Returns whether all ranks are known to have come this far.
@@ -46,6 +54,11 @@ class FailureProtocol {
   std::optional<int64_t> reporter_;
   bool may_leave_ = false;
   bool all_ready_ = false;
+  bool announced_ = false;
+
+  std::set<int> unanswered_;
+  bool peer_gave_up_ = false;
+  std::set<int> lost_;
 
   // Rank 0's tally.
   int failed_ = 0;

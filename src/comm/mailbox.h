@@ -14,6 +14,9 @@ struct Note {
     kVerdict,  // From rank 0: rank `value` reports, or kAllRanks if all failed and rank 0 reports.
     kReady,    // To rank 0: I have printed what I had to.
     kLeave,    // From rank 0: go; `value` ranks have.
+    kCall,     // To all: are you there?
+    kAnswer,   // To the caller: I am; `value` is 1 if I have given up.
+    kLost,     // To all: rank `value` did not answer, so do not wait for it.
   };
   static constexpr int64_t kAllRanks = -1;
 

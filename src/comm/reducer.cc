@@ -55,8 +55,10 @@ ReduceMethod ParseReduceMethod(std::string_view name) {
   if (name == "auto") return ReduceMethod::kAuto;
   if (name == "root") return ReduceMethod::kRoot;
   if (name == "allreduce") return ReduceMethod::kAllReduce;
-  throw Error("--reduce", fmt::format("\"{}\" is not one of auto, root and allreduce", name),
-              SuggestWord(name, {"auto", "root", "allreduce"}, "leave the flag out to get auto"));
+  if (name == "nccl") return ReduceMethod::kNccl;
+  throw Error(
+      "--reduce", fmt::format("\"{}\" is not one of auto, root, allreduce and nccl", name),
+      SuggestWord(name, {"auto", "root", "allreduce", "nccl"}, "leave the flag out to get auto"));
 }
 
 std::string_view ReducerName(ReduceMethod method, const World& world) {

@@ -7,13 +7,15 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "device/exchange.h"
 #include "world/cores.h"
 #include "world/world.h"
 
 namespace doppio {
 
-enum class ReduceMethod { kAuto, kRoot, kAllReduce };
+enum class ReduceMethod { kAuto, kRoot, kAllReduce, kNccl };
 
 // The value of --reduce. Throws Error.
 ReduceMethod ParseReduceMethod(std::string_view name);
@@ -42,8 +44,11 @@ class Team {
   int rank() const { return world().rank; }
   int size() const { return world().size; }
 
-  // Chooses how StartSum adds, and returns the name of what kAuto came to.
-  std::string_view UseReduceMethod(ReduceMethod method);
+  // Chooses how buckets are added, and returns the name of what kAuto came to: `on_gpu`, NCCL if
+  // it loads on all ranks. NCCL takes this thread's current GPU. A collective; throws Error.
+  std::string_view UseReduceMethod(ReduceMethod method, bool on_gpu = false);
+  // Adds by the method chosen last. A device drains its streams before the Team is destroyed.
+  Exchange& exchange();
 
   // Queues replacing `bucket` with its sum over all ranks; all get the same bits. The caller
   // leaves the memory alone until WaitForSums returns or throws.
@@ -55,6 +60,8 @@ class Team {
   void Broadcast(std::span<std::byte> bytes);  // From rank 0.
   void Broadcast(std::string& text);           // From rank 0, whose length the others take.
   void Barrier();
+  // The texts of all ranks, in their order.
+  std::vector<std::string> AllGather(const std::string& text);
 
   // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
   // `failed_here` is false on a rank that caught PeerFailure.

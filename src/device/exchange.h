@@ -18,6 +18,10 @@ class Exchange {
   virtual void WaitForSums() = 0;
   // For a device to call while it waits for a stream, which a lost peer would block for ever.
   virtual void Poll() = 0;
+  // Ends the sums that are in streams, and with them the job. A device that is destroyed by
+  // unwinding calls it first, since freeing device memory waits for them. Calls that throw have
+  // done so already.
+  virtual void Abandon() noexcept = 0;
 };
 
 }  // namespace doppio
