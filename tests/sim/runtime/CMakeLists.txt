@@ -1,1 +1,2 @@
-target_sources(doppio_sim PRIVATE simulator.cc)
+target_sources(doppio_sim PRIVATE allocation.cc call.cc capture.cc copies.cc devices.cc events.cc
+                                  graphs.cc heap.cc scheduler.cc streams.cc)
