@@ -78,8 +78,7 @@ const Allocation* FindAllocation(const void* address) {
   const auto mapping = Mappings().lower_bound(address);
   if (mapping == Mappings().end()) return nullptr;
   const Allocation& allocation = mapping->second.allocation;
-  return std::less<const void*>()(address, allocation.data + allocation.bytes) ? &allocation
-                                                                               : nullptr;
+  return std::less<>()(address, allocation.data + allocation.bytes) ? &allocation : nullptr;
 }
 
 void SetDeviceMemoryOpen(bool open) {
