@@ -42,10 +42,10 @@ uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& te
   std::vector<float> values = terms;
   std::span<float> rest = values;
   for (const size_t size : BucketSizes()) {
-    team.StartSum(rest.first(size));
+    team.exchange().StartSum(rest.first(size), nullptr);
     rest = rest.subspan(size);
   }
-  team.WaitForSums();
+  team.exchange().WaitForSums();
   uint64_t hash = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     Require(std::abs(values[i] - in_rank_order[i]) <= (exact ? 0 : 1e-6), "a sum");
@@ -57,7 +57,7 @@ uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& te
 void CheckOtherCollectives(Team& team) {
   std::vector<float> queued = {1};
   std::vector<double> doubles = {1, 0x1p-40 * team.rank(), -2};
-  team.StartSum(queued);
+  team.exchange().StartSum(queued, nullptr);
   team.Sum(doubles);
   const double size = team.size();
   Require(queued[0] == size, "a sum queued before another collective");
@@ -69,6 +69,12 @@ void CheckOtherCollectives(Team& team) {
     team.Broadcast(text);
     Require(text == sent, "a broadcast");
   }
+
+  // The first is empty, and the others are bytes that a signed maximum could lose.
+  const auto text_of = [](int rank) { return std::string(5 * rank, rank % 2 ? '\x80' : '\0'); };
+  const std::vector<std::string> texts = team.AllGather(text_of(team.rank()));
+  Require(std::ssize(texts) == team.size(), "the number of gathered texts");
+  for (int rank = 0; rank < team.size(); ++rank) Require(texts[rank] == text_of(rank), "a text");
 }
 
 void CheckCollectives(Team& team) {
@@ -98,10 +104,10 @@ void FailAt(Team& team, std::string_view moment, const std::vector<std::string>&
   team.Broadcast(gradients.As<std::byte>());
   reach("broadcast");
   for (int step = 0; step < 3; ++step) {
-    team.StartSum(gradients.As<float>().first(500'000));
+    team.exchange().StartSum(gradients.As<float>().first(500'000), nullptr);
     if (step == 1) reach("queued");
-    team.StartSum(gradients.As<float>().subspan(500'000));
-    team.WaitForSums();
+    team.exchange().StartSum(gradients.As<float>().subspan(500'000), nullptr);
+    team.exchange().WaitForSums();
     if (step == 1) reach("summed");
   }
   reach("end");
@@ -118,7 +124,7 @@ void Run(Team& team, const std::vector<std::string>& args) {
     FailAt(team, "start", {"2"});
   } else if (args[0] == "mismatch") {
     std::vector<float> values(team.rank() == 1 ? 5 : 4);
-    team.StartSum(values);
+    team.exchange().StartSum(values, nullptr);
   }
 }
 

@@ -92,6 +92,12 @@ TEST(Team, RefusesAWorldThatMpiDoesNotSee) {
   EXPECT_THAT(output, HasSubstr("rank 0 of 4, but its MPI sees rank 0 of 1"));
 }
 
+TEST(ReduceMethod, NcclNeedsGpus) {
+  Team team({}, {});
+  EXPECT_THAT(test::ErrorOf([&] { return team.UseReduceMethod(ParseReduceMethod("nccl")); }),
+              HasSubstr("--reduce=nccl: error: NCCL adds gradients on GPUs"));
+}
+
 TEST(ReduceMethod, IsParsedAndResolved) {
   EXPECT_EQ(ReducerName(ParseReduceMethod("root"), {.size = 4}), "root");
   EXPECT_EQ(ReducerName(ParseReduceMethod("allreduce"), {.size = 4}), "allreduce");
