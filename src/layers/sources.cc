@@ -21,12 +21,13 @@ void BuildInput(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(0, {1, LayerBuilder::kAny});
   for (int i = 0; i < layer.top_size(); ++i) {
     const auto given = b.options().input_shapes.find(layer.top(i));
-    const Shape shape =
-        given != b.options().input_shapes.end()
-            ? given->second
-            : b.ShapeFrom("shape",
-                          p.shape(EntryFor(b, "shape", p.shape_size(), layer.top_size(), i)));
-    b.SetTop(i, b.Input(Graph::Input::Kind::kBlob, layer.top(i), {shape}));
+    caffe::BlobShape shape;
+    if (given != b.options().input_shapes.end()) {
+      for (const int64_t dim : given->second.dims()) shape.add_dim(dim);
+    } else {
+      shape = p.shape(EntryFor(b, "shape", p.shape_size(), layer.top_size(), i));
+    }
+    b.SetTop(i, b.Input(Graph::Input::Kind::kBlob, layer.top(i), {b.ShapeFrom("shape", shape)}));
   }
 }
 DOPPIO_REGISTER_LAYER(Input, "input_param");
