@@ -3,6 +3,8 @@ include(GoogleTest)
 
 add_library(doppio_test_support STATIC support/process.cc support/store_builder.cc
                                        support/temp_dir.cc)
+target_sources(doppio_test_support PRIVATE support/devices.cc support/net_harness.cc
+                                           support/net_text.cc)
 target_include_directories(doppio_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
 target_compile_definitions(doppio_test_support PRIVATE

@@ -1,0 +1,11 @@
+doppio_add_test(device_test convolution_test.cc forward_test.cc gradient_test.cc random_net_test.cc
+                            update_test.cc ../support/host_layer.cc)
+
+if(TARGET doppio_simd_avx2)
+  target_sources(device_test PRIVATE isa_isolation_test.cc)
+  # The test puts each list between single quotes.
+  set_property(SOURCE isa_isolation_test.cc PROPERTY COMPILE_DEFINITIONS
+    "DOPPIO_NM=\"${CMAKE_NM}\""
+    "DOPPIO_AVX2_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx2>,' '>\""
+    "DOPPIO_AVX512_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx512>,' '>\"")
+endif()

@@ -1,0 +1,191 @@
+// Convolution in its three directions against sums in double.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "device/cpu/cpu_options.h"
+#include "support/compare.h"
+#include "support/net_harness.h"
+#include "support/net_text.h"
+
+namespace doppio::test {
+namespace {
+
+struct Case {
+  const char* why;
+  Shape x;
+  int64_t outputs;
+  WindowAxis rows;  // Size, stride, pad, dilation.
+  WindowAxis columns = rows;
+  int64_t groups = 1;
+};
+
+std::vector<Case> Cases() {
+  return {
+      {"one value", {1, 1, 1, 1}, 1, {1}},
+      {"3x3 on one pixel", {2, 17, 1, 1}, 3, {3, 1, 1}},
+      {"3x3 on one small tile", {1, 20, 2, 2}, 33, {3, 1, 1}},
+      {"3x3 on middling tiles", {4, 20, 8, 7}, 17, {3, 1, 1}},
+      {"3x3 with ragged tiles and channels", {2, 17, 7, 10}, 20, {3, 1, 1}},
+      {"3x3 with several blocks of tiles on each thread", {5, 3, 33, 35}, 4, {3, 1, 1}},
+      {"3x3 without a pad", {3, 33, 6, 5}, 17, {3}},
+      {"3x3 with a pad beyond the kernel", {2, 3, 4, 5}, 17, {3, 1, 4}},
+      {"3x3 with unequal pads", {2, 5, 8, 9}, 50, {3, 1, 0}, {3, 1, 2}},
+      {"3x3 with long sums", {1, 260, 4, 4}, 17, {3, 1, 1}},
+      {"outputs that three threads share", {1, 3, 5, 4}, 390, {3, 1, 1}},
+      {"inputs that three threads share", {1, 390, 3, 3}, 3, {3, 1, 1}},
+      {"5x5 on grey images", {3, 1, 28, 28}, 20, {5}},
+      {"5x5 on one small tile", {1, 20, 6, 6}, 50, {5}},
+      {"5x5 on a tiny padded image", {1, 33, 2, 2}, 17, {5, 1, 2}},
+      {"5x5 with ragged tiles", {2, 17, 7, 11}, 20, {5, 1, 2}},
+      {"5x5 with a pad beyond the kernel", {1, 3, 3, 4}, 3, {5, 1, 6}},
+      {"pointwise", {2, 50, 5, 7}, 260, {1}},
+      {"pointwise with a stride, which skips pixels", {2, 20, 7, 6}, 33, {1, 2}},
+      {"pointwise with a pad", {2, 3, 4, 3}, 5, {1, 1, 2}},
+      {"a stride that leaves a remainder", {2, 17, 10, 9}, 20, {3, 2, 1}},
+      {"a stride beyond the kernel", {2, 3, 11, 12}, 17, {2, 3}},
+      {"a first layer of ImageNet", {1, 3, 23, 21}, 33, {7, 2, 3}},
+      {"dilation", {2, 17, 9, 8}, 3, {3, 1, 2, 2}},
+      {"nothing alike on the two axes", {2, 5, 12, 13}, 17, {2, 3, 1, 2}, {4, 2, 5, 3}},
+      {"a row filter", {2, 20, 4, 9}, 17, {1}, {7, 1, 3}},
+      {"groups", {2, 6, 6, 7}, 34, {3, 1, 1}, {3, 1, 1}, 2},
+      {"groups with a pad beyond the kernel", {2, 6, 3, 4}, 9, {2, 2, 3}, {2, 2, 3}, 3},
+      {"depthwise", {2, 17, 7, 7}, 17, {3, 2, 1}, {3, 2, 1}, 17},
+      {"one spatial axis", {3, 17, 19}, 20, {3, 2, 1, 2}, {1}},
+  };
+}
+
+std::string NetOf(const Case& c) {
+  std::string settings = fmt::format("num_output: {} group: {}", c.outputs, c.groups);
+  for (int axis = 2; axis < c.x.rank(); ++axis) {
+    const WindowAxis& w = axis == 2 ? c.rows : c.columns;
+    settings += fmt::format(" kernel_size: {} stride: {} pad: {} dilation: {}", w.size, w.stride,
+                            w.pad, w.dilation);
+  }
+  return kForceBackward + Input("x", c.x) + Conv("x", "y", settings) + Probe("y");
+}
+
+// A tap of a filter, and the input and output pixels that it joins.
+struct Link {
+  int64_t tap;
+  int64_t from;
+  int64_t to;
+};
+
+int64_t OutputSize(const WindowAxis& w, int64_t size) {
+  return (size + 2 * w.pad - w.dilation * (w.size - 1) - 1) / w.stride + 1;
+}
+
+std::vector<Link> LinksAlong(const WindowAxis& w, int64_t size) {
+  std::vector<Link> links;
+  for (int64_t to = 0; to < OutputSize(w, size); ++to) {
+    for (int64_t tap = 0; tap < w.size; ++tap) {
+      const int64_t from = to * w.stride - w.pad + tap * w.dilation;
+      if (from >= 0 && from < size) links.push_back({tap, from, to});
+    }
+  }
+  return links;
+}
+
+struct Reference {
+  Doubles y, dx, dw, db;
+};
+
+Reference Convolve(const Case& c, const Floats& x, const Floats& w, const Floats& bias,
+                   const Floats& dy) {
+  const int64_t width = c.x.CountFrom(3);
+  const int64_t out_width = OutputSize(c.columns, width);
+  const int64_t pixels = OutputSize(c.rows, c.x[2]) * out_width;
+  std::vector<Link> links;
+  for (const Link& i : LinksAlong(c.rows, c.x[2])) {
+    for (const Link& j : LinksAlong(c.columns, width)) {
+      links.push_back(
+          {i.tap * c.columns.size + j.tap, i.from * width + j.from, i.to * out_width + j.to});
+    }
+  }
+  Reference r{Doubles(c.x[0] * c.outputs * pixels), Doubles(x.size()), Doubles(w.size()),
+              Doubles(bias.size())};
+  const int64_t inputs = c.x[1] / c.groups;
+  for (int64_t map = 0; map < c.x[0] * c.outputs; ++map) {
+    const int64_t filter = map % c.outputs;
+    const int64_t out = map * pixels;
+    for (int64_t i = out; i < out + pixels; ++i) {
+      r.y[i] = bias[filter];
+      r.db[filter] += dy[i];
+    }
+    const int64_t first = map / c.outputs * c.x[1] + filter / (c.outputs / c.groups) * inputs;
+    for (int64_t channel = 0; channel < inputs; ++channel) {
+      const int64_t in = (first + channel) * c.x[2] * width;
+      const int64_t taps = (filter * inputs + channel) * c.rows.size * c.columns.size;
+      for (const auto& [tap, from, to] : links) {
+        r.y[out + to] += double{x[in + from]} * w[taps + tap];
+        r.dx[in + from] += double{dy[out + to]} * w[taps + tap];
+        r.dw[taps + tap] += double{dy[out + to]} * x[in + from];
+      }
+    }
+  }
+  return r;
+}
+
+// "winograd4x4/3": the algorithm and the kernel's size.
+std::string VariantOf(const Plan& plan, std::string_view op, const Case& c) {
+  for (int step = 0; step < plan.size(); ++step) {
+    if (plan.node(step).name() != op) continue;
+    return fmt::format("{}/{}", plan.steps[step].kernel.algorithm, c.rows.size);
+  }
+  return "none";
+}
+
+// Winograd's transforms magnify rounding errors, the more the larger the tile.
+double ErrorBound(const std::string& variant) { return variant.starts_with("wino") ? 2e-5 : 5e-6; }
+
+DOPPIO_DEVICE_SUITE(Convolution);
+
+// --gtest_output=xml reports the worst error of each algorithm.
+TEST_P(Convolution, MatchesReferenceInAllDirections) {
+  std::map<std::string, double> worst;
+  for (const Case& c : Cases()) {
+    TestNet net(NetOf(c), GetParam(), {.keep = {"y"}});
+    const RunResult result = net.Run();
+    const Reference r =
+        Convolve(c, net.Get("x"), net.Get("y:0"), net.Get("y:1"), net.Get("probe_y:0"));
+    const auto check = [&](const char* op, const Floats& actual, const Doubles& expected) {
+      const std::string variant = VariantOf(net.plan(), op, c);
+      const double error = RelativeError(actual, expected);
+      EXPECT_LT(error, ErrorBound(variant)) << c.why << ": " << op << " by " << variant;
+      worst[variant] = std::max(worst[variant], error);
+    };
+    check("Convolution", result.outputs.at("y"), r.y);
+    check("ConvolutionDataGrad", result.gradients.at("x"), r.dx);
+    check("ConvolutionWeightGrad", result.gradients.at("y:0"), r.dw);
+    EXPECT_LT(RelativeError(result.gradients.at("y:1"), r.db), 1e-5) << c.why;
+  }
+  std::string report;
+  for (const auto& [variant, error] : worst) report += fmt::format("{}={:.1e} ", variant, error);
+  RecordProperty("worst_errors", report);
+}
+
+// The cost model picks among the variants, so retuning it could leave one untested.
+TEST(ConvolutionCases, ReachEveryWinogradVariantInAllDirections) {
+  const auto ops = {"Convolution", "ConvolutionDataGrad", "ConvolutionWeightGrad"};
+  for (const DeviceConfig& config : DeviceConfigs()) {
+    if (!config.name.ends_with("_winograd_t1")) continue;
+    std::set<std::string> reached;
+    for (const Case& c : Cases()) {
+      const Plan plan = CompileText(NetOf(c), config);
+      for (const char* op : ops) reached.insert(op + VariantOf(plan, op, c));
+    }
+    for (const simd::WinogradKernels& variant : DefaultVectorKernels().winograd) {
+      for (const char* op : ops) {
+        EXPECT_THAT(reached, testing::Contains(fmt::format("{0}winograd{1}x{1}/{2}", op,
+                                                           variant.tile, variant.taps)))
+            << config.name;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace doppio::test
