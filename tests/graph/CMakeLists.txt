@@ -1,0 +1,1 @@
+doppio_add_test(graph_test graph_test.cc)

@@ -1,0 +1,205 @@
+// A mistake in a net gets a message, never a crash.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "format/net_definition.h"
+#include "support/expect_error.h"
+#include "support/net_harness.h"
+#include "support/net_text.h"
+
+namespace doppio::test {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+constexpr const char* k3x3 = "num_output: 2 kernel_size: 3 ";
+
+// Three lines.
+std::string Start() {
+  return Input("x", {2, 4, 5, 6}) + Input("label", {2}) +
+         Conv("x", "conv", k3x3, "param { name: 'w' lr_mult: 2 }");
+}
+
+TEST(BadNets, NameLineLayerCauseAndFix) {
+  const auto on_x = [](const char* type, const char* fields) {
+    return Layer(type, "x", "y", fields);
+  };
+  const auto conv = [](const std::string& settings, const char* fields = "") {
+    return Conv("x", "y", k3x3 + settings, fields);
+  };
+  const auto data = [](const std::string& transform) {
+    return Layer("Data", "", "y",
+                 "data_param { source: 's' batch_size: 1 } transform_param { " + transform + " }");
+  };
+  const struct {
+    std::string layer;
+    const char* cause;
+    const char* fix;
+    int line = 4;
+  } kCases[] = {
+      {on_x("Relu", ""), "no layer type \"Relu\"", "ReLU"},
+      {Layer("ReLU", "conw", "y"), "has a top \"conw\"", "conv"},
+      {Layer("ReLU", "x x", "y"), "2 bottom(s) but takes 1", "remove a `bottom:`"},
+      {Layer("Split", "x", "y conv"), "already has a top \"conv\"", "rename"},
+      {on_x("ReLU", "loss_weight: [1, 2]"), "2 loss_weight value(s) for 1 top", "one for each top"},
+      {on_x("ReLU", "param {}"), "only 0 blob(s)", "remove the extra"},
+      {Input("y", {2, 0}), "2x0 has an empty axis", "at least 1"},
+      {Input("y", {1 << 20, 1 << 20}), "a blob of 1048576x1048576", "smaller"},
+      {Conv("x", "y", "kernel_size: 3"), "num_output is missing", "num_output: 32"},
+      {Conv("x", "y", "num_output: 2"), "kernel_size is missing", "kernel_size: 3"},
+      {conv("\ngroup: 3"), "group 3 does not divide", "divides both", 5},
+      {conv("\n\nstride: 0"), "stride is 0", "between 1 and", 6},
+      {conv("dilation: 3"), "is 2x4x5x6, which is too small", "layer \"x\" (net.prototxt:1)"},
+      {conv("kernel_h: 1"), "both kernel_size and kernel_h", "either"},
+      {conv("stride_h: 1"), "only one of stride_h and stride_w", "give both"},
+      {conv("axis: 0"), "3 spatial axes", "this layer's settings"},
+      {conv("weight_filler { type: 'xaver' }"), "no filler type \"xaver\"", "xavier"},
+      {conv("weight_filler { type: 'uniform' min: 2 }"), "min above max", "swap"},
+      {conv("", "param { name: 'w' lr_mult: 3 }"), "lr_mult 3 here but 2", "once"},
+      {conv("", "blobs { data: 1 }"), "gives it 1 value(s)", "give every value"},
+      {Dense("x", "y", 3, "param { name: 'w' }"), "3x120 here but 2x4x3x3", "same shape"},
+      {Pool("x", "y", "kernel_size: 2 pad: 2"), "wholly in the padding", "smaller"},
+      {Pool("x", "y", "kernel_size: 2 global_pooling: true"), "takes no kernel", "remove"},
+      {Pool("label", "y", "kernel_size: 2"), "needs four axes", "\"label\" (net.prototxt:2)"},
+      {on_x("LRN", "lrn_param { local_size: 4 }"), "local_size is 4", "odd"},
+      {on_x("BatchNorm", "param { lr_mult: 1 }"), "running statistics", "Scale layer"},
+      {on_x("Dropout", "dropout_param { dropout_ratio: nan }"), "dropout_ratio is nan", "below 1"},
+      {on_x("Softmax", "softmax_param { axis: 4 }"), "axis is 4", "between -4 and 3"},
+      {on_x("Scale", "scale_param { num_axes: 4 }"), "num_axes is 4", "between -1 and 3"},
+      {on_x("Flatten", "flatten_param { axis: 2 end_axis: 1 }"), "comes before", "swap"},
+      {on_x("Reshape", "reshape_param { shape { dim: [7, -1] } }"), "do not fill", "settings"},
+      {Layer("Concat", "x conv", "y"), "differ only on axis 1", "\"conv\" (net.prototxt:3)"},
+      {Layer("Eltwise", "x conv", "y"), "is 2x2x3x4, but", "\"conv\" (net.prototxt:3)"},
+      {Layer("Eltwise", "x x", "y", "eltwise_param { coeff: 1 }"), "1 coeff(s)", "each bottom"},
+      {Layer("Slice", "x", "y z", "slice_param { slice_point: 4 }"), "a top empty", "to 3"},
+      {Layer("SoftmaxWithLoss", "x label", "y"), "60 label(s) are needed", "\"label\""},
+      {Layer("EuclideanLoss", "x conv", "y"), "same number of values", "\"conv\""},
+      {data("crop_size: 7"), "the records are 3x6x7", "no larger"},
+      {data("mean_value: [1, 2]"), "2 mean_value(s)", "each channel"},
+  };
+  for (const auto& c : kCases) {
+    const std::string message = ErrorOf([&] { CompileText(Start() + c.layer); });
+    const size_t fix = std::min(message.find("\n  fix: "), message.size());
+    EXPECT_THAT(message,
+                testing::StartsWith(fmt::format("net.prototxt:{}: error: layer \"y\" (", c.line)));
+    EXPECT_THAT(message.substr(0, fix), testing::HasSubstr(c.cause));
+    EXPECT_THAT(message.substr(fix), testing::HasSubstr(c.fix));
+  }
+}
+
+// Sets one field of `message`, or of a block within it, to an awkward value.
+void Mutate(Message& message, RandomStream random) {
+  constexpr int64_t kIntegers[] = {0,  1,    2,     3,       4,         7,         -1,       -2,
+                                   -5, 1000, 65537, 1 << 20, INT32_MAX, INT32_MIN, INT64_MAX};
+  constexpr float kFloats[] = {0, -1, 1, 0.5, 1e-42, 3e38, NAN, INFINITY, -INFINITY};
+  const int64_t integer = kIntegers[random.Below(0, std::size(kIntegers))];
+  const auto* type = message.GetDescriptor();
+  const FieldDescriptor* field =
+      type->field(static_cast<int>(random.Below(1, type->field_count())));
+  const auto& r = *message.GetReflection();
+  const auto put = [&](auto add, auto set, auto value) {
+    if (random.Below(2, 2) == 0) r.ClearField(&message, field);
+    (r.*(field->is_repeated() ? add : set))(&message, field, value);
+  };
+  using R = google::protobuf::Reflection;
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_INT32:
+      return put(&R::AddInt32, &R::SetInt32, static_cast<int32_t>(integer));
+    case FieldDescriptor::CPPTYPE_UINT32:
+      return put(&R::AddUInt32, &R::SetUInt32, static_cast<uint32_t>(integer));
+    case FieldDescriptor::CPPTYPE_INT64:
+      return put(&R::AddInt64, &R::SetInt64, integer);
+    case FieldDescriptor::CPPTYPE_FLOAT:
+      return put(&R::AddFloat, &R::SetFloat, kFloats[random.Below(0, std::size(kFloats))]);
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return put(&R::AddBool, &R::SetBool, integer % 2 == 0);
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return put(&R::AddEnum, &R::SetEnum,
+                 field->enum_type()->value(
+                     static_cast<int>(random.Below(0, field->enum_type()->value_count()))));
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      if (!field->is_repeated()) return Mutate(*r.MutableMessage(&message, field), random.Fork(0));
+      if (r.FieldSize(message, field) == 0) r.AddMessage(&message, field);
+      return Mutate(*r.MutableRepeatedMessage(&message, field, 0), random.Fork(0));
+    default:
+      r.ClearField(&message, field);
+  }
+}
+
+// Most often it changes the block that the layer reads.
+void MutateLayer(caffe::LayerParameter& layer, RandomStream random) {
+  std::vector<const FieldDescriptor*> fields;
+  caffe::LayerParameter::GetReflection()->ListFields(layer, &fields);
+  std::erase_if(fields, [](const auto* field) {
+    return field->message_type() == nullptr || field->is_repeated();
+  });
+  if (fields.empty() || random.Below(0, 8) == 0) return Mutate(layer, random.Fork(0));
+  const FieldDescriptor* block = fields[random.Below(1, fields.size())];
+  Mutate(*caffe::LayerParameter::GetReflection()->MutableMessage(&layer, block), random.Fork(0));
+}
+
+// Short nets, so that a later layer seldom rejects what an earlier one let through.
+std::vector<std::string> SoundNets() {
+  const std::string x = Input("x", {2, 4, 6, 6});
+  const std::string labelled = x + Input("label", {2, 6, 6});
+  return {
+      x + Conv("x", "y", k3x3),
+      x + Conv("x", "y", k3x3 + std::string("group: 2")) + Relu("y"),
+      x + Pool("x", "y", "kernel_size: 3"),
+      x + Dense("x", "y", 3),
+      x + Layer("LRN", "x", "y", "lrn_param {}"),
+      x + Layer("BatchNorm", "x", "y", "batch_norm_param {}") +
+          Layer("Scale", "y", "y", "scale_param {}"),
+      x + Layer("Bias", "x", "y", "bias_param {}") + Layer("Dropout", "y", "y", "dropout_param {}"),
+      x + Layer("Slice", "x", "a b", "slice_param {}") +
+          Layer("Concat", "a b", "y", "concat_param {}"),
+      x + Layer("Eltwise", "x x", "y", "eltwise_param {}") +
+          Layer("Flatten", "y", "y", "flatten_param {}"),
+      x + Layer("Reshape", "x", "y", "reshape_param { shape { dim: [0, -1] } }"),
+      labelled + Layer("SoftmaxWithLoss", "x label", "y", "softmax_param {} loss_param {}"),
+      labelled + Layer("Accuracy", "x label", "y", "accuracy_param {}"),
+      Layer("DummyData", "", "y", "dummy_data_param { shape { dim: [2, 3] } }"),
+      Layer("Parameter", "", "y", "parameter_param { shape { dim: [2, 3] } }"),
+      Layer("Data", "", "y", "data_param { source: 's' batch_size: 2 } transform_param {}"),
+  };
+}
+
+TEST(BadNets, MutantsCompileOrThrowError) {
+  const BuildOptions options{.record_shape = [](const DataSource&) { return Shape{3, 6, 7}; }};
+  caffe::NetState state;
+  state.set_phase(caffe::TRAIN);
+  for (const std::string& text : SoundNets()) {
+    const NetDefinition sound = ParseNet(
+        kForceBackward + text + Layer("Split", "y", "loss", "loss_weight: 1"), "net.prototxt");
+    int compiled = 0;
+    int refused = 0;
+    for (int seed = 0; seed < 400; ++seed) {
+      const RandomStream random = RandomStream(seed).Fork(text);
+      NetDefinition mutant = sound;
+      for (int i = 0; i <= seed % 3; ++i) {
+        const auto layer = static_cast<int>(random.Below(i, mutant.net.layer_size() - 1));
+        MutateLayer(*mutant.net.mutable_layer(layer), random.Fork(i));
+      }
+      const DeviceConfig& config = seed % 4 == 0 ? PlainCpu() : TunedCpu();
+      try {
+        ParameterTable table;
+        const BuiltNet net = BuildNet(SelectLayers(mutant, state), table, options);
+        Compile(net.graph, table, config.make()->target(),
+                {.backward = true, .optimize = config.optimize});
+        ++compiled;
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), testing::StartsWith("net.prototxt"));
+        ++refused;
+      } catch (const std::exception& other) {
+        ADD_FAILURE() << other.what() << "\n" << mutant.net.ShortDebugString();
+      }
+    }
+    EXPECT_GE(compiled, 20) << text;
+    EXPECT_GE(refused, 20) << text;
+  }
+}
+
+}  // namespace
+}  // namespace doppio::test

@@ -1,0 +1,86 @@
+// The folders of src/ depend on each other in one direction only.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace doppio::test {
+namespace {
+
+struct Include {
+  std::string file;  // Relative to src/.
+  std::string header;
+};
+
+std::vector<Include> ListIncludes() {
+  std::vector<Include> includes;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(DOPPIO_SRC_DIR)) {
+    if (!entry.is_regular_file()) continue;
+    std::ifstream file(entry.path());
+    for (std::string line; std::getline(file, line);) {
+      if (!line.starts_with("#include ")) continue;
+      const size_t begin = line.find_first_of("\"<") + 1;
+      includes.push_back({entry.path().lexically_relative(DOPPIO_SRC_DIR),
+                          line.substr(begin, line.find_first_of("\">", begin) - begin)});
+    }
+  }
+  return includes;
+}
+
+std::string FolderOf(const std::string& path) { return path.substr(0, path.find('/')); }
+
+// Folders or single headers. A folder may also use whatever the folders that it names may use.
+const std::map<std::string, std::vector<std::string>> kMayUse = {
+    {"base", {}},
+    {"format", {"base"}},
+    {"data", {"format"}},
+    {"graph", {"base"}},
+    {"layers", {"format", "graph"}},
+    {"export", {"layers"}},
+    {"plan", {"graph"}},
+    {"device", {"plan"}},
+    {"world", {"base"}},
+    {"comm", {"world", "device/device.h"}},
+    {"train", {"data", "export", "device", "comm"}},
+    {"cli", {"train"}},
+};
+
+bool MayUse(const std::string& user, const std::string& header) {
+  if (user == header || user == FolderOf(header)) return true;
+  return kMayUse.contains(user) && std::ranges::any_of(kMayUse.at(user), [&](const auto& used) {
+           return MayUse(used, header);
+         });
+}
+
+TEST(Includes, FollowTheArrowsBetweenFolders) {
+  int checked = 0;
+  for (const auto& [file, header] : ListIncludes()) {
+    EXPECT_TRUE(kMayUse.contains(FolderOf(file))) << file << " is in a folder without a rule";
+    EXPECT_FALSE(header.starts_with("..")) << file << " includes " << header;
+    if (!kMayUse.contains(FolderOf(header))) continue;
+    EXPECT_TRUE(MayUse(FolderOf(file), header)) << file << " includes " << header;
+    ++checked;
+  }
+  EXPECT_GT(checked, 100);
+}
+
+TEST(Includes, KeepMpiInComm) {
+  std::vector<std::string> wrappers = {"mpi.h"};
+  const std::vector<Include> includes = ListIncludes();
+  for (const auto& [file, header] : includes) {
+    if (header == "mpi.h") wrappers.push_back(file);
+  }
+  EXPECT_GT(wrappers.size(), 1);
+  for (const auto& [file, header] : includes) {
+    if (std::ranges::count(wrappers, header) == 0) continue;
+    EXPECT_EQ(FolderOf(file), "comm") << file << " includes " << header;
+  }
+}
+
+}  // namespace
+}  // namespace doppio::test
