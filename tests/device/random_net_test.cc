@@ -101,26 +101,34 @@ class RandomNet {
   void AddBlock() {
     switch (Below(11)) {
       case 0:
-        return Convolve(Pick({4, 16, 20}));
+        Convolve(Pick({4, 16, 20}));
+        break;
       case 1:
       case 2:
       case 3:
-        return AddResidual();
+        AddResidual();
+        break;
       case 4:
-        return AddBranches();
+        AddBranches();
+        break;
       case 5:
-        return AddSlice();
+        AddSlice();
+        break;
       case 6:
         if (shape_[2] < 4 || shape_[3] < 4) return;
         shape_ = shape_.With(2, shape_[2] / 2).With(3, shape_[3] / 2);
-        return Apply("Pooling", "pooling_param { kernel_size: 3 stride: 2 }");
+        Apply("Pooling", "pooling_param { kernel_size: 3 stride: 2 }");
+        break;
       case 7:
-        return Apply("LRN", fmt::format("lrn_param {{ local_size: 3 alpha: 1 norm_region: {} }}",
-                                        Pick({"ACROSS_CHANNELS", "WITHIN_CHANNEL"})));
+        Apply("LRN", fmt::format("lrn_param {{ local_size: 3 alpha: 1 norm_region: {} }}",
+                                 Pick({"ACROSS_CHANNELS", "WITHIN_CHANNEL"})));
+        break;
       case 8:
-        return Apply(Pick({"Dropout", "Softmax", "Bias", "Split"}));
+        Apply(Pick({"Dropout", "Softmax", "Bias", "Split"}));
+        break;
       case 9:
-        return Apply("ReLU", "loss_weight: 0.01 relu_param { negative_slope: 0.1 }");
+        Apply("ReLU", "loss_weight: 0.01 relu_param { negative_slope: 0.1 }");
+        break;
       default:
         text_ += Layer("Split", top_, NewName(), "loss_weight: -0.02");
     }

@@ -53,7 +53,8 @@ struct Tracked {
     history.resize(weights.size());
     second_history.resize(weights.size());
     for (size_t i = 0; i < weights.size(); ++i) {
-      const double pull = rule.l1_decay ? (weights[i] > 0) - (weights[i] < 0) : weights[i];
+      const double sign = weights[i] == 0 ? 0 : std::copysign(1, weights[i]);
+      const double pull = rule.l1_decay ? sign : weights[i];
       const double g = scale * gradient[i] + rule.weight_decay * decay_mult * pull;
       weights[i] -= Change(rule, rate * lr_mult, g, history[i], second_history[i]);
     }

@@ -106,23 +106,31 @@ void Mutate(Message& message, RandomStream random) {
   using R = google::protobuf::Reflection;
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32:
-      return put(&R::AddInt32, &R::SetInt32, static_cast<int32_t>(integer));
+      put(&R::AddInt32, &R::SetInt32, static_cast<int32_t>(integer));
+      break;
     case FieldDescriptor::CPPTYPE_UINT32:
-      return put(&R::AddUInt32, &R::SetUInt32, static_cast<uint32_t>(integer));
+      put(&R::AddUInt32, &R::SetUInt32, static_cast<uint32_t>(integer));
+      break;
     case FieldDescriptor::CPPTYPE_INT64:
-      return put(&R::AddInt64, &R::SetInt64, integer);
+      put(&R::AddInt64, &R::SetInt64, integer);
+      break;
     case FieldDescriptor::CPPTYPE_FLOAT:
-      return put(&R::AddFloat, &R::SetFloat, kFloats[random.Below(0, std::size(kFloats))]);
+      put(&R::AddFloat, &R::SetFloat, kFloats[random.Below(0, std::size(kFloats))]);
+      break;
     case FieldDescriptor::CPPTYPE_BOOL:
-      return put(&R::AddBool, &R::SetBool, integer % 2 == 0);
+      put(&R::AddBool, &R::SetBool, integer % 2 == 0);
+      break;
     case FieldDescriptor::CPPTYPE_ENUM:
-      return put(&R::AddEnum, &R::SetEnum,
-                 field->enum_type()->value(
-                     static_cast<int>(random.Below(0, field->enum_type()->value_count()))));
+      put(&R::AddEnum, &R::SetEnum,
+          field->enum_type()->value(
+              static_cast<int>(random.Below(0, field->enum_type()->value_count()))));
+      break;
     case FieldDescriptor::CPPTYPE_MESSAGE:
-      if (!field->is_repeated()) return Mutate(*r.MutableMessage(&message, field), random.Fork(0));
-      if (r.FieldSize(message, field) == 0) r.AddMessage(&message, field);
-      return Mutate(*r.MutableRepeatedMessage(&message, field, 0), random.Fork(0));
+      if (field->is_repeated() && r.FieldSize(message, field) == 0) r.AddMessage(&message, field);
+      Mutate(field->is_repeated() ? *r.MutableRepeatedMessage(&message, field, 0)
+                                  : *r.MutableMessage(&message, field),
+             random.Fork(0));
+      break;
     default:
       r.ClearField(&message, field);
   }
@@ -135,7 +143,10 @@ void MutateLayer(caffe::LayerParameter& layer, RandomStream random) {
   std::erase_if(fields, [](const auto* field) {
     return field->message_type() == nullptr || field->is_repeated();
   });
-  if (fields.empty() || random.Below(0, 8) == 0) return Mutate(layer, random.Fork(0));
+  if (fields.empty() || random.Below(0, 8) == 0) {
+    Mutate(layer, random.Fork(0));
+    return;
+  }
   const FieldDescriptor* block = fields[random.Below(1, fields.size())];
   Mutate(*caffe::LayerParameter::GetReflection()->MutableMessage(&layer, block), random.Fork(0));
 }

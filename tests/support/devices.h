@@ -29,7 +29,9 @@ inline void PrintTo(const DeviceConfig& config, std::ostream* out) { *out << con
 }  // namespace doppio::test
 
 // Declares a suite whose TEST_Ps run on each DeviceConfig.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define DOPPIO_DEVICE_SUITE(suite)                                                               \
   using suite = ::testing::TestWithParam<::doppio::test::DeviceConfig>;                          \
   INSTANTIATE_TEST_SUITE_P(Devices, suite, ::testing::ValuesIn(::doppio::test::DeviceConfigs()), \
                            ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
