@@ -12,7 +12,16 @@
 namespace doppio {
 namespace {
 
+// Those of gflags' own flags that would set others behind this parser's back, or do nothing.
+bool IsUnsupported(const std::string& name) {
+  return name == "flagfile" || name == "fromenv" || name == "tryfromenv" || name == "undefok" ||
+         name.starts_with("tab_completion");
+}
+
 Error UnknownFlag(const std::string& name) {
+  if (IsUnsupported(name) || name == "sigint_effect" || name == "sighup_effect") {
+    return {"--" + name, "this flag of Caffe's is not supported", "remove it; see caffe --help"};
+  }
   std::vector<gflags::CommandLineFlagInfo> flags;
   gflags::GetAllFlags(&flags);
   std::vector<std::string> names(flags.size());
@@ -33,7 +42,8 @@ Arguments ParseArguments(std::span<char* const> arguments) {
     }
     const size_t begin = argument[1] == '-' ? 2 : 1;
     const size_t equals = argument.find('=');
-    const std::string name = argument.substr(begin, equals - begin);
+    const std::string name = argument == "-h" ? "help" : argument.substr(begin, equals - begin);
+    if (IsUnsupported(name)) throw UnknownFlag(name);
     std::optional<std::string> value;
     if (equals != std::string::npos) value = argument.substr(equals + 1);
 

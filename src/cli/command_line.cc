@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/logging.h"
 #include "cli/verbs.h"
+#include "format/atomic_file.h"
 
 namespace doppio {
 namespace {
@@ -24,13 +25,13 @@ std::string MessageOf(const std::exception& failure) {
 
 // Answers --help or --version, if either was given.
 bool AnswerQuestion(const Arguments& arguments, const World& world) {
-  const auto given = [&](const char* flag) {
-    return std::ranges::count(arguments.flags, flag) > 0;
-  };
-  const bool help = given("help") || given("helpshort") || given("helpfull");
-  if (!help && !given("version")) return false;
-  if (world.rank == 0)
+  // gflags defines several kinds of help, and there is one answer to all.
+  const bool help = std::ranges::any_of(
+      arguments.flags, [](const std::string& flag) { return flag.starts_with("help"); });
+  if (!help && std::ranges::count(arguments.flags, "version") == 0) return false;
+  if (world.rank == 0) {
     fmt::print("{}", help ? Usage() : "caffe version " DOPPIO_VERSION " (Doppio)\n");
+  }
   return true;
 }
 
@@ -60,8 +61,11 @@ int Run(int argc, char** argv) {
   Arguments arguments;
   try {
     arguments = ParseArguments({argv + 1, argv + argc});
+    // glog would only complain, line after line, and keep no log.
+    if (!FLAGS_log_dir.empty()) PrepareOutputPath(FLAGS_log_dir + "/caffe.log", "--log_dir");
   } catch (const Error&) {
     early_failure = std::current_exception();
+    FLAGS_log_dir.clear();
   }
   StartLogging(argv[0]);
   const World world = DetectWorld();

@@ -103,8 +103,9 @@ const Verb& FindVerb(const Names& words) {
   constexpr const char* kFix = "use train, test or time; see caffe --help";
   if (words.empty()) throw Error("", "no command was given", kFix);
   const auto verb = std::ranges::find(kVerbs, words[0], &Verb::name);
-  if (verb == kVerbs.end())
+  if (verb == kVerbs.end()) {
     throw Error("", fmt::format("there is no command \"{}\"", words[0]), kFix);
+  }
   if (words.size() > 1) {
     throw Error("", fmt::format("\"{}\" belongs to no flag", words[1]),
                 "write --flag=VALUE, and put quotes around a value that has spaces");
@@ -120,6 +121,13 @@ void CheckFlags(const Verb& verb, const Names& given) {
                     fmt::format("remove it, or use caffe {}", other.name));
       }
     }
+  }
+  // These take lists, so one who repeats them means both values, and gflags would keep the last.
+  for (const std::string flag : {"set", "weights", "stage"}) {
+    if (std::ranges::count(given, flag) < 2) continue;
+    throw Error("--" + flag, "it is given more than once",
+                fmt::format("give all its values at once, separated by {}",
+                            flag == "set" ? "spaces" : "commas"));
   }
   if (!FLAGS_gpu.empty()) {
     throw Error("--gpu", "this build has no GPU back end", "remove the flag to run on the CPU");

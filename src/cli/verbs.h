@@ -11,7 +11,7 @@ namespace doppio {
 
 std::string Usage();
 
-// The value of --threads. Throws Error.
+// The value of --threads.
 std::optional<int> RequestedThreads();
 
 // Checks the flags against the verb, and runs it on this rank. Throws Error or PeerFailure.

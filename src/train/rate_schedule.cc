@@ -62,8 +62,14 @@ void CheckRateSchedule(const SolverDefinition& definition) {
   }
 }
 
-float RateAt(const caffe::SolverParameter& solver, int iteration, int& current_step) {
-  return static_cast<float>(solver.base_lr() * Factor(solver, iteration, current_step));
+float RateAt(const SolverDefinition& definition, int iteration, int& current_step) {
+  const caffe::SolverParameter& solver = definition.solver;
+  const auto rate = static_cast<float>(solver.base_lr() * Factor(solver, iteration, current_step));
+  if (std::isfinite(rate)) return rate;
+  throw Error(definition.origin.Where("lr_policy"),
+              fmt::format("lr_policy \"{}\" gives the rate {:g} at iteration {}",
+                          solver.lr_policy(), rate, iteration),
+              "check the signs and sizes of gamma and power");
 }
 
 }  // namespace doppio

@@ -1,9 +1,5 @@
 #pragma once
 
-namespace caffe {
-class SolverParameter;
-}
-
 namespace doppio {
 
 struct SolverDefinition;
@@ -12,7 +8,7 @@ struct SolverDefinition;
 void CheckRateSchedule(const SolverDefinition& definition);
 
 // The learning rate of an iteration. `current_step` is the schedule's state, which snapshots hold;
-// call this once for each iteration, in order.
-float RateAt(const caffe::SolverParameter& solver, int iteration, int& current_step);
+// call this once for each iteration, in order. Throws Error if the rate is not finite.
+float RateAt(const SolverDefinition& definition, int iteration, int& current_step);
 
 }  // namespace doppio

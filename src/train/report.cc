@@ -1,6 +1,7 @@
 #include "train/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <set>
@@ -35,11 +36,23 @@ void LogNotices(const Job& job, const std::vector<const Net*>& nets) {
   }
 }
 
+void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan) {
+  std::vector<std::string> blobs;
+  for (const Graph::Input& input : plan.graph.inputs) {
+    if (input.kind == Graph::Input::Kind::kBlob) blobs.push_back(input.name);
+  }
+  LOG_IF(WARNING, job.is_root() && !blobs.empty()) << fmt::format(
+      "{}: nothing feeds Input layers here, so these blobs of the {} net hold zeros: {}",
+      net.definition().origin.Where(), caffe::Phase_Name(net.definition().net.state().phase()),
+      fmt::join(blobs, ", "));
+}
+
 void LogPlan(const Net& net, const Plan& plan) {
   const caffe::NetParameter& definition = net.definition().net;
   int64_t parameters = 0;
-  for (const auto& [index, use] : plan.graph.parameters)
+  for (const auto& [index, use] : plan.graph.parameters) {
     parameters += plan.graph.spec(use.value).count();
+  }
   LOG(INFO) << fmt::format("Net \"{}\" ({}): {} layers, {} parameters, {} steps", definition.name(),
                            caffe::Phase_Name(definition.state().phase()), definition.layer_size(),
                            parameters, plan.size());

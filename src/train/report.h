@@ -19,6 +19,9 @@ void LogOutputs(std::string_view phase, const Scores& scores);
 // Warns, once for the job, of the nets' settings that have no effect.
 void LogNotices(const Job& job, const std::vector<const Net*>& nets);
 
+// Warns that nothing fills the net's Input layers, if it has any.
+void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan);
+
 // The net's size and memory; the whole Plan too with --v=1.
 void LogPlan(const Net& net, const Plan& plan);
 

@@ -13,6 +13,7 @@ void Score(Job& job, const ModelRequest& request) {
   const int round = job.team.size();
   Stepper stepper(job, *net, {.most_shards = round});
   LogPlan(*net, stepper.plan());
+  WarnOfUnfedInputs(job, *net, stepper.plan());
   LOG(INFO) << "Running for " << request.iterations << " iterations.";
 
   Scores total(stepper.plan());

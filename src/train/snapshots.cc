@@ -53,8 +53,12 @@ Resumption::Resumption(const Job& job, std::string path) : path_(std::move(path)
   }
   const fs::path beside = fs::path(path_).parent_path() / fs::path(state_.learned_net).filename();
   std::error_code ignored;
-  if (!fs::exists(state_.learned_net, ignored) && fs::exists(beside, ignored))
+  if (fs::exists(beside, ignored)) {
     state_.learned_net = beside;
+  } else if (!fs::exists(state_.learned_net, ignored)) {
+    throw Error(path_, fmt::format("its weights \"{}\" are missing", state_.learned_net),
+                "put that file in the same folder as the state");
+  }
 }
 
 void Resumption::LoadHistory(Job& job, const SolverSpec& solver) const {

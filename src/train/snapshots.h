@@ -22,8 +22,8 @@ class Resumption {
   // Throws Error.
   Resumption(const Job& job, std::string path);
 
-  // These two have a value on rank 0 only. The weights are looked for where the state says, and
-  // then beside it.
+  // These two have a value on rank 0 only. The weights are looked for beside the state first: if
+  // the two were moved, a later run may have written other weights where the state says.
   std::optional<uint64_t> seed() const { return state_.random_seed; }
   const std::string& weights_path() const { return state_.learned_net; }
 

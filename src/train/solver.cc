@@ -26,6 +26,7 @@ class Solver {
  public:
   Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request)
       : job_(job),
+        definition_(definition),
         settings_(definition.solver),
         spec_{.rule = UpdateRuleOf(definition, job.team.size())},
         shards_(int64_t{settings_.iter_size()} * job.team.size()),
@@ -42,6 +43,10 @@ class Solver {
         job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
     job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
     if (resumption) position_ = resumption->Restore(job, spec_, nets_);
+    LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
+        << definition.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
+        << " and the snapshot is at iteration " << position_.iteration
+        << ", so nothing is trained; raise max_iter to go on";
     CompileNets();
   }
 
@@ -57,8 +62,9 @@ class Solver {
       if (IsMultiple(iteration, settings_.snapshot())) snapshots_.Write(position_, spec_, nets_);
     }
     const bool just_written = iteration > 0 && IsMultiple(iteration, settings_.snapshot());
-    if (settings_.snapshot_after_train() && !just_written)
+    if (settings_.snapshot_after_train() && !just_written) {
       snapshots_.Write(position_, spec_, nets_);
+    }
     if (IsMultiple(iteration, settings_.display())) {
       Stepper forward(job_, *nets_[0], {});
       const float loss = ScoreMean(job_, forward, 1).loss();
@@ -79,8 +85,9 @@ class Solver {
                   "name the net that has data and loss layers, and check --stage and --level");
     }
     spec_.parameters = job_.parameters.size();
-    for (NetDefinition& test : TestNetsOf(definition))
+    for (NetDefinition& test : TestNetsOf(definition)) {
       owned_nets_.emplace_back(job_, std::move(test));
+    }
     for (Net& net : owned_nets_) nets_.push_back(&net);
     LogNotices(job_, {nets_.begin(), nets_.end()});
   }
@@ -102,7 +109,10 @@ class Solver {
     for (int test = 0; test < settings_.test_iter_size(); ++test) {
       steppers_.emplace_back(job_, *nets_[1 + test], Stepper::Options{settings_.test_iter(test)});
     }
-    for (size_t i = 0; i < nets_.size(); ++i) LogPlan(*nets_[i], steppers_[i].plan());
+    for (size_t i = 0; i < nets_.size(); ++i) {
+      LogPlan(*nets_[i], steppers_[i].plan());
+      WarnOfUnfedInputs(job_, *nets_[i], steppers_[i].plan());
+    }
   }
 
   void LogBatch() const {
@@ -124,7 +134,7 @@ class Solver {
     });
     const float loss = stepper.loss();
     const float smoothed = Smoothed(loss);
-    const float rate = RateAt(settings_, position_.iteration, position_.current_step);
+    const float rate = RateAt(definition_, position_.iteration, position_.current_step);
     if (outputs) LogProgress(smoothed, *outputs, rate);
 
     const float norm = stepper.Commit(rate * AdamCorrection());
@@ -187,6 +197,7 @@ class Solver {
   }
 
   Job& job_;
+  const SolverDefinition& definition_;
   const caffe::SolverParameter& settings_;
   SolverSpec spec_;
   int64_t shards_;
@@ -199,16 +210,27 @@ class Solver {
   std::pair<int, Clock::time_point> last_display_;
 };
 
+void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& request) {
+  const caffe::SolverParameter& solver = definition.solver;
+  const TextOrigin& origin = definition.origin;
+  if (solver.has_solver_mode() && solver.solver_mode() == caffe::SolverParameter::GPU) {
+    LOG(WARNING) << origin.Where("solver_mode")
+                 << ": solver_mode is GPU, but this build has no GPU back end; training on the CPU";
+  } else if (solver.has_device_id()) {
+    LOG(WARNING) << origin.Where("device_id")
+                 << ": device_id has no effect: training runs on the CPU";
+  }
+  LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
+      << origin.Where("weights") << ": weights has no effect: --weights replaces it";
+  for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+}
+
 }  // namespace
 
 void Train(Job& job, const TrainRequest& request) {
   const SolverDefinition definition = ReadSolver(request.solver, request.overrides);
   CheckSolver(definition);
-  const caffe::SolverParameter& solver = definition.solver;
-  LOG_IF(WARNING, job.is_root() && solver.has_solver_mode() &&
-                      solver.solver_mode() == caffe::SolverParameter::GPU)
-      << definition.origin.Where("solver_mode")
-      << ": solver_mode is GPU, but this build has no GPU back end; training on the CPU";
+  if (job.is_root()) WarnOfIdleSettings(definition, request);
   Solver(job, definition, request).Solve();
 }
 

@@ -52,11 +52,18 @@ UpdateRule::Kind KindOf(const SolverDefinition& definition) {
 
 void CheckSolver(const SolverDefinition& definition) {
   const caffe::SolverParameter& solver = definition.solver;
+  if (solver.ByteSizeLong() == 0) {
+    throw Error(definition.path, "the solver is empty",
+                "check that this is the right file, and that it is whole");
+  }
   RequireFiniteNumbers(definition);
+  KindOf(definition);  // Before any notice speaks of a misspelt type.
   Require(definition, solver.has_max_iter(), "max_iter", "is missing",
           "set it to the number of iterations to train");
   Require(definition, solver.has_base_lr() || solver.max_iter() == 0, "base_lr", "is missing",
           "set it, e.g. base_lr: 0.01");
+  Require(definition, solver.base_lr() >= 0, "base_lr", "is negative, which would raise the loss",
+          "make it positive");
   RequireAtLeast(definition, "max_iter", solver.max_iter(), 0);
   RequireAtLeast(definition, "iter_size", solver.iter_size(), 1);
   RequireAtLeast(definition, "average_loss", solver.average_loss(), 1);
@@ -69,6 +76,41 @@ void CheckSolver(const SolverDefinition& definition) {
           "is not supported, since fused steps do not store every blob",
           "remove it; a non-finite loss stops training by itself");
   CheckRateSchedule(definition);
+}
+
+std::vector<std::string> IdleSettings(const SolverDefinition& definition) {
+  const caffe::SolverParameter& solver = definition.solver;
+  std::vector<std::string> notices;
+  const auto notice = [&](bool idle, std::string_view field, std::string_view why) {
+    if (!idle) return;
+    notices.push_back(
+        fmt::format("{}: {} has no effect: {}", definition.origin.Where(field), field, why));
+  };
+  const auto read_only_by = [&](bool written, std::string_view field, std::string_view setting,
+                                const std::string& value,
+                                const std::vector<std::string_view>& readers) {
+    notice(written && std::ranges::count(readers, value) == 0, field,
+           fmt::format("{} \"{}\" does not read it", setting, value));
+  };
+  const std::string& policy = solver.lr_policy();
+  read_only_by(solver.has_gamma(), "gamma", "lr_policy", policy,
+               {"step", "multistep", "exp", "inv", "sigmoid"});
+  read_only_by(solver.has_power(), "power", "lr_policy", policy, {"inv", "poly"});
+  read_only_by(solver.has_stepsize(), "stepsize", "lr_policy", policy, {"step", "sigmoid"});
+  read_only_by(!solver.stepvalue().empty(), "stepvalue", "lr_policy", policy, {"multistep"});
+  read_only_by(solver.has_momentum2(), "momentum2", "type", solver.type(), {"Adam"});
+  read_only_by(solver.has_rms_decay(), "rms_decay", "type", solver.type(), {"RMSProp"});
+  read_only_by(solver.has_delta(), "delta", "type", solver.type(),
+               {"AdaGrad", "RMSProp", "AdaDelta", "Adam"});
+  notice(policy == "multistep" && solver.stepvalue().empty(), "lr_policy",
+         "without a stepvalue the rate stays fixed");
+  notice((policy == "inv" || policy == "poly") && !solver.has_power(), "lr_policy",
+         "without power the rate stays fixed");
+  notice((policy == "inv" || policy == "sigmoid") && !solver.has_gamma(), "lr_policy",
+         "without gamma the rate stays fixed");
+  notice(solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",
+         "without test_iter there is no test net");
+  return notices;
 }
 
 UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks) {
