@@ -10,6 +10,12 @@ target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
 target_compile_definitions(doppio_test_support PRIVATE
   DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
+# For the tests that run `caffe` itself.
+add_library(doppio_tiny_job STATIC support/tiny_job.cc)
+target_link_libraries(doppio_tiny_job PUBLIC doppio_test_support)
+target_compile_options(doppio_tiny_job PRIVATE -O0)
+add_dependencies(doppio_tiny_job caffe)
+
 # Tests are long and run once: optimising them costs more time than it saves.
 add_compile_options(-O0)
 
