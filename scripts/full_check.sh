@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# The checks that are too slow for CI. Runs every stage that is named, by default all, and reports
+# the failed ones at the end.
+#
+#   scripts/full_check.sh [sanitize] [wide] [accuracy]
+#
+# sanitize  all tests under AddressSanitizer and UBSan, in build-debug/
+# wide      the device's tests with AVX-512's tile shapes, on any CPU, in build-wide/
+# accuracy  the examples on real data, against the accuracy that BVLC Caffe reaches; without
+#           internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source scripts/example_helpers.sh
+
+readonly STAGES=(sanitize wide accuracy)
+
+# nproc would take OpenMP's limits for the number of CPUs.
+jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}
+export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$jobs}
+
+check_sanitize() {
+  scripts/install_deps.sh
+  cmake --preset debug
+  cmake --build --preset debug
+  ctest --preset debug --no-tests=error
+}
+
+check_wide() {
+  scripts/install_deps.sh
+  cmake --preset release -B build-wide -DDOPPIO_BASELINE_LANES=16
+  cmake --build build-wide --target tests/device/all
+  DOPPIO_ISA=baseline ctest --test-dir build-wide/tests/device --output-on-failure --no-tests=error
+}
+
+# reaches NAME LEAST RANKS ITERATIONS SCRIPT
+reaches() {
+  local log=build/accuracy-$1.log accuracy
+  local fields="max_iter: $4 test_interval: $4 test_initialization: false"
+  RANKS=$3 "$5" --set="$fields snapshot_after_train: false" 2>&1 | tee "$log" || return
+  accuracy=$(sed -n 's/.*Test net output #[0-9]*: accuracy = //p' "$log")
+  echo "$1, $3 ranks, $4 iterations: accuracy ${accuracy:-missing}; at least $2 is needed"
+  awk -v got="$accuracy" -v least="$2" 'BEGIN { exit !(got + 0 >= least) }'
+}
+
+check_accuracy() {
+  scripts/install_deps.sh data
+  cmake --preset release
+  cmake --build --preset release --target tools/all
+  local status=0
+  # BVLC Caffe reaches 0.888 and 0.571; the margins allow for the seed.
+  data/mnist/get_fashion_mnist.sh && examples/mnist/create_mnist.sh &&
+    reaches lenet 0.875 2 2000 examples/mnist/train_lenet.sh || status=1
+  data/cifar10/get_cifar10.sh && examples/cifar10/create_cifar10.sh &&
+    reaches cifar10_full 0.55 4 1000 examples/cifar10/train_full_multinode.sh || status=1
+  return "$status"
+}
+
+(($# > 0)) || set -- "${STAGES[@]}"
+for stage in "$@"; do
+  declare -F "check_$stage" >/dev/null || die "there is no stage \"$stage\"" "use ${STAGES[*]}"
+done
+
+failed=()
+set +e # Not `stage || ...`, which would turn -e off inside the stage too.
+for stage in "$@"; do
+  echo "== $stage"
+  (
+    set -e
+    "check_$stage"
+  )
+  status=$?
+  ((status == 0)) || failed+=("$stage")
+done
+
+if ((${#failed[@]} > 0)); then
+  printf 'full check: %s failed\n' "${failed[@]}" >&2
+  exit 1
+fi
+echo "full check: passed $*"
