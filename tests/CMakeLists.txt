@@ -3,10 +3,18 @@ include(GoogleTest)
 
 add_library(doppio_test_support STATIC support/process.cc support/store_builder.cc
                                        support/temp_dir.cc)
+target_sources(doppio_test_support PRIVATE support/devices.cc support/net_harness.cc
+                                           support/net_text.cc)
 target_include_directories(doppio_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
 target_compile_definitions(doppio_test_support PRIVATE
   DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+# For the tests that run `caffe` itself.
+add_library(doppio_tiny_job STATIC support/tiny_job.cc)
+target_link_libraries(doppio_tiny_job PUBLIC doppio_test_support)
+target_compile_options(doppio_tiny_job PRIVATE -O0)
+add_dependencies(doppio_tiny_job caffe)
 
 # Tests are long and run once: optimising them costs more time than it saves.
 add_compile_options(-O0)
