@@ -4,3 +4,5 @@ add_dependencies(data_tools_test compute_image_mean convert_cifar_data convert_m
 doppio_add_test(example_scripts_test example_scripts_test.cc)
 target_compile_definitions(example_scripts_test PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(example_scripts_test compute_image_mean convert_cifar_data convert_mnist_data)
+
+add_test(NAME GpuCheck.ReportsEveryFailure COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
