@@ -160,7 +160,8 @@ check_ranks() {
 
 # time_doppio STEP NET FLAG... reads the second of two displays; the first includes warming up.
 time_doppio() {
-  local settings="$QUIET test_interval: 9999 display: $timed_steps max_iter: $((2 * timed_steps + 1))"
+  local settings="$QUIET test_interval: 9999 display: $timed_steps"
+  settings+=" max_iter: $((2 * timed_steps + 1))"
   run "$1" 60 "$caffe" train --solver="examples/$2_solver.prototxt" --set="$settings" "${@:3}" ||
     return
   pass "$1" "$(sed -n 's|.*(\(.*\) iter/s.*|\1|p' "$logs/$1.log" |
