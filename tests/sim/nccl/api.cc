@@ -46,14 +46,14 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
   if (config != nullptr && (config->magic != defaults.magic || config->size != defaults.size)) {
     Reject("ncclCommInitRankConfig: the configuration lacks NCCL_CONFIG_INITIALIZER");
   }
-  if (rank < 0 || rank >= size || size > Group::kMaxSize) {
-    Reject(fmt::format("ncclCommInitRankConfig: rank {} of {}", rank, size));
+  if (rank < 0 || rank >= nranks || nranks > Group::kMaxSize) {
+    Reject(fmt::format("ncclCommInitRankConfig: rank {} of {}", rank, nranks));
   }
   const std::string_view bytes(id.internal, sizeof(id.internal));
   if (!bytes.starts_with(kIdPrefix) || bytes.back() != 1) {
@@ -61,20 +61,21 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   }
   const bool blocking = config == nullptr || config->blocking != 0;
   Communicator& communicator =
-      Communicators().emplace_back(id.internal + kIdPrefix.size(), rank, size, blocking);
+      Communicators().emplace_back(id.internal + kIdPrefix.size(), rank, nranks, blocking);
   *comm = reinterpret_cast<ncclComm_t>(&communicator);
   return Finish(communicator);
 }
 
-ncclResult_t ncclAllReduce(const void* terms, void* sums, size_t count, ncclDataType_t type,
+ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   Communicator& communicator = Find(comm, __func__);
   if (type != ncclFloat || op != ncclSum) Reject("ncclAllReduce: only float sums are simulated");
   if (count > 0) {
-    RequireDeviceMemory(terms, count * sizeof(float), "ncclAllReduce's terms");
-    RequireDeviceMemory(sums, count * sizeof(float), "ncclAllReduce's sums");
+    RequireDeviceMemory(sendbuff, count * sizeof(float), "ncclAllReduce's terms");
+    RequireDeviceMemory(recvbuff, count * sizeof(float), "ncclAllReduce's sums");
   }
-  communicator.StartSum(static_cast<const float*>(terms), static_cast<float*>(sums), count, stream);
+  communicator.StartSum(static_cast<const float*>(sendbuff), static_cast<float*>(recvbuff), count,
+                        stream);
   return Finish(communicator);
 }
 
