@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include "device/cuda/libraries/cublas_product.h"
+#include "sim/libraries/device_array.h"
+
+namespace doppio::test {
+namespace {
+
+using cuda::ProductProblem;
+
+double ErrorOfRun(const ProductProblem& p, bool allow_tf32) {
+  const Stream stream;
+  const cuda::Cublas cublas(stream.get(), allow_tf32);
+  const cuda::CublasProduct product(cublas, p);
+  const std::vector<float> a = RandomValues(p.rows * p.depth, 1);
+  const std::vector<float> b = RandomValues(p.depth * p.columns, 2);
+  const std::vector<float> bias = RandomValues(p.columns, 3);
+
+  std::vector<double> expected;
+  for (int64_t i = 0; i < p.rows; ++i) {
+    for (int64_t j = 0; j < p.columns; ++j) {
+      double sum = p.bias && product.fuses_epilogue() ? bias[j] : 0;
+      for (int64_t k = 0; k < p.depth; ++k) {
+        sum += double{a[p.transpose_a ? k * p.rows + i : i * p.depth + k]} *
+               b[p.transpose_b ? j * p.depth + k : k * p.columns + j];
+      }
+      expected.push_back(p.relu && product.fuses_epilogue() ? std::max(sum, 0.0) : sum);
+    }
+  }
+
+  const DeviceArray device_a(a);
+  const DeviceArray device_b(b);
+  const DeviceArray device_bias(bias);
+  const DeviceArray y(expected.size() * sizeof(float));  // NaNs, which must not be read.
+  const DeviceArray workspace(product.workspace_bytes());
+  product.Enqueue(
+      {device_a.data(), device_b.data(), device_bias.data(), y.data(), workspace.data()});
+  return RelativeError(y.ReadAfter(stream), expected);
+}
+
+TEST(CublasProduct, MatchesReference) {
+  const struct {
+    const char* why;
+    ProductProblem problem;
+  } kCases[] = {
+      {"one element", {1, 1, 1}},
+      {"one row", {1, 8, 5}},
+      {"one column", {7, 1, 20}},
+      {"an outer product", {5, 4, 1}},
+      {"square, where a wrong transposition still fits", {4, 4, 4}},
+      {"an epilogue and a workspace", {3, 12, 37}},
+      {"no epilogue on offer", {6, 10, 19}},
+  };
+  for (auto [why, problem] : kCases) {
+    for (int flags = 0; flags < 16; ++flags) {
+      problem.transpose_a = flags & 1;
+      problem.transpose_b = flags & 2;
+      problem.bias = flags & 4;
+      problem.relu = flags & 8;
+      EXPECT_LT(ErrorOfRun(problem, /*allow_tf32=*/false), kFp32Error) << why << ", " << flags;
+    }
+  }
+}
+
+TEST(CublasProduct, UsesTf32WhenAsked) {
+  const double error = ErrorOfRun({9, 12, 64}, /*allow_tf32=*/true);
+  EXPECT_GT(error, kFp32Error);
+  EXPECT_LT(error, kTf32Error);
+}
+
+TEST(CublasProduct, FusesWhereTheHeuristicsOfferIt) {
+  const Stream stream;
+  const cuda::Cublas cublas(stream.get(), false);
+  const auto fuses = [&](int64_t columns, bool bias) {
+    return cuda::CublasProduct(cublas, {.rows = 3, .columns = columns, .depth = 5, .bias = bias})
+        .fuses_epilogue();
+  };
+  EXPECT_TRUE(fuses(8, true));
+  EXPECT_FALSE(fuses(10, true));
+  EXPECT_FALSE(fuses(8, false));
+}
+
+TEST(CublasProduct, EachCallKeepsItsOwnBias) {
+  const Stream stream;
+  const cuda::Cublas cublas(stream.get(), false);
+  const cuda::CublasProduct product(cublas, {.rows = 1, .columns = 4, .depth = 1, .bias = true});
+  const DeviceArray zeros(std::vector<float>(4));
+  const DeviceArray ones(std::vector<float>(4, 1));
+  const DeviceArray first(4 * sizeof(float));
+  const DeviceArray second(4 * sizeof(float));
+  product.Enqueue({zeros.data(), zeros.data(), ones.data(), first.data()});
+  product.Enqueue({zeros.data(), zeros.data(), zeros.data(), second.data()});
+  EXPECT_EQ(first.ReadAfter(stream), std::vector<float>(4, 1));
+  EXPECT_EQ(second.ReadAfter(stream), std::vector<float>(4, 0));
+}
+
+}  // namespace
+}  // namespace doppio::test
