@@ -30,7 +30,7 @@ class DeviceArray {
  public:
   explicit DeviceArray(size_t bytes) : bytes_(bytes) {
     void* allocation = nullptr;
-    EXPECT_EQ(cudaMalloc(&allocation, kOffset + bytes), cudaSuccess);
+    EXPECT_EQ(cudaMalloc(&allocation, kSkipped * sizeof(float) + bytes), cudaSuccess);
     allocation_.reset(allocation);
   }
   explicit DeviceArray(const std::vector<float>& values)
@@ -38,7 +38,7 @@ class DeviceArray {
     Copy(data(), values.data(), Stream());
   }
 
-  float* data() const { return static_cast<float*>(allocation_.get()) + kOffset / sizeof(float); }
+  float* data() const { return static_cast<float*>(allocation_.get()) + kSkipped; }
 
   std::vector<float> ReadAfter(const Stream& stream) const {
     std::vector<float> values(bytes_ / sizeof(float));
@@ -52,7 +52,7 @@ class DeviceArray {
     EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
   }
 
-  static constexpr size_t kOffset = 64;
+  static constexpr size_t kSkipped = 16;  // Floats.
   size_t bytes_;
   std::unique_ptr<void, decltype(&cudaFree)> allocation_{nullptr, cudaFree};
 };

@@ -53,10 +53,10 @@ TEST(CublasProduct, MatchesReference) {
   };
   for (auto [why, problem] : kCases) {
     for (int flags = 0; flags < 16; ++flags) {
-      problem.transpose_a = flags & 1;
-      problem.transpose_b = flags & 2;
-      problem.bias = flags & 4;
-      problem.relu = flags & 8;
+      problem.transpose_a = (flags & 1) != 0;
+      problem.transpose_b = (flags & 2) != 0;
+      problem.bias = (flags & 4) != 0;
+      problem.relu = (flags & 8) != 0;
       EXPECT_LT(ErrorOfRun(problem, /*allow_tf32=*/false), kFp32Error) << why << ", " << flags;
     }
   }

@@ -71,8 +71,8 @@ std::vector<CudnnDescriptor> CudnnDescriptor::GetDescriptors(
   const int64_t capacity = GetRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
   std::vector<CudnnDescriptor> results;
   if (capacity == 0) return results;
-  std::vector<cudnnBackendDescriptor_t> raw;
-  for (int64_t i = 0; i < capacity; ++i) raw.push_back(results.emplace_back(NewResult(type)).get());
+  std::vector<cudnnBackendDescriptor_t> raw(capacity);
+  for (auto& slot : raw) slot = results.emplace_back(NewResult(type)).get();
   // The first count is only a bound.
   const int64_t count =
       GetRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, capacity, static_cast<void*>(raw.data()));

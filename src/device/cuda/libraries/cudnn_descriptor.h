@@ -49,7 +49,8 @@ class CudnnDescriptor {
 
   template <typename T>
   CudnnDescriptor& SetAll(Name name, std::span<const T> values) {
-    return SetRaw(name, CudnnTypeOf<T>(), std::ssize(values), values.data());
+    return SetRaw(name, CudnnTypeOf<T>(), std::ssize(values),
+                  static_cast<const void*>(values.data()));
   }
   template <typename T>
   CudnnDescriptor& Set(Name name, const T& value) {
