@@ -8,7 +8,8 @@ target_sources(doppio_test_support PRIVATE support/devices.cc support/net_harnes
 target_include_directories(doppio_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
 target_compile_definitions(doppio_test_support PRIVATE
-  DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}"
+  DOPPIO_SIMULATOR_DIR="$<$<BOOL:${DOPPIO_HAS_CUDA}>:${PROJECT_BINARY_DIR}/tests/sim>")
 
 # For the tests that run `caffe` itself.
 add_library(doppio_tiny_job STATIC support/tiny_job.cc)
@@ -29,6 +30,7 @@ endfunction()
 
 if(DOPPIO_HAS_CUDA)
   add_subdirectory(sim)
+  add_subdirectory(gpu)
 endif()
 foreach(folder base format data graph layers plan device world comm train cli tools)
   add_subdirectory(${folder})

@@ -27,8 +27,10 @@ class RandomStream {
   constexpr float Uniform(uint64_t index) const { return ToUnit(Bits(index) >> 40); }
   // In [0, bound). The bias is below bound / 2^64.
   constexpr uint64_t Below(uint64_t index, uint64_t bound) const { return Bits(index) % bound; }
-  // Mean 0 and deviation 1, by Box and Muller's method.
-  float Normal(uint64_t index) const {
+  // Mean 0 and deviation 1, by Box and Muller's method. Only a template can be constexpr with
+  // these functions, and nvcc needs that to compile it for the GPU.
+  template <typename = void>
+  constexpr float Normal(uint64_t index) const {
     const uint64_t bits = Bits(index);
     const float radius = std::sqrt(-2 * std::log(1 - ToUnit(bits >> 40)));
     return radius * std::cos(2 * std::numbers::pi_v<float> * ToUnit(bits & 0xffffff));

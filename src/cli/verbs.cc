@@ -7,7 +7,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "device/cpu/cpu_device.h"
+#include "cli/devices.h"
+#include "format/solver_definition.h"
 #include "train/commands.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -20,13 +21,17 @@ DEFINE_int32(iterations, 50, "batches to run");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_string(stage, "", "the net's stages, separated by commas");
 DEFINE_int32(level, 0, "the net's level");
-DEFINE_string(gpu, "", "refused: this build has no GPU back end");
+DEFINE_string(gpu, "", "the GPUs to use, one for each rank of a host: 0,1 or all");
+DEFINE_string(device, "", "the same as --gpu");
+DEFINE_bool(tf32, false, "on a GPU, let convolutions and products round their inputs to TF32");
+DEFINE_bool(cuda_graph, false, "on a GPU, capture and replay the compute between buckets");
 DEFINE_int32(threads, 0,
              "threads of each rank (default: OMP_NUM_THREADS, else its share of cores)");
-DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root or allreduce");
+DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root, allreduce or nccl");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
-DEFINE_string(conv, "auto", "the convolutions' algorithm: auto, onednn, gemm or winograd");
+DEFINE_string(conv, "auto",
+              "on the CPU, the convolutions' algorithm: auto, onednn, gemm or winograd");
 // NOLINTEND(readability-identifier-naming)
 
 namespace doppio {
@@ -64,7 +69,56 @@ ModelRequest ModelFromFlags(bool train_phase) {
           IsTrainPhase(train_phase), ChoiceFromFlags()};
 }
 
-void RunTrain(Job& job) {
+// What a verb runs on.
+struct Host {
+  Team& team;
+  int threads;
+};
+
+DeviceRequest DeviceFromFlags(int threads) {
+  if (!FLAGS_gpu.empty() && !FLAGS_device.empty()) {
+    throw Error("--device", "it means the same as --gpu, and both are given", "keep one of them");
+  }
+  DeviceRequest request{
+      .cpu = {threads, FLAGS_optimize, ParseConvolutionAlgorithm(FLAGS_conv)},
+      .gpu = {.tuned = FLAGS_optimize, .tf32 = FLAGS_tf32, .cuda_graph = FLAGS_cuda_graph}};
+  request.gpu_list = FLAGS_gpu + FLAGS_device;
+  if (!request.gpu_list.empty()) request.gpu_flag = FLAGS_gpu.empty() ? "--device" : "--gpu";
+  return request;
+}
+
+void CheckFlagsSuit(bool gpu) {
+  if (gpu && FLAGS_conv != "auto") {
+    throw Error("--conv", "on a GPU, cuDNN chooses the algorithms", "remove the flag");
+  }
+  if (!gpu && (FLAGS_tf32 || FLAGS_cuda_graph)) {
+    throw Error(FLAGS_tf32 ? "--tf32" : "--cuda_graph",
+                "it needs a GPU, and this job runs on the CPU", "remove the flag, or add --gpu");
+  }
+}
+
+// Opens the device, joins it to those of the other ranks, and calls run(Job&).
+template <typename Run>
+void WithJob(Team& team, const DeviceRequest& request, Run run) {
+  const ReduceMethod method = ParseReduceMethod(FLAGS_reduce);
+  const auto [device, is_gpu] = OpenDevice(team, request);
+  CheckFlagsSuit(is_gpu);
+  const std::string_view reducer = team.UseReduceMethod(method, is_gpu);
+  LOG(INFO) << "Using " << device->Describe();
+  if (team.size() > 1) {
+    device->Connect(team.exchange());
+    const World& world = team.world();
+    LOG(INFO) << fmt::format("{} ranks, started by {}; {} on host {}; reducer: {}", world.size,
+                             LauncherName(world.launcher), world.local_size, world.host, reducer);
+  }
+  Job job{.team = team,
+          .device = *device,
+          .optimize = FLAGS_optimize,
+          .bucket_bytes = FLAGS_bucket_bytes};
+  run(job);
+}
+
+void RunTrain(const Host& host) {
   if (!FLAGS_snapshot.empty() && !FLAGS_weights.empty()) {
     throw Error("--snapshot", "it cannot go with --weights",
                 "give --snapshot to resume a run, or --weights to start one from those weights");
@@ -72,35 +126,54 @@ void RunTrain(Job& job) {
   if (!IsTrainPhase(true)) {
     throw Error("--phase", "training runs in phase TRAIN", "remove it, or use caffe test");
   }
-  Train(job, {Required("solver", FLAGS_solver), FLAGS_set, Split(FLAGS_weights, ','),
-              FLAGS_snapshot, ChoiceFromFlags()});
+  DeviceRequest device = DeviceFromFlags(host.threads);
+  Required("solver", FLAGS_solver);
+  RelaunchForGpus(host.team.world(), device);
+  const SolverDefinition definition = ReadSolver(FLAGS_solver, FLAGS_set);
+  AddSolverSettings(definition, host.team.rank() == 0, device);
+  WithJob(host.team, device, [&](Job& job) {
+    Train(job, definition, {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags()});
+  });
 }
 
-void RunTest(Job& job) {
+void RunTest(const Host& host) {
   const ModelRequest request = ModelFromFlags(/*train_phase=*/false);
   Required("weights", request.weights.empty() ? "" : FLAGS_weights);
-  Score(job, request);
+  WithJob(host.team, DeviceFromFlags(host.threads), [&](Job& job) { Score(job, request); });
 }
 
-void RunTime(Job& job) { Time(job, ModelFromFlags(/*train_phase=*/true)); }
+void RunTime(const Host& host) {
+  const ModelRequest request = ModelFromFlags(/*train_phase=*/true);
+  WithJob(host.team, DeviceFromFlags(host.threads), [&](Job& job) { Time(job, request); });
+}
+
+void RunDeviceQuery(const Host& host) { QueryGpus(DeviceFromFlags(host.threads)); }
 
 struct Verb {
   std::string name;
   std::string summary;
-  Names flags;  // Beside those that all verbs take.
-  void (*run)(Job&);
+  Names flags;  // Its own.
+  void (*run)(const Host&);
+  bool runs_nets = true;
 };
 
 const std::vector<Verb> kVerbs = {
     {"train", "train or fine-tune a net", {"solver", "snapshot", "set"}, RunTrain},
     {"test", "score a model", {"model", "iterations"}, RunTest},
     {"time", "time a net's layers", {"model", "iterations"}, RunTime},
+    {"device_query", "describe the GPUs", {}, RunDeviceQuery, /*runs_nets=*/false},
 };
-const Names kCommonFlags = {"weights", "phase",        "stage",    "level", "threads",
-                            "reduce",  "bucket_bytes", "optimize", "conv",  "gpu"};
+const Names kNetFlags = {"weights",      "phase",    "stage", "level", "threads",   "reduce",
+                         "bucket_bytes", "optimize", "conv",  "tf32",  "cuda_graph"};
+const Names kCommonFlags = {"gpu", "device"};
+
+bool Takes(const Verb& verb, const std::string& flag) {
+  return std::ranges::count(verb.flags, flag) > 0 ||
+         (verb.runs_nets && std::ranges::count(kNetFlags, flag) > 0);
+}
 
 const Verb& FindVerb(const Names& words) {
-  constexpr const char* kFix = "use train, test or time; see caffe --help";
+  constexpr const char* kFix = "use train, test, time or device_query; see caffe --help";
   if (words.empty()) throw Error("", "no command was given", kFix);
   const auto verb = std::ranges::find(kVerbs, words[0], &Verb::name);
   if (verb == kVerbs.end()) {
@@ -115,8 +188,8 @@ const Verb& FindVerb(const Names& words) {
 
 void CheckFlags(const Verb& verb, const Names& given) {
   for (const Verb& other : kVerbs) {
-    for (const std::string& flag : other.flags) {
-      if (std::ranges::count(given, flag) > 0 && std::ranges::count(verb.flags, flag) == 0) {
+    for (const std::string& flag : given) {
+      if (Takes(other, flag) && !Takes(verb, flag)) {
         throw Error("--" + flag, fmt::format("caffe {} does not take this flag", verb.name),
                     fmt::format("remove it, or use caffe {}", other.name));
       }
@@ -128,9 +201,6 @@ void CheckFlags(const Verb& verb, const Names& given) {
     throw Error("--" + flag, "it is given more than once",
                 fmt::format("give all its values at once, separated by {}",
                             flag == "set" ? "spaces" : "commas"));
-  }
-  if (!FLAGS_gpu.empty()) {
-    throw Error("--gpu", "this build has no GPU back end", "remove the flag to run on the CPU");
   }
   if (FLAGS_bucket_bytes < 4) {
     throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
@@ -160,7 +230,8 @@ std::string Usage() {
   for (const Verb& verb : kVerbs) {
     text += fmt::format("  {}: {}\n{}", verb.name, verb.summary, DescribeFlags(verb.flags));
   }
-  return text + "  for all commands:\n" + DescribeFlags(kCommonFlags);
+  return text + "  for train, test and time:\n" + DescribeFlags(kNetFlags) +
+         "  for all commands:\n" + DescribeFlags(kCommonFlags);
 }
 
 std::optional<int> RequestedThreads() {
@@ -170,20 +241,7 @@ std::optional<int> RequestedThreads() {
 void RunVerb(const Arguments& arguments, Team& team, int threads) {
   const Verb& verb = FindVerb(arguments.words);
   CheckFlags(verb, arguments.flags);
-  const std::string_view reducer = team.UseReduceMethod(ParseReduceMethod(FLAGS_reduce));
-  const std::unique_ptr<Device> device =
-      MakeCpuDevice({.threads = threads,
-                     .tuned = FLAGS_optimize,
-                     .convolution = ParseConvolutionAlgorithm(FLAGS_conv)});
-  LOG(INFO) << "Using " << device->Describe();
-  LOG_IF(INFO, team.size() > 1) << fmt::format(
-      "{} ranks, started by {}; {} on host {}; reducer: {}", team.size(),
-      LauncherName(team.world().launcher), team.world().local_size, team.world().host, reducer);
-  Job job{.team = team,
-          .device = *device,
-          .optimize = FLAGS_optimize,
-          .bucket_bytes = FLAGS_bucket_bytes};
-  verb.run(job);
+  verb.run({team, threads});
 }
 
 }  // namespace doppio

@@ -79,14 +79,6 @@ std::string_view Team::UseReduceMethod(ReduceMethod method, bool on_gpu) {
 
 Exchange& Team::exchange() { return *impl_; }
 
-void Team::StartSum(std::span<float> bucket) {
-  if (impl_->queue) impl_->queue->QueueSum(bucket);
-}
-
-void Team::WaitForSums() {
-  if (impl_->queue) impl_->queue->RunSums();
-}
-
 void Team::Sum(std::span<double> values) {
   if (!impl_->queue) return;
   impl_->queue->Run(Round::kSumOfDoubles, values.size(),

@@ -50,11 +50,6 @@ class Team {
   // Adds by the method chosen last. A device drains its streams before the Team is destroyed.
   Exchange& exchange();
 
-  // Queues replacing `bucket` with its sum over all ranks; all get the same bits. The caller
-  // leaves the memory alone until WaitForSums returns or throws.
-  void StartSum(std::span<float> bucket);
-  void WaitForSums();
-
   // These wait for what is queued, and then for their own result.
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);  // From rank 0.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "device/exchange.h"
 #include "plan/plan.h"
 
 namespace doppio {
@@ -23,37 +24,51 @@ struct StepState {
   float rate = 0;  // For Adam, with its correction of the bias.
 };
 
-// A Plan whose kernels are ready.
+// A Plan whose kernels are ready. A device may still be working when a call returns, and then
+// throws a run's Error, for data that a layer cannot take, from a later call.
 class Program {
  public:
   using StepObserver = std::function<void(int step)>;
 
   virtual ~Program() = default;
 
-  // Replays the Plan. `inputs` has the host memory of each of the graph's inputs. `after_step`, if
-  // given, is called as each step ends. Throws Error for data that a layer cannot take.
+  // Replays the Plan; after a rank's last shard that includes summing the buckets over the ranks.
+  // `inputs` has the host memory of each of the graph's inputs, which is free again on return.
+  // `after_step` is for timing: if given, it is called as each step has ended.
   virtual void Run(const StepState& state, std::span<const void* const> inputs,
                    const StepObserver& after_step) = 0;
-  // A result or the loss. Requires: the device has neither run nor loaded anything since Run.
-  virtual std::vector<float> Read(ValueId value) const = 0;
+  // For a rank that has no shard of a step: it adds zeros to the other ranks' buckets.
+  // Requires: the device is connected.
+  virtual void RunIdle() = 0;
+  // Waits for a result or the loss. Requires: `runs_ago` is at most the device's lookahead, and if
+  // that is 0, the device has neither run nor loaded anything since.
+  virtual std::vector<float> Read(ValueId value, int runs_ago = 0) = 0;
+  // Waits for all runs, and throws what they have to report.
+  virtual void Finish() = 0;
 };
 
 // Where Plans run. It holds the flat buffers that outlive a run, and one arena that its Programs
-// share. Use from one thread.
+// share. Use from one thread. Every call may throw Error, or what the Exchange throws.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual const Target& target() const = 0;
-  // For the log, such as "CPU (avx2, 4 threads)".
+  // For the log, such as "CPU (avx2 kernels, 4 threads)".
   virtual std::string Describe() const = 0;
+  // How many runs of a Program the host should queue before it reads the results of an earlier one.
+  virtual int lookahead() const = 0;
 
-  // Replaces a flat buffer with that many zeros. Throws Error.
+  // Makes runs sum their buckets. Call it first, if at all; `exchange` must outlive the device.
+  virtual void Connect(Exchange& exchange) = 0;
+
+  // Replaces a flat buffer with that many zeros.
   virtual void Allocate(Space space, int64_t floats) = 0;
-  // Part of a flat buffer, for the host to read and write between steps.
-  virtual std::span<float> Map(Space space, Range range) = 0;
+  // Both wait for all runs.
+  virtual void Write(Space space, int64_t begin, std::span<const float> values) = 0;
+  virtual std::vector<float> Read(Space space, Range range) = 0;
 
-  // The Plan and the device must outlive the result. Throws Error.
+  // The Plan and the device must outlive the result.
   virtual std::unique_ptr<Program> Load(const Plan& plan) = 0;
 };
 

@@ -325,14 +325,25 @@ struct SolverUpdate {
 
 namespace doppio {
 
-using Op = std::variant<ops::View, ops::Copy, ops::Fill, ops::Transform, ops::Concat, ops::Slice,
-                        ops::Relu, ops::ReluGrad, ops::Sum, ops::Product, ops::Max, ops::MaxGrad,
-                        ops::Dropout, ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
-                        ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad, ops::Pool,
-                        ops::PoolGrad, ops::Lrn, ops::LrnGrad, ops::BatchStatistics,
-                        ops::StoredStatistics, ops::Normalize, ops::NormalizeGrad, ops::Softmax,
-                        ops::SoftmaxGrad, ops::SoftmaxLoss, ops::SoftmaxLossGrad, ops::SumOfSquares,
-                        ops::Accuracy, ops::Host, ops::ShardShare, ops::AddShard, ops::GradientNorm,
-                        ops::RunningSumUpdate, ops::SolverUpdate>;
+using AnyOp =
+    std::variant<ops::View, ops::Copy, ops::Fill, ops::Transform, ops::Concat, ops::Slice,
+                 ops::Relu, ops::ReluGrad, ops::Sum, ops::Product, ops::Max, ops::MaxGrad,
+                 ops::Dropout, ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
+                 ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad, ops::Pool, ops::PoolGrad,
+                 ops::Lrn, ops::LrnGrad, ops::BatchStatistics, ops::StoredStatistics,
+                 ops::Normalize, ops::NormalizeGrad, ops::Softmax, ops::SoftmaxGrad,
+                 ops::SoftmaxLoss, ops::SoftmaxLossGrad, ops::SumOfSquares, ops::Accuracy,
+                 ops::Host, ops::ShardShare, ops::AddShard, ops::GradientNorm,
+                 ops::RunningSumUpdate, ops::SolverUpdate>;
+
+// Copying so large a variant takes seconds to compile, so that is done in one file only.
+struct Op : AnyOp {
+  using AnyOp::AnyOp;
+  Op(const Op& other);
+  Op(Op&& other) noexcept;
+  Op& operator=(const Op& other);
+  Op& operator=(Op&& other) noexcept;
+  ~Op();
+};
 
 }  // namespace doppio

@@ -53,6 +53,9 @@ void AppendAddShard(Graph& graph, const std::vector<ValueId>& buffers, Range ran
 void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptions& options) {
   Graph& graph = plan.graph;
   plan.buckets = Cut(plan, std::max<int64_t>(options.bucket_bytes / sizeof(float), 1));
+  for (Bucket& bucket : plan.buckets) {
+    if (!options.early_buckets) bucket.after_step = static_cast<int>(graph.nodes.size()) - 1;
+  }
 
   std::vector<ValueId> buffers;
   if (options.adds_shards) {

@@ -16,6 +16,7 @@ struct CompileOptions {
   bool adds_shards = false;  // A rank may compute more than one shard of a step.
   bool optimize = true;      // Fuse, choose layouts and compute in place.
   int64_t bucket_bytes = kDefaultBucketBytes;
+  bool early_buckets = true;  // Else none leaves before the backward pass has ended.
 };
 
 // The Plan that computes one shard.

@@ -45,6 +45,8 @@ Plan CompileUpdate(const std::vector<Contribution>& contributions, const Paramet
     graph.nodes.push_back({running_sums, {values, gradients, norm}});
   }
   if (solver) {
+    plan.loss = graph.AddValue(
+        {.space = Space::kGradients, .offset = ParameterTable::kLossRange.begin * sizeof(float)});
     const ValueId history = buffer(Space::kHistory, HistoryDepth(solver->rule.kind));
     graph.nodes.push_back({MakeSolverUpdate(*solver, parameters, measure.measured),
                            {values, gradients, norm, history}});

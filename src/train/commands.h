@@ -9,6 +9,8 @@
 // What `caffe train`, `test` and `time` do. Every rank calls them alike. All throw Error.
 namespace doppio {
 
+struct SolverDefinition;
+
 // Which layers of a net file to use.
 struct NetChoice {
   std::vector<std::string> stages;
@@ -16,13 +18,11 @@ struct NetChoice {
 };
 
 struct TrainRequest {
-  std::string solver;
-  std::string overrides;  // Solver fields, in prototxt syntax.
   std::vector<std::string> weights;
   std::string snapshot;
   NetChoice choice;
 };
-void Train(Job& job, const TrainRequest& request);
+void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request);
 
 struct ModelRequest {
   std::string model;

@@ -64,6 +64,7 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
     scores[state.shard] = Scores(net);
   });
   stepper.Commit(0);
+  stepper.Finish();
   Scores::SumOverRanks(job.team, scores);
   return scores;
 }
@@ -73,6 +74,7 @@ Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches) {
   Scores sum(stepper.plan());
   stepper.Compute(batches, [&](const StepState&, const CompiledNet& net) { sum.Add(Scores(net)); });
   stepper.Commit(0);
+  stepper.Finish();
   Scores::SumOverRanks(job.team, {&sum, 1});
   sum.Divide(batches);
   return sum;

@@ -33,9 +33,9 @@ CompiledNet& Net::PlanFor(const PlanRequest& request) {
   // In a list of its own until it has loaded, since the Program keeps the Plan's address.
   std::list<CompiledNet> compiled(1);
   compiled.front().request = request;
-  compiled.front().plan =
-      Compile(std::move(graph), job_.parameters, job_.device.target(),
-              {request.backward, request.adds_shards, job_.optimize, job_.bucket_bytes});
+  compiled.front().plan = Compile(std::move(graph), job_.parameters, job_.device.target(),
+                                  {request.backward, request.adds_shards, job_.optimize,
+                                   job_.bucket_bytes, request.early_buckets});
   compiled.front().program = job_.device.Load(compiled.front().plan);
   plans_.splice(plans_.end(), compiled);
   return plans_.back();

@@ -17,6 +17,7 @@ namespace doppio {
 struct PlanRequest {
   bool backward = false;
   bool adds_shards = false;
+  bool early_buckets = true;
   bool outputs_as_loss = false;  // So that a net without a loss has a backward pass to time.
   std::map<std::string, Shape> input_shapes;
   std::vector<std::string> keep;

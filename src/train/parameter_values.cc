@@ -12,12 +12,23 @@
 namespace doppio {
 namespace {
 
+// The flat buffer of parameters, on its way to the device.
+struct StartingValues {
+  const ParameterTable& parameters;
+  std::vector<float> values;
+  std::vector<bool> loaded;
+
+  std::span<float> Of(int index) {
+    return std::span(values).subspan(parameters[index].range.begin, parameters[index].range.count);
+  }
+};
+
 bool Owns(const Parameter& parameter, const std::string& layer, size_t position) {
   return parameter.layer == layer && parameter.position == static_cast<int>(position);
 }
 
-void LoadLayer(Job& job, const std::string& path, const LayerWeights& layer,
-               const std::vector<ParameterTable::Use>& uses, std::vector<bool>& loaded) {
+void LoadLayer(const std::string& path, const LayerWeights& layer,
+               const std::vector<ParameterTable::Use>& uses, StartingValues& start) {
   const auto mismatch = [&](const std::string& cause) {
     return Error(path, fmt::format("layer \"{}\": {}", layer.name, cause),
                  "to train the layer afresh, rename it in the net; else give it the settings and "
@@ -25,7 +36,8 @@ void LoadLayer(Job& job, const std::string& path, const LayerWeights& layer,
   };
   for (size_t i = 0; i < std::max(uses.size(), layer.blobs.size()); ++i) {
     const bool present = i < layer.blobs.size() && layer.blobs[i].has_value();
-    if (i >= uses.size() || (!present && Owns(job.parameters[uses[i].parameter], layer.name, i))) {
+    if (i >= uses.size() ||
+        (!present && Owns(start.parameters[uses[i].parameter], layer.name, i))) {
       throw mismatch(fmt::format("it has {} blob(s) in this file but {} in the net",
                                  layer.blobs.size(), uses.size()));
     }
@@ -35,35 +47,34 @@ void LoadLayer(Job& job, const std::string& path, const LayerWeights& layer,
       throw mismatch(fmt::format("blob {} is {} in this file but {} in the net", i,
                                  blob.shape.ToString(), uses[i].shape.ToString()));
     }
-    const Range range = job.parameters[uses[i].parameter].range;
-    std::ranges::copy(blob.data, job.device.Map(Space::kParameters, range).begin());
-    loaded[uses[i].parameter] = true;
+    std::ranges::copy(blob.data, start.Of(uses[i].parameter).begin());
+    start.loaded[uses[i].parameter] = true;
   }
 }
 
-void LoadFile(Job& job, const std::string& path, std::vector<bool>& loaded) {
+void LoadFile(const std::string& path, StartingValues& start) {
   int matched = 0;
   for (const LayerWeights& layer : ReadWeights(path)) {
-    if (const auto* uses = job.parameters.BlobsOf(layer.name)) {
-      LoadLayer(job, path, layer, *uses, loaded);
+    if (const auto* uses = start.parameters.BlobsOf(layer.name)) {
+      LoadLayer(path, layer, *uses, start);
       ++matched;
     } else {
       LOG_IF(INFO, !layer.blobs.empty()) << "Ignoring source layer " << layer.name;
     }
   }
-  if (matched == 0 && job.parameters.size() > 0) {
+  if (matched == 0 && start.parameters.size() > 0) {
     throw Error(path, "none of its layers has the name of a layer with weights in the net",
                 "weights load by layer name; check that the file belongs to this net");
   }
 }
 
 // Returns the layers that it filled.
-std::vector<std::string> FillRest(Job& job, const std::vector<bool>& loaded) {
+std::vector<std::string> FillRest(const Job& job, StartingValues& start) {
   std::vector<std::string> layers;
   for (int index = 0; index < job.parameters.size(); ++index) {
-    if (loaded[index]) continue;
+    if (start.loaded[index]) continue;
     const Parameter& parameter = job.parameters[index];
-    const std::span<float> values = job.device.Map(Space::kParameters, parameter.range);
+    const std::span<float> values = start.Of(index);
     if (parameter.initial.empty()) {
       const RandomStream random = RandomStream(job.seed).Fork("weights").Fork(parameter.layer);
       Fill(parameter.filler, parameter.shape, random.Fork(parameter.position), 0, values);
@@ -86,25 +97,28 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
 
 void InitializeParameters(Job& job, const std::vector<std::string>& weight_files) {
   const int64_t floats = job.parameters.floats();
-  // Pages that no step touches cost nothing.
-  for (const Space space : {Space::kParameters, Space::kGradients, Space::kShardSums}) {
+  for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);
-  }
+  StartingValues start{job.parameters, std::vector<float>(floats),
+                       std::vector<bool>(job.parameters.size())};
   if (job.is_root()) {
-    std::vector<bool> loaded(job.parameters.size());
-    for (const std::string& path : weight_files) LoadFile(job, path, loaded);
-    const std::vector<std::string> fresh = FillRest(job, loaded);
+    for (const std::string& path : weight_files) LoadFile(path, start);
+    const std::vector<std::string> fresh = FillRest(job, start);
     LOG_IF(WARNING, !weight_files.empty() && !fresh.empty()) << fmt::format(
         "No weights were loaded for these layers, which start from their fillers: {}",
         fmt::join(fresh, ", "));
   }
-  job.team.Broadcast(std::as_writable_bytes(job.device.Map(Space::kParameters, {0, floats})));
+  ShareWithAllRanks(job, Space::kParameters, start.values);
+}
+
+void ShareWithAllRanks(Job& job, Space space, std::span<float> values) {
+  job.team.Broadcast(std::as_writable_bytes(values));
+  job.device.Write(space, 0, values);
 }
 
 StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter, int64_t shift) {
-  const std::span<float> values =
-      job.device.Map(space, {parameter.range.begin + shift, parameter.range.count});
-  return {.shape = parameter.shape, .data = {values.begin(), values.end()}};
+  return {.shape = parameter.shape,
+          .data = job.device.Read(space, {parameter.range.begin + shift, parameter.range.count})};
 }
 
 std::vector<LayerWeights> ExportWeights(const Job& job, const Net& net,

@@ -19,6 +19,9 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 // and sends all to the other ranks. Requires: the job has all its nets. Throws Error.
 void InitializeParameters(Job& job, const std::vector<std::string>& weight_files);
 
+// Makes rank 0's `values` the content of a flat buffer on every rank.
+void ShareWithAllRanks(Job& job, Space space, std::span<float> values);
+
 // A copy of one parameter's part of a flat buffer, `shift` floats further on.
 StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter, int64_t shift = 0);
 

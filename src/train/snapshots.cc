@@ -29,7 +29,7 @@ std::string PrefixOf(const SolverDefinition& definition) {
 void RequireFiniteWeights(const Job& job, int iteration) {
   for (int index = 0; index < job.parameters.size(); ++index) {
     const Parameter& parameter = job.parameters[index];
-    if (std::ranges::all_of(job.device.Map(Space::kParameters, parameter.range),
+    if (std::ranges::all_of(job.device.Read(Space::kParameters, parameter.range),
                             [](float value) { return std::isfinite(value); })) {
       continue;
     }
@@ -61,7 +61,8 @@ Resumption::Resumption(const Job& job, std::string path) : path_(std::move(path)
   }
 }
 
-void Resumption::LoadHistory(Job& job, const SolverSpec& solver) const {
+void Resumption::CopyHistory(const Job& job, const SolverSpec& solver,
+                             std::span<float> history) const {
   constexpr const char* kFix =
       "resume with the net and the solver type that wrote it, or start anew with --weights";
   const int blobs = solver.parameters * HistoryDepth(solver.rule.kind);
@@ -82,8 +83,7 @@ void Resumption::LoadHistory(Job& job, const SolverSpec& solver) const {
     }
     const int64_t begin =
         index / solver.parameters * job.parameters.floats() + parameter.range.begin;
-    std::ranges::copy(blob.data,
-                      job.device.Map(Space::kHistory, {begin, parameter.range.count}).begin());
+    std::ranges::copy(blob.data, history.begin() + begin);
   }
 }
 
@@ -92,9 +92,9 @@ SolverPosition Resumption::Restore(Job& job, const SolverSpec& solver,
   const auto broadcast = [&](auto& value) {
     job.team.Broadcast(std::as_writable_bytes(std::span(&value, 1)));
   };
-  if (job.is_root()) LoadHistory(job, solver);
-  const Range history{0, HistoryDepth(solver.rule.kind) * job.parameters.floats()};
-  job.team.Broadcast(std::as_writable_bytes(job.device.Map(Space::kHistory, history)));
+  std::vector<float> history(HistoryDepth(solver.rule.kind) * job.parameters.floats());
+  if (job.is_root()) CopyHistory(job, solver, history);
+  ShareWithAllRanks(job, Space::kHistory, history);
 
   SolverPosition position{state_.iteration, state_.current_step};
   broadcast(position);

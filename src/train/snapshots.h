@@ -32,7 +32,7 @@ class Resumption {
   SolverPosition Restore(Job& job, const SolverSpec& solver, const std::vector<Net*>& nets) const;
 
  private:
-  void LoadHistory(Job& job, const SolverSpec& solver) const;
+  void CopyHistory(const Job& job, const SolverSpec& solver, std::span<float> history) const;
 
   std::string path_;
   SolverState state_;

@@ -1,14 +1,13 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
-#include <chrono>
 #include <cmath>
 #include <deque>
 #include <list>
-#include <numeric>
 
 #include "base/text.h"
 #include "train/commands.h"
+#include "train/monitor.h"
 #include "train/parameter_values.h"
 #include "train/rate_schedule.h"
 #include "train/report.h"
@@ -17,8 +16,6 @@
 
 namespace doppio {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 bool IsMultiple(int iteration, int interval) { return interval > 0 && iteration % interval == 0; }
 
@@ -55,23 +52,25 @@ class Solver {
     LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
     LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
     const int& iteration = position_.iteration;
-    last_display_ = {iteration, Clock::now()};
+    Monitor monitor(job_, steppers_[0], settings_, iteration);
     while (iteration < settings_.max_iter()) {
-      if (iteration > 0 || settings_.test_initialization()) TestIfDue();
-      Step();
-      if (IsMultiple(iteration, settings_.snapshot())) snapshots_.Write(position_, spec_, nets_);
+      if (iteration > 0 || settings_.test_initialization()) TestIfDue(monitor);
+      Step(monitor);
+      if (IsMultiple(iteration, settings_.snapshot())) {
+        monitor.Settle();
+        snapshots_.Write(position_, spec_, nets_);
+      }
     }
+    monitor.Settle();
     const bool just_written = iteration > 0 && IsMultiple(iteration, settings_.snapshot());
     if (settings_.snapshot_after_train() && !just_written) {
       snapshots_.Write(position_, spec_, nets_);
     }
     if (IsMultiple(iteration, settings_.display())) {
       Stepper forward(job_, *nets_[0], {});
-      const float loss = ScoreMean(job_, forward, 1).loss();
-      if (!std::isfinite(loss)) throw Divergence(loss);
-      LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
+      monitor.LogLastLoss(iteration, ScoreMean(job_, forward, 1).loss());
     }
-    TestIfDue();
+    TestIfDue(monitor);
     LOG(INFO) << "Optimization Done.";
   }
 
@@ -125,21 +124,16 @@ class Solver {
                              shards_ * *batch);
   }
 
-  void Step() {
+  void Step(Monitor& monitor) {
     Stepper& stepper = steppers_[0];
     const bool display = IsMultiple(position_.iteration, settings_.display());
     std::optional<Scores> outputs;
     stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
       if (display && state.last_on_rank) outputs.emplace(net);
     });
-    const float loss = stepper.loss();
-    const float smoothed = Smoothed(loss);
     const float rate = RateAt(definition_, position_.iteration, position_.current_step);
-    if (outputs) LogProgress(smoothed, *outputs, rate);
-
-    const float norm = stepper.Commit(rate * AdamCorrection());
-    if (std::isnan(norm)) throw Divergence(loss);
-    LogClipping(norm / static_cast<float>(job_.team.size()));
+    stepper.Commit(rate * AdamCorrection());
+    monitor.Follow(position_.iteration, rate, std::move(outputs));
     ++position_.iteration;
   }
 
@@ -150,44 +144,9 @@ class Solver {
                               (1 - std::pow(spec_.rule.momentum, steps)));
   }
 
-  Error Divergence(float loss) const {
-    return {"",
-            fmt::format("training diverged at iteration {}: the loss is {:g}{}",
-                        position_.iteration, loss,
-                        std::isfinite(loss) ? ", but a gradient or a statistic is not finite" : ""),
-            "lower base_lr or set clip_gradients; the snapshots so far are sound"};
-  }
-
-  // The mean of the last average_loss losses, this one included.
-  float Smoothed(float loss) {
-    recent_losses_.push_back(loss);
-    if (std::ssize(recent_losses_) > settings_.average_loss()) recent_losses_.pop_front();
-    return static_cast<float>(std::accumulate(recent_losses_.begin(), recent_losses_.end(), 0.0) /
-                              static_cast<double>(recent_losses_.size()));
-  }
-
-  // The outputs are those of each rank's last shard, averaged over the ranks.
-  void LogProgress(float loss, Scores& outputs, float rate) {
-    Scores::SumOverRanks(job_.team, {&outputs, 1});
-    outputs.Divide(job_.team.size());
-    const int iteration = position_.iteration;
-    const auto [since, then] = std::exchange(last_display_, {iteration, Clock::now()});
-    const double seconds = std::chrono::duration<double>(last_display_.second - then).count();
-    LOG(INFO) << "Iteration " << iteration << " (" << (iteration - since) / seconds << " iter/s, "
-              << seconds << "s/" << settings_.display() << " iters), loss = " << loss;
-    LogOutputs("Train", outputs);
-    LOG(INFO) << "Iteration " << iteration << ", lr = " << rate;
-  }
-
-  void LogClipping(float norm) const {
-    const float bound = settings_.clip_gradients();
-    LOG_IF(INFO, bound >= 0 && norm > bound)
-        << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << bound
-        << ") by scale factor " << bound / norm;
-  }
-
-  void TestIfDue() {
+  void TestIfDue(Monitor& monitor) {
     if (!IsMultiple(position_.iteration, settings_.test_interval())) return;
+    monitor.Settle();
     for (int test = 0; test < settings_.test_iter_size(); ++test) {
       LOG(INFO) << "Iteration " << position_.iteration << ", Testing net (#" << test << ")";
       const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
@@ -206,20 +165,11 @@ class Solver {
   std::vector<Net*> nets_;        // The train net, then the test nets,
   std::deque<Stepper> steppers_;  // and a stepper for each.
   SolverPosition position_;
-  std::deque<float> recent_losses_;
-  std::pair<int, Clock::time_point> last_display_;
 };
 
 void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& request) {
   const caffe::SolverParameter& solver = definition.solver;
   const TextOrigin& origin = definition.origin;
-  if (solver.has_solver_mode() && solver.solver_mode() == caffe::SolverParameter::GPU) {
-    LOG(WARNING) << origin.Where("solver_mode")
-                 << ": solver_mode is GPU, but this build has no GPU back end; training on the CPU";
-  } else if (solver.has_device_id()) {
-    LOG(WARNING) << origin.Where("device_id")
-                 << ": device_id has no effect: training runs on the CPU";
-  }
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
   for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
@@ -227,8 +177,7 @@ void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& 
 
 }  // namespace
 
-void Train(Job& job, const TrainRequest& request) {
-  const SolverDefinition definition = ReadSolver(request.solver, request.overrides);
+void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request) {
   CheckSolver(definition);
   if (job.is_root()) WarnOfIdleSettings(definition, request);
   Solver(job, definition, request).Solve();

@@ -11,7 +11,7 @@
 namespace doppio {
 
 // Runs steps of one net over all ranks. A step is Compute, which changes nothing that lasts, and
-// then Commit.
+// then Commit. A GPU may still be working on both when they return.
 class Stepper {
  public:
   struct Options {
@@ -31,23 +31,25 @@ class Stepper {
 
   // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
   void Compute(int64_t shards, const ShardObserver& after_shard);
-  // The mean over the shards. Requires: a solver.
-  float loss() const;
-  // Applies the step, and returns the norm of the summed gradients. If anything is not finite, it
-  // changes no parameter and returns NaN.
-  float Commit(float rate);
+  // Applies the step. If anything is not finite, it changes no parameter.
+  void Commit(float rate);
+
+  struct Outcome {
+    float loss = 0;  // The mean over the shards, given a solver.
+    float norm = 0;  // Of the summed gradients; NaN if the step was not applied.
+  };
+  // That of a committed step. Requires: `steps_ago` is at most the device's lookahead.
+  Outcome OutcomeOf(int steps_ago);
+  // Waits for all steps, and throws this rank's errors.
+  void Finish() { compiled_.program->Finish(); }
 
  private:
-  void StartSums(int last_step);
-
   Job& job_;
   Net& net_;
-  bool sum_during_backward_;
   CompiledNet& compiled_;
   Plan update_plan_;
   std::unique_ptr<Program> update_;
   Deal deal_;
-  size_t started_buckets_ = 0;
 };
 
 }  // namespace doppio

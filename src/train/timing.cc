@@ -55,8 +55,8 @@ void Time(Job& job, const ModelRequest& request) {
   LogPlan(*net, plan);
   NetInputs& inputs = net->inputs();
   inputs.BeginStep({});
-  // The first run takes the arena's pages, so it is not timed.
-  compiled.program->Run({}, inputs.Next(plan.graph), nullptr);
+  // No run is a rank's last, so none communicates. The first takes the arena's pages, untimed.
+  compiled.program->Run({.last_on_rank = false}, inputs.Next(plan.graph), nullptr);
   LOG(INFO) << "Initial loss: " << compiled.program->Read(plan.loss)[0];
 
   LOG(INFO) << "*** Benchmark begins ***";
@@ -66,14 +66,16 @@ void Time(Job& job, const ModelRequest& request) {
   for (int iteration = 1; iteration <= request.iterations; ++iteration) {
     const Clock::time_point start = Clock::now();
     Clock::time_point last = start;
-    compiled.program->Run({.serial = iteration}, inputs.Next(plan.graph), [&](int step) {
-      const Clock::time_point before = std::exchange(last, Clock::now());
-      step_ms[step] += MillisecondsBetween(before, last) / request.iterations;
-    });
+    compiled.program->Run({.serial = iteration, .last_on_rank = false}, inputs.Next(plan.graph),
+                          [&](int step) {
+                            const Clock::time_point before = std::exchange(last, Clock::now());
+                            step_ms[step] += MillisecondsBetween(before, last) / request.iterations;
+                          });
     total_ms += MillisecondsBetween(start, last);
     LOG(INFO) << "Iteration: " << iteration
               << " forward-backward time: " << MillisecondsBetween(start, last) << " ms.";
   }
+  compiled.program->Finish();
   LogSteps(plan, step_ms);
   LogLayers(plan, step_ms);
   LOG(INFO) << "Average Forward-Backward: " << total_ms / request.iterations << " ms.";

@@ -4,10 +4,8 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 #include <omp.h>
-#include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <set>
 #include <string>
 #include <utility>
@@ -17,6 +15,7 @@
 #include "world/core_policy.h"
 #include "world/environment.h"
 #include "world/open_mpi.h"
+#include "world/relaunch.h"
 #include "world/topology.h"
 
 namespace doppio {
@@ -101,15 +100,7 @@ void RestartForOpenMp(const CoreShare& share) {
   const bool must_sleep =
       share.oversubscribed && share.threads > 1 && std::getenv("OMP_WAIT_POLICY") == nullptr;
   if (must_sleep) setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/1);
-  if (!share.widened && !must_sleep) return;
-  // From /proc, since parsing flags may have changed main's own arguments.
-  std::vector<std::string> words = CommandLineOf(getpid());
-  std::error_code error;
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (error || words.empty()) return;
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  execv(program.c_str(), arguments.data());
+  if (share.widened || must_sleep) ExecuteSelf({});
 }
 
 }  // namespace doppio

@@ -7,3 +7,10 @@ target_compile_options(doppio_sim PRIVATE -O2)
 foreach(library runtime libraries nccl)
   add_subdirectory(${library})
 endforeach()
+
+# The product's own host code and kernels. Point DOPPIO_MODULE_DIR at this folder to run on them.
+add_library(doppio_cuda_simulated SHARED launch_on_host.cc ${DOPPIO_CUDA_KERNELS})
+target_compile_options(doppio_cuda_simulated PRIVATE -O1)
+target_link_libraries(doppio_cuda_simulated PRIVATE doppio_cuda_host doppio_cuda_libraries
+                                            PUBLIC doppio doppio_sim)
+set_target_properties(doppio_cuda_simulated PROPERTIES OUTPUT_NAME doppio_cuda)

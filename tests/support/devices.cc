@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/simd/dispatch.h"
+#include "device/gpu.h"
+#include "support/process.h"
 
 namespace doppio::test {
 namespace {
@@ -13,8 +17,25 @@ DeviceConfig Cpu(std::string_view name, const CpuOptions& options) {
           [options] { return MakeCpuDevice(options); }, options.tuned};
 }
 
+// The GPU that DOPPIO_MODULE_DIR leads to: the real one by default.
+void AddGpuConfigs(const std::string& name, std::vector<DeviceConfig>& configs) {
+  const auto add = [&](const char* variant, GpuOptions options) {
+    configs.push_back(
+        {name + variant, [options] { return LoadGpuBackend().open(options); }, options.tuned});
+  };
+  add("", {});
+  add("_plain", {.tuned = false});
+  add("_graph", {.cuda_graph = true});
+}
+
 std::vector<DeviceConfig> ListConfigs() {
   std::vector<DeviceConfig> configs;
+  if (const char* gpu = std::getenv("DOPPIO_TEST_GPU");
+      gpu != nullptr && gpu == std::string("real")) {
+    configs.push_back(Cpu("plain", {.tuned = false}));
+    AddGpuConfigs("gpu", configs);
+    return configs;
+  }
   // Three threads divide few extents evenly.
   for (const int threads : {1, 3}) {
     configs.push_back(Cpu("plain", {.threads = threads, .tuned = false}));
@@ -29,6 +50,10 @@ std::vector<DeviceConfig> ListConfigs() {
                                .vector_kernels = kernels}));
       }
     }
+  }
+  if (!SimulatorFolder().empty()) {
+    setenv("DOPPIO_MODULE_DIR", SimulatorFolder().c_str(), /*overwrite=*/1);
+    AddGpuConfigs("simulated_gpu", configs);
   }
   return configs;
 }

@@ -161,14 +161,11 @@ float TestNet::Update(const UpdateRule& rule, const StepState& state) {
   return program->Read(plan.graph.results[0].value)[0];
 }
 
-Floats TestNet::Read(Space space, Range range) const {
-  const std::span<const float> values = device_->Map(space, range);
-  return {values.begin(), values.end()};
-}
+Floats TestNet::Read(Space space, Range range) const { return device_->Read(space, range); }
 
 void TestNet::Write(Space space, Range range, std::span<const float> values) {
   CHECK_EQ(std::ssize(values), range.count);
-  std::ranges::copy(values, device_->Map(space, range).begin());
+  device_->Write(space, range.begin, values);
 }
 
 Shape TestNet::ShapeOf(const std::string& output) const {

@@ -39,6 +39,8 @@ std::string Tool(std::string_view name) {
   return Quoted(fmt::format("{}/{}", DOPPIO_TOOLS_DIR, name));
 }
 
+std::string SimulatorFolder() { return DOPPIO_SIMULATOR_DIR; }
+
 std::string Mpirun(int ranks) {
   return fmt::format("{} --allow-run-as-root --oversubscribe -n {} ", Quoted(DOPPIO_MPIEXEC),
                      ranks);

@@ -16,6 +16,9 @@ ProcessResult RunShell(const std::string& folder, const std::string& command);
 // The path of a program in build/tools.
 std::string Tool(std::string_view name);
 
+// Where the modules of the simulated GPU lie, or "" in a build without the CUDA toolkit.
+std::string SimulatorFolder();
+
 // The start of a command line that runs `ranks` ranks on this host. It ends in a space.
 std::string Mpirun(int ranks);
 

@@ -1,2 +1,9 @@
 doppio_add_test(train_test ranks_test.cc solver_test.cc)
 target_link_libraries(train_test PRIVATE doppio_tiny_job)
+
+if(DOPPIO_HAS_CUDA)
+  # The same tests again, with every `caffe` on the simulated GPU.
+  add_test(NAME TrainOnSimulatedGpu COMMAND train_test)
+  set_tests_properties(TrainOnSimulatedGpu PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
+    "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
+endif()

@@ -15,9 +15,10 @@ using Spaces = std::map<Space, Buffer>;
 
 class CpuProgram : public Program {
  public:
-  CpuProgram(const Plan& plan, const CpuTarget& target, const Spaces& spaces)
+  CpuProgram(const Plan& plan, const CpuTarget& target, const Spaces& spaces, Exchange* exchange)
       : plan_(plan),
         spaces_(spaces),
+        exchange_(exchange),
         threads_(target.options().threads),
         inputs_(plan.graph.inputs.size()) {
     for (int step = 0; step < plan.size(); ++step) {
@@ -32,27 +33,45 @@ class CpuProgram : public Program {
     SetLibraryThreads(threads_);
     const DenormalsFlushed flushed(threads_);
     std::byte* arena = spaces_.at(Space::kArena).data();
+    const bool sums = exchange_ != nullptr && state.last_on_rank;
+    auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
     for (int step = 0; step < plan_.size(); ++step) {
-      const Node& node = plan_.node(step);
-      addresses_.clear();
-      for (const ValueId value : node.inputs) addresses_.push_back(AddressOf(value));
-      for (const ValueId value : node.outputs) addresses_.push_back(AddressOf(value));
-      const std::span<std::byte* const> addresses = addresses_;
-      kernels_[step].run({addresses.first(node.inputs.size()), addresses.last(node.outputs.size()),
-                          reinterpret_cast<float*>(arena + plan_.steps[step].workspace_offset),
+      kernels_[step].run({ResolveOperands(
+                              plan_.node(step), arena + plan_.steps[step].workspace_offset,
+                              [this](ValueId id) { return AddressOf(id); }, addresses_),
                           state});
       if (after_step) after_step(step);
+      for (; bucket != plan_.buckets.end() && bucket->after_step == step; ++bucket) {
+        exchange_->StartSum(MemoryOf(*bucket), nullptr);
+      }
     }
+    if (sums) exchange_->WaitForSums();
   }
 
-  std::vector<float> Read(ValueId value) const override {
+  void RunIdle() override {
+    for (const Bucket& bucket : plan_.buckets) {
+      std::ranges::fill(MemoryOf(bucket), 0.0F);
+      exchange_->StartSum(MemoryOf(bucket), nullptr);
+    }
+    exchange_->WaitForSums();
+  }
+
+  std::vector<float> Read(ValueId value, int runs_ago) override {
+    CHECK_EQ(runs_ago, 0);
     const auto* data = reinterpret_cast<const float*>(AddressOf(value));
     return {data, data + plan_.graph.spec(value).count()};
   }
 
+  void Finish() override {}
+
  private:
+  std::span<float> MemoryOf(const Bucket& bucket) const {
+    return spaces_.at(Space::kGradients)
+        .As<float>()
+        .subspan(bucket.range.begin, bucket.range.count);
+  }
+
   std::byte* AddressOf(ValueId id) const {
-    if (id == kNoValue) return nullptr;
     const Value& value = plan_.graph.values[id];
     // No Plan writes to its inputs or constants.
     return static_cast<std::byte*>(const_cast<void*>(BaseOf(value))) + value.offset;
@@ -66,6 +85,7 @@ class CpuProgram : public Program {
 
   const Plan& plan_;
   const Spaces& spaces_;
+  Exchange* exchange_;
   int threads_;
   std::vector<Kernel> kernels_;
   std::vector<const void*> inputs_;
@@ -87,23 +107,33 @@ class CpuDevice : public Device {
                        options.threads == 1 ? "" : "s");
   }
 
+  int lookahead() const override { return 0; }
+
+  void Connect(Exchange& exchange) override { exchange_ = &exchange; }
+
   void Allocate(Space space, int64_t floats) override {
     spaces_[space] = Buffer(floats * static_cast<int64_t>(sizeof(float)));
   }
 
-  std::span<float> Map(Space space, Range range) override {
-    return spaces_.at(space).As<float>().subspan(range.begin, range.count);
+  void Write(Space space, int64_t begin, std::span<const float> values) override {
+    std::ranges::copy(values, spaces_.at(space).As<float>().subspan(begin, values.size()).begin());
+  }
+
+  std::vector<float> Read(Space space, Range range) override {
+    const std::span<float> values = spaces_.at(space).As<float>().subspan(range.begin, range.count);
+    return {values.begin(), values.end()};
   }
 
   std::unique_ptr<Program> Load(const Plan& plan) override {
     Buffer& arena = spaces_[Space::kArena];
     if (arena.size() < plan.arena_bytes) arena = Buffer(plan.arena_bytes);
-    return std::make_unique<CpuProgram>(plan, target_, spaces_);
+    return std::make_unique<CpuProgram>(plan, target_, spaces_, exchange_);
   }
 
  private:
   CpuTarget target_;
   Spaces spaces_;
+  Exchange* exchange_ = nullptr;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace doppio {
 bool CpuTarget::CanFuse(const Graph& graph, const Node& fused) const {
   if (!options_.tuned) return false;
   if (const auto* op = std::get_if<ops::ConvolutionDataGrad>(&fused.op)) {
-    return tuned::HasEpilogue(*op, {graph, fused, options_});
+    return tuned::HasEpilogue(*op, {{graph, fused}, options_});
   }
   return !fused.Is<ops::PoolGrad>() || graph.spec(fused.outputs[0]).layout == Layout::kChannelsLast;
 }
@@ -28,7 +28,7 @@ KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const
 }
 
 Kernel CpuTarget::MakeKernel(const Graph& graph, const Node& node) const {
-  const KernelRequest request{graph, node, options_};
+  const KernelRequest request{{graph, node}, options_};
   const auto make = [&]<typename Kind>(const Kind& op) -> Kernel {
     if constexpr (std::is_same_v<Kind, ops::View>) {
       LOG(FATAL) << "a View is never a step";

@@ -1,5 +1,5 @@
-#include "base/random.h"
 #include "device/cpu/plain/kernels.h"
+#include "device/formulas.h"
 
 namespace doppio::plain {
 namespace {
@@ -78,7 +78,7 @@ Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
       channels_last ? y.shape[1] : y.count() / (y.shape.rank() > 0 ? y.shape[0] : 1);
   const int64_t pixels = channels_last ? y.shape.CountFrom(2) : 1;
   return {[=, count = y.count(), threads = request.threads()](const Operands& m) {
-    const RandomStream random = RandomStream(m.state.seed).Fork("dropout").Fork(op.stream);
+    const RandomStream random = RandomStream(m.state.seed).Fork(StreamLabel("dropout", op.stream));
     const float ratio = op.ratio;
     const float scale = 1 / (1 - ratio);
     ParallelFor(threads, count / run, CeilDiv(kElementGrain, run), [&](Share share) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/random.h"
 #include "device/cpu/plain/kernels.h"
+#include "device/formulas.h"
 
 namespace doppio::plain {
 namespace {
@@ -31,12 +31,8 @@ struct RecordTransform {
   ops::Transform op;
 
   void Apply(RandomStream random, const uint8_t* record, const float* mean, float* y) const {
-    const auto corner = [&](int draw, int64_t slack) {
-      return op.random_crop ? static_cast<int64_t>(random.Below(draw, slack + 1)) : slack / 2;
-    };
-    const int64_t top = corner(0, height - crop_height);
-    const int64_t left = corner(1, width - crop_width);
-    const bool mirror = op.mirror && random.Below(2, 2) == 1;
+    const auto [top, left, mirror] =
+        DrawCrop(random, op.random_crop, op.mirror, height - crop_height, width - crop_width);
     const int64_t pixel_step = output.inner == 1 ? channels : 1;
     const int64_t step = mirror ? -pixel_step : pixel_step;
     const int64_t mean_step = mean_by_element ? 1 : 0;
@@ -92,7 +88,7 @@ Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
 Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
   return {[op, shape = request.out().shape](const Operands& m) {
     const int64_t count = shape.Count();
-    Fill(op.filler, shape, RandomStream(m.state.seed).Fork("fill").Fork(op.stream),
+    Fill(op.filler, shape, RandomStream(m.state.seed).Fork(StreamLabel("fill", op.stream)),
          m.state.serial * count, {m.out(), static_cast<size_t>(count)});
   }};
 }
@@ -104,7 +100,8 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
       x[1], x[2], x[3], y.shape[2], y.shape[3], request.in(1).shape.rank() > 1, y.Around(1), op};
   return {[transform, batch = x[0], in_size = x.CountFrom(1), out_size = y.shape.CountFrom(1),
            threads = request.threads()](const Operands& m) {
-    const RandomStream random = RandomStream(m.state.seed).Fork("crop").Fork(transform.op.stream);
+    const RandomStream random =
+        RandomStream(m.state.seed).Fork(StreamLabel("crop", transform.op.stream));
     ParallelFor(threads, batch, 1, [&](Share share) {
       for (int64_t n = share.begin; n < share.end; ++n) {
         transform.Apply(random.Fork(m.state.serial * batch + n), m.in<uint8_t>(0) + n * in_size,

@@ -1,11 +1,9 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <optional>
 
 #include "device/cpu/plain/kernels.h"
+#include "device/labels.h"
 
 namespace doppio::plain {
 namespace {
@@ -41,15 +39,8 @@ void Softmax(const Scores& s, const float* x, float* y) {
   for (int64_t c = 0; c < s.classes; ++c) y[s[c]] /= sum;
 }
 
-// Reads the labels of a layer.
-struct Labels {
-  Labels(const KernelRequest& request, const Extents& scores, std::optional<int> ignored)
-      : layer(request.graph.layers[request.node.layers[0]]), extents(scores), ignore(ignored) {}
-
-  // Like Caffe, it drops a fraction.
-  bool IsIgnored(float label) const {
-    return ignore && std::trunc(label) == static_cast<float>(*ignore);
-  }
+struct Labels : LabelledScores {
+  explicit Labels(const OperandSpecs& node) : LabelledScores(node), specs(node) {}
 
   // Calls visit(Scores, label) for those not ignored, and returns how many they are. Throws Error.
   template <typename Visit>
@@ -57,33 +48,27 @@ struct Labels {
     int64_t count = 0;
     for (int64_t sample = 0; sample < extents.outer * extents.inner; ++sample) {
       const float label = labels[sample];
-      if (IsIgnored(label)) continue;
-      if (const bool valid = label > -1 && label < static_cast<float>(extents.middle); !valid) {
-        throw layer.Fault(
-            fmt::format("label {} is outside the range 0 to {}", label, extents.middle - 1),
-            "number the classes from 0, raise the last layer's num_output, or set ignore_label");
-      }
+      if (rule.Ignores(label)) continue;
+      if (!rule.Admits(label)) throw BadLabel(specs, label);
       visit(ScoresOf(extents, sample), static_cast<int64_t>(label));
       ++count;
     }
     return count;
   }
 
-  LayerOrigin layer;
-  Extents extents;
-  std::optional<int> ignore;
+  OperandSpecs specs;
 };
 
 float Divisor(const ops::SoftmaxLoss& op, int64_t valid_labels) {
   return static_cast<float>(std::max<int64_t>(op.divisor.value_or(valid_labels), 1));
 }
 
-// As in Caffe 1.0, a tie goes to the higher class. A NaN is never among the best.
+// A NaN is never among the best.
 bool IsAmongBest(const Scores& s, const float* x, int64_t label, int64_t top_k) {
   const float score = x[s[label]];
   int64_t better = 0;
   for (int64_t c = 0; c < s.classes; ++c) {
-    better += x[s[c]] > score || (x[s[c]] == score && c > label) ? 1 : 0;
+    better += Outranks(x[s[c]], c, score, label) ? 1 : 0;
   }
   return better < top_k && !std::isnan(score);
 }
@@ -109,7 +94,7 @@ Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request) {
 }
 
 Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
-  const Labels labels(request, request.in(0).Around(op.axis), op.ignore_label);
+  const Labels labels(request);
   return {[op, labels, threads = request.threads()](const Operands& m) {
     float* probabilities = m.out(1);
     ForEachSample(threads, labels.extents,
@@ -123,7 +108,7 @@ Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
 }
 
 Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) {
-  const Labels labels(request, request.out().Around(op.loss.axis), op.loss.ignore_label);
+  const Labels labels(request);
   return {[op, labels, count = request.out().count()](const Operands& m) {
     const int64_t valid = labels.ForEach(m.in(2), [](const Scores&, int64_t) {});
     const float scale = *m.in(0) / Divisor(op.loss, valid);
@@ -137,7 +122,7 @@ Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) 
 }
 
 Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {
-  const Labels labels(request, request.in(0).Around(op.axis), op.ignore_label);
+  const Labels labels(request);
   const int64_t classes = labels.extents.middle;
   return {[op, labels, classes](const Operands& m) {
             auto* hits = reinterpret_cast<int32_t*>(m.workspace);

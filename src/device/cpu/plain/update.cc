@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "device/cpu/plain/kernels.h"
+#include "device/formulas.h"
 
 namespace doppio::plain {
 namespace {
@@ -21,10 +22,6 @@ void ForEachPiece(int threads, int64_t floats, const std::vector<Segment>& segme
       if (begin < end) visit(segment, Range{begin, end - begin}, share.part);
     }
   });
-}
-
-float PowerOf(float base, int64_t exponent) {
-  return static_cast<float>(std::pow(static_cast<double>(base), static_cast<double>(exponent)));
 }
 
 }  // namespace
@@ -92,7 +89,6 @@ Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
         const float norm = *m.in(2);
         if (std::isnan(norm)) return;
         const UpdateRule& rule = op.rule;
-        const float clip = rule.clip_norm >= 0 && norm > rule.clip_norm ? rule.clip_norm / norm : 1;
         ForEachPiece(
             threads, floats, op.segments, &Segment::range,
             [&](const Segment& segment, Range piece, int /*part*/) {
@@ -102,7 +98,7 @@ Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
                   {.rule = rule,
                    .rate = m.state.rate * segment.lr_mult,
                    .decay = rule.weight_decay * segment.decay_mult,
-                   .gradient_scale = clip / static_cast<float>(m.state.shards),
+                   .gradient_scale = GradientScale(rule.clip_norm, norm, m.state.shards),
                    .has_gradient = segment.has_gradient,
                    .weights = m.in_place(0) + piece.begin,
                    .gradients = m.in_place(1) + piece.begin,

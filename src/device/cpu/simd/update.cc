@@ -1,43 +1,13 @@
-// The solvers' arithmetic: scaling, decay, history and the change of a weight in one pass.
+// Scaling, decay, history and the change of a weight in one pass.
 
 #include "device/cpu/simd/table.h"
 #include "device/cpu/simd/vec.h"
+#include "device/update_step.h"
 
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
 
 using Kind = UpdateRule::Kind;
-
-// Returns what to subtract from the weights.
-template <Kind Rule>
-DOPPIO_INLINE Vec Step(const UpdateRule& rule, float rate, Vec gradient, Vec& history,
-                       Vec& second) {
-  const float momentum = rule.momentum;
-  const Vec square = gradient * gradient;
-  if constexpr (Rule == Kind::kSgd) {
-    history = momentum * history + rate * gradient;
-    return history;
-  } else if constexpr (Rule == Kind::kNesterov) {
-    const Vec previous = history;
-    history = momentum * history + rate * gradient;
-    return (1 + momentum) * history - momentum * previous;
-  } else if constexpr (Rule == Kind::kAdaGrad) {
-    history += square;
-    return rate * gradient / (Sqrt(history) + rule.delta);
-  } else if constexpr (Rule == Kind::kRmsProp) {
-    history = rule.square_decay * history + (1 - rule.square_decay) * square;
-    return rate * gradient / (Sqrt(history) + rule.delta);
-  } else if constexpr (Rule == Kind::kAdaDelta) {
-    history = momentum * history + (1 - momentum) * square;
-    const Vec step = gradient * Sqrt((second + rule.delta) / (history + rule.delta));
-    second = momentum * second + (1 - momentum) * step * step;
-    return rate * step;
-  } else {
-    history = momentum * history + (1 - momentum) * gradient;
-    second = rule.square_decay * second + (1 - rule.square_decay) * square;
-    return rate * history / (Sqrt(second) + rule.delta);
-  }
-}
 
 template <Kind Rule>
 void ApplyRule(int64_t count, const WeightUpdate& update) {
@@ -50,7 +20,8 @@ void ApplyRule(int64_t count, const WeightUpdate& update) {
     if (u.has_gradient) gradient += u.gradient_scale * lanes.Load(u.gradients + i);
     Vec history = lanes.Load(u.history + i);
     Vec second = kHasSecond ? lanes.Load(u.second_history + i) : Vec{};
-    const Vec step = Step<Rule>(u.rule, u.rate, gradient, history, second);
+    const Vec step =
+        UpdateStep<Rule>(u.rule, u.rate, gradient, history, second, [](Vec x) { return Sqrt(x); });
     lanes.Store(u.history + i, history);
     if (kHasSecond) lanes.Store(u.second_history + i, second);
     lanes.Store(u.weights + i, weights - step);

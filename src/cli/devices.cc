@@ -1,0 +1,100 @@
+#include "cli/devices.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <cstdlib>
+#include <numeric>
+
+#include "cli/gpu_choice.h"
+#include "device/cpu/cpu_device.h"
+#include "format/solver_definition.h"
+#include "world/relaunch.h"
+
+namespace doppio {
+namespace {
+
+GpuWish WishOf(const World& world, const DeviceRequest& request) {
+  GpuWish wish{.host = world.host, .local_rank = world.local_rank, .local_size = world.local_size};
+  wish.is_flag = !request.gpu_flag.empty();
+  wish.setting = wish.is_flag ? request.gpu_flag : request.solver_mode;
+  if (wish.setting.empty()) return wish;
+  if (wish.is_flag) {
+    wish.ids = ParseGpuList(request.gpu_flag, request.gpu_list);
+  } else if (request.device_id) {
+    wish.ids = {*request.device_id};
+  }
+  if (const char* id = std::getenv("NCCL_HOSTID")) wish.nccl_host_id = id;
+  try {
+    for (const GpuInfo& gpu : LoadGpuBackend().list()) wish.uuids.push_back(gpu.uuid);
+  } catch (const Error& error) {
+    wish.why_none = error.cause();
+  }
+  return wish;
+}
+
+}  // namespace
+
+void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request) {
+  const caffe::SolverParameter& solver = definition.solver;
+  // GPU is the field's default, but Caffe too takes it only if it is written.
+  if (solver.has_solver_mode() && solver.solver_mode() == caffe::SolverParameter::GPU) {
+    request.solver_mode = definition.origin.Where("solver_mode");
+  }
+  if (!solver.has_device_id()) return;
+  request.device_id = solver.device_id();
+  const bool replaced = !request.gpu_flag.empty();
+  LOG_IF(WARNING, speaks && (replaced || request.solver_mode.empty()))
+      << definition.origin.Where("device_id") << ": device_id has no effect: "
+      << (replaced ? request.gpu_flag + " replaces it" : "training runs on the CPU");
+}
+
+OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
+  std::vector<GpuWish> wishes;
+  for (const std::string& text : team.AllGather(WishOf(team.world(), request).Serialize())) {
+    wishes.push_back(GpuWish::Parse(text));
+  }
+  const GpuChoice choice = ChooseGpus(wishes);
+  LOG_IF(WARNING, team.rank() == 0 && !choice.warning.empty()) << choice.warning;
+  if (choice.indices.empty()) return {MakeCpuDevice(request.cpu)};
+
+  for (size_t rank = 0; wishes.size() > 1 && rank < wishes.size(); ++rank) {
+    LOG(INFO) << fmt::format("Rank {} on {} uses GPU {}", rank, wishes[rank].host,
+                             choice.indices[rank]);
+  }
+  GpuOptions options = request.gpu;
+  options.index = choice.indices[team.rank()];
+  return {LoadGpuBackend().open(options), /*is_gpu=*/true};
+}
+
+void RelaunchForGpus(const World& world, const DeviceRequest& request) {
+  if (world.launcher != Launcher::kNone || request.gpu_flag.empty()) return;
+  const GpuWish wish = WishOf(world, request);
+  const size_t gpus = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
+  // Without any GPU, the one process that there is says so.
+  if (gpus < 2 || wish.uuids.empty()) return;
+  LOG(INFO) << "Starting again under mpirun, with one rank for each of " << gpus << " GPUs";
+  RelaunchUnderMpirun(static_cast<int>(gpus));
+}
+
+void QueryGpus(const DeviceRequest& request) {
+  const std::vector<GpuInfo> gpus = LoadGpuBackend().list();
+  std::vector<int> ids =
+      ParseGpuList(request.gpu_flag, request.gpu_flag.empty() ? "all" : request.gpu_list);
+  if (ids.empty()) {
+    ids.resize(gpus.size());
+    std::iota(ids.begin(), ids.end(), 0);
+  }
+  for (const int id : ids) {
+    if (id >= std::ssize(gpus)) {
+      throw Error(request.gpu_flag,
+                  fmt::format("there is no GPU {}: this host shows {} GPU(s)", id, gpus.size()),
+                  "leave the flag out to list them all");
+    }
+    LOG(INFO) << fmt::format("{:31}{}", "Device id:", id);
+    for (const auto& [label, value] : gpus[id].properties)
+      LOG(INFO) << fmt::format("{:31}{}", label + ":", value);
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "comm/team.h"
+#include "device/cpu/cpu_options.h"
+#include "device/gpu.h"
+
+namespace doppio {
+
+struct SolverDefinition;
+
+struct DeviceRequest {
+  std::string gpu_flag;  // "--gpu" or "--device", if one was given,
+  std::string gpu_list;  // and its value.
+  // Where the solver says solver_mode: GPU, if it does, and its device_id, if it has one.
+  std::string solver_mode;
+  std::optional<int> device_id;
+  CpuOptions cpu;
+  GpuOptions gpu;
+};
+
+// Adds what the solver says, and if `speaks`, warns of a device_id that has no effect.
+void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request);
+
+struct OpenedDevice {
+  std::unique_ptr<Device> device;
+  bool is_gpu = false;
+};
+
+// All ranks decide together between the CPU and GPUs, and each opens its own. Throws Error.
+OpenedDevice OpenDevice(Team& team, const DeviceRequest& request);
+
+// If no launcher started this process and the request names several GPUs, replaces it by mpirun
+// with one rank for each. Throws Error.
+void RelaunchForGpus(const World& world, const DeviceRequest& request);
+
+// Logs the properties of the GPUs that the request names, or of all. Throws Error.
+void QueryGpus(const DeviceRequest& request);
+
+}  // namespace doppio

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <exception>
+#include <map>
+#include <mutex>
+
+#include "device/cuda/libraries/cublas_product.h"
+#include "device/cuda/libraries/cudnn_convolution.h"
+#include "device/cuda/runtime.h"
+#include "device/cuda/schedule.h"
+#include "device/gpu.h"
+
+namespace doppio::cuda {
+
+// What all Programs on one GPU share. Methods throw Error, or what the Exchange throws.
+class Context {
+ public:
+  explicit Context(const GpuOptions& options);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { Settle(); }
+
+  const GpuOptions& options() const { return options_; }
+  cudaStream_t stream(Lane lane) const { return streams_.at(static_cast<size_t>(lane)).get(); }
+  const Cudnn& cudnn() const { return cudnn_; }
+  const Cublas& cublas() const { return cublas_; }
+
+  void Connect(Exchange& exchange) { exchange_ = &exchange; }
+  Exchange* exchange() const { return exchange_; }
+  Summing summing() const;
+
+  // Replaces a space with zeros, once nothing is in flight: allocating beside a collective can
+  // deadlock.
+  void Allocate(Space space, int64_t bytes);
+  std::byte* BaseOf(Space space) const { return spaces_.at(space).get(); }
+  // Where buckets are summed on the host, laid out like the gradients.
+  std::byte* pinned_gradients() const { return pinned_gradients_.get(); }
+  // It changes whenever a space has moved.
+  int generation() const { return generation_; }
+
+  // These poll rather than block, so that a lost peer ends the wait.
+  void Await(cudaEvent_t event);
+  void Synchronize();
+  // Both wait for all streams.
+  void Upload(std::byte* device, std::span<const std::byte> bytes);
+  void Download(std::span<std::byte> bytes, const std::byte* device);
+
+  // Makes it safe to free memory, also while an exception unwinds the stack.
+  void Settle() noexcept;
+
+  // For a Host op, which runs on the driver's thread: the next wait throws this.
+  void ReportFailure(std::exception_ptr failure);
+
+ private:
+  template <typename Query>
+  void PollUntilDone(Query query);
+
+  GpuOptions options_;
+  std::array<Stream, 3> streams_;
+  Cudnn cudnn_;
+  Cublas cublas_;
+  PinnedMemory staging_;
+  Exchange* exchange_ = nullptr;
+  std::map<Space, DeviceMemory> spaces_;
+  PinnedMemory pinned_gradients_;
+  int generation_ = 0;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace doppio::cuda

@@ -1,0 +1,78 @@
+#include "device/cuda/cuda_device.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "device/cuda/cuda_program.h"
+
+namespace doppio::cuda {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+GpuInfo InfoOf(int index) {
+  cudaDeviceProp gpu{};
+  Check(cudaGetDeviceProperties(&gpu, index), "read a GPU's properties");
+  GpuInfo info{.name = gpu.name};
+  for (const char byte : gpu.uuid.bytes)
+    info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  const auto add = [&](const char* label, const auto& value) {
+    info.properties.emplace_back(label, fmt::format("{}", value));
+  };
+  add("Major revision number", gpu.major);
+  add("Minor revision number", gpu.minor);
+  add("Name", info.name);
+  add("Total global memory", gpu.totalGlobalMem);
+  add("Total shared memory per block", gpu.sharedMemPerBlock);
+  add("Total registers per block", gpu.regsPerBlock);
+  add("Warp size", gpu.warpSize);
+  add("Maximum memory pitch", gpu.memPitch);
+  add("Maximum threads per block", gpu.maxThreadsPerBlock);
+  add("Maximum dimension of block", fmt::format("{}", fmt::join(gpu.maxThreadsDim, ", ")));
+  add("Maximum dimension of grid", fmt::format("{}", fmt::join(gpu.maxGridSize, ", ")));
+  add("Total constant memory", gpu.totalConstMem);
+  add("Number of multiprocessors", gpu.multiProcessorCount);
+  return info;
+}
+
+}  // namespace
+
+std::vector<GpuInfo> ListGpus() {
+  int count = 0;
+  Check(cudaGetDeviceCount(&count), "find a GPU");
+  if (count == 0) Check(cudaErrorNoDevice, "find a GPU");
+  std::vector<GpuInfo> gpus(count);
+  for (int index = 0; index < count; ++index) gpus[index] = InfoOf(index);
+  return gpus;
+}
+
+std::string CudaDevice::Describe() const {
+  const GpuOptions& options = context_.options();
+  return fmt::format("GPU {} ({}{}{})", options.index, InfoOf(options.index).name,
+                     options.tf32 ? ", TF32" : "", options.cuda_graph ? ", CUDA graphs" : "");
+}
+
+void CudaDevice::Allocate(Space space, int64_t floats) {
+  context_.Allocate(space, floats * kFloatBytes);
+}
+
+void CudaDevice::Write(Space space, int64_t begin, std::span<const float> values) {
+  context_.Upload(context_.BaseOf(space) + begin * kFloatBytes, std::as_bytes(values));
+}
+
+std::vector<float> CudaDevice::Read(Space space, Range range) {
+  std::vector<float> values(range.count);
+  context_.Download(std::as_writable_bytes(std::span(values)),
+                    context_.BaseOf(space) + range.begin * kFloatBytes);
+  return values;
+}
+
+std::unique_ptr<Program> CudaDevice::Load(const Plan& plan) {
+  if (plan.arena_bytes > arena_bytes_) {
+    context_.Allocate(Space::kArena, plan.arena_bytes);
+    arena_bytes_ = plan.arena_bytes;
+  }
+  return std::make_unique<CudaProgram>(context_, target_, plan, ScheduleFor(plan));
+}
+
+}  // namespace doppio::cuda

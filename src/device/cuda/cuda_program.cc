@@ -1,0 +1,231 @@
+#include "device/cuda/cuda_program.h"
+
+#include <glog/logging.h>
+
+#include <cstring>
+
+#include "device/labels.h"
+
+namespace doppio::cuda {
+namespace {
+
+using Kind = Command::Kind;
+
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kFloatBytes = sizeof(float);
+static_assert(sizeof(Status) <= kAlignment && sizeof(StepState) <= kAlignment);
+
+// Gives the offset of the next part of a block that has `size` bytes so far.
+int64_t Append(int64_t& size, int64_t bytes) {
+  return std::exchange(size, size + RoundUp(bytes, kAlignment));
+}
+
+}  // namespace
+
+CudaProgram::CudaProgram(Context& context, const CudaTarget& target, const Plan& plan,
+                         Schedule schedule)
+    : context_(context), plan_(plan), schedule_(std::move(schedule)) {
+  context_.Synchronize();
+  for (int step = 0; step < plan.size(); ++step)
+    kernels_.push_back(target.KernelFor(plan.graph, plan.node(step)));
+  UploadConstants();
+  AllocateSlots();
+}
+
+void CudaProgram::UploadConstants() {
+  std::vector<std::byte> block(kAlignment);
+  const auto append = [&](std::span<const std::byte> bytes) {
+    const int64_t offset = std::ssize(block);
+    block.insert(block.end(), bytes.begin(), bytes.end());
+    block.resize(RoundUp(std::ssize(block), kAlignment));
+    return offset;
+  };
+  append(std::as_bytes(std::span(plan_.graph.constants)));
+  for (const Kernel& kernel : kernels_) table_offsets_.push_back(append(kernel.table));
+  constants_ = AllocateOnDevice(std::ssize(block));
+  context_.Upload(constants_.get(), block);
+}
+
+void CudaProgram::AllocateSlots() {
+  const Graph& graph = plan_.graph;
+  input_bytes_ = kAlignment;
+  for (const Graph::Input& input : graph.inputs) {
+    input_offsets_.push_back(Append(input_bytes_, graph.spec(input.value).bytes()));
+  }
+  int64_t result_bytes = kAlignment;
+  const auto add_result = [&](ValueId value) {
+    if (value == kNoValue || result_offsets_.contains(value)) return;
+    result_offsets_[value] = Append(result_bytes, graph.spec(value).bytes());
+  };
+  add_result(plan_.loss);
+  for (const Graph::Blob& result : graph.results) add_result(result.value);
+
+  for (Slot& slot : slots_) {
+    slot.staged = AllocatePinned(input_bytes_);
+    slot.inputs = AllocateOnDevice(input_bytes_);
+    slot.results = AllocatePinned(result_bytes);
+    std::memset(slot.results.get(), 0, result_bytes);
+    for (int event = 0; event < schedule_.events; ++event) slot.events.push_back(MakeEvent());
+  }
+}
+
+void CudaProgram::CaptureGraphs() {
+  context_.Synchronize();  // A graph is an allocation.
+  for (Slot& slot : slots_) {
+    slot.graphs.clear();
+    for (const auto* commands : {&schedule_.local, &schedule_.summing}) {
+      for (const Command& command : *commands) {
+        if (command.kind != Kind::kCompute || slot.graphs.contains({command.begin, command.end}))
+          continue;
+        slot.graphs[{command.begin, command.end}] = Capture(context_.stream(Lane::kCompute), [&] {
+          EnqueueSteps(slot, command.begin, command.end);
+        });
+      }
+    }
+  }
+  captured_generation_ = context_.generation();
+}
+
+void CudaProgram::Run(const StepState& state, std::span<const void* const> inputs,
+                      const StepObserver& after_step) {
+  CHECK_EQ(inputs.size(), input_offsets_.size());
+  // The first run is never captured: the libraries load their kernels during it.
+  if (context_.options().cuda_graph && runs_ > 0 && captured_generation_ != context_.generation())
+    CaptureGraphs();
+  Slot& slot = slots_.at(runs_++ % Schedule::kSlots);
+  for (const Command& command : state.last_on_rank ? schedule_.summing : schedule_.local) {
+    Execute(command, slot, {state, inputs, after_step});
+  }
+}
+
+void CudaProgram::RunIdle() {
+  for (const Command& command : schedule_.idle) Execute(command, slots_[0], {{}, {}, {}});
+}
+
+std::vector<float> CudaProgram::Read(ValueId value, int runs_ago) {
+  CHECK(runs_ago < Schedule::kSlots && runs_ago < runs_);
+  const Slot& slot = slots_.at((runs_ - 1 - runs_ago) % Schedule::kSlots);
+  Await(slot, Schedule::kRunDone);
+  const auto* data = reinterpret_cast<const float*>(slot.results.get() + result_offsets_.at(value));
+  return {data, data + plan_.graph.spec(value).count()};
+}
+
+void CudaProgram::Finish() {
+  context_.Synchronize();
+  for (const Slot& slot : slots_) Await(slot, Schedule::kRunDone);
+}
+
+void CudaProgram::Execute(const Command& command, Slot& slot, const RunArguments& run) {
+  cudaStream_t stream = context_.stream(command.lane);
+  switch (command.kind) {
+    case Kind::kAwait:
+      Await(slot, command.begin);
+      break;
+    case Kind::kRecord:
+      Check(cudaEventRecord(slot.events[command.begin].get(), stream), "record an event");
+      break;
+    case Kind::kWait:
+      Check(cudaStreamWaitEvent(stream, slot.events[command.begin].get(), 0), "chain two streams");
+      break;
+    case Kind::kStageInputs:
+      Stage(slot, run);
+      break;
+    case Kind::kUploadInputs:
+      EnqueueUpload(slot.inputs.get(), slot.staged.get(), input_bytes_, stream);
+      break;
+    case Kind::kCompute:
+      Compute(slot, command.begin, command.end, run.after_step);
+      break;
+    case Kind::kDownloadResults:
+      DownloadResults(slot);
+      break;
+    default:
+      MoveBuckets(command);
+  }
+}
+
+void CudaProgram::Await(const Slot& slot, int event) {
+  context_.Await(slot.events[event].get());
+  if (event != Schedule::kRunDone) return;
+  const auto* status = reinterpret_cast<const Status*>(slot.results.get());
+  if (status->has_bad_label != 0)
+    throw BadLabel({plan_.graph, plan_.node(status->step)}, status->label);
+}
+
+void CudaProgram::Stage(const Slot& slot, const RunArguments& run) const {
+  std::memcpy(slot.staged.get(), &run.state, sizeof(StepState));
+  for (size_t i = 0; i < run.inputs.size(); ++i) {
+    std::memcpy(slot.staged.get() + input_offsets_[i], run.inputs[i],
+                plan_.graph.spec(plan_.graph.inputs[i].value).bytes());
+  }
+}
+
+void CudaProgram::Compute(const Slot& slot, int begin, int end, const StepObserver& after_step) {
+  if (after_step) {
+    for (int step = begin; step < end; ++step) {
+      EnqueueSteps(slot, step, step + 1);
+      context_.Synchronize();
+      after_step(step);
+    }
+  } else if (captured_generation_ == context_.generation()) {
+    Check(cudaGraphLaunch(slot.graphs.at({begin, end}).get(), context_.stream(Lane::kCompute)),
+          "launch a graph");
+  } else {
+    EnqueueSteps(slot, begin, end);
+  }
+}
+
+void CudaProgram::EnqueueSteps(const Slot& slot, int begin, int end) {
+  for (int step = begin; step < end; ++step) {
+    std::byte* workspace = context_.BaseOf(Space::kArena) + plan_.steps[step].workspace_offset;
+    kernels_[step].enqueue({ResolveOperands(
+                                plan_.node(step), workspace,
+                                [&](ValueId id) { return AddressOf(slot, id); }, addresses_),
+                            context_.stream(Lane::kCompute), step,
+                            reinterpret_cast<const StepState*>(slot.inputs.get()),
+                            reinterpret_cast<Status*>(constants_.get()),
+                            constants_.get() + table_offsets_[step]});
+  }
+}
+
+void CudaProgram::DownloadResults(const Slot& slot) const {
+  cudaStream_t stream = context_.stream(Lane::kCompute);
+  EnqueueDownload(slot.results.get(), constants_.get(), sizeof(Status), stream);
+  for (const auto& [value, offset] : result_offsets_) {
+    EnqueueDownload(slot.results.get() + offset, AddressOf(slot, value),
+                    plan_.graph.spec(value).bytes(), stream);
+  }
+}
+
+void CudaProgram::MoveBuckets(const Command& command) const {
+  cudaStream_t stream = context_.stream(command.lane);
+  for (int index = command.begin; index < command.end; ++index) {
+    const Range range = plan_.buckets[index].range;
+    const auto within = [&](std::byte* gradients) {
+      return std::span(reinterpret_cast<float*>(gradients) + range.begin, range.count);
+    };
+    const std::span<float> bucket = within(context_.BaseOf(Space::kGradients));
+    const int64_t bytes = range.count * kFloatBytes;
+    if (command.kind == Kind::kClearBuckets) {
+      EnqueueClear(bucket.data(), bytes, stream);
+    } else if (command.kind == Kind::kSumOnDevice) {
+      context_.exchange()->StartSum(bucket, stream);
+    } else if (command.kind == Kind::kDownloadBuckets) {
+      EnqueueDownload(within(context_.pinned_gradients()).data(), bucket.data(), bytes, stream);
+    } else if (command.kind == Kind::kUploadBuckets) {
+      EnqueueUpload(bucket.data(), within(context_.pinned_gradients()).data(), bytes, stream);
+    } else {
+      context_.exchange()->StartSum(within(context_.pinned_gradients()), nullptr);
+    }
+  }
+  if (command.kind == Kind::kSumOnHost) context_.exchange()->WaitForSums();
+}
+
+std::byte* CudaProgram::AddressOf(const Slot& slot, ValueId id) const {
+  const Value& value = plan_.graph.values[id];
+  if (value.space == Space::kInput) return slot.inputs.get() + input_offsets_[value.input];
+  if (value.space == Space::kConstants) return constants_.get() + kAlignment + value.offset;
+  return context_.BaseOf(value.space) + value.offset;
+}
+
+}  // namespace doppio::cuda

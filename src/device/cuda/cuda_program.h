@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "device/cuda/context.h"
+#include "device/cuda/cuda_target.h"
+
+namespace doppio::cuda {
+
+// Replays a Schedule. Everything that a run needs is allocated here, once.
+class CudaProgram : public Program {
+ public:
+  CudaProgram(Context& context, const CudaTarget& target, const Plan& plan, Schedule schedule);
+  CudaProgram(const CudaProgram&) = delete;
+  CudaProgram& operator=(const CudaProgram&) = delete;
+  ~CudaProgram() override { context_.Settle(); }
+
+  void Run(const StepState& state, std::span<const void* const> inputs,
+           const StepObserver& after_step) override;
+  void RunIdle() override;
+  std::vector<float> Read(ValueId value, int runs_ago) override;
+  void Finish() override;
+
+ private:
+  struct Slot {
+    PinnedMemory staged;   // The step's state, then the inputs.
+    DeviceMemory inputs;   // The same.
+    PinnedMemory results;  // The Status, then the results.
+    std::vector<Event> events;
+    std::map<std::pair<int, int>, CapturedGraph> graphs;  // By their steps.
+  };
+  struct RunArguments {
+    const StepState& state;
+    std::span<const void* const> inputs;
+    const StepObserver& after_step;
+  };
+
+  void UploadConstants();
+  void AllocateSlots();
+  void CaptureGraphs();
+
+  void Execute(const Command& command, Slot& slot, const RunArguments& run);
+  void Await(const Slot& slot, int event);
+  void Stage(const Slot& slot, const RunArguments& run) const;
+  void Compute(const Slot& slot, int begin, int end, const StepObserver& after_step);
+  void EnqueueSteps(const Slot& slot, int begin, int end);
+  void DownloadResults(const Slot& slot) const;
+  void MoveBuckets(const Command& command) const;
+  std::byte* AddressOf(const Slot& slot, ValueId id) const;
+
+  Context& context_;
+  const Plan& plan_;
+  Schedule schedule_;
+  std::vector<Kernel> kernels_;
+
+  DeviceMemory constants_;  // The Status, the graph's constants, then the kernels' tables.
+  std::vector<int64_t> table_offsets_;
+  std::vector<int64_t> input_offsets_;
+  int64_t input_bytes_ = 0;
+  std::map<ValueId, int64_t> result_offsets_;
+  std::array<Slot, Schedule::kSlots> slots_;
+
+  int64_t runs_ = 0;
+  int captured_generation_ = -1;
+  std::vector<std::byte*> addresses_;
+};
+
+}  // namespace doppio::cuda

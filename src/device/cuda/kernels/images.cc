@@ -1,0 +1,232 @@
+// Pooling and LRN. Each thread computes one element and gathers what it needs, so none adds to
+// memory that another writes.
+
+#include <cfloat>
+
+#include "device/cuda/kernels/indexing.h"
+
+namespace doppio::cuda {
+namespace {
+
+// A pooling window along one axis.
+class PoolAxis {
+ public:
+  PoolAxis(const WindowAxis& axis, int extent, int outputs)
+      : size_(static_cast<int>(axis.size)),
+        pad_(static_cast<int>(axis.pad)),
+        extent_(extent),
+        outputs_(outputs),
+        stride_(axis.stride) {}
+
+  constexpr int size() const { return size_; }
+  // A window starts at Start, perhaps in the padding, and has [Begin, End) of the image.
+  constexpr int Start(int output) const {
+    return output * static_cast<int>(stride_.value()) - pad_;
+  }
+  constexpr int Begin(int output) const { return Greatest(Start(output), 0); }
+  constexpr int End(int output) const { return Least(Start(output) + size_, extent_); }
+  // An average counts the padding, but not what overhangs it.
+  constexpr float Weight(int output) const {
+    return static_cast<float>(Greatest(Least(size_, extent_ + pad_ - Start(output)), 1));
+  }
+  // The windows [FirstOver, EndOver) cover a position.
+  constexpr int FirstOver(int position) const {
+    return position + pad_ < size_
+               ? 0
+               : static_cast<int>(stride_.Quotient(position + pad_ - size_)) + 1;
+  }
+  constexpr int EndOver(int position) const {
+    return Least(static_cast<int>(stride_.Quotient(position + pad_)) + 1, outputs_);
+  }
+
+ private:
+  int size_;
+  int pad_;
+  int extent_;
+  int outputs_;
+  Divisor stride_;
+};
+
+struct Pooling {
+  Pooling(const Window& window, const TensorSpec& from, const TensorSpec& to, bool wide_winners)
+      : x(from),
+        y(to),
+        rows(window.rows, x.height(), y.height()),
+        columns(window.columns, x.width(), y.width()),
+        wide(wide_winners) {}
+
+  constexpr int PositionIn(Pixel window, int row, int column) const {
+    return (row - rows.Start(window.row)) * columns.size() + column - columns.Start(window.column);
+  }
+
+  // A window that misses the image gives 0.
+  constexpr float Maximum(const float* values, Index output, void* winners) const {
+    const Pixel p = y.PixelOf(output);
+    float best = -FLT_MAX;
+    int winner = -1;
+    for (int i = rows.Begin(p.row); i < rows.End(p.row); ++i) {
+      for (int j = columns.Begin(p.column); j < columns.End(p.column); ++j) {
+        const float value = values[x.At({p.image, p.channel, i, j})];
+        if (winner < 0 || value > best) winner = PositionIn(p, i, j);
+        if (value > best) best = value;
+      }
+    }
+    if (winners != nullptr && wide) static_cast<int32_t*>(winners)[output] = winner;
+    if (winners != nullptr && !wide)
+      static_cast<uint8_t*>(winners)[output] = static_cast<uint8_t>(winner);
+    return winner < 0 ? 0 : best;
+  }
+
+  constexpr float Average(const float* values, Index output) const {
+    const Pixel p = y.PixelOf(output);
+    float sum = 0;
+    for (int i = rows.Begin(p.row); i < rows.End(p.row); ++i) {
+      for (int j = columns.Begin(p.column); j < columns.End(p.column); ++j) {
+        sum += values[x.At({p.image, p.channel, i, j})];
+      }
+    }
+    return sum / (rows.Weight(p.row) * columns.Weight(p.column));
+  }
+
+  // Of the average if `winners` is null.
+  constexpr float Gradient(const float* dy, const void* winners, Index input) const {
+    const Pixel p = x.PixelOf(input);
+    float sum = 0;
+    for (int i = rows.FirstOver(p.row); i < rows.EndOver(p.row); ++i) {
+      for (int j = columns.FirstOver(p.column); j < columns.EndOver(p.column); ++j) {
+        const Pixel window{p.image, p.channel, i, j};
+        const Index at = y.At(window);
+        if (winners == nullptr) {
+          sum += dy[at] / (rows.Weight(i) * columns.Weight(j));
+        } else if (PositionIn(window, p.row, p.column) ==
+                   (wide ? static_cast<const int32_t*>(winners)[at]
+                         : static_cast<const uint8_t*>(winners)[at])) {
+          sum += dy[at];
+        }
+      }
+    }
+    return sum;
+  }
+
+  Images x;
+  Images y;
+  PoolAxis rows;
+  PoolAxis columns;
+  bool wide;  // Winners are 32 bits, not bytes.
+};
+
+struct Neighbourhood {
+  Neighbourhood(const ops::Lrn& op, const TensorSpec& spec)
+      : images(spec),
+        across_channels(op.within_channel ? 0
+                                          : static_cast<int>(std::min(op.size / 2, spec.shape[1]))),
+        across_pixels(op.within_channel
+                          ? static_cast<int>(std::min(op.size / 2, spec.shape.CountFrom(2)))
+                          : 0),
+        alpha(op.alpha),
+        beta(op.beta),
+        k(op.k) {}
+
+  // The sum of the values around element i, or of their squares.
+  constexpr float Sum(const float* values, Index i, bool squares) const {
+    const Pixel p = images.PixelOf(i);
+    const int last_channel = Least(p.channel + across_channels, images.channels() - 1);
+    const int last_row = Least(p.row + across_pixels, images.height() - 1);
+    const int last_column = Least(p.column + across_pixels, images.width() - 1);
+    float sum = 0;
+    for (int row = Greatest(p.row - across_pixels, 0); row <= last_row; ++row) {
+      for (int column = Greatest(p.column - across_pixels, 0); column <= last_column; ++column) {
+        for (int c = Greatest(p.channel - across_channels, 0); c <= last_channel; ++c) {
+          const float value = values[images.At({p.image, c, row, column})];
+          sum += squares ? value * value : value;
+        }
+      }
+    }
+    return sum;
+  }
+
+  constexpr float Base(const float* x, Index i) const { return k + alpha * Sum(x, i, true); }
+
+  DOPPIO_DEVICE float Factor(float base) const {
+    if (beta != 0.75F) return std::pow(base, -beta);
+    const float root = InverseSqrt(base);  // Nearly every net's beta, at a tenth of the cost.
+    return root * std::sqrt(root);
+  }
+
+  Images images;
+  int across_channels;
+  int across_pixels;
+  float alpha;
+  float beta;
+  float k;
+};
+
+bool IsWide(const KernelRequest& request, ValueId winners) {
+  return winners != kNoValue && request.graph.spec(winners).type == DataType::kInt32;
+}
+
+}  // namespace
+
+Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
+  const Pooling pooling(op.window, request.in(0), request.out(),
+                        IsWide(request, request.node.output(1)));
+  const int64_t count = request.out().count();
+  const bool max = op.max;
+  return {[=](const Operands& m) {
+    const float* x = m.in(0);
+    float* y = m.out();
+    void* winners = m.out<std::byte>(1);
+    Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+      y[i] = max ? pooling.Maximum(x, i, winners) : pooling.Average(x, i);
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
+  const Pooling pooling(op.pool.window, request.out(), request.in(0),
+                        IsWide(request, request.node.input(1)));
+  const int64_t count = request.out().count();
+  return {[=](const Operands& m) {
+    const float* dy = m.in(0);
+    const void* winners = m.in<std::byte>(1);
+    const Epilogue epilogue{.addend = m.in(ops::kAddendInput), .gate = m.in(ops::kGateInput)};
+    float* dx = m.out();
+    Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+      dx[i] = Finished(pooling.Gradient(dy, winners, i), epilogue, i);
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
+  const Neighbourhood around(op, request.out());
+  const int64_t count = request.out().count();
+  return {[=](const Operands& m) {
+    const float* x = m.in(0);
+    float* y = m.out();
+    Map(m.stream, count,
+        [=] DOPPIO_DEVICE(Index i) { y[i] = x[i] * around.Factor(around.Base(x, i)); });
+  }};
+}
+
+Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
+  const Neighbourhood around(op.lrn, request.out());
+  const int64_t count = request.out().count();
+  return {[=](const Operands& m) {
+            const float* dy = m.in(0);
+            const float* x = m.in(1);
+            float* dx = m.out();
+            float* terms = m.workspace;
+            Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+              const float base = around.Base(x, i);
+              const float direct = dy[i] * around.Factor(base);
+              dx[i] = direct;
+              terms[i] = direct * x[i] / base;
+            });
+            Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+              dx[i] -= 2 * around.alpha * around.beta * x[i] * around.Sum(terms, i, false);
+            });
+          },
+          count};
+}
+
+}  // namespace doppio::cuda

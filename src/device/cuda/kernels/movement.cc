@@ -1,0 +1,128 @@
+#include "device/cuda/kernels/indexing.h"
+#include "device/formulas.h"
+
+namespace doppio::cuda {
+namespace {
+
+// Copies between a part of a Concat or Slice and the whole; a null source stands for zeros.
+void MovePart(cudaStream_t stream, const Extents& whole, int64_t begin, int64_t size, bool to_whole,
+              const float* source, float* target) {
+  const Divisor run(size * whole.inner);
+  const auto whole_run = static_cast<Index>(whole.middle * whole.inner);
+  const auto offset = static_cast<Index>(begin * whole.inner);
+  Map(stream, whole.outer * run.value(), [=] DOPPIO_DEVICE(Index i) {
+    const Index in_whole = run.Quotient(i) * whole_run + offset + run.Remainder(i);
+    target[to_whole ? in_whole : i] = source == nullptr ? 0 : source[to_whole ? i : in_whole];
+  });
+}
+
+void NormalizeRows(const Operands& m, const Around& rows) {
+  float* y = m.out();
+  float* sums = m.workspace + rows.OverMiddle().workspace_floats();
+  Reduce(
+      m.stream, rows.OverMiddle(), m.workspace,
+      [=] DOPPIO_DEVICE(Index row, Index j) {
+        return Pair{y[rows.At(row, j)], 0};
+      },
+      [=] DOPPIO_DEVICE(Index row, Pair sum) { sums[row] = sum.first; });
+  Map(m.stream, rows.count(), [=] DOPPIO_DEVICE(Index i) { y[i] /= sums[rows.PositionOf(i)]; });
+}
+
+}  // namespace
+
+void EnqueueRelayout(cudaStream_t stream, const TensorSpec& spec, const float* source,
+                     float* target) {
+  const Layout other = spec.layout == Layout::kRowMajor ? Layout::kChannelsLast : Layout::kRowMajor;
+  const Images from({.shape = spec.shape, .layout = other});
+  const Images to(spec);
+  Map(stream, spec.count(),
+      [=] DOPPIO_DEVICE(Index i) { target[i] = source[from.At(to.PixelOf(i))]; });
+}
+
+Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
+  const TensorSpec spec = request.out();
+  if (request.in(0).layout != spec.layout) {
+    return {[spec](const Operands& m) { EnqueueRelayout(m.stream, spec, m.in(0), m.out()); }};
+  }
+  return {[spec](const Operands& m) {
+    Check(cudaMemcpyAsync(m.out(), m.in(0), spec.bytes(), cudaMemcpyDeviceToDevice, m.stream),
+          "copy on the GPU");
+  }};
+}
+
+Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
+  const Shape& shape = request.out().shape;
+  const Filler filler = op.filler;
+  const uint64_t label = StreamLabel("fill", op.stream);
+  const int64_t count = shape.Count();
+  const int64_t width = shape.rank() > 0 ? shape.dims().back() : 1;
+  const Around rows({.outer = count / shape.CountFrom(1), .middle = shape.CountFrom(1)});
+  const bool normalizes = filler.kind == Filler::Kind::kPositiveUnitball;
+  return {[=](const Operands& m) {
+            const StepState* state = m.state;
+            float* y = m.out();
+            Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+              y[i] = FillerValue(filler, RandomStream(state->seed).Fork(label),
+                                 state->serial * count + i, i, width);
+            });
+            if (normalizes) NormalizeRows(m, rows);
+          },
+          normalizes ? rows.OverMiddle().workspace_floats() + rows.positions() : 0};
+}
+
+Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
+  const Images records(request.in(0));
+  const Images crops(request.out());
+  const int64_t batch = request.out().shape[0];
+  const int64_t count = request.out().count();
+  const bool mean_by_element = request.in(1).shape.rank() > 1;
+  const uint64_t label = StreamLabel("crop", op.stream);
+  const float scale = op.scale;
+  const bool random = op.random_crop;
+  const bool mirror = op.mirror;
+  return {[=](const Operands& m) {
+            const StepState* state = m.state;
+            auto* draws = reinterpret_cast<Crop*>(m.workspace);
+            Map(m.stream, batch, [=] DOPPIO_DEVICE(Index n) {
+              const RandomStream sample =
+                  RandomStream(state->seed).Fork(label).Fork(state->serial * batch + n);
+              draws[n] = DrawCrop(sample, random, mirror, records.height() - crops.height(),
+                                  records.width() - crops.width());
+            });
+            const uint8_t* bytes = m.in<uint8_t>(0);
+            const float* mean = m.in(1);
+            float* y = m.out();
+            Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+              Pixel p = crops.PixelOf(i);
+              const Crop crop = draws[p.image];
+              p.row += static_cast<int>(crop.top);
+              p.column = static_cast<int>(crop.left) +
+                         (crop.mirror ? crops.width() - 1 - p.column : p.column);
+              const Index mean_at =
+                  mean_by_element ? records.At({0, p.channel, p.row, p.column}) : p.channel;
+              y[i] = (static_cast<float>(bytes[records.At(p)]) - mean[mean_at]) * scale;
+            });
+          },
+          batch * static_cast<int64_t>(sizeof(Crop) / sizeof(float))};
+}
+
+Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
+  return {[op, whole = request.out().Around(op.axis)](const Operands& m) {
+    int64_t begin = 0;
+    for (size_t part = 0; part < op.sizes.size(); begin += op.sizes[part++]) {
+      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/true, m.in(part), m.out());
+    }
+  }};
+}
+
+Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
+  return {[op, whole = request.in(0).Around(op.axis)](const Operands& m) {
+    int64_t begin = 0;
+    for (size_t part = 0; part < op.sizes.size(); begin += op.sizes[part++]) {
+      if (m.out(part) == nullptr) continue;
+      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/false, m.in(0), m.out(part));
+    }
+  }};
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,176 @@
+// Sums by channel, and BatchNorm: as on the CPU, one trip through memory for its sums and one to
+// apply them with the Scale, the residual and the ReLU.
+
+#include "device/cuda/kernels/indexing.h"
+
+namespace doppio::cuda {
+
+Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
+  const Around around(request.in(0).Around(op.axis, op.axes));
+  return {[around](const Operands& m) {
+            const float* a = m.in(0);
+            const float* b = m.in(1);
+            float* y = m.out();
+            Reduce(
+                m.stream, around.OverPositions(), m.workspace,
+                [=] DOPPIO_DEVICE(Index c, Index position) {
+                  const Index i = around.At(position, c);
+                  return Pair{b != nullptr ? a[i] * b[i] : a[i], 0};
+                },
+                [=] DOPPIO_DEVICE(Index c, Pair sum) { y[c] = sum.first; });
+          },
+          around.OverPositions().workspace_floats()};
+}
+
+Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request) {
+  const Reduction all(1, request.in(0).count(), false);
+  const float factor = op.factor;
+  return {[=](const Operands& m) {
+            const float* x = m.in(0);
+            float* y = m.out();
+            Reduce(
+                m.stream, all, m.workspace,
+                [=] DOPPIO_DEVICE(Index, Index i) {
+                  return Pair{x[i] * x[i], 0};
+                },
+                [=] DOPPIO_DEVICE(Index, Pair sum) { *y = factor * sum.first; });
+          },
+          all.workspace_floats()};
+}
+
+Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& request) {
+  const Around around(request.in(0).Around(1));
+  const int64_t partial_floats = around.OverPositions().workspace_floats();
+  return {
+      [=](const Operands& m) {
+        const float* x = m.in(0);
+        float* mean = m.out(0);
+        float* variance = m.out(1);
+        // Moments around a guess of the mean need one pass, and do not cancel.
+        float* guess = m.workspace + partial_floats;
+        Map(m.stream, around.middle(), [=] DOPPIO_DEVICE(Index c) {
+          constexpr uint64_t kSamples = 16;
+          float sum = 0;
+          for (uint64_t i = 0; i < kSamples; ++i) {
+            sum +=
+                x[around.At(static_cast<Index>((around.positions() - 1) * i / (kSamples - 1)), c)];
+          }
+          guess[c] = sum / kSamples;
+        });
+        Reduce(
+            m.stream, around.OverPositions(), m.workspace,
+            [=] DOPPIO_DEVICE(Index c, Index position) {
+              const float offset = x[around.At(position, c)] - guess[c];
+              return Pair{offset, offset * offset};
+            },
+            [=] DOPPIO_DEVICE(Index c, Pair sums) {
+              const auto count = static_cast<float>(around.positions());
+              const float error = sums.first / count;
+              mean[c] = guess[c] + error;
+              variance[c] = Rectified(sums.second / count - error * error);
+            });
+      },
+      partial_floats + around.middle()};
+}
+
+Kernel MakeKernel(const ops::StoredStatistics& /*op*/, const KernelRequest& request) {
+  const int64_t channels = request.out().count();
+  return {[channels](const Operands& m) {
+    const float* means = m.in(0);
+    const float* variances = m.in(1);
+    const float* weight = m.in(2);
+    float* mean = m.out(0);
+    float* variance = m.out(1);
+    Map(m.stream, channels, [=] DOPPIO_DEVICE(Index c) {
+      const float factor = *weight == 0 ? 0 : 1 / *weight;
+      mean[c] = factor * means[c];
+      variance[c] = factor * variances[c];
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
+  using Op = ops::Normalize;
+  const Around around(request.in(0).Around(1));
+  const float epsilon = op.epsilon;
+  const bool relu = op.relu;
+  return {[=](const Operands& m) {
+    const float* x = m.in(Op::kX);
+    const float* mean = m.in(Op::kMean);
+    const float* variance = m.in(Op::kVariance);
+    const float* scale = m.in(Op::kScale);
+    const float* shift = m.in(Op::kShift);
+    const Epilogue epilogue{.addend = m.in(Op::kAddend), .relu = relu};
+    float* y = m.out();
+    Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
+      const Index c = around.MiddleOf(i);
+      const float gain = InverseSqrt(variance[c] + epsilon) * (scale != nullptr ? scale[c] : 1);
+      y[i] = Finished((x[i] - mean[c]) * gain + (shift != nullptr ? shift[c] : 0), epilogue, i);
+    });
+  }};
+}
+
+namespace {
+
+// dx = gain * (dy - mean of dy - (x - mean) * slope); the last two come through the statistics.
+struct NormalizeGradient {
+  Around around;
+  ops::NormalizeGrad op;
+  const float* dy;
+  const float* x;
+  const float* mean;
+  const float* variance;
+  const float* scale;
+  Pair* corrections;  // The mean of dy and the slope, by channel.
+};
+
+void SumGradient(const Operands& m, NormalizeGradient g) {
+  float* dscale = m.out(1);
+  float* dshift = m.out(2);
+  Reduce(
+      m.stream, g.around.OverPositions(), m.workspace,
+      [=] DOPPIO_DEVICE(Index c, Index position) {
+        const Index i = g.around.At(position, c);
+        return Pair{g.dy[i], g.dy[i] * (g.x[i] - g.mean[c])};
+      },
+      [=] DOPPIO_DEVICE(Index c, Pair sums) {
+        const float inverse = InverseSqrt(g.variance[c] + g.op.epsilon);
+        const auto count = static_cast<float>(g.around.positions());
+        g.corrections[c] = {sums.first / count, sums.second * inverse * inverse / count};
+        if (dscale != nullptr) dscale[c] = sums.second * inverse;
+        if (dshift != nullptr) dshift[c] = sums.first;
+      });
+}
+
+void ApplyGradient(const Operands& m, NormalizeGradient g) {
+  float* dx = m.out();
+  Map(m.stream, g.around.count(), [=] DOPPIO_DEVICE(Index i) {
+    const Index c = g.around.MiddleOf(i);
+    float gradient = g.dy[i];
+    if (g.op.batch_statistics)
+      gradient -= g.corrections[c].first + (g.x[i] - g.mean[c]) * g.corrections[c].second;
+    dx[i] = gradient * InverseSqrt(g.variance[c] + g.op.epsilon) *
+            (g.scale != nullptr ? g.scale[c] : 1);
+  });
+}
+
+}  // namespace
+
+Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
+  using Op = ops::NormalizeGrad;
+  const Around around(request.in(0).Around(1));
+  const int64_t partial_floats = around.OverPositions().workspace_floats();
+  return {[=](const Operands& m) {
+            const NormalizeGradient g{
+                around,           op,
+                m.in(Op::kDy),    m.in(Op::kX),
+                m.in(Op::kMean),  m.in(Op::kVariance),
+                m.in(Op::kScale), reinterpret_cast<Pair*>(m.workspace + partial_floats)};
+            if (op.batch_statistics || m.out(1) != nullptr || m.out(2) != nullptr)
+              SumGradient(m, g);
+            if (m.out() != nullptr) ApplyGradient(m, g);
+          },
+          partial_floats + 2 * around.middle()};
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,8 @@
+#include "device/cuda/cuda_device.h"
+
+// What LoadGpuBackend looks for.
+extern "C" const doppio::GpuBackend kDoppioGpuBackend = {
+    doppio::cuda::ListGpus,
+    [](const doppio::GpuOptions& options) -> std::unique_ptr<doppio::Device> {
+      return std::make_unique<doppio::cuda::CudaDevice>(options);
+    }};

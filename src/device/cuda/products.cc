@@ -1,0 +1,117 @@
+// The ops that cuDNN and cuBLASLt compute, with our kernels for what those do not fuse.
+
+#include "device/cuda/context.h"
+#include "device/cuda/kernel.h"
+
+namespace doppio::cuda {
+namespace {
+
+using Pass = ConvolutionProblem::Pass;
+
+int64_t FloatsFor(int64_t bytes) { return CeilDiv(bytes, 64) * 16; }
+
+// A pass of a convolution. Weights lie as in Caffe's files; where channels-last filters differ from
+// that, they are converted at the start of the workspace.
+class ConvolutionPass {
+ public:
+  ConvolutionPass(const KernelRequest& request, ConvolutionProblem problem, TensorSpec weights)
+      : library_(request.context.cudnn(), WithLayout(std::move(problem), request)),
+        weights_(std::move(weights)),
+        converts_(request.in(0).layout == Layout::kChannelsLast && !weights_.LayoutsCoincide()),
+        filters_{.shape = weights_.shape, .layout = Layout::kChannelsLast},
+        filter_floats_(converts_ ? FloatsFor(weights_.bytes()) : 0) {}
+
+  bool fuses_epilogue() const { return library_.fuses_epilogue(); }
+
+  Kernel MakeKernel(std::function<void(const Operands&)> enqueue) const {
+    return {std::move(enqueue), filter_floats_ + FloatsFor(library_.workspace_bytes()),
+            library_.engine_name()};
+  }
+
+  void ReadingWeights(const Operands& m, float* x, float* y, const float* bias) const {
+    if (converts_) EnqueueRelayout(m.stream, filters_, m.in(1), m.workspace);
+    library_.Enqueue(
+        {x, converts_ ? m.workspace : m.in_place(1), y, bias, m.workspace + filter_floats_});
+  }
+
+  void WritingWeights(const Operands& m) const {
+    library_.Enqueue({m.in_place(0), converts_ ? m.workspace : m.out(), m.in_place(1), nullptr,
+                      m.workspace + filter_floats_});
+    if (converts_) EnqueueRelayout(m.stream, weights_, m.workspace, m.out());
+  }
+
+ private:
+  static ConvolutionProblem WithLayout(ConvolutionProblem problem, const KernelRequest& request) {
+    problem.channels_last = request.in(0).layout == Layout::kChannelsLast;
+    return problem;
+  }
+
+  CudnnConvolution library_;
+  TensorSpec weights_;
+  bool converts_;
+  TensorSpec filters_;
+  int64_t filter_floats_;
+};
+
+bool OverwritesAddend(const KernelRequest& request) {
+  const ValueId addend = request.node.input(ops::kAddendInput);
+  if (addend == kNoValue) return false;
+  const Value& from = request.graph.values[addend];
+  const Value& to = request.graph.values[request.node.outputs[0]];
+  return from.space == to.space && from.offset == to.offset;
+}
+
+}  // namespace
+
+Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  const Shape& y = request.out().shape;
+  const CublasProduct product(
+      request.context.cublas(),
+      {y[0], y[1], request.in(0).shape[op.transpose_a ? 0 : 1], op.transpose_a, op.transpose_b,
+       request.node.input(2) != kNoValue, op.relu});
+  return {[op, product, extents = request.out().Around(1)](const Operands& m) {
+            const bool fused = product.fuses_epilogue();
+            product.Enqueue({m.in(0), m.in(1), fused ? m.in(2) : nullptr, m.out(), m.workspace});
+            if (!fused)
+              EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.out());
+          },
+          FloatsFor(product.workspace_bytes()), "cublas"};
+}
+
+Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
+  ConvolutionProblem problem{Pass::kForward, request.in(0).shape, request.out().shape, op.window,
+                             op.groups};
+  problem.bias = request.node.input(2) != kNoValue;
+  problem.relu = op.relu;
+  const ConvolutionPass pass(request, problem, request.in(1));
+  return pass.MakeKernel([op, pass, extents = request.out().Around(1)](const Operands& m) {
+    const bool fused = pass.fuses_epilogue();
+    pass.ReadingWeights(m, m.in_place(0), m.out(), fused ? m.in(2) : nullptr);
+    if (!fused) EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.out());
+  });
+}
+
+Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
+  ConvolutionProblem problem{Pass::kDataGradient, request.out().shape, request.in(0).shape,
+                             op.window, op.groups};
+  problem.accumulate = OverwritesAddend(request);
+  const ConvolutionPass pass(request, problem, request.in(1));
+  return pass.MakeKernel(
+      [pass, added = problem.accumulate, extents = request.out().Around(1)](const Operands& m) {
+        pass.ReadingWeights(m, m.out(), m.in_place(0), nullptr);
+        EnqueueEpilogue(
+            m.stream, extents,
+            {.addend = added ? nullptr : m.in(ops::kAddendInput), .gate = m.in(ops::kGateInput)},
+            m.out());
+      });
+}
+
+Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request) {
+  const ConvolutionPass pass(
+      request,
+      {Pass::kWeightGradient, request.in(0).shape, request.in(1).shape, op.window, op.groups},
+      request.out());
+  return pass.MakeKernel([pass](const Operands& m) { pass.WritingWeights(m); });
+}
+
+}  // namespace doppio::cuda

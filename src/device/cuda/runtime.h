@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+// The CUDA runtime's objects, each freed with its owner. Whatever makes one throws Error.
+namespace doppio::cuda {
+
+// Throws Error unless `status` is success; `action` completes "CUDA failed to".
+void Check(cudaError_t status, const char* action);
+
+template <auto Destroy>
+struct Deleter {
+  template <typename T>
+  void operator()(T* handle) const {
+    Destroy(handle);
+  }
+};
+
+using DeviceMemory = std::unique_ptr<std::byte, Deleter<cudaFree>>;
+using PinnedMemory = std::unique_ptr<std::byte, Deleter<cudaFreeHost>>;
+using Stream = std::unique_ptr<CUstream_st, Deleter<cudaStreamDestroy>>;
+using Event = std::unique_ptr<CUevent_st, Deleter<cudaEventDestroy>>;
+using CapturedGraph = std::unique_ptr<CUgraphExec_st, Deleter<cudaGraphExecDestroy>>;
+
+// Both are null for no bytes.
+DeviceMemory AllocateOnDevice(int64_t bytes);
+PinnedMemory AllocatePinned(int64_t bytes);
+// It does not wait for the default stream. An urgent one gets free multiprocessors first.
+Stream MakeStream(bool urgent);
+Event MakeEvent();
+// What `enqueue` puts into `stream`, instead of running it.
+CapturedGraph Capture(cudaStream_t stream, const std::function<void()>& enqueue);
+
+// The host's side must be pinned, or the host would wait.
+void EnqueueUpload(void* device, const void* host, int64_t bytes, cudaStream_t stream);
+void EnqueueDownload(void* host, const void* device, int64_t bytes, cudaStream_t stream);
+void EnqueueClear(void* device, int64_t bytes, cudaStream_t stream);
+
+}  // namespace doppio::cuda

@@ -1,0 +1,94 @@
+#include "device/cuda/schedule.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace doppio::cuda {
+namespace {
+
+using Kind = Command::Kind;
+
+class CommandWriter {
+ public:
+  CommandWriter(const Plan& plan, Summing summing) : plan_(plan), summing_(summing) {}
+
+  std::vector<Command> Shard() {
+    Add({.kind = Kind::kAwait, .begin = Schedule::kRunDone});  // Of the run before last.
+    Add({.kind = Kind::kStageInputs});
+    Add({Kind::kUploadInputs, Lane::kCopy});
+    Chain(Lane::kCopy, Lane::kCompute);
+    int step = 0;
+    const int buckets = summing_ == Summing::kNone ? 0 : static_cast<int>(plan_.buckets.size());
+    for (int begin = 0, end = 0; begin < buckets; begin = end) {
+      const int last_step = plan_.buckets[begin].after_step;
+      while (end < buckets && plan_.buckets[end].after_step == last_step) ++end;
+      Add({Kind::kCompute, Lane::kCompute, std::exchange(step, last_step + 1), last_step + 1});
+      StartSums(begin, end);
+    }
+    if (step < plan_.size()) Add({Kind::kCompute, Lane::kCompute, step, plan_.size()});
+    // Before the wait for the sums, which no result of this Plan needs.
+    Add({Kind::kDownloadResults, Lane::kCompute});
+    Add({Kind::kRecord, Lane::kCompute, Schedule::kRunDone});
+    if (buckets > 0) FinishSums();
+    return std::move(commands_);
+  }
+
+  std::vector<Command> Idle() {
+    const int buckets = static_cast<int>(plan_.buckets.size());
+    if (summing_ == Summing::kNone || buckets == 0) return {};
+    Add({Kind::kClearBuckets, Lane::kCompute, 0, buckets});
+    StartSums(0, buckets);
+    FinishSums();
+    return std::move(commands_);
+  }
+
+  int events() const { return events_; }
+
+ private:
+  void Add(Command command) { commands_.push_back(command); }
+
+  int Record(Lane lane) {
+    Add({Kind::kRecord, lane, events_});
+    return events_++;
+  }
+
+  // What `after` does from now on follows what `before` has been given so far.
+  void Chain(Lane before, Lane after) { Add({Kind::kWait, after, Record(before)}); }
+
+  void StartSums(int begin, int end) {
+    Chain(Lane::kCompute, Lane::kExchange);
+    if (summing_ == Summing::kOnDevice) {
+      Add({Kind::kSumOnDevice, Lane::kExchange, begin, end});
+      return;
+    }
+    // The host waits for these only once all compute is queued, so the GPU goes on meanwhile.
+    Add({Kind::kDownloadBuckets, Lane::kExchange, begin, end});
+    host_sums_.push_back({.kind = Kind::kAwait, .begin = Record(Lane::kExchange)});
+    host_sums_.push_back({.kind = Kind::kSumOnHost, .begin = begin, .end = end});
+    host_sums_.push_back({Kind::kUploadBuckets, Lane::kExchange, begin, end});
+  }
+
+  void FinishSums() {
+    commands_.insert(commands_.end(), host_sums_.begin(), host_sums_.end());
+    Chain(Lane::kExchange, Lane::kCompute);
+  }
+
+  const Plan& plan_;
+  Summing summing_;
+  std::vector<Command> commands_;
+  std::vector<Command> host_sums_;
+  int events_ = Schedule::kRunDone + 1;
+};
+
+}  // namespace
+
+Schedule MakeSchedule(const Plan& plan, Summing summing) {
+  CommandWriter local(plan, Summing::kNone);
+  CommandWriter last(plan, summing);
+  CommandWriter idle(plan, summing);
+  Schedule schedule{local.Shard(), last.Shard(), idle.Idle()};
+  schedule.events = std::max({local.events(), last.events(), idle.events()});
+  return schedule;
+}
+
+}  // namespace doppio::cuda

@@ -1,0 +1,83 @@
+#include "train/monitor.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "train/report.h"
+
+namespace doppio {
+namespace {
+
+Error Divergence(int iteration, float loss) {
+  return {"",
+          fmt::format("training diverged at iteration {}: the loss is {:g}{}", iteration, loss,
+                      std::isfinite(loss) ? ", but a gradient or a statistic is not finite" : ""),
+          "lower base_lr or set clip_gradients; the snapshots so far are sound"};
+}
+
+}  // namespace
+
+Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration)
+    : job_(job), stepper_(stepper), settings_(settings), last_display_(iteration) {}
+
+void Monitor::Follow(int iteration, float rate, std::optional<Scores> outputs) {
+  const int lookahead = outputs ? 0 : job_.device.lookahead();
+  unreviewed_.push_back({iteration, rate, std::move(outputs)});
+  ReviewAllBut(lookahead);
+}
+
+void Monitor::Settle() {
+  stepper_.Finish();
+  ReviewAllBut(0);
+  job_.team.Barrier();  // A bad label is known only to the rank that met it.
+}
+
+void Monitor::LogLastLoss(int iteration, float loss) {
+  if (!std::isfinite(loss)) throw Divergence(iteration, loss);
+  LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
+}
+
+void Monitor::ReviewAllBut(int newest) {
+  for (; std::ssize(unreviewed_) > newest; unreviewed_.pop_front()) {
+    Review(unreviewed_.front(), stepper_.OutcomeOf(static_cast<int>(unreviewed_.size()) - 1));
+  }
+}
+
+void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
+  const float smoothed = Smoothed(outcome.loss);
+  if (step.outputs) LogProgress(step, smoothed);
+  if (std::isnan(outcome.norm)) throw Divergence(step.iteration, outcome.loss);
+
+  const float norm = outcome.norm / static_cast<float>(job_.team.size());
+  const float bound = settings_.clip_gradients();
+  LOG_IF(INFO, bound >= 0 && norm > bound)
+      << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << bound
+      << ") by scale factor " << bound / norm;
+}
+
+// The mean of the last average_loss losses, this one included.
+float Monitor::Smoothed(float loss) {
+  recent_losses_.push_back(loss);
+  if (std::ssize(recent_losses_) > settings_.average_loss()) recent_losses_.pop_front();
+  return static_cast<float>(std::accumulate(recent_losses_.begin(), recent_losses_.end(), 0.0) /
+                            static_cast<double>(recent_losses_.size()));
+}
+
+void Monitor::LogProgress(Step& step, float loss) {
+  Scores& outputs = *step.outputs;
+  Scores::SumOverRanks(job_.team, {&outputs, 1});
+  outputs.Divide(job_.team.size());
+  const int iterations = step.iteration - std::exchange(last_display_, step.iteration);
+  const Clock::time_point then = std::exchange(last_display_time_, Clock::now());
+  const double seconds = std::chrono::duration<double>(last_display_time_ - then).count();
+  LOG(INFO) << "Iteration " << step.iteration << " (" << iterations / seconds << " iter/s, "
+            << seconds << "s/" << settings_.display() << " iters), loss = " << loss;
+  LogOutputs("Train", outputs);
+  LOG(INFO) << "Iteration " << step.iteration << ", lr = " << step.rate;
+}
+
+}  // namespace doppio

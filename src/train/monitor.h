@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <optional>
+
+#include "train/evaluation.h"
+
+namespace caffe {
+class SolverParameter;
+}
+
+namespace doppio {
+
+// Follows the steps of training: it logs their loss, and stops a run that has diverged. A GPU is
+// left as many steps to work on as it wants, unless a step is displayed. All ranks make the same
+// calls; each may throw Error.
+class Monitor {
+ public:
+  Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration);
+
+  // After each Commit. `outputs` are those of the rank's last shard, if the step is displayed.
+  void Follow(int iteration, float rate, std::optional<Scores> outputs);
+  // Waits for all steps. When it returns, none has failed on any rank.
+  void Settle();
+  // For the forward pass after the last step.
+  void LogLastLoss(int iteration, float loss);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Step {
+    int iteration = 0;
+    float rate = 0;
+    std::optional<Scores> outputs;
+  };
+
+  void ReviewAllBut(int newest);
+  void Review(Step& step, const Stepper::Outcome& outcome);
+  float Smoothed(float loss);
+  void LogProgress(Step& step, float loss);
+
+  Job& job_;
+  Stepper& stepper_;
+  const caffe::SolverParameter& settings_;
+  std::deque<Step> unreviewed_;
+  std::deque<float> recent_losses_;
+  int last_display_;
+  Clock::time_point last_display_time_ = Clock::now();
+};
+
+}  // namespace doppio

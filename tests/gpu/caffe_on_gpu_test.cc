@@ -1,0 +1,178 @@
+// The `caffe` program on simulated GPUs, and with the real modules where no GPU is visible.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "support/store_builder.h"
+#include "support/tiny_job.h"
+
+namespace doppio::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::FloatNear;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pointwise;
+
+Launch OnGpus(int ranks, int gpus, const std::string& environment = "") {
+  return {.ranks = ranks,
+          .environment = fmt::format("DOPPIO_MODULE_DIR='{}' DOPPIO_SIM_GPUS={} {}",
+                                     SimulatorFolder(), gpus, environment)};
+}
+
+std::string Train(const std::string& fields, const std::string& flags = "") {
+  return fmt::format(R"(train --solver=solver.prototxt --set='snapshot_prefix: "gpu" {}' {})",
+                     fields, flags);
+}
+
+void ExpectRefusal(const ProcessResult& result, const std::string& message) {
+  EXPECT_EQ(result.status, 1) << result.output;
+  EXPECT_THAT(result.output, HasSubstr(message));
+  EXPECT_EQ(CountOf(result.output, "error: "), 1) << result.output;
+}
+
+TEST(CaffeOnGpu, ThreeRanksTrainToTheWeightsOfOneCpuProcess) {
+  const TinyJob job;
+  const std::string log = job.Train("cpu", "iter_size: 3 clip_gradients: 6");
+  for (const auto& [flags, reducer] :
+       {std::pair{"", "nccl"}, std::pair{"--reduce=root", "root"},
+        std::pair{"--reduce=allreduce --bucket_bytes=256", "allreduce"},
+        std::pair{"--cuda_graph --bucket_bytes=256", "nccl"}}) {
+    // Few displays, so that the host runs ahead.
+    const ProcessResult result =
+        job.Caffe(Train("solver_mode: GPU display: 4 clip_gradients: 2", flags), OnGpus(3, 4));
+    ASSERT_EQ(result.status, 0) << result.output;
+    EXPECT_THAT(result.output, HasSubstr(fmt::format("reducer: {}", reducer)));
+    EXPECT_THAT(result.output, testing::ContainsRegex("Rank 2 on [^ ]* uses GPU 2"));
+    EXPECT_THAT(Messages(result.output, 'W'), ElementsAre());
+    EXPECT_THAT(job.Weights("gpu_iter_6.caffemodel"),
+                Pointwise(FloatNear(1e-4F), job.Weights("cpu_iter_6.caffemodel")))
+        << flags;
+    EXPECT_THAT(NumbersAfter(result.output, "Test net output #1: loss = "),
+                Pointwise(FloatNear(1e-4F), NumbersAfter(log, "Test net output #1: loss = ")));
+  }
+}
+
+TEST(CaffeOnGpu, StartsItselfUnderMpirunForSeveralGpus) {
+  const TinyJob job;
+  for (const char* flag : {"--gpu=2,0", "--device=2,0"}) {
+    const ProcessResult result = job.Caffe(Train("", flag), OnGpus(1, 3));
+    ASSERT_EQ(result.status, 0) << result.output;
+    EXPECT_THAT(result.output, HasSubstr("2 ranks x 4 = 8"));
+    EXPECT_THAT(result.output, HasSubstr("Using GPU 2"));
+  }
+  const ProcessResult all =
+      job.Caffe(Train("", "--gpu=all"), OnGpus(1, 4, "CUDA_VISIBLE_DEVICES=1,3,0"));
+  EXPECT_THAT(all.output, HasSubstr("3 ranks x 4 = 12"));
+}
+
+TEST(CaffeOnGpu, SpreadsRanksThatAllAskForOneGpu) {
+  const TinyJob job;
+  const ProcessResult result = job.Caffe(Train("solver_mode: GPU device_id: 0"), OnGpus(4, 4));
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(Messages(result.output, 'W'), ElementsAre(HasSubstr("each takes a GPU of its own")));
+  EXPECT_THAT(result.output, testing::ContainsRegex("Rank 3 on [^ ]* uses GPU 3"));
+  ExpectRefusal(job.Caffe(Train("solver_mode: GPU"), OnGpus(3, 2)), "has 3 ranks but 2 GPU(s)");
+}
+
+TEST(CaffeOnGpu, TakesTheOneGpuThatASchedulerShowsEachRank) {
+  const TinyJob job;
+  const auto run = [&](const char* variable) {
+    job.Write("rank.sh", fmt::format("export {}=$OMPI_COMM_WORLD_RANK\nexec {} {}\n", variable,
+                                     Tool("caffe"), Train("solver_mode: GPU")));
+    return RunShell(job.path(), OnGpus(2, 2).environment + Mpirun(2) + "sh rank.sh");
+  };
+  const ProcessResult result = run("CUDA_VISIBLE_DEVICES");
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(result.output, testing::ContainsRegex("Rank 1 on [^ ]* uses GPU 0"));
+  ExpectRefusal(run("DOPPIO_SIM_GPUS"), "has a GPU but rank 0");
+}
+
+TEST(CaffeOnGpu, StopsAtTheIterationThatDivergedThoughTheHostWasAhead) {
+  const TinyJob job;
+  const std::string fields =
+      "base_lr: 1e12 display: 0 max_iter: 40 test_interval: 100 snapshot: 20";
+  const auto iteration = [](const ProcessResult& result) {
+    return NumbersAfter(result.output, "diverged at iteration ");
+  };
+  const ProcessResult cpu = job.Caffe(Train(fields), {.ranks = 2});
+  const ProcessResult gpu = job.Caffe(Train(fields, "--gpu=0,1"), OnGpus(2, 2));
+  ExpectRefusal(gpu, "training diverged");
+  EXPECT_EQ(iteration(gpu), iteration(cpu));
+  EXPECT_FALSE(job.Has("gpu_iter_20.caffemodel"));
+}
+
+TEST(CaffeOnGpu, WritesNoSnapshotAfterAnotherRankMetABadLabel) {
+  const TinyJob job;
+  job.Edit("net.prototxt", R"("train_lmdb")", R"("part%#")");
+  WriteRandomStore(job.Path("part0"), 19, {3, 8, 8}, TinyJob::kClasses, /*seed=*/1);
+  WriteRandomStore(job.Path("part1"), 19, {3, 8, 8}, /*classes=*/100, /*seed=*/1);
+  for (const char* fields :
+       {"display: 0 snapshot: 1", "display: 0 max_iter: 50 test_interval: 100"}) {
+    const ProcessResult result = job.Caffe(Train(fields, "--gpu=0,1"), OnGpus(2, 2));
+    ExpectRefusal(result, "is outside the range 0 to 3");
+    EXPECT_THAT(result.output, HasSubstr("layer \"loss\""));
+    EXPECT_THAT(result.output, HasSubstr("rank 1 on "));
+    EXPECT_THAT(result.output, Not(HasSubstr("Snapshotting")));
+  }
+}
+
+TEST(CaffeOnGpu, ScoresTimesAndQueries) {
+  const TinyJob job;
+  job.Train("cpu");
+  const std::string test =
+      "test --model=net.prototxt --weights=cpu_iter_6.caffemodel --iterations=5";
+  const std::vector<float> loss = NumbersAfter(job.Caffe(test).output, "Loss: ");
+  ASSERT_EQ(loss.size(), 1);
+  EXPECT_THAT(NumbersAfter(job.Caffe(test + " --gpu=0,1", OnGpus(2, 2)).output, "Loss: "),
+              Pointwise(FloatNear(1e-4F), loss));
+
+  const ProcessResult time =
+      job.Caffe("time --model=net.prototxt --iterations=2 --gpu=1", OnGpus(1, 2));
+  EXPECT_EQ(time.status, 0) << time.output;
+  EXPECT_THAT(time.output, HasSubstr("cudnn"));
+
+  EXPECT_EQ(CountOf(job.Caffe("device_query", OnGpus(1, 3)).output, "Device id:"), 3);
+  EXPECT_THAT(NumbersAfter(job.Caffe("device_query -gpu 2", OnGpus(1, 3)).output, "Device id:"),
+              ElementsAre(2));
+}
+
+TEST(CaffeOnGpu, RefusesClearly) {
+  const TinyJob job;
+  ExpectRefusal(job.Caffe(Train("", "--gpu=0"), OnGpus(1, 1, "DOPPIO_SIM_MEMORY=12000")),
+                "lower batch_size");
+  ExpectRefusal(job.Caffe(Train("", "--gpu=1"), OnGpus(1, 1)), "there is no GPU 1");
+  ExpectRefusal(job.Caffe(Train("", "--gpu=0 --conv=gemm"), OnGpus(1, 1)), "--conv: error");
+  ExpectRefusal(job.Caffe(Train("", "--gpu=0 --device=0"), OnGpus(1, 1)), "--device: error");
+  ExpectRefusal(job.Caffe(Train("", "--cuda_graph")), "it needs a GPU");
+  ExpectRefusal(job.Caffe("device_query --gpu=3", OnGpus(1, 1)), "there is no GPU 3");
+}
+
+TEST(CaffeWithoutGpu, TrainsOnTheCpuUnlessAFlagAsksForOne) {
+  const TinyJob job;
+  job.Write("libcudnn.so.9", "not a library");
+  const struct {
+    const char* why;
+    std::string environment;
+  } cases[] = {
+      {"the real module, and no GPU or no driver", "CUDA_VISIBLE_DEVICES=-1"},
+      {"NVIDIA's libraries do not load", "LD_LIBRARY_PATH=" + job.path()},
+      {"there is no module", "DOPPIO_MODULE_DIR=" + job.path()},
+  };
+  for (const auto& [why, environment] : cases) {
+    const ProcessResult result =
+        job.Caffe(Train("solver_mode: GPU"), {.ranks = 2, .environment = environment});
+    EXPECT_EQ(result.status, 0) << why << result.output;
+    EXPECT_THAT(Messages(result.output, 'W'), ElementsAre(HasSubstr("training on the CPU"))) << why;
+    ExpectRefusal(job.Caffe(Train("", "--gpu=0,1"), {.environment = environment}),
+                  "no GPU is usable");
+  }
+  EXPECT_THAT(RunShell(job.path(), "ldd " + Tool("caffe")).output,
+              testing::AllOf(HasSubstr("libdoppio.so"),
+                             Not(testing::ContainsRegex("libcud|libcublas|libnccl"))));
+}
+
+}  // namespace
+}  // namespace doppio::test

@@ -1,0 +1,231 @@
+// The GPU's copies and waits, on streams that run in the worst orders that they allow.
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "device/cpu/cpu_device.h"
+#include "device/cuda/cuda_device.h"
+#include "sim/simulator.h"
+#include "support/net_harness.h"
+
+namespace doppio::cuda {
+namespace {
+
+using test::Floats;
+
+constexpr const char* kNet = R"(
+layer { name: "in" type: "Input" top: "x" top: "target"
+  input_param { shape { dim: 2 dim: 3 dim: 4 dim: 4 } shape { dim: 2 dim: 3 } } }
+layer { name: "conv" type: "Convolution" bottom: "x" top: "conv"
+  convolution_param { num_output: 4 kernel_size: 3 } }
+layer { name: "fc1" type: "InnerProduct" bottom: "conv" top: "fc1" inner_product_param { num_output: 5 } }
+layer { name: "fc2" type: "InnerProduct" bottom: "fc1" top: "fc2" inner_product_param { num_output: 3 } }
+layer { name: "loss" type: "EuclideanLoss" bottom: "fc2" bottom: "target" top: "loss" })";
+
+// Stands for the other ranks: a sum changes every value, in a way that shows when it was applied.
+class Peers : public Exchange {
+ public:
+  explicit Peers(bool on_device) : on_device_(on_device) {}
+
+  bool on_device() const override { return on_device_; }
+  void StartSum(std::span<float> bucket, void* stream) override {
+    const auto sum = [bucket] {
+      for (float& value : bucket) value = 1.5F * value + 0.25F;
+      return true;
+    };
+    if (on_device_) {
+      sim::Enqueue(static_cast<cudaStream_t>(stream), sum);
+    } else {
+      queued_.emplace_back(sum);
+    }
+  }
+  void WaitForSums() override {
+    for (const auto& sum : std::exchange(queued_, {})) sum();
+  }
+  void Poll() override {}
+  void Abandon() noexcept override {}
+
+ private:
+  bool on_device_;
+  std::vector<std::function<bool()>> queued_;
+};
+
+// Trains as the solver does, with the host as far ahead as the device lets it be.
+class Trainer {
+ public:
+  explicit Trainer(Device& device)
+      : device_(device),
+        plan_(Compile(test::BuildText(kNet, parameters_).graph, parameters_, device.target(),
+                      {.backward = true, .adds_shards = true, .bucket_bytes = 256})),
+        update_plan_(CompileUpdate(plan_.contributions, parameters_,
+                                   SolverSpec{{}, parameters_.size()}, device.target())) {
+    for (const Space space :
+         {Space::kParameters, Space::kGradients, Space::kShardSums, Space::kHistory}) {
+      device.Allocate(space, parameters_.floats());
+    }
+    Floats weights = test::RandomFloats(parameters_.floats(), RandomStream(0));
+    for (float& weight : weights) weight /= 4;
+    device.Write(Space::kParameters, 0, weights);
+    program_ = device.Load(plan_);
+    update_ = device.Load(update_plan_);
+  }
+
+  // With no shards, as a rank that has none.
+  void Step(int shards) {
+    if (shards == 0) program_->RunIdle();
+    for (int shard = 0; shard < shards; ++shard) {
+      const Floats batch = test::RandomFloats(96, RandomStream(++batches_));
+      const std::vector<const void*> inputs = {batch.data(), batch.data() + 7};
+      program_->Run({.first_on_rank = shard == 0, .last_on_rank = shard + 1 == shards}, inputs,
+                    nullptr);
+    }
+    update_->Run({.shards = 4, .rate = 0.05F}, {}, nullptr);
+  }
+
+  // The losses of the last two shards of each step, then the weights.
+  Floats Train() {
+    Floats seen;
+    for (const int shards : {4, 0, 4}) {
+      Step(shards);
+      if (shards > 0 && device_.lookahead() > 0) {
+        for (const int runs_ago : {1, 0}) seen.push_back(program_->Read(plan_.loss, runs_ago)[0]);
+      }
+    }
+    std::ranges::copy(Weights(), std::back_inserter(seen));
+    return seen;
+  }
+
+  Floats Weights() { return device_.Read(Space::kParameters, {0, parameters_.floats()}); }
+  const Plan& plan() const { return plan_; }
+
+ private:
+  Device& device_;
+  ParameterTable parameters_;
+  Plan plan_;
+  Plan update_plan_;
+  std::unique_ptr<Program> program_;
+  std::unique_ptr<Program> update_;
+  uint64_t batches_ = 0;
+};
+
+using Edit = std::function<void(Schedule&)>;
+
+// Edits the Schedule of the net's Plan.
+class EditedDevice : public CudaDevice {
+ public:
+  EditedDevice(const GpuOptions& options, Exchange& exchange, Edit edit)
+      : CudaDevice(options), edit_(std::move(edit)) {
+    CudaDevice::Connect(exchange);
+  }
+
+ protected:
+  Schedule ScheduleFor(const Plan& plan) const override {
+    Schedule schedule = CudaDevice::ScheduleFor(plan);
+    if (edit_ && !plan.buckets.empty()) edit_(schedule);
+    return schedule;
+  }
+
+ private:
+  Edit edit_;
+};
+
+// What training gives under each order of preference among the three streams.
+std::vector<Floats> TrainInEveryOrder(bool on_device, const Edit& edit,
+                                      const GpuOptions& options = {}) {
+  std::vector<Floats> results;
+  std::vector<int> priorities = {0, 1, 2};
+  do {
+    sim::SetPolicy({priorities});
+    Peers peers(on_device);
+    EditedDevice device(options, peers, edit);
+    results.push_back(Trainer(device).Train());
+  } while (std::ranges::next_permutation(priorities).found);
+  return results;
+}
+
+// The parameter says whether buckets are summed on the device.
+using ScheduleTest = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(Sums, ScheduleTest, testing::Bool(),
+                         [](const auto& test) { return test.param ? "OnDevice" : "OnHost"; });
+
+TEST_P(ScheduleTest, GivesTheWeightsOfTheCpuInEveryOrder) {
+  Peers peers(/*on_device=*/false);
+  const std::unique_ptr<Device> cpu = MakeCpuDevice({});
+  cpu->Connect(peers);
+  const Floats expected = Trainer(*cpu).Train();
+
+  const Floats first = TrainInEveryOrder(GetParam(), nullptr)[0];
+  for (size_t i = 1; i <= expected.size(); ++i) {
+    ASSERT_NEAR(first[first.size() - i], expected[expected.size() - i], 1e-5);
+  }
+  for (const bool cuda_graph : {false, true}) {
+    for (const Floats& result :
+         TrainInEveryOrder(GetParam(), nullptr, {.cuda_graph = cuda_graph})) {
+      EXPECT_EQ(result, first);
+    }
+  }
+}
+
+TEST_P(ScheduleTest, NeedsEveryOneOfItsCommands) {
+  Schedule whole;
+  const Floats right =
+      TrainInEveryOrder(GetParam(), [&](Schedule& schedule) { whole = schedule; })[0];
+  ASSERT_GE(std::ranges::count(whole.summing, Command::Kind::kWait, &Command::kind), 4);
+
+  for (const auto& [name, list] :
+       {std::pair{"local", &Schedule::local}, std::pair{"summing", &Schedule::summing},
+        std::pair{"idle", &Schedule::idle}}) {
+    for (int index = 0; index < std::ssize(whole.*list); ++index) {
+      const auto remove = [commands = list, index](Schedule& schedule) {
+        (schedule.*commands).erase((schedule.*commands).begin() + index);
+      };
+      const std::vector<Floats> results = TrainInEveryOrder(GetParam(), remove);
+      EXPECT_LT(std::ranges::count(results, right), std::ssize(results))
+          << fmt::format("nothing shows the lack of {} command {}, of kind {}", name, index,
+                         static_cast<int>((whole.*list)[index].kind));
+    }
+  }
+}
+
+TEST_P(ScheduleTest, NeitherAllocatesNorBlocksInAStep) {
+  for (const bool cuda_graph : {false, true}) {
+    Peers peers(GetParam());
+    EditedDevice device({.cuda_graph = cuda_graph}, peers, nullptr);
+    Trainer trainer(device);
+    for (int step = 0; step < 2; ++step) trainer.Step(1);  // Graphs are captured in the second.
+    const sim::Counters before = sim::CountersSoFar();
+    for (int step = 0; step < 3; ++step) trainer.Step(2);
+    const sim::Counters after = sim::CountersSoFar();
+    EXPECT_EQ(after.allocations, before.allocations);
+    EXPECT_EQ(after.synchronisations, before.synchronisations);
+    EXPECT_EQ(after.graph_launches > before.graph_launches, cuda_graph);
+  }
+}
+
+TEST(Schedule, QueuesAWholeStepWithoutWaitingForIt) {
+  // Polling is not counted as blocking, so this looks for any wait that would run the sums.
+  class CountingPeers : public Peers {
+   public:
+    CountingPeers() : Peers(/*on_device=*/true) {}
+    void StartSum(std::span<float> /*bucket*/, void* stream) override {
+      ++queued;
+      sim::Enqueue(static_cast<cudaStream_t>(stream), [this] { return ++done > 0; });
+    }
+    int queued = 0;
+    int done = 0;
+  } peers;
+  EditedDevice device({}, peers, nullptr);
+  Trainer trainer(device);
+  trainer.Step(1);
+  trainer.Step(1);
+  EXPECT_EQ(peers.queued, 2 * std::ssize(trainer.plan().buckets));
+  EXPECT_EQ(peers.done, 0);
+  trainer.Weights();
+  EXPECT_EQ(peers.done, peers.queued);
+}
+
+}  // namespace
+}  // namespace doppio::cuda
