@@ -30,6 +30,12 @@ Error UnknownFlag(const std::string& name) {
           SuggestWord("--" + name, names, "see caffe --help")};
 }
 
+void SetFlag(const gflags::CommandLineFlagInfo& flag, const std::string& value) {
+  if (!gflags::SetCommandLineOption(flag.name.c_str(), value.c_str()).empty()) return;
+  throw Error("--" + flag.name, fmt::format("\"{}\" is not a value for it", value),
+              flag.type == "bool" ? "write true or false" : "write a whole number");
+}
+
 }  // namespace
 
 Arguments ParseArguments(std::span<char* const> arguments) {
@@ -62,10 +68,7 @@ Arguments ParseArguments(std::span<char* const> arguments) {
       }
       value = arguments[i];
     }
-    if (gflags::SetCommandLineOption(flag.name.c_str(), value->c_str()).empty()) {
-      throw Error("--" + name, fmt::format("\"{}\" is not a value for it", *value),
-                  flag.type == "bool" ? "write true or false" : "write a whole number");
-    }
+    SetFlag(flag, *value);
     parsed.flags.push_back(flag.name);
   }
   return parsed;

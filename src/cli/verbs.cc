@@ -40,7 +40,7 @@ gflags::CommandLineFlagInfo FlagInfo(const std::string& name) {
 
 bool IsGiven(const char* flag) { return !FlagInfo(flag).is_default; }
 
-const std::string& Required(const char* flag, const std::string& value) {
+std::string Required(const char* flag, const std::string& value) {
   if (!value.empty()) return value;
   throw Error(fmt::format("--{}", flag), "this flag is needed",
               fmt::format("add --{}=FILE ({})", flag, FlagInfo(flag).description));

@@ -155,6 +155,7 @@ TEST(Net, CompilesEachRequestOnce) {
   Net net(job, SelectLayers(file, {}));
   const auto results = [](const CompiledNet& compiled) {
     std::vector<std::string> all;
+    all.reserve(compiled.plan.graph.results.size());
     for (const Graph::Blob& blob : compiled.plan.graph.results) {
       all.push_back(blob.name + " " + compiled.plan.graph.shape(blob.value).ToString());
     }
