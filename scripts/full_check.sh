@@ -2,17 +2,18 @@
 # The checks that are too slow for CI. Runs every stage that is named, by default all, and reports
 # the failed ones at the end.
 #
-#   scripts/full_check.sh [sanitize] [wide] [accuracy]
+#   scripts/full_check.sh [sanitize] [wide] [simulated] [accuracy]
 #
-# sanitize  all tests under AddressSanitizer and UBSan, in build-debug/
-# wide      the device's tests with AVX-512's tile shapes, on any CPU, in build-wide/
-# accuracy  the examples on real data, against the accuracy that BVLC Caffe reaches; without
-#           internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+# sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
+# wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
+# simulated  the GPU check, on the simulated GPU
+# accuracy   the examples on real data, against the accuracy that BVLC Caffe reaches; without
+#            internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide accuracy)
+readonly STAGES=(sanitize wide simulated accuracy)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -28,9 +29,16 @@ check_sanitize() {
 
 check_wide() {
   scripts/install_deps.sh
-  cmake --preset release -B build-wide -DDOPPIO_BASELINE_LANES=16
-  cmake --build build-wide --target tests/device/all
-  DOPPIO_ISA=baseline ctest --test-dir build-wide/tests/device --output-on-failure --no-tests=error
+  cmake --preset release -B build-wide -DDOPPIO_BASELINE_LANES=16 -DDOPPIO_CUDA=OFF
+  cmake --build build-wide
+  DOPPIO_ISA=baseline ctest --test-dir build-wide --output-on-failure --no-tests=error
+}
+
+check_simulated() {
+  scripts/install_deps.sh
+  cmake --preset release
+  cmake --build --preset release
+  scripts/gpu_check.sh --simulated
 }
 
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT

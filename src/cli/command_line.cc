@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "cli/flags.h"
 #include "cli/verbs.h"
 #include "format/atomic_file.h"
 

@@ -1,73 +1,17 @@
 #include "cli/verbs.h"
 
 #include <fmt/core.h>
-#include <gflags/gflags.h>
 #include <glog/logging.h>
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "cli/devices.h"
+#include "cli/flags.h"
 #include "format/solver_definition.h"
-#include "train/commands.h"
-
-// NOLINTBEGIN(readability-identifier-naming)
-DEFINE_string(solver, "", "the solver's prototxt");
-DEFINE_string(model, "", "the net's prototxt");
-DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
-DEFINE_string(snapshot, "", "a .solverstate to resume from");
-DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
-DEFINE_int32(iterations, 50, "batches to run");
-DEFINE_string(phase, "", "TRAIN or TEST");
-DEFINE_string(stage, "", "the net's stages, separated by commas");
-DEFINE_int32(level, 0, "the net's level");
-DEFINE_string(gpu, "", "the GPUs to use, one for each rank of a host: 0,1 or all");
-DEFINE_string(device, "", "the same as --gpu");
-DEFINE_bool(tf32, false, "on a GPU, let convolutions and products round their inputs to TF32");
-DEFINE_bool(cuda_graph, false, "on a GPU, capture and replay the compute between buckets");
-DEFINE_int32(threads, 0,
-             "threads of each rank (default: OMP_NUM_THREADS, else its share of cores)");
-DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root, allreduce or nccl");
-DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
-DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
-DEFINE_string(conv, "auto",
-              "on the CPU, the convolutions' algorithm: auto, onednn, gemm or winograd");
-// NOLINTEND(readability-identifier-naming)
 
 namespace doppio {
 namespace {
 
 using Names = std::vector<std::string>;
-
-gflags::CommandLineFlagInfo FlagInfo(const std::string& name) {
-  return gflags::GetCommandLineFlagInfoOrDie(name.c_str());
-}
-
-bool IsGiven(const char* flag) { return !FlagInfo(flag).is_default; }
-
-std::string Required(const char* flag, const std::string& value) {
-  if (!value.empty()) return value;
-  throw Error(fmt::format("--{}", flag), "this flag is needed",
-              fmt::format("add --{}=FILE ({})", flag, FlagInfo(flag).description));
-}
-
-NetChoice ChoiceFromFlags() {
-  return {Split(FLAGS_stage, ','), IsGiven("level") ? std::optional(FLAGS_level) : std::nullopt};
-}
-
-bool IsTrainPhase(bool by_default) {
-  if (FLAGS_phase.empty()) return by_default;
-  if (FLAGS_phase == "TRAIN" || FLAGS_phase == "TEST") return FLAGS_phase == "TRAIN";
-  throw Error("--phase", fmt::format("there is no phase \"{}\"", FLAGS_phase), "use TRAIN or TEST");
-}
-
-ModelRequest ModelFromFlags(bool train_phase) {
-  if (FLAGS_iterations < 1) {
-    throw Error("--iterations", fmt::format("it is {}", FLAGS_iterations), "make it at least 1");
-  }
-  return {Required("model", FLAGS_model), Split(FLAGS_weights, ','), FLAGS_iterations,
-          IsTrainPhase(train_phase), ChoiceFromFlags()};
-}
 
 // What a verb runs on.
 struct Host {
@@ -75,32 +19,10 @@ struct Host {
   int threads;
 };
 
-DeviceRequest DeviceFromFlags(int threads) {
-  if (!FLAGS_gpu.empty() && !FLAGS_device.empty()) {
-    throw Error("--device", "it means the same as --gpu, and both are given", "keep one of them");
-  }
-  DeviceRequest request{
-      .cpu = {threads, FLAGS_optimize, ParseConvolutionAlgorithm(FLAGS_conv)},
-      .gpu = {.tuned = FLAGS_optimize, .tf32 = FLAGS_tf32, .cuda_graph = FLAGS_cuda_graph}};
-  request.gpu_list = FLAGS_gpu + FLAGS_device;
-  if (!request.gpu_list.empty()) request.gpu_flag = FLAGS_gpu.empty() ? "--device" : "--gpu";
-  return request;
-}
-
-void CheckFlagsSuit(bool gpu) {
-  if (gpu && FLAGS_conv != "auto") {
-    throw Error("--conv", "on a GPU, cuDNN chooses the algorithms", "remove the flag");
-  }
-  if (!gpu && (FLAGS_tf32 || FLAGS_cuda_graph)) {
-    throw Error(FLAGS_tf32 ? "--tf32" : "--cuda_graph",
-                "it needs a GPU, and this job runs on the CPU", "remove the flag, or add --gpu");
-  }
-}
-
 // Opens the device, joins it to those of the other ranks, and calls run(Job&).
 template <typename Run>
 void WithJob(Team& team, const DeviceRequest& request, Run run) {
-  const ReduceMethod method = ParseReduceMethod(FLAGS_reduce);
+  const ReduceMethod method = ReduceMethodFromFlags();
   const auto [device, is_gpu] = OpenDevice(team, request);
   CheckFlagsSuit(is_gpu);
   const std::string_view reducer = team.UseReduceMethod(method, is_gpu);
@@ -111,39 +33,26 @@ void WithJob(Team& team, const DeviceRequest& request, Run run) {
     LOG(INFO) << fmt::format("{} ranks, started by {}; {} on host {}; reducer: {}", world.size,
                              LauncherName(world.launcher), world.local_size, world.host, reducer);
   }
-  Job job{.team = team,
-          .device = *device,
-          .optimize = FLAGS_optimize,
-          .bucket_bytes = FLAGS_bucket_bytes};
+  Job job = JobFromFlags(team, *device);
   run(job);
 }
 
 void RunTrain(const Host& host) {
-  if (!FLAGS_snapshot.empty() && !FLAGS_weights.empty()) {
-    throw Error("--snapshot", "it cannot go with --weights",
-                "give --snapshot to resume a run, or --weights to start one from those weights");
-  }
-  if (!IsTrainPhase(true)) {
-    throw Error("--phase", "training runs in phase TRAIN", "remove it, or use caffe test");
-  }
+  const SolverFlags solver = SolverFromFlags();
   DeviceRequest device = DeviceFromFlags(host.threads);
-  Required("solver", FLAGS_solver);
   RelaunchForGpus(host.team.world(), device);
-  const SolverDefinition definition = ReadSolver(FLAGS_solver, FLAGS_set);
+  const SolverDefinition definition = ReadSolver(solver.path, solver.overrides);
   AddSolverSettings(definition, host.team.rank() == 0, device);
-  WithJob(host.team, device, [&](Job& job) {
-    Train(job, definition, {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags()});
-  });
+  WithJob(host.team, device, [&](Job& job) { Train(job, definition, solver.request); });
 }
 
 void RunTest(const Host& host) {
-  const ModelRequest request = ModelFromFlags(/*train_phase=*/false);
-  Required("weights", request.weights.empty() ? "" : FLAGS_weights);
+  const ModelRequest request = ModelFromFlags(/*train_phase=*/false, /*needs_weights=*/true);
   WithJob(host.team, DeviceFromFlags(host.threads), [&](Job& job) { Score(job, request); });
 }
 
 void RunTime(const Host& host) {
-  const ModelRequest request = ModelFromFlags(/*train_phase=*/true);
+  const ModelRequest request = ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false);
   WithJob(host.team, DeviceFromFlags(host.threads), [&](Job& job) { Time(job, request); });
 }
 
@@ -195,32 +104,6 @@ void CheckFlags(const Verb& verb, const Names& given) {
       }
     }
   }
-  // These take lists, so one who repeats them means both values, and gflags would keep the last.
-  for (const std::string flag : {"set", "weights", "stage"}) {
-    if (std::ranges::count(given, flag) < 2) continue;
-    throw Error("--" + flag, "it is given more than once",
-                fmt::format("give all its values at once, separated by {}",
-                            flag == "set" ? "spaces" : "commas"));
-  }
-  if (FLAGS_bucket_bytes < 4) {
-    throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
-                "make it at least 4, the size of one gradient");
-  }
-  if (!FLAGS_optimize && FLAGS_conv != "auto") {
-    throw Error("--conv", "the plain Plan has only one algorithm",
-                "remove it, or --optimize=false");
-  }
-}
-
-std::string DescribeFlags(const Names& flags) {
-  std::string text;
-  for (const std::string& name : flags) {
-    const gflags::CommandLineFlagInfo flag = FlagInfo(name);
-    const bool has_default = !flag.default_value.empty() && flag.default_value != "0";
-    text += fmt::format("    --{:14}{}{}\n", name, flag.description,
-                        has_default ? fmt::format(" (default: {})", flag.default_value) : "");
-  }
-  return text;
 }
 
 }  // namespace
@@ -234,13 +117,10 @@ std::string Usage() {
          "  for all commands:\n" + DescribeFlags(kCommonFlags);
 }
 
-std::optional<int> RequestedThreads() {
-  return IsGiven("threads") ? std::optional(FLAGS_threads) : std::nullopt;
-}
-
 void RunVerb(const Arguments& arguments, Team& team, int threads) {
   const Verb& verb = FindVerb(arguments.words);
   CheckFlags(verb, arguments.flags);
+  CheckFlagValues(arguments.flags);
   verb.run({team, threads});
 }
 

@@ -52,7 +52,7 @@ void ExpectRefusals(const TinyJob& job, const std::vector<Refusal>& refusals) {
 
 TEST(BadInput, OnTheCommandLine) {
   const std::vector<Refusal> refusals = {
-      {"no verb", "", {"no command", "use train, test or time"}},
+      {"no verb", "", {"no command", "use train, test, time or device_query"}},
       {"an unknown verb", "trian", {R"(no command "trian")"}},
       {"a misspelt flag", "train --sovler=x", {"--sovler: ", R"(mean "--solver")"}, {}, true},
       {"a flag without its value", "train --solver", {"--solver: ", "no value"}},

@@ -134,7 +134,7 @@ TEST_P(Gradients, MatchCentralDifferences) {
 
 template <size_t... Index>
 std::set<std::string> OpNames(std::index_sequence<Index...> /*indices*/) {
-  return {std::string(std::variant_alternative_t<Index, Op>::kName)...};
+  return {std::string(std::variant_alternative_t<Index, AnyOp>::kName)...};
 }
 
 // The op's name, and that name with each thing that is fused into it.
@@ -161,7 +161,7 @@ std::vector<std::string> FormsOf(const Node& node) {
 }
 
 TEST(GradientCases, HoldEveryOpAndFusedForm) {
-  std::set<std::string> missing = OpNames(std::make_index_sequence<std::variant_size_v<Op>>());
+  std::set<std::string> missing = OpNames(std::make_index_sequence<std::variant_size_v<AnyOp>>());
   missing.insert({"Sum+relu", "MatMul+relu", "Convolution+relu", "Normalize+relu",
                   "Normalize+scale", "Normalize+shift", "Normalize+addend", "PoolGrad+addend",
                   "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate"});

@@ -35,7 +35,7 @@ void ExpectRefusal(const ProcessResult& result, const std::string& message) {
 
 TEST(CaffeOnGpu, ThreeRanksTrainToTheWeightsOfOneCpuProcess) {
   const TinyJob job;
-  const std::string log = job.Train("cpu", "iter_size: 3 clip_gradients: 6");
+  const std::string log = job.Train("cpu", "iter_size: 3 display: 4 clip_gradients: 6");
   for (const auto& [flags, reducer] :
        {std::pair{"", "nccl"}, std::pair{"--reduce=root", "root"},
         std::pair{"--reduce=allreduce --bucket_bytes=256", "allreduce"},

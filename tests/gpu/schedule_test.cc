@@ -85,15 +85,19 @@ class Trainer {
     update_->Run({.shards = 4, .rate = 0.05F}, {}, nullptr);
   }
 
-  // The losses of the last two shards of each step, then the weights.
+  // The losses of the last two shards of each step, where the device keeps them; then each
+  // step's summed loss; then the weights.
   Floats Train() {
     Floats seen;
+    Floats sums;
     for (const int shards : {4, 0, 4}) {
       Step(shards);
       if (shards > 0 && device_.lookahead() > 0) {
         for (const int runs_ago : {1, 0}) seen.push_back(program_->Read(plan_.loss, runs_ago)[0]);
       }
+      sums.push_back(update_->Read(update_plan_.loss)[0]);
     }
+    std::ranges::copy(sums, std::back_inserter(seen));
     std::ranges::copy(Weights(), std::back_inserter(seen));
     return seen;
   }

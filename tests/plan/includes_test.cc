@@ -41,12 +41,11 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"data", {"format"}},
     {"graph", {"base"}},
     {"layers", {"format", "graph"}},
-    {"export", {"layers"}},
     {"plan", {"graph"}},
     {"device", {"plan"}},
     {"world", {"base"}},
-    {"comm", {"world", "device/device.h"}},
-    {"train", {"data", "export", "device", "comm"}},
+    {"comm", {"world", "device/exchange.h"}},
+    {"train", {"data", "layers", "device", "comm"}},
     {"cli", {"train"}},
 };
 
@@ -80,6 +79,19 @@ TEST(Includes, KeepMpiInComm) {
     if (std::ranges::count(wrappers, header) == 0) continue;
     EXPECT_EQ(FolderOf(file), "comm") << file << " includes " << header;
   }
+}
+
+TEST(Includes, KeepNvidiaInItsOwnFolders) {
+  int found = 0;
+  for (const auto& [file, header] : ListIncludes()) {
+    const bool nvidia = header.starts_with("cuda") || header.starts_with("cudnn") ||
+                        header.starts_with("cublas") || header == "nccl.h";
+    if (!nvidia && !header.starts_with("device/cuda/")) continue;
+    ++found;
+    EXPECT_TRUE(file.starts_with("device/cuda/") || file.starts_with("comm/nccl/"))
+        << file << " includes " << header;
+  }
+  EXPECT_GT(found, 10);
 }
 
 }  // namespace

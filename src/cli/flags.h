@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/devices.h"
+#include "train/commands.h"
+
+// The flags of the `caffe` program, and what they ask for. Each function throws Error for a value
+// that cannot be honoured.
+namespace doppio {
+
+// What holds for every verb. `given` names the flags on the command line.
+void CheckFlagValues(const std::vector<std::string>& given);
+// Refuses the flags that are only for the other kind of device.
+void CheckFlagsSuit(bool gpu);
+
+std::optional<int> RequestedThreads();
+ReduceMethod ReduceMethodFromFlags();
+DeviceRequest DeviceFromFlags(int threads);
+Job JobFromFlags(Team& team, Device& device);
+
+struct SolverFlags {
+  std::string path;
+  std::string overrides;
+  TrainRequest request;
+};
+SolverFlags SolverFromFlags();
+// `train_phase` is the default of --phase.
+ModelRequest ModelFromFlags(bool train_phase, bool needs_weights);
+
+// A line of help for each.
+std::string DescribeFlags(const std::vector<std::string>& flags);
+
+}  // namespace doppio
