@@ -69,6 +69,7 @@ class NetBuilder {
 
   std::vector<std::string> BlobNames() const {
     std::vector<std::string> names;
+    names.reserve(latest_.size());
     for (const auto& [name, top] : latest_) names.push_back(name);
     return names;
   }

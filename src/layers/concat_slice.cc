@@ -74,6 +74,7 @@ void BuildSlice(const caffe::LayerParameter& layer, LayerBuilder& b) {
       ChooseAxis(b, p.has_axis(), p.axis(), "slice_dim", p.has_slice_dim(), p.slice_dim());
   const ops::Slice op{axis, SliceSizes(p, b, axis, layer.top_size())};
   std::vector<TensorSpec> specs;
+  specs.reserve(op.sizes.size());
   for (const int64_t size : op.sizes) specs.push_back({b.shape(b.bottom(0)).With(axis, size)});
   const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms(), specs);
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);

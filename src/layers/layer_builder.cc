@@ -36,6 +36,7 @@ void LayerBuilder::ExpectBlobs(Count bottoms, Count tops) const {
 
 std::vector<ValueId> LayerBuilder::bottoms() const {
   std::vector<ValueId> values;
+  values.reserve(context_.bottoms.size());
   for (const Bottom& entry : context_.bottoms) values.push_back(entry.value);
   return values;
 }

@@ -44,10 +44,11 @@ class Backpropagator {
  private:
   void Visit(const Node& node) {
     std::vector<ValueId> output_gradients;
+    output_gradients.reserve(node.outputs.size());
     for (const ValueId output : node.outputs) output_gradients.push_back(gradients_[output]);
-    std::vector<bool> wanted;
+    std::vector<bool> wanted(node.inputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      wanted.push_back(PassesGradient(node, i) && variable_[node.inputs[i]]);
+      wanted[i] = PassesGradient(node, i) && variable_[node.inputs[i]];
     }
     if (std::ranges::count(output_gradients, kNoValue) == std::ssize(output_gradients) ||
         std::ranges::count(wanted, true) == 0) {

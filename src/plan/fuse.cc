@@ -94,6 +94,7 @@ std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slo
 // A value that is used from outside, or lies outside the arena, counts as having a further reader.
 std::vector<int> CountReaders(Graph& graph) {
   std::vector<int> readers;
+  readers.reserve(graph.values.size());
   for (const Value& value : graph.values) readers.push_back(value.space == Space::kArena ? 0 : 1);
   graph.ForEachExport([&](ValueId value) { ++readers[value]; });
   for (const Node& node : graph.nodes) {

@@ -6,6 +6,7 @@ namespace doppio {
 
 void Prune(Graph& graph, ValueId loss) {
   std::vector<bool> needed;
+  needed.reserve(graph.values.size());
   for (const Value& value : graph.values) needed.push_back(value.space == Space::kGradients);
   graph.ForEachExport([&](ValueId value) { needed[value] = true; });
   needed[loss] = true;

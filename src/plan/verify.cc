@@ -126,11 +126,26 @@ std::string VerifyBuckets(const Plan& plan) {
   return "";
 }
 
+std::string VerifyContributions(const Plan& plan) {
+  std::map<int64_t, int64_t> written;  // Counts, by where they begin.
+  for (int step = 0; step < plan.size(); ++step) {
+    if (plan.node(step).Is<ops::AddShard>()) continue;
+    for (const Range& range : WrittenGradients(plan.graph, plan.node(step)))
+      written[range.begin] = range.count;
+  }
+  const auto is_written = [&](const Contribution& c) {
+    return written[c.range.begin] == c.range.count;
+  };
+  return std::ranges::all_of(plan.contributions, is_written) ? "" : "no step writes a contribution";
+}
+
 }  // namespace
 
 std::string Verify(const Plan& plan) {
-  const std::string fault = VerifyArena(plan);
-  return fault.empty() ? VerifyBuckets(plan) : fault;
+  for (const auto check : {VerifyArena, VerifyBuckets, VerifyContributions}) {
+    if (std::string fault = check(plan); !fault.empty()) return fault;
+  }
+  return "";
 }
 
 }  // namespace doppio

@@ -41,7 +41,7 @@ class Stepper {
   // That of a committed step. Requires: `steps_ago` is at most the device's lookahead.
   Outcome OutcomeOf(int steps_ago);
   // Waits for all steps, and throws this rank's errors.
-  void Finish() { compiled_.program->Finish(); }
+  void Finish() const { compiled_.program->Finish(); }
 
  private:
   Job& job_;

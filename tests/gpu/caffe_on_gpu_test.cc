@@ -58,13 +58,14 @@ TEST(CaffeOnGpu, ThreeRanksTrainToTheWeightsOfOneCpuProcess) {
 TEST(CaffeOnGpu, StartsItselfUnderMpirunForSeveralGpus) {
   const TinyJob job;
   for (const char* flag : {"--gpu=2,0", "--device=2,0"}) {
-    const ProcessResult result = job.Caffe(Train("", flag), OnGpus(1, 3));
+    const ProcessResult result = job.Caffe(Train("", flag), OnGpus(1, 3, kMpiLeaks));
     ASSERT_EQ(result.status, 0) << result.output;
     EXPECT_THAT(result.output, HasSubstr("2 ranks x 4 = 8"));
     EXPECT_THAT(result.output, HasSubstr("Using GPU 2"));
   }
   const ProcessResult all =
-      job.Caffe(Train("", "--gpu=all"), OnGpus(1, 4, "CUDA_VISIBLE_DEVICES=1,3,0"));
+      job.Caffe(Train("", "--gpu=all"),
+                OnGpus(1, 4, fmt::format("CUDA_VISIBLE_DEVICES=1,3,0 {}", kMpiLeaks)));
   EXPECT_THAT(all.output, HasSubstr("3 ranks x 4 = 12"));
 }
 

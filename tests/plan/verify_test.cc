@@ -47,6 +47,11 @@ TEST(Verify, RejectsEachKindOfDamage) {
       {"a bucket twice", [](Plan& p) { p.buckets.push_back(p.buckets.back()); }, "buckets overlap"},
       {"a missing bucket", [](Plan& p) { p.buckets.pop_back(); }, "is in no bucket"},
       {"a short bucket", [](Plan& p) { --p.buckets[0].range.count; }, "is in no bucket"},
+      {"a gradient that nothing computes",
+       [](Plan& p) {
+         p.contributions.push_back({.range = {1, 3}});
+       },
+       "no step writes a contribution"},
       {"an early bucket", [](Plan& p) { --p.buckets[0].after_step; }, "does not follow it"},
       {"a bucket that never leaves", [](Plan& p) { p.buckets.back().after_step = p.size(); },
        "does not follow it"},

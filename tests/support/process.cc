@@ -42,8 +42,8 @@ std::string Tool(std::string_view name) {
 std::string SimulatorFolder() { return DOPPIO_SIMULATOR_DIR; }
 
 std::string Mpirun(int ranks) {
-  return fmt::format("{} --allow-run-as-root --oversubscribe -n {} ", Quoted(DOPPIO_MPIEXEC),
-                     ranks);
+  return fmt::format("env {} {} --allow-run-as-root --oversubscribe -n {} ", kMpiLeaks,
+                     Quoted(DOPPIO_MPIEXEC), ranks);
 }
 
 int CountOf(std::string_view text, std::string_view part) {

@@ -19,6 +19,9 @@ std::string Tool(std::string_view name);
 // Where the modules of the simulated GPU lie, or "" in a build without the CUDA toolkit.
 std::string SimulatorFolder();
 
+// For the environment of a program that starts MPI, whose plug-ins do not free all that they take.
+inline constexpr const char* kMpiLeaks = "LSAN_OPTIONS=detect_leaks=0";
+
 // The start of a command line that runs `ranks` ranks on this host. It ends in a space.
 std::string Mpirun(int ranks);
 

@@ -68,7 +68,7 @@ struct Pooling {
       for (int j = columns.Begin(p.column); j < columns.End(p.column); ++j) {
         const float value = values[x.At({p.image, p.channel, i, j})];
         if (winner < 0 || value > best) winner = PositionIn(p, i, j);
-        if (value > best) best = value;
+        best = std::max(best, value);
       }
     }
     if (winners != nullptr && wide) static_cast<int32_t*>(winners)[output] = winner;

@@ -40,7 +40,7 @@ void EnqueueRelayout(cudaStream_t stream, const TensorSpec& spec, const float* s
 }
 
 Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
-  const TensorSpec spec = request.out();
+  const TensorSpec& spec = request.out();
   if (request.in(0).layout != spec.layout) {
     return {[spec](const Operands& m) { EnqueueRelayout(m.stream, spec, m.in(0), m.out()); }};
   }
@@ -89,7 +89,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
               draws[n] = DrawCrop(sample, random, mirror, records.height() - crops.height(),
                                   records.width() - crops.width());
             });
-            const uint8_t* bytes = m.in<uint8_t>(0);
+            const auto* bytes = m.in<uint8_t>(0);
             const float* mean = m.in(1);
             float* y = m.out();
             Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
