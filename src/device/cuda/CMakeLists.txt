@@ -21,6 +21,6 @@ set_target_properties(doppio_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF
 add_library(doppio_cuda MODULE)
 target_link_libraries(doppio_cuda PRIVATE doppio_cuda_host doppio_cuda_kernels doppio_cuda_libraries
                       CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
-target_link_options(doppio_cuda PRIVATE $<$<NOT:$<BOOL:${DOPPIO_SANITIZE}>>:LINKER:--no-undefined>)
+target_link_options(doppio_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(doppio_cuda PROPERTIES LINKER_LANGUAGE CXX
                                              LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:doppio>)
