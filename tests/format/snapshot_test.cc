@@ -285,3 +285,7 @@ TEST(Hdf5, HoldsNoTimeOfDay) {
 
 }  // namespace
 }  // namespace doppio
+
+// HDF5 leaks on its own way out of a damaged file.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

@@ -10,7 +10,8 @@ endforeach()
 
 # The product's own host code and kernels. Point DOPPIO_MODULE_DIR at this folder to run on them.
 add_library(doppio_cuda_simulated SHARED launch_on_host.cc ${DOPPIO_CUDA_KERNELS})
-target_compile_options(doppio_cuda_simulated PRIVATE -O1)
+# A test leaves out the upload of the step's state on purpose, so its flags may be any byte.
+target_compile_options(doppio_cuda_simulated PRIVATE -O1 -fno-sanitize=bool)
 target_link_libraries(doppio_cuda_simulated PRIVATE doppio_cuda_host doppio_cuda_libraries
                                             PUBLIC doppio doppio_sim)
 set_target_properties(doppio_cuda_simulated PROPERTIES OUTPUT_NAME doppio_cuda)
