@@ -8,3 +8,6 @@ endforeach()
 
 add_executable(caffe caffe.cc)
 target_link_libraries(caffe PRIVATE doppio)
+if(DOPPIO_HAS_CUDA)
+  add_dependencies(caffe doppio_cuda doppio_nccl)  # It loads them when a GPU is asked for.
+endif()
