@@ -6,18 +6,16 @@
 namespace doppio::cuda {
 namespace {
 
-using Pass = ConvolutionProblem::Pass;
-
 int64_t FloatsFor(int64_t bytes) { return CeilDiv(bytes, 64) * 16; }
 
 // A pass of a convolution. Weights lie as in Caffe's files; where channels-last filters differ from
 // that, they are converted at the start of the workspace.
 class ConvolutionPass {
  public:
-  ConvolutionPass(const KernelRequest& request, ConvolutionProblem problem, TensorSpec weights)
-      : library_(request.context.cudnn(), WithLayout(std::move(problem), request)),
+  ConvolutionPass(const Cudnn& cudnn, const ConvolutionProblem& problem, TensorSpec weights)
+      : library_(cudnn, problem),
         weights_(std::move(weights)),
-        converts_(request.in(0).layout == Layout::kChannelsLast && !weights_.LayoutsCoincide()),
+        converts_(problem.channels_last && !weights_.LayoutsCoincide()),
         filters_{.shape = weights_.shape, .layout = Layout::kChannelsLast},
         filter_floats_(converts_ ? FloatsFor(weights_.bytes()) : 0) {}
 
@@ -41,25 +39,12 @@ class ConvolutionPass {
   }
 
  private:
-  static ConvolutionProblem WithLayout(ConvolutionProblem problem, const KernelRequest& request) {
-    problem.channels_last = request.in(0).layout == Layout::kChannelsLast;
-    return problem;
-  }
-
   CudnnConvolution library_;
   TensorSpec weights_;
   bool converts_;
   TensorSpec filters_;
   int64_t filter_floats_;
 };
-
-bool OverwritesAddend(const KernelRequest& request) {
-  const ValueId addend = request.node.input(ops::kAddendInput);
-  if (addend == kNoValue) return false;
-  const Value& from = request.graph.values[addend];
-  const Value& to = request.graph.values[request.node.outputs[0]];
-  return from.space == to.space && from.offset == to.offset;
-}
 
 }  // namespace
 
@@ -79,11 +64,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
 }
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
-  ConvolutionProblem problem{Pass::kForward, request.in(0).shape, request.out().shape, op.window,
-                             op.groups};
-  problem.bias = request.node.input(2) != kNoValue;
-  problem.relu = op.relu;
-  const ConvolutionPass pass(request, problem, request.in(1));
+  const ConvolutionPass pass(request.context.cudnn(), ConvolutionProblemOf(request), request.in(1));
   return pass.MakeKernel([op, pass, extents = request.out().Around(1)](const Operands& m) {
     const bool fused = pass.fuses_epilogue();
     pass.ReadingWeights(m, m.in_place(0), m.out(), fused ? m.in(2) : nullptr);
@@ -91,11 +72,9 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   });
 }
 
-Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
-  ConvolutionProblem problem{Pass::kDataGradient, request.out().shape, request.in(0).shape,
-                             op.window, op.groups};
-  problem.accumulate = OverwritesAddend(request);
-  const ConvolutionPass pass(request, problem, request.in(1));
+Kernel MakeKernel(const ops::ConvolutionDataGrad& /*op*/, const KernelRequest& request) {
+  const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  const ConvolutionPass pass(request.context.cudnn(), problem, request.in(1));
   return pass.MakeKernel(
       [pass, added = problem.accumulate, extents = request.out().Around(1)](const Operands& m) {
         pass.ReadingWeights(m, m.out(), m.in_place(0), nullptr);
@@ -106,11 +85,8 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& reque
       });
 }
 
-Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request) {
-  const ConvolutionPass pass(
-      request,
-      {Pass::kWeightGradient, request.in(0).shape, request.in(1).shape, op.window, op.groups},
-      request.out());
+Kernel MakeKernel(const ops::ConvolutionWeightGrad& /*op*/, const KernelRequest& request) {
+  const ConvolutionPass pass(request.context.cudnn(), ConvolutionProblemOf(request), request.out());
   return pass.MakeKernel([pass](const Operands& m) { pass.WritingWeights(m); });
 }
 

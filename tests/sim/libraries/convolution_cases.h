@@ -7,8 +7,8 @@
 
 namespace doppio::test {
 
-inline cuda::ConvolutionProblem Forward(const Shape& x, int64_t filters, const Window& window,
-                                        int64_t groups = 1) {
+inline ConvolutionProblem Forward(const Shape& x, int64_t filters, const Window& window,
+                                  int64_t groups = 1) {
   const auto extent = [](int64_t in, const WindowAxis& axis) {
     return (in + 2 * axis.pad - (axis.size - 1) * axis.dilation - 1) / axis.stride + 1;
   };
@@ -22,7 +22,7 @@ inline Window Square(const WindowAxis& axis) { return {axis, axis}; }
 
 struct ConvolutionCase {
   std::string why;
-  cuda::ConvolutionProblem problem;
+  ConvolutionProblem problem;
 };
 
 inline std::vector<ConvolutionCase> AwkwardConvolutions() {
@@ -42,7 +42,7 @@ inline std::vector<ConvolutionCase> AwkwardConvolutions() {
 
 // Every pass, layout and epilogue of each.
 inline std::vector<ConvolutionCase> AllVariants(const std::vector<ConvolutionCase>& cases) {
-  using enum cuda::ConvolutionProblem::Pass;
+  using enum ConvolutionProblem::Pass;
   const ConvolutionCase variants[] = {
       {"forward", {}},
       {"bias", {.bias = true}},

@@ -12,7 +12,6 @@
 namespace doppio::test {
 namespace {
 
-using cuda::ConvolutionProblem;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using Pass = ConvolutionProblem::Pass;

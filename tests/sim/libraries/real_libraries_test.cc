@@ -21,7 +21,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 TEST(RealCudnn, RefusesShapesThatDoNotFit) {
-  cuda::ConvolutionProblem problem = Forward({2, 4, 5, 5}, 8, {});
+  ConvolutionProblem problem = Forward({2, 4, 5, 5}, 8, {});
   EXPECT_EQ(cuda::DescribeOperations(problem).size(), 1);
   problem.window.columns.pad = 1;
   EXPECT_THAT(ErrorOf([&] { cuda::DescribeOperations(problem); }),
@@ -94,7 +94,7 @@ TEST(RealCudnn, PlansEveryConvolutionDeterministicallyInFp32) {
 }
 
 TEST(RealCudnn, FusesATypicalLayerAndUsesTensorCoresWhenAsked) {
-  cuda::ConvolutionProblem problem = Forward({32, 64, 28, 28}, 64, Square({3, 1, 1}));
+  ConvolutionProblem problem = Forward({32, 64, 28, 28}, 64, Square({3, 1, 1}));
   problem.bias = problem.relu = true;
   for (const Gpu& gpu : kGpus) {
     EXPECT_TRUE(cuda::ChooseEngine(TargetFor(gpu, false), problem).fuses_epilogue) << gpu.name;

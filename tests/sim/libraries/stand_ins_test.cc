@@ -48,7 +48,7 @@ TEST_F(StandInDeathTest, CudnnRejectsCallsOutOfOrder) {
 }
 
 TEST_F(StandInDeathTest, CudnnRejectsShapesThatDoNotFit) {
-  cuda::ConvolutionProblem problem = Forward({2, 4, 5, 5}, 6, {}, /*groups=*/4);
+  ConvolutionProblem problem = Forward({2, 4, 5, 5}, 6, {}, /*groups=*/4);
   EXPECT_DEATH(cuda::DescribeOperations(problem), "no whole number of groups");
   problem.groups = 1;
   problem.window.columns.pad = 1;
@@ -60,7 +60,7 @@ TEST_F(StandInDeathTest, CudnnRejectsBadMemory) {
   ASSERT_EQ(cudnnCreate(&handle), CUDNN_STATUS_SUCCESS);
   const Stream stream;
   ASSERT_EQ(cudnnSetStream(handle, stream.get()), CUDNN_STATUS_SUCCESS);
-  cuda::ConvolutionProblem problem = Forward({1, 4, 4, 4}, 4, {});
+  ConvolutionProblem problem = Forward({1, 4, 4, 4}, 4, {});
   problem.bias = true;
   const cuda::CudnnEngine engine = cuda::ChooseEngine({.handle = handle}, problem);
   const DeviceArray arena(2048);

@@ -9,8 +9,6 @@
 namespace doppio::tuned {
 namespace {
 
-using Pass = ConvolutionProblem::Pass;
-
 bool UsesOneDnn(int64_t groups, const CpuOptions& options) {
   return groups > 1 || options.convolution == ConvolutionAlgorithm::kOneDnn;
 }
@@ -19,8 +17,9 @@ bool Suits(const simd::WinogradKernels& variant, const WindowAxis& axis) {
   return axis.size == variant.taps && axis.stride == 1 && axis.dilation == 1;
 }
 
-std::optional<Kernel> Choose(const ConvolutionProblem& problem, const KernelRequest& request) {
-  if (request.in(0).layout != Layout::kChannelsLast) return std::nullopt;
+std::optional<Kernel> Choose(const KernelRequest& request) {
+  const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  if (!problem.channels_last) return std::nullopt;
   const CpuOptions& options = request.options;
   if (UsesOneDnn(problem.groups, options)) return OneDnnConvolution(problem);
   if (options.convolution == ConvolutionAlgorithm::kGemm) return GemmConvolution(problem, options);
@@ -42,23 +41,18 @@ std::optional<Kernel> Choose(const ConvolutionProblem& problem, const KernelRequ
 
 }  // namespace
 
-std::optional<Kernel> MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
-  return Choose({Pass::kForward, request.in(0).shape, request.out().shape, op.window, op.groups,
-                 request.node.input(2) != kNoValue, op.relu},
-                request);
+std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelRequest& request) {
+  return Choose(request);
 }
 
-std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
-  return Choose(
-      {Pass::kDataGradient, request.out().shape, request.in(0).shape, op.window, op.groups},
-      request);
-}
-
-std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& op,
+std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
                                  const KernelRequest& request) {
-  return Choose(
-      {Pass::kWeightGradient, request.in(0).shape, request.in(1).shape, op.window, op.groups},
-      request);
+  return Choose(request);
+}
+
+std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& /*op*/,
+                                 const KernelRequest& request) {
+  return Choose(request);
 }
 
 bool HasEpilogue(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/convolution_problem.h"
 #include "device/cpu/kernel.h"
 #include "device/cpu/tuned/images.h"
 
@@ -9,23 +10,12 @@
 // only to compare algorithms.
 namespace doppio::tuned {
 
-// One of the three ops of a convolution, in the terms of the forward one.
-struct ConvolutionProblem {
-  enum class Pass { kForward, kDataGradient, kWeightGradient };
-  Pass pass = Pass::kForward;
-  Shape x;
-  Shape y;
-  Window window;
-  int64_t groups = 1;
-  bool has_bias = false;
-  bool relu = false;
-
-  // What the kernel applies to its result; not for the weights' gradient.
-  simd::Epilogue EpilogueOf(const Operands& m) const {
-    return pass == Pass::kForward ? simd::Epilogue{.bias = m.in(2), .relu = relu}
-                                  : GradientEpilogue(m);
-  }
-};
+// What a kernel applies to its result; not for the weights' gradient.
+inline simd::Epilogue EpilogueOf(const ConvolutionProblem& problem, const Operands& m) {
+  return problem.pass == ConvolutionProblem::Pass::kForward
+             ? simd::Epilogue{.bias = m.in(2), .relu = problem.relu}
+             : GradientEpilogue(m);
+}
 
 // How threads share a product: each takes some pixels or tiles, and some output channels. Wide
 // layers go by channel, which spares each thread the others' weights and partial gradients.

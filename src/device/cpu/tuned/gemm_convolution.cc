@@ -159,7 +159,7 @@ class DirectProduct : public GemmKernel {
         } else {
           simd_.patches.gather(sweep_, {first, rows, 0, depth, patch_step_}, m.in(0), patches);
         }
-        product.epilogue = Advanced(problem_.EpilogueOf(m), offset, columns.begin);
+        product.epilogue = Advanced(EpilogueOf(problem_, m), offset, columns.begin);
         product.c_is_cold = true;
         simd_.gemm.multiply(product);
       }

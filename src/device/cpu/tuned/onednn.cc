@@ -142,7 +142,7 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
   const Desc any = Describe(filters, Tag::any);
   const Desc x = Describe(problem.x.dims(), Tag::nhwc);
   const Desc y = Describe(problem.y.dims(), Tag::nhwc);
-  const Desc bias = problem.has_bias ? Describe({problem.y[1]}, Tag::x) : Desc();
+  const Desc bias = problem.bias ? Describe({problem.y[1]}, Tag::x) : Desc();
   const Dims strides = {rows.stride, columns.stride};
   const Dims gaps = {rows.dilation - 1, columns.dilation - 1};
   const Dims pads = {rows.pad, columns.pad};
@@ -157,7 +157,7 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
         {DNNL_ARG_SRC, sequence.Input(0, x)},
         {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), forward.weights_desc())},
         {DNNL_ARG_DST, sequence.Output(y)}};
-    if (problem.has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
+    if (problem.bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
     sequence.Append(forward, arguments);
   } else if (problem.pass == Pass::kDataGradient) {
     const auto plan = PlanBackward<dnnl::convolution_backward_data>(forward, kDirect, x, any, y,

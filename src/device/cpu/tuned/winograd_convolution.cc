@@ -83,7 +83,7 @@ class WinogradKernel {
       }
       const int64_t first = block.channels.begin;
       variant_.finish_outputs(block.out_grid, block.out, block.out_points,
-                              Advanced(problem_.EpilogueOf(m), first, first), m.out() + first);
+                              Advanced(EpilogueOf(problem_, m), first, first), m.out() + first);
     });
   }
 

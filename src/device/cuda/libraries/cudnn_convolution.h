@@ -6,8 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "base/shape.h"
-#include "graph/window.h"
+#include "device/convolution_problem.h"
 
 namespace doppio::cuda {
 
@@ -24,23 +23,8 @@ class Cudnn {
   std::unique_ptr<State> state_;
 };
 
-// One of the three passes of a convolution, in the terms of the forward one. Shapes are N, C, H, W
-// whatever the layout.
-struct ConvolutionProblem {
-  enum class Pass { kForward, kDataGradient, kWeightGradient };
-  Pass pass = Pass::kForward;
-  Shape x;
-  Shape y;
-  Window window;
-  int64_t groups = 1;
-  bool channels_last = true;  // Of x, y and the filters alike. Else all are row-major.
-  bool accumulate = false;    // Add the data's gradient to what is there.
-  // Wishes for the forward pass; see fuses_epilogue.
-  bool bias = false;
-  bool relu = false;
-};
-
 // Device memory, 64-byte aligned. The pass writes one of x, filters and y, and reads the others.
+// The filters have the images' layout. With `accumulate`, x is added to.
 struct ConvolutionMemory {
   float* x = nullptr;
   float* filters = nullptr;

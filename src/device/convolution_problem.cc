@@ -1,0 +1,39 @@
+#include "device/convolution_problem.h"
+
+#include "device/operands.h"
+
+namespace doppio {
+namespace {
+
+bool OverwritesAddend(const OperandSpecs& specs) {
+  const ValueId addend = specs.node.input(ops::kAddendInput);
+  if (addend == kNoValue) return false;
+  const Value& from = specs.graph.values[addend];
+  const Value& to = specs.graph.values[specs.node.outputs[0]];
+  return from.space == to.space && from.offset == to.offset;
+}
+
+}  // namespace
+
+ConvolutionProblem ConvolutionProblemOf(const OperandSpecs& specs) {
+  using Pass = ConvolutionProblem::Pass;
+  const auto describe = [](Pass pass, const auto& op, const TensorSpec& x, const TensorSpec& y) {
+    return ConvolutionProblem{pass,      x.shape,   y.shape,
+                              op.window, op.groups, x.layout == Layout::kChannelsLast};
+  };
+  if (const auto* op = std::get_if<ops::Convolution>(&specs.node.op)) {
+    ConvolutionProblem problem = describe(Pass::kForward, *op, specs.in(0), specs.out());
+    problem.bias = specs.node.input(2) != kNoValue;
+    problem.relu = op->relu;
+    return problem;
+  }
+  if (const auto* op = std::get_if<ops::ConvolutionDataGrad>(&specs.node.op)) {
+    ConvolutionProblem problem = describe(Pass::kDataGradient, *op, specs.out(), specs.in(0));
+    problem.accumulate = OverwritesAddend(specs);
+    return problem;
+  }
+  return describe(Pass::kWeightGradient, std::get<ops::ConvolutionWeightGrad>(specs.node.op),
+                  specs.in(0), specs.in(1));
+}
+
+}  // namespace doppio
