@@ -13,6 +13,7 @@ readonly BUILD_PACKAGES=(
   libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
   'libopenblas-openmp-dev|libopenblas-pthread-dev|libopenblas-serial-dev'
   libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
+  libleveldb-dev libjpeg-dev libpng-dev
 )
 readonly LINT_PACKAGES=(
   'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'

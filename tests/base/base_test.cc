@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/problems.h"
 #include "base/random.h"
 #include "base/shape.h"
 #include "base/text.h"
@@ -58,6 +59,18 @@ TEST(RandomStream, HasTheRightMomentsAndIndependentForks) {
 
 TEST(Buffer, RefusesWhatCannotBeHad) {
   EXPECT_THAT(test::ErrorOf([] { return Buffer(1L << 60); }), HasSubstr("cannot allocate"));
+}
+
+TEST(Problems, ListsEachOnceThroughNestedChecks) {
+  Problems inner;
+  inner.Add({"a:1", "first", "mend it"});
+  inner.Add({"a:2", "second", "mend it too"});
+  Problems outer;
+  EXPECT_TRUE(outer.Try([&] { outer.ThrowIfAny(); }));
+  outer.Add({"a:2", "second", "mend it too"});
+  EXPECT_FALSE(outer.Try([&] { inner.ThrowIfAny(); }));
+  EXPECT_EQ(test::ErrorOf([&] { outer.ThrowIfAny(); }),
+            "a:2: error: second\n  fix: mend it too\na:1: error: first\n  fix: mend it");
 }
 
 TEST(Text, SplitsAndSuggests) {
