@@ -1,6 +1,3 @@
-target_sources(doppio PRIVATE
-  atomic_file.cc binary_proto.cc file_kind.cc hdf5_handle.cc hdf5_reader.cc hdf5_weights.cc
-  hdf5_writer.cc input_file.cc layer_selection.cc net_definition.cc net_upgrade.cc
-  old_layer_types.cc prototxt.cc solver_definition.cc solver_nets.cc solver_state.cc
-  stored_blob.cc text_advice.cc text_checker.cc text_origin.cc text_scanner.cc weights.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+target_sources(doppio PRIVATE ${sources})
 target_link_libraries(doppio PRIVATE HDF5::HDF5)

@@ -67,6 +67,9 @@ struct Graph {
     ValueId value = kNoValue;
     float loss_weight = 0;
     bool is_gradient = false;  // Of the input of that name.
+    // Rows whose number depends on the data. The value's last axis but one has room for the most
+    // that there can be, and the first row that is not in use starts with NaN.
+    bool is_list = false;
   };
   struct ParameterValue {
     ValueId value = kNoValue;

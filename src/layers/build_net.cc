@@ -60,6 +60,7 @@ class NetBuilder {
     int position = 0;
     float loss_weight = 0;
     bool consumed = false;
+    bool is_list = false;
   };
 
   LayerOrigin OriginAt(int index, std::string_view field, int entry = 0) const {
@@ -120,6 +121,11 @@ class NetBuilder {
                                "check the order of the layers and their include rules"));
       }
       Top& top = tops_[found->second];
+      if (top.is_list && layer.type() != "Silence") {
+        throw OriginAt(index, "bottom", i)
+            .Fault(fmt::format("the size of bottom \"{}\" depends on the data", top.name),
+                   "leave that blob as an output of the net");
+      }
       top.consumed = true;
       ValueId value = top.value;
       if (layer.propagate_down_size() > 0 && !layer.propagate_down(i)) {
@@ -137,6 +143,7 @@ class NetBuilder {
     ExpectOneEach(index, "loss_weight", layer.loss_weight_size(), "top", count);
     for (int i = 0; i < count; ++i) {
       Top top{.value = builder.tops()[i], .layer = index, .position = i};
+      top.is_list = builder.is_list();
       CHECK_NE(top.value, kNoValue) << layer.type() << " left top " << i << " unset";
       if (i == 0 && builder.is_loss()) top.loss_weight = 1;
       if (layer.loss_weight_size() > 0) top.loss_weight = layer.loss_weight(i);
@@ -160,7 +167,7 @@ class NetBuilder {
     std::vector<Graph::Blob>& results = net_.graph.results;
     for (const Top& top : tops_) {
       if (!top.consumed) {
-        results.push_back({top.name, top.value, top.loss_weight});
+        results.push_back({top.name, top.value, top.loss_weight, false, top.is_list});
       } else if (top.loss_weight != 0) {
         // Caffe gives the loss a copy through a Split layer, and logs it under the copy's name.
         results.push_back({fmt::format("{}_{}_{}_split_0", top.name,
@@ -174,7 +181,8 @@ class NetBuilder {
         throw Error(definition_.origin.Where(), fmt::format("the net has no blob \"{}\"", name),
                     SuggestWord(name, BlobNames(), "name the top of one of its layers"));
       }
-      if (const Top& top = tops_[latest_[name]]; top.consumed) results.push_back({name, top.value});
+      const Top& top = tops_[latest_[name]];
+      if (top.consumed) results.push_back({name, top.value, 0, false, top.is_list});
     }
   }
 

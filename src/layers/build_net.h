@@ -28,6 +28,7 @@ struct BuildOptions {
   std::function<Shape(const DataSource&)> record_shape;
   std::map<std::string, Shape> input_shapes;  // Replaces those of Input layers, by top.
   std::vector<std::string> keep;              // Blobs to make results of, beside the outputs.
+  int net_number = 0;                         // Within the job: nets share no recurrent state.
 };
 
 struct BuiltNet {

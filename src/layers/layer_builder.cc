@@ -43,6 +43,11 @@ std::vector<ValueId> LayerBuilder::bottoms() const {
 
 void LayerBuilder::SetTop(int index, ValueId value) { tops_.at(index) = value; }
 
+void LayerBuilder::SetList(ValueId value) {
+  SetTop(0, value);
+  is_list_ = true;
+}
+
 void LayerBuilder::SetLoss(ValueId value) {
   if (tops_.empty()) tops_.emplace_back();
   tops_[0] = value;

@@ -52,6 +52,8 @@ class LayerBuilder {
   ValueId bottom(int index) const { return context_.bottoms[index].value; }
   std::vector<ValueId> bottoms() const;
   void SetTop(int index, ValueId value);
+  // Makes the only top a list, as Graph::Blob describes it.
+  void SetList(ValueId value);
   // Gives the first top a loss weight of 1 by default, and lets the file leave it unnamed.
   void SetLoss(ValueId value);
   bool training() const { return context_.layer.phase() == caffe::TRAIN; }
@@ -99,6 +101,7 @@ class LayerBuilder {
   // ---- For the net's builder ----
   const std::vector<ValueId>& tops() const { return tops_; }
   bool is_loss() const { return is_loss_; }
+  bool is_list() const { return is_list_; }
 
  private:
   Graph& graph() const { return context_.net.graph; }
@@ -107,6 +110,7 @@ class LayerBuilder {
   Context context_;
   std::vector<ValueId> tops_;
   bool is_loss_ = false;
+  bool is_list_ = false;
 };
 
 }  // namespace doppio

@@ -17,6 +17,7 @@ struct Job {
   int64_t bucket_bytes = kDefaultBucketBytes;
   uint64_t seed = 0;
   ParameterTable parameters;
+  int nets = 0;  // How many have been made.
 
   // Rank 0 alone reads and writes weights, and speaks for all.
   bool is_root() const { return team.rank() == 0; }

@@ -6,7 +6,11 @@
 namespace doppio {
 
 Net::Net(Job& job, NetDefinition definition)
-    : job_(job), definition_(std::move(definition)), inputs_(job), built_(Build({})) {}
+    : job_(job),
+      number_(job.nets++),
+      definition_(std::move(definition)),
+      inputs_(job),
+      built_(Build({})) {}
 
 bool Net::has_loss() const {
   return std::ranges::any_of(built_.graph.results,
@@ -18,7 +22,8 @@ BuiltNet Net::Build(const PlanRequest& request) {
       definition_, job_.parameters,
       {.record_shape = [this](const DataSource& source) { return inputs_.Open(source); },
        .input_shapes = request.input_shapes,
-       .keep = request.keep});
+       .keep = request.keep,
+       .net_number = number_});
 }
 
 CompiledNet& Net::PlanFor(const PlanRequest& request) {

@@ -54,6 +54,7 @@ class Net {
   BuiltNet Build(const PlanRequest& request);
 
   Job& job_;
+  int number_;
   NetDefinition definition_;
   NetInputs inputs_;
   BuiltNet built_;

@@ -1,3 +1,3 @@
-doppio_add_test(data_test batch_feed_test.cc datum_test.cc prefetcher_test.cc sampler_test.cc
-                store_test.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+doppio_add_test(data_test ${sources})
 target_link_libraries(data_test PRIVATE PkgConfig::LMDB)

@@ -1,4 +1,4 @@
-doppio_add_test(format_test atomic_file_test.cc net_test.cc prototxt_test.cc snapshot_test.cc
-                solver_test.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+doppio_add_test(format_test ${sources})
 target_compile_definitions(format_test PRIVATE
   DOPPIO_FIXTURES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

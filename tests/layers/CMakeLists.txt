@@ -1,2 +1,2 @@
-doppio_add_test(layers_test bad_nets_test.cc build_net_test.cc fillers_test.cc
-                            ../support/host_layer.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+doppio_add_test(layers_test ${sources} ../support/host_layer.cc)

@@ -1,8 +1,7 @@
-doppio_add_test(data_tools_test data_tools_test.cc)
-add_dependencies(data_tools_test compute_image_mean convert_cifar_data convert_mnist_data)
-
-doppio_add_test(example_scripts_test example_scripts_test.cc)
-target_compile_definitions(example_scripts_test PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(example_scripts_test compute_image_mean convert_cifar_data convert_mnist_data)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+doppio_add_test(tools_test ${sources})
+target_link_libraries(tools_test PRIVATE doppio_tiny_job)
+target_compile_definitions(tools_test PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(tools_test all_tools)
 
 add_test(NAME GpuCheck.ReportsEveryFailure COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)

@@ -1,4 +1,5 @@
-doppio_add_test(train_test ranks_test.cc solver_test.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+doppio_add_test(train_test ${sources})
 target_link_libraries(train_test PRIVATE doppio_tiny_job)
 
 if(DOPPIO_HAS_CUDA)
