@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "device/exchange.h"
+#include "graph/update_rule.h"
 #include "plan/plan.h"
 
 namespace doppio {
@@ -21,7 +22,8 @@ struct StepState {
   int64_t shards = 1;         // of so many over all ranks.
   bool first_on_rank = true;  // Within the step.
   bool last_on_rank = true;
-  float rate = 0;  // For Adam, with its correction of the bias.
+  float rate = 0;
+  RuleCorrections corrections{};
 };
 
 // A Plan whose kernels are ready. A device may still be working when a call returns, and then

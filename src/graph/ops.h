@@ -308,7 +308,7 @@ struct RunningSumUpdate {
 };
 
 // (parameters, gradients, norm, history). If the norm is finite: clips, averages over the shards,
-// decays and applies the rule, in one pass.
+// decays and applies the rule: in one pass, or in two if the rule needs the norms of each segment.
 struct SolverUpdate {
   static constexpr std::string_view kName = "SolverUpdate";
   struct Segment {

@@ -4,7 +4,10 @@ namespace doppio {
 
 // How a solver turns a gradient into a change of the weights.
 struct UpdateRule {
-  enum class Kind { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam };
+  enum class Kind { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam, kAdamW, kLamb };
+  // What a blob's rate follows: its lr_mult, or the norms of its weights and of its gradient.
+  enum class BlobRate { kLrMult, kLars, kLarcScale, kLarcClip };
+
   Kind kind = Kind::kSgd;
   float momentum = 0;
   float square_decay = 0;  // RMSProp's rms_decay or Adam's momentum2.
@@ -13,11 +16,26 @@ struct UpdateRule {
   bool l1_decay = false;
   float clip_norm = -1;    // The bound on the norm of the sum over all shards, unless negative.
   bool keep_step = false;  // Leave each weight's change in its gradient, for snapshot_diff.
+  BlobRate blob_rate = BlobRate::kLrMult;
+  float trust = 0;  // LARS's and LARC's factor on the ratio of the norms.
 };
+
+// Factors on a rule's constants that change with the iteration.
+struct RuleCorrections {
+  float momentum = 1;  // During a warm-up.
+  float moments = 1;   // On the quotient of Adam's two moments, which start biased towards 0.
+  float delta = 1;
+};
+
+// Whether a rule keeps Adam's two moments.
+constexpr bool HasMoments(UpdateRule::Kind kind) {
+  using Kind = UpdateRule::Kind;
+  return kind == Kind::kAdam || kind == Kind::kAdamW || kind == Kind::kLamb;
+}
 
 // How many values of history a rule keeps for each weight.
 constexpr int HistoryDepth(UpdateRule::Kind kind) {
-  return kind == UpdateRule::Kind::kAdaDelta || kind == UpdateRule::Kind::kAdam ? 2 : 1;
+  return kind == UpdateRule::Kind::kAdaDelta || HasMoments(kind) ? 2 : 1;
 }
 
 }  // namespace doppio

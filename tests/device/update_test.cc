@@ -34,7 +34,7 @@ double Change(const UpdateRule& rule, double rate, double g, double& h, double& 
       g *= std::sqrt((k + rule.delta) / (h + rule.delta));
       k = mu * k + (1 - mu) * g * g;
       return rate * g;
-    case Kind::kAdam:
+    default:
       break;
   }
   h = mu * h + (1 - mu) * g;
