@@ -1,185 +1,188 @@
+#include "train/solver.h"
+
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cmath>
-#include <deque>
-#include <list>
+#include <iterator>
+#include <utility>
 
 #include "base/text.h"
-#include "train/commands.h"
-#include "train/monitor.h"
 #include "train/parameter_values.h"
 #include "train/rate_schedule.h"
 #include "train/report.h"
-#include "train/snapshots.h"
 #include "train/solver_settings.h"
 
 namespace doppio {
 namespace {
 
-bool IsMultiple(int iteration, int interval) { return interval > 0 && iteration % interval == 0; }
-
-class Solver {
- public:
-  Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request)
-      : job_(job),
-        definition_(definition),
-        settings_(definition.solver),
-        spec_{.rule = UpdateRuleOf(definition, job.team.size())},
-        shards_(int64_t{settings_.iter_size()} * job.team.size()),
-        snapshots_(job, definition) {
-    std::optional<Resumption> resumption;
-    if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
-    std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
-    if (settings_.random_seed() >= 0) seed = settings_.random_seed();
-    job.seed = AgreeOnSeed(job.team, seed);
-    LOG(INFO) << "Random seed: " << job.seed;
-
-    BuildNets(definition, request.choice);
-    InitializeParameters(
-        job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
-    job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
-    if (resumption) position_ = resumption->Restore(job, spec_, nets_);
-    LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
-        << definition.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
-        << " and the snapshot is at iteration " << position_.iteration
-        << ", so nothing is trained; raise max_iter to go on";
-    CompileNets();
-  }
-
-  void Solve() {
-    LogBatch();
-    LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
-    LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
-    const int& iteration = position_.iteration;
-    Monitor monitor(job_, steppers_[0], settings_, iteration);
-    while (iteration < settings_.max_iter()) {
-      if (iteration > 0 || settings_.test_initialization()) TestIfDue(monitor);
-      Step(monitor);
-      if (IsMultiple(iteration, settings_.snapshot())) {
-        monitor.Settle();
-        snapshots_.Write(position_, spec_, nets_);
-      }
-    }
-    monitor.Settle();
-    const bool just_written = iteration > 0 && IsMultiple(iteration, settings_.snapshot());
-    if (settings_.snapshot_after_train() && !just_written) {
-      snapshots_.Write(position_, spec_, nets_);
-    }
-    if (IsMultiple(iteration, settings_.display())) {
-      Stepper forward(job_, *nets_[0], {});
-      monitor.LogLastLoss(iteration, ScoreMean(job_, forward, 1).loss());
-    }
-    TestIfDue(monitor);
-    LOG(INFO) << "Optimization Done.";
-  }
-
- private:
-  void BuildNets(const SolverDefinition& definition, const NetChoice& choice) {
-    const Net& train =
-        owned_nets_.emplace_back(job_, TrainNetOf(definition, choice.stages, choice.level));
-    if (!train.has_loss()) {
-      throw Error(train.definition().origin.Where(),
-                  "the train net has no loss layer; it looks like a net for deployment",
-                  "name the net that has data and loss layers, and check --stage and --level");
-    }
-    spec_.parameters = job_.parameters.size();
-    for (NetDefinition& test : TestNetsOf(definition)) {
-      owned_nets_.emplace_back(job_, std::move(test));
-    }
-    for (Net& net : owned_nets_) nets_.push_back(&net);
-    LogNotices(job_, {nets_.begin(), nets_.end()});
-  }
-
-  std::vector<std::string> StartingWeights(const TrainRequest& request) const {
-    std::vector<std::string> files = request.weights;
-    if (files.empty()) {
-      for (const std::string& list : settings_.weights()) {
-        std::ranges::move(Split(list, ','), std::back_inserter(files));
-      }
-    }
-    for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
-    return files;
-  }
-
-  void CompileNets() {
-    steppers_.emplace_back(job_, *nets_[0],
-                           Stepper::Options{shards_, spec_, settings_.layer_wise_reduce()});
-    for (int test = 0; test < settings_.test_iter_size(); ++test) {
-      steppers_.emplace_back(job_, *nets_[1 + test], Stepper::Options{settings_.test_iter(test)});
-    }
-    for (size_t i = 0; i < nets_.size(); ++i) {
-      LogPlan(*nets_[i], steppers_[i].plan());
-      WarnOfUnfedInputs(job_, *nets_[i], steppers_[i].plan());
-    }
-  }
-
-  void LogBatch() const {
-    const std::optional<int64_t> batch = nets_[0]->inputs().batch_size();
-    if (!batch) return;
-    const int ranks = job_.team.size();
-    const int parts = settings_.iter_size();
-    LOG(INFO) << fmt::format("Effective batch: {} rank{} x {}{} = {}", ranks, ranks == 1 ? "" : "s",
-                             parts == 1 ? "" : fmt::format("iter_size {} x ", parts), *batch,
-                             shards_ * *batch);
-  }
-
-  void Step(Monitor& monitor) {
-    Stepper& stepper = steppers_[0];
-    const bool display = IsMultiple(position_.iteration, settings_.display());
-    std::optional<Scores> outputs;
-    stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
-      if (display && state.last_on_rank) outputs.emplace(net);
-    });
-    const float rate = RateAt(definition_, position_.iteration, position_.current_step);
-    stepper.Commit(rate * AdamCorrection());
-    monitor.Follow(position_.iteration, rate, std::move(outputs));
-    ++position_.iteration;
-  }
-
-  float AdamCorrection() const {
-    if (spec_.rule.kind != UpdateRule::Kind::kAdam) return 1;
-    const double steps = position_.iteration + 1.0;
-    return static_cast<float>(std::sqrt(1 - std::pow(spec_.rule.square_decay, steps)) /
-                              (1 - std::pow(spec_.rule.momentum, steps)));
-  }
-
-  void TestIfDue(Monitor& monitor) {
-    if (!IsMultiple(position_.iteration, settings_.test_interval())) return;
-    monitor.Settle();
-    for (int test = 0; test < settings_.test_iter_size(); ++test) {
-      LOG(INFO) << "Iteration " << position_.iteration << ", Testing net (#" << test << ")";
-      const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
-      LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
-      LogOutputs("Test", scores);
-    }
-  }
-
-  Job& job_;
-  const SolverDefinition& definition_;
-  const caffe::SolverParameter& settings_;
-  SolverSpec spec_;
-  int64_t shards_;
-  SnapshotWriter snapshots_;
-  std::list<Net> owned_nets_;
-  std::vector<Net*> nets_;        // The train net, then the test nets,
-  std::deque<Stepper> steppers_;  // and a stepper for each.
-  SolverPosition position_;
-};
+bool IsMultiple(int64_t iteration, int interval) {
+  return interval > 0 && iteration % interval == 0;
+}
 
 void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& request) {
   const caffe::SolverParameter& solver = definition.solver;
   const TextOrigin& origin = definition.origin;
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
+  LOG_IF(WARNING, solver.test_offset() != 0 && solver.test_iter().empty())
+      << origin.Where("test_offset")
+      << ": test_offset has no effect: without test_iter there is no test net";
   for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+}
+
+const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
+                                const TrainRequest& request) {
+  CheckSolver(definition);
+  if (job.is_root()) WarnOfIdleSettings(definition, request);
+  return definition;
 }
 
 }  // namespace
 
+Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request)
+    : job_(job),
+      definition_(Checked(job, definition, request)),
+      settings_(definition.solver),
+      spec_{.rule = UpdateRuleOf(definition, job.team.size())},
+      shards_(int64_t{settings_.iter_size()} * job.team.size()),
+      snapshots_(job, definition) {
+  std::optional<Resumption> resumption;
+  if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
+  std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
+  if (settings_.random_seed() >= 0) seed = settings_.random_seed();
+  job.seed = AgreeOnSeed(job.team, seed);
+  LOG(INFO) << "Random seed: " << job.seed;
+
+  BuildNets(request.choice);
+  InitializeParameters(
+      job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
+  job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
+  if (resumption) position_ = resumption->Restore(job, spec_, nets_);
+  LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
+      << definition.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
+      << " and the snapshot is at iteration " << position_.iteration
+      << ", so nothing is trained; raise max_iter to go on";
+  CompileNets();
+  LogBatch();
+}
+
+void Solver::Step(int iterations) {
+  if (!monitor_) monitor_.emplace(job_, steppers_[0], settings_, iteration());
+  for (int i = 0; i < iterations; ++i) {
+    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
+    Iterate();
+    if (IsMultiple(iteration(), settings_.snapshot())) Snapshot();
+  }
+  monitor_->Settle();
+}
+
+void Solver::Solve() {
+  LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
+  LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
+  Step(settings_.max_iter() - iteration());
+  const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
+  if (settings_.snapshot_after_train() && !just_written) Snapshot();
+  if (IsMultiple(iteration(), settings_.display())) {
+    Stepper forward(job_, *nets_[0], {});
+    monitor_->LogLastLoss(iteration(), ScoreMean(job_, forward, 1).loss());
+  }
+  if (IsTestDue()) Test();
+  LOG(INFO) << "Optimization Done.";
+}
+
+void Solver::Snapshot() {
+  if (monitor_) monitor_->Settle();
+  snapshots_.Write(position_, spec_, nets_);
+}
+
+void Solver::BuildNets(const NetChoice& choice) {
+  const Net& train =
+      owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level));
+  if (!train.has_loss()) {
+    throw Error(train.definition().origin.Where(),
+                "the train net has no loss layer; it looks like a net for deployment",
+                "name the net that has data and loss layers, and check --stage and --level");
+  }
+  spec_.parameters = job_.parameters.size();
+  for (NetDefinition& test : TestNetsOf(definition_)) {
+    owned_nets_.emplace_back(job_, std::move(test));
+  }
+  for (Net& net : owned_nets_) nets_.push_back(&net);
+  LogNotices(job_, {nets_.begin(), nets_.end()});
+}
+
+std::vector<std::string> Solver::StartingWeights(const TrainRequest& request) const {
+  std::vector<std::string> files = request.weights;
+  if (files.empty()) {
+    for (const std::string& list : settings_.weights()) {
+      std::ranges::move(Split(list, ','), std::back_inserter(files));
+    }
+  }
+  for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
+  return files;
+}
+
+void Solver::CompileNets() {
+  steppers_.emplace_back(job_, *nets_[0],
+                         Stepper::Options{shards_, spec_, settings_.layer_wise_reduce()});
+  for (int test = 0; test < settings_.test_iter_size(); ++test) {
+    steppers_.emplace_back(job_, *nets_[1 + test], Stepper::Options{settings_.test_iter(test)});
+  }
+  for (size_t i = 0; i < nets_.size(); ++i) {
+    LogPlan(*nets_[i], steppers_[i].plan());
+    WarnOfUnfedInputs(job_, *nets_[i], steppers_[i].plan());
+  }
+}
+
+void Solver::LogBatch() const {
+  const std::optional<int64_t> batch = nets_[0]->inputs().batch_size();
+  if (!batch) return;
+  const int ranks = job_.team.size();
+  const int parts = settings_.iter_size();
+  LOG(INFO) << fmt::format("Effective batch: {} rank{} x {}{} = {}", ranks, ranks == 1 ? "" : "s",
+                           parts == 1 ? "" : fmt::format("iter_size {} x ", parts), *batch,
+                           shards_ * *batch);
+}
+
+void Solver::Iterate() {
+  Stepper& stepper = steppers_[0];
+  const bool display = IsMultiple(position_.iteration, settings_.display());
+  std::optional<Scores> outputs;
+  stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
+    if (display && state.last_on_rank) outputs.emplace(net);
+  });
+  const float rate = RateAt(definition_, position_.iteration, position_.current_step);
+  stepper.Commit(rate * AdamCorrection());
+  monitor_->Follow(position_.iteration, rate, std::move(outputs));
+  ++position_.iteration;
+}
+
+float Solver::AdamCorrection() const {
+  if (spec_.rule.kind != UpdateRule::Kind::kAdam) return 1;
+  const double steps = position_.iteration + 1.0;
+  return static_cast<float>(std::sqrt(1 - std::pow(spec_.rule.square_decay, steps)) /
+                            (1 - std::pow(spec_.rule.momentum, steps)));
+}
+
+// At the start, and from test_offset on at each test_interval.
+bool Solver::IsTestDue() const {
+  const int64_t shifted = iteration() == 0 ? 0 : int64_t{iteration()} - settings_.test_offset();
+  return shifted >= 0 && IsMultiple(shifted, settings_.test_interval());
+}
+
+void Solver::Test() {
+  monitor_->Settle();
+  for (int test = 0; test < settings_.test_iter_size(); ++test) {
+    LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
+    const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
+    LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
+    LogOutputs("Test", scores);
+  }
+}
+
 void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request) {
-  CheckSolver(definition);
-  if (job.is_root()) WarnOfIdleSettings(definition, request);
   Solver(job, definition, request).Solve();
 }
 
