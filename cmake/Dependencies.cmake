@@ -5,6 +5,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C HL)
 
 set(MPI_CXX_SKIP_MPICXX ON)
@@ -21,3 +23,10 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 add_library(dnnl::dnnl UNKNOWN IMPORTED)
 set_target_properties(dnnl::dnnl PROPERTIES IMPORTED_LOCATION ${DNNL_LIBRARY}
                                             INTERFACE_INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
+
+# Not every distribution ships LevelDB's CMake package, and none a pkg-config file.
+find_path(LEVELDB_INCLUDE_DIR leveldb/db.h REQUIRED)
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+add_library(leveldb::leveldb UNKNOWN IMPORTED)
+set_target_properties(leveldb::leveldb PROPERTIES IMPORTED_LOCATION ${LEVELDB_LIBRARY}
+                      INTERFACE_INCLUDE_DIRECTORIES ${LEVELDB_INCLUDE_DIR})

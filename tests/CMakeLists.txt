@@ -5,6 +5,8 @@ add_library(doppio_test_support STATIC support/process.cc support/store_builder.
                                        support/temp_dir.cc)
 target_sources(doppio_test_support PRIVATE support/devices.cc support/net_harness.cc
                                            support/net_text.cc)
+target_sources(doppio_test_support PRIVATE support/image_files.cc)
+target_link_libraries(doppio_test_support PRIVATE JPEG::JPEG ZLIB::ZLIB)
 target_include_directories(doppio_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(doppio_test_support PUBLIC doppio GTest::gmock)
 target_compile_definitions(doppio_test_support PRIVATE

@@ -5,12 +5,12 @@
 #include "format/atomic_file.h"
 #include "tool_main.h"
 
-DEFINE_string(backend, "lmdb", "The kind of store to read.");
+DEFINE_string(backend, "lmdb", "lmdb or leveldb. Either reads both: the store shows its kind.");
 
 namespace {
 
 void ComputeMean(const std::vector<std::string>& arguments) {
-  doppio::ExpectSupportedBackend(FLAGS_backend, "--backend");
+  doppio::ParseBackend(FLAGS_backend, "--backend");
   doppio::RecordReader records({.path = arguments[0]}, doppio::Access::kInOrder);
   const bool has_output = arguments.size() > 1;
   if (has_output) doppio::PrepareOutputPath(arguments[1], "");
@@ -32,7 +32,7 @@ void ComputeMean(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   const doppio::Tool tool{
-      .usage = "compute_image_mean [--backend=lmdb] DB [OUTPUT]",
+      .usage = "compute_image_mean [--backend=lmdb|leveldb] DB [OUTPUT]",
       .description =
           "Logs the mean of each channel of a store's images, for mean_value, and writes the\n"
           "mean image to OUTPUT, for mean_file.",

@@ -11,7 +11,7 @@
 #include "base/shape.h"
 #include "data/datum.h"
 #include "data/gzip_reader.h"
-#include "data/lmdb_writer.h"
+#include "data/store_writer.h"
 
 namespace doppio {
 namespace {
@@ -39,7 +39,7 @@ GzipReader OpenBatchFile(const fs::path& folder, const std::string& name) {
 
 // A file has no header. Each record is a label byte, then the red, green and blue planes, and
 // Caffe keeps them in that order.
-void AppendBatchFile(GzipReader& file, int first_key, LmdbWriter& writer) {
+void AppendBatchFile(GzipReader& file, int first_key, StoreWriter& writer) {
   const Shape shape{3, 32, 32};
   std::vector<uint8_t> record(1 + shape.Count());
   for (int i = 0; i < kImagesPerFile; ++i) {
@@ -61,7 +61,8 @@ void AppendBatchFile(GzipReader& file, int first_key, LmdbWriter& writer) {
 
 }  // namespace
 
-void ConvertCifar10(const std::string& input_folder, const std::string& output_folder) {
+void ConvertCifar10(const std::string& input_folder, const std::string& output_folder,
+                    Backend backend) {
   std::vector<GzipReader> train_files;
   train_files.reserve(kTrainFiles);
   for (int i = 0; i < kTrainFiles; ++i) {
@@ -69,10 +70,12 @@ void ConvertCifar10(const std::string& input_folder, const std::string& output_f
   }
   GzipReader test_file = OpenBatchFile(input_folder, "test_batch.bin");
 
-  LmdbWriter train(fs::path(output_folder) / "cifar10_train_lmdb");
-  LmdbWriter test(fs::path(output_folder) / "cifar10_test_lmdb");
+  const std::string suffix(NameOf(backend));
+  StoreWriter train(fs::path(output_folder) / ("cifar10_train_" + suffix), backend);
+  StoreWriter test(fs::path(output_folder) / ("cifar10_test_" + suffix), backend);
   for (int i = 0; i < kTrainFiles; ++i) AppendBatchFile(train_files[i], i * kImagesPerFile, train);
   AppendBatchFile(test_file, 0, test);
+  test.Close();
   train.Finish();
   test.Finish();
 }

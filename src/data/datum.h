@@ -19,6 +19,11 @@ struct DatumView {
   std::span<const uint8_t> data;
   bool has_float_data = false;
   bool encoded = false;
+  int64_t float_count = 0;
+  std::span<const uint8_t> float_fields;  // From the first float_data field to the last.
+
+  // Copies float_data, packed or not. Requires: `values` holds float_count of them.
+  void CopyFloats(std::span<float> values) const;
 };
 
 // The view points into `bytes`. None if they are not a protobuf message.
@@ -26,5 +31,8 @@ std::optional<DatumView> ParseDatum(std::string_view bytes);
 
 // Requires: `shape` is channels x height x width, and there are that many pixels.
 std::string SerializeDatum(const Shape& shape, std::span<const uint8_t> pixels, int label);
+std::string SerializeFloatDatum(const Shape& shape, std::span<const float> values, int label);
+// `file` is a whole image file. As in Caffe, the Datum has no shape.
+std::string SerializeEncodedDatum(std::span<const uint8_t> file, int label);
 
 }  // namespace doppio

@@ -21,10 +21,30 @@ enum class ColorMode : uint8_t {
   kGray,
 };
 
+enum class ImageFormat : uint8_t { kJpeg, kPng, kBmp, kPnm };
+
+// 16384 x 16384. A header that claims more is refused before anything is allocated.
+inline constexpr int64_t kMaxImagePixels = int64_t{1} << 28;
+
 // Decodes an image file's bytes and applies its EXIF orientation. Any thread may call it.
 // Throws Error, with `name` as its place, for a file that is damaged, cut short or too large.
 Image DecodeImage(std::span<const uint8_t> bytes, ColorMode mode, const std::string& name);
 Image ReadImage(const std::string& path, ColorMode mode);
+
+struct DecodedFile {
+  Image image;
+  ImageFormat format = ImageFormat::kJpeg;
+  // Whether the file itself has the image's channels at 8 bits, and no transparency.
+  bool same_channels = false;
+};
+
+// As DecodeImage, for those who may keep the file's bytes instead of its pixels.
+DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
+                            const std::string& name);
+
+// The bytes of a file. JPEG has OpenCV's default quality, 95. Throws Error, with `name` as its
+// place, if the format cannot hold the size. Requires: JPEG or PNG, and one channel or three.
+std::vector<uint8_t> EncodeImage(const Image& image, ImageFormat format, const std::string& name);
 
 // Writes the pixels as channels x height x width. Requires: `planes` holds as many bytes.
 void SplitChannels(const Image& image, std::span<uint8_t> planes);

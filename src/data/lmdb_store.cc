@@ -4,16 +4,19 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 #include "data/lmdb_handles.h"
+#include "data/store_index.h"
 
 namespace doppio {
 namespace {
+
+// Marks every 32nd of 10 million records. A step between marks costs little, and mostly stays
+// within a page.
+constexpr size_t kIndexBytes = size_t{4} << 20;
 
 constexpr std::string_view kCopyAgain = "copy or convert the store again";
 
@@ -21,29 +24,33 @@ std::string_view View(const MDB_val& bytes) {
   return {static_cast<const char*>(bytes.mv_data), bytes.mv_size};
 }
 
-// Reads through a cursor. Stepping over an entry reads its key's page but not its value's.
-class LmdbStore : public Store {
+// Stepping over an entry reads its key's page but not a large value's. For random access the
+// kernel's read-ahead is off, as it would fetch neighbours that are not wanted next.
+class LmdbCursor : public StoreCursor {
  public:
-  LmdbStore(StoreOrigin origin, const std::string& file, unsigned extra_flags)
-      : origin_(std::move(origin)) {
-    Map(file, extra_flags);
+  LmdbCursor(StoreOrigin origin, const std::string& file, Access access)
+      : origin_(std::move(origin)), read_ahead_(access == Access::kInOrder) {
+    Map(file);
     OpenCursor();
   }
 
-  int64_t size() const override { return size_; }
+  int64_t size() const { return size_; }
 
-  // Walks from the nearest of the cursor and the two ends.
-  StoreEntry At(int64_t index) override {
-    const int64_t last = size_ - 1;
-    if (cursor_index_ < 0 || index < std::abs(index - cursor_index_)) Move(MDB_FIRST, 0);
-    if (last - index < std::abs(index - cursor_index_)) Move(MDB_LAST, last);
-    while (cursor_index_ < index) Move(MDB_NEXT, cursor_index_ + 1);
-    while (cursor_index_ > index) Move(MDB_PREV, cursor_index_ - 1);
-    return entry_;
+  StoreEntry Seek(std::string_view key) override {
+    return Move(key.empty() ? MDB_FIRST : MDB_SET_RANGE, key);
+  }
+  StoreEntry Next() override { return Move(MDB_NEXT, {}); }
+
+  // One request to the disk instead of a fault per page. For a few pages it is not worth the call.
+  void WillRead(std::string_view value) override {
+    static const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    if (read_ahead_ || value.size() < 4 * page_bytes) return;
+    const size_t offset = reinterpret_cast<uintptr_t>(value.data()) % page_bytes;
+    madvise(const_cast<char*>(value.data()) - offset, value.size() + offset, MADV_WILLNEED);
   }
 
  private:
-  void Map(const std::string& file, unsigned extra_flags) {
+  void Map(const std::string& file) {
     std::error_code error;
     const uintmax_t file_bytes = std::filesystem::file_size(file, error);
     Check(error.value());
@@ -55,7 +62,7 @@ class LmdbStore : public Store {
     // Otherwise LMDB maps what the writer reserved, which is often 1 TiB.
     Check(mdb_env_set_mapsize(env, file_bytes));
     constexpr unsigned kFlags = MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS | MDB_NOSUBDIR;
-    Check(mdb_env_open(env, file.c_str(), kFlags | extra_flags, 0));
+    Check(mdb_env_open(env, file.c_str(), kFlags | (read_ahead_ ? 0 : MDB_NORDAHEAD), 0));
     ExpectWhole(file_bytes);
   }
 
@@ -79,6 +86,12 @@ class LmdbStore : public Store {
     txn_.reset(txn);
     MDB_dbi table = 0;
     Check(mdb_dbi_open(txn, nullptr, 0, &table));
+    unsigned flags = 0;
+    Check(mdb_dbi_flags(txn, table, &flags));
+    if (flags != 0) {
+      throw origin_.Fault("has duplicate, integer or reversed keys",
+                          "write it with LMDB's default options and a key of text for each record");
+    }
     MDB_stat stat{};
     Check(mdb_stat(txn, table, &stat));
     size_ = static_cast<int64_t>(stat.ms_entries);
@@ -87,13 +100,11 @@ class LmdbStore : public Store {
     cursor_.reset(cursor);
   }
 
-  void Move(MDB_cursor_op step, int64_t new_index) {
-    MDB_val key{};
+  StoreEntry Move(MDB_cursor_op step, std::string_view target) {
+    MDB_val key{target.size(), const_cast<char*>(target.data())};
     MDB_val value{};
-    cursor_index_ = -1;
     Check(mdb_cursor_get(cursor_.get(), &key, &value, step));
-    cursor_index_ = new_index;
-    entry_ = {.key = View(key), .value = View(value)};
+    return {.key = View(key), .value = View(value)};
   }
 
   // LMDB's own codes are negative; the others are errno's.
@@ -108,49 +119,20 @@ class LmdbStore : public Store {
   }
 
   StoreOrigin origin_;
+  bool read_ahead_;
   LmdbHandle<MDB_env> env_;
   LmdbHandle<MDB_txn> txn_;
   LmdbHandle<MDB_cursor> cursor_;
   int64_t size_ = 0;
-  int64_t cursor_index_ = -1;  // -1 while the cursor points nowhere.
-  StoreEntry entry_;           // At the cursor.
-};
-
-// LMDB cannot seek to the n-th key, so this remembers where in the map each entry lies. The
-// kernel's read-ahead is off, as it would fetch neighbours that are not wanted next.
-class IndexedLmdbStore : public Store {
- public:
-  IndexedLmdbStore(const StoreOrigin& origin, const std::string& file)
-      : walker_(origin, file, MDB_NORDAHEAD) {}
-
-  int64_t size() const override { return walker_.size(); }
-
-  StoreEntry At(int64_t index) override {
-    if (index > 0) entries_.reserve(size());  // Opening asks only for entry 0.
-    while (std::ssize(entries_) <= index) entries_.push_back(walker_.At(std::ssize(entries_)));
-    FetchIfLarge(entries_[index].value);
-    return entries_[index];
-  }
-
- private:
-  // One request to the disk instead of a fault per page. For a few pages it is not worth the call.
-  static void FetchIfLarge(std::string_view value) {
-    static const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-    if (value.size() < 4 * page_bytes) return;
-    const size_t offset = reinterpret_cast<uintptr_t>(value.data()) % page_bytes;
-    madvise(const_cast<char*>(value.data()) - offset, value.size() + offset, MADV_WILLNEED);
-  }
-
-  LmdbStore walker_;
-  std::vector<StoreEntry> entries_;  // They stay valid for as long as the transaction.
 };
 
 }  // namespace
 
 std::unique_ptr<Store> OpenLmdbStore(const StoreOrigin& origin, const std::string& file,
                                      Access access) {
-  if (access == Access::kRandom) return std::make_unique<IndexedLmdbStore>(origin, file);
-  return std::make_unique<LmdbStore>(origin, file, /*extra_flags=*/0);
+  auto cursor = std::make_unique<LmdbCursor>(origin, file, access);
+  const int64_t size = cursor->size();
+  return MakeIndexedStore(std::move(cursor), size, std::make_shared<KeyIndex>(kIndexBytes));
 }
 
 }  // namespace doppio

@@ -10,7 +10,7 @@
 #include "base/shape.h"
 #include "data/datum.h"
 #include "data/gzip_reader.h"
-#include "data/lmdb_writer.h"
+#include "data/store_writer.h"
 
 namespace doppio {
 namespace {
@@ -96,7 +96,7 @@ class IdxFile {
 }  // namespace
 
 int64_t ConvertMnist(const std::string& images_path, const std::string& labels_path,
-                     const std::string& store_path) {
+                     const std::string& store_path, Backend backend) {
   IdxFile images(images_path, kImagesMagic);
   IdxFile labels(labels_path, kLabelsMagic);
   const int64_t count = images.shape()[0];
@@ -107,7 +107,7 @@ int64_t ConvertMnist(const std::string& images_path, const std::string& labels_p
                 "give both files of the training set, or both of the test set");
   }
   const Shape record_shape = images.shape().With(0, 1);
-  LmdbWriter writer(store_path);
+  StoreWriter writer(store_path, backend);
   for (int64_t i = 0; i < count; ++i) {
     const int label = labels.NextItem()[0];
     writer.Append(fmt::format("{:08}", i), SerializeDatum(record_shape, images.NextItem(), label));

@@ -5,12 +5,16 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/text.h"
+#include "data/leveldb_store.h"
 #include "data/lmdb_store.h"
 
 namespace doppio {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kGiveAStore = "give the folder of an LMDB or a LevelDB";
 
 // A path that may not be looked at is an error of its own, not a missing one.
 fs::file_type TypeOf(const fs::path& path, const StoreOrigin& origin) {
@@ -23,23 +27,6 @@ fs::file_type TypeOf(const fs::path& path, const StoreOrigin& origin) {
   return type;
 }
 
-fs::path FindLmdbFile(const StoreOrigin& origin) {
-  fs::path path = origin.path;
-  const fs::file_type type = TypeOf(path, origin);
-  if (type == fs::file_type::not_found) {
-    throw origin.Fault("does not exist",
-                       "create it, or correct the path; a relative one starts at the working "
-                       "directory");
-  }
-  if (type == fs::file_type::regular) return path;
-  if (TypeOf(path / "data.mdb", origin) == fs::file_type::regular) return path / "data.mdb";
-  if (TypeOf(path / "CURRENT", origin) == fs::file_type::regular) {
-    throw origin.Fault("is a LevelDB, which is not supported yet",
-                       "convert the data again with --backend=lmdb");
-  }
-  throw origin.Fault("holds no data.mdb", "give the folder of an LMDB");
-}
-
 }  // namespace
 
 Error StoreOrigin::Fault(std::string_view problem, std::string_view fix) const {
@@ -49,16 +36,44 @@ Error StoreOrigin::Fault(std::string_view problem, std::string_view fix) const {
   return layer ? layer->Fault(cause, fix) : Error("", cause, fix);
 }
 
-std::unique_ptr<Store> OpenStore(const StoreOrigin& origin, Access access) {
-  if (origin.path.empty()) throw origin.Fault("has an empty name", "give the folder of an LMDB");
-  return OpenLmdbStore(origin, FindLmdbFile(origin), access);
+Backend ParseBackend(std::string_view name, std::string_view where) {
+  for (const Backend backend : {Backend::kLmdb, Backend::kLevelDb}) {
+    if (name == NameOf(backend)) return backend;
+  }
+  throw Error(where, fmt::format("unknown back end \"{}\"", name),
+              SuggestWord(name, {"lmdb", "leveldb"}, "use lmdb or leveldb"));
 }
 
-void ExpectSupportedBackend(std::string_view backend, std::string_view where) {
-  if (backend == "lmdb") return;
-  const std::string cause = backend == "leveldb" ? "the leveldb back end is not supported yet"
-                                                 : fmt::format("unknown back end \"{}\"", backend);
-  throw Error(where, cause, "use lmdb");
+std::string_view NameOf(Backend backend) { return backend == Backend::kLmdb ? "lmdb" : "leveldb"; }
+
+// LMDB comes first: Caffe leaves LevelDB's files in an LMDB that it was told is a LevelDB.
+std::optional<Backend> BackendIn(const std::string& folder) {
+  std::error_code ignored;
+  if (fs::is_regular_file(fs::path(folder) / "data.mdb", ignored)) return Backend::kLmdb;
+  if (fs::is_regular_file(fs::path(folder) / "CURRENT", ignored)) return Backend::kLevelDb;
+  return std::nullopt;
+}
+
+std::unique_ptr<Store> OpenStore(const StoreOrigin& origin, Access access) {
+  if (origin.path.empty()) throw origin.Fault("has an empty name", kGiveAStore);
+  const fs::path path = origin.path;
+  const fs::file_type type = TypeOf(path, origin);
+  if (type == fs::file_type::not_found) {
+    throw origin.Fault("does not exist",
+                       "create it, or correct the path; a relative one starts at the working "
+                       "directory");
+  }
+  if (type == fs::file_type::regular) {
+    if (path.extension() != ".mdb" && BackendIn(path.parent_path()) == Backend::kLevelDb) {
+      throw origin.Fault("is one file of a LevelDB", "give its folder");
+    }
+    return OpenLmdbStore(origin, path, access);
+  }
+  if (TypeOf(path / "data.mdb", origin) == fs::file_type::regular) {
+    return OpenLmdbStore(origin, path / "data.mdb", access);
+  }
+  if (BackendIn(path) == Backend::kLevelDb) return OpenLevelDbStore(origin);
+  throw origin.Fault("holds no data.mdb (LMDB) and no CURRENT (LevelDB)", kGiveAStore);
 }
 
 }  // namespace doppio

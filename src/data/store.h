@@ -19,6 +19,15 @@ struct StoreOrigin {
   Error Fault(std::string_view problem, std::string_view fix) const;
 };
 
+enum class Backend : uint8_t { kLmdb, kLevelDb };
+
+// From "lmdb" or "leveldb". `where` is the argument that gave the name. Throws Error.
+Backend ParseBackend(std::string_view name, std::string_view where);
+std::string_view NameOf(Backend backend);
+
+// The kind of store in `folder`, if it holds one.
+std::optional<Backend> BackendIn(const std::string& folder);
+
 // How a store will be read. Either allows any order, but is only fast in its own.
 enum class Access : uint8_t { kInOrder, kRandom };
 
@@ -38,11 +47,8 @@ class Store {
   virtual StoreEntry At(int64_t index) = 0;
 };
 
-// Opens a store's folder or its data file, telling the back end from what it finds there. Takes no
-// lock and writes nothing. Throws Error.
+// Opens a store's folder or an LMDB's data file, telling the back end from what it finds there.
+// Takes no lock and writes nothing, so nothing else may write to it meanwhile. Throws Error.
 std::unique_ptr<Store> OpenStore(const StoreOrigin& origin, Access access);
-
-// Throws Error unless `backend` names a supported one. `where` is the argument that gave it.
-void ExpectSupportedBackend(std::string_view backend, std::string_view where);
 
 }  // namespace doppio

@@ -11,7 +11,7 @@
 
 #include "base/random.h"
 #include "data/lmdb_handles.h"
-#include "data/lmdb_writer.h"
+#include "data/store_writer.h"
 #include "support/expect_error.h"
 #include "support/store_builder.h"
 #include "support/temp_dir.h"
@@ -81,7 +81,7 @@ TEST(Store, RefusesWhatIsNoLmdb) {
        fs::absolute("no/such_lmdb").string() + "\" does not exist"},
       {"no path", "", "has an empty name"},
       {"some other folder", dir.Path("bare"), "holds no data.mdb"},
-      {"the other back end", dir.Path("level"), "is a LevelDB"},
+      {"a LevelDB without its manifest", dir.Path("level"), "MANIFEST-000002"},
       {"a copy that had only begun", dir.Path("blank"), "is not an LMDB"},
       {"some other file", dir.Path("list.txt"), "is not an LMDB"},
   };
@@ -147,19 +147,19 @@ TEST(StoreDeathTest, MapsOnlyWhatTheFileHolds) {
   EXPECT_EXIT(read_with_a_gigabyte_to_spare(), ExitedWithCode(0), "");
 }
 
-TEST(LmdbWriter, LeavesNothingUnlessFinished) {
+TEST(StoreWriter, LeavesNothingUnlessFinished) {
   const test::TempDir dir;
   {
-    LmdbWriter writer(dir.Path("db"));
+    StoreWriter writer(dir.Path("db"), Backend::kLmdb);
     writer.Append("key", std::string(5 << 20, 'x'));
     EXPECT_FALSE(dir.Has("db"));
   }
   EXPECT_EQ(FilesIn(dir.path()), 0);
 }
 
-TEST(LmdbWriter, NeverReplacesAStore) {
+TEST(StoreWriter, NeverReplacesAStore) {
   const test::TempDir dir;
-  LmdbWriter overtaken(dir.Path("new/db"));
+  StoreWriter overtaken(dir.Path("new/db"), Backend::kLmdb);
   test::WriteRawStore(dir.Path("new/db"), {"value"});
   EXPECT_THAT(ErrorOf([&] { overtaken.Finish(); }), HasSubstr("cannot be written"));
   EXPECT_THAT(ErrorOf([&] { test::WriteRawStore(dir.Path("new/db"), {"other"}); }),

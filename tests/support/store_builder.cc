@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "data/datum.h"
-#include "data/lmdb_writer.h"
+#include "data/store_writer.h"
 
 namespace doppio::test {
 
@@ -36,8 +36,9 @@ void WriteRandomStore(const std::string& path, int records, const Shape& record_
   WriteStore(path, record_shape, RandomRecords(records, record_shape, classes, seed));
 }
 
-void WriteRawStore(const std::string& path, const std::vector<std::string>& values) {
-  LmdbWriter writer(path);
+void WriteRawStore(const std::string& path, const std::vector<std::string>& values,
+                   Backend backend) {
+  StoreWriter writer(path, backend);
   for (size_t i = 0; i < values.size(); ++i) writer.Append(fmt::format("{:08}", i), values[i]);
   writer.Finish();
 }

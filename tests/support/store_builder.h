@@ -5,9 +5,10 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "data/store.h"
 
-// Each Write function makes a new LMDB, with the keys "00000000", "00000001" and so on.
-// A record's shape is channels x height x width.
+// Each Write function makes a new store, by default an LMDB, with the keys "00000000", "00000001"
+// and so on. A record's shape is channels x height x width.
 namespace doppio::test {
 
 struct StoreRecord {
@@ -27,6 +28,7 @@ void WriteRandomStore(const std::string& path, int records, const Shape& record_
                       uint64_t seed);
 
 // The values need not be Datums.
-void WriteRawStore(const std::string& path, const std::vector<std::string>& values);
+void WriteRawStore(const std::string& path, const std::vector<std::string>& values,
+                   Backend backend = Backend::kLmdb);
 
 }  // namespace doppio::test

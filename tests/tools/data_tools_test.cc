@@ -111,8 +111,8 @@ TEST_F(ConvertMnistData, RefusesBadInput) {
       {"a folder", "convert_mnist_data . labels out/db", "Is a directory"},
       {"only the gzipped file is there", "gzip <one >z.gz; convert_mnist_data images z out/db",
        "did you mean \"z.gz\""},
-      {"the other back end", "convert_mnist_data --backend=leveldb images labels out/db",
-       "leveldb back end is not supported"},
+      {"a misspelt back end", "convert_mnist_data --backend=levledb images labels out/db",
+       "did you mean \"leveldb\""},
       {"an existing path", "convert_mnist_data images labels one", "already exists"},
       {"a full disk", "ulimit -f 8; convert_mnist_data images labels out/db", "cannot be written"},
       {"no store named", "convert_mnist_data images labels", "IMAGES LABELS DB"},
@@ -151,7 +151,7 @@ TEST_F(ConvertCifarData, RefusesBadInput) {
   // The damage adds up, so each row's fault is met before that of the row above.
   ExpectRefused({
       {"the folder above", "convert_cifar_data . out lmdb", "give \"./cifar-10-batches-bin\""},
-      {"the other back end", "convert_cifar_data cifar-10-* out leveldb", "leveldb"},
+      {"an unknown back end", "convert_cifar_data cifar-10-* out hdf5", "use lmdb or leveldb"},
       {"the last file is cut short", "truncate -s -1 */test_batch.bin" + convert,
        "test_batch.bin: error: the file is cut short: it holds 9999 of 10000"},
       {"too long", "truncate -s +1 */data_batch_1.bin" + convert, "more than 10000 images"},

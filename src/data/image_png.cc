@@ -1,0 +1,125 @@
+#include <fmt/core.h>
+#include <png.h>
+
+#include <algorithm>
+#include <new>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "data/image_codecs.h"
+#include "data/image_orientation.h"
+
+namespace doppio {
+namespace {
+
+// No deflate stream unpacks to more than this many times its size.
+constexpr size_t kMaxDeflateRatio = 1032;
+
+class PngDecoder {
+ public:
+  explicit PngDecoder(const ImageSource& source)
+      : source_(source),
+        rest_(source.bytes),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, Fail, IgnoreWarning)),
+        info_(png_create_info_struct(png_)) {}
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  DecodedFile Decode() {
+    if (info_ == nullptr) throw std::bad_alloc();
+    png_set_read_fn(png_, this, Read);
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // StartImage has our own.
+    png_read_info(png_, info_);
+    const bool stored_gray = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0;
+    Image image = source_.StartImage(png_get_image_height(png_, info_),
+                                     png_get_image_width(png_, info_), stored_gray);
+    if (png_get_rowbytes(png_, info_) * image.height > rest_.size() * kMaxDeflateRatio) {
+      throw source_.CutShort();
+    }
+    const bool same_channels = IsPlain() && stored_gray == (image.channels == 1);
+    AskFor(image.channels, stored_gray);
+    ReadPixels(image);
+    png_read_end(png_, info_);
+    return {TurnUpright(std::move(image), Exif()), ImageFormat::kPng, same_channels};
+  }
+
+ private:
+  static void Fail(png_structp png, const char* message) {
+    throw static_cast<PngDecoder*>(png_get_error_ptr(png))->source_.Damaged(message);
+  }
+
+  // They concern chunks that do not change the pixels, such as colour profiles.
+  static void IgnoreWarning(png_structp /*png*/, const char* /*message*/) {}
+
+  static void Read(png_structp png, png_bytep target, size_t bytes) {
+    PngDecoder& self = *static_cast<PngDecoder*>(png_get_io_ptr(png));
+    if (bytes > self.rest_.size()) throw self.source_.CutShort();
+    std::copy_n(self.rest_.begin(), bytes, target);
+    self.rest_ = self.rest_.subspan(bytes);
+  }
+
+  bool IsPlain() const {
+    return (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) == 0 &&
+           png_get_valid(png_, info_, PNG_INFO_tRNS) == 0 && png_get_bit_depth(png_, info_) <= 8;
+  }
+
+  // Alpha is dropped, not blended, and of 16 bits the high byte is kept.
+  void AskFor(int64_t channels, bool stored_gray) {
+    png_set_expand(png_);
+    png_set_strip_16(png_);
+    png_set_strip_alpha(png_);
+    png_set_bgr(png_);
+    if (stored_gray && channels == 3) png_set_gray_to_rgb(png_);
+    if (!stored_gray && channels == 1) {
+      png_set_rgb_to_gray(png_, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
+    }
+  }
+
+  void ReadPixels(Image& image) {
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    const size_t row_bytes = image.width * image.channels;
+    if (png_get_rowbytes(png_, info_) != row_bytes) throw source_.Damaged("unknown pixel format");
+    image.pixels.resize(row_bytes * image.height);
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int64_t y = 0; y < image.height; ++y) {
+        png_read_row(png_, &image.pixels[y * row_bytes], nullptr);
+      }
+    }
+  }
+
+  std::span<const uint8_t> Exif() const {
+    png_uint_32 size = 0;
+    png_bytep data = nullptr;
+    png_get_eXIf_1(png_, info_, &size, &data);
+    return {data, size};
+  }
+
+  ImageSource source_;
+  std::span<const uint8_t> rest_;
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+DecodedFile DecodePng(const ImageSource& source) { return PngDecoder(source).Decode(); }
+
+std::vector<uint8_t> EncodePng(const Image& image, const std::string& name) {
+  png_image png{.version = PNG_IMAGE_VERSION,
+                .width = static_cast<png_uint_32>(image.width),
+                .height = static_cast<png_uint_32>(image.height),
+                .format = image.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_BGR};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::vector<uint8_t> bytes(size);
+  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) ==
+      0) {
+    throw Error(name, fmt::format("cannot be stored as PNG: {}", png.message), "scale it down");
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace doppio

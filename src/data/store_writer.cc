@@ -1,0 +1,94 @@
+#include "data/store_writer.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "data/store_sink.h"
+#include "format/atomic_file.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Check(const StoreOrigin& origin, std::error_code error) {
+  if (error) throw WriteFault(origin, error.message());
+}
+
+// Whether something lies at the path, which must then be ours to replace.
+bool CheckPath(const StoreOrigin& origin, IfExists if_exists) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(origin.path, ignored);
+  if (!fs::exists(status)) return false;
+  if (if_exists == IfExists::kRefuse) {
+    throw origin.Fault("already exists", "remove it first, or choose another path");
+  }
+  bool replaceable =
+      fs::is_directory(status) && (BackendIn(origin.path) || fs::is_empty(origin.path, ignored));
+  for (const fs::directory_entry& entry : fs::directory_iterator(origin.path, ignored)) {
+    replaceable &= !entry.is_directory(ignored);
+  }
+  if (!replaceable) {
+    throw origin.Fault("already exists, and is not just a store's folder, so it is not replaced",
+                       "remove it yourself, or choose another path");
+  }
+  return true;
+}
+
+StoreOrigin PrepareNewStore(std::string path, IfExists if_exists) {
+  while (path.size() > 1 && path.back() == '/') path.pop_back();
+  if (path.empty()) throw Error("", "the store's path is empty", "name a folder to create");
+  StoreOrigin origin{.path = path};
+  if (!CheckPath(origin, if_exists)) PrepareOutputPath(path, "");
+  return origin;
+}
+
+}  // namespace
+
+StoreWriter::ScratchFolder::ScratchFolder(const StoreOrigin& origin) {
+  std::string pattern = origin.path + ".partial-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) Check(origin, {errno, std::generic_category()});
+  path_ = pattern;
+}
+
+StoreWriter::ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+StoreWriter::StoreWriter(const std::string& path, Backend backend, IfExists if_exists)
+    : origin_(PrepareNewStore(path, if_exists)), if_exists_(if_exists), scratch_(origin_) {
+  std::error_code error;
+  fs::create_directory(scratch_.NewStore(), error);
+  Check(origin_, error);
+  sink_ = backend == Backend::kLmdb ? MakeLmdbSink(origin_, scratch_.NewStore())
+                                    : MakeLevelDbSink(origin_, scratch_.NewStore());
+}
+
+StoreWriter::~StoreWriter() = default;
+
+void StoreWriter::Append(std::string key, std::string value) {
+  sink_->Append(std::move(key), std::move(value));
+}
+
+void StoreWriter::Close() {
+  if (sink_) sink_->Sync();
+  sink_.reset();
+}
+
+void StoreWriter::Finish() {
+  Close();
+  std::error_code error;
+  const bool replaces = if_exists_ == IfExists::kReplace && CheckPath(origin_, if_exists_);
+  if (replaces) fs::rename(origin_.path, scratch_.OldStore(), error);
+  Check(origin_, error);
+  // A rename never replaces a folder that holds files, so a store made meanwhile is safe too.
+  fs::rename(scratch_.NewStore(), origin_.path, error);
+  std::error_code ignored;
+  if (error && replaces) fs::rename(scratch_.OldStore(), origin_.path, ignored);
+  Check(origin_, error);
+}
+
+}  // namespace doppio
