@@ -34,14 +34,13 @@ class Contributor {
 
   // `sums` are the updates of one parameter in a forward pass: several if layers share it.
   void AddRunningSum(Range range, const std::vector<Graph::RunningSum>& sums) {
-    ops::Sum merge;
-    std::vector<ValueId> statistics;
-    float decay = 1;
-    for (const Graph::RunningSum& sum : sums) {
-      for (float& earlier : merge.coefficients) earlier *= sum.decay;
-      merge.coefficients.push_back(sum.weight);
-      statistics.push_back(sum.statistic);
-      decay *= sum.decay;
+    ops::Sum merge{std::vector<float>(sums.size())};
+    std::vector<ValueId> statistics(sums.size());
+    float decay = 1;  // Of the updates after this one.
+    for (size_t i = sums.size(); i-- > 0;) {
+      merge.coefficients[i] = sums[i].weight * decay;
+      statistics[i] = sums[i].statistic;
+      decay *= sums[i].decay;
     }
     const TensorSpec spec = graph_.spec(statistics[0]);
     Node share{ops::ShardShare{sums[0].weight, decay}, statistics, {}, {sums[0].layer}};

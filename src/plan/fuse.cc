@@ -78,15 +78,10 @@ bool FuseGradientGate(Node& fused, const Node& consumer, size_t slot) {
 
 std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slot) {
   if (producer.outputs.size() != 1 || producer.backward != consumer.backward) return std::nullopt;
-  Node fused = producer;
+  Node fused{producer.op, producer.inputs, consumer.outputs, {}, producer.backward};
   for (const Pattern pattern :
        {FuseRelu, FuseNormalizeAffine, FuseNormalizeSum, FuseGradientSum, FuseGradientGate}) {
-    if (!pattern(fused, consumer, slot)) continue;
-    fused.outputs = consumer.outputs;
-    if (!fused.backward) {
-      fused.layers.insert(fused.layers.end(), consumer.layers.begin(), consumer.layers.end());
-    }
-    return fused;
+    if (pattern(fused, consumer, slot)) return fused;
   }
   return std::nullopt;
 }
@@ -119,6 +114,11 @@ void Fuse(Graph& graph, const Target& target) {
       Node& producer = graph.nodes[producers[input]];
       std::optional<Node> fused = Merge(producer, node, slot);
       if (!fused || !target.CanFuse(graph, *fused)) continue;
+      // Moved, since the list grows with each layer of a chain that fuses.
+      fused->layers = std::move(producer.layers);
+      if (!node.backward) {
+        fused->layers.insert(fused->layers.end(), node.layers.begin(), node.layers.end());
+      }
       // It runs in the consumer's place, where all its operands exist.
       node = std::move(*fused);
       producer.outputs.clear();
