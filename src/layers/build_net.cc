@@ -1,15 +1,19 @@
 #include "layers/build_net.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "base/problems.h"
 #include "base/text.h"
 #include "format/net_definition.h"
 #include "layers/layer_builder.h"
+#include "layers/net_outline.h"
 #include "layers/parameter_binder.h"
+#include "layers/unknown_type.h"
 
 namespace doppio {
 namespace {
@@ -27,20 +31,28 @@ void NoticeForeignBlocks(const caffe::LayerParameter& layer, const LayerType& ty
   }
 }
 
-// Connects the layers by the names of their blobs.
+bool IsInPlace(const caffe::LayerParameter& layer, int top) {
+  return top < layer.bottom_size() && layer.bottom(top) == layer.top(top);
+}
+
+// Connects the layers by the names of their blobs. It goes on after a bad layer, but passes over
+// those that need the bad one's tops, whose shapes are unknown.
 class NetBuilder {
  public:
   NetBuilder(const NetDefinition& definition, ParameterTable& parameters,
              const BuildOptions& options)
       : definition_(definition), options_(options), binder_(net_.graph, parameters) {}
 
-  BuiltNet Run() && {
+  NetOutline Run() && {
     if (definition_.net.debug_info()) {
-      throw Error(definition_.origin.Where("debug_info"),
-                  "debug_info is not supported, since fused steps do not store every blob",
-                  "remove it; a non-finite loss stops training by itself");
+      problems_.Add({definition_.origin.Where("debug_info"),
+                     "debug_info is not supported, since fused steps do not store every blob",
+                     "remove it; a non-finite loss stops training by itself"});
     }
-    for (int index = 0; index < definition_.net.layer_size(); ++index) AddLayer(index);
+    for (int index = 0; index < definition_.net.layer_size() && !problems_.full(); ++index) {
+      AddLayer(index);
+    }
+    problems_.ThrowIfAny();
     binder_.Finish(definition_.net.force_backward());
     for (const Graph::Input& input : net_.graph.inputs) {
       if (definition_.net.force_backward() && input.kind == Graph::Input::Kind::kBlob) {
@@ -48,7 +60,11 @@ class NetBuilder {
       }
     }
     ListResults();
-    return std::move(net_);
+    std::vector<std::vector<Graph::Blob>> tops(definition_.net.layer_size());
+    for (const Top& top : tops_) {
+      tops[top.layer].push_back({top.name, top.value, top.loss_weight, false, top.is_list});
+    }
+    return {std::move(net_), std::move(tops)};
   }
 
  private:
@@ -69,31 +85,64 @@ class NetBuilder {
   }
 
   std::vector<std::string> BlobNames() const {
-    std::vector<std::string> names;
-    names.reserve(latest_.size());
+    std::vector<std::string> names(broken_.begin(), broken_.end());
+    names.reserve(names.size() + latest_.size());
     for (const auto& [name, top] : latest_) names.push_back(name);
     return names;
   }
 
   void AddLayer(int index) {
     const caffe::LayerParameter& layer = definition_.net.layer(index);
-    const TextOrigin& origin = definition_.layer_origins[index];
-    net_.graph.layers.push_back({layer.name(), layer.type(), origin.Where()});
+    net_.graph.layers.push_back(
+        {layer.name(), layer.type(), definition_.layer_origins[index].Where()});
     const LayerType* type = FindLayerType(layer.type());
-    if (type == nullptr) {
-      const std::vector<std::string> names = LayerTypeNames();
-      throw OriginAt(index, "type")
-          .Fault(fmt::format("there is no layer type \"{}\"", layer.type()),
-                 SuggestWord(layer.type(), names,
-                             fmt::format("use one of {}", fmt::join(names, ", "))));
+    if (type == nullptr) RefuseType(index);
+    const bool has_bottoms = FindBottoms(index);
+    if (type != nullptr && has_bottoms && problems_.Try([&] { BuildLayer(index, *type); })) return;
+    for (int i = 0; i < layer.top_size(); ++i) {
+      // An unknown layer that works in place keeps the shape, so later ones can be checked.
+      if (type != nullptr || !IsInPlace(layer, i)) broken_.insert(layer.top(i));
     }
+  }
+
+  // Once for each type, or a common one would crowd out all other problems.
+  void RefuseType(int index) {
+    const std::string& type = definition_.net.layer(index).type();
+    if (!refused_types_.insert(type).second) return;
+    const auto uses =
+        std::ranges::count(definition_.net.layer(), type, &caffe::LayerParameter::type);
+    problems_.Add(UnknownType(OriginAt(index, "type"), uses));
+  }
+
+  // Whether all of the layer's bottoms have shapes. Each missing blob is reported once.
+  bool FindBottoms(int index) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    bool found = true;
+    for (int i = 0; i < layer.bottom_size() && !problems_.full(); ++i) {
+      const std::string& name = layer.bottom(i);
+      if (latest_.contains(name) && !broken_.contains(name)) continue;
+      found = false;
+      if (broken_.contains(name) || !missing_.insert(name).second) continue;
+      problems_.Add(
+          OriginAt(index, "bottom", i)
+              .Fault(fmt::format("no earlier layer of the {} net has a top \"{}\"",
+                                 caffe::Phase_Name(definition_.net.state().phase()), name),
+                     SuggestWord(name, BlobNames(),
+                                 "check the order of the layers and their include rules")));
+    }
+    return found && !problems_.full();
+  }
+
+  void BuildLayer(int index, const LayerType& type) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    const TextOrigin& origin = definition_.layer_origins[index];
     const int repeats = name_counts_[layer.name()]++;
     binder_.BeginLayer(layer);
-    LayerBuilder builder({net_, binder_, options_, layer, *type, origin, index,
+    LayerBuilder builder({net_, binder_, options_, layer, type, origin, index,
                           repeats == 0 ? layer.name() : fmt::format("{}#{}", layer.name(), repeats),
                           ConnectBottoms(index)});
-    NoticeForeignBlocks(layer, *type, builder);
-    type->build(layer, builder);
+    NoticeForeignBlocks(layer, type, builder);
+    type.build(layer, builder);
     binder_.EndLayer(builder);
     net_.layer_blobs.push_back(binder_.layer_blobs());
     ConnectTops(index, builder);
@@ -112,15 +161,7 @@ class NetBuilder {
                   layer.bottom_size());
     std::vector<LayerBuilder::Bottom> bottoms;
     for (int i = 0; i < layer.bottom_size(); ++i) {
-      const auto found = latest_.find(layer.bottom(i));
-      if (found == latest_.end()) {
-        throw OriginAt(index, "bottom", i)
-            .Fault(fmt::format("no earlier layer of the {} net has a top \"{}\"",
-                               caffe::Phase_Name(definition_.net.state().phase()), layer.bottom(i)),
-                   SuggestWord(layer.bottom(i), BlobNames(),
-                               "check the order of the layers and their include rules"));
-      }
-      Top& top = tops_[found->second];
+      Top& top = tops_[latest_.at(layer.bottom(i))];
       if (top.is_list && layer.type() != "Silence") {
         throw OriginAt(index, "bottom", i)
             .Fault(fmt::format("the size of bottom \"{}\" depends on the data", top.name),
@@ -149,8 +190,7 @@ class NetBuilder {
       if (layer.loss_weight_size() > 0) top.loss_weight = layer.loss_weight(i);
       if (i < layer.top_size()) {
         top.name = layer.top(i);
-        const bool in_place = i < layer.bottom_size() && layer.bottom(i) == top.name;
-        if (!in_place && latest_.contains(top.name)) {
+        if (!IsInPlace(layer, i) && latest_.contains(top.name)) {
           const LayerOrigin& other = net_.graph.layers[tops_[latest_[top.name]].layer];
           throw OriginAt(index, "top", i)
               .Fault(fmt::format(R"(layer "{}" ({}) already has a top "{}")", other.name,
@@ -193,13 +233,23 @@ class NetBuilder {
   std::vector<Top> tops_;
   std::map<std::string, size_t> latest_;  // Indices into tops_.
   std::map<std::string, int> name_counts_;
+
+  Problems problems_;
+  std::set<std::string> broken_;   // The tops of layers that could not be built.
+  std::set<std::string> missing_;  // Bottoms that no layer has as a top.
+  std::set<std::string> refused_types_;
 };
 
 }  // namespace
 
+NetOutline OutlineNet(const NetDefinition& definition, ParameterTable& parameters,
+                      const BuildOptions& options) {
+  return NetBuilder(definition, parameters, options).Run();
+}
+
 BuiltNet BuildNet(const NetDefinition& definition, ParameterTable& parameters,
                   const BuildOptions& options) {
-  return NetBuilder(definition, parameters, options).Run();
+  return OutlineNet(definition, parameters, options).net;
 }
 
 }  // namespace doppio

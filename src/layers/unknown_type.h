@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace doppio {
+
+// Why a layer whose type is not registered is refused. The net has `uses` layers of that type.
+Error UnknownType(const LayerOrigin& layer, int64_t uses);
+
+}  // namespace doppio
