@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/input_shapes.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 DEFINE_string(solver, "", "the solver's prototxt");
@@ -14,6 +15,10 @@ DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas
 DEFINE_string(snapshot, "", "a .solverstate to resume from");
 DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
 DEFINE_int32(iterations, 50, "batches to run");
+DEFINE_bool(json, false, "with --model, print one JSON object instead of the table");
+DEFINE_string(input_shape, "", "with --model, shapes of inputs: \"data:1,3,224,224;label:1\"");
+DEFINE_bool(syntax_only, false, "with --solver, read the solver and no other file");
+DEFINE_int32(ranks, 0, "with --solver and no mpirun, check the stores of that many ranks");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_string(stage, "", "the net's stages, separated by commas");
 DEFINE_int32(level, 0, "the net's level");
@@ -55,15 +60,25 @@ bool IsTrainPhase(bool by_default) {
   throw Error("--phase", fmt::format("there is no phase \"{}\"", FLAGS_phase), "use TRAIN or TEST");
 }
 
+void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner) {
+  for (const char* flag : flags) {
+    if (!IsGiven(flag)) continue;
+    throw Error(fmt::format("--{}", flag), fmt::format("it has no effect with {}", owner),
+                "remove it; see caffe --help");
+  }
+}
+
 }  // namespace
 
 void CheckFlagValues(const std::vector<std::string>& given) {
   // These take lists, so one who repeats them means both values, and gflags would keep the last.
-  for (const std::string flag : {"set", "weights", "stage"}) {
+  for (const std::string flag : {"set", "weights", "stage", "input_shape"}) {
     if (std::ranges::count(given, flag) < 2) continue;
     throw Error("--" + flag, "it is given more than once",
-                fmt::format("give all its values at once, separated by {}",
-                            flag == "set" ? "spaces" : "commas"));
+                fmt::format("give all its values at once, separated by {}", flag == "set" ? "spaces"
+                                                                            : flag == "input_shape"
+                                                                                ? "semicolons"
+                                                                                : "commas"));
   }
   if (FLAGS_bucket_bytes < 4) {
     throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
@@ -131,6 +146,33 @@ ModelRequest ModelFromFlags(bool train_phase, bool needs_weights) {
   if (needs_weights) Required("weights", Split(FLAGS_weights, ',').empty() ? "" : FLAGS_weights);
   return {FLAGS_model, Split(FLAGS_weights, ','), FLAGS_iterations, IsTrainPhase(train_phase),
           ChoiceFromFlags()};
+}
+
+std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
+  if (FLAGS_solver.empty() == FLAGS_model.empty()) {
+    throw Error("", "caffe check takes either --solver or --model",
+                "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
+  }
+  if (!FLAGS_model.empty()) {
+    RefuseFlags({"weights", "snapshot", "set", "syntax_only", "ranks"}, "--model");
+    return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
+                      ParseInputShapes(FLAGS_input_shape), FLAGS_json};
+  }
+  RefuseFlags({"json", "input_shape"}, "--solver");
+  if (FLAGS_syntax_only) {
+    RefuseFlags({"weights", "snapshot", "stage", "level", "ranks"}, "--syntax_only");
+  }
+  constexpr int kMaxRanks = 1 << 16;
+  const int ranks = IsGiven("ranks") ? FLAGS_ranks : world.size;
+  if (ranks < 1 || ranks > kMaxRanks) {
+    throw Error("--ranks", fmt::format("it is {}", ranks),
+                fmt::format("set it between 1 and {}", kMaxRanks));
+  }
+  if (world.size > 1 && ranks != world.size) {
+    throw Error("--ranks", fmt::format("it is {}, but {} ranks were started", ranks, world.size),
+                "remove the flag");
+  }
+  return SolverCheckFlags{SolverFromFlags(), FLAGS_syntax_only, ranks};
 }
 
 std::string DescribeFlags(const std::vector<std::string>& flags) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "cli/devices.h"
@@ -29,6 +30,13 @@ struct SolverFlags {
 SolverFlags SolverFromFlags();
 // `train_phase` is the default of --phase.
 ModelRequest ModelFromFlags(bool train_phase, bool needs_weights);
+
+struct SolverCheckFlags {
+  SolverFlags solver;
+  bool syntax_only = false;
+  int ranks = 1;
+};
+std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world);
 
 // A line of help for each.
 std::string DescribeFlags(const std::vector<std::string>& flags);

@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "cli/flags.h"
+#include "device/cpu/cpu_device.h"
 #include "format/solver_definition.h"
+#include "train/planning_device.h"
 
 namespace doppio {
 namespace {
@@ -56,33 +58,67 @@ void RunTime(const Host& host) {
   WithJob(host.team, DeviceFromFlags(host.threads), [&](Job& job) { Time(job, request); });
 }
 
+void RunCheck(const Host& host) {
+  const auto request = CheckFromFlags(host.team.world());
+  const std::unique_ptr<Device> cpu = MakeCpuDevice(DeviceFromFlags(host.threads).cpu);
+  PlanningDevice device(*cpu);
+  Job job = JobFromFlags(host.team, device);
+  if (const auto* model = std::get_if<ModelCheck>(&request)) {
+    CheckModel(job, *model);
+    return;
+  }
+  const auto& [solver, syntax_only, ranks] = std::get<SolverCheckFlags>(request);
+  const SolverDefinition definition = ReadSolver(solver.path, solver.overrides);
+  if (syntax_only) {
+    CheckSolverFields(job, definition);
+  } else {
+    CheckTraining(job, definition, solver.request, ranks);
+  }
+  LOG(INFO) << solver.path << ": no problems found";
+}
+
 void RunDeviceQuery(const Host& host) { QueryGpus(DeviceFromFlags(host.threads)); }
+
+// Flags that several verbs take.
+struct FlagGroup {
+  std::string verbs;
+  Names flags;
+};
+const FlagGroup kNetFlags = {"train, test, time and check",
+                             {"weights", "phase", "stage", "level", "threads", "optimize", "conv"}};
+const FlagGroup kRunFlags = {"train, test and time",
+                             {"reduce", "bucket_bytes", "tf32", "cuda_graph"}};
+const FlagGroup kGpuFlags = {"train, test, time and device_query", {"gpu", "device"}};
+const std::vector<const FlagGroup*> kAllGroups = {&kNetFlags, &kRunFlags, &kGpuFlags};
 
 struct Verb {
   std::string name;
   std::string summary;
   Names flags;  // Its own.
   void (*run)(const Host&);
-  bool runs_nets = true;
+  std::vector<const FlagGroup*> groups = kAllGroups;
 };
 
 const std::vector<Verb> kVerbs = {
     {"train", "train or fine-tune a net", {"solver", "snapshot", "set"}, RunTrain},
     {"test", "score a model", {"model", "iterations"}, RunTest},
     {"time", "time a net's layers", {"model", "iterations"}, RunTime},
-    {"device_query", "describe the GPUs", {}, RunDeviceQuery, /*runs_nets=*/false},
+    {"check",
+     "find the problems of a solver's job, or describe a net",
+     {"solver", "snapshot", "set", "syntax_only", "ranks", "model", "input_shape", "json"},
+     RunCheck,
+     {&kNetFlags}},
+    {"device_query", "describe the GPUs", {}, RunDeviceQuery, {&kGpuFlags}},
 };
-const Names kNetFlags = {"weights",      "phase",    "stage", "level", "threads",   "reduce",
-                         "bucket_bytes", "optimize", "conv",  "tf32",  "cuda_graph"};
-const Names kCommonFlags = {"gpu", "device"};
 
 bool Takes(const Verb& verb, const std::string& flag) {
-  return std::ranges::count(verb.flags, flag) > 0 ||
-         (verb.runs_nets && std::ranges::count(kNetFlags, flag) > 0);
+  const auto has = [&](const Names& flags) { return std::ranges::count(flags, flag) > 0; };
+  return has(verb.flags) || std::ranges::any_of(verb.groups, has, &FlagGroup::flags);
 }
 
 const Verb& FindVerb(const Names& words) {
-  constexpr const char* kFix = "use train, test, time or device_query; see caffe --help";
+  constexpr const char* kFix =
+      "use train, test, time or device_query, or check to try the files; see caffe --help";
   if (words.empty()) throw Error("", "no command was given", kFix);
   const auto verb = std::ranges::find(kVerbs, words[0], &Verb::name);
   if (verb == kVerbs.end()) {
@@ -113,8 +149,10 @@ std::string Usage() {
   for (const Verb& verb : kVerbs) {
     text += fmt::format("  {}: {}\n{}", verb.name, verb.summary, DescribeFlags(verb.flags));
   }
-  return text + "  for train, test and time:\n" + DescribeFlags(kNetFlags) +
-         "  for all commands:\n" + DescribeFlags(kCommonFlags);
+  for (const FlagGroup* group : kAllGroups) {
+    text += fmt::format("  for {}:\n{}", group->verbs, DescribeFlags(group->flags));
+  }
+  return text;
 }
 
 void RunVerb(const Arguments& arguments, Team& team, int threads) {

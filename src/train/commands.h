@@ -1,12 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "train/job.h"
 
-// What `caffe train`, `test` and `time` do. Every rank calls them alike. All throw Error.
+// What `caffe train`, `test`, `time` and `check` do. Every rank calls them alike. All throw Error.
 namespace doppio {
 
 struct SolverDefinition;
@@ -33,5 +34,20 @@ struct ModelRequest {
 };
 void Score(Job& job, const ModelRequest& request);
 void Time(Job& job, const ModelRequest& request);
+
+struct ModelCheck {
+  ModelRequest model;
+  std::map<std::string, Shape> input_shapes;
+  bool json = false;
+};
+// Prints the net's shapes, parameters, FLOPs and memory. It allocates nothing on the device.
+void CheckModel(Job& job, const ModelCheck& request);
+
+// Throws one Error with all the problems that a job of `ranks` ranks would meet before its first
+// step. It writes nothing. Requires: the team has that many ranks, or one.
+void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                   int ranks);
+// The same for the solver's own fields; it opens no file.
+void CheckSolverFields(const Job& job, const SolverDefinition& definition);
 
 }  // namespace doppio

@@ -1,19 +1,31 @@
 #include "train/model.h"
 
 #include "train/parameter_values.h"
+#include "train/preflight.h"
 #include "train/report.h"
 
 namespace doppio {
 
-std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request) {
+NetDefinition SelectModel(const Job& job, const ModelRequest& request) {
   const NetDefinition file = ReadNet(request.model, "--model");
+  WarnOfUnknownStages(job, file.net, request.choice.stages);
   caffe::NetState state = file.net.state();
   state.set_phase(request.train_phase ? caffe::TRAIN : caffe::TEST);
   for (const std::string& stage : request.choice.stages) state.add_stage(stage);
   if (request.choice.level) state.set_level(*request.choice.level);
+  NetDefinition selected = SelectLayers(file, state);
+  if (selected.net.layer().empty()) {
+    throw Error(request.model, "no layer is included in this phase, stage and level",
+                "check the layers' include and exclude rules against --phase, --stage and --level");
+  }
+  return selected;
+}
 
-  auto net = std::make_unique<Net>(job, SelectLayers(file, state));
+std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
+                               PlanRequest (*plan_of)(const Net&)) {
+  auto net = std::make_unique<Net>(job, SelectModel(job, request));
   LogNotices(job, {net.get()});
+  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}});
   InitializeParameters(job, request.weights);
   return net;
 }

@@ -7,7 +7,12 @@
 
 namespace doppio {
 
-// Makes the job's one net from a net file, and gives it its weights. Throws Error.
-std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request);
+// The layers of the net file that the request chooses. Throws Error.
+NetDefinition SelectModel(const Job& job, const ModelRequest& request);
+
+// Makes the job's one net from a net file, checks it, and gives it its weights. `plan_of` tells
+// which Plan will run, unless it is the forward one. Throws Error.
+std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
+                               PlanRequest (*plan_of)(const Net&) = nullptr);
 
 }  // namespace doppio

@@ -36,6 +36,26 @@ void LogNotices(const Job& job, const std::vector<const Net*>& nets) {
   }
 }
 
+void WarnOfUnknownStages(const Job& job, const caffe::NetParameter& net,
+                         const std::vector<std::string>& stages) {
+  std::set<std::string> known;
+  for (const caffe::LayerParameter& layer : net.layer()) {
+    for (const auto* rules : {&layer.include(), &layer.exclude()}) {
+      for (const caffe::NetStateRule& rule : *rules) {
+        known.insert(rule.stage().begin(), rule.stage().end());
+        known.insert(rule.not_stage().begin(), rule.not_stage().end());
+      }
+    }
+  }
+  const std::string all = known.empty() ? "the net has no stages"
+                                        : fmt::format("the net has {}", fmt::join(known, ", "));
+  for (const std::string& stage : stages) {
+    LOG_IF(WARNING, job.is_root() && !known.contains(stage))
+        << fmt::format(R"(--stage: "{}" has no effect, since no layer mentions it; {})", stage,
+                       SuggestWord(stage, {known.begin(), known.end()}, all));
+  }
+}
+
 void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan) {
   std::vector<std::string> blobs;
   for (const Graph::Input& input : plan.graph.inputs) {

@@ -19,6 +19,10 @@ void LogOutputs(std::string_view phase, const Scores& scores);
 // Warns, once for the job, of the nets' settings that have no effect.
 void LogNotices(const Job& job, const std::vector<const Net*>& nets);
 
+// Warns of each of `stages` that no rule of the whole `net` mentions.
+void WarnOfUnknownStages(const Job& job, const caffe::NetParameter& net,
+                         const std::vector<std::string>& stages);
+
 // Warns that nothing fills the net's Input layers, if it has any.
 void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan);
 

@@ -3,16 +3,15 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
-#include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <utility>
 
-#include "base/text.h"
 #include "train/parameter_values.h"
+#include "train/preflight.h"
 #include "train/rate_schedule.h"
 #include "train/report.h"
 #include "train/solver_settings.h"
+#include "train/zero_weights.h"
 
 namespace doppio {
 namespace {
@@ -58,6 +57,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
   BuildNets(request.choice);
   InitializeParameters(
       job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
+  WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
   if (resumption) position_ = resumption->Restore(job, spec_, nets_);
   LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
@@ -98,28 +98,19 @@ void Solver::Snapshot() {
 }
 
 void Solver::BuildNets(const NetChoice& choice) {
-  const Net& train =
-      owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level));
-  if (!train.has_loss()) {
-    throw Error(train.definition().origin.Where(),
-                "the train net has no loss layer; it looks like a net for deployment",
-                "name the net that has data and loss layers, and check --stage and --level");
-  }
+  WarnOfUnknownStages(job_, definition_, choice);
+  RequireLoss(owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level)));
   spec_.parameters = job_.parameters.size();
   for (NetDefinition& test : TestNetsOf(definition_)) {
     owned_nets_.emplace_back(job_, std::move(test));
   }
   for (Net& net : owned_nets_) nets_.push_back(&net);
   LogNotices(job_, {nets_.begin(), nets_.end()});
+  CheckBeforeTraining(job_, settings_, nets_, HistoryDepth(spec_.rule.kind));
 }
 
 std::vector<std::string> Solver::StartingWeights(const TrainRequest& request) const {
-  std::vector<std::string> files = request.weights;
-  if (files.empty()) {
-    for (const std::string& list : settings_.weights()) {
-      std::ranges::move(Split(list, ','), std::back_inserter(files));
-    }
-  }
+  std::vector<std::string> files = WeightFilesOf(settings_, request);
   for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
   return files;
 }

@@ -16,6 +16,10 @@ double MillisecondsBetween(Clock::time_point begin, Clock::time_point end) {
   return std::chrono::duration<double, std::milli>(end - begin).count();
 }
 
+PlanRequest BothPasses(const Net& net) {
+  return {.backward = true, .outputs_as_loss = !net.has_loss()};
+}
+
 void LogSteps(const Plan& plan, const std::vector<double>& step_ms) {
   LOG(INFO) << "Average time per step of the Plan: ";
   for (int step = 0; step < plan.size(); ++step) {
@@ -48,9 +52,8 @@ void LogLayers(const Plan& plan, const std::vector<double>& step_ms) {
 }  // namespace
 
 void Time(Job& job, const ModelRequest& request) {
-  const std::unique_ptr<Net> net = LoadModel(job, request);
-  const CompiledNet& compiled =
-      net->PlanFor({.backward = true, .outputs_as_loss = !net->has_loss()});
+  const std::unique_ptr<Net> net = LoadModel(job, request, BothPasses);
+  const CompiledNet& compiled = net->PlanFor(BothPasses(*net));
   const Plan& plan = compiled.plan;
   LogPlan(*net, plan);
   NetInputs& inputs = net->inputs();

@@ -1,0 +1,257 @@
+#include <fmt/core.h>
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <iomanip>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <sstream>
+#include <system_error>
+
+#include "base/problems.h"
+#include "train/memory_need.h"
+#include "train/parameter_values.h"
+#include "train/preflight.h"
+#include "train/report.h"
+#include "train/snapshots.h"
+#include "train/solver_settings.h"
+#include "train/zero_weights.h"
+
+namespace doppio {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Training makes the folder, so what counts is the nearest one above it that exists.
+void CheckSnapshotFolder(const SolverDefinition& definition) {
+  const caffe::SolverParameter& solver = definition.solver;
+  if (solver.snapshot() <= 0 && !solver.snapshot_after_train()) return;
+  const fs::path prefix =
+      solver.snapshot_prefix().empty() ? definition.path : solver.snapshot_prefix();
+  std::error_code ignored;
+  fs::path folder = fs::is_directory(prefix, ignored) ? prefix : prefix.parent_path();
+  while (folder.has_relative_path() && !fs::exists(fs::symlink_status(folder, ignored))) {
+    folder = folder.parent_path();
+  }
+  if (folder.empty()) folder = ".";
+  if (access((folder / ".").c_str(), W_OK | X_OK) == 0) return;
+  const std::string why = std::generic_category().message(errno);
+  throw Error(definition.origin.Where("snapshot_prefix"),
+              fmt::format(R"(cannot write the snapshots of "{}" in "{}": {})", prefix.string(),
+                          folder.string(), why),
+              "choose a path in a folder that you may write to");
+}
+
+// Gives each `source` of the net the name that it has on one rank. Returns whether the ranks read
+// different stores.
+bool NameStoresFor(int rank, int ranks, caffe::NetParameter& net) {
+  const auto* reflection = caffe::LayerParameter::GetReflection();
+  bool per_rank = false;
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+    std::vector<const google::protobuf::FieldDescriptor*> fields;
+    if (layer.bottom().empty()) reflection->ListFields(layer, &fields);
+    for (const auto* field : fields) {
+      if (field->message_type() == nullptr || field->is_repeated()) continue;
+      const auto* source = field->message_type()->FindFieldByName("source");
+      if (source == nullptr) continue;
+      google::protobuf::Message& block = *reflection->MutableMessage(&layer, field);
+      const std::string path = block.GetReflection()->GetString(block, source);
+      per_rank = per_rank || IsPerRankSource(path);
+      block.GetReflection()->SetString(&block, source, SourceForRank(path, rank, ranks));
+    }
+  }
+  return per_rank;
+}
+
+// A layer reads its mean only once its store has opened.
+void CheckMeanFiles(const NetDefinition& definition, Problems& problems) {
+  for (int index = 0; index < definition.net.layer_size(); ++index) {
+    const caffe::LayerParameter& layer = definition.net.layer(index);
+    if (!layer.bottom().empty() || !layer.transform_param().has_mean_file()) continue;
+    try {
+      ReadBlobFile(layer.transform_param().mean_file());
+    } catch (const Error& error) {
+      const std::string where = definition.layer_origins[index].Where("transform_param.mean_file");
+      problems.Add(LayerOrigin{layer.name(), layer.type(), where}.Fault(error));
+    }
+  }
+}
+
+// A solver's nets by their number: the train net is 0. Those that could not be read are absent.
+using NetFiles = std::map<int, NetDefinition>;
+
+// What one rank does before its first step, in a team of its own: it can then go on after a
+// problem that the other ranks do not have.
+class Rehearsal {
+ public:
+  Rehearsal(const Job& job, const SolverDefinition& definition, Problems& problems)
+      : definition_(definition),
+        problems_(problems),
+        team_({.local_size = job.team.world().local_size}, {}),
+        job_{team_, job.device, job.optimize, job.bucket_bytes} {}
+
+  void Run(NetFiles files, const TrainRequest& request, int rank, int ranks) {
+    problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, ranks); });
+    for (auto& [number, file] : files) Build(number, file, rank, ranks);
+    if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
+    if (!uses_.empty()) {
+      problems_.Try([&] { CheckBeforeRunning(job_, uses_, HistoryDepth(spec_.rule.kind)); });
+    }
+    if (rank == 0) CheckStartingState(request);
+  }
+
+  bool has_own_stores() const { return has_own_stores_; }
+  // The shapes of the train net's records, if it could be built.
+  std::string DescribeRecords() const {
+    std::string text;
+    if (train_ == nullptr) return text;
+    const Graph& graph = train_->PlanFor(uses_[0].plan).plan.graph;
+    for (const Graph::Input& input : graph.inputs) {
+      if (input.kind != Graph::Input::Kind::kRecords) continue;
+      text += (text.empty() ? "" : " and ") + graph.shape(input.value).ToString();
+    }
+    return text;
+  }
+
+ private:
+  void Build(int number, NetDefinition& file, int rank, int ranks) {
+    has_own_stores_ = NameStoresFor(rank, ranks, file.net) || has_own_stores_;
+    if (!problems_.Try([&] { nets_.push_back(&owned_nets_.emplace_back(job_, file)); })) {
+      CheckMeanFiles(file, problems_);
+      return;
+    }
+    uses_.push_back(SolverUse(definition_.solver, *nets_.back(), number, ranks));
+    if (number > 0) return;
+    train_ = nets_.back();
+    spec_.parameters = job_.parameters.size();
+    problems_.Try([&] { RequireLoss(*train_); });
+  }
+
+  void CheckStartingState(const TrainRequest& request) {
+    std::optional<Resumption> resumption;
+    if (!request.snapshot.empty() &&
+        !problems_.Try([&] { resumption.emplace(job_, request.snapshot); })) {
+      return;
+    }
+    const std::vector<std::string> files = resumption ? std::vector{resumption->weights_path()}
+                                                      : WeightFilesOf(definition_.solver, request);
+    const int depth = HistoryDepth(spec_.rule.kind);
+    const bool can_load =
+        train_ != nullptr &&
+        !Shortage(MemoryNeed::Of(job_.parameters, depth, false), HostMemory::Measure(), 1, "");
+    const bool loaded =
+        !files.empty() && can_load && problems_.Try([&] { InitializeParameters(job_, files); });
+    if (train_ != nullptr && (loaded || files.empty())) WarnOfZeroWeights(job_, *train_, loaded);
+    if (!loaded) {
+      for (const std::string& file : files) problems_.Try([&] { ReadWeights(file); });
+    }
+    if (!resumption || !can_load) return;
+    problems_.Try([&] {
+      job_.device.Allocate(Space::kHistory, depth * job_.parameters.floats());
+      resumption->Restore(job_, spec_, nets_);
+    });
+  }
+
+  const SolverDefinition& definition_;
+  Problems& problems_;
+  Team team_;
+  Job job_;
+  SolverSpec spec_;
+  std::list<Net> owned_nets_;
+  std::vector<Net*> nets_;
+  std::vector<NetUse> uses_;
+  Net* train_ = nullptr;
+  bool has_own_stores_ = false;
+};
+
+NetFiles ReadNets(const SolverDefinition& definition, const NetChoice& choice, Problems& problems) {
+  NetFiles files;
+  problems.Try([&] { files.emplace(0, TrainNetOf(definition, choice.stages, choice.level)); });
+  problems.Try([&] {
+    int number = 0;
+    for (NetDefinition& test : TestNetsOf(definition)) files.emplace(++number, std::move(test));
+  });
+  return files;
+}
+
+// The problems of all ranks. One that rank 0 does not have names the first rank that does.
+Problems Gather(Team& team, const Problems& own) {
+  std::ostringstream sent;
+  for (const Error& error : own.errors()) {
+    sent << std::quoted(error.where()) << std::quoted(error.cause()) << std::quoted(error.fix());
+  }
+  const std::vector<std::string> texts = team.AllGather(sent.str());
+  const std::vector<std::string> hosts = team.AllGather(team.world().host);
+  Problems all;
+  std::set<std::pair<std::string, std::string>> seen;
+  for (int rank = 0; rank < team.size(); ++rank) {
+    std::istringstream text(texts[rank]);
+    std::string where;
+    std::string cause;
+    std::string fix;
+    while (text >> std::quoted(where) >> std::quoted(cause) >> std::quoted(fix)) {
+      if (!seen.emplace(where, cause).second) continue;
+      if (rank > 0) cause += fmt::format(" (on rank {}, host {})", rank, hosts[rank]);
+      all.Add({where, cause, fix});
+    }
+  }
+  return all;
+}
+
+// `records` has each rank's batches, or "" where they are unknown.
+void RequireSameRecords(const std::vector<std::string>& records, const std::string& where) {
+  const auto other = std::ranges::find_if(
+      records, [&](const std::string& own) { return !own.empty() && own != records[0]; });
+  if (records[0].empty() || other == records.end()) return;
+  throw Error(where,
+              fmt::format("the batches of rank {} are {}, but those of rank 0 are {}",
+                          other - records.begin(), *other, records[0]),
+              "make all ranks' stores with the same --resize_height and --resize_width");
+}
+
+}  // namespace
+
+void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
+  Problems problems;
+  if (problems.Try([&] { CheckSolver(definition); }) && job.is_root()) {
+    for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+  }
+  problems.Try([&] { UpdateRuleOf(definition, job.team.size()); });
+  problems.ThrowIfAny();
+}
+
+void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                   int ranks) {
+  Problems problems;
+  problems.Try([&] { CheckSolverFields(job, definition); });
+  if (job.is_root()) problems.Try([&] { CheckSnapshotFolder(definition); });
+  problems.Try([&] { WarnOfUnknownStages(job, definition, request.choice); });
+  const NetFiles files = ReadNets(definition, request.choice, problems);
+
+  std::vector<std::string> records;
+  const auto rehearse = [&](int rank) {
+    Rehearsal rehearsal(job, definition, problems);
+    rehearsal.Run(files, request, rank, ranks);
+    problems.Try([&] { records.push_back(rehearsal.DescribeRecords()); });
+    return rehearsal.has_own_stores();
+  };
+  const bool has_own_stores = rehearse(job.team.rank());
+  if (job.team.size() > 1) {
+    records = job.team.AllGather(records.empty() ? "" : records[0]);
+  } else if (has_own_stores) {
+    for (int rank = 1; rank < ranks && !problems.full(); ++rank) rehearse(rank);
+    LOG_IF(WARNING, ranks == 1) << "Each rank has a store of its own (%#), and only that of rank 0 "
+                                   "was checked; add --ranks=N, or run the check under mpirun";
+  }
+  if (job.is_root() && !records.empty() && files.contains(0)) {
+    problems.Try([&] { RequireSameRecords(records, files.at(0).origin.Where()); });
+  }
+  Gather(job.team, problems).ThrowIfAny();
+}
+
+}  // namespace doppio

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "graph/parameters.h"
+#include "plan/plan.h"
+#include "train/host_memory.h"
+
+namespace doppio {
+
+struct NetDefinition;
+
+// The bytes that one rank holds while it runs its Plans.
+struct MemoryNeed {
+  int64_t activations = 0;  // The arena, which all Plans share.
+  int64_t parameters = 0;
+  int64_t gradients = 0;  // With the sums over a rank's shards.
+  int64_t history = 0;
+  int64_t batches = 0;  // Inputs, those that are read ahead too.
+
+  // Without any Plan yet.
+  static MemoryNeed Of(const ParameterTable& table, int history_depth, bool adds_shards);
+  void Add(const NetDefinition& net, const Plan& plan);
+
+  int64_t total() const { return activations + parameters + gradients + history + batches; }
+  // "1.5 GiB (activations 1.2 GiB, parameters ...)"
+  std::string ToString() const;
+};
+
+// The refusal, if `ranks` ranks with that need do not fit on one host. `where` is the net's file.
+std::optional<Error> Shortage(const MemoryNeed& need, const HostMemory& host, int ranks,
+                              const std::string& where);
+
+}  // namespace doppio

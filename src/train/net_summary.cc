@@ -1,0 +1,150 @@
+#include "train/net_summary.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <string_view>
+
+namespace doppio {
+namespace {
+
+// A multiplication and an addition for each term of a product.
+double FlopsOf(const Graph& graph, const Node& node) {
+  const auto flops = [&](ValueId sums, int64_t terms) {
+    return 2 * static_cast<double>(graph.spec(sums).count()) * static_cast<double>(terms);
+  };
+  if (const auto* product = std::get_if<ops::MatMul>(&node.op)) {
+    return flops(node.outputs[0], graph.shape(node.inputs[0])[product->transpose_a ? 0 : 1]);
+  }
+  if (!node.Is<ops::Convolution, ops::ConvolutionDataGrad>()) return 0;
+  // Each element on the side that has the weights' first axis meets one filter.
+  return flops(node.Is<ops::Convolution>() ? node.outputs[0] : node.inputs[0],
+               graph.shape(node.inputs[1]).CountFrom(1));
+}
+
+// A list has one row until the net has run, as in Caffe.
+NetSummary::Blob Describe(const Graph& graph, const Graph::Blob& blob) {
+  const Shape& shape = graph.shape(blob.value);
+  return {blob.name, blob.is_list ? shape.With(shape.rank() - 2, 1) : shape};
+}
+
+// "1,234,567"
+std::string Grouped(double number) {
+  std::string text = fmt::format("{:.0f}", number);
+  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string Listed(const std::vector<NetSummary::Blob>& blobs) {
+  std::string text;
+  for (const auto& [name, shape] : blobs) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, shape.ToString());
+  }
+  return text;
+}
+
+std::string Quoted(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    quoted +=
+        byte < ' ' || c == '"' || c == '\\' ? fmt::format("\\u{:04x}", byte) : std::string(1, c);
+  }
+  return quoted + '"';
+}
+
+std::string JsonOf(const std::vector<NetSummary::Blob>& blobs) {
+  std::string members;
+  for (const auto& [name, shape] : blobs) {
+    members += fmt::format("{}{}: [{}]", members.empty() ? "" : ", ", Quoted(name),
+                           fmt::join(shape.dims(), ", "));
+  }
+  return "{" + members + "}";
+}
+
+}  // namespace
+
+NetSummary Summarize(const NetDefinition& definition, const NetOutline& outline) {
+  const Graph& graph = outline.net.graph;
+  NetSummary summary{definition.net.name(), caffe::Phase_Name(definition.net.state().phase())};
+  std::map<std::string, Shape> unconsumed;
+  std::set<int> counted;
+  for (int index = 0; index < definition.net.layer_size(); ++index) {
+    const caffe::LayerParameter& written = definition.net.layer(index);
+    NetSummary::Layer layer{written.name(), written.type()};
+    for (const std::string& bottom : written.bottom()) unconsumed.erase(bottom);
+    for (const Graph::Blob& top : outline.tops[index]) {
+      layer.tops.push_back(Describe(graph, top));
+      if (!top.name.empty()) unconsumed[top.name] = layer.tops.back().shape;
+    }
+    for (const auto& [parameter, shape] : outline.net.layer_blobs[index]) {
+      layer.parameters += shape.Count();
+      if (counted.insert(parameter).second) summary.parameters += shape.Count();
+    }
+    summary.layers.push_back(std::move(layer));
+  }
+  for (const auto& [name, shape] : unconsumed) summary.outputs.push_back({name, shape});
+  for (const Node& node : graph.nodes) {
+    const double flops = FlopsOf(graph, node);
+    summary.layers[node.layers[0]].flops += flops;
+    summary.flops += flops;
+  }
+  return summary;
+}
+
+std::string ToTable(const NetSummary& summary) {
+  using Row = std::array<std::string, 5>;
+  const auto cell = [](double number) { return number == 0 ? "-" : Grouped(number); };
+  std::vector<Row> rows = {{"Layer", "Type", "Parameters", "FLOPs", "Tops"}};
+  for (const NetSummary::Layer& layer : summary.layers) {
+    rows.push_back(
+        {layer.name, layer.type, cell(layer.parameters), cell(layer.flops), Listed(layer.tops)});
+  }
+  rows.push_back({"Total", "", Grouped(summary.parameters), Grouped(summary.flops)});
+  std::array<size_t, 4> widths{};
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
+  }
+
+  std::string text = fmt::format("Net \"{}\" ({})\n\n", summary.name, summary.phase);
+  for (const Row& row : rows) {
+    text += fmt::format("{:{}}  {:{}}  {:>{}}  {:>{}}{}{}\n", row[0], widths[0], row[1], widths[1],
+                        row[2], widths[2], row[3], widths[3], row[4].empty() ? "" : "  ", row[4]);
+  }
+  return text + fmt::format("\nOutputs: {}\nMemory, forward{}: {}\n", Listed(summary.outputs),
+                            summary.backward ? " and backward" : "", summary.memory.ToString());
+}
+
+std::string ToJson(const NetSummary& summary) {
+  std::vector<std::string> layers;
+  layers.reserve(summary.layers.size());
+  for (const NetSummary::Layer& layer : summary.layers) {
+    layers.push_back(fmt::format(
+        R"({{"name": {}, "type": {}, "tops": {}, "parameters": {}, "flops": {:.0f}}})",
+        Quoted(layer.name), Quoted(layer.type), JsonOf(layer.tops), layer.parameters, layer.flops));
+  }
+  const MemoryNeed& memory = summary.memory;
+  return fmt::format(R"({{
+  "name": {},
+  "phase": "{}",
+  "parameters": {},
+  "flops": {:.0f},
+  "outputs": {},
+  "backward": {},
+  "memory": {{"total": {}, "activations": {}, "parameters": {}, "gradients": {}, "batches": {}}},
+  "layers": [
+    {}
+  ]
+}}
+)",
+                     Quoted(summary.name), summary.phase, summary.parameters, summary.flops,
+                     JsonOf(summary.outputs), summary.backward, memory.total(), memory.activations,
+                     memory.parameters, memory.gradients, memory.batches,
+                     fmt::join(layers, ",\n    "));
+}
+
+}  // namespace doppio

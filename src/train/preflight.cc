@@ -1,0 +1,116 @@
+#include "train/preflight.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/problems.h"
+#include "base/text.h"
+#include "device/cpu/cpu_target.h"
+#include "train/memory_need.h"
+#include "train/planning_device.h"
+#include "train/report.h"
+
+namespace doppio {
+namespace {
+
+MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
+  const bool adds_shards = std::ranges::any_of(
+      uses, [](const NetUse& use) { return use.plan.adds_shards && use.plan.backward; });
+  MemoryNeed need = MemoryNeed::Of(job.parameters, history_depth, adds_shards);
+  for (const auto& [net, request] : uses) need.Add(net->definition(), net->PlanFor(request).plan);
+  return need;
+}
+
+// For when the device has refused an arena, and with it the Plan that had the figures.
+MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, int history_depth) {
+  PlanningDevice device(job.device);
+  Job planning{job.team, device, job.optimize, job.bucket_bytes};
+  std::list<Net> nets;
+  for (NetUse& use : uses) use.net = &nets.emplace_back(planning, use.net->definition());
+  return CompileAndMeasure(planning, uses, history_depth);
+}
+
+// The CPU's arena is only reserved by loading a Plan; no page of it is taken until a run.
+void CheckMemory(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
+  const HostMemory host = HostMemory::Measure();
+  const std::string where = uses[0].net->definition().origin.Where();
+  const auto require_room = [&](const MemoryNeed& need) {
+    if (dynamic_cast<const CpuTarget*>(&job.device.target()) == nullptr) return;
+    if (const auto shortage = Shortage(need, host, job.team.world().local_size, where)) {
+      throw Error(*shortage);
+    }
+  };
+  MemoryNeed need;
+  try {
+    need = CompileAndMeasure(job, uses, history_depth);
+  } catch (const Error& error) {
+    need = MeasureUnloaded(job, uses, history_depth);
+    require_room(need);
+    throw Error(error.where().empty() ? where : error.where(),
+                fmt::format("{}; a rank needs {}", error.cause(), need.ToString()), error.fix());
+  }
+  require_room(need);
+  LOG_FIRST_N(INFO, 1) << "Memory of each rank: " << need.ToString();
+}
+
+}  // namespace
+
+NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int ranks) {
+  if (number > 0) return {&net, {.adds_shards = solver.test_iter(number - 1) > ranks}};
+  return {&net,
+          {.backward = true,
+           .adds_shards = solver.iter_size() > 1,
+           .early_buckets = solver.layer_wise_reduce()}};
+}
+
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, int history_depth) {
+  CheckMemory(job, uses, history_depth);
+}
+
+void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+                         const std::vector<Net*>& nets, int history_depth) {
+  std::vector<NetUse> uses;
+  uses.reserve(nets.size());
+  for (Net* net : nets) {
+    uses.push_back(SolverUse(solver, *net, static_cast<int>(uses.size()), job.team.size()));
+  }
+  CheckBeforeRunning(job, uses, history_depth);
+}
+
+void RequireLoss(const Net& train) {
+  if (train.has_loss()) return;
+  throw Error(train.definition().origin.Where(),
+              "the train net has no loss layer; it looks like a net for deployment",
+              "name the net that has data and loss layers, and check --stage and --level");
+}
+
+void WarnOfUnknownStages(const Job& job, const SolverDefinition& definition,
+                         const NetChoice& choice) {
+  if (choice.stages.empty()) return;
+  const caffe::SolverParameter& solver = definition.solver;
+  if (solver.has_train_net() || (solver.has_net() && !solver.has_train_net_param())) {
+    const bool own = solver.has_train_net();
+    const NetDefinition whole = ReadNet(own ? solver.train_net() : solver.net(),
+                                        definition.origin.Where(own ? "train_net" : "net"));
+    WarnOfUnknownStages(job, whole.net, choice.stages);
+  } else {
+    WarnOfUnknownStages(
+        job, solver.has_train_net_param() ? solver.train_net_param() : solver.net_param(),
+        choice.stages);
+  }
+}
+
+std::vector<std::string> WeightFilesOf(const caffe::SolverParameter& solver,
+                                       const TrainRequest& request) {
+  if (!request.weights.empty()) return request.weights;
+  std::vector<std::string> files;
+  for (const std::string& list : solver.weights()) {
+    std::ranges::move(Split(list, ','), std::back_inserter(files));
+  }
+  return files;
+}
+
+}  // namespace doppio

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/solver_definition.h"
+#include "train/commands.h"
+#include "train/net.h"
+
+// The checks between building a job's nets and allocating its parameters, which `caffe check`
+// shares with the verbs that run nets. None is a collective.
+namespace doppio {
+
+// A net, and the Plan of it that will run.
+struct NetUse {
+  Net* net = nullptr;
+  PlanRequest plan;
+};
+
+// How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks.
+NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int ranks);
+
+// Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the
+// stores shows, and for a need of memory that the host cannot meet.
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, int history_depth = 0);
+
+// The same for a solver's nets, the train net first, with a warning of a store that is sorted.
+void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+                         const std::vector<Net*>& nets, int history_depth);
+
+// Throws Error for a net that has nothing to train for.
+void RequireLoss(const Net& train);
+
+// Warns of the command line's stages that no layer of the solver's train net mentions.
+// Throws Error if that net cannot be read.
+void WarnOfUnknownStages(const Job& job, const SolverDefinition& definition,
+                         const NetChoice& choice);
+
+// The files that a run which is not resumed starts from.
+std::vector<std::string> WeightFilesOf(const caffe::SolverParameter& solver,
+                                       const TrainRequest& request);
+
+}  // namespace doppio
