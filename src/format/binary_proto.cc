@@ -4,11 +4,58 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
 #include <vector>
 
 #include "caffe.pb.h"
 
 namespace doppio {
+namespace {
+
+float HalfToFloat(uint16_t half) {
+  const int exponent = (half >> 10) & 0x1F;
+  const auto fraction = static_cast<float>(half & 0x3FF);
+  float magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
+  if (exponent == 0x1F) magnitude = fraction == 0 ? INFINITY : NAN;
+  return (half & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+template <typename Stored, typename Convert = std::identity>
+std::vector<float> Unpack(std::string_view bytes, Convert convert = {}) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored value{};
+    std::memcpy(&value, bytes.data() + i * sizeof(Stored), sizeof(Stored));
+    values[i] = static_cast<float>(convert(value));
+  }
+  return values;
+}
+
+// NVIDIA Caffe writes a blob's memory as it is, in two fields that BVLC's schema lacks.
+std::vector<float> RawValues(const caffe::BlobProto& proto) {
+  using google::protobuf::UnknownField;
+  constexpr int kRawDataType = 10;
+  constexpr int kRawData = 12;
+  enum RawType : uint64_t { kDouble, kFloat, kHalf };
+  uint64_t type = kDouble;
+  std::string_view bytes;
+  for (int i = 0; i < proto.unknown_fields().field_count(); ++i) {
+    const UnknownField& field = proto.unknown_fields().field(i);
+    if (field.number() == kRawDataType && field.type() == UnknownField::TYPE_VARINT) {
+      type = field.varint();
+    } else if (field.number() == kRawData && field.type() == UnknownField::TYPE_LENGTH_DELIMITED) {
+      bytes = field.length_delimited();
+    }
+  }
+  if (type == kDouble) return Unpack<double>(bytes);
+  if (type == kFloat) return Unpack<float>(bytes);
+  return type == kHalf ? Unpack<uint16_t>(bytes, HalfToFloat) : std::vector<float>();
+}
+
+}  // namespace
 
 void ParseBinaryProto(const InputFile& file, FileKind kind,
                       google::protobuf::MessageLite& message) {
@@ -48,6 +95,7 @@ StoredBlob BlobFromProto(const caffe::BlobProto& proto, const InputFile& file,
   } else {
     blob.data.assign(proto.double_data().begin(), proto.double_data().end());
   }
+  if (blob.data.empty()) blob.data = RawValues(proto);
   const bool is_negative = std::ranges::any_of(blob.shape.dims(), [](int64_t d) { return d < 0; });
   if (is_negative || blob.shape.Count() != std::ssize(blob.data)) {
     throw file.Fault(fmt::format("{} has shape {} but holds {} values", label,

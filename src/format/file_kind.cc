@@ -90,6 +90,9 @@ FileKind BinaryProtoKind(std::string_view content) {
     case NumberTag(5):   // force_backward
     case BytesTag(6):    // state
     case NumberTag(7):   // debug_info
+    case BytesTag(9):    // Intel's engine
+    case BytesTag(10):   // Intel's compile_net_state
+    case NumberTag(11):  // NVIDIA's default_forward_type
     case BytesTag(100):  // layer
       return FileKind::kWeights;
     default:

@@ -54,7 +54,14 @@ Error InputFile::Fault(std::string_view cause, std::string_view fix) const {
   return {path, fmt::format("{} (the file has {} bytes)", cause, content.size()), fix};
 }
 
-InputFile ReadInputFile(const std::string& path, const std::string& where) {
+void RequireTextFits(const std::string& path, size_t bytes, size_t max_bytes) {
+  if (bytes <= max_bytes) return;
+  throw Error(path,
+              fmt::format("the text has {} bytes or more, and the limit is {}", bytes, max_bytes),
+              "check the path; the values of blobs belong in a .caffemodel");
+}
+
+InputFile ReadInputFile(const std::string& path, const std::string& where, size_t max_text_bytes) {
   const std::unique_ptr<std::FILE, CloseFile> stream(std::fopen(path.c_str(), "rbe"));
   if (!stream) throw ReadFault(path, where, errno);
   std::error_code size_unknown;
@@ -64,7 +71,10 @@ InputFile ReadInputFile(const std::string& path, const std::string& where) {
   std::array<char, 1 << 16> chunk{};
   while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), stream.get())) {
     file.content.append(chunk.data(), count);
-    Reserve(file, size_unknown ? file.content.size() : size);
+    const size_t bytes = size_unknown ? file.content.size() : size;
+    if (bytes > max_text_bytes && IsText(file.content))
+      RequireTextFits(path, bytes, max_text_bytes);
+    Reserve(file, bytes);
   }
   if (std::ferror(stream.get()) != 0) throw ReadFault(path, where, errno);
   return file;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,11 @@ struct InputFile {
 };
 
 // Reads a file or a pipe. `where` is the setting that gave the path, or empty. Only HDF5 files may
-// exceed 2 GB, the limit of protobuf. Throws Error.
-InputFile ReadInputFile(const std::string& path, const std::string& where = "");
+// exceed 2 GB, the limit of protobuf, and text may not exceed `max_text_bytes`. Throws Error.
+InputFile ReadInputFile(const std::string& path, const std::string& where = "",
+                        size_t max_text_bytes = std::string::npos);
+
+// Throws Error if the text at `path`, which has `bytes` or more, is past the limit.
+void RequireTextFits(const std::string& path, size_t bytes, size_t max_bytes);
 
 }  // namespace doppio

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
+#include "format/fork_batch_norm.h"
 #include "format/net_definition.h"
 
 namespace doppio {
@@ -25,10 +27,24 @@ bool Admits(const caffe::LayerParameter& layer, const caffe::NetState& state) {
              : std::any_of(layer.include().begin(), layer.include().end(), matches);
 }
 
+// The file's notice has told of them.
+void ClearEngines(caffe::LayerParameter& layer) {
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  caffe::LayerParameter::GetReflection()->ListFields(layer, &fields);
+  for (const auto* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (const auto* engine = field->message_type()->FindFieldByName("engine")) {
+      auto* block = caffe::LayerParameter::GetReflection()->MutableMessage(&layer, field);
+      block->GetReflection()->ClearField(block, engine);
+    }
+  }
+}
+
 }  // namespace
 
 NetDefinition SelectLayers(const NetDefinition& definition, const caffe::NetState& state) {
-  NetDefinition selected{.net = definition.net, .origin = definition.origin};
+  NetDefinition selected{
+      .net = definition.net, .origin = definition.origin, .notices = definition.notices};
   selected.net.clear_layer();
   *selected.net.mutable_state() = state;
   for (int i = 0; i < definition.net.layer_size(); ++i) {
@@ -42,8 +58,10 @@ NetDefinition SelectLayers(const NetDefinition& definition, const caffe::NetStat
     if (!Admits(layer, state)) continue;
     caffe::LayerParameter& kept = *selected.net.add_layer() = layer;
     if (!kept.has_phase()) kept.set_phase(state.phase());
+    ClearEngines(kept);
     selected.layer_origins.push_back(origin);
   }
+  ResolveForkBatchNorms(selected);
   return selected;
 }
 

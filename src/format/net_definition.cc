@@ -2,23 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "base/error.h"
 #include "format/net_upgrade.h"
+#include "format/old_layers.h"
 #include "format/prototxt.h"
 
 namespace doppio {
 namespace {
-
-NetDefinition Define(caffe::NetParameter net, const TextOrigin& origin) {
-  NetDefinition definition{.net = std::move(net), .origin = origin};
-  for (int i = 0; i < definition.net.layer_size(); ++i) {
-    definition.layer_origins.push_back(origin.Nested("layer", i));
-  }
-  RefuseOldLayers(definition);
-  return definition;
-}
 
 void RequireLayers(const NetDefinition& definition) {
   if (definition.net.layer().empty()) {
@@ -28,9 +18,8 @@ void RequireLayers(const NetDefinition& definition) {
 }
 
 NetDefinition NetOfFile(const InputFile& file) {
-  caffe::NetParameter net;
-  const TextOrigin origin = ParsePrototxt(file, net);
-  NetDefinition definition = Define(std::move(net), origin);
+  NetDefinition definition;
+  definition.origin = ParsePrototxt(file, definition.net, &definition.notices);
   UpgradeNet(definition);
   RequireLayers(definition);
   return definition;
@@ -39,7 +28,7 @@ NetDefinition NetOfFile(const InputFile& file) {
 }  // namespace
 
 NetDefinition ReadNet(const std::string& path, const std::string& where) {
-  return NetOfFile(ReadInputFile(path, where));
+  return NetOfFile(ReadPrototxtFile(path, where));
 }
 
 NetDefinition ParseNet(const std::string& text, const std::string& name) {
@@ -47,7 +36,8 @@ NetDefinition ParseNet(const std::string& text, const std::string& name) {
 }
 
 NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin) {
-  NetDefinition definition = Define(net, origin);
+  NetDefinition definition{.net = net, .origin = origin};
+  UpgradeLayers(definition);
   for (const char* field : {"input", "input_shape", "input_dim"}) {
     if (!origin.Has(field)) continue;
     throw Error(origin.Where(field),

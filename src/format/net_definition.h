@@ -13,6 +13,7 @@ struct NetDefinition {
   caffe::NetParameter net;
   TextOrigin origin;
   std::vector<TextOrigin> layer_origins;  // One for each of net.layer().
+  std::vector<std::string> notices;       // What the file says to no effect, each with its place.
 };
 
 // Reads a net prototxt and upgrades it to the current syntax. `where` is the setting that gave the
@@ -20,11 +21,13 @@ struct NetDefinition {
 NetDefinition ReadNet(const std::string& path, const std::string& where = "");
 // The same for text in memory; `name` stands for the file in messages.
 NetDefinition ParseNet(const std::string& text, const std::string& name);
-// A net written inside a solver. As in Caffe, it is not upgraded. Throws Error.
+// A net written inside a solver, whose notices tell of its hints. Only its old `layers` are
+// upgraded. Throws Error.
 NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin);
 
 // The layers whose include and exclude rules admit `state`, which becomes the result's
-// net.state(). Each gets the state's phase unless it has a `phase` of its own. Throws Error.
+// net.state(). Each gets the state's phase unless it has a `phase` of its own. The forks'
+// settings that span layers are handed to the layers that they act on. Throws Error.
 NetDefinition SelectLayers(const NetDefinition& definition, const caffe::NetState& state);
 
 }  // namespace doppio

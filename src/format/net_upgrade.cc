@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "format/old_layer_types.h"
+#include "format/old_layers.h"
 
 namespace doppio {
 namespace {
@@ -73,36 +73,12 @@ void FreezeBatchNormStatistics(caffe::NetParameter& net) {
   }
 }
 
-Error OldSyntaxFault(const NetDefinition& definition) {
-  const caffe::NetParameter& net = definition.net;
-  const std::string where = definition.origin.Where("layers");
-  if (net.layer().empty()) {
-    return {where, "the net is in the old `layers` syntax (V0 or V1), which is not supported yet",
-            "convert it with BVLC Caffe's upgrade_net_proto_text"};
-  }
-  return {where,
-          fmt::format("the net mixes old `layers` blocks with `layer` blocks, as at {}",
-                      definition.layer_origins[0].Where()),
-          "write every layer as `layer`, with a quoted type such as \"InnerProduct\""};
-}
-
 }  // namespace
 
 void UpgradeNet(NetDefinition& definition) {
+  UpgradeLayers(definition);
   MoveInputsToLayer(definition);
   FreezeBatchNormStatistics(definition.net);
-}
-
-void RefuseOldLayers(const NetDefinition& definition) {
-  if (!definition.net.layers().empty()) throw OldSyntaxFault(definition);
-  for (int i = 0; i < definition.net.layer_size(); ++i) {
-    const caffe::LayerParameter& layer = definition.net.layer(i);
-    if (const std::string type = CurrentLayerType(layer.type()); type != layer.type()) {
-      throw LayerOrigin{layer.name(), layer.type(), definition.layer_origins[i].Where("type")}
-          .Fault("the type is spelled as in the old `layers` syntax",
-                 fmt::format("write type: \"{}\"", type));
-    }
-  }
 }
 
 }  // namespace doppio

@@ -34,4 +34,17 @@ std::string CurrentLayerType(const std::string& type) {
   return name;
 }
 
+std::string CurrentV0LayerType(const std::string& type) {
+  if (type == "conv") return "Convolution";
+  if (type == "pool") return "Pooling";
+  if (type == "innerproduct") return "InnerProduct";
+  if (type == "images") return "ImageData";
+  std::string v1_name;
+  for (const char c : type) v1_name += c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  caffe::V1LayerParameter::LayerType value{};
+  const bool is_known = caffe::V1LayerParameter::LayerType_Parse(v1_name, &value) &&
+                        value != caffe::V1LayerParameter::NONE;
+  return is_known ? CurrentLayerType(v1_name) : "";
+}
+
 }  // namespace doppio

@@ -8,4 +8,7 @@ namespace doppio {
 // other name is returned as it is.
 std::string CurrentLayerType(const std::string& type);
 
+// Today's name for a V0 type, as "Convolution" for "conv", or "" if there is none.
+std::string CurrentV0LayerType(const std::string& type);
+
 }  // namespace doppio

@@ -4,10 +4,12 @@
 
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "caffe.pb.h"
 #include "format/file_kind.h"
+#include "format/prototxt_limits.h"
 #include "format/text_checker.h"
 #include "format/text_scanner.h"
 #include "format/text_source.h"
@@ -16,9 +18,6 @@ namespace doppio {
 namespace {
 
 using google::protobuf::Message;
-
-// Far above the depth of the schema, and far below what a stack holds.
-constexpr int kMaxNesting = 32;
 
 // Keeps protobuf's first complaint, which it would otherwise print.
 class FirstError : public google::protobuf::io::ErrorCollector {
@@ -88,42 +87,46 @@ void RefuseOtherKinds(const InputFile& file, const google::protobuf::Descriptor&
   }
 }
 
-// `file` is where `content` came from, or null for a flag.
-TextOrigin Parse(std::string_view content, const std::string& name, const InputFile* file,
-                 Message& message) {
+TextOrigin Parse(std::string_view content, const std::string& name, bool is_file, Message& message,
+                 std::vector<std::string>* notices) {
   const auto source = std::make_shared<TextSource>();
   source->name = name;
-  source->is_file = file != nullptr;
+  source->is_file = is_file;
   source->type = message.GetDescriptor();
 
   const google::protobuf::LogSilencer silencer;
+  CheckedText checked = CheckText(PlainText(content), *source);
   FirstError first_error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&first_error);
   parser.WriteLocationsTo(&source->locations);
-  parser.SetRecursionLimit(kMaxNesting);
-
-  const std::string text = PlainText(content);
-  if (!parser.ParseFromString(text, &message)) {
-    if (file != nullptr) RefuseOtherKinds(*file, *source->type);
-    CheckText(text, *source);
-    throw first_error.ToError(*source);
-  }
-  // A Windows path may parse, and mean something else.
-  if (text.find('\\') != std::string::npos) CheckText(text, *source);
+  if (!parser.ParseFromString(checked.text, &message)) throw first_error.ToError(*source);
+  if (notices != nullptr && !checked.notice.empty()) notices->push_back(std::move(checked.notice));
   return TextOrigin(source);
 }
 
 }  // namespace
 
-TextOrigin ParsePrototxt(const InputFile& file, Message& message) {
-  // Protobuf would go on through what may be gigabytes of weights.
-  if (!IsText(file.content)) RefuseOtherKinds(file, *message.GetDescriptor());
-  return Parse(file.content, file.path, &file, message);
+InputFile ReadPrototxtFile(const std::string& path, const std::string& where) {
+  return ReadInputFile(path, where, kMaxPrototxtBytes);
 }
 
-TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text, Message& message) {
-  return Parse(text, flag, nullptr, message);
+TextOrigin ParsePrototxt(const InputFile& file, Message& message,
+                         std::vector<std::string>* notices) {
+  // The parser would go on through what may be gigabytes of weights.
+  if (!IsText(file.content)) RefuseOtherKinds(file, *message.GetDescriptor());
+  RequireTextFits(file.path, file.content.size(), kMaxPrototxtBytes);
+  try {
+    return Parse(file.content, file.path, /*is_file=*/true, message, notices);
+  } catch (const Error&) {
+    RefuseOtherKinds(file, *message.GetDescriptor());
+    throw;
+  }
+}
+
+TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text, Message& message,
+                             std::vector<std::string>* notices) {
+  return Parse(text, flag, /*is_file=*/false, message, notices);
 }
 
 }  // namespace doppio

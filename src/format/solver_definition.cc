@@ -32,7 +32,7 @@ void ClearAlternatives(const SolverParameter& overrides, SolverDefinition& defin
 
 void ApplyOverrides(const std::string& text, SolverDefinition& definition) {
   SolverParameter overrides;
-  const TextOrigin origin = ParsePrototxtFlag("--set", text, overrides);
+  const TextOrigin origin = ParsePrototxtFlag("--set", text, overrides, &definition.notices);
   ClearAlternatives(overrides, definition);
   for (int i = 0; i < SolverParameter::descriptor()->field_count(); ++i) {
     const auto* field = SolverParameter::descriptor()->field(i);
@@ -61,7 +61,7 @@ void UpgradeSolverType(SolverDefinition& definition) {
 
 SolverDefinition ReadSolver(const std::string& path, const std::string& overrides) {
   SolverDefinition definition{.path = path};
-  definition.origin = ParsePrototxt(ReadInputFile(path), definition.solver);
+  definition.origin = ParsePrototxt(ReadPrototxtFile(path), definition.solver, &definition.notices);
   ApplyOverrides(overrides, definition);
   UpgradeSolverType(definition);
   return definition;

@@ -16,6 +16,7 @@ struct SolverDefinition {
   std::string path;
   // The overrides gave train_net or train_net_param, so the file's net or net_param only tests.
   bool shared_net_only_tests = false;
+  std::vector<std::string> notices;  // What the file and the overrides say to no effect.
 };
 
 // Reads a solver prototxt and turns `solver_type` into `type`. Each field written in `overrides`,

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/text.h"
+#include "caffe.pb.h"
+#include "format/forks.h"
 #include "format/old_layer_types.h"
 
 namespace doppio {
@@ -131,6 +133,10 @@ Advice AdviseOnToken(const Token& found, std::string_view expected) {
 }
 
 Advice AdviseOnField(const Descriptor& type, std::string_view block_name, std::string_view name) {
+  if (const std::string_view fork = ForkOfField(type.name(), name); !fork.empty()) {
+    return {fmt::format("{} in {} belongs to {}, and is not supported", name, block_name, fork),
+            "remove it if the result does not depend on it; else that fork is needed"};
+  }
   const std::string cause = fmt::format("unknown field \"{}\" in {}", Printable(name), block_name);
   if (type.name() == "LayerParameter" && IsOneOf(name, {"blobs_lr", "weight_decay"})) {
     return {cause,
@@ -146,6 +152,12 @@ Advice AdviseOnField(const Descriptor& type, std::string_view block_name, std::s
     if (inner != nullptr && inner->FindFieldByName(std::string(name)) != nullptr) {
       homes.push_back(field.name());
     }
+  }
+  if (type.name() == "V1LayerParameter" &&
+      caffe::LayerParameter::descriptor()->FindFieldByName(std::string(name)) != nullptr) {
+    return {cause,
+            "the old `layers` syntax does not have it; convert the net with "
+            "upgrade_net_proto_text, then add it"};
   }
   if (homes.empty()) {
     return {cause,

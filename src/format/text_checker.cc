@@ -4,12 +4,18 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/message.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
-#include <string>
+#include <optional>
+#include <span>
+#include <utility>
 
 #include "base/error.h"
+#include "format/forks.h"
+#include "format/prototxt_limits.h"
 #include "format/text_advice.h"
+#include "format/text_findings.h"
 #include "format/text_scanner.h"
 
 namespace doppio {
@@ -23,7 +29,18 @@ class IgnoreErrors : public google::protobuf::io::ErrorCollector {
   void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
 };
 
+// Most values are plain names and small counts, which spare us a parser.
+bool IsPlainlyValid(const FieldDescriptor& field, std::string_view value) {
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+    return value[0] == '"' && value.find_first_of(std::string_view("\\\0", 2)) == std::string::npos;
+  }
+  return field.cpp_type() != FieldDescriptor::CPPTYPE_BOOL && field.enum_type() == nullptr &&
+         value.size() < 10 && (value[0] != '0' || value.size() == 1) &&
+         value.find_first_not_of("0123456789") == std::string::npos;
+}
+
 bool ProtobufAccepts(const FieldDescriptor& field, std::string_view value) {
+  if (IsPlainlyValid(field, value)) return true;
   using google::protobuf::MessageFactory;
   const std::unique_ptr<google::protobuf::Message> scratch(
       MessageFactory::generated_factory()->GetPrototype(field.containing_type())->New());
@@ -34,40 +51,35 @@ bool ProtobufAccepts(const FieldDescriptor& field, std::string_view value) {
   return parser.ParseFromString(fmt::format("{}: {}", field.name(), value), scratch.get());
 }
 
-// The value of the string field `name` in the layer whose fields `scanner` is about to read.
-std::string LayerField(TextScanner scanner, std::string_view name) {
-  for (int depth = 0; depth >= 0 && scanner.Peek().kind != Token::Kind::kEnd;) {
-    const Token token = scanner.Take();
-    if (token.OpensBlock()) ++depth;
-    if (token.ClosesBlock()) --depth;
-    if (depth == 0 && token.text == name && scanner.TakeIf(":")) {
-      const Token& value = scanner.Peek();
-      return value.kind == Token::Kind::kString ? Printable(value.Unquoted()) : "";
-    }
-  }
-  return "";
-}
-
 // A message that is being read.
 struct Block {
-  const Descriptor& type;
+  const Descriptor* type = nullptr;  // Null in a field that the schema does not have.
   std::string_view name;
-  size_t offset;       // Of its name.
-  TextScanner fields;  // Stays at its first field.
+  size_t offset = 0;  // Of its name.
   const Block* outer = nullptr;
+  int depth = 0;
+  size_t layer = std::string_view::npos;  // As in TextFindings::Place.
+  std::string_view only_field;            // As in Hint.
   std::map<const FieldDescriptor*, size_t> offset_of_field;
 };
 
-// Recursive descent. It enters only fields that the schema has, and no message there contains
-// itself, so the schema bounds the depth.
+// A field that is being read. Without a descriptor only its grammar is checked.
+struct Field {
+  Token name;
+  const FieldDescriptor* descriptor = nullptr;
+  std::string_view only_field;  // As in Hint.
+};
+
+// Recursive descent. Report notes a mistake and goes on; after Fail, which throws, the rest of the
+// text could not be told apart.
 class Checker {
  public:
   Checker(std::string_view text, const TextSource& source)
-      : text_(text), source_(source), scanner_(text) {}
+      : text_(text), source_(source), scanner_(text), findings_(text, source), blanked_(text) {}
 
-  void CheckAll() {
+  CheckedText Run() && {
     const bool is_net = source_.type->name() == "NetParameter";
-    Block block{*source_.type, is_net ? "the net" : "the solver", 0, scanner_};
+    Block block{source_.type, is_net ? "the net" : "the solver"};
     while (scanner_.Peek().kind != Token::Kind::kEnd) {
       if (scanner_.Peek().text == "}") {
         Fail(block, scanner_.Peek().offset,
@@ -75,129 +87,237 @@ class Checker {
       }
       CheckField(block);
     }
+    if (layers_ > kMaxLayers) {
+      throw Error(source_.name,
+                  fmt::format("the text has {} layers, and the limit is {}", layers_, kMaxLayers),
+                  "check the program that wrote it");
+    }
+    if (findings_.has_mistakes()) findings_.Throw();
+    return {std::move(blanked_), findings_.HintNotice()};
   }
 
  private:
   void CheckField(Block& block) {
-    const Token name = scanner_.Take();
-    const FieldDescriptor& field = FindField(block, name);
-    const auto [first, is_first] = block.offset_of_field.emplace(&field, name.offset);
-    if (!is_first && !field.is_repeated()) {
-      Fail(block, name.offset,
-           {fmt::format("{} is given twice, first on line {}", field.name(),
-                        LineAt(text_, first->second)),
-            "keep only one of them"});
-    }
-    if (!scanner_.TakeIf(":") && field.message_type() == nullptr) {
-      FailAtNext(block, fmt::format("\":\" after {}", field.name()));
-    }
-    if (scanner_.TakeIf("[")) {
-      CheckList(block, field, name);
+    Field field{TakeName(block)};
+    const Token& name = field.name;
+    bool is_blanked = false;
+    if (block.type == nullptr) {
+      CheckInsideHint(block, name);
     } else {
-      CheckValue(block, field, name, /*in_list=*/false);
+      field.descriptor = block.type->FindFieldByName(std::string(name.text));
+      is_blanked = NoteHint(block, field);
+      if (!is_blanked) CheckBelongs(block, field);
+    }
+    const bool may_be_block = field.descriptor == nullptr
+                                  ? scanner_.Peek().OpensBlock() || scanner_.Peek().text == "["
+                                  : field.descriptor->message_type() != nullptr;
+    if (!scanner_.TakeIf(":") && !may_be_block) {
+      FailAtNext(block, fmt::format("\":\" after {}", Printable(name.text)));
+    }
+    if (scanner_.Peek().text == "[") {
+      CheckList(block, field);
+    } else {
+      CheckValue(block, field, /*in_list=*/false);
     }
     if (!scanner_.TakeIf(";")) scanner_.TakeIf(",");
+    if (is_blanked) Blank(name.offset, scanner_.Peek().offset);
   }
 
-  const FieldDescriptor& FindField(const Block& block, const Token& name) const {
+  Token TakeName(const Block& block) {
+    const Token name = scanner_.Take();
     if (name.kind != Token::Kind::kWord || name.text[0] <= '9') {
       Fail(block, name.offset, AdviseOnToken(name, "a field name"));
     }
-    const std::string word(name.text);
-    if (const FieldDescriptor* field = block.type.FindFieldByName(word)) return *field;
-    if (scanner_.Peek().IsQuoted() && scanner_.Peek().offset == name.offset + word.size()) {
+    if (scanner_.Peek().IsQuoted() && scanner_.Peek().offset == EndOf(name)) {
       Fail(block, name.offset,
-           {fmt::format("{} stands outside quotes", Printable(word)),
+           {fmt::format("{} stands outside quotes", Printable(name.text)),
             "add the closing quote that is missing earlier on this line"});
     }
+    return name;
+  }
+
+  static bool IsDeviceId(const Field& field) {
+    return field.descriptor != nullptr && field.name.text == "device_id";
+  }
+
+  // Returns whether the field is a hint that protobuf must not see. An `engine` that BVLC Caffe
+  // would take stays, so that an upgraded file keeps it.
+  bool NoteHint(const Block& block, Field& field) {
+    const TextFindings::Place place{field.name.offset, block.layer};
+    if (IsDeviceId(field) && block.offset_of_field.contains(field.descriptor)) {
+      findings_.AddHint(kMoreDevices, place);
+      return true;
+    }
+    const std::optional<Hint> hint = FindHint(block.type->name(), field.name.text);
+    if (!hint) return false;
+    findings_.AddHint(field.name.text, place);
+    if (TextScanner ahead = scanner_; field.descriptor != nullptr && ahead.TakeIf(":") &&
+                                      ahead.Peek().kind == Token::Kind::kWord &&
+                                      ProtobufAccepts(*field.descriptor, ahead.Peek().text)) {
+      return false;
+    }
+    field = {.name = field.name, .only_field = hint->only_field};
+    return true;
+  }
+
+  void CheckInsideHint(const Block& block, const Token& name) {
+    if (block.only_field.empty() || name.text == block.only_field) return;
+    Report(block, name, "", [&] {
+      return Advice{fmt::format("{} in {} is not supported", Printable(name.text), block.name),
+                    "remove it; every rank holds the whole net"};
+    });
+  }
+
+  void CheckBelongs(Block& block, const Field& field) {
+    const Token& name = field.name;
+    if (field.descriptor != nullptr) {
+      const auto [first, is_first] = block.offset_of_field.emplace(field.descriptor, name.offset);
+      if (is_first || field.descriptor->is_repeated()) return;
+      Report(block, name, "twice", [&, first_offset = first->second] {
+        return Advice{fmt::format("{} is given twice, first on line {}", name.text,
+                                  LineAt(text_, first_offset)),
+                      "keep only one of them"};
+      });
+      return;
+    }
     for (const Block* open = &block; open->outer != nullptr; open = open->outer) {
-      if (open->outer->type.FindFieldByName(word) == nullptr) continue;
+      if (open->outer->type->FindFieldByName(std::string(name.text)) == nullptr) continue;
       Fail(block, name.offset,
-           {fmt::format("{} does not belong in {}, which opens on line {}", word, block.name,
+           {fmt::format("{} does not belong in {}, which opens on line {}", name.text, block.name,
                         LineAt(text_, block.offset)),
             fmt::format("add the missing \"}}\" before it, or move it to {}", open->outer->name)});
     }
-    Fail(block, name.offset, AdviseOnField(block.type, block.name, name.text));
-  }
-
-  void CheckList(const Block& block, const FieldDescriptor& field, const Token& name) {
-    if (!field.is_repeated()) {
-      Fail(
-          block, name.offset,
-          {fmt::format("{} takes one value, not a list", name.text), "give one, without brackets"});
+    const auto advise = [&] { return AdviseOnField(*block.type, block.name, name.text); };
+    if (scanner_.Peek().text != ":" && !scanner_.Peek().OpensBlock()) {
+      Fail(block, name.offset, advise());
     }
-    if (scanner_.TakeIf("]")) return;
-    do {
-      CheckValue(block, field, name, /*in_list=*/true);
-    } while (scanner_.TakeIf(","));
-    if (!scanner_.TakeIf("]")) FailAtNext(block, R"("," or "]")");
+    Report(block, name, "", advise);
   }
 
-  void CheckValue(const Block& block, const FieldDescriptor& field, const Token& name,
-                  bool in_list) {
-    if (field.message_type() != nullptr) {
-      CheckBlock(block, field, name);
+  void CheckList(const Block& block, const Field& field) {
+    const Token& name = field.name;
+    if (field.descriptor != nullptr && !field.descriptor->is_repeated() && !IsDeviceId(field)) {
+      Report(block, name, "list", [&] {
+        return Advice{fmt::format("{} takes one value, not a list", name.text),
+                      "give one, without brackets"};
+      });
+    }
+    const size_t opener = scanner_.Take().offset;
+    if (!IsDeviceId(field) && scanner_.TakeIf("]")) return;
+    CheckValue(block, field, /*in_list=*/true);
+    const Token after_first = scanner_.Peek();
+    while (scanner_.TakeIf(",")) CheckValue(block, field, /*in_list=*/true);
+    if (!scanner_.TakeIf("]")) FailAtNext(block, R"("," or "]")");
+    if (IsDeviceId(field)) {
+      Blank(opener, opener + 1);
+      Blank(after_first.offset, scanner_.Peek().offset);
+      if (after_first.text == ",") findings_.AddHint(kMoreDevices, {name.offset});
+    }
+  }
+
+  void CheckValue(const Block& block, const Field& field, bool in_list) {
+    if (field.descriptor != nullptr ? field.descriptor->message_type() != nullptr
+                                    : scanner_.Peek().OpensBlock()) {
+      CheckBlock(block, field);
     } else if (scanner_.Peek().IsQuoted()) {
       CheckStrings(block, field);
     } else {
-      CheckWord(block, field, in_list);
+      const Token value = TakeSignedWord(block, field);
+      if (field.descriptor == nullptr) return;
+      if (!in_list) CheckNoDecimalComma(block, *field.descriptor, value);
+      CheckAccepted(block, *field.descriptor, value);
     }
   }
 
-  void CheckWord(const Block& block, const FieldDescriptor& field, bool in_list) {
-    const Token value = TakeSignedWord(block, field);
-    if (!in_list) CheckNoDecimalComma(block, field, value);
-    if (!ProtobufAccepts(field, value.text)) Fail(block, value.offset, AdviseOnValue(field, value));
+  void CheckAccepted(const Block& block, const FieldDescriptor& field, const Token& value) {
+    if (ProtobufAccepts(field, value.text)) return;
+    Report(block, value, field.name(), [&] { return AdviseOnValue(field, value); });
   }
 
-  void CheckBlock(const Block& outer, const FieldDescriptor& field, const Token& name) {
+  Block OpenBlock(const Block& outer, const Field& field) {
+    Block block{.type = field.descriptor != nullptr ? field.descriptor->message_type() : nullptr,
+                .name = field.name.text,
+                .offset = field.name.offset,
+                .outer = &outer,
+                .depth = outer.depth + 1,
+                .layer = outer.layer,
+                .only_field = field.only_field};
+    if (block.depth > kMaxNesting) {
+      Fail(block, block.offset,
+           {fmt::format("blocks are nested {} deep here, and the limit is {}", block.depth,
+                        kMaxNesting),
+            "add the closing braces that are missing"});
+    }
+    if (block.type != nullptr && block.type->name().ends_with("LayerParameter")) {
+      if (outer.layer == std::string_view::npos) ++layers_;
+      block.layer = scanner_.Peek().offset;
+    }
+    return block;
+  }
+
+  void CheckBlock(const Block& outer, const Field& field) {
+    const Token& name = field.name;
     if (!scanner_.Peek().OpensBlock()) FailAtNext(outer, fmt::format("\"{{\" after {}", name.text));
     const std::string_view closer = scanner_.Take().text == "{" ? "}" : ">";
-    Block block{*field.message_type(), name.text, name.offset, scanner_, &outer};
+    Block block = OpenBlock(outer, field);
     while (!scanner_.TakeIf(closer)) {
       if (scanner_.Peek().kind == Token::Kind::kEnd) {
         Fail(block, name.offset,
-             {fmt::format("this {} block is never closed", name.text),
+             {fmt::format("this {} block is never closed", Printable(name.text)),
               fmt::format("add the missing \"{}\"; or the text was cut short", closer)});
       }
       CheckField(block);
     }
-    for (int i = 0; i < block.type.field_count(); ++i) {
-      const FieldDescriptor* inner = block.type.field(i);
-      if (inner->is_required() && !block.offset_of_field.contains(inner)) {
-        Fail(block, name.offset, {fmt::format("{} lacks {}", name.text, inner->name()), "add it"});
-      }
+    for (int i = 0; block.type != nullptr && i < block.type->field_count(); ++i) {
+      const FieldDescriptor* inner = block.type->field(i);
+      if (!inner->is_required() || block.offset_of_field.contains(inner)) continue;
+      Report(block, name, inner->name(), [&] {
+        return Advice{fmt::format("{} lacks {}", name.text, inner->name()), "add it"};
+      });
     }
   }
 
   // Strings that follow one another are one value.
-  void CheckStrings(const Block& block, const FieldDescriptor& field) {
+  void CheckStrings(const Block& block, const Field& field) {
+    const FieldDescriptor* descriptor = field.descriptor;
+    const size_t begin = scanner_.Peek().offset;
+    std::string whole;
     while (scanner_.Peek().IsQuoted()) {
       const Token value = scanner_.Take();
-      if (const auto advice = AdviseOnBackslashes(field, value)) Fail(block, value.offset, *advice);
-      if (value.kind != Token::Kind::kString) Fail(block, value.offset, AdviseOnToken(value, ""));
-      if (!ProtobufAccepts(field, value.text)) {
-        Fail(block, value.offset, AdviseOnValue(field, value));
+      const std::optional<Advice> on_path =
+          descriptor != nullptr ? AdviseOnBackslashes(*descriptor, value) : std::nullopt;
+      if (value.kind != Token::Kind::kString) {
+        Fail(block, value.offset, on_path.value_or(AdviseOnToken(value, "")));
       }
+      if (on_path) {
+        Report(block, value, "", [&] { return *on_path; });
+      } else if (descriptor != nullptr) {
+        CheckAccepted(block, *descriptor, value);
+      }
+      whole += value.Unquoted();
+    }
+    if (descriptor != nullptr && descriptor->full_name() == "caffe.LayerParameter.type") {
+      findings_.AddLayerType(whole, {begin, block.layer});
     }
   }
 
-  Token TakeSignedWord(const Block& block, const FieldDescriptor& field) {
+  Token TakeSignedWord(const Block& block, const Field& field) {
     const size_t begin = scanner_.Peek().offset;
     scanner_.TakeIf("-");
     if (scanner_.Peek().kind != Token::Kind::kWord) {
-      FailAtNext(block, fmt::format("a value for {}", field.name()));
+      FailAtNext(block, fmt::format("a value for {}", Printable(field.name.text)));
     }
     size_t end = EndOf(scanner_.Take());
-    // An unquoted path is shown whole.
-    if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
-      end = text_.find_first_of(" \t\n}\"", end);
+    // An unquoted path is one value.
+    if (field.descriptor != nullptr &&
+        field.descriptor->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+      end = std::min(text_.find_first_of(" \t\n}\"", end), text_.size());
+      while (scanner_.Peek().offset < end) scanner_.Take();
     }
     return {Token::Kind::kWord, text_.substr(begin, end - begin), begin};
   }
 
-  void CheckNoDecimalComma(const Block& block, const FieldDescriptor& field,
-                           const Token& value) const {
+  void CheckNoDecimalComma(const Block& block, const FieldDescriptor& field, const Token& value) {
     TextScanner ahead = scanner_;
     if (!ahead.TakeIf(",")) return;
     if (const Token& next = ahead.Peek(); next.kind == Token::Kind::kWord && next.text[0] <= '9') {
@@ -208,36 +328,42 @@ class Checker {
 
   static size_t EndOf(const Token& token) { return token.offset + token.text.size(); }
 
-  // How a message starts that is about something in `block`.
-  static std::string LayerPrefix(const Block* block) {
-    while (block != nullptr && !block->type.name().ends_with("LayerParameter")) {
-      block = block->outer;
-    }
-    if (block == nullptr) return "";
-    const std::string name = LayerField(block->fields, "name");
-    const std::string type = LayerField(block->fields, "type");
-    if (name.empty()) return "";
-    return fmt::format("layer \"{}\"{}: ", name, type.empty() ? "" : " (" + type + ")");
+  // Lines stay, so that all places do.
+  void Blank(size_t begin, size_t end) {
+    for (char& c : std::span(blanked_).subspan(begin, end - begin)) c = c == '\n' ? c : ' ';
   }
 
-  [[noreturn]] void FailAtNext(const Block& block, std::string_view expected) const {
+  // The same `token` and `detail` in a block of the same name are the same mistake.
+  template <typename Advise>
+  void Report(const Block& block, const Token& token, std::string_view detail,
+              const Advise& advise) {
+    findings_.AddMistake(fmt::format("{} {} {}", block.name, token.text, detail),
+                         {token.offset, block.layer}, advise);
+  }
+
+  [[noreturn]] void FailAtNext(const Block& block, std::string_view expected) {
     Fail(block, scanner_.Peek().offset, AdviseOnToken(scanner_.Peek(), expected));
   }
 
-  [[noreturn]] void Fail(const Block& block, size_t offset, const Advice& advice) const {
-    throw Error(source_.Where(LineAt(text_, offset), ColumnAt(text_, offset)),
-                LayerPrefix(&block) + advice.cause, advice.fix);
+  [[noreturn]] void Fail(const Block& block, size_t offset, const Advice& advice) {
+    findings_.AddMistake("", {offset, block.layer}, [&] { return advice; });
+    findings_.Throw();
   }
+
+  static constexpr std::string_view kMoreDevices = "each device_id after the first";
 
   std::string_view text_;
   const TextSource& source_;
   TextScanner scanner_;
+  TextFindings findings_;
+  std::string blanked_;
+  int layers_ = 0;
 };
 
 }  // namespace
 
-void CheckText(std::string_view text, const TextSource& source) {
-  Checker(text, source).CheckAll();
+CheckedText CheckText(std::string_view text, const TextSource& source) {
+  return Checker(text, source).Run();
 }
 
 bool LooksLikeOtherType(std::string_view text, const Descriptor& type, const Descriptor& other) {

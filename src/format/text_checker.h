@@ -1,15 +1,21 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "format/text_source.h"
 
 namespace doppio {
 
-// Throws an Error for the first mistake in `text`, if it finds one. Protobuf decides whether a text
-// parses; this walk is only there to explain, since protobuf's messages point past the mistake,
-// know no layer and change with its version.
-void CheckText(std::string_view text, const TextSource& source);
+struct CheckedText {
+  std::string text;    // With blanks in place of the hints that the schema does not have.
+  std::string notice;  // About all hints, or empty.
+};
+
+// Makes `text` fit for protobuf's parser, or throws one Error with all the mistakes up to the first
+// that breaks the grammar. Protobuf's own messages stop at the first, point past it, know no layer
+// and change with its version.
+CheckedText CheckText(std::string_view text, const TextSource& source);
 
 // Whether `text` has outermost fields of `other` and none that only `type` has.
 bool LooksLikeOtherType(std::string_view text, const google::protobuf::Descriptor& type,

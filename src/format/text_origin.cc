@@ -35,7 +35,7 @@ int LineOf(const ParseInfoTree& tree, const FieldDescriptor* field, int index) {
 struct TextOrigin::Node {
   struct Redirection {
     TextOrigin origin;
-    std::string field;
+    std::string field;  // Empty for the origin itself.
   };
 
   std::shared_ptr<const TextSource> source;
@@ -74,7 +74,8 @@ std::string TextOrigin::Where(std::string_view field_path, int index) const {
 TextOrigin TextOrigin::Nested(std::string_view field, int index) const {
   if (!node_) return {};
   if (const auto moved = node_->redirections.find(field); moved != node_->redirections.end()) {
-    return moved->second.origin.Nested(moved->second.field, index);
+    const auto& [origin, other_field] = moved->second;
+    return other_field.empty() ? origin : origin.Nested(other_field, index);
   }
   Node nested{.source = node_->source, .line = node_->line};
   if (const FieldDescriptor* descriptor = node_->Find(field); descriptor != nullptr && index >= 0) {
@@ -88,7 +89,7 @@ TextOrigin TextOrigin::Nested(std::string_view field, int index) const {
 bool TextOrigin::Has(std::string_view field) const {
   if (!node_) return false;
   if (const auto moved = node_->redirections.find(field); moved != node_->redirections.end()) {
-    return moved->second.origin.Has(moved->second.field);
+    return moved->second.field.empty() || moved->second.origin.Has(moved->second.field);
   }
   const FieldDescriptor* descriptor = node_->Find(field);
   return descriptor != nullptr && LineOf(*node_->tree, descriptor, 0) > 0;

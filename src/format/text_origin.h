@@ -31,6 +31,10 @@ class TextOrigin {
   // A copy that places `field` where `other` places `other_field`.
   TextOrigin Redirect(std::string_view field, const TextOrigin& other,
                       std::string_view other_field) const;
+  // A copy for which the origin of the message `field` is `nested`.
+  TextOrigin WithNested(std::string_view field, const TextOrigin& nested) const {
+    return Redirect(field, nested, "");
+  }
 
  private:
   struct Node;

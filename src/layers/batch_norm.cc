@@ -1,10 +1,63 @@
-#include "layers/layer_builder.h"
+#include "format/fork_batch_norm.h"
+#include "layers/fillers.h"
 
 namespace doppio {
 namespace {
 
-// BatchNorm: normalises each channel, and leaves gain and offset to a Scale layer. Its blobs are
-// running sums of the means, of the unbiased variances and of their weights.
+ValueId NormalizeByStored(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x,
+                          const std::vector<ValueId>& sums) {
+  const std::vector<TensorSpec> specs(2, {.shape = b.shape(sums[0])});
+  const std::vector<ValueId> statistics = b.EmitMany(ops::StoredStatistics{}, sums, specs);
+  return b.Emit(ops::Normalize{.epsilon = p.eps(), .batch_statistics = false},
+                {x, statistics[0], statistics[1]});
+}
+
+// It adds the statistics of x to the running sums.
+ValueId NormalizeByOwn(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {
+  const Shape shape = b.shape(x);
+  const std::vector<TensorSpec> specs(2, {.shape = Shape{shape[1]}});
+  const std::vector<ValueId> statistics = b.EmitMany(ops::BatchStatistics{}, {x}, specs);
+  const int64_t m = shape.Count() / shape[1];
+  const float unbias = m > 1 ? static_cast<float>(m) / static_cast<float>(m - 1) : 1;
+  b.AccumulateStatistic(0, statistics[0], 1, p.moving_average_fraction());
+  b.AccumulateStatistic(1, statistics[1], unbias, p.moving_average_fraction());
+  b.AccumulateStatistic(2, b.Constant({1}, {1}), 1, p.moving_average_fraction());
+  return b.Emit(ops::Normalize{.epsilon = p.eps()}, {x, statistics[0], statistics[1]});
+}
+
+// As in Intel Caffe, each group of samples counts as a batch, also in the running sums.
+ValueId NormalizeByGroups(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {
+  const Shape shape = b.shape(x);
+  const int64_t samples = StatisticsGroupSize(p);
+  if (samples == 0 || samples == shape[0]) return NormalizeByOwn(p, b, x);
+  if (shape[0] % samples != 0) {
+    throw b.ErrorAt(
+        "bottom",
+        fmt::format("the net's bn_stats_batch_size is {}, but {}", samples, b.DescribeBottom(0)),
+        "make the batch size, which is per rank, a multiple of it");
+  }
+  const std::vector<int64_t> sizes(shape[0] / samples, samples);
+  const std::vector<TensorSpec> specs(sizes.size(), {.shape = shape.With(0, samples)});
+  std::vector<ValueId> groups = b.EmitMany(ops::Slice{0, sizes}, {x}, specs);
+  for (ValueId& group : groups) group = NormalizeByOwn(p, b, group);
+  return b.Emit(ops::Concat{0, sizes}, groups, shape);
+}
+
+ValueId ApplyGain(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {
+  if (p.has_filler() && p.has_scale_filler()) {
+    throw b.ErrorAt("filler", "it has both Intel's filler and NVIDIA's scale_filler", "keep one");
+  }
+  const Shape channels{b.shape(x)[1]};
+  const ValueId gain = p.has_filler() ? FilledBlob(b, "filler", p.filler(), channels)
+                       : p.has_scale_filler()
+                           ? FilledBlob(b, "scale_filler", p.scale_filler(), channels)
+                           : b.Learnable(channels, {.offset = 1});
+  const ValueId offset = FilledBlob(b, "bias_filler", p.bias_filler(), channels);
+  return b.Emit(ops::Affine{}, {x, gain, offset});
+}
+
+// BatchNorm: normalises each channel. Its blobs are running sums of the means, of the unbiased
+// variances and of their weights. In the forks a gain and an offset may follow them.
 void BuildBatchNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::BatchNormParameter& p = layer.batch_norm_param();
   b.ExpectBlobs(1, 1);
@@ -18,19 +71,9 @@ void BuildBatchNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
                                      b.Statistic({1})};
 
   const bool use_stored = p.has_use_global_stats() ? p.use_global_stats() : !b.training();
-  const std::vector<TensorSpec> specs(2, {.shape = channels});
-  const std::vector<ValueId> statistics = use_stored
-                                              ? b.EmitMany(ops::StoredStatistics{}, sums, specs)
-                                              : b.EmitMany(ops::BatchStatistics{}, {x}, specs);
-  if (!use_stored) {
-    const int64_t m = shape.Count() / channels[0];
-    const float unbias = m > 1 ? static_cast<float>(m) / static_cast<float>(m - 1) : 1;
-    b.AccumulateStatistic(0, statistics[0], 1, p.moving_average_fraction());
-    b.AccumulateStatistic(1, statistics[1], unbias, p.moving_average_fraction());
-    b.AccumulateStatistic(2, b.Constant({1}, {1}), 1, p.moving_average_fraction());
-  }
-  const ops::Normalize op{.epsilon = p.eps(), .batch_statistics = !use_stored};
-  b.SetTop(0, b.Reshape(b.Emit(op, {x, statistics[0], statistics[1]}), shape));
+  ValueId y = use_stored ? NormalizeByStored(p, b, x, sums) : NormalizeByGroups(p, b, x);
+  if (OwnsGain(p)) y = ApplyGain(p, b, y);
+  b.SetTop(0, b.Reshape(y, shape));
 }
 DOPPIO_REGISTER_LAYER(BatchNorm, "batch_norm_param");
 

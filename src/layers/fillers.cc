@@ -59,6 +59,10 @@ Filler MakeFiller(const LayerBuilder& b, const std::string& field,
             "use another filler");
     return {Kind::kBilinear};
   }
+  require(type != "gabor", "belongs to Intel Caffe, and is not supported",
+          "use another filler, or load the filters with --weights");
+  require(!type.ends_with("static"), "belongs to NVIDIA Caffe, and is not supported",
+          "drop \"static\" from its type");
   const std::vector<std::string> types = {"constant", "uniform",           "gaussian", "xavier",
                                           "msra",     "positive_unitball", "bilinear"};
   throw b.ErrorAt(field, fmt::format("there is no filler type \"{}\"", type),

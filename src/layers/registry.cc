@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "format/layer_types.h"
+
 namespace doppio {
 namespace {
 
@@ -17,6 +19,7 @@ std::map<std::string, LayerType>& Registry() {
 
 bool RegisterLayer(LayerType type) {
   const std::string name = type.name;
+  DeclareLayerType(name);
   CHECK(Registry().emplace(name, std::move(type)).second) << name << " is registered twice";
   return true;
 }

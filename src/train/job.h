@@ -4,6 +4,7 @@
 
 #include "comm/team.h"
 #include "device/device.h"
+#include "format/fork_weights.h"
 #include "graph/parameters.h"
 #include "plan/compile.h"
 
@@ -17,7 +18,8 @@ struct Job {
   int64_t bucket_bytes = kDefaultBucketBytes;
   uint64_t seed = 0;
   ParameterTable parameters;
-  int nets = 0;  // How many have been made.
+  GainPlaces gain_places;  // Of all its nets.
+  int nets = 0;            // How many have been made.
 
   // Rank 0 alone reads and writes weights, and speaks for all.
   bool is_root() const { return team.rank() == 0; }

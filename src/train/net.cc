@@ -10,7 +10,11 @@ Net::Net(Job& job, NetDefinition definition)
       number_(job.nets++),
       definition_(std::move(definition)),
       inputs_(job),
-      built_(Build({})) {}
+      built_(Build({})) {
+  job.gain_places.merge(FindGainPlaces(definition_.net));
+  built_.notices.insert(built_.notices.begin(), definition_.notices.begin(),
+                        definition_.notices.end());
+}
 
 bool Net::has_loss() const {
   return std::ranges::any_of(built_.graph.results,

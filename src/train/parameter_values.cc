@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <random>
+#include <span>
 
+#include "format/fork_weights.h"
+#include "format/text_scanner.h"
 #include "train/net.h"
 
 namespace doppio {
@@ -25,6 +28,15 @@ struct StartingValues {
 
 bool Owns(const Parameter& parameter, const std::string& layer, size_t position) {
   return parameter.layer == layer && parameter.position == static_cast<int>(position);
+}
+
+// A long list keeps its two ends.
+std::string SomeOf(std::span<const std::string> names) {
+  constexpr size_t kAtEachEnd = 3;
+  if (names.empty()) return "none";
+  if (names.size() <= 2 * kAtEachEnd + 1) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{}, ..., {}", fmt::join(names.first(kAtEachEnd), ", "),
+                     fmt::join(names.last(kAtEachEnd), ", "));
 }
 
 void LoadLayer(const std::string& path, const LayerWeights& layer,
@@ -52,20 +64,48 @@ void LoadLayer(const std::string& path, const LayerWeights& layer,
   }
 }
 
-void LoadFile(const std::string& path, StartingValues& start) {
-  int matched = 0;
-  for (const LayerWeights& layer : ReadWeights(path)) {
+// The layers with blobs that a file gave, by what became of them.
+struct LoadedLayers {
+  std::vector<std::string> copied;
+  std::vector<std::string> unused;
+};
+
+void LoadFile(const Job& job, const std::string& path, StartingValues& start,
+              LoadedLayers& loaded) {
+  std::vector<LayerWeights> layers = ReadWeights(path);
+  PlaceGains(job.gain_places, path, layers);
+  const size_t copied_before = loaded.copied.size();
+  std::vector<std::string> unused;
+  for (const LayerWeights& layer : layers) {
     if (const auto* uses = start.parameters.BlobsOf(layer.name)) {
       LoadLayer(path, layer, *uses, start);
-      ++matched;
-    } else {
-      LOG_IF(INFO, !layer.blobs.empty()) << "Ignoring source layer " << layer.name;
+      loaded.copied.push_back(layer.name);
+    } else if (!layer.blobs.empty()) {
+      unused.push_back(Printable(layer.name));
     }
   }
-  if (matched == 0 && start.parameters.size() > 0) {
+  if (loaded.copied.size() == copied_before && start.parameters.size() > 0) {
     throw Error(path, "none of its layers has the name of a layer with weights in the net",
-                "weights load by layer name; check that the file belongs to this net");
+                fmt::format("weights load by layer name; check that the file belongs to this net. "
+                            "It has weights for {}",
+                            SomeOf(unused)));
   }
+  for (const std::string& name : unused) LOG(INFO) << "Ignoring source layer " << name;
+  loaded.unused.insert(loaded.unused.end(), unused.begin(), unused.end());
+}
+
+void LogFineTuning(const LoadedLayers& loaded, const std::vector<std::string>& fresh) {
+  if (fresh.empty() && loaded.unused.empty()) return;
+  const auto row = [](const char* fate, const std::vector<std::string>& layers) {
+    LOG(INFO) << fmt::format("    {:<6} {:>5}  {}", fate, layers.size(), SomeOf(layers));
+  };
+  LOG(INFO) << "Layers with weights:";
+  row("copied", loaded.copied);
+  row("fresh", fresh);
+  row("unused", loaded.unused);
+  LOG_IF(WARNING, !fresh.empty()) << fmt::format(
+      "No weights were loaded for these layers, which start from their fillers: {}",
+      fmt::join(fresh, ", "));
 }
 
 // Returns the layers that it filled.
@@ -102,11 +142,10 @@ void InitializeParameters(Job& job, const std::vector<std::string>& weight_files
   StartingValues start{job.parameters, std::vector<float>(floats),
                        std::vector<bool>(job.parameters.size())};
   if (job.is_root()) {
-    for (const std::string& path : weight_files) LoadFile(path, start);
+    LoadedLayers loaded;
+    for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
     const std::vector<std::string> fresh = FillRest(job, start);
-    LOG_IF(WARNING, !weight_files.empty() && !fresh.empty()) << fmt::format(
-        "No weights were loaded for these layers, which start from their fillers: {}",
-        fmt::join(fresh, ", "));
+    if (!weight_files.empty()) LogFineTuning(loaded, fresh);
   }
   ShareWithAllRanks(job, Space::kParameters, start.values);
 }

@@ -37,7 +37,43 @@ TEST(NetUpgrade, RewritesDeprecatedForms) {
        "layer { type: 'BatchNorm' param { name: 'm' } param { lr_mult: 2 } param {} }",
        "layer { type: 'BatchNorm' param { name: 'm' lr_mult: 0 decay_mult: 0 }"
        "  param { lr_mult: 0 decay_mult: 0 } param { lr_mult: 0 decay_mult: 0 } }"},
-      {"but not with another number", "layer { type: 'BatchNorm' param { lr_mult: 2 } }",
+      {"V1's lists become params",
+       "layers { name: 'a' type: INNER_PRODUCT bottom: 'x' top: 'y' param: ['w', 'b'] "
+       "  blob_share_mode: PERMISSIVE blobs_lr: [1, 2, 3] weight_decay: 0 loss_weight: 2 "
+       "  include { phase: TEST } inner_product_param { num_output: 4 } blobs { data: 5 } }",
+       "layer { name: 'a' type: 'InnerProduct' bottom: 'x' top: 'y' loss_weight: 2 "
+       "  param { name: 'w' share_mode: PERMISSIVE lr_mult: 1 decay_mult: 0 }"
+       "  param { name: 'b' lr_mult: 2 } param { lr_mult: 3 } blobs { data: 5 }"
+       "  include { phase: TEST } inner_product_param { num_output: 4 } }"},
+      {"V1's transform fields move, and win",
+       "layers { type: IMAGE_DATA transform_param { scale: 9 mean_value: 1 } image_data_param {"
+       "  source: 's' scale: 0.00390625 crop_size: 2 mirror: true mean_file: 'é' } }",
+       "layer { type: 'ImageData' image_data_param { source: 's' } transform_param {"
+       "  scale: 0.00390625 crop_size: 2 mirror: true mean_file: 'é' mean_value: 1 } }"},
+      {"V0's flat fields go to the block of its type",
+       "layers { layer { name: 'c' type: 'conv' kernelsize: 3 biasterm: false blobs_lr: 2 "
+       "  weight_filler { type: 'xavier' } } top: 'c' }"
+       "layers { layer { type: 'pool' pool: AVE stride: 2 } }"
+       "layers { layer { type: 'images' batchsize: 4 shuffle_images: true new_width: 5 cropsize: 3 "
+       "} }"
+       "layers { layer { type: 'window_data' det_crop_mode: 'square' } }"
+       "layers { layer { type: 'softmax_loss' } }",
+       "layer { name: 'c' type: 'Convolution' top: 'c' param { lr_mult: 2 } convolution_param {"
+       "  kernel_size: 3 bias_term: false weight_filler { type: 'xavier' } } }"
+       "layer { type: 'Pooling' pooling_param { pool: AVE stride: 2 } }"
+       "layer { type: 'ImageData' transform_param { crop_size: 3 }"
+       "  image_data_param { batch_size: 4 shuffle: true new_width: 5 } }"
+       "layer { type: 'WindowData' window_data_param { crop_mode: 'square' } }"
+       "layer { type: 'SoftmaxWithLoss' }"},
+      {"V0's padding goes to each consumer, until its top is written again",
+       "layers { layer { type: 'padding' pad: 2 } bottom: 'x' top: 'x' }"
+       "layers { layer { type: 'conv' pad: 1 } bottom: 'x' top: 'c' }"
+       "layers { layer { type: 'pool' } bottom: 'x' top: 'x' }"
+       "layers { layer { type: 'relu' } bottom: 'x' }",
+       "layer { type: 'Convolution' bottom: 'x' top: 'c' convolution_param { pad: 2 } }"
+       "layer { type: 'Pooling' bottom: 'x' top: 'x' pooling_param { pad: 2 } }"
+       "layer { type: 'ReLU' bottom: 'x' }"},
+      {"BatchNorm with another number", "layer { type: 'BatchNorm' param { lr_mult: 2 } }",
        "layer { type: 'BatchNorm' param { lr_mult: 2 } }"},
   };
   for (const auto& [why, before, after] : kCases) {
@@ -54,6 +90,33 @@ TEST(NetUpgrade, KeepsEachLayerWithItsLine) {
   EXPECT_EQ(net.layer_origins[1].Where(), "f:1");
 }
 
+TEST(NetUpgrade, PlacesOldFieldsWhereTheyWereWritten) {
+  const NetDefinition net = ParseNet(R"(layers { type: DATA
+      data_param { batch_size: 1
+        crop_size: 2 }
+      transform_param { mirror: true } }
+    layers { layer { type: "padding" pad: 1 } bottom: "x" top: "p" }
+    layers { bottom: "p"
+      layer { type: "conv"
+        kernelsize: 3
+        blobs_lr: 1
+        blobs_lr: 2
+        det_fg_fraction: 1 shuffle_images: true } })",
+                                     "f");
+  ASSERT_EQ(net.layer_origins.size(), 2);
+  EXPECT_EQ(net.layer_origins[0].Where("data_param.batch_size"), "f:2");
+  EXPECT_EQ(net.layer_origins[0].Where("transform_param.crop_size"), "f:3");
+  EXPECT_EQ(net.layer_origins[0].Where("transform_param.mirror"), "f:4");
+  EXPECT_EQ(net.layer_origins[1].Where("convolution_param.pad"), "f:5");
+  EXPECT_EQ(net.layer_origins[1].Where("bottom"), "f:6");
+  EXPECT_EQ(net.layer_origins[1].Where("type"), "f:7");
+  EXPECT_EQ(net.layer_origins[1].Where("convolution_param.kernel_size"), "f:8");
+  EXPECT_EQ(net.layer_origins[1].Where("param", 1), "f:10");
+  EXPECT_THAT(net.notices,
+              testing::ElementsAre(
+                  AllOf(StartsWith("f:11: "), HasSubstr("det_fg_fraction, shuffle_images"))));
+}
+
 TEST(NetUpgrade, RefusesWhatItCannotHonour) {
   const struct {
     const char* why;
@@ -64,8 +127,15 @@ TEST(NetUpgrade, RefusesWhatItCannotHonour) {
       {"a shape without an input", "layer {}\ninput_shape {}", "1 input_shape for 0 input"},
       {"three dims", "input: 'a'\ninput_dim: [1, 2, 3]", "3 input_dim for 1 input"},
       {"both forms", "input: 'a' input_shape {}\ninput_dim: [1, 2, 3, 4]", "both input_shape and"},
-      {"V1", "\nlayers { type: RELU }", "upgrade_net_proto_text"},
-      {"V0", "\nlayers { layer { type: 'conv' } }", "old `layers` syntax"},
+      {"the spelling for a mixture", "layer {}\nlayers { type: INNER_PRODUCT }",
+       R"(type: "InnerProduct")"},
+      {"no V0 type", "layers { layer {\ntype: 'convolve' } }", "no such layer type"},
+      {"a negative V0 size", "layers { layer { type: 'images'\nnew_height: -1 } }", "cannot be -1"},
+      {"padding for a ReLU",
+       "layers { layer { type: 'padding' } bottom: 'x' top: 'p' }\n"
+       "layers { layer { type: 'relu' } bottom: 'p' }",
+       "comes from a padding layer"},
+      {"padding of nothing", "\nlayers { layer { type: 'padding' } }", "one bottom and one top"},
       {"a mixture", "layer {}\nlayers {}", "`layer` blocks, as at f:1"},
       {"an old type in quotes", "layer {\ntype: 'SOFTMAX_LOSS' }", R"(type: "SoftmaxWithLoss")"},
   };

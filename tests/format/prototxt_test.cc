@@ -4,7 +4,10 @@
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
+#include <filesystem>
+
 #include "format/net_definition.h"
+#include "format/prototxt_limits.h"
 #include "format/text_scanner.h"
 #include "mutate.h"
 #include "support/expect_error.h"
@@ -29,7 +32,7 @@ layer {
   bottom: "x"
   bottom: "y"
   convolution_param: <
-    num_output: 0x10; bias_term: true, engine: CAFFE
+    num_output: 0x10; bias_term: true, group: 010
     weight_filler { std: 1e-2 mean: -.5f }
   >
 }
@@ -133,6 +136,31 @@ TEST(Prototxt, ExplainsMistakes) {
   for (const auto& [why, text, place, says] : kCases) {
     EXPECT_THAT(ErrorIn(text), AllOf(StartsWith(place + ": error: "s), HasSubstr(says))) << why;
   }
+}
+
+std::string Repeated(const std::string& text, int count) {
+  std::string result;
+  for (int i = 0; i < count; ++i) result += text;
+  return result;
+}
+
+TEST(Prototxt, RefusesWhatIsPastALimitWithTheFigures) {
+  EXPECT_THAT(ErrorIn(Repeated("x{", 100000)), HasSubstr("33 deep here, and the limit is 32"));
+  EXPECT_THAT(ErrorIn("layers: [{}" + Repeated(",{}", kMaxLayers) + "]"),
+              HasSubstr("100001 layers, and the limit is 100000"));
+  const test::TempDir dir;
+  const std::string path = dir.Write("sparse", Repeated("layer {}", 1000));
+  std::filesystem::resize_file(path, kMaxPrototxtBytes + 1);
+  EXPECT_THAT(ErrorOf([&] { ReadNet(path); }),
+              HasSubstr("67108865 bytes or more, and the limit is 67108864"));
+}
+
+TEST(Prototxt, TellsARecurringMistakeOnceAndBoundsItsMessage) {
+  EXPECT_THAT(ErrorIn(Repeated("layer { botom: 'a' }\n", 10000) + "nme: 'n'"),
+              AllOf(HasSubstr("in layer (and 9999 more like it)"), HasSubstr("f:10001:1: ")));
+  std::string text;
+  for (int i = 0; i < 10000; ++i) text += "layer { x" + std::to_string(i) + ": 1 }\n";
+  EXPECT_THAT(ErrorIn(text), AllOf(HasSubstr("f:50:"), Not(HasSubstr("f:51:"))));
 }
 
 TEST(Prototxt, LoadsWhatEditorsAndProgramsSave) {

@@ -18,7 +18,6 @@
 namespace doppio {
 namespace {
 
-using namespace std::string_literals;
 using test::ErrorOf;
 using test::TempDir;
 using testing::AllOf;
@@ -241,7 +240,6 @@ TEST(Weights, SaysWhatAWrongFileIs) {
       {"a prototxt", "name: 'net'\n", "a prototxt goes to"},
       {"a mean image", "\x08\x01\x10\x03", "mean_file"},
       {"only the net's name arrived", "\n\x01n", "cut short"},
-      {"V1 layers", "\x12\0"s, "upgrade_net_proto_binary"},
   };
   for (const auto& [why, content, says] : kCases) {
     const std::string path = dir.Write("w", content);

@@ -56,6 +56,7 @@ TEST_F(SolverFile, FindsItsNets) {
        "net: 'a' test_net: 'b' test_net_param { name: 'c' layer {} } test_iter: [1, 1, 1]", "",
        "a: c b a"},
       {"an inline train net", "train_net_param { name: 'c' layer {} }", "", "c:"},
+      {"old layers inline", "net_param { name: 'c' layers { type: RELU } }", "", "c:"},
       {"net replaces net_param", "net_param { layer {} } test_iter: 1", "net: 'b'", "b: b"},
       {"net replaces train_net", "train_net: 'a' test_net: 'a' test_iter: 1", "net: 'b'", "b: a"},
       {"train_net leaves the tests alone", "net: 'a' test_iter: 1", "train_net: 'b'", "b: a"},
@@ -85,7 +86,6 @@ TEST_F(SolverFile, RefusesContradictions) {
        "1 test_state"},
       {"both kinds of type", "type: 'SGD'\nsolver_type: SGD", "", "s:2", "both type and"},
       {"input is not upgraded inline", "net_param {\ninput: 'x' }", "", "s:2", R"(type "Input")"},
-      {"old layers inline", "net_param {\nlayers {} }", "", "s:2", "old `layers`"},
       {"no layer is left", "net_param { layer { include { stage: 'x' } } }", "", "s:1", "TRAIN"},
       {"a decimal comma", "base_lr: 0,01", "", "s:1:10", "decimal point"},
       {"a Windows path", R"(net: "models\net")", "", "s:1:6", R"("models/net")"},
@@ -120,6 +120,20 @@ TEST_F(SolverFile, HasOneType) {
     EXPECT_EQ(read.solver.type(), type) << why;
     EXPECT_FALSE(read.solver.has_solver_type()) << why;
     EXPECT_EQ(read.origin.Where("type"), place) << why;
+  }
+}
+
+TEST_F(SolverFile, KeepsTheFirstDeviceAndTellsOfHintsOnce) {
+  for (const char* text : {"device_id: [2,\n3]", "device_id: 2 device_id: 3\n"}) {
+    const SolverDefinition read =
+        Read(text + std::string(" gamma: 1 richness: 9 net_param { engine: 'MKL2017' layer {} }"),
+             "solver_data_type: FLOAT16");
+    EXPECT_EQ(read.solver.device_id(), 2);
+    EXPECT_EQ(read.origin.Where("gamma"), "s:2");
+    EXPECT_THAT(
+        read.notices,
+        ElementsAre(StartsWith("s:1: each device_id after the first, richness, engine have"),
+                    StartsWith("--set: solver_data_type has no effect")));
   }
 }
 

@@ -96,6 +96,7 @@ TEST(BuildNet, SharesParametersWithAReshapedNet) {
 }
 
 TEST(BuildNet, NoticesEachIdleSettingOnce) {
+  // The file's own notice tells of `engine`.
   const char* engine = "num_output: 2 kernel_size: 1 engine: CUDNN";
   EXPECT_THAT(
       Build(Images() + Conv("x", "a", engine) + Conv("a", "b", engine) +
@@ -104,8 +105,7 @@ TEST(BuildNet, NoticesEachIdleSettingOnce) {
             Layer("LRN", "d", "e", "lrn_param { k: 2 }") +
             Layer("Data", "", "f", "data_param { source: 's' batch_size: 1 mirror: true }"))
           .notices,
-      ElementsAre(HasSubstr("net.prototxt:2: layer \"a\": engine has no effect"),
-                  HasSubstr("net.prototxt:4: layer \"c\": pooling_param has no effect"),
+      ElementsAre(HasSubstr("net.prototxt:4: layer \"c\": pooling_param has no effect"),
                   HasSubstr("net.prototxt:5: layer \"d\": k has no effect"),
                   HasSubstr("net.prototxt:7: layer \"f\": data_param.mirror has no effect")));
 }

@@ -1,0 +1,77 @@
+#include "format/upgrade_files.h"
+
+#include <glog/logging.h>
+#include <google/protobuf/text_format.h>
+
+#include <memory>
+#include <vector>
+
+#include "format/atomic_file.h"
+#include "format/binary_proto.h"
+#include "format/net_upgrade.h"
+#include "format/solver_definition.h"
+#include "format/text_source.h"
+
+namespace doppio {
+namespace {
+
+void Save(const std::string& path, const std::string& content,
+          const std::vector<std::string>& notices) {
+  for (const std::string& notice : notices) LOG(WARNING) << notice;
+  PrepareOutputPath(path, "");
+  WriteFileAtomically(path, content);
+}
+
+std::string TextOf(const google::protobuf::Message& message) {
+  std::string text;
+  const bool printed = google::protobuf::TextFormat::PrintToString(message, &text);
+  CHECK(printed);
+  return text;
+}
+
+NetDefinition ReadBinaryNet(const std::string& path) {
+  const InputFile file = ReadInputFile(path);
+  if (IsHdf5(file.content)) {
+    throw file.Fault("this is HDF5 data, which has no older form", "use the file as it is");
+  }
+  const auto source = std::make_shared<TextSource>();
+  source->name = path;
+  source->type = caffe::NetParameter::descriptor();
+  NetDefinition definition{.origin = TextOrigin(source)};
+  ParseBinaryProto(file, FileKind::kWeights, definition.net);
+  if (definition.net.layer().empty() && definition.net.layers().empty()) {
+    throw WrongKind(file, GuessKind(file.content), FileKind::kWeights);
+  }
+  return definition;
+}
+
+}  // namespace
+
+void UpgradeNetText(const std::string& input, const std::string& output) {
+  const NetDefinition definition = ReadNet(input);
+  Save(output, TextOf(definition.net), definition.notices);
+  LOG(INFO) << "Wrote upgraded NetParameter text proto to " << output;
+}
+
+void UpgradeNetBinary(const std::string& input, const std::string& output) {
+  NetDefinition definition = ReadBinaryNet(input);
+  caffe::NetParameter& net = definition.net;
+  // Old snapshots name their inputs and give no shapes.
+  if (net.input_shape().empty() && net.input_dim().empty()) net.clear_input();
+  UpgradeNet(definition);
+  std::string content;
+  AppendBinaryProto(net, output, content);
+  Save(output, content, definition.notices);
+  LOG(INFO) << "Wrote upgraded NetParameter binary proto to " << output;
+}
+
+void UpgradeSolverText(const std::string& input, const std::string& output) {
+  const SolverDefinition definition = ReadSolver(input);
+  if (definition.solver.ByteSizeLong() == 0) {
+    throw Error(input, "the solver is empty", "check that this is the right file");
+  }
+  Save(output, TextOf(definition.solver), definition.notices);
+  LOG(INFO) << "Wrote upgraded SolverParameter text proto to " << output;
+}
+
+}  // namespace doppio
