@@ -9,6 +9,10 @@
 #include "graph/graph.h"
 #include "graph/parameters.h"
 
+namespace caffe {
+class LayerParameter;
+}
+
 namespace doppio {
 
 struct NetDefinition;
@@ -20,15 +24,31 @@ struct DataSource {
   std::string path;
   int64_t batch_size = 1;
   bool shuffle = false;
-  int prefetch = 1;
+  int prefetch = 4;
+  const caffe::LayerParameter* settings = nullptr;  // Checked. It lives as long as the definition.
+  std::vector<float> mean;  // For WindowData, whose feed subtracts it: one value per element.
+
+  // The graph's input for a field of the records. Field i becomes top i.
+  Graph::Input InputOf(int field) const {
+    if (field == 0) return {Graph::Input::Kind::kRecords, name};
+    return {Graph::Input::Kind::kLabels, name + "/" + std::to_string(field)};
+  }
+};
+
+// One record as a feed delivers it. Images may have been resized, padded and cropped already.
+struct RecordLayout {
+  std::vector<TensorSpec> fields;
+  bool encoded = false;  // Whether the source's first record is an image file.
 };
 
 struct BuildOptions {
-  // Gives the channels, height and width of a source's records. It may throw Error.
-  std::function<Shape(const DataSource&)> record_shape;
-  std::map<std::string, Shape> input_shapes;  // Replaces those of Input layers, by top.
-  std::vector<std::string> keep;              // Blobs to make results of, beside the outputs.
-  int net_number = 0;                         // Within the job: nets share no recurrent state.
+  // It may throw Error.
+  std::function<RecordLayout(const DataSource&)> open_source;
+  // By top. They replace the shapes of Input layers. A data layer whose first top is here opens
+  // nothing and acts as an Input layer; its other tops hold one value per sample unless named too.
+  std::map<std::string, Shape> input_shapes;
+  std::vector<std::string> keep;  // Blobs to make results of, beside the outputs.
+  int net_number = 0;             // Within the job: nets share no recurrent state.
 };
 
 struct BuiltNet {

@@ -1,104 +1,92 @@
-#include "format/stored_blob.h"
-#include "layers/layer_builder.h"
+// The layers that read whole records from a store or a list.
+
+#include "layers/data_source.h"
+#include "layers/data_transform.h"
 
 namespace doppio {
 namespace {
 
 constexpr uint32_t kMaxPrefetch = 1024;
+constexpr uint32_t kMaxNewSide = 16384;
 
-DataSource ReadSource(const caffe::DataParameter& p, const LayerBuilder& b) {
-  if (p.source().empty()) {
-    throw b.ErrorAt("source", "source is missing", "set it to the folder of an LMDB");
-  }
-  if (p.batch_size() == 0) {
-    throw b.ErrorAt("batch_size", "batch_size is missing or 0", "set it, e.g. batch_size: 64");
-  }
-  if (p.has_backend() && p.backend() == caffe::DataParameter::LEVELDB) {
-    throw b.ErrorAt("backend", "backend LEVELDB is not supported",
-                    "convert the store to LMDB and set backend: LMDB");
-  }
+void SetImageTops(const caffe::LayerParameter& layer, LayerBuilder& b, const DataSource& source,
+                  const RecordLayout& layout) {
+  b.SetTop(0, EmitTransform(layer.transform_param(), b, FieldInput(b, source, layout, 0)));
+  if (layer.top_size() == 2) b.SetTop(1, FieldInput(b, source, layout, 1));
+}
+
+// Data: the Datums of a store, and their labels. The store itself tells its back end.
+void BuildData(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::DataParameter& p = layer.data_param();
+  const caffe::TransformationParameter& transform = layer.transform_param();
+  b.ExpectBlobs(0, {1, 2});
+  DataSource source =
+      DescribeSource(layer, b, p.source(), p.batch_size(), "the folder of an LMDB or a LevelDB");
   if (p.prefetch() == 0 || p.prefetch() > kMaxPrefetch) {
     throw b.ErrorAt("prefetch", fmt::format("prefetch is {}", p.prefetch()),
                     fmt::format("set it between 1 and {}", kMaxPrefetch));
   }
-  return {b.unique_name(), b.OriginAt("source"), p.source(),
-          p.batch_size(),  p.shuffle(),          static_cast<int>(p.prefetch())};
-}
-
-// Caffe accepts these in a Data layer and does nothing with them.
-void NoticeIdleFields(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  const caffe::DataParameter& p = layer.data_param();
-  const auto notice = [&](bool written, const char* field, const char* why) {
-    if (written) b.Notice(field, why);
-  };
-  constexpr const char* kMisplaced = "as in Caffe, it counts only in transform_param";
-  constexpr const char* kEncodedOnly = "as in Caffe, it counts only for encoded records";
-  notice(p.has_scale(), "data_param.scale", kMisplaced);
-  notice(p.has_mean_file(), "data_param.mean_file", kMisplaced);
-  notice(p.has_crop_size(), "data_param.crop_size", kMisplaced);
-  notice(p.has_mirror(), "data_param.mirror", kMisplaced);
-  notice(p.rand_skip() != 0, "data_param.rand_skip", "Caffe ignores it too; use shuffle: true");
-  notice(p.force_encoded_color(), "data_param.force_encoded_color", kEncodedOnly);
-  notice(layer.transform_param().force_color(), "transform_param.force_color", kEncodedOnly);
-  notice(layer.transform_param().force_gray(), "transform_param.force_gray", kEncodedOnly);
-}
-
-ValueId MeanOf(const caffe::TransformationParameter& p, LayerBuilder& b, const Shape& record) {
-  if (p.has_mean_file()) {
-    constexpr const char* kField = "transform_param.mean_file";
-    if (p.mean_value_size() > 0) {
-      throw b.ErrorAt(kField, "it has both mean_file and mean_value", "keep one of them");
-    }
-    StoredBlob mean;
-    try {
-      mean = ReadBlobFile(p.mean_file());
-    } catch (const Error& error) {
-      throw b.OriginAt(kField).Fault(error);
-    }
-    if (mean.shape != Shape{1}.Append(record) && mean.shape != record) {
-      throw b.ErrorAt(kField,
-                      fmt::format("mean file \"{}\" is {} but the records are {}", p.mean_file(),
-                                  mean.shape.ToString(), record.ToString()),
-                      "run compute_image_mean on this store, or use mean_value");
-    }
-    return b.Constant(record, mean.data);
+  if (p.force_encoded_color() && transform.force_gray()) {
+    throw b.ErrorAt("force_encoded_color", "it has both force_encoded_color and force_gray",
+                    "keep one of them");
   }
-  std::vector<float> values(p.mean_value().begin(), p.mean_value().end());
-  if (values.size() <= 1) values.assign(record[0], values.empty() ? 0.0F : float{values[0]});
-  if (std::ssize(values) != record[0]) {
-    throw b.ErrorAt("transform_param.mean_value",
-                    fmt::format("it has {} mean_value(s) but the records are {}", values.size(),
-                                record.ToString()),
-                    "give one, or one for each channel");
+  source.shuffle = p.shuffle();
+  source.prefetch = static_cast<int>(p.prefetch());
+  CheckTransform(transform, b);
+  NoticeMisplacedTransform(p, "data_param", b);
+  if (p.rand_skip() != 0) {
+    b.Notice("data_param.rand_skip", "Caffe ignores it too; use shuffle: true");
   }
-  return b.Constant({record[0]}, values);
-}
+  if (StandInForSource(layer, b)) return;
 
-// Data: batches of records from a store, and their labels.
-void BuildData(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  const caffe::TransformationParameter& p = layer.transform_param();
-  b.ExpectBlobs(0, {1, 2});
-  NoticeIdleFields(layer, b);
-  const DataSource source = ReadSource(layer.data_param(), b);
-  const Shape record = b.options().record_shape(source);
-  const Shape batch = Shape{source.batch_size}.Append(record);
-
-  const int64_t crop = p.crop_size();
-  if (crop > record[1] || crop > record[2]) {
-    throw b.ErrorAt("transform_param.crop_size",
-                    fmt::format("crop_size is {} but the records are {}", crop, record.ToString()),
-                    "make it no larger than their height and width");
+  const RecordLayout layout = b.options().open_source(source);
+  if (!layout.encoded) {
+    constexpr const char* kWhy = "as in Caffe, it counts only for encoded records";
+    if (p.force_encoded_color()) b.Notice("data_param.force_encoded_color", kWhy);
+    NoticeForcedColor(transform, b, kWhy);
   }
-  const ValueId bytes =
-      b.Input(Graph::Input::Kind::kRecords, source.name, {batch, DataType::kByte});
-  const ops::Transform op{p.scale(), b.training(), p.mirror(), b.unique_name()};
-  b.SetTop(0, b.Emit(op, {bytes, MeanOf(p, b, record)},
-                     crop == 0 ? batch : batch.With(2, crop).With(3, crop)));
-  if (layer.top_size() == 2) {
-    b.SetTop(1, b.Input(Graph::Input::Kind::kLabels, source.name, {{source.batch_size}}));
-  }
+  SetImageTops(layer, b, source, layout);
 }
 DOPPIO_REGISTER_LAYER(Data, "data_param", "transform_param");
+
+// ImageData: the image files of a list, and their labels.
+void BuildImageData(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::ImageDataParameter& p = layer.image_data_param();
+  b.ExpectBlobs(0, {1, 2});
+  DataSource source =
+      DescribeSource(layer, b, p.source(), p.batch_size(), "a list of image files and labels");
+  if ((p.new_height() == 0) != (p.new_width() == 0) || p.new_height() > kMaxNewSide ||
+      p.new_width() > kMaxNewSide) {
+    throw b.ErrorAt(
+        p.new_height() > p.new_width() ? "new_height" : "new_width",
+        fmt::format("new_height is {} and new_width is {}", p.new_height(), p.new_width()),
+        fmt::format("set both between 1 and {}, or neither", kMaxNewSide));
+  }
+  source.shuffle = p.shuffle();
+  CheckTransform(layer.transform_param(), b);
+  NoticeMisplacedTransform(p, "image_data_param", b);
+  NoticeForcedColor(layer.transform_param(), b, "as in Caffe, ImageData goes by is_color");
+  if (StandInForSource(layer, b)) return;
+  SetImageTops(layer, b, source, b.options().open_source(source));
+}
+DOPPIO_REGISTER_LAYER(ImageData, "image_data_param", "transform_param");
+
+// HDF5Data: for each top, the rows of the dataset of that name in a list of files.
+void BuildHDF5Data(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::HDF5DataParameter& p = layer.hdf5_data_param();
+  b.ExpectBlobs(0, {1, LayerBuilder::kAny});
+  DataSource source =
+      DescribeSource(layer, b, p.source(), p.batch_size(), "a text file that lists HDF5 files");
+  if (layer.has_transform_param()) {
+    throw b.ErrorAt("transform_param", "HDF5Data does not transform its data",
+                    "remove transform_param; a Power or Scale layer can scale and shift");
+  }
+  source.shuffle = p.shuffle();
+  if (StandInForSource(layer, b)) return;
+  const RecordLayout layout = b.options().open_source(source);
+  for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, FieldInput(b, source, layout, i));
+}
+DOPPIO_REGISTER_LAYER(HDF5Data, "hdf5_data_param", "transform_param");
 
 }  // namespace
 }  // namespace doppio

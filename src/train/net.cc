@@ -22,12 +22,11 @@ bool Net::has_loss() const {
 }
 
 BuiltNet Net::Build(const PlanRequest& request) {
-  return BuildNet(
-      definition_, job_.parameters,
-      {.record_shape = [this](const DataSource& source) { return inputs_.Open(source); },
-       .input_shapes = request.input_shapes,
-       .keep = request.keep,
-       .net_number = number_});
+  return BuildNet(definition_, job_.parameters,
+                  {.open_source = [this](const DataSource& source) { return inputs_.Open(source); },
+                   .input_shapes = request.input_shapes,
+                   .keep = request.keep,
+                   .net_number = number_});
 }
 
 CompiledNet& Net::PlanFor(const PlanRequest& request) {

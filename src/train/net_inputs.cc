@@ -7,7 +7,10 @@ Deal Deal::For(int64_t shards, int rank, int ranks) {
   return {shards, first, CeilDiv(shards * (rank + 1), ranks) - first};
 }
 
-Shape NetInputs::Open(const DataSource& source) {
+DataSurvey NetInputs::Survey() { return {}; }
+
+RecordLayout NetInputs::Open(const DataSource& source) {
+  if (source.layer.type != "Data") throw source.layer.Fault("it cannot be fed yet", "use Data");
   if (!sources_.contains(source.name)) {
     // Not keyed by the layer: two stores of images and targets must be shuffled alike.
     const RandomStream order = RandomStream(job_.seed).Fork("shuffle");
@@ -18,7 +21,7 @@ Shape NetInputs::Open(const DataSource& source) {
     progress_.records[source.name] = 0;
     if (!batch_size_) batch_size_ = source.batch_size;
   }
-  return sources_.at(source.name).feed->record_shape();
+  return {.fields = {{sources_.at(source.name).feed->record_shape(), DataType::kByte}, {}}};
 }
 
 void NetInputs::Restore(const NetProgress& progress) {
@@ -58,7 +61,7 @@ std::span<const void* const> NetInputs::Next(const Graph& graph) {
     } else if (input.kind == Kind::kRecords) {
       addresses_.push_back(sources_.at(input.name).batch.pixels);
     } else {
-      addresses_.push_back(sources_.at(input.name).batch.labels);
+      addresses_.push_back(sources_.at(input.name.substr(0, input.name.rfind('/'))).batch.labels);
     }
   }
   return addresses_;

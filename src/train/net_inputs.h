@@ -12,6 +12,7 @@
 #include "data/batch_feed.h"
 #include "format/solver_state.h"
 #include "layers/build_net.h"
+#include "train/data_survey.h"
 #include "train/job.h"
 
 namespace doppio {
@@ -32,8 +33,10 @@ class NetInputs {
  public:
   explicit NetInputs(const Job& job) : job_(job) {}
 
-  // Opens the source unless it is open, and gives its records' shape. Throws Error.
-  Shape Open(const DataSource& source);
+  // Opens the source unless it is open. Throws Error.
+  RecordLayout Open(const DataSource& source);
+  // Reads the labels of a few records of each source. Requires: no step has begun. Throws Error.
+  DataSurvey Survey();
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
 

@@ -178,7 +178,7 @@ std::vector<std::string> SoundNets() {
 }
 
 TEST(BadNets, MutantsCompileOrThrowError) {
-  const BuildOptions options{.record_shape = [](const DataSource&) { return Shape{3, 6, 7}; }};
+  const BuildOptions options{.open_source = StandInSources({3, 6, 7})};
   caffe::NetState state;
   state.set_phase(caffe::TRAIN);
   for (const std::string& text : SoundNets()) {

@@ -34,10 +34,6 @@ std::string NameOf(const Parameter& parameter) {
   return fmt::format("{}:{}", parameter.layer, parameter.position);
 }
 
-std::string NameOf(const Graph::Input& input) {
-  return input.kind == InputKind::kLabels ? input.name + "/labels" : input.name;
-}
-
 Floats RandomParameter(const Parameter& parameter, const std::string& type, RandomStream random) {
   Floats values = RandomFloats(parameter.shape.Count(), random);
   const bool is_matrix = type == "Convolution" || type == "InnerProduct";
@@ -51,11 +47,19 @@ Floats RandomParameter(const Parameter& parameter, const std::string& type, Rand
 
 }  // namespace
 
+std::function<RecordLayout(const DataSource&)> StandInSources(const Shape& record, DataType type) {
+  return [=](const DataSource& source) {
+    RecordLayout layout{.fields = {{record, type}}};
+    layout.fields.resize(source.settings->top_size());
+    return layout;
+  };
+}
+
 BuiltNet BuildText(const std::string& text, ParameterTable& parameters, const NetOptions& options) {
   caffe::NetState state;
   state.set_phase(options.training ? caffe::TRAIN : caffe::TEST);
   return BuildNet(SelectLayers(ParseNet(text, "net.prototxt"), state), parameters,
-                  {.record_shape = [&](const DataSource&) { return options.record; },
+                  {.open_source = StandInSources(options.record, options.record_type),
                    .input_shapes = options.input_shapes,
                    .keep = options.keep});
 }
@@ -97,8 +101,8 @@ void TestNet::Randomize(uint64_t seed) {
     Set(NameOf(parameter), RandomParameter(parameter, layer->type, random.Fork(i)));
   }
   for (const Graph::Input& input : plan_.graph.inputs) {
-    Floats& values = inputs_[NameOf(input)];
-    values = RandomFloats(plan_.graph.spec(input.value).count(), random.Fork(NameOf(input)));
+    Floats& values = inputs_[input.name];
+    values = RandomFloats(plan_.graph.spec(input.value).count(), random.Fork(input.name));
     if (input.kind == InputKind::kBlob && input.name != "label") continue;
     const float choices = input.kind == InputKind::kRecords ? 256 : 3;
     for (float& value : values) value = std::floor((value + 1) / 2 * choices);
@@ -129,8 +133,8 @@ RunResult TestNet::Run(const StepState& state) {
   std::vector<std::vector<uint8_t>> records;
   std::vector<const void*> addresses;
   for (const Graph::Input& input : plan_.graph.inputs) {
-    const Floats& values = inputs_.at(NameOf(input));
-    if (input.kind == InputKind::kRecords) {
+    const Floats& values = inputs_.at(input.name);
+    if (plan_.graph.spec(input.value).type == DataType::kByte) {
       addresses.push_back(records.emplace_back(values.begin(), values.end()).data());
     } else {
       addresses.push_back(values.data());

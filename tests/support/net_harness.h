@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -25,7 +26,12 @@ struct NetOptions {
   Shape record = {3, 6, 7};  // Of any Data layer's store, which need not exist.
   std::map<std::string, Shape> input_shapes;
   std::vector<std::string> keep;
+  DataType record_type = DataType::kByte;
 };
+
+// For BuildOptions::open_source: each source has such records, and one label for each further top.
+std::function<RecordLayout(const DataSource&)> StandInSources(const Shape& record,
+                                                              DataType type = DataType::kByte);
 
 // Messages call the text "net.prototxt". Both throw Error.
 BuiltNet BuildText(const std::string& text, ParameterTable& parameters,

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "format/stored_blob.h"
+#include "layers/layer_builder.h"
+
+// A data layer's transform_param.
+namespace doppio {
+
+// Checks all that does not depend on the records.
+void CheckTransform(const caffe::TransformationParameter& p, LayerBuilder& b);
+
+// The mean_file as channels x height x width.
+StoredBlob ReadMeanFile(const caffe::TransformationParameter& p, const LayerBuilder& b);
+// One mean_value for each channel of `record`; zeros if there is none.
+std::vector<float> MeanValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
+                              const Shape& record);
+
+// Crops, mirrors, centres and scales a batch of images, whose feed has resized and padded them.
+ValueId EmitTransform(const caffe::TransformationParameter& p, LayerBuilder& b, ValueId images);
+
+// Tells that force_color and force_gray have no effect.
+void NoticeForcedColor(const caffe::TransformationParameter& p, LayerBuilder& b,
+                       std::string_view why);
+
+// Tells of the fields that old files had in a data layer's own block, which is named `name`.
+template <typename Block>
+void NoticeMisplacedTransform(const Block& block, const std::string& name, LayerBuilder& b,
+                              bool reads_scale = false) {
+  constexpr const char* kWhy = "as in Caffe, it counts only in transform_param";
+  if (block.has_scale() && !reads_scale) b.Notice(name + ".scale", kWhy);
+  if (block.has_mean_file()) b.Notice(name + ".mean_file", kWhy);
+  if (block.has_crop_size()) b.Notice(name + ".crop_size", kWhy);
+  if (block.has_mirror()) b.Notice(name + ".mirror", kWhy);
+}
+
+}  // namespace doppio

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace doppio {
+
+// The values that a sample of records has in one label input: any top of a data layer but its
+// first.
+struct LabelSample {
+  std::string input;   // The name of the Graph::Input, whose kind is kLabels.
+  std::string source;  // The path of the store or list, for messages.
+  // Distinct, rising and never empty: the two least and the two greatest, so that the range is
+  // still known when one of them is an ignore_label.
+  std::vector<float> extremes;
+
+  float least() const { return extremes.front(); }
+  float greatest() const { return extremes.back(); }
+};
+
+// What a few hundred records from each end of a net's sources tell. Its cost does not grow with
+// their size, so a label that it has not seen may still be out of range.
+//
+// Call `net.inputs().Survey()` after making the Net and before its first step. Print the warnings,
+// and compare each loss that reads one of these inputs with its extremes. It does not communicate,
+// so one rank may do it alone; with "%#" in a source it sees that rank's store.
+struct DataSurvey {
+  // Each is "FILE:LINE: layer "NAME": ...", for training data that is sorted by label and is not
+  // shuffled.
+  std::vector<std::string> warnings;
+  std::vector<LabelSample> labels;
+};
+
+}  // namespace doppio
