@@ -57,7 +57,7 @@ NetOutline Outline(Job& job, const NetDefinition& definition, const ModelCheck& 
     }
   };
   return OutlineNet(definition, job.parameters,
-                    {.record_shape = open, .input_shapes = request.input_shapes});
+                    {.open_source = open, .input_shapes = request.input_shapes});
 }
 
 }  // namespace
