@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
+#include "caffe.pb.h"
 #include "data/datum.h"
 #include "format/stored_blob.h"
 #include "support/store_builder.h"
@@ -119,6 +122,18 @@ layer { name: "fc1")",
         R"(top: "conv }
 layer { name: "fc1")"},
        true},
+      {"quotes from a web page",
+       kTrain,
+       {"net.prototxt:13:", "curly quote"},
+       {R"("ReLU")", "“ReLU”"}},
+      {"an old block among new ones",
+       kTrain,
+       {"net.prototxt:13: ", "mixes", R"(type: "ReLU")"},
+       {R"(layer { name: "relu")", R"(layers { type: RELU } layer { name: "relu")"}},
+      {"a Windows path",
+       kTrain,
+       {"net.prototxt:4:", R"("data\train_lmdb")", "data/train_lmdb"},
+       {"train_lmdb", R"(data\train_lmdb)"}},
       {"an unknown layer",
        kTrain,
        {"net.prototxt:13: ", R"(layer "relu")", R"(mean "ReLU")"},
@@ -235,6 +250,40 @@ TEST(BadInput, InWeightsAndStates) {
        {"old_iter_3.solverstate: ", "blobs of history"}},
   };
   ExpectRefusals(job, refusals);
+}
+
+TEST(FineTuning, TakesAFileCutBetweenLayersAsASmallerModel) {
+  const TinyJob job;
+  job.Train("old");
+  caffe::NetParameter model;
+  ASSERT_TRUE(model.ParseFromString(job.Read("old_iter_6.caffemodel")));
+  while (model.layer().rbegin()->name() != "score") model.mutable_layer()->RemoveLast();
+  model.mutable_layer()->RemoveLast();
+  job.Write("cut", job.Read("old_iter_6.caffemodel").substr(0, model.ByteSizeLong()));
+  job.Edit("net.prototxt", R"(name: "fc1")", R"(name: "fc1_new")");
+  const std::string log = job.Train("new", "", 1, "--weights=cut");
+  EXPECT_THAT(log, testing::ContainsRegex("copied +[0-9]+  conv, "));
+  EXPECT_THAT(log, HasSubstr("fresh      2  fc1_new, score\n"));
+  EXPECT_THAT(log, HasSubstr("unused     1  fc1\n"));
+  EXPECT_THAT(Messages(log, 'W'), testing::ElementsAre(HasSubstr("fillers: fc1_new, score")));
+}
+
+TEST(FineTuning, ScoresTheSameWithAForksMergedBatchNorm) {
+  const TinyJob job;
+  job.Train("old");
+  caffe::NetParameter model;
+  ASSERT_TRUE(model.ParseFromString(job.Read("old_iter_6.caffemodel")));
+  auto& layers = *model.mutable_layer();
+  const auto scale = std::ranges::find(layers, "Scale", &caffe::LayerParameter::type);
+  ASSERT_NE(scale, layers.end());
+  scale[-1].mutable_blobs()->MergeFrom(scale->blobs());
+  layers.erase(scale);
+  job.Write("merged", model.SerializeAsString());
+  const auto losses = [&](const std::string& weights) {
+    return NumbersAfter(job.Caffe(kTest + "--iterations=2 --weights=" + weights).output, "loss = ");
+  };
+  EXPECT_THAT(losses("merged"), testing::AllOf(Not(testing::IsEmpty()),
+                                               testing::Eq(losses("old_iter_6.caffemodel"))));
 }
 
 TEST(BadInput, InTheEnvironment) {
