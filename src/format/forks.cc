@@ -77,22 +77,6 @@ constexpr struct {
     {kSeveral, "LayerParameter", "bn_param upsample_param quantization_param"},
 };
 
-constexpr struct {
-  std::string_view fork;
-  std::string_view types;
-} kLayerTypes[] = {
-    {kIntel, "SpatialDropout MnActivation"},
-    {kNvidia, "DetectNetTransformation L1Loss TRT"},
-    {kSsd, "AnnotatedData MultiBoxLoss DetectionEvaluate"},
-    {kRcnn,
-     "ROIPooling PSROIPooling SmoothL1Loss SmoothL1LossOHEM SoftmaxWithLossOHEM BoxAnnotatorOHEM"},
-    {kYolo, "Reorg RegionLoss EvalDetection YoloDetectionOutput Yolov3 Yolov3DetectionOutput"},
-    {kSegmentation, "Interp ImageSegData SegAccuracy DenseImageData ImageLabelmapData"},
-    {kVideo, "VideoData NdConvolution NdPooling Convolution3D Pooling3D"},
-    {kFaces, "CenterLoss MarginInnerProduct"},
-    {kSeveral, "BN Upsample ReLU6 SeLu SeLuDropout"},
-};
-
 }  // namespace
 
 std::optional<Hint> FindHint(std::string_view message, std::string_view field) {
@@ -107,13 +91,6 @@ std::optional<Hint> FindHint(std::string_view message, std::string_view field) {
 std::string_view ForkOfField(std::string_view message, std::string_view field) {
   for (const auto& row : kFields) {
     if (row.message == message && HasWord(row.fields, field)) return row.fork;
-  }
-  return "";
-}
-
-std::string_view ForkOfLayerType(std::string_view type) {
-  for (const auto& row : kLayerTypes) {
-    if (HasWord(row.types, type)) return row.fork;
   }
   return "";
 }

@@ -13,8 +13,7 @@ struct Hint {
 };
 std::optional<Hint> FindHint(std::string_view message, std::string_view field);
 
-// The fork that a well-known unsupported feature comes from, as "Intel Caffe", or "".
+// The fork that a well-known unsupported field comes from, as "Intel Caffe", or "".
 std::string_view ForkOfField(std::string_view message, std::string_view field);
-std::string_view ForkOfLayerType(std::string_view type);
 
 }  // namespace doppio

@@ -1,17 +1,21 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
-#include "format/text_advice.h"
+#include "base/error.h"
 
-// The layer types that a prototxt may name. The layers declare themselves here, so that a file that
-// does not parse can be told of its unknown types in the same message.
 namespace doppio {
 
-void DeclareLayerType(const std::string& type);
-bool IsLayerType(const std::string& type);
+// What the layers' registry lends to this folder, which cannot see it, so that a file that does not
+// parse is told of its unknown layer types in the same message.
+struct LayerTypes {
+  bool (*has)(const std::string& type) = nullptr;
+  // The error for the first of `uses` layers of a type that it does not have.
+  Error (*refuse)(const LayerOrigin& layer, int64_t uses) = nullptr;
+};
 
-// Why a layer cannot have this type, which was not declared.
-Advice AdviseOnLayerType(const std::string& type);
+// The registry sets it before main starts.
+LayerTypes& KnownLayerTypes();
 
 }  // namespace doppio

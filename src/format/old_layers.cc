@@ -14,7 +14,6 @@
 
 #include "base/error.h"
 #include "base/problems.h"
-#include "format/layer_types.h"
 #include "format/old_layer_types.h"
 #include "format/text_scanner.h"
 
@@ -268,9 +267,11 @@ void PlaceCurrentLayers(NetDefinition& definition, Problems& problems) {
     const LayerParameter& layer = definition.net.layer(i);
     const TextOrigin& origin =
         definition.layer_origins.emplace_back(definition.origin.Nested("layer", i));
-    if (CurrentLayerType(layer.type()) == layer.type() || IsLayerType(layer.type())) continue;
-    const auto [cause, fix] = AdviseOnLayerType(layer.type());
-    problems.Add(LayerOrigin{layer.name(), layer.type(), origin.Where("type")}.Fault(cause, fix));
+    if (const std::string type = CurrentLayerType(layer.type()); type != layer.type()) {
+      problems.Add(LayerOrigin{layer.name(), layer.type(), origin.Where("type")}.Fault(
+          "the type is spelled as in the old `layers` syntax",
+          fmt::format("write type: \"{}\"", type)));
+    }
   }
 }
 

@@ -42,8 +42,7 @@ TextFindings::Finding* TextFindings::Add(Findings& findings, const std::string& 
 }
 
 void TextFindings::AddLayerType(const std::string& type, Place place) {
-  if (IsLayerType(type)) return;
-  if (Finding* added = Add(unknown_types_, type, place)) added->advice = AdviseOnLayerType(type);
+  if (!KnownLayerTypes().has(type)) Add(unknown_types_, type, place);
 }
 
 void TextFindings::AddHint(std::string_view name, Place place) {
@@ -60,20 +59,24 @@ std::string TextFindings::LayerPrefix(Place place, bool with_type) const {
 }
 
 void TextFindings::Throw() const {
-  std::vector<const Finding*> sorted;
-  for (const Findings* findings : {&mistakes_, &unknown_types_}) {
-    for (const auto& [key, finding] : *findings) sorted.push_back(&finding);
+  const auto where = [&](Place place) {
+    return source_.Where(LineAt(text_, place.offset), ColumnAt(text_, place.offset));
+  };
+  std::multimap<size_t, Error> errors;  // By offset.
+  for (const auto& [key, finding] : mistakes_) {
+    const auto& [place, repeats, advice] = finding;
+    const std::string more = repeats > 0 ? fmt::format(" (and {} more like it)", repeats) : "";
+    errors.emplace(place.offset,
+                   Error(where(place), LayerPrefix(place, /*with_type=*/true) + advice.cause + more,
+                         advice.fix));
   }
-  std::ranges::stable_sort(sorted, {}, [](const Finding* f) { return f->place.offset; });
+  for (const auto& [type, finding] : unknown_types_) {
+    const LayerOrigin layer{LayerField(text_.substr(finding.place.layer), "name"), Printable(type),
+                            where(finding.place)};
+    errors.emplace(finding.place.offset, KnownLayerTypes().refuse(layer, 1 + finding.repeats));
+  }
   Problems problems;
-  for (const Finding* finding : sorted) {
-    if (problems.full()) break;
-    const auto& [place, repeats, advice] = *finding;
-    problems.Add(Error(source_.Where(LineAt(text_, place.offset), ColumnAt(text_, place.offset)),
-                       LayerPrefix(place, /*with_type=*/true) + advice.cause +
-                           (repeats > 0 ? fmt::format(" (and {} more like it)", repeats) : ""),
-                       advice.fix));
-  }
+  for (const auto& [offset, error] : errors) problems.Add(error);
   problems.ThrowIfAny();
   LOG(FATAL) << "there is no mistake to throw";
 }

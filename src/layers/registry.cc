@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "format/layer_types.h"
+#include "layers/unknown_type.h"
 
 namespace doppio {
 namespace {
@@ -15,11 +16,14 @@ std::map<std::string, LayerType>& Registry() {
   return types;
 }
 
+[[maybe_unused]] const LayerTypes kLentToFormat = KnownLayerTypes() = {
+    .has = [](const std::string& type) { return FindLayerType(type) != nullptr; },
+    .refuse = UnknownType};
+
 }  // namespace
 
 bool RegisterLayer(LayerType type) {
   const std::string name = type.name;
-  DeclareLayerType(name);
   CHECK(Registry().emplace(name, std::move(type)).second) << name << " is registered twice";
   return true;
 }
