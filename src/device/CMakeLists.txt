@@ -1,4 +1,4 @@
-target_sources(doppio PRIVATE convolution_problem.cc gpu.cc labels.cc)
+target_sources(doppio PRIVATE convolution_problem.cc gpu.cc labels.cc permutation.cc)
 add_subdirectory(cpu)
 if(DOPPIO_HAS_CUDA)
   add_subdirectory(cuda)

@@ -33,12 +33,13 @@ struct LabelRule {
   int64_t classes = 0;
   bool has_ignored = false;
   int ignored = 0;
+  bool are_targets = false;  // Any value will do, since they are not classes.
 
   constexpr bool Ignores(float label) const {
     return has_ignored && label > -0x1p31F && label < 0x1p31F && static_cast<int>(label) == ignored;
   }
   constexpr bool Admits(float label) const {
-    return label > -1 && label < static_cast<float>(classes);
+    return are_targets || (label > -1 && label < static_cast<float>(classes));
   }
 };
 

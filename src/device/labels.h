@@ -5,7 +5,8 @@
 
 namespace doppio {
 
-// How a SoftmaxLoss, its gradient or an Accuracy reads its scores and labels.
+// How a loss, its gradient or an Accuracy reads its scores and labels. A Gather's or a Scatter's
+// indices are labels too, whose classes are the entries that they choose from.
 struct LabelledScores {
   explicit LabelledScores(const OperandSpecs& specs);
 

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <limits>
 #include <utility>
 
 namespace doppio {
@@ -21,7 +22,9 @@ class Differentiator {
 
   std::vector<ValueId> Run() && {
     // Of the other ops' further outputs, such as a loss's probabilities, none has a gradient.
-    if (dy_ != kNoValue || node_.Is<ops::Slice, ops::Host>()) std::visit(*this, node_.op);
+    if (dy_ != kNoValue || node_.Is<ops::Slice, ops::Host, ops::LstmCell>()) {
+      std::visit(*this, node_.op);
+    }
     return std::move(gradients_);
   }
 
@@ -33,6 +36,46 @@ class Differentiator {
   void operator()(const ops::Softmax& op) { Set(0, ops::SoftmaxGrad{op.axis}, {dy_, y()}); }
   void operator()(const ops::Slice& op) {
     Set(0, ops::Concat{op.axis, op.sizes}, output_gradients_);
+  }
+
+  void operator()(const ops::Gather& op) { Set(0, ops::Scatter{op}, {dy_, node_.input(1)}); }
+  void operator()(const ops::Scatter& op) { Set(0, op.gather, {dy_, node_.input(1)}); }
+  void operator()(const ops::PickInWindow& op) {
+    Set(0, ops::PoolGrad{{op.window}}, {dy_, node_.output(1)});
+  }
+  void operator()(const ops::Activation& op) {
+    Set(0, ops::ActivationGrad{op}, {dy_, op.SlopeNeedsOnlyOutput() ? y() : x()});
+  }
+
+  void operator()(const ops::Permute& op) {
+    ops::Permute inverse = op;
+    for (int axis = 0; axis < std::ssize(op.order); ++axis) inverse.order[op.order[axis]] = axis;
+    Set(0, inverse, {dy_});
+  }
+
+  void operator()(const ops::PRelu& op) {
+    if (Wants(1)) {
+      const ops::Activation negative_part{ops::Activation::Kind::kClip,
+                                          -std::numeric_limits<float>::infinity(), 0};
+      Set(1, op.shared ? ops::SumAround{0, 0} : ops::SumAround{},
+          {dy_, EmitLike(x(), negative_part, {x()})});
+    }
+    Set(0, op, {dy_, node_.input(1), x()});
+  }
+
+  void operator()(const ops::LstmCell& /*op*/) {
+    Append(ops::LstmCellGrad{}, {x(), node_.input(1), node_.input(2), dy_, output_gradients_[1]},
+           {GradientOrScratch(0), GradientOrScratch(1)});
+  }
+
+  void operator()(const ops::SumAround& op) {
+    const ops::Affine spread{op.axis, op.axes};
+    if (node_.input(1) == kNoValue) {
+      Set(0, spread, {EmitLike(x(), ops::Fill{}, {}), kNoValue, dy_});
+    } else {
+      Set(0, spread, {node_.input(1), dy_});
+      Set(1, spread, {x(), dy_});
+    }
   }
 
   void operator()(const ops::Concat& op) {
@@ -100,6 +143,12 @@ class Differentiator {
     Set(0, ops::ConvolutionDataGrad{op.window, op.groups}, {dy_, node_.input(1)});
   }
 
+  void operator()(const ops::ConvolutionDataGrad& op) {
+    PassThrough(ops::kAddendInput);
+    Set(1, ops::ConvolutionWeightGrad{op.window, op.groups}, {dy_, x()});
+    Set(0, ops::Convolution{op.window, op.groups}, {dy_, node_.input(1)});
+  }
+
   void operator()(const ops::Normalize& op) {
     using Op = ops::Normalize;
     UndoFusedRelu(op.relu);
@@ -118,6 +167,13 @@ class Differentiator {
     Set(0, ops::SoftmaxLossGrad{op}, {dy_, node_.output(1), node_.input(1)});
   }
 
+  void operator()(const ops::ScoreLoss& op) {
+    std::vector<ValueId> inputs = node_.inputs;
+    inputs.resize(ops::ScoreLossGrad::kDloss, kNoValue);
+    inputs.insert(inputs.end(), {dy_, node_.output(1)});
+    Set(0, ops::ScoreLossGrad{op}, inputs);
+  }
+
   void operator()(const ops::SumOfSquares& op) {
     const ValueId scale = EmitLike(dy_, ops::Sum{{2 * op.factor}}, {dy_});
     Set(0, ops::Affine{.axis = 0, .axes = 0}, {x(), scale});
@@ -131,10 +187,8 @@ class Differentiator {
                                             : EmitLike(node_.outputs[i], ops::Fill{}, {}));
     }
     std::vector<ValueId> outputs;
-    for (size_t i = 0; i < gradients_.size(); ++i) {
-      outputs.push_back(graph_.AddValue({.spec = graph_.spec(node_.inputs[i])}));
-      if (Wants(i)) gradients_[i] = outputs.back();
-    }
+    outputs.reserve(gradients_.size());
+    for (size_t i = 0; i < gradients_.size(); ++i) outputs.push_back(GradientOrScratch(i));
     Append(ops::Host{.forward = op.backward}, inputs, outputs);
   }
 
@@ -150,6 +204,13 @@ class Differentiator {
 
   ValueId NewGradient(size_t input) {
     return Wants(input) ? graph_.AddValue({.spec = graph_.spec(node_.inputs[input])}) : kNoValue;
+  }
+
+  // For a kernel that writes an input's gradient whether or not it is wanted.
+  ValueId GradientOrScratch(size_t input) {
+    const ValueId output = graph_.AddValue({.spec = graph_.spec(node_.inputs[input])});
+    if (Wants(input)) gradients_[input] = output;
+    return output;
   }
 
   void Append(Op op, std::vector<ValueId> inputs, std::vector<ValueId> outputs) {
@@ -191,11 +252,16 @@ bool PassesGradient(const Node& node, size_t index) {
   if (node.input(index) == kNoValue) return false;
   if (const auto* view = std::get_if<ops::View>(&node.op)) return !view->blocks_gradient;
   if (const auto* host = std::get_if<ops::Host>(&node.op)) return host->backward != nullptr;
-  if (node.Is<ops::SoftmaxLoss>()) return index == 0;
+  if (const auto* activation = std::get_if<ops::Activation>(&node.op)) {
+    return activation->kind != ops::Activation::Kind::kThreshold;
+  }
+  if (node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Gather, ops::Scatter>()) return index == 0;
+  if (node.Is<ops::LstmCell>()) return index <= 1;
   if (node.Is<ops::Normalize>()) {
     return index != ops::Normalize::kMean && index != ops::Normalize::kVariance;
   }
-  return !node.Is<ops::Transform, ops::Accuracy, ops::BatchStatistics, ops::StoredStatistics>();
+  return !node.Is<ops::Transform, ops::Accuracy, ops::TopK, ops::BatchStatistics,
+                  ops::StoredStatistics>();
 }
 
 std::vector<ValueId> EmitGradients(Graph& graph, const Node& node,

@@ -63,6 +63,26 @@ struct Slice {
   std::vector<int64_t> sizes;
 };
 
+// (x) -> y, whose axis i is x's axis order[i]. Each may have either layout.
+struct Permute {
+  static constexpr std::string_view kName = "Permute";
+  std::vector<int> order;
+};
+
+// (x, indices) -> y, whose entry j along `axis` is x's entry indices[j].
+struct Gather {
+  static constexpr std::string_view kName = "Gather";
+  static constexpr int kPadding = -1;
+  int axis = 0;
+  bool pads = false;  // The index kPadding stands for zeros.
+};
+
+// (y, indices) -> x, the transpose: entries with the same index are added, in order.
+struct Scatter {
+  static constexpr std::string_view kName = "Scatter";
+  Gather gather;
+};
+
 // ---- Element by element ----
 
 // (x) -> y
@@ -75,6 +95,56 @@ struct Relu {
 struct ReluGrad {
   static constexpr std::string_view kName = "ReluGrad";
   float negative_slope = 0;
+};
+
+// (x, slopes, [gate]) -> y = x where the gate, or else x, is positive, else x * slope. There is a
+// slope for each entry of axis 1, or one in all.
+struct PRelu {
+  static constexpr std::string_view kName = "PRelu";
+  bool shared = false;
+};
+
+// (x) -> y
+struct Activation {
+  static constexpr std::string_view kName = "Activation";
+  enum class Kind : uint8_t {
+    kSigmoid,
+    kTanh,
+    kSoftplus,
+    kAbs,
+    kElu,        // x where it is positive, else a * (exp(x) - 1)
+    kSwish,      // x * sigmoid(a * x)
+    kThreshold,  // 1 where x > a, else 0
+    kClip,       // x, but within [a, b]
+    kExp,        // exp(a * x + b)
+    kLog,        // c * log(a * x + b)
+    kPower,      // (a * x + b) ^ c
+  };
+  Kind kind = Kind::kSigmoid;
+  float a = 1;
+  float b = 0;
+  float c = 1;
+
+  constexpr bool SlopeNeedsOnlyOutput() const {
+    return kind == Kind::kSigmoid || kind == Kind::kTanh || kind == Kind::kExp;
+  }
+};
+
+// (dy, y or else x) -> dx
+struct ActivationGrad {
+  static constexpr std::string_view kName = "ActivationGrad";
+  Activation activation;
+};
+
+// (gates, previous c, carry) -> c, h. Each row of `gates` has the input, forget and output gates
+// and the candidates, and `carry` has a factor for each row's previous c.
+struct LstmCell {
+  static constexpr std::string_view kName = "LstmCell";
+};
+
+// (gates, previous c, carry, [dc], [dh]) -> dgates, dprevious
+struct LstmCellGrad {
+  static constexpr std::string_view kName = "LstmCellGrad";
 };
 
 // (x...) -> y
@@ -117,7 +187,7 @@ struct Affine {
   int axes = 1;
 };
 
-// (a, [b]) -> the sums of a * b over all but `axes` axes from `axis` on. Only passes emit it.
+// (a, [b]) -> the sums of a * b over all but `axes` axes from `axis` on.
 struct SumAround {
   static constexpr std::string_view kName = "SumAround";
   int axis = 1;
@@ -147,7 +217,7 @@ struct Convolution {
 inline constexpr int kAddendInput = 2;
 inline constexpr int kGateInput = 3;
 
-// (dy, weights, [addend], [gate]) -> dx
+// (dy, weights, [addend], [gate]) -> dx. It is also a deconvolution's forward pass.
 struct ConvolutionDataGrad {
   static constexpr std::string_view kName = "ConvolutionDataGrad";
   Window window;
@@ -174,6 +244,15 @@ struct Pool {
 struct PoolGrad {
   static constexpr std::string_view kName = "PoolGrad";
   Pool pool;
+};
+
+// (x) -> y, 32-bit winners as Pool's, [places]. Takes one value of each window: the first maximum,
+// or one drawn in proportion to its size. A place is its row-major position in the image.
+struct PickInWindow {
+  static constexpr std::string_view kName = "PickInWindow";
+  Window window;
+  bool random = false;
+  std::string stream;
 };
 
 // (x) -> y = x * (k + alpha * the sum of squares around x) ^ -beta
@@ -249,6 +328,43 @@ struct SoftmaxLossGrad {
   SoftmaxLoss loss;
 };
 
+// (x, labels, [softmax of x], [matrix], [its rows' sums]) -> loss, divisor. The other losses that
+// add a term for each element of x; device/loss_terms.h has them.
+struct ScoreLoss {
+  static constexpr std::string_view kName = "ScoreLoss";
+  enum Input { kX, kLabels, kProbabilities, kMatrix, kRowSums };
+  enum class Kind : uint8_t {
+    // A label is the class of a vector of scores along `axis`.
+    kHinge,
+    kSquaredHinge,
+    kMultinomial,
+    kInfogain,
+    kSmoothedSoftmax,
+    // That axis has one entry, and the label is its target.
+    kSigmoidCrossEntropy,
+    kContrastive,  // Of squared distances.
+    kLegacyContrastive,
+  };
+  Kind kind = Kind::kHinge;
+  int axis = 1;
+  std::optional<int> ignore_label;
+  std::optional<int64_t> divisor;  // Else the number of labels that are not ignored.
+  float setting = 0;               // The margin, or the smoothing.
+};
+
+// (ScoreLoss's five inputs, dloss, divisor) -> dx
+struct ScoreLossGrad {
+  static constexpr std::string_view kName = "ScoreLossGrad";
+  enum Input { kDloss = 5, kDivisor };
+  ScoreLoss loss;
+};
+
+// (x) -> indices, values: the largest along `axis`, in falling order, as many as the outputs hold.
+struct TopK {
+  static constexpr std::string_view kName = "TopK";
+  int axis = 1;
+};
+
 // (x) -> factor * the sum of the squares of x
 struct SumOfSquares {
   static constexpr std::string_view kName = "SumOfSquares";
@@ -264,7 +380,7 @@ struct Accuracy {
 };
 
 // (x...) -> y..., row-major floats, computed by the host on any device. It serves layers that have
-// no kernels.
+// no kernels. One without outputs is there for its side effect, and always runs.
 struct Host {
   static constexpr std::string_view kName = "Host";
   using Function = std::function<void(std::span<const std::span<const float>> inputs,
@@ -327,14 +443,16 @@ namespace doppio {
 
 using AnyOp =
     std::variant<ops::View, ops::Copy, ops::Fill, ops::Transform, ops::Concat, ops::Slice,
-                 ops::Relu, ops::ReluGrad, ops::Sum, ops::Product, ops::Max, ops::MaxGrad,
-                 ops::Dropout, ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
-                 ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad, ops::Pool, ops::PoolGrad,
-                 ops::Lrn, ops::LrnGrad, ops::BatchStatistics, ops::StoredStatistics,
-                 ops::Normalize, ops::NormalizeGrad, ops::Softmax, ops::SoftmaxGrad,
-                 ops::SoftmaxLoss, ops::SoftmaxLossGrad, ops::SumOfSquares, ops::Accuracy,
-                 ops::Host, ops::ShardShare, ops::AddShard, ops::GradientNorm,
-                 ops::RunningSumUpdate, ops::SolverUpdate>;
+                 ops::Permute, ops::Gather, ops::Scatter, ops::PRelu, ops::Activation,
+                 ops::ActivationGrad, ops::LstmCell, ops::LstmCellGrad, ops::Relu, ops::ReluGrad,
+                 ops::Sum, ops::Product, ops::Max, ops::MaxGrad, ops::Dropout, ops::Affine,
+                 ops::SumAround, ops::MatMul, ops::Convolution, ops::ConvolutionDataGrad,
+                 ops::ConvolutionWeightGrad, ops::Pool, ops::PoolGrad, ops::PickInWindow, ops::Lrn,
+                 ops::LrnGrad, ops::BatchStatistics, ops::StoredStatistics, ops::Normalize,
+                 ops::NormalizeGrad, ops::Softmax, ops::SoftmaxGrad, ops::SoftmaxLoss,
+                 ops::SoftmaxLossGrad, ops::ScoreLoss, ops::ScoreLossGrad, ops::TopK,
+                 ops::SumOfSquares, ops::Accuracy, ops::Host, ops::ShardShare, ops::AddShard,
+                 ops::GradientNorm, ops::RunningSumUpdate, ops::SolverUpdate>;
 
 // Copying so large a variant takes seconds to compile, so that is done in one file only.
 struct Op : AnyOp {

@@ -4,9 +4,18 @@
 
 namespace doppio {
 
+Range ParameterTable::Reserve(int64_t count) {
+  return {std::exchange(floats_, RoundUp(floats_ + count, kAlignment)), count};
+}
+
+Range ParameterTable::ReserveState(const std::string& key, int64_t count) {
+  const auto [state, is_new] = states_.try_emplace(key);
+  if (is_new) state->second = Reserve(count);
+  return state->second;
+}
+
 int ParameterTable::Add(Parameter parameter) {
-  parameter.range = {.begin = floats_, .count = parameter.shape.Count()};
-  floats_ = RoundUp(parameter.range.end(), kAlignment);
+  parameter.range = Reserve(parameter.shape.Count());
   parameters_.push_back(std::move(parameter));
   return size() - 1;
 }

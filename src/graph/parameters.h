@@ -52,6 +52,10 @@ class ParameterTable {
   // The length of a flat buffer, in floats.
   int64_t floats() const { return floats_; }
 
+  // Room among the values for what a layer carries from one batch to the next. It starts as zeros,
+  // and is neither learnt nor stored. A later call with the same key gives the first one's range.
+  Range ReserveState(const std::string& key, int64_t count);
+
   // Nets share parameters by the names of their layers. The first net to have a layer fixes its
   // blobs; BlobsOf gives null until then.
   void SetBlobsOf(const std::string& layer, std::vector<Use> blobs);
@@ -60,7 +64,10 @@ class ParameterTable {
  private:
   static constexpr int64_t kAlignment = 16;  // A cache line.
 
+  Range Reserve(int64_t count);
+
   std::vector<Parameter> parameters_;
+  std::map<std::string, Range> states_;
   std::map<std::string, std::vector<Use>> blobs_of_layer_;
   int64_t floats_ = kAlignment;
 };

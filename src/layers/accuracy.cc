@@ -1,4 +1,4 @@
-#include "layers/labels.h"
+#include "layers/loss_settings.h"
 
 namespace doppio {
 namespace {

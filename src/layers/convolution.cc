@@ -1,88 +1,174 @@
+// The ops have two spatial axes. With fewer, the missing ones have extent 1. With more, the leading
+// ones are unrolled: each of the kernel's positions along them is an image of its own, whose
+// channels are the taps. So a 3-D convolution runs on the 2-D kernels.
+
 #include "layers/fillers.h"
-#include "layers/window_field.h"
+#include "layers/index_table.h"
+#include "layers/sweep.h"
 
 namespace doppio {
 namespace {
 
-Window ReadWindow(const caffe::ConvolutionParameter& p, const LayerBuilder& b, int spatial_axes) {
-  const auto list = [](const auto& values) {
-    return std::vector<int64_t>(values.begin(), values.end());
-  };
-  const auto resolve = [&](const WindowField& field) {
-    return ResolveWindowField(b, field, spatial_axes);
-  };
-  const auto size =
-      resolve({"kernel_size", "kernel", list(p.kernel_size()),
-               ValueIf(p.has_kernel_h(), p.kernel_h()), ValueIf(p.has_kernel_w(), p.kernel_w())});
-  const auto stride =
-      resolve({"stride", "stride", list(p.stride()), ValueIf(p.has_stride_h(), p.stride_h()),
-               ValueIf(p.has_stride_w(), p.stride_w()), /*fallback=*/1});
-  const auto pad = resolve({"pad", "pad", list(p.pad()), ValueIf(p.has_pad_h(), p.pad_h()),
-                            ValueIf(p.has_pad_w(), p.pad_w()), /*fallback=*/0, /*least=*/0});
-  const auto dilation = resolve({.name = "dilation", .values = list(p.dilation()), .fallback = 1});
-  return {{size[0], stride[0], pad[0], dilation[0]}, {size[1], stride[1], pad[1], dilation[1]}};
-}
+enum class Direction : uint8_t { kForward, kTransposed };
 
-int64_t OutputSize(const LayerBuilder& b, const WindowAxis& window, int64_t input) {
-  const int64_t span = window.dilation * (window.size - 1) + 1;
-  if (span > input + 2 * window.pad) {
-    throw b.BadBottom(0, fmt::format("which is too small for a kernel that spans {} with pad {}",
-                                     span, window.pad));
+// A convolution from an image to maps. A deconvolution goes from the maps to the image.
+class ConvolutionBuilder {
+ public:
+  ConvolutionBuilder(LayerBuilder& b, const Sweep& sweep, int64_t batch, int64_t channels,
+                     int64_t filters, int64_t groups)
+      : b_(b),
+        leading_(sweep.Part(0, std::max(sweep.rank() - 2, 0))),
+        plane_(sweep.Part(leading_.rank(), sweep.rank())),
+        batch_(batch),
+        channels_(channels),
+        filters_(filters),
+        groups_(groups),
+        positions_(leading_.positions.Count()),
+        taps_(leading_.kernel().Count()) {
+    while (plane_.rank() < 2) {
+      plane_.axes.emplace_back();
+      plane_.image = plane_.image.Append({1});
+      plane_.positions = plane_.positions.Append({1});
+    }
   }
-  return (input + 2 * window.pad - span) / window.stride + 1;
-}
 
-void CheckChannels(const caffe::ConvolutionParameter& p, const LayerBuilder& b, int64_t channels) {
-  if (p.num_output() == 0) {
-    throw b.ErrorAt("num_output", "num_output is missing or 0", "set it, e.g. num_output: 32");
+  ValueId Convolve(ValueId image, ValueId weights, ValueId bias) {
+    if (unrolls()) {
+      image =
+          b_.Emit(ops::Gather{1, true}, {b_.Reshape(image, Planes()), Table()}, UnrolledPlanes());
+    }
+    const ValueId maps = b_.Emit(ops::Convolution{window(), groups_},
+                                 {b_.Reshape(image, Images()), Filters(weights), bias}, Maps());
+    return unrolls() ? SwapMiddle(maps, positions_, filters_) : maps;
   }
-  if (p.group() == 0 || channels % p.group() != 0 || p.num_output() % p.group() != 0) {
+
+  ValueId Deconvolve(ValueId maps, ValueId weights) {
+    if (unrolls()) maps = SwapMiddle(maps, filters_, positions_);
+    const ValueId image = b_.Emit(ops::ConvolutionDataGrad{window(), groups_},
+                                  {b_.Reshape(maps, Maps()), Filters(weights)}, Images());
+    if (!unrolls()) return image;
+    return b_.Emit(ops::Scatter{{1, true}}, {b_.Reshape(image, UnrolledPlanes()), Table()},
+                   Planes());
+  }
+
+ private:
+  bool unrolls() const { return leading_.rank() > 0; }
+  Window window() const { return {plane_.axes[0], plane_.axes[1]}; }
+
+  // Shape's products saturate, so a size from a file cannot overflow before it is checked.
+  Shape Images() const {
+    return Shape{Shape{batch_, positions_}.Count(), Shape{channels_, taps_}.Count()}.Append(
+        plane_.image);
+  }
+  Shape Maps() const { return Shape{Images()[0], filters_}.Append(plane_.positions); }
+  Shape Planes() const {
+    return {batch_, Shape{channels_, leading_.image.Count()}.Count(), plane_.image.Count()};
+  }
+  Shape UnrolledPlanes() const {
+    return Planes().With(1, Shape{positions_, channels_, taps_}.Count());
+  }
+
+  ValueId Filters(ValueId weights) {
+    return b_.Reshape(weights,
+                      Shape{filters_, channels_ / groups_ * taps_}.Append(plane_.kernel()));
+  }
+
+  ValueId Table() {
+    return IndexTable(b_, UnrolledPlanes()[1], Planes()[1], [&](int64_t i) {
+      const int64_t place = leading_.PlaceOf(i / taps_ / channels_, i % taps_);
+      return place < 0 ? place : i / taps_ % channels_ * leading_.image.Count() + place;
+    });
+  }
+
+  ValueId SwapMiddle(ValueId maps, int64_t first, int64_t second) {
+    const int64_t pixels = plane_.positions.Count();
+    return b_.Emit(ops::Permute{{0, 2, 1, 3}}, {b_.Reshape(maps, {batch_, first, second, pixels})},
+                   {batch_, second, first, pixels});
+  }
+
+  LayerBuilder& b_;
+  Sweep leading_;
+  Sweep plane_;
+  int64_t batch_;
+  int64_t channels_;
+  int64_t filters_;
+  int64_t groups_;
+  int64_t positions_;  // Along the leading axes,
+  int64_t taps_;       // as are these.
+};
+
+// The axes before `axis` are the batch, and every pair of bottom and top shares the filters.
+void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction direction) {
+  const std::vector<ValueId> bottoms = b.bottoms();
+  b.ExpectBlobs({1, LayerBuilder::kAny}, std::max(static_cast<int>(bottoms.size()), 1));
+  if (p.force_nd_im2col()) b.Notice("force_nd_im2col", "kernels are chosen from the shapes");
+  const Shape x = b.shape(bottoms[0]);
+  const int axis = b.CanonicalAxis("axis", p.axis());
+  const int64_t outputs = b.Positive("num_output", p.num_output());
+  if (p.group() == 0 || x[axis] % p.group() != 0 || outputs % p.group() != 0) {
     throw b.ErrorAt("group",
                     fmt::format("group {} does not divide both its {} input channels and "
                                 "num_output {}",
-                                p.group(), channels, p.num_output()),
+                                p.group(), x[axis], outputs),
                     "choose a group that divides both");
   }
-}
+  const bool forward = direction == Direction::kForward;
+  const Shape spatial = x.Axes(axis + 1, x.rank());
+  const Sweep sweep =
+      forward ? Sweep::OverImage(p, b, spatial) : Sweep::FromPositions(p, b, spatial);
+  const Shape y = x.Axes(0, axis).Append({outputs}).Append(forward ? sweep.positions : sweep.image);
+  b.CheckSize(y);
 
-// Convolution over one or two spatial axes. The axes before `axis` are the batch, and every pair
-// of bottom and top shares the filters.
-void BuildConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  const caffe::ConvolutionParameter& p = layer.convolution_param();
-  b.ExpectBlobs({1, LayerBuilder::kAny}, std::max(layer.bottom_size(), 1));
-  b.NoticeEngine(p);
-  if (p.force_nd_im2col()) b.Notice("force_nd_im2col", "kernels are chosen from the shapes");
-  const Shape shape = b.shape(b.bottom(0));
-  const int axis = b.CanonicalAxis("axis", p.axis());
-  const int spatial_axes = shape.rank() - axis - 1;
-  if (spatial_axes != 1 && spatial_axes != 2) {
-    throw b.BadBottom(0, fmt::format("which has {} spatial axes; only 1-D and 2-D convolution "
-                                     "are supported",
-                                     spatial_axes));
-  }
-  CheckChannels(p, b, shape[axis]);
-  const ops::Convolution op{ReadWindow(p, b, spatial_axes), p.group()};
-
-  // The op always has two spatial axes; a missing one has extent 1.
-  const Shape images{shape.Count(0, axis), shape[axis], shape[axis + 1], shape.CountFrom(axis + 2)};
-  const Shape maps{images[0], p.num_output(), OutputSize(b, op.window.rows, images[2]),
-                   OutputSize(b, op.window.columns, images[3])};
-  const Shape filters{maps[1], images[1] / op.groups, op.window.rows.size, op.window.columns.size};
-  const ValueId weights = b.Reshape(
-      FilledBlob(b, "weight_filler", p.weight_filler(), filters.Axes(0, 2 + spatial_axes)),
-      filters);
+  const int64_t channels = forward ? x[axis] : outputs;
+  const int64_t filters = forward ? outputs : x[axis];
+  const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
+                                     Shape{filters, channels / p.group()}.Append(sweep.kernel()));
   const ValueId bias =
-      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), {maps[1]}) : kNoValue;
-
-  for (int i = 0; i < layer.bottom_size(); ++i) {
-    if (b.shape(b.bottom(i)) != shape) {
+      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), {outputs}) : kNoValue;
+  ConvolutionBuilder builder(b, sweep, x.Count(0, axis), channels, filters, p.group());
+  for (int i = 0; i < std::ssize(bottoms); ++i) {
+    if (b.shape(bottoms[i]) != x) {
       throw b.BadBottom(i, fmt::format("but {}; they must be alike", b.DescribeBottom(0)));
     }
-    const ValueId y = b.Emit(op, {b.Reshape(b.bottom(i), images), weights, bias}, maps);
-    b.SetTop(i, b.Reshape(y, shape.Axes(0, axis).Append(maps.Axes(1, 2 + spatial_axes))));
+    ValueId top = b.Reshape(forward ? builder.Convolve(bottoms[i], weights, bias)
+                                    : builder.Deconvolve(bottoms[i], weights),
+                            y);
+    if (!forward && bias != kNoValue) top = b.Emit(ops::Affine{axis}, {top, kNoValue, bias});
+    b.SetTop(i, top);
   }
 }
+
+void BuildConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Build(layer.convolution_param(), b, Direction::kForward);
+}
 DOPPIO_REGISTER_LAYER(Convolution, "convolution_param");
+
+// Deconvolution: the transpose of a Convolution with the same settings.
+void BuildDeconvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Build(layer.convolution_param(), b, Direction::kTransposed);
+}
+DOPPIO_REGISTER_LAYER(Deconvolution, "convolution_param");
+
+// DepthwiseConvolution: one fork's name for a Convolution, which it runs faster with many groups.
+void BuildDepthwiseConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  BuildConvolution(layer, b);
+}
+DOPPIO_REGISTER_LAYER(DepthwiseConvolution, "convolution_param");
+
+// ConvolutionDepthwise: another fork's, which has one filter for each channel.
+void BuildConvolutionDepthwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  caffe::ConvolutionParameter p = layer.convolution_param();
+  b.ExpectBlobs(1, 1);
+  const auto channels =
+      static_cast<uint32_t>(b.shape(b.bottom(0))[b.CanonicalAxis("axis", p.axis())]);
+  constexpr const char* kWhy = "ConvolutionDepthwise has one filter for each channel";
+  if (p.has_group() && p.group() != channels) b.Notice("group", kWhy);
+  if (p.has_num_output() && p.num_output() != channels) b.Notice("num_output", kWhy);
+  p.set_group(channels);
+  p.set_num_output(channels);
+  Build(p, b, Direction::kForward);
+}
+DOPPIO_REGISTER_LAYER(ConvolutionDepthwise, "convolution_param");
 
 }  // namespace
 }  // namespace doppio

@@ -7,14 +7,11 @@ namespace {
 void BuildInnerProduct(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::InnerProductParameter& p = layer.inner_product_param();
   b.ExpectBlobs(1, 1);
-  if (p.num_output() == 0) {
-    throw b.ErrorAt("num_output", "num_output is missing or 0", "set it, e.g. num_output: 10");
-  }
+  const int64_t outputs = b.Positive("num_output", p.num_output());
   const Shape x = b.shape(b.bottom(0));
   const int axis = b.CanonicalAxis("axis", p.axis());
   const int64_t rows = x.Count(0, axis);
   const int64_t depth = x.CountFrom(axis);
-  const int64_t outputs = p.num_output();
   const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
                                      p.transpose() ? Shape{depth, outputs} : Shape{outputs, depth});
   const ValueId bias =

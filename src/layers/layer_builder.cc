@@ -78,6 +78,10 @@ ValueId LayerBuilder::Reshape(ValueId value, const Shape& shape) {
   return graph().shape(value) == shape ? value : Emit(ops::View{}, {value}, shape);
 }
 
+ValueId LayerBuilder::Detach(ValueId value) {
+  return Emit(ops::View{.blocks_gradient = true}, {value});
+}
+
 ValueId LayerBuilder::Constant(const Shape& shape, const std::vector<float>& values) {
   std::vector<float>& constants = graph().constants;
   const auto offset = static_cast<int64_t>(constants.size() * sizeof(float));
@@ -106,6 +110,36 @@ ValueId LayerBuilder::Statistic(const Shape& shape) {
 void LayerBuilder::AccumulateStatistic(int blob, ValueId value, float weight, float decay) {
   graph().running_sums.push_back(
       {context_.binder.layer_blobs()[blob].parameter, value, weight, decay, context_.index});
+}
+
+ValueId LayerBuilder::StateOf(int slot, const Shape& shape) {
+  CheckSize(shape);
+  const Range range = context_.binder.table().ReserveState(
+      fmt::format("{}/{}/{}", options().net_number, slot, unique_name()), shape.Count());
+  if (range.count < shape.Count()) {
+    throw ErrorAt("name",
+                  fmt::format("its state would grow to {}, from the {} values of the net's file",
+                              shape.ToString(), range.count),
+                  "give the input its largest batch size in the file");
+  }
+  return graph().AddValue({.spec = {.shape = shape},
+                           .space = Space::kParameters,
+                           .offset = range.begin * static_cast<int64_t>(sizeof(float))});
+}
+
+// A copy, since the backward pass reads it after Remember has run.
+ValueId LayerBuilder::Recall(int slot, const Shape& shape) {
+  return Emit(ops::Copy{}, {StateOf(slot, shape)});
+}
+
+void LayerBuilder::Remember(int slot, ValueId value) {
+  graph().nodes.push_back({ops::Copy{}, {value}, {StateOf(slot, shape(value))}, {context_.index}});
+}
+
+int64_t LayerBuilder::Positive(std::string_view field, int64_t value) const {
+  if (value > 0) return value;
+  throw ErrorAt(field, fmt::format("{} is {}", field, value == 0 ? "missing or 0" : "negative"),
+                "set it to 1 or more");
 }
 
 LayerOrigin LayerBuilder::OriginAt(std::string_view field, int index) const {

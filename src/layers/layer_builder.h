@@ -69,6 +69,8 @@ class LayerBuilder {
   std::vector<ValueId> EmitMany(Op op, std::vector<ValueId> inputs,
                                 std::vector<TensorSpec> outputs);
   ValueId Reshape(ValueId value, const Shape& shape);
+  // The same values, through which no gradient passes.
+  ValueId Detach(ValueId value);
   ValueId Constant(const Shape& shape, const std::vector<float>& values);
   ValueId Input(Graph::Input::Kind kind, const std::string& name, TensorSpec spec);
 
@@ -79,7 +81,14 @@ class LayerBuilder {
   // With each forward pass: blob = decay * blob + weight * value.
   void AccumulateStatistic(int blob, ValueId value, float weight, float decay);
 
+  // ---- What the layer carries from one batch to the next on this rank; at first, zeros ----
+  ValueId Recall(int slot, const Shape& shape);
+  void Remember(int slot, ValueId value);
+
   // ---- Checks and messages ----
+  void CheckSize(const Shape& shape) const;
+  // Checks that a field which counts something is neither 0 nor missing.
+  int64_t Positive(std::string_view field, int64_t value) const;
   LayerOrigin OriginAt(std::string_view field, int index = 0) const;
   Error ErrorAt(std::string_view field, std::string_view cause, std::string_view fix) const;
   // An error for a bottom whose shape does not suit: "bottom X is SHAPE" and then `cause`.
@@ -88,11 +97,6 @@ class LayerBuilder {
   std::string DescribeBottom(int index) const;
   // Tells the user that a field which they wrote has no effect, and why.
   void Notice(std::string_view field, std::string_view why);
-  // For a block with an `engine`: we pick kernels ourselves.
-  template <typename Block>
-  void NoticeEngine(const Block& block) {
-    if (block.engine() != Block::DEFAULT) Notice("engine", "kernels are chosen from the shapes");
-  }
   // Resolves a negative axis of the first bottom, and checks the range.
   int CanonicalAxis(std::string_view field, int64_t axis) const;
   // Checks a shape from the file.
@@ -105,7 +109,7 @@ class LayerBuilder {
 
  private:
   Graph& graph() const { return context_.net.graph; }
-  void CheckSize(const Shape& shape) const;
+  ValueId StateOf(int slot, const Shape& shape);
 
   Context context_;
   std::vector<ValueId> tops_;

@@ -7,7 +7,6 @@ namespace {
 void BuildLRN(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::LRNParameter& p = layer.lrn_param();
   b.ExpectBlobs(1, 1);
-  b.NoticeEngine(p);
   if (b.shape(b.bottom(0)).rank() != 4) throw b.BadBottom(0, "but LRN needs four axes");
   if (p.local_size() % 2 == 0) {
     throw b.ErrorAt("local_size", fmt::format("local_size is {}", p.local_size()), "make it odd");

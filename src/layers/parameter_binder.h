@@ -15,6 +15,8 @@ class ParameterBinder {
  public:
   ParameterBinder(Graph& graph, ParameterTable& table) : graph_(graph), table_(table) {}
 
+  ParameterTable& table() const { return table_; }
+
   void BeginLayer(const caffe::LayerParameter& layer);
   // The value of the layer's next blob, in its owner's shape. Throws Error.
   ValueId Bind(const LayerBuilder& b, const Shape& shape, const Filler& filler, bool learnable);

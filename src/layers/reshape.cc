@@ -12,6 +12,12 @@ void BuildSplit(const caffe::LayerParameter& layer, LayerBuilder& b) {
 }
 DOPPIO_REGISTER_LAYER(Split);
 
+// Silence: its bottoms are no longer outputs of the net.
+void BuildSilence(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  b.ExpectBlobs({1, LayerBuilder::kAny}, 0);
+}
+DOPPIO_REGISTER_LAYER(Silence);
+
 // Flatten: makes one axis of those from `axis` to `end_axis`.
 void BuildFlatten(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(1, 1);

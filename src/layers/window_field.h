@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,8 +25,8 @@ inline std::optional<int64_t> ValueIf(bool present, int64_t value) {
   return present ? std::optional(value) : std::nullopt;
 }
 
-// Its values for rows and columns. One spatial axis is the rows. Throws Error.
-std::array<int64_t, 2> ResolveWindowField(const LayerBuilder& b, const WindowField& field,
-                                          int spatial_axes);
+// Its value for each spatial axis. Throws Error.
+std::vector<int64_t> ResolveWindowField(const LayerBuilder& b, const WindowField& field,
+                                        int spatial_axes);
 
 }  // namespace doppio

@@ -18,7 +18,9 @@ class LayoutChooser {
         node.inputs[i] = Converted(node.inputs[i], needed, node.layers);
       }
       for (const ValueId output : node.outputs) {
-        if (graph_.shape(output).rank() == 4) graph_.values[output].spec.layout = layout;
+        // What is permuted is seldom an image afterwards.
+        if (graph_.shape(output).rank() != 4 || node.Is<ops::Permute>()) continue;
+        graph_.values[output].spec.layout = layout;
       }
       graph_.nodes.push_back(std::move(node));
     }
@@ -32,19 +34,22 @@ class LayoutChooser {
   static bool IsImageOperand(const Node& node, size_t index) {
     if (node.Is<ops::Transform>()) return false;
     if (node.Is<ops::Normalize>() && index == ops::Normalize::kAddend) return true;
-    return index == 0 || !node.Is<ops::Convolution, ops::Normalize, ops::Affine>();
+    if (node.Is<ops::ConvolutionDataGrad>()) return index != 1;
+    return index == 0 ||
+           !node.Is<ops::Convolution, ops::Normalize, ops::Affine, ops::PRelu, ops::Gather>();
   }
 
   bool WorksInAnyLayout(const Node& node) const {
     if (node.Is<ops::View>()) return graph_.shape(node.inputs[0]) == graph_.shape(node.outputs[0]);
     if (const auto* affine = std::get_if<ops::Affine>(&node.op)) return affine->axes <= 1;
-    return node.Is<ops::Relu, ops::Sum, ops::Product, ops::Max, ops::Dropout, ops::Concat,
-                   ops::Slice, ops::SumOfSquares>();
+    return node
+        .Is<ops::Relu, ops::Sum, ops::Product, ops::Max, ops::Dropout, ops::Concat, ops::Slice,
+            ops::SumOfSquares, ops::Activation, ops::PRelu, ops::Gather, ops::Permute>();
   }
 
   Layout LayoutOf(const Node& node) const {
-    if (node.Is<ops::Transform, ops::Convolution, ops::Pool, ops::Lrn, ops::BatchStatistics,
-                ops::Normalize>()) {
+    if (node.Is<ops::Transform, ops::Convolution, ops::ConvolutionDataGrad, ops::Pool, ops::Lrn,
+                ops::BatchStatistics, ops::Normalize>()) {
       return target_.ImageLayout(graph_, node);
     }
     if (!WorksInAnyLayout(node)) return Layout::kRowMajor;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "plan/passes.h"
 
@@ -7,24 +8,25 @@ namespace doppio {
 void Prune(Graph& graph, ValueId loss) {
   std::vector<bool> needed;
   needed.reserve(graph.values.size());
-  for (const Value& value : graph.values) needed.push_back(value.space == Space::kGradients);
+  for (const Value& value : graph.values) needed.push_back(value.space != Space::kArena);
   graph.ForEachExport([&](ValueId value) { needed[value] = true; });
   needed[loss] = true;
 
   const auto is_needed = [&](ValueId value) { return value != kNoValue && needed[value]; };
+  std::vector<Node> kept;
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     Node& node = graph.nodes[index];
-    if (std::ranges::none_of(node.outputs, is_needed)) {
-      node.outputs.clear();
-      continue;
-    }
+    const bool has_side_effect = node.Is<ops::Host>() && node.outputs.empty();
+    if (!has_side_effect && std::ranges::none_of(node.outputs, is_needed)) continue;
     for (const ValueId input : node.inputs) {
       if (input != kNoValue) needed[input] = true;
     }
     // Only a gradient needs to know where the maxima were.
     if (node.Is<ops::Pool>() && !is_needed(node.output(1))) node.outputs.resize(1);
+    kept.push_back(std::move(node));
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
+  std::ranges::reverse(kept);
+  graph.nodes = std::move(kept);
 }
 
 }  // namespace doppio

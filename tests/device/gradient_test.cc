@@ -18,7 +18,7 @@ struct Case {
   int gradients;       // How many inputs and parameters it must give one.
 };
 
-std::vector<Case> Cases() {
+std::vector<Case> CommonCases() {
   const std::string k3 = "num_output: 4 kernel_size: 3 pad: 1";
   const std::string conv = Conv("x", "c", k3);
   const std::string norm = Layer("BatchNorm", "x", "n");
@@ -82,6 +82,101 @@ std::vector<Case> Cases() {
        2},
       {"a host op with an unused output", conv + Layer("Polar", "c z", "unused y"), 4},
   };
+}
+
+std::vector<Case> RarerCases() {
+  const std::string image = Pool("x", "p", "kernel_size: 1");  // In the device's layout.
+  const auto on_image = [&](const char* type, const char* fields = "") {
+    return image + Layer(type, "p", "y", fields);
+  };
+  const auto reshaped = [](const char* from, const char* to, const std::string& dims) {
+    return Layer("Reshape", from, to, "reshape_param { shape { dim: [" + dims + "] } }");
+  };
+  const auto loss = [](const char* type, const char* bottoms, const std::string& fields = "") {
+    return Input("label", {2}) + Layer(type, bottoms, "y", "loss_weight: 2 " + fields);
+  };
+  const std::string scores = Dense("x", "s", 3);
+  const std::string volume = reshaped("x", "v", "2, 2, 2, 3, 5");
+  const std::string cube =
+      "convolution_param { num_output: 2 kernel_size: 2 pad: 1 stride: [1, 2, 3] }";
+  const std::string sequence =
+      Input("label", {2, 4}) + Input("h", {1, 4, 3}) + Input("fixed", {4, 2});
+  const std::string exposed = "recurrent_param { num_output: 3 expose_hidden: true }";
+  return {
+      {"a sigmoid", on_image("Sigmoid"), 1},
+      {"tanh", on_image("TanH"), 1},
+      {"softplus", on_image("BNLL"), 1},
+      {"a magnitude", on_image("AbsVal"), 1},
+      {"an ELU", on_image("ELU", "elu_param { alpha: 2 }"), 1},
+      {"a Swish", on_image("Swish", "swish_param { beta: 2 }"), 1},
+      {"a clip", on_image("Clip", "clip_param { min: -0.5 max: 0.25 }"), 1},
+      {"a power", on_image("Power", "power_param { power: 1.5 scale: -2 shift: 3 }"), 1},
+      {"an exponential", on_image("Exp", "exp_param { base: 3 scale: -1 shift: 0.5 }"), 1},
+      {"a logarithm", on_image("Log", "log_param { base: 2 scale: 2 shift: 3 }"), 1},
+      {"a step passes none", Layer("Threshold", "z", "t") + Layer("Eltwise", "x t", "y"), 1},
+      {"learnt slopes", on_image("PReLU"), 2},
+      {"one learnt slope", on_image("PReLU", "prelu_param { channel_shared: true }"), 2},
+      {"a permuted image", on_image("Permute", "permute_param { order: [3, 0, 2] }"), 1},
+      {"shuffled channels", on_image("ShuffleChannel", "shuffle_channel_param { group: 2 }"), 1},
+      {"tiles", on_image("Tile", "tile_param { axis: 2 tiles: 3 }"), 1},
+      {"patches", on_image("Im2col", "convolution_param { kernel_size: 2 pad: 1 }"), 1},
+      {"a crop",
+       image + Input("m", {2, 4, 2, 3}) + Layer("Crop", "p m", "y", "crop_param { offset: 1 }"), 1},
+      {"rows that are looked up more than once",
+       Input("label", {7}) +
+           Layer("Embed", "label", "y", "embed_param { input_dim: 3 num_output: 5 }"),
+       2},
+      {"maxima with their mask, beside an ArgMax",
+       Layer("ArgMax", "x", "best") + Pool("x", "y mask", "kernel_size: 3 stride: 2 pad: 1"), 1},
+      {"a pyramid", on_image("SPP", "spp_param { pyramid_height: 2 }"), 1},
+      {"a mean", on_image("Reduction", "reduction_param { operation: MEAN axis: 3 coeff: 4 }"), 1},
+      {"squares", on_image("Reduction", "reduction_param { operation: SUMSQ axis: 2 }"), 1},
+      {"MVN", on_image("MVN"), 1},
+      {"MVN of the mean alone", on_image("MVN", "mvn_param { normalize_variance: false }"), 1},
+      {"unit pixels",
+       on_image("Normalize", "norm_param { across_spatial: false channel_shared: false }"), 2},
+      {"Axpy", Input("a", {2, 4, 1, 1}) + Layer("Axpy", "a x z", "y"), 3},
+      {"a strided deconvolution",
+       on_image("Deconvolution",
+                "convolution_param { num_output: 2 kernel_size: 4 stride: 2 pad: 1 }"),
+       3},
+      {"a deconvolution that takes in a sum",
+       Layer("Deconvolution", "x", "d",
+             "convolution_param { num_output: 4 kernel_size: 3 pad: 1 bias_term: false }") +
+           Layer("Eltwise", "z d", "y"),
+       3},
+      {"a 3-D convolution", volume + Layer("Convolution", "v", "y", cube), 3},
+      {"a 3-D deconvolution",
+       volume +
+           Layer("Deconvolution", "v", "y", "convolution_param { num_output: 2 kernel_size: 2 }"),
+       3},
+      {"an RNN", sequence + Layer("RNN", "x label fixed h", "y last", exposed), 8},
+      {"an LSTM", sequence + Layer("LSTM", "x label h h", "y last_h last_c", exposed), 4},
+      {"one LSTM step's c",
+       Input("label", {1, 3}) + Input("c", {1, 3, 10}) + reshaped("x", "g", "1, 3, 40") +
+           Layer("LSTMUnit", "c g label", "y unused"),
+       2},
+      {"a hinge", scores + loss("HingeLoss", "s label"), 3},
+      {"a squared hinge", scores + loss("HingeLoss", "s label", "hinge_loss_param { norm: L2 }"),
+       3},
+      {"probabilities",
+       scores + Layer("Softmax", "s", "p") + loss("MultinomialLogisticLoss", "p label"), 3},
+      {"a matrix of targets", scores + Input("m", {3, 3}) + loss("InfogainLoss", "s label m"), 3},
+      {"smoothed labels",
+       scores + loss("SoftmaxWithLoss", "s label", "loss_param { label_smoothing: 0.3 }"), 3},
+      {"logits", loss("SigmoidCrossEntropyLoss", "x z"), 1},
+      {"pairs",
+       Input("label", {8}) + reshaped("x", "a", "8, 15") + reshaped("z", "b", "8, 15") +
+           Layer("ContrastiveLoss", "a b label", "y",
+                 "loss_weight: 4 contrastive_loss_param { margin: 5 }"),
+       2},
+  };
+}
+
+std::vector<Case> Cases() {
+  std::vector<Case> cases = CommonCases();
+  for (Case& c : RarerCases()) cases.push_back(std::move(c));
+  return cases;
 }
 
 std::string NetOf(const Case& c) {

@@ -7,7 +7,8 @@ add_library(doppio_cuda_host OBJECT
 target_link_libraries(doppio_cuda_host PUBLIC doppio doppio_cuda_headers)
 
 # Our kernels. nvcc compiles them here, and the C++ compiler does for the simulated GPU.
-set(kernels elementwise.cc images.cc movement.cc normalization.cc scores.cc update.cc)
+set(kernels activations.cc elementwise.cc images.cc movement.cc normalization.cc scores.cc
+            selection.cc update.cc)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 set(DOPPIO_CUDA_KERNELS ${kernels} CACHE INTERNAL "")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)

@@ -1,20 +1,9 @@
 #include "device/cpu/plain/kernels.h"
+#include "device/cpu/plain/map.h"
 #include "device/formulas.h"
 
 namespace doppio::plain {
 namespace {
-
-// The kernel y[i] = value_at(operands, i).
-template <typename ValueAt>
-Kernel Map(const KernelRequest& request, ValueAt value_at) {
-  return {
-      [value_at, count = request.out().count(), threads = request.threads()](const Operands& m) {
-        ParallelFor(threads, count, kElementGrain, [&](Share share) {
-          float* y = m.out();
-          for (int64_t i = share.begin; i < share.end; ++i) y[i] = value_at(m, i);
-        });
-      }};
-}
 
 // Which of the inputs from `first` on is the largest. On a tie Caffe prefers the second to the
 // first, and both to the later ones.

@@ -24,6 +24,20 @@ Kernel MakeKernel(const ops::Max& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::MaxGrad& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request);
 
+// activations.cc
+Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::LstmCell& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::LstmCellGrad& op, const KernelRequest& request);
+
+// selection.cc
+Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::Gather& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::Scatter& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request);
+
 // broadcast.cc
 Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request);
@@ -54,6 +68,8 @@ Kernel MakeKernel(const ops::Softmax& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request);
+Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request);
 Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request);
 
 // update.cc; these serve the tuned Plan too

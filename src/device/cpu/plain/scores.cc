@@ -4,6 +4,7 @@
 
 #include "device/cpu/plain/kernels.h"
 #include "device/labels.h"
+#include "device/loss_terms.h"
 
 namespace doppio::plain {
 namespace {
@@ -43,14 +44,14 @@ struct Labels : LabelledScores {
   explicit Labels(const OperandSpecs& node) : LabelledScores(node), specs(node) {}
 
   // Calls visit(Scores, label) for those not ignored, and returns how many they are. Throws Error.
-  template <typename Visit>
+  template <typename Label = int64_t, typename Visit>
   int64_t ForEach(const float* labels, Visit visit) const {
     int64_t count = 0;
     for (int64_t sample = 0; sample < extents.outer * extents.inner; ++sample) {
       const float label = labels[sample];
       if (rule.Ignores(label)) continue;
       if (!rule.Admits(label)) throw BadLabel(specs, label);
-      visit(ScoresOf(extents, sample), static_cast<int64_t>(label));
+      visit(ScoresOf(extents, sample), static_cast<Label>(label));
       ++count;
     }
     return count;
@@ -59,8 +60,8 @@ struct Labels : LabelledScores {
   OperandSpecs specs;
 };
 
-float Divisor(const ops::SoftmaxLoss& op, int64_t valid_labels) {
-  return static_cast<float>(std::max<int64_t>(op.divisor.value_or(valid_labels), 1));
+float Divisor(std::optional<int64_t> fixed, int64_t valid_labels) {
+  return static_cast<float>(std::max<int64_t>(fixed.value_or(valid_labels), 1));
 }
 
 // A NaN is never among the best.
@@ -103,7 +104,7 @@ Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
     const int64_t valid = labels.ForEach(m.in(1), [&](const Scores& s, int64_t label) {
       loss -= std::log(std::max(probabilities[s[label]], std::numeric_limits<float>::min()));
     });
-    *m.out() = static_cast<float>(loss) / Divisor(op, valid);
+    *m.out() = static_cast<float>(loss) / Divisor(op.divisor, valid);
   }};
 }
 
@@ -111,12 +112,36 @@ Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) 
   const Labels labels(request);
   return {[op, labels, count = request.out().count()](const Operands& m) {
     const int64_t valid = labels.ForEach(m.in(2), [](const Scores&, int64_t) {});
-    const float scale = *m.in(0) / Divisor(op.loss, valid);
+    const float scale = *m.in(0) / Divisor(op.loss.divisor, valid);
     std::fill_n(m.out(), count, 0.0F);
     labels.ForEach(m.in(2), [&](const Scores& s, int64_t label) {
       for (int64_t c = 0; c < s.classes; ++c) {
         m.out()[s[c]] = scale * (m.in(1)[s[c]] - (c == label ? 1.0F : 0.0F));
       }
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
+  return {[op, labels = Labels(request)](const Operands& m) {
+    const LossTerms terms(op, labels.extents.middle, m);
+    double loss = 0;
+    const int64_t valid = labels.ForEach<float>(m.in(1), [&](const Scores& s, float label) {
+      for (int64_t c = 0; c < s.classes; ++c) loss += terms.At(s[c], c, label).value;
+    });
+    *m.out(1) = Divisor(op.divisor, valid);
+    *m.out(0) = static_cast<float>(loss) / *m.out(1);
+  }};
+}
+
+Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
+  return {[op, labels = Labels(request), count = request.out().count()](const Operands& m) {
+    const LossTerms terms(op.loss, labels.extents.middle, m);
+    const float scale = *m.in(ops::ScoreLossGrad::kDloss) / *m.in(ops::ScoreLossGrad::kDivisor);
+    std::fill_n(m.out(), count, 0.0F);
+    labels.ForEach<float>(m.in(1), [&](const Scores& s, float label) {
+      for (int64_t c = 0; c < s.classes; ++c)
+        m.out()[s[c]] = scale * terms.At(s[c], c, label).slope;
     });
   }};
 }

@@ -1,7 +1,7 @@
 #include <cfloat>
 
-#include "device/cuda/kernels/indexing.h"
-#include "device/labels.h"
+#include "device/cuda/kernels/labels.h"
+#include "device/loss_terms.h"
 
 namespace doppio::cuda {
 namespace {
@@ -48,32 +48,6 @@ void Softmax(const Operands& m, const Samples& samples, float* y) {
     y[i] = std::exp(x[i] - total.first) / total.second;
   });
 }
-
-struct Labels {
-  static constexpr int kNone = -1;
-
-  Labels(const LabelRule& label_rule, const Operands& m, size_t input)
-      : rule(label_rule), values(m.in(input)), status(m.status), step(m.step) {}
-
-  // The sample's class, or kNone. A bad label counts as ignored until the host sees the flag.
-  DOPPIO_DEVICE int Of(Index sample) const {
-    const float label = values[sample];
-    if (rule.Ignores(label)) return kNone;
-    if (rule.Admits(label)) return static_cast<int>(label);
-    // Threads may race here, but each writes a bad label of this one step.
-    if (status->has_bad_label == 0) {
-      status->label = label;
-      status->step = step;
-      status->has_bad_label = 1;
-    }
-    return kNone;
-  }
-
-  LabelRule rule;
-  const float* values;
-  Status* status;
-  int step;
-};
 
 // The fixed divisor, unless it is 0.
 constexpr float LossDivisor(float fixed, float valid_labels) {
@@ -198,6 +172,50 @@ Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) 
             });
           },
           samples.workspace_floats()};
+}
+
+Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
+  const LabelledScores scores(request);
+  const Around around(scores.extents);
+  const Reduction all(1, around.count(), false);
+  const auto fixed = static_cast<float>(op.divisor.value_or(0));
+  return {[=](const Operands& m) {
+            const LossTerms terms(op, around.middle(), m);
+            const Labels labels(scores.rule, m, 1);
+            float* loss = m.out(0);
+            float* divisor = m.out(1);
+            Reduce(
+                m.stream, all, m.workspace,
+                [=] DOPPIO_DEVICE(Index, Index i) {
+                  const Index sample = around.PositionOf(i);
+                  if (!labels.Counts(sample)) return Pair{0, 0};
+                  const Index c = around.MiddleOf(i);
+                  return Pair{terms.At(i, c, labels.values[sample]).value, c == 0 ? 1.0F : 0.0F};
+                },
+                [=] DOPPIO_DEVICE(Index, Pair sums) {
+                  *divisor = LossDivisor(fixed, sums.second);
+                  *loss = sums.first / *divisor;
+                });
+          },
+          all.workspace_floats()};
+}
+
+Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
+  const LabelledScores scores(request);
+  const Around around(scores.extents);
+  return {[=](const Operands& m) {
+    const LossTerms terms(op.loss, around.middle(), m);
+    const Labels labels(scores.rule, m, 1);
+    const float* dloss = m.in(ops::ScoreLossGrad::kDloss);
+    const float* divisor = m.in(ops::ScoreLossGrad::kDivisor);
+    float* dx = m.out();
+    Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
+      const Index sample = around.PositionOf(i);
+      dx[i] = labels.Counts(sample)
+                  ? *dloss / *divisor * terms.At(i, around.MiddleOf(i), labels.values[sample]).slope
+                  : 0;
+    });
+  }};
 }
 
 Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {

@@ -1,0 +1,63 @@
+#include "device/activations.h"
+
+#include "device/cuda/kernels/indexing.h"
+
+namespace doppio::cuda {
+
+Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
+  const Around around(op.shared ? request.out().Around(0, 0) : request.out().Around(1));
+  return {[around](const Operands& m) {
+    const float* x = m.in(0);
+    const float* slopes = m.in(1);
+    const float* gate = m.in(2) != nullptr ? m.in(2) : x;
+    float* y = m.out();
+    Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
+      y[i] = gate[i] > 0 ? x[i] : x[i] * slopes[around.MiddleOf(i)];
+    });
+  }};
+}
+
+Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
+  const int64_t count = request.out().count();
+  return {[op, count](const Operands& m) {
+    const float* x = m.in(0);
+    float* y = m.out();
+    Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) { y[i] = Activate(op, x[i]); });
+  }};
+}
+
+Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request) {
+  const int64_t count = request.out().count();
+  return {[op, count](const Operands& m) {
+    const float* dy = m.in(0);
+    const float* at = m.in(1);
+    float* dx = m.out();
+    Map(m.stream, count,
+        [=] DOPPIO_DEVICE(Index i) { dx[i] = dy[i] * SlopeOf(op.activation, at[i]); });
+  }};
+}
+
+Kernel MakeKernel(const ops::LstmCell& /*op*/, const KernelRequest& request) {
+  const Shape shape = request.in(1).shape;
+  return {[shape](const Operands& m) {
+    const LstmCells cells{shape[1], m.in(0), m.in(1), m.in(2)};
+    float* c = m.out(0);
+    float* h = m.out(1);
+    Map(m.stream, shape.Count(), [=] DOPPIO_DEVICE(Index i) { cells.Forward(i, c, h); });
+  }};
+}
+
+Kernel MakeKernel(const ops::LstmCellGrad& /*op*/, const KernelRequest& request) {
+  const Shape shape = request.in(1).shape;
+  return {[shape](const Operands& m) {
+    const LstmCells cells{shape[1], m.in(0), m.in(1), m.in(2)};
+    const float* dc = m.in(3);
+    const float* dh = m.in(4);
+    float* dgates = m.out(0);
+    float* dprevious = m.out(1);
+    Map(m.stream, shape.Count(),
+        [=] DOPPIO_DEVICE(Index i) { cells.Backward(i, dc, dh, dgates, dprevious); });
+  }};
+}
+
+}  // namespace doppio::cuda

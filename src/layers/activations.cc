@@ -1,0 +1,112 @@
+// The layers that apply one function to each element.
+
+#include <cmath>
+
+#include "layers/fillers.h"
+
+namespace doppio {
+namespace {
+
+using Kind = ops::Activation::Kind;
+
+void Apply(LayerBuilder& b, const ops::Activation& function) {
+  b.ExpectBlobs(1, 1);
+  b.SetTop(0, b.Emit(function, b.bottoms()));
+}
+
+// ReLU: x where it is positive, else negative_slope * x.
+void BuildReLU(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  b.ExpectBlobs(1, 1);
+  b.SetTop(0, b.Emit(ops::Relu{layer.relu_param().negative_slope()}, b.bottoms()));
+}
+DOPPIO_REGISTER_LAYER(ReLU, "relu_param");
+
+// PReLU: a ReLU that learns its negative slopes.
+void BuildPReLU(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::PReLUParameter& p = layer.prelu_param();
+  b.ExpectBlobs(1, 1);
+  const Shape x = b.shape(b.bottom(0));
+  if (x.rank() < 2) throw b.BadBottom(0, "which has no axis of channels");
+  const Shape shape = p.channel_shared() ? Shape{} : Shape{x[1]};
+  const ValueId slopes = p.has_filler() ? FilledBlob(b, "filler", p.filler(), shape)
+                                        : b.Learnable(shape, {.offset = 0.25F});
+  b.SetTop(0, b.Emit(ops::PRelu{p.channel_shared()}, {b.bottom(0), slopes}));
+}
+DOPPIO_REGISTER_LAYER(PReLU, "prelu_param");
+
+void BuildSigmoid(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  Apply(b, {Kind::kSigmoid});
+}
+DOPPIO_REGISTER_LAYER(Sigmoid, "sigmoid_param");
+
+void BuildTanH(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) { Apply(b, {Kind::kTanh}); }
+DOPPIO_REGISTER_LAYER(TanH, "tanh_param");
+
+// BNLL: log(1 + exp(x)).
+void BuildBNLL(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  Apply(b, {Kind::kSoftplus});
+}
+DOPPIO_REGISTER_LAYER(BNLL);
+
+void BuildAbsVal(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  Apply(b, {Kind::kAbs});
+}
+DOPPIO_REGISTER_LAYER(AbsVal);
+
+void BuildELU(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Apply(b, {Kind::kElu, layer.elu_param().alpha()});
+}
+DOPPIO_REGISTER_LAYER(ELU, "elu_param");
+
+void BuildSwish(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Apply(b, {Kind::kSwish, layer.swish_param().beta()});
+}
+DOPPIO_REGISTER_LAYER(Swish, "swish_param");
+
+void BuildThreshold(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Apply(b, {Kind::kThreshold, layer.threshold_param().threshold()});
+}
+DOPPIO_REGISTER_LAYER(Threshold, "threshold_param");
+
+void BuildClip(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::ClipParameter& p = layer.clip_param();
+  if (!layer.has_clip_param() || p.min() > p.max()) {
+    throw b.ErrorAt("clip_param", "it needs a min and a max that is no smaller",
+                    "write them, e.g. clip_param { min: 0 max: 6 }");
+  }
+  Apply(b, {Kind::kClip, p.min(), p.max()});
+}
+DOPPIO_REGISTER_LAYER(Clip, "clip_param");
+
+// Power: (shift + scale * x) ^ power.
+void BuildPower(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::PowerParameter& p = layer.power_param();
+  Apply(b, {Kind::kPower, p.scale(), p.shift(), p.power()});
+}
+DOPPIO_REGISTER_LAYER(Power, "power_param");
+
+float LogOfBase(const LayerBuilder& b, float base) {
+  if (base == -1) return 1;
+  if (base > 0 && std::isfinite(base)) return std::log(base);
+  throw b.ErrorAt("base", fmt::format("base is {}", base), "make it positive, or -1 for e");
+}
+
+// Exp: base ^ (shift + scale * x).
+void BuildExp(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::ExpParameter& p = layer.exp_param();
+  const float log = LogOfBase(b, p.base());
+  Apply(b, {Kind::kExp, log * p.scale(), log * p.shift()});
+}
+DOPPIO_REGISTER_LAYER(Exp, "exp_param");
+
+// Log: the logarithm of shift + scale * x.
+void BuildLog(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::LogParameter& p = layer.log_param();
+  const float log = LogOfBase(b, p.base());
+  if (log == 0) throw b.ErrorAt("base", "base is 1", "choose another, or -1 for e");
+  Apply(b, {Kind::kLog, p.scale(), p.shift(), 1 / log});
+}
+DOPPIO_REGISTER_LAYER(Log, "log_param");
+
+}  // namespace
+}  // namespace doppio

@@ -1,0 +1,55 @@
+#include "layers/loss_settings.h"
+
+#include <utility>
+
+namespace doppio {
+
+void ExpectLabels(const LayerBuilder& b, int axis) {
+  const Shape scores = b.shape(b.bottom(0));
+  const int64_t needed = scores.Count() / scores[axis];
+  if (b.shape(b.bottom(1)).Count() != needed) {
+    throw b.BadBottom(1, fmt::format("but {} label(s) are needed, since {} with the classes on "
+                                     "axis {}",
+                                     needed, b.DescribeBottom(0), axis));
+  }
+}
+
+int64_t ExpectMatchingBottoms(const LayerBuilder& b) {
+  const Shape first = b.shape(b.bottom(0));
+  const Shape second = b.shape(b.bottom(1));
+  const auto batch_size = [](const Shape& s) { return s.rank() == 0 ? 1 : s[0]; };
+  if (second.Count() != first.Count() || batch_size(second) != batch_size(first)) {
+    throw b.BadBottom(1, fmt::format("but {}; they need the same batch size and the same number "
+                                     "of values",
+                                     b.DescribeBottom(0)));
+  }
+  return batch_size(first);
+}
+
+std::optional<int64_t> DivisorOf(const caffe::LossParameter& p,
+                                 caffe::LossParameter::NormalizationMode fallback,
+                                 int64_t batch_size, int64_t labels) {
+  using Loss = caffe::LossParameter;
+  Loss::NormalizationMode mode = fallback;
+  if (p.has_normalize()) mode = p.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
+  if (p.has_normalization()) mode = p.normalization();
+  if (mode == Loss::VALID) return std::nullopt;
+  if (mode == Loss::FULL) return labels;
+  return mode == Loss::BATCH_SIZE ? batch_size : 1;
+}
+
+std::optional<int> IgnoredLabelOf(const caffe::LossParameter& p) {
+  return p.has_ignore_label() ? std::optional(p.ignore_label()) : std::nullopt;
+}
+
+void RefuseLabelSmoothing(const caffe::LossParameter& p, const LayerBuilder& b) {
+  if (p.label_smoothing() == 0) return;
+  throw b.ErrorAt("loss_param.label_smoothing", "only SoftmaxWithLoss smooths its labels",
+                  "remove label_smoothing");
+}
+
+void SetScoreLoss(LayerBuilder& b, const ops::ScoreLoss& op, std::vector<ValueId> inputs) {
+  b.SetLoss(b.EmitMany(op, std::move(inputs), std::vector<TensorSpec>(2))[0]);
+}
+
+}  // namespace doppio

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "layers/layer_builder.h"
+
+// What the losses and Accuracy check and read alike. All throw Error.
+namespace doppio {
+
+// Checks that the second bottom has one label for each vector of scores in the first, which lie
+// along `axis`.
+void ExpectLabels(const LayerBuilder& b, int axis);
+
+// Checks that the first two bottoms have the same batch size, which it returns, and the same count.
+int64_t ExpectMatchingBottoms(const LayerBuilder& b);
+
+// What a loss's sum is divided by; none for the number of labels that are not ignored.
+std::optional<int64_t> DivisorOf(const caffe::LossParameter& p,
+                                 caffe::LossParameter::NormalizationMode fallback,
+                                 int64_t batch_size, int64_t labels);
+
+std::optional<int> IgnoredLabelOf(const caffe::LossParameter& p);
+
+// For the losses that read a loss_param, but not this field of it.
+void RefuseLabelSmoothing(const caffe::LossParameter& p, const LayerBuilder& b);
+
+// Makes a ScoreLoss the layer's loss.
+void SetScoreLoss(LayerBuilder& b, const ops::ScoreLoss& op, std::vector<ValueId> inputs);
+
+}  // namespace doppio
