@@ -2,9 +2,12 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
+#include <vector>
 
 #include "device/cpu/plain/kernels.h"
 #include "device/formulas.h"
+#include "device/update_step.h"
 
 namespace doppio::plain {
 namespace {
@@ -23,6 +26,96 @@ void ForEachPiece(int threads, int64_t floats, const std::vector<Segment>& segme
     }
   });
 }
+
+// The kernel of a SolverUpdate. If the rule measures blobs, a first pass sums squares over slices
+// that are cut by the blobs' sizes alone, so the number of threads cannot change a norm. The
+// workspace holds the slices' sums, and then each segment's rate.
+class SolverUpdater {
+ public:
+  SolverUpdater(const ops::SolverUpdate& op, const KernelRequest& request)
+      : op_(op),
+        kernels_(request.simd().update),
+        floats_(request.in(0).count()),
+        threads_(request.threads()) {
+    if (!MeasuresBlobs(op.rule)) return;
+    for (size_t index = 0; index < op.segments.size(); ++index) {
+      const Range& range = op.segments[index].range;
+      for (int64_t begin = range.begin; begin < range.end(); begin += kSliceFloats) {
+        slices_.push_back({index, {begin, std::min(kSliceFloats, range.end() - begin)}});
+      }
+    }
+  }
+
+  int64_t workspace_floats() const {
+    return slices_.empty() ? 0 : sums_floats() + std::ssize(op_.segments);
+  }
+
+  void operator()(const Operands& m) const {
+    if (std::isnan(*m.in(2))) return;
+    const float* rates = slices_.empty() ? nullptr : MeasureRates(m);
+    ForEachPiece(threads_, floats_, op_.segments, &Segment::range,
+                 [&](const Segment& segment, Range piece, int /*part*/) {
+                   simd::WeightUpdate update = UpdateAt(m, segment, piece.begin);
+                   if (rates != nullptr) update.rate = rates[&segment - op_.segments.data()];
+                   kernels_.apply(piece.count, update);
+                 });
+  }
+
+ private:
+  using Segment = ops::SolverUpdate::Segment;
+  struct Slice {
+    size_t segment;
+    Range range;
+  };
+  // Short enough for sums in floats, and long enough to hide a call.
+  static constexpr int64_t kSliceFloats = 4096;
+
+  int64_t sums_floats() const { return slices_.size() * sizeof(simd::BlobSquares) / sizeof(float); }
+
+  simd::WeightUpdate UpdateAt(const Operands& m, const Segment& segment, int64_t begin) const {
+    const UpdateRule& rule = op_.rule;
+    float* history = m.in_place(3) + begin;
+    return {.rule = rule,
+            .corrections = m.state.corrections,
+            .rate = m.state.rate * segment.lr_mult,
+            .decay = rule.weight_decay * segment.decay_mult,
+            .gradient_scale = GradientScale(rule.clip_norm, *m.in(2), m.state.shards),
+            .has_gradient = segment.has_gradient,
+            .weights = m.in_place(0) + begin,
+            .gradients = m.in_place(1) + begin,
+            .history = history,
+            .second_history = HistoryDepth(rule.kind) == 2 ? history + floats_ : nullptr};
+  }
+
+  const float* MeasureRates(const Operands& m) const {
+    auto* sums = reinterpret_cast<simd::BlobSquares*>(m.workspace);
+    ParallelFor(threads_, std::ssize(slices_), kElementGrain / kSliceFloats, [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const auto& [segment, range] = slices_[i];
+        sums[i] = kernels_.measure(range.count, UpdateAt(m, op_.segments[segment], range.begin));
+      }
+    });
+    float* rates = m.workspace + sums_floats();
+    size_t slice = 0;
+    for (size_t index = 0; index < op_.segments.size(); ++index) {
+      simd::BlobSquares total;
+      for (; slice < slices_.size() && slices_[slice].segment == index; ++slice) {
+        total.weights += sums[slice].weights;
+        total.direction += sums[slice].direction;
+      }
+      rates[index] = RateOfBlob(op_.rule, m.state.rate, op_.segments[index].lr_mult,
+                                static_cast<float>(std::sqrt(total.weights)),
+                                static_cast<float>(std::sqrt(total.direction)));
+    }
+    return rates;
+  }
+
+  const ops::SolverUpdate& op_;
+  const simd::UpdateKernels& kernels_;
+  int64_t floats_;
+  int threads_;
+  std::vector<Slice> slices_;
+};
 
 }  // namespace
 
@@ -82,31 +175,8 @@ Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*reques
 }
 
 Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
-  using Segment = ops::SolverUpdate::Segment;
-  return {
-      [op, &simd = request.simd(), floats = request.in(0).count(),
-       threads = request.threads()](const Operands& m) {
-        const float norm = *m.in(2);
-        if (std::isnan(norm)) return;
-        const UpdateRule& rule = op.rule;
-        ForEachPiece(
-            threads, floats, op.segments, &Segment::range,
-            [&](const Segment& segment, Range piece, int /*part*/) {
-              float* history = m.in_place(3) + piece.begin;
-              simd.update.apply(
-                  piece.count,
-                  {.rule = rule,
-                   .rate = m.state.rate * segment.lr_mult,
-                   .decay = rule.weight_decay * segment.decay_mult,
-                   .gradient_scale = GradientScale(rule.clip_norm, norm, m.state.shards),
-                   .has_gradient = segment.has_gradient,
-                   .weights = m.in_place(0) + piece.begin,
-                   .gradients = m.in_place(1) + piece.begin,
-                   .history = history,
-                   .second_history = HistoryDepth(rule.kind) == 2 ? history + floats : nullptr});
-            });
-      },
-      0, request.simd().name};
+  const SolverUpdater updater(op, request);
+  return {updater, updater.workspace_floats(), request.simd().name};
 }
 
 }  // namespace doppio::plain

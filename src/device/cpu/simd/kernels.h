@@ -193,6 +193,7 @@ struct ElementwiseKernels {
 
 struct WeightUpdate {
   UpdateRule rule;
+  RuleCorrections corrections;
   float rate = 0;
   float decay = 0;
   float gradient_scale = 1;
@@ -203,7 +204,15 @@ struct WeightUpdate {
   float* second_history = nullptr;
 };
 
+// Sums of squares, for the rules that give each blob its own rate.
+struct BlobSquares {
+  double weights = 0;
+  double direction = 0;
+};
+
 struct UpdateKernels {
+  // Changes nothing, and does not read the rate. It sums in floats, so give it a few thousand.
+  BlobSquares (*measure)(int64_t count, const WeightUpdate& update);
   void (*apply)(int64_t count, const WeightUpdate& update);
 };
 

@@ -2,6 +2,8 @@
 // that one launch serves all parameters of a net.
 
 #include <limits>
+#include <span>
+#include <vector>
 
 #include "device/cuda/kernels/indexing.h"
 #include "device/formulas.h"
@@ -16,14 +18,24 @@ using Kind = UpdateRule::Kind;
 struct Chunk {
   int64_t begin = 0;
   Index count = 0;
+  Index blob = 0;
   float lr_mult = 0;
   float decay = 0;  // A running sum's, or a parameter's decay_mult.
   bool has_gradient = false;
 };
 
+// The chunks [first, end) of one segment.
+struct BlobChunks {
+  Index first = 0;
+  Index end = 0;
+};
+
+// On the device, the chunks come first and then the blobs.
 class ChunkTable {
  public:
   void Add(Range range, Chunk chunk) {
+    const Index first = chunks();
+    chunk.blob = blobs();
     for (chunk.begin = range.begin; chunk.begin < range.end(); chunk.begin += kMapBlockItems) {
       chunk.count =
           static_cast<Index>(std::min<int64_t>(kMapBlockItems, range.end() - chunk.begin));
@@ -33,16 +45,23 @@ class ChunkTable {
       throw Error("", "the net has more than 2^31 parameters, which is the limit on a GPU",
                   "make the net smaller, or train it on the CPU");
     }
+    if (range.count > 0) blobs_.push_back({first, chunks()});
   }
 
+  Index chunks() const { return static_cast<Index>(chunks_.size()); }
+  Index blobs() const { return static_cast<Index>(blobs_.size()); }
   int64_t items() const { return std::ssize(chunks_) * kMapBlockItems; }
   std::vector<std::byte> bytes() const {
-    const std::span<const std::byte> all = std::as_bytes(std::span(chunks_));
-    return {all.begin(), all.end()};
+    std::vector<std::byte> all;
+    for (const auto part : {std::as_bytes(std::span(chunks_)), std::as_bytes(std::span(blobs_))}) {
+      all.insert(all.end(), part.begin(), part.end());
+    }
+    return all;
   }
 
  private:
   std::vector<Chunk> chunks_;
+  std::vector<BlobChunks> blobs_;
 };
 
 // One of the table's items. Those past the end of a short chunk do not exist.
@@ -63,31 +82,84 @@ struct SquareRoot {
   DOPPIO_DEVICE float operator()(float x) const { return std::sqrt(x); }
 };
 
+// What the launches of a SolverUpdate share.
+struct Updater {
+  struct Moved {
+    float step;
+    float history;
+    float second;
+  };
+
+  DOPPIO_DEVICE float Gradient(const Item& item) const {
+    if (!item.chunk.has_gradient) return 0;
+    return GradientScale(rule.clip_norm, *norm, state->shards) * gradients[item.at];
+  }
+
+  template <Kind Rule>
+  DOPPIO_DEVICE Moved Move(const Item& item, float rate, float weight) const {
+    Moved moved{0, history[item.at], HistoryDepth(Rule) == 2 ? second_history[item.at] : 0};
+    moved.step =
+        UpdateStep<Rule>(rule, state->corrections, rate, rule.weight_decay * item.chunk.decay,
+                         weight, Gradient(item), moved.history, moved.second, SquareRoot{});
+    return moved;
+  }
+
+  UpdateRule rule;
+  const Chunk* chunks;
+  Index chunk_count;
+  const StepState* state;
+  float* weights;
+  float* gradients;
+  const float* norm;
+  float* history;
+  float* second_history;
+  float* blob_rates;  // Null unless the rule measures blobs.
+};
+
+// Sets the blobs' rates in two launches, however many blobs there are: a block sums the squares of
+// each chunk, and then a block sums the chunks of each blob.
+void MeasureRates(cudaStream_t stream, const Updater& u, Index blob_count, Pair* chunk_sums) {
+  Reduce(
+      stream, Reduction(u.chunk_count, kMapBlockItems, false, /*most_splits=*/1), nullptr,
+      [=] DOPPIO_DEVICE(Index chunk, Index i) {
+        const Item item(u.chunks, chunk * kMapBlockItems + i);
+        if (!item.exists) return Pair{0, 0};
+        const float weight = u.weights[item.at];
+        const float direction = u.rule.kind == Kind::kLamb
+                                    ? u.Move<Kind::kAdamW>(item, 1, weight).step
+                                    : u.Gradient(item);
+        return Pair{weight * weight, direction * direction};
+      },
+      Partials{chunk_sums, u.chunk_count});
+  const auto* blobs = reinterpret_cast<const BlobChunks*>(u.chunks + u.chunk_count);
+  Reduce(
+      stream, Reduction(blob_count, kBlockThreads, false, /*most_splits=*/1), nullptr,
+      [=] DOPPIO_DEVICE(Index blob, Index thread) {
+        Pair sums = AddPairs::Identity();
+        for (Index i = blobs[blob].first + thread; i < blobs[blob].end; i += kBlockThreads) {
+          sums = AddPairs::Combine(sums, chunk_sums[i]);
+        }
+        return sums;
+      },
+      [=] DOPPIO_DEVICE(Index blob, Pair sums) {
+        u.blob_rates[blob] = RateOfBlob(u.rule, u.state->rate, u.chunks[blobs[blob].first].lr_mult,
+                                        std::sqrt(sums.first), std::sqrt(sums.second));
+      });
+}
+
 template <Kind Rule>
-void Update(const Operands& m, UpdateRule rule, int64_t items, int64_t floats) {
-  const Chunk* chunks = ChunksOf(m);
-  const StepState* state = m.state;
-  float* weights = m.in_place(0);
-  float* gradients = m.in_place(1);
-  const float* norm = m.in(2);
-  float* history = m.in_place(3);
-  Map(m.stream, items, [=] DOPPIO_DEVICE(Index i) {
-    constexpr bool kHasSecond = HistoryDepth(Rule) == 2;
-    const Item item(chunks, i);
-    if (!item.exists || std::isnan(*norm)) return;
-    const float weight = weights[item.at];
-    const float sign = weight > 0 ? 1.0F : weight < 0 ? -1.0F : 0.0F;
-    float gradient = rule.weight_decay * item.chunk.decay * (rule.l1_decay ? sign : weight);
-    if (item.chunk.has_gradient)
-      gradient += GradientScale(rule.clip_norm, *norm, state->shards) * gradients[item.at];
-    float first = history[item.at];
-    float second = kHasSecond ? history[floats + item.at] : 0;
-    const float step = UpdateStep<Rule>(rule, state->rate * item.chunk.lr_mult, gradient, first,
-                                        second, SquareRoot{});
-    history[item.at] = first;
-    if (kHasSecond) history[floats + item.at] = second;
-    weights[item.at] = weight - step;
-    if (rule.keep_step) gradients[item.at] = step;
+void Update(cudaStream_t stream, const Updater& u) {
+  Map(stream, int64_t{u.chunk_count} * kMapBlockItems, [=] DOPPIO_DEVICE(Index i) {
+    const Item item(u.chunks, i);
+    if (!item.exists || std::isnan(*u.norm)) return;
+    const float rate = u.blob_rates != nullptr ? u.blob_rates[item.chunk.blob]
+                                               : u.state->rate * item.chunk.lr_mult;
+    const float weight = u.weights[item.at];
+    const Updater::Moved moved = u.Move<Rule>(item, rate, weight);
+    u.history[item.at] = moved.history;
+    if (HistoryDepth(Rule) == 2) u.second_history[item.at] = moved.second;
+    u.weights[item.at] = weight - moved.step;
+    if (u.rule.keep_step) u.gradients[item.at] = moved.step;
   });
 }
 
@@ -173,13 +245,34 @@ Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
                               .decay = segment.decay_mult,
                               .has_gradient = segment.has_gradient});
   }
-  using Function = void (*)(const Operands&, UpdateRule, int64_t, int64_t);
+  using Function = void (*)(cudaStream_t, const Updater&);
   const Function by_kind[] = {Update<Kind::kSgd>,      Update<Kind::kNesterov>,
                               Update<Kind::kAdaGrad>,  Update<Kind::kRmsProp>,
-                              Update<Kind::kAdaDelta>, Update<Kind::kAdam>};
-  return {[update = by_kind[static_cast<int>(op.rule.kind)], rule = op.rule, items = table.items(),
-           floats = request.in(0).count()](const Operands& m) { update(m, rule, items, floats); },
-          0, "cuda", table.bytes()};
+                              Update<Kind::kAdaDelta>, Update<Kind::kAdam>,
+                              Update<Kind::kAdamW>,    Update<Kind::kAdamW>};
+  const Function update = by_kind[static_cast<int>(op.rule.kind)];
+  const Index chunks = table.chunks();
+  const Index blobs = table.blobs();
+  const bool measures = MeasuresBlobs(op.rule) && blobs > 0;
+  // The workspace holds a Pair for each chunk, and then a rate for each blob.
+  const int64_t sums_floats = int64_t{2} * chunks;
+  return {[=, rule = op.rule, floats = request.in(0).count()](const Operands& m) {
+            const Updater updater{.rule = rule,
+                                  .chunks = ChunksOf(m),
+                                  .chunk_count = chunks,
+                                  .state = m.state,
+                                  .weights = m.in_place(0),
+                                  .gradients = m.in_place(1),
+                                  .norm = m.in(2),
+                                  .history = m.in_place(3),
+                                  .second_history = m.in_place(3) + floats,
+                                  .blob_rates = measures ? m.workspace + sums_floats : nullptr};
+            if (measures) {
+              MeasureRates(m.stream, updater, blobs, reinterpret_cast<Pair*>(m.workspace));
+            }
+            update(m.stream, updater);
+          },
+          measures ? sums_floats + blobs : 0, "cuda", table.bytes()};
 }
 
 }  // namespace doppio::cuda
