@@ -229,6 +229,7 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
                    int ranks) {
   Problems problems;
   problems.Try([&] { CheckSolverFields(job, definition); });
+  problems.Try([&] { RequireMaxIter(definition); });
   if (job.is_root()) problems.Try([&] { CheckSnapshotFolder(definition); });
   problems.Try([&] { WarnOfUnknownStages(job, definition, request.choice); });
   const NetFiles files = ReadNets(definition, request.choice, problems);

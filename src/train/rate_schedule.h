@@ -1,14 +1,23 @@
 #pragma once
 
+#include "graph/update_rule.h"
+
 namespace doppio {
 
 struct SolverDefinition;
 
-// Throws Error unless lr_policy is known and has the fields that it needs.
+// Throws one Error that lists all problems of lr_policy, its fields and the warm-up.
 void CheckRateSchedule(const SolverDefinition& definition);
 
+// The iterations of Intel's or NVIDIA's warm-up, which replaces lr_policy while it lasts.
+int WarmupLength(const SolverDefinition& definition);
+
 // The learning rate of an iteration. `current_step` is the schedule's state, which snapshots hold;
-// call this once for each iteration, in order. Throws Error if the rate is not finite.
+// call this once for each iteration, in order. Throws Error if the rate is negative or not finite.
 float RateAt(const SolverDefinition& definition, int iteration, int& current_step);
+
+// What else an iteration changes about the solver's rule.
+RuleCorrections CorrectionsAt(const SolverDefinition& definition, const UpdateRule& rule,
+                              int iteration);
 
 }  // namespace doppio

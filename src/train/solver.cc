@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
-#include <cmath>
 #include <utility>
 
 #include "train/parameter_values.h"
@@ -25,9 +24,6 @@ void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& 
   const TextOrigin& origin = definition.origin;
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
-  LOG_IF(WARNING, solver.test_offset() != 0 && solver.test_iter().empty())
-      << origin.Where("test_offset")
-      << ": test_offset has no effect: without test_iter there is no test net";
   for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
 }
 
@@ -79,6 +75,7 @@ void Solver::Step(int iterations) {
 }
 
 void Solver::Solve() {
+  RequireMaxIter(definition_);
   LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
   LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
   Step(settings_.max_iter() - iteration());
@@ -145,16 +142,9 @@ void Solver::Iterate() {
     if (display && state.last_on_rank) outputs.emplace(net);
   });
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
-  stepper.Commit(rate * AdamCorrection());
+  stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
   monitor_->Follow(position_.iteration, rate, std::move(outputs));
   ++position_.iteration;
-}
-
-float Solver::AdamCorrection() const {
-  if (spec_.rule.kind != UpdateRule::Kind::kAdam) return 1;
-  const double steps = position_.iteration + 1.0;
-  return static_cast<float>(std::sqrt(1 - std::pow(spec_.rule.square_decay, steps)) /
-                            (1 - std::pow(spec_.rule.momentum, steps)));
 }
 
 // At the start, and from test_offset on at each test_interval.
@@ -166,6 +156,7 @@ bool Solver::IsTestDue() const {
 void Solver::Test() {
   monitor_->Settle();
   for (int test = 0; test < settings_.test_iter_size(); ++test) {
+    if (settings_.test_iter(test) == 0) continue;
     LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
     const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
     LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();

@@ -39,7 +39,6 @@ class Solver {
   void CompileNets();
   void LogBatch() const;
   void Iterate();
-  float AdamCorrection() const;
   bool IsTestDue() const;
   void Test();
 

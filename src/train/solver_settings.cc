@@ -1,142 +1,226 @@
 #include "train/solver_settings.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <string_view>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "format/solver_definition.h"
+#include "train/field_checks.h"
 #include "train/rate_schedule.h"
 
 namespace doppio {
 namespace {
 
-void Require(const SolverDefinition& definition, bool holds, std::string_view field,
-             std::string_view cause, std::string_view fix) {
-  if (!holds) throw Error(definition.origin.Where(field), fmt::format("{} {}", field, cause), fix);
+using caffe::SolverParameter;
+using BlobRate = UpdateRule::BlobRate;
+using Kind = UpdateRule::Kind;
+
+// In the order of the kinds.
+const std::vector<std::string>& TypeNames() {
+  static const std::vector<std::string> kNames = {"SGD",      "Nesterov", "AdaGrad", "RMSProp",
+                                                  "AdaDelta", "Adam",     "AdamW",   "LAMB"};
+  return kNames;
 }
 
-void RequireAtLeast(const SolverDefinition& definition, std::string_view field, int value,
-                    int least) {
-  Require(definition, value >= least, field, fmt::format("is {}", value),
-          fmt::format("make it at least {}", least));
+std::optional<Kind> KindOf(const SolverParameter& solver) {
+  const auto found = std::ranges::find(TypeNames(), solver.type());
+  if (found == TypeNames().end()) return std::nullopt;
+  return static_cast<Kind>(found - TypeNames().begin());
 }
 
-void RequireFiniteNumbers(const SolverDefinition& definition) {
+bool DecouplesDecay(Kind kind) { return kind == Kind::kAdamW || kind == Kind::kLamb; }
+
+void CheckNumbersAreFinite(const SolverParameter& solver, FieldChecks& checks) {
   using Field = google::protobuf::FieldDescriptor;
-  const auto* reflection = caffe::SolverParameter::GetReflection();
+  const auto* reflection = SolverParameter::GetReflection();
   std::vector<const Field*> fields;
-  reflection->ListFields(definition.solver, &fields);
+  reflection->ListFields(solver, &fields);
   for (const Field* field : fields) {
     if (field->type() != Field::TYPE_FLOAT || field->is_repeated()) continue;
-    Require(definition, std::isfinite(reflection->GetFloat(definition.solver, field)),
-            field->name(), "is not a finite number", "give it an ordinary value");
+    checks.Refuse(!std::isfinite(reflection->GetFloat(solver, field)), field->name(),
+                  "is not a finite number", "give it an ordinary value");
   }
 }
 
-UpdateRule::Kind KindOf(const SolverDefinition& definition) {
-  // In the order of the kinds.
-  const std::vector<std::string> types = {"SGD",     "Nesterov", "AdaGrad",
-                                          "RMSProp", "AdaDelta", "Adam"};
-  const std::string& type = definition.solver.type();
-  const auto found = std::ranges::find(types, type);
-  Require(definition, found != types.end(), "type", fmt::format("\"{}\" names no solver", type),
-          SuggestWord(type, types, fmt::format("use one of {}", fmt::join(types, ", "))));
-  return static_cast<UpdateRule::Kind>(found - types.begin());
+void CheckCounts(const SolverParameter& solver, FieldChecks& checks) {
+  checks.RequireAtLeast("max_iter", solver.max_iter(), 0);
+  checks.RequireAtLeast("iter_size", solver.iter_size(), 1);
+  checks.RequireAtLeast("average_loss", solver.average_loss(), 1);
+  checks.RequireAtLeast("display", solver.display(), 0);
+  checks.RequireAtLeast("snapshot", solver.snapshot(), 0);
+  checks.RequireAtLeast("test_interval", solver.test_interval(),
+                        solver.test_iter().empty() ? 0 : 1);
+  for (const int batches : solver.test_iter()) checks.RequireAtLeast("test_iter", batches, 0);
+}
+
+void CheckBlobRates(const SolverParameter& solver, FieldChecks& checks) {
+  checks.Refuse(solver.local_lr_auto() && solver.larc(), "larc",
+                "and local_lr_auto ask for two different rates for each blob",
+                "keep local_lr_auto for LARS, or larc for LARC");
+  if (solver.local_lr_auto()) checks.RequirePositive("local_gw_ratio", solver.local_gw_ratio());
+  if (solver.larc()) {
+    checks.RequirePositive("larc_eta", solver.larc_eta());
+    checks.RequireOneOf("larc_policy", solver.larc_policy(), {"scale", "clip"});
+    checks.RequireFraction("momentum", solver.momentum());
+  }
+}
+
+void CheckRule(const SolverParameter& solver, FieldChecks& checks) {
+  checks.RequireOneOf("type", solver.type(), TypeNames());
+  checks.RequireOneOf("regularization_type", solver.regularization_type(), {"L1", "L2"});
+  const std::optional<Kind> kind = KindOf(solver);
+  if (!kind) return;
+  checks.Refuse(solver.momentum() != 0 && (kind == Kind::kAdaGrad || kind == Kind::kRmsProp),
+                "momentum", fmt::format("cannot be used with {}", solver.type()), "remove it");
+  if (kind == Kind::kSgd) CheckBlobRates(solver, checks);
+  if (kind == Kind::kRmsProp) checks.RequireFraction("rms_decay", solver.rms_decay());
+  if (HasMoments(*kind)) {
+    checks.RequireFraction("momentum", solver.momentum());
+    checks.RequireFraction("momentum2", solver.momentum2());
+  }
+  if (DecouplesDecay(*kind)) {
+    checks.RequirePositive("delta", solver.delta());
+  } else if (kind != Kind::kSgd && kind != Kind::kNesterov) {
+    checks.RequireAtLeast("delta", solver.delta(), 0);
+  }
+}
+
+// Gathers the messages of IdleSettings.
+class Notices {
+ public:
+  explicit Notices(const TextOrigin& origin) : origin_(origin) {}
+
+  void Add(bool idle, std::string_view field, std::string_view why) {
+    if (!idle) return;
+    messages_.push_back(fmt::format("{}: {} has no effect: {}", origin_.Where(field), field, why));
+  }
+
+  // For a field that is read only if `setting` has one of some values.
+  void ReadOnlyBy(bool written, std::string_view field, std::string_view setting,
+                  const std::string& value, const std::vector<std::string_view>& readers) {
+    Add(written && std::ranges::count(readers, value) == 0, field,
+        fmt::format("{} \"{}\" does not read it", setting, value));
+  }
+
+  const std::vector<std::string>& messages() const { return messages_; }
+
+ private:
+  const TextOrigin& origin_;
+  std::vector<std::string> messages_;
+};
+
+void NoticeSchedule(const SolverDefinition& definition, Notices& notices) {
+  const SolverParameter& solver = definition.solver;
+  const std::string& policy = solver.lr_policy();
+  notices.ReadOnlyBy(solver.has_gamma(), "gamma", "lr_policy", policy,
+                     {"step", "multistep", "exp", "inv", "sigmoid"});
+  notices.ReadOnlyBy(solver.has_power(), "power", "lr_policy", policy, {"inv", "poly"});
+  notices.ReadOnlyBy(solver.has_stepsize(), "stepsize", "lr_policy", policy, {"step", "sigmoid"});
+  notices.ReadOnlyBy(!solver.stepvalue().empty(), "stepvalue", "lr_policy", policy, {"multistep"});
+  notices.Add(solver.has_min_lr() && policy == "fixed" && solver.rampup_interval() == 0, "min_lr",
+              "lr_policy \"fixed\" never lowers the rate");
+  notices.Add(policy == "multistep" && solver.stepvalue().empty(), "lr_policy",
+              "without a stepvalue the rate stays fixed");
+  notices.Add((policy == "inv" || policy == "poly") && !solver.has_power(), "lr_policy",
+              "without power the rate stays fixed");
+  notices.Add((policy == "inv" || policy == "sigmoid") && !solver.has_gamma(), "lr_policy",
+              "without gamma the rate stays fixed");
+  notices.Add(solver.max_iter() > 0 && WarmupLength(definition) >= solver.max_iter(), "lr_policy",
+              "the warm-up lasts until max_iter");
+  notices.Add(solver.has_warmup_start_lr() && solver.warmup_iter() == 0, "warmup_start_lr",
+              "without warmup_iter there is no linear warm-up");
+  notices.Add(solver.has_rampup_lr() && solver.rampup_interval() == 0, "rampup_lr",
+              "without rampup_interval there is no quadratic warm-up");
+}
+
+void NoticeRule(const SolverParameter& solver, Notices& notices) {
+  const std::string& type = solver.type();
+  notices.ReadOnlyBy(solver.has_momentum2(), "momentum2", "type", type, {"Adam", "AdamW", "LAMB"});
+  notices.ReadOnlyBy(solver.has_rms_decay(), "rms_decay", "type", type, {"RMSProp"});
+  notices.ReadOnlyBy(solver.has_delta(), "delta", "type", type,
+                     {"AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW", "LAMB"});
+  notices.ReadOnlyBy(solver.local_lr_auto(), "local_lr_auto", "type", type, {"SGD"});
+  notices.ReadOnlyBy(solver.larc(), "larc", "type", type, {"SGD"});
+  notices.Add(solver.has_local_gw_ratio() && !solver.local_lr_auto(), "local_gw_ratio",
+              "local_lr_auto is not true");
+  notices.Add(solver.has_larc_eta() && !solver.larc(), "larc_eta", "larc is not true");
+  notices.Add(solver.has_larc_policy() && !solver.larc(), "larc_policy", "larc is not true");
+}
+
+void NoticeTests(const SolverParameter& solver, Notices& notices) {
+  constexpr std::string_view kNoTestNet = "without test_iter there is no test net";
+  const auto& batches = solver.test_iter();
+  notices.Add(solver.test_interval() > 0 && batches.empty(), "test_interval", kNoTestNet);
+  notices.Add(solver.test_offset() != 0 && batches.empty(), "test_offset", kNoTestNet);
+  notices.Add(!batches.empty() && solver.has_max_iter() && solver.test_offset() > solver.max_iter(),
+              "test_interval", "test_offset lies beyond max_iter");
+  notices.Add(std::ranges::count(batches, 0) > 0, "test_iter",
+              "a test net with 0 batches is built, but never run");
 }
 
 }  // namespace
 
 void CheckSolver(const SolverDefinition& definition) {
-  const caffe::SolverParameter& solver = definition.solver;
+  const SolverParameter& solver = definition.solver;
   if (solver.ByteSizeLong() == 0) {
     throw Error(definition.path, "the solver is empty",
                 "check that this is the right file, and that it is whole");
   }
-  RequireFiniteNumbers(definition);
-  KindOf(definition);  // Before any notice speaks of a misspelt type.
-  Require(definition, solver.has_max_iter(), "max_iter", "is missing",
-          "set it to the number of iterations to train");
-  Require(definition, solver.has_base_lr() || solver.max_iter() == 0, "base_lr", "is missing",
-          "set it, e.g. base_lr: 0.01");
-  Require(definition, solver.base_lr() >= 0, "base_lr", "is negative, which would raise the loss",
-          "make it positive");
-  RequireAtLeast(definition, "max_iter", solver.max_iter(), 0);
-  RequireAtLeast(definition, "iter_size", solver.iter_size(), 1);
-  RequireAtLeast(definition, "average_loss", solver.average_loss(), 1);
-  RequireAtLeast(definition, "display", solver.display(), 0);
-  RequireAtLeast(definition, "snapshot", solver.snapshot(), 0);
-  RequireAtLeast(definition, "test_interval", solver.test_interval(),
-                 solver.test_iter().empty() ? 0 : 1);
-  for (const int batches : solver.test_iter()) RequireAtLeast(definition, "test_iter", batches, 1);
-  Require(definition, !solver.debug_info(), "debug_info",
-          "is not supported, since fused steps do not store every blob",
-          "remove it; a non-finite loss stops training by itself");
-  CheckRateSchedule(definition);
+  FieldChecks checks(definition.origin);
+  CheckNumbersAreFinite(solver, checks);
+  CheckRule(solver, checks);
+  checks.Try([&] { CheckRateSchedule(definition); });
+  CheckCounts(solver, checks);
+  checks.Refuse(solver.debug_info(), "debug_info",
+                "is not supported, since fused steps do not store every blob",
+                "remove it; a non-finite loss stops training by itself");
+  checks.ThrowIfAny();
+}
+
+void RequireMaxIter(const SolverDefinition& definition) {
+  if (definition.solver.has_max_iter()) return;
+  throw Error(definition.origin.Where("max_iter"), "max_iter is missing",
+              "set it to the number of iterations to train");
 }
 
 std::vector<std::string> IdleSettings(const SolverDefinition& definition) {
-  const caffe::SolverParameter& solver = definition.solver;
-  std::vector<std::string> notices;
-  const auto notice = [&](bool idle, std::string_view field, std::string_view why) {
-    if (!idle) return;
-    notices.push_back(
-        fmt::format("{}: {} has no effect: {}", definition.origin.Where(field), field, why));
-  };
-  const auto read_only_by = [&](bool written, std::string_view field, std::string_view setting,
-                                const std::string& value,
-                                const std::vector<std::string_view>& readers) {
-    notice(written && std::ranges::count(readers, value) == 0, field,
-           fmt::format("{} \"{}\" does not read it", setting, value));
-  };
-  const std::string& policy = solver.lr_policy();
-  read_only_by(solver.has_gamma(), "gamma", "lr_policy", policy,
-               {"step", "multistep", "exp", "inv", "sigmoid"});
-  read_only_by(solver.has_power(), "power", "lr_policy", policy, {"inv", "poly"});
-  read_only_by(solver.has_stepsize(), "stepsize", "lr_policy", policy, {"step", "sigmoid"});
-  read_only_by(!solver.stepvalue().empty(), "stepvalue", "lr_policy", policy, {"multistep"});
-  read_only_by(solver.has_momentum2(), "momentum2", "type", solver.type(), {"Adam"});
-  read_only_by(solver.has_rms_decay(), "rms_decay", "type", solver.type(), {"RMSProp"});
-  read_only_by(solver.has_delta(), "delta", "type", solver.type(),
-               {"AdaGrad", "RMSProp", "AdaDelta", "Adam"});
-  notice(policy == "multistep" && solver.stepvalue().empty(), "lr_policy",
-         "without a stepvalue the rate stays fixed");
-  notice((policy == "inv" || policy == "poly") && !solver.has_power(), "lr_policy",
-         "without power the rate stays fixed");
-  notice((policy == "inv" || policy == "sigmoid") && !solver.has_gamma(), "lr_policy",
-         "without gamma the rate stays fixed");
-  notice(solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",
-         "without test_iter there is no test net");
-  return notices;
+  Notices notices(definition.origin);
+  NoticeSchedule(definition, notices);
+  NoticeRule(definition.solver, notices);
+  NoticeTests(definition.solver, notices);
+  return notices.messages();
 }
 
 UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks) {
-  using Kind = UpdateRule::Kind;
-  const caffe::SolverParameter& solver = definition.solver;
-  const Kind kind = KindOf(definition);
-  const std::string& decay = solver.regularization_type();
-  Require(definition, decay == "L1" || decay == "L2", "regularization_type",
-          fmt::format("is \"{}\"", decay), R"(use "L1" or "L2")");
-  Require(definition, solver.momentum() == 0 || (kind != Kind::kAdaGrad && kind != Kind::kRmsProp),
-          "momentum", fmt::format("cannot be used with {}", solver.type()), "remove it");
-  Require(definition, kind != Kind::kRmsProp || (solver.rms_decay() >= 0 && solver.rms_decay() < 1),
-          "rms_decay", fmt::format("is {}", solver.rms_decay()), "make it at least 0 and below 1");
-  Require(definition, kind != Kind::kAdam || solver.momentum() < 1, "momentum",
-          fmt::format("is {}", solver.momentum()), "make it less than 1 for Adam");
-  Require(definition, kind != Kind::kAdam || (solver.momentum2() >= 0 && solver.momentum2() < 1),
-          "momentum2", fmt::format("is {}", solver.momentum2()), "make it at least 0 and below 1");
-  return {.kind = kind,
-          .momentum = solver.momentum(),
-          .square_decay = kind == Kind::kAdam ? solver.momentum2() : solver.rms_decay(),
-          .delta = solver.delta(),
-          .weight_decay = solver.weight_decay(),
-          .l1_decay = decay == "L1",
-          // The threshold is for the mean over the ranks, and the op sees their sum.
-          .clip_norm = solver.clip_gradients() * static_cast<float>(ranks),
-          .keep_step = solver.snapshot_diff()};
+  const SolverParameter& solver = definition.solver;
+  FieldChecks checks(definition.origin);
+  CheckRule(solver, checks);
+  checks.ThrowIfAny();
+
+  const Kind kind = *KindOf(solver);
+  UpdateRule rule{.kind = kind,
+                  .momentum = solver.momentum(),
+                  .square_decay = HasMoments(kind) ? solver.momentum2() : solver.rms_decay(),
+                  .delta = solver.delta(),
+                  .weight_decay = solver.weight_decay(),
+                  .l1_decay = solver.regularization_type() == "L1",
+                  // The threshold is for the mean over the ranks, and the op sees their sum.
+                  .clip_norm = solver.clip_gradients() * static_cast<float>(ranks),
+                  .keep_step = solver.snapshot_diff()};
+  // The papers' default. Adam keeps Caffe's, which is 0.
+  if (DecouplesDecay(kind) && !solver.has_momentum()) rule.momentum = 0.9F;
+  if (kind == Kind::kSgd && solver.local_lr_auto()) {
+    rule.blob_rate = BlobRate::kLars;
+    rule.trust = solver.local_gw_ratio();
+  } else if (kind == Kind::kSgd && solver.larc()) {
+    rule.blob_rate = solver.larc_policy() == "clip" ? BlobRate::kLarcClip : BlobRate::kLarcScale;
+    rule.trust = (1 - solver.momentum()) * solver.larc_eta();
+  }
+  return rule;
 }
 
 }  // namespace doppio

@@ -33,8 +33,8 @@ void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
   }
 }
 
-void Stepper::Commit(float rate) {
-  update_->Run({.shards = deal_.shards, .rate = rate}, {}, nullptr);
+void Stepper::Commit(float rate, const RuleCorrections& corrections) {
+  update_->Run({.shards = deal_.shards, .rate = rate, .corrections = corrections}, {}, nullptr);
   net_.inputs().EndStep(deal_);
 }
 

@@ -32,7 +32,7 @@ class Stepper {
   // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
   void Compute(int64_t shards, const ShardObserver& after_shard);
   // Applies the step. If anything is not finite, it changes no parameter.
-  void Commit(float rate);
+  void Commit(float rate, const RuleCorrections& corrections = {});
 
   struct Outcome {
     float loss = 0;  // The mean over the shards, given a solver.

@@ -14,8 +14,11 @@ namespace doppio::test {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::FloatNear;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::Pointwise;
 using ::testing::SizeIs;
 
 TEST(Solver, FollowsEachRatePolicy) {
@@ -44,6 +47,83 @@ TEST(Solver, FollowsEachRatePolicy) {
     }
     EXPECT_THAT(Messages(log, 'W'), IsEmpty()) << policy;
   }
+}
+
+TEST(Solver, AgreesWithPyTorch) {
+  // PyTorch 2.14 took six steps in doubles on |w - (3, 0.9, -1)|^2 / 2, from w = (1, 1, 1).
+  const struct {
+    const char* torch;
+    const char* fields;
+    std::vector<float> rates;
+    std::vector<float> weights;
+  } kCases[] = {
+      {"AdamW's defaults, CosineAnnealingLR",
+       R"(type: "AdamW" weight_decay: 0.01 lr_policy: "cosine")",
+       {0.1, 0.0933013, 0.075, 0.05, 0.025, 0.0066987},
+       {1.3448113, 0.8534794, 0.6482295}},
+      {"AdamW, LinearLR and then CosineAnnealingLR",
+       R"(type: "AdamW" momentum2: 0.99 delta: 0.01 weight_decay: 0.2 lr_policy: "cosine"
+          min_lr: 0.01 warmup_iter: 2 warmup_start_lr: 0.025)",
+       {0.025, 0.0625, 0.1, 0.0868198, 0.055, 0.0231802},
+       {1.2714765, 0.7929618, 0.5920699}},
+      {"SGD, LinearLR: its history holds no rate, which is what rescaling the momentum imitates",
+       "momentum: 0.9 weight_decay: 0.2 warmup_iter: 6 warmup_start_lr: 0.025",
+       {0.025, 0.0375, 0.05, 0.0625, 0.075, 0.0875},
+       {2.6755954, 0.7207341, -1.0479500}},
+  };
+  const TinyJob job;
+  job.Write("solver.prototxt",
+            "net: 'net.prototxt' base_lr: 0.1 lr_policy: 'fixed' max_iter: 6 display: 1");
+  job.Write("net.prototxt", R"(
+    layer { name: "values" type: "DummyData" top: "zero" top: "a" top: "b" top: "c"
+            dummy_data_param {
+              shape { dim: 1 dim: 3 } data_filler { value: 0 }
+              shape { dim: 1 dim: 1 } data_filler { value: 3 }
+              shape { dim: 1 dim: 1 } data_filler { value: 0.9 }
+              shape { dim: 1 dim: 1 } data_filler { value: -1 } } }
+    layer { name: "target" type: "Concat" bottom: "a" bottom: "b" bottom: "c" top: "target" }
+    layer { name: "w" type: "Bias" bottom: "zero" top: "w" bias_param { filler { value: 1 } } }
+    layer { name: "loss" type: "EuclideanLoss" bottom: "w" bottom: "target" top: "loss" })");
+  for (const auto& [torch, fields, rates, weights] : kCases) {
+    const std::string log = job.Train("run", fields);
+    EXPECT_THAT(NumbersAfter(log, ", lr = "), Pointwise(FloatNear(2e-7F), rates)) << torch;
+    EXPECT_THAT(job.Weights("run_iter_6.caffemodel"), Pointwise(FloatNear(2e-6F), weights))
+        << torch;
+  }
+}
+
+TEST(Solver, GivesLargeBatchRulesTheSameResultOnAnyRanksAndAfterAResume) {
+  const TinyJob job;
+  // BatchNorm cancels this bias, so its gradient is rounding error, which a norm would blow up.
+  job.Edit("net.prototxt", "kernel_size: 3", "kernel_size: 3 bias_term: false");
+  for (const char* rule : {"local_lr_auto: true local_gw_ratio: 0.5 warmup_iter: 5",
+                           R"(larc: true larc_eta: 0.1 larc_policy: "clip" rampup_interval: 4)",
+                           R"(type: "LAMB" delta: 1e-4 lr_policy: "cosine" warmup_iter: 4)"}) {
+    SCOPED_TRACE(rule);
+    job.Train("one", fmt::format("iter_size: 2 {}", rule));
+    job.Train("two", fmt::format("snapshot: 3 {}", rule), 2);
+    job.Train("rest", rule, 2, "--snapshot=two_iter_3.solverstate");
+    EXPECT_THAT(job.Weights("two_iter_6.caffemodel"),
+                Pointwise(FloatNear(5e-5F), job.Weights("one_iter_6.caffemodel")));
+    EXPECT_EQ(job.Read("rest_iter_6.caffemodel"), job.Read("two_iter_6.caffemodel"));
+  }
+}
+
+TEST(Solver, SkipsATestOfNoBatches) {
+  const std::string log = TinyJob().Train("run", "test_iter: [0, 2]");
+  EXPECT_THAT(log, Not(HasSubstr("Testing net (#0)")));
+  EXPECT_EQ(CountOf(log, "Testing net (#1)"), 3);
+}
+
+TEST(Solver, DoesNotTrainWithoutMaxIter) {
+  const TinyJob job;
+  job.Edit("solver.prototxt", "max_iter: 6", "");
+  for (const char* verb : {"train", "check"}) {
+    const ProcessResult result = job.Caffe(fmt::format("{} --solver=solver.prototxt", verb));
+    EXPECT_EQ(result.status, 1) << verb;
+    EXPECT_THAT(result.output, HasSubstr("max_iter is missing")) << verb;
+  }
+  EXPECT_FALSE(job.Has("solver_iter_0.caffemodel"));
 }
 
 TEST(Solver, ShowsTheMeanOfTheLastLosses) {
