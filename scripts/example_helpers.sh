@@ -13,11 +13,42 @@ need_tool() {
     die "build/tools/$1 is not built" 'run: cmake --preset release && cmake --build build'
 }
 
+# need_count VARIABLE VALUE
+need_count() {
+  [[ $2 =~ ^[1-9][0-9]*$ ]] || die "$1 is \"$2\"" 'set it to a whole number from 1 up'
+}
+
 # make_scratch PARENT sets $scratch to a new folder that goes when the script ends. Files are
 # checked there and then renamed, so one that has its real name is whole.
 make_scratch() {
   scratch=$(mktemp -d "$1/download.partial-XXXXXX")
   trap 'rm -rf "$scratch"' EXIT
+}
+
+# make_image_stores PREFIX TRAIN_FOLDER VAL_FOLDER [VAL_LIST] writes PREFIX_train_lmdb,
+# PREFIX_val_lmdb and PREFIX_classes.txt. It moves to the repository's root, where PREFIX starts;
+# the other paths start in the caller's folder.
+make_image_stores() {
+  local prefix=$1 path paths=()
+  for path in "${@:2}"; do
+    [[ -e $path ]] || die "there is no \"$path\"" 'check the path'
+    paths+=("$(realpath -- "$path")")
+  done
+  cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+  need_tool convert_imageset
+
+  # One list of classes gives both stores the same labels. It gets its name once both are whole.
+  local classes=${prefix}_classes.txt
+  make_scratch "$(dirname "$prefix")"
+  find -L "${paths[0]}" -mindepth 1 -maxdepth 1 -type d ! -name '.*' ! -name __MACOSX \
+    -printf '%f\n' | LC_ALL=C sort >"$scratch/classes"
+  [[ -s $scratch/classes ]] ||
+    die "\"$2\" has no folders" 'give a folder that has a folder of images for each class'
+  local convert=(build/tools/convert_imageset --encoded --overwrite --classes="$scratch/classes")
+  "${convert[@]}" "${paths[0]}/" "${prefix}_train_lmdb"
+  rm -f "$classes"
+  "${convert[@]}" "${paths[1]}/" "${paths[@]:2}" "${prefix}_val_lmdb"
+  mv "$scratch/classes" "$classes"
 }
 
 # download URL FILE FIX

@@ -14,7 +14,7 @@ readonly THIS_HOST=127.0.0.1
 ranks=${RANKS:-1}
 hosts=${HOSTS:-$THIS_HOST}
 
-[[ $ranks =~ ^[1-9][0-9]*$ ]] || die "RANKS is \"$ranks\"" 'set it to a whole number from 1 up'
+need_count RANKS "$ranks"
 [[ $hosts != *[[:space:]]* ]] ||
   die "HOSTS is \"$hosts\"" 'separate the hosts by commas alone, as in HOSTS=node1,node2'
 command -v mpirun >/dev/null || die 'mpirun is not installed' 'run scripts/install_deps.sh'
