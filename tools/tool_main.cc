@@ -6,6 +6,8 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <filesystem>
+#include <utility>
 
 #include "base/error.h"
 #include "base/logging.h"
@@ -13,12 +15,28 @@
 DECLARE_bool(help);
 
 namespace doppio {
+namespace {
+
+// Lists the flags of the tool's own source file, not those of the libraries.
+void PrintHelp(const Tool& tool) {
+  fmt::print("usage: {}\n\n{}\n", tool.usage, tool.description);
+  const std::string_view program = tool.usage.substr(0, tool.usage.find(' '));
+  std::vector<gflags::CommandLineFlagInfo> flags;
+  gflags::GetAllFlags(&flags);
+  std::string_view gap = "\n";
+  for (const gflags::CommandLineFlagInfo& flag : flags) {
+    if (std::filesystem::path(flag.filename).stem() != program) continue;
+    fmt::print("{}  --{:<14} {}\n", std::exchange(gap, ""), flag.name, flag.description);
+  }
+}
+
+}  // namespace
 
 int RunTool(const Tool& tool, int argc, char** argv) {
   gflags::SetUsageMessage(std::string(tool.usage));
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
   if (FLAGS_help) {
-    fmt::print("usage: {}\n\n{}\n", tool.usage, tool.description);
+    PrintHelp(tool);
     return 0;
   }
   gflags::HandleCommandLineHelpFlags();

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <string_view>
 #include <system_error>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/problems.h"
@@ -62,8 +63,7 @@ void ExpectText(const InputFile& file) {
     throw Error(file.path, "the list is in UTF-16", "save it as UTF-8");
   }
   if (!IsText(file.content)) {
-    throw file.Fault("this is binary data, not a list of images",
-                     "give a UTF-8 text file with a name and a label on each line");
+    throw file.Fault("this is binary data, not a list", "give a text file in UTF-8");
   }
 }
 
@@ -82,6 +82,25 @@ std::vector<ListedImage> ReadImageList(const std::string& path, const std::strin
   problems.ThrowIfAny();
   if (images.empty()) throw Error(path, "the list has no images", kLineForm);
   return images;
+}
+
+std::vector<std::string> ReadClassNames(const std::string& path, const std::string& where) {
+  constexpr std::string_view kFix = "write each class once, on a line of its own";
+  const InputFile file = ReadInputFile(path, where);
+  ExpectText(file);
+  std::vector<std::string> names;
+  for (std::string_view rest = file.content; !rest.empty();) names.emplace_back(TakeLine(rest));
+  while (!names.empty() && names.back().empty()) names.pop_back();
+  if (names.empty()) throw Error(path, "the file names no class", kFix);
+  std::unordered_set<std::string_view> seen;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!names[i].empty() && seen.insert(names[i]).second) continue;
+    throw Error(fmt::format("{}:{}", path, i + 1),
+                names[i].empty() ? "the line is empty, which would shift the labels after it"
+                                 : fmt::format("\"{:.200}\" is repeated", names[i]),
+                kFix);
+  }
+  return names;
 }
 
 }  // namespace doppio

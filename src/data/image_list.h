@@ -15,4 +15,8 @@ struct ListedImage {
 // is the setting that gave the path. Throws Error for a bad line or a list without images.
 std::vector<ListedImage> ReadImageList(const std::string& path, const std::string& where);
 
+// Reads one name a line; the first is that of label 0. Throws Error, also for a repeated name or an
+// empty line between names.
+std::vector<std::string> ReadClassNames(const std::string& path, const std::string& where);
+
 }  // namespace doppio

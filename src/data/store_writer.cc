@@ -59,23 +59,33 @@ StoreWriter::ScratchFolder::~ScratchFolder() {
 }
 
 StoreWriter::StoreWriter(const std::string& path, Backend backend, IfExists if_exists)
-    : origin_(PrepareNewStore(path, if_exists)), if_exists_(if_exists), scratch_(origin_) {
-  std::error_code error;
-  fs::create_directory(scratch_.NewStore(), error);
-  Check(origin_, error);
-  sink_ = backend == Backend::kLmdb ? MakeLmdbSink(origin_, scratch_.NewStore())
-                                    : MakeLevelDbSink(origin_, scratch_.NewStore());
-}
+    : origin_(PrepareNewStore(path, if_exists)),
+      backend_(backend),
+      if_exists_(if_exists),
+      scratch_(origin_) {}
 
 StoreWriter::~StoreWriter() = default;
 
+// Opened late, so that a thousand writers may wait their turn without a file or a buffer each.
+StoreSink& StoreWriter::Sink() {
+  if (sink_) return *sink_;
+  std::error_code error;
+  fs::create_directory(scratch_.NewStore(), error);
+  Check(origin_, error);
+  sink_ = backend_ == Backend::kLmdb ? MakeLmdbSink(origin_, scratch_.NewStore())
+                                     : MakeLevelDbSink(origin_, scratch_.NewStore());
+  return *sink_;
+}
+
 void StoreWriter::Append(std::string key, std::string value) {
-  sink_->Append(std::move(key), std::move(value));
+  Sink().Append(std::move(key), std::move(value));
 }
 
 void StoreWriter::Close() {
-  if (sink_) sink_->Sync();
+  if (closed_) return;
+  Sink().Sync();
   sink_.reset();
+  closed_ = true;
 }
 
 void StoreWriter::Finish() {

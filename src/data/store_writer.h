@@ -49,10 +49,14 @@ class StoreWriter {
     std::filesystem::path path_;
   };
 
+  StoreSink& Sink();
+
   StoreOrigin origin_;
+  Backend backend_;
   IfExists if_exists_;
   ScratchFolder scratch_;
-  std::unique_ptr<StoreSink> sink_;  // None once closed.
+  std::unique_ptr<StoreSink> sink_;
+  bool closed_ = false;
 };
 
 }  // namespace doppio

@@ -1,3 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 doppio_add_test(data_test ${sources})
-target_link_libraries(data_test PRIVATE PkgConfig::LMDB)
+target_link_libraries(data_test PRIVATE leveldb::leveldb PkgConfig::LMDB ZLIB::ZLIB)

@@ -1,16 +1,20 @@
 #include "data/store.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "base/random.h"
 #include "data/lmdb_handles.h"
+#include "data/store_index.h"
 #include "data/store_writer.h"
 #include "support/expect_error.h"
 #include "support/store_builder.h"
@@ -38,12 +42,16 @@ int64_t FilesIn(const std::string& folder) {
   _exit(Open(path)->At(0).value == "value" ? 0 : 1);
 }
 
-TEST(Store, FindsEntriesInAnyOrder) {
+using AnyStore = testing::TestWithParam<Backend>;
+INSTANTIATE_TEST_SUITE_P(, AnyStore, testing::Values(Backend::kLmdb, Backend::kLevelDb),
+                         [](const auto& row) { return std::string(NameOf(row.param)); });
+
+TEST_P(AnyStore, FindsEntriesInAnyOrder) {
   const test::TempDir dir;
   std::vector<std::string> values(500);
   // Values within a page and over several; together they outgrow the writer's first map.
   for (size_t i = 0; i < values.size(); ++i) values[i].assign(i * 97, static_cast<char>(i));
-  test::WriteRawStore(dir.Path("db"), values);
+  test::WriteRawStore(dir.Path("db"), values, GetParam());
   for (const Access access : {Access::kInOrder, Access::kRandom}) {
     const auto store = Open(dir.Path("db"), access);
     ASSERT_EQ(store->size(), 500);
@@ -53,6 +61,46 @@ TEST(Store, FindsEntriesInAnyOrder) {
       ASSERT_EQ(entry.key, fmt::format("{:08}", index));
       ASSERT_EQ(entry.value, values[index]);
     }
+  }
+}
+
+// Keys of any length, some the start of others, and a count of the steps taken.
+class SetCursor : public StoreCursor {
+ public:
+  SetCursor(const std::set<std::string>& keys, int64_t& steps) : keys_(keys), steps_(steps) {}
+
+  StoreEntry Seek(std::string_view key) override {
+    at_ = keys_.lower_bound(std::string(key));
+    return {.key = *at_};
+  }
+  StoreEntry Next() override {
+    ++steps_;
+    return {.key = *++at_};
+  }
+
+ private:
+  const std::set<std::string>& keys_;
+  int64_t& steps_;
+  std::set<std::string>::const_iterator at_;
+};
+
+TEST(StoreIndex, TradesMemoryForAFewSteps) {
+  std::set<std::string> keys{""};
+  for (int i = 0; i < 5000; ++i)
+    keys.insert(fmt::format("{:b}", RandomStream(1).Below(i, 1 << 14)));
+  const std::vector<std::string> sorted(keys.begin(), keys.end());
+  const int64_t size = std::ssize(sorted);
+  // A mark takes about 17 bytes.
+  for (const auto& [bytes, stride] : {std::pair(100'000, 1), {10'000, 8}, {1000, 128}}) {
+    int64_t steps = 0;
+    const auto index = std::make_shared<KeyIndex>(bytes);
+    const auto store = MakeIndexedStore(std::make_unique<SetCursor>(keys, steps), size, index);
+    for (int trial = 0; trial < 1000; ++trial) {
+      const auto entry = static_cast<int64_t>(RandomStream(2).Below(trial, size));
+      ASSERT_EQ(store->At(entry).key, sorted[entry]);
+    }
+    EXPECT_EQ(index->MarkFor(2 * stride - 1).entry, stride);
+    EXPECT_LT(steps, size + 1000 * stride / 2 + 100);
   }
 }
 
@@ -66,7 +114,14 @@ TEST(Store, OpensByFolderOrDataFileAndWritesNothing) {
   EXPECT_EQ(FilesIn(dir.Path("db")), 1);
 }
 
-TEST(Store, RefusesWhatIsNoLmdb) {
+TEST(Store, IgnoresWhatCaffesLevelDbLeftInAnLmdb) {
+  const test::TempDir dir;
+  test::WriteRawStore(dir.Path("db"), {"value"});
+  for (const char* name : {"db/CURRENT", "db/LOCK", "db/LOG"}) dir.Write(name, "");
+  EXPECT_EQ(Open(dir.Path("db"))->At(0).value, "value");
+}
+
+TEST(Store, RefusesWhatIsNoStore) {
   const test::TempDir dir;
   for (const char* name : {"bare", "level", "blank"}) fs::create_directory(dir.Path(name));
   dir.Write("level/CURRENT", "MANIFEST-000002\n");
@@ -82,6 +137,7 @@ TEST(Store, RefusesWhatIsNoLmdb) {
       {"no path", "", "has an empty name"},
       {"some other folder", dir.Path("bare"), "holds no data.mdb"},
       {"a LevelDB without its manifest", dir.Path("level"), "MANIFEST-000002"},
+      {"a part of a LevelDB", dir.Path("level/CURRENT"), "give its folder"},
       {"a copy that had only begun", dir.Path("blank"), "is not an LMDB"},
       {"some other file", dir.Path("list.txt"), "is not an LMDB"},
   };
@@ -101,18 +157,32 @@ TEST(Store, RefusesAPartialCopyOfAnyLength) {
   }
 }
 
-TEST(StoreDeathTest, ReadsAnotherUsersReadOnlyStore) {
+TEST_P(AnyStore, OpensReadOnlyAndLockedInEightProcessesAtOnce) {
   const test::TempDir dir;
-  test::WriteRawStore(dir.Path("db"), {"value"});
+  test::WriteRawStore(dir.Path("db"), {"value"}, GetParam());
+  const std::string lock_path =
+      dir.Write(GetParam() == Backend::kLmdb ? "db/lock.mdb" : "db/LOCK", "");
+  const int lock = open(lock_path.c_str(), O_RDWR | O_CLOEXEC);
+  ASSERT_EQ(lockf(lock, F_TLOCK, 0), 0);
+  for (const auto& file : fs::directory_iterator(dir.Path("db"))) {
+    fs::permissions(file, fs::perms{0444});
+  }
   fs::permissions(dir.path(), fs::perms{0755});
   fs::permissions(dir.Path("db"), fs::perms{0555});
-  fs::permissions(dir.Path("db/data.mdb"), fs::perms{0444});
-  const auto read_without_root = [&] {
+  std::vector<pid_t> readers(8);
+  for (pid_t& reader : readers) {
+    if ((reader = fork()) != 0) continue;
     constexpr uid_t kNobody = 65534;
     if (geteuid() == 0 && setuid(kNobody) != 0) _exit(2);
-    ExitZeroIfReadable(dir.Path("db"));
-  };
-  EXPECT_EXIT(read_without_root(), ExitedWithCode(0), "");
+    ErrorOf([&] { ExitZeroIfReadable(dir.Path("db")); });
+    _exit(3);
+  }
+  for (const pid_t reader : readers) {
+    int status = -1;
+    waitpid(reader, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  close(lock);
   fs::permissions(dir.Path("db"), fs::perms{0755});
 }
 
@@ -147,24 +217,42 @@ TEST(StoreDeathTest, MapsOnlyWhatTheFileHolds) {
   EXPECT_EXIT(read_with_a_gigabyte_to_spare(), ExitedWithCode(0), "");
 }
 
-TEST(StoreWriter, LeavesNothingUnlessFinished) {
+TEST_P(AnyStore, LeavesNothingUnlessFinished) {
   const test::TempDir dir;
   {
-    StoreWriter writer(dir.Path("db"), Backend::kLmdb);
+    StoreWriter writer(dir.Path("db"), GetParam());
     writer.Append("key", std::string(5 << 20, 'x'));
+    writer.Close();
     EXPECT_FALSE(dir.Has("db"));
   }
   EXPECT_EQ(FilesIn(dir.path()), 0);
 }
 
-TEST(StoreWriter, NeverReplacesAStore) {
+TEST_P(AnyStore, IsNeverReplacedUnasked) {
   const test::TempDir dir;
-  StoreWriter overtaken(dir.Path("new/db"), Backend::kLmdb);
-  test::WriteRawStore(dir.Path("new/db"), {"value"});
+  StoreWriter overtaken(dir.Path("new/db"), GetParam());
+  test::WriteRawStore(dir.Path("new/db"), {"value"}, GetParam());
   EXPECT_THAT(ErrorOf([&] { overtaken.Finish(); }), HasSubstr("cannot be written"));
   EXPECT_THAT(ErrorOf([&] { test::WriteRawStore(dir.Path("new/db"), {"other"}); }),
               HasSubstr("already exists"));
   EXPECT_EQ(Open(dir.Path("new/db"))->At(0).value, "value");
+}
+
+TEST_P(AnyStore, IsReplacedOnlyByAWholeOne) {
+  const test::TempDir dir;
+  test::WriteRawStore(dir.Path("db"), {"old", "old"}, GetParam());
+  StoreWriter writer(dir.Path("db"), GetParam(), IfExists::kReplace);
+  writer.Append("key", "new");
+  EXPECT_EQ(Open(dir.Path("db"))->At(1).value, "old");
+  writer.Finish();
+  EXPECT_EQ(Open(dir.Path("db"))->size(), 1);
+  EXPECT_EQ(Open(dir.Path("db"))->At(0).value, "new");
+
+  fs::create_directory(dir.Path("db/photos"));
+  for (const std::string& path : {dir.path(), dir.Path("db"), dir.Write("file", "")}) {
+    EXPECT_THAT(ErrorOf([&] { StoreWriter(path, GetParam(), IfExists::kReplace); }),
+                HasSubstr("is not replaced"));
+  }
 }
 
 }  // namespace

@@ -9,47 +9,15 @@
 #include "data/store.h"
 #include "support/process.h"
 #include "support/store_builder.h"
-#include "support/temp_dir.h"
+#include "tools/data_tool_fixture.h"
 
 namespace doppio {
 namespace {
 
+using test::DataToolTest;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-struct Refusal {
-  const char* why;
-  std::string command;
-  const char* message;
-};
-
-class DataToolTest : public testing::Test {
- protected:
-  // Runs a command line with the tools on its PATH.
-  test::ProcessResult Shell(const std::string& command) const {
-    return test::RunShell(dir_.path(), fmt::format("PATH={}:$PATH; {}", test::Tool(""), command));
-  }
-
-  // Each command must fail with one message and leave nothing in the folder "out".
-  void ExpectRefused(const std::vector<Refusal>& refusals) const {
-    std::filesystem::create_directory(dir_.Path("out"));
-    for (const auto& [why, command, message] : refusals) {
-      SCOPED_TRACE(why);
-      const test::ProcessResult result = Shell(command);
-      EXPECT_EQ(result.status, 1);
-      EXPECT_THAT(result.output, HasSubstr(message));
-      EXPECT_EQ(test::CountOf(result.output, "\n"), 2) << result.output;
-      EXPECT_TRUE(std::filesystem::is_empty(dir_.Path("out")));
-    }
-  }
-
-  std::unique_ptr<Store> Open(const std::string& name) const {
-    return OpenStore({.path = dir_.Path(name)}, Access::kInOrder);
-  }
-
-  test::TempDir dir_;
-};
 
 void ExpectEntry(const StoreEntry& entry, std::string_view key, const Shape& shape,
                  std::string_view pixels, int label) {
@@ -79,9 +47,10 @@ class ConvertMnistData : public DataToolTest {
 
 TEST_F(ConvertMnistData, WritesCaffesKeysAndDatums) {
   ASSERT_EQ(Shell("convert_mnist_data images labels plain --backend=lmdb && gzip images labels && "
-                  "convert_mnist_data -backend lmdb images.gz labels.gz new/packed/")
+                  "convert_mnist_data -backend leveldb images.gz labels.gz new/packed/")
                 .status,
             0);
+  EXPECT_EQ(BackendIn(dir_.Path("new/packed")), Backend::kLevelDb);
   for (const char* name : {"plain", "new/packed"}) {
     const auto store = Open(name);
     ASSERT_EQ(store->size(), 2);
@@ -92,6 +61,7 @@ TEST_F(ConvertMnistData, WritesCaffesKeysAndDatums) {
 
 TEST_F(ConvertMnistData, RefusesBadInput) {
   dir_.Write("one", IdxHeader({0x801, 1}) + "\x07");
+  dir_.Write("big", IdxHeader({0x803, 2, 100, 1000}));
   dir_.Write("huge", IdxHeader({0x803, 2, 0xffffffff, 0xffffffff}));
   const auto with_images = [](const char* command) {
     return fmt::format("{} >bad; convert_mnist_data bad labels out/db", command);
@@ -115,6 +85,10 @@ TEST_F(ConvertMnistData, RefusesBadInput) {
        "did you mean \"leveldb\""},
       {"an existing path", "convert_mnist_data images labels one", "already exists"},
       {"a full disk", "ulimit -f 8; convert_mnist_data images labels out/db", "cannot be written"},
+      {"a full disk under LevelDB",
+       "{ cat big; yes | head -c 200000; } >bad; ulimit -f 8; "
+       "convert_mnist_data --backend=leveldb bad labels out/db",
+       "cannot be written"},
       {"no store named", "convert_mnist_data images labels", "IMAGES LABELS DB"},
   });
 }
@@ -144,6 +118,14 @@ TEST_F(ConvertCifarData, WritesCaffesKeysAndDatums) {
   const auto test = Open("out/cifar10_test_lmdb");
   ASSERT_EQ(test->size(), 10000);
   ExpectEntry(test->At(0), "00000", {3, 32, 32}, pixels, 6);
+}
+
+TEST_F(ConvertCifarData, WritesLevelDb) {
+  ASSERT_EQ(Shell("convert_cifar_data cifar-10-* out leveldb").status, 0);
+  EXPECT_EQ(BackendIn(dir_.Path("out/cifar10_test_leveldb")), Backend::kLevelDb);
+  const auto train = Open("out/cifar10_train_leveldb");
+  ASSERT_EQ(train->size(), 50000);
+  ExpectEntry(train->At(40000), "40000", {3, 32, 32}, "RGB" + std::string(3069, '\0'), 5);
 }
 
 TEST_F(ConvertCifarData, RefusesBadInput) {
@@ -194,11 +176,13 @@ TEST_F(ComputeImageMean, RefusesBadInput) {
 
 TEST_F(DataToolTest, HelpShowsTheUsage) {
   for (const std::string tool :
-       {"compute_image_mean", "convert_cifar_data", "convert_mnist_data"}) {
+       {"compute_image_mean", "convert_cifar_data", "convert_imageset", "convert_mnist_data"}) {
     const test::ProcessResult result = Shell(tool + " --help");
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.output, testing::StartsWith("usage: " + tool));
   }
+  EXPECT_THAT(Shell("convert_imageset --help").output,
+              AllOf(HasSubstr("\n  --shards "), testing::Not(HasSubstr("logtostderr"))));
 }
 
 }  // namespace

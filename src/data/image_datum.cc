@@ -1,0 +1,36 @@
+#include "data/image_datum.h"
+
+#include <span>
+#include <vector>
+
+#include "data/datum.h"
+#include "data/resize.h"
+#include "format/input_file.h"
+
+namespace doppio {
+
+ImageDatum MakeImageDatum(const std::string& path, int label, const DatumForm& form) {
+  const std::string content = ReadInputFile(path).content;
+  const std::span file(reinterpret_cast<const uint8_t*>(content.data()), content.size());
+  auto [image, stored_format, same_channels] =
+      DecodeImageFile(file, form.gray ? ColorMode::kGray : ColorMode::kColor, path);
+  const bool resized =
+      form.height > 0 && (image.height != form.height || image.width != form.width);
+  if (resized) image = Resize(image, {0, 0, image.height, image.width}, form.height, form.width);
+  const Shape shape{image.channels, image.height, image.width};
+
+  if (!form.encoded) {
+    std::vector<uint8_t> planes(image.pixels.size());
+    SplitChannels(image, planes);
+    return {SerializeDatum(shape, planes, label), shape};
+  }
+  // A data layer decodes the channels that a file has, so one with others cannot be kept as it is.
+  if (!resized && same_channels && form.format.value_or(stored_format) == stored_format) {
+    return {SerializeEncodedDatum(file, label), shape};
+  }
+  const bool lossy = resized && stored_format == ImageFormat::kJpeg;
+  const ImageFormat format = form.format.value_or(lossy ? ImageFormat::kJpeg : ImageFormat::kPng);
+  return {SerializeEncodedDatum(EncodeImage(image, format, path), label), shape};
+}
+
+}  // namespace doppio
