@@ -1,22 +1,23 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "base/buffer.h"
 #include "base/error.h"
-#include "base/random.h"
-#include "base/shape.h"
+#include "data/prefetcher.h"
+#include "data/record_source.h"
 
 namespace doppio {
 
 struct FeedOptions {
-  LayerOrigin layer;   // For messages.
-  std::string source;  // The store's path.
+  LayerOrigin layer;  // For messages.
   int64_t batch_size = 1;
-  bool shuffle = false;
-  RandomStream random{0};  // With the epoch's number, it draws that epoch's order.
-  int prefetch = 4;        // Batches read ahead.
+  int prefetch = 4;  // Batches read ahead.
+  int threads = 1;   // The most that may decode.
 };
 
 // Which batches of the endless stream of epochs one rank reads. From `position` on the stream is
@@ -25,36 +26,41 @@ struct FeedSchedule {
   int64_t position = 0;  // In records.
   int64_t round_batches = 1;
   int64_t first = 0;
-  int64_t count = 1;  // May be 0; then Next must not be called.
+  int64_t count = 1;   // May be 0; then Next must not be called.
+  int64_t serial = 0;  // The batches that all ranks have consumed before `position`.
+  // No other rank reads this source, so the rank's batches follow each other in it.
+  bool own_source = false;
 };
 
-// Records as they are stored. Cropping, mirroring and scaling are an op of the Plan.
-struct Batch {
-  const uint8_t* pixels = nullptr;  // batch_size x channels x height x width
-  const float* labels = nullptr;    // batch_size
-};
-
-// One data layer's records, read ahead by a thread that sleeps when it has enough.
-// Use from one thread.
+// One data layer's records, read ahead by threads that sleep when they have enough. What a batch
+// holds depends on the schedule alone. Use from one thread.
 class BatchFeed {
  public:
-  // Opens the store and reads its first record. Throws Error.
-  explicit BatchFeed(FeedOptions options);
-  ~BatchFeed();
+  // Requires: batch_size and threads are positive, and prefetch is not negative.
+  BatchFeed(std::unique_ptr<RecordSource> source, FeedOptions options);
+  BatchFeed(const BatchFeed&) = delete;
+  BatchFeed& operator=(const BatchFeed&) = delete;
 
-  // Channels x height x width.
-  const Shape& record_shape() const;
-  int64_t record_count() const;
+  // Once the feed has started, only its traits may be used.
+  RecordSource& source() { return *source_; }
 
-  // Drops whatever was read ahead and starts on `schedule`.
+  // Drops whatever was read ahead and starts on `schedule`. Throws Error.
   void Start(const FeedSchedule& schedule);
   // The schedule's next batch, valid until the next call of Next or Start. Throws Error if one of
   // its records is bad; a bad record that was only read ahead raises nothing.
   Batch Next();
 
  private:
-  class Reader;
-  std::unique_ptr<Reader> reader_;
+  void AllocateSlots();
+  // Fills `samples_` from the rank's batch `number`.
+  void ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row);
+
+  const std::unique_ptr<RecordSource> source_;
+  const FeedOptions options_;
+  std::vector<Buffer> buffers_;                 // By field.
+  std::vector<std::vector<std::byte*>> slots_;  // By slot, then by field.
+  std::vector<Sample> samples_;                 // Of the part that is beginning.
+  std::unique_ptr<Prefetcher> prefetcher_;      // Last, so that its threads end first.
 };
 
 // `source` with "%#" replaced by the rank and "%*" by the number of ranks.

@@ -5,19 +5,18 @@
 namespace doppio {
 
 StoredBlob MeanImage(RecordReader& records) {
-  // Integers, since a float sum stops being exact at about 66,000 bright images.
-  std::vector<int64_t> sums(records.shape().Count());
+  // Doubles, since a float sum stops being exact at about 66,000 bright images.
+  std::vector<double> sums(records.shape().Count());
   for (int64_t index = 0; index < records.size(); ++index) {
-    const std::span<const uint8_t> pixels = records.At(index).pixels;
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += pixels[i];
+    const Record record = records.At(index);
+    for (size_t i = 0; i < record.pixels.size(); ++i) sums[i] += record.pixels[i];
+    for (size_t i = 0; i < record.floats.size(); ++i) sums[i] += record.floats[i];
   }
   // Caffe's readers of mean files expect the legacy fields.
   StoredBlob mean{.shape = Shape{1}.Append(records.shape()), .legacy_shape = true};
   mean.data.reserve(sums.size());
   const auto count = static_cast<double>(records.size());
-  for (const int64_t sum : sums) {
-    mean.data.push_back(static_cast<float>(static_cast<double>(sum) / count));
-  }
+  for (const double sum : sums) mean.data.push_back(static_cast<float>(sum / count));
   return mean;
 }
 

@@ -5,46 +5,64 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
+#include <vector>
 
 namespace doppio {
 
-// A thread that fills items 0, 1, 2, ... into a ring of slots ahead of one consumer. The slots'
-// memory is the caller's. One slot is lent to the consumer, so the thread runs `slots` - 1 ahead;
-// it then sleeps until half of those are used, which spares most wake-ups.
+// Threads that fill items 0, 1, 2, ... into a ring of slots ahead of one consumer. The slots'
+// memory is the caller's. One slot is lent to the consumer, so the threads run `slots` - 1 ahead;
+// they then sleep until half of those are used, which spares most wake-ups.
 class Prefetcher {
  public:
-  using Fill = std::function<void(int64_t item, int64_t slot)>;
+  struct Options {
+    int64_t slots = 1;
+    int64_t parts = 1;  // Of each item, so that all threads can work on the one that is due first.
+    int threads = 1;
+  };
+  using Work = std::function<void()>;
+  // Is called for one part at a time, in order, which suits a store's cursor. It returns the rest
+  // of that part's work, if any, which runs beside that of other parts.
+  using Begin = std::function<Work(int64_t item, int64_t part, int64_t slot)>;
 
-  // Requires: slots > 0.
-  Prefetcher(int64_t slots, Fill fill);
-  // Waits for the item that is being filled.
+  // Requires: all options are positive. Throws Error if the system gives no thread at all.
+  Prefetcher(const Options& options, Begin begin);
+  // Waits for the parts that are being filled.
   ~Prefetcher();
 
   // Takes back the slot last returned, waits for the next item and returns its slot. If filling
-  // that item threw, so does this call and every later one.
+  // that item threw, this call and every later one throw what its first such part did.
   int64_t Next();
 
  private:
+  // A task is a part, counted over all items.
   void Run();
-  // Returns false when it is time to stop.
-  bool AwaitFreeSlot();
-  // Filled items that nobody has asked for; -1 while the consumer waits. Requires: the lock.
-  int64_t Ahead() const { return filled_ - requested_; }
+  // Waits until the next task has a free slot. None when it is time to stop.
+  std::optional<int64_t> Claim();
+  void Finish(int64_t task, const std::exception_ptr& failure);
+  // Begun items that nobody has asked for; -1 while the consumer waits. Requires: the lock.
+  int64_t Ahead() const { return claimed_ / parts_ - requested_; }
   bool RunningLow() const { return Ahead() < slots_ / 2; }
 
   const int64_t slots_;
-  const Fill fill_;
+  const int64_t parts_;
+  const Begin begin_;
 
-  std::mutex mutex_;
+  std::mutex turn_;   // Held from claiming a task until it has begun.
+  std::mutex mutex_;  // For all below.
   std::condition_variable wake_filler_;
   std::condition_variable wake_consumer_;
-  int64_t filled_ = 0;
+  int64_t claimed_ = 0;  // Tasks.
+  int64_t running_ = 0;
+  std::vector<int64_t> parts_done_;  // By slot.
+  int64_t filled_ = 0;               // Items.
   int64_t requested_ = 0;
-  std::exception_ptr failure_;  // Of item `filled_`.
+  std::exception_ptr failure_;
+  int64_t failed_task_ = 0;
   bool stopping_ = false;
 
-  std::thread thread_;  // Last, as it uses all of the above.
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace doppio

@@ -1,44 +1,41 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <string>
-#include <string_view>
+#include <vector>
 
 #include "base/shape.h"
-#include "data/datum.h"
-#include "data/store.h"
+#include "data/datum_store.h"
 
 namespace doppio {
 
+// Channels x height x width values, in one of the two spans.
 struct Record {
   std::span<const uint8_t> pixels;
+  std::span<const float> floats;
   int32_t label = 0;
 };
 
-// A store's entries as labelled images of one shape. Reading one allocates and copies nothing.
+// A store's entries as labelled images of one shape, for the tools. Encoded ones are decoded.
 // Use from one thread at a time.
 class RecordReader {
  public:
   // Opens the store and reads its first record. Throws Error, also for an empty store.
-  RecordReader(StoreOrigin origin, Access access);
+  RecordReader(StoreOrigin origin, Access access, ColorMode mode = ColorMode::kAsStored);
 
   // Channels x height x width.
   const Shape& shape() const { return shape_; }
-  int64_t size() const { return size_; }
+  int64_t size() const { return store_.size(); }
 
   // Valid until the next call. Requires: 0 <= index < size(). Throws Error, naming the key, if the
-  // record is no raw image or differs in shape from the first.
+  // record is no image or differs in shape from the first.
   Record At(int64_t index);
 
  private:
-  DatumView ParseRawImage(const StoreEntry& entry) const;
-  Error RecordFault(std::string_view key, std::string_view problem, std::string_view fix) const;
-
-  StoreOrigin origin_;
-  std::unique_ptr<Store> store_;
-  int64_t size_;
+  DatumStore store_;
+  ColorMode mode_;
+  DatumScratch scratch_;
+  std::vector<uint8_t> planes_;
   Shape shape_;
 };
 

@@ -20,7 +20,6 @@ void* Resize(size_t size, void* image) {
 
 // Access properties under which every buffer of HDF5's core driver is `image`.
 Hdf5Handle AccessTo(std::string& image) {
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   using Op = H5FD_file_image_op_t;
   H5FD_file_image_callbacks_t callbacks = {
       .image_malloc = [](size_t size, Op, void* bytes) { return Resize(size, bytes); },
@@ -46,20 +45,30 @@ std::string NameOf(const std::string& image) {
 
 }  // namespace
 
+Hdf5Lock LockHdf5() {
+  static std::recursive_mutex mutex;
+  Hdf5Lock lock(mutex);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Some builds keep this for each thread.
+  return lock;
+}
+
 Hdf5Handle OpenHdf5Image(std::string& image) {
+  const Hdf5Lock lock = LockHdf5();
   const Hdf5Handle access = AccessTo(image);
   if (H5Pset_file_image(access.id(), image.data(), image.size()) < 0) return Hdf5Handle();
-  return Hdf5Handle(H5Fopen(NameOf(image).c_str(), H5F_ACC_RDONLY, access.id()));
+  return Hdf5Handle(H5Fopen(NameOf(image).c_str(), H5F_ACC_RDONLY, access.id()), LockHdf5());
 }
 
 Hdf5Handle CreateHdf5Image(std::string& image) {
+  const Hdf5Lock lock = LockHdf5();
   const Hdf5Handle access = AccessTo(image);
 #if H5_VERSION_GE(1, 10, 2)
   // The format of HDF5 1.8 is the oldest with checksums on its structure.
   H5Pset_libver_bounds(access.id(), H5F_LIBVER_V18, H5F_LIBVER_V18);
 #endif
   const Hdf5Handle creation = TimelessProperties(H5P_FILE_CREATE);
-  return Hdf5Handle(H5Fcreate(NameOf(image).c_str(), H5F_ACC_TRUNC, creation.id(), access.id()));
+  return Hdf5Handle(H5Fcreate(NameOf(image).c_str(), H5F_ACC_TRUNC, creation.id(), access.id()),
+                    LockHdf5());
 }
 
 Hdf5Handle TimelessProperties(hid_t property_class) {

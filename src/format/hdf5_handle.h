@@ -2,18 +2,27 @@
 
 #include <hdf5.h>
 
+#include <mutex>
 #include <string>
 #include <utility>
 
 namespace doppio {
 
+using Hdf5Lock = std::unique_lock<std::recursive_mutex>;
+
+// Most builds of HDF5 may be used by one thread of the process at a time, so hold this during every
+// call, and while a handle closes. It also turns off HDF5's printing of errors.
+Hdf5Lock LockHdf5();
+
 // Owns an HDF5 identifier of any kind. A negative one stands for a call that failed.
 class Hdf5Handle {
  public:
-  explicit Hdf5Handle(hid_t id = -1) : id_(id) {}
-  Hdf5Handle(Hdf5Handle&& other) noexcept : id_(std::exchange(other.id_, -1)) {}
+  explicit Hdf5Handle(hid_t id = -1, Hdf5Lock lock = {}) : id_(id), lock_(std::move(lock)) {}
+  Hdf5Handle(Hdf5Handle&& other) noexcept
+      : id_(std::exchange(other.id_, -1)), lock_(std::move(other.lock_)) {}
   Hdf5Handle& operator=(Hdf5Handle&& other) noexcept {
     std::swap(id_, other.id_);
+    lock_.swap(other.lock_);
     return *this;
   }
   ~Hdf5Handle() { Close(); }
@@ -25,11 +34,13 @@ class Hdf5Handle {
 
  private:
   hid_t id_;
+  Hdf5Lock lock_;
 };
 
 // Both treat `image` as the whole content of an HDF5 file, without copying it; it must outlive the
 // handle. HDF5 never sees the disk, where it would take locks that network file systems refuse
-// and could not recover from a failed write. They also turn off HDF5's printing of errors.
+// and could not recover from a failed write. The handle holds LockHdf5 until it is destroyed, so
+// keep it on one thread and not for long: HDF5Data layers wait meanwhile.
 Hdf5Handle OpenHdf5Image(std::string& image);
 // `image` is complete once the file has been flushed and closed.
 Hdf5Handle CreateHdf5Image(std::string& image);

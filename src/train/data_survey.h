@@ -5,6 +5,9 @@
 
 namespace doppio {
 
+class RecordSource;
+struct DataSource;
+
 // The values that a sample of records has in one label input: any top of a data layer but its
 // first.
 struct LabelSample {
@@ -29,6 +32,9 @@ struct DataSurvey {
   // shuffled.
   std::vector<std::string> warnings;
   std::vector<LabelSample> labels;
+
+  // For NetInputs. Throws Error.
+  void Add(const DataSource& layer, RecordSource& source);
 };
 
 }  // namespace doppio

@@ -1,5 +1,9 @@
 #include "train/net_inputs.h"
 
+#include <omp.h>
+
+#include "device/formulas.h"
+
 namespace doppio {
 
 Deal Deal::For(int64_t shards, int rank, int ranks) {
@@ -7,21 +11,39 @@ Deal Deal::For(int64_t shards, int rank, int ranks) {
   return {shards, first, CeilDiv(shards * (rank + 1), ranks) - first};
 }
 
-DataSurvey NetInputs::Survey() { return {}; }
-
 RecordLayout NetInputs::Open(const DataSource& source) {
-  if (source.layer.type != "Data") throw source.layer.Fault("it cannot be fed yet", "use Data");
   if (!sources_.contains(source.name)) {
-    // Not keyed by the layer: two stores of images and targets must be shuffled alike.
-    const RandomStream order = RandomStream(job_.seed).Fork("shuffle");
-    const std::string path = SourceForRank(source.path, job_.team.rank(), job_.team.size());
-    auto feed = std::make_unique<BatchFeed>(
-        FeedOptions{source.layer, path, source.batch_size, source.shuffle, order, source.prefetch});
-    sources_[source.name] = {std::move(feed), source.batch_size, IsPerRankSource(source.path)};
+    Source opened{.layer = source, .per_rank = IsPerRankSource(source.path)};
+    opened.layer.path = SourceForRank(source.path, job_.team.rank(), job_.team.size());
+    opened.feed = std::make_unique<BatchFeed>(
+        OpenSource({.layer = source.layer,
+                    .path = opened.layer.path,
+                    .settings = *source.settings,
+                    .shuffle = source.shuffle,
+                    .seed = job_.seed,
+                    .samples = RandomStream(job_.seed).Fork(StreamLabel("crop", source.name)),
+                    .mean = source.mean}),
+        FeedOptions{source.layer, source.batch_size, source.prefetch, omp_get_max_threads()});
+    sources_[source.name] = std::move(opened);
     progress_.records[source.name] = 0;
     if (!batch_size_) batch_size_ = source.batch_size;
   }
-  return {.fields = {{sources_.at(source.name).feed->record_shape(), DataType::kByte}, {}}};
+  const Source& opened = sources_.at(source.name);
+  const RecordSource::Traits& traits = opened.feed->source().traits();
+  RecordLayout layout{.encoded = traits.encoded};
+  for (const Field& field : traits.fields) {
+    const int index = static_cast<int>(layout.fields.size());
+    const Graph::Input input = source.InputOf(index);
+    fields_[{input.kind, input.name}] = {&opened, index};
+    layout.fields.push_back({field.shape, field.is_float ? DataType::kFloat : DataType::kByte});
+  }
+  return layout;
+}
+
+DataSurvey NetInputs::Survey() {
+  DataSurvey survey;
+  for (const auto& [name, source] : sources_) survey.Add(source.layer, source.feed->source());
+  return survey;
 }
 
 void NetInputs::Restore(const NetProgress& progress) {
@@ -37,12 +59,14 @@ void NetInputs::BeginStep(const Deal& deal) {
   if (deal.shards == scheduled_shards_) return;
   for (auto& [name, source] : sources_) {
     const int64_t records = progress_.records.at(name);
-    if (!source.per_rank) {
-      source.feed->Start({records, deal.shards, deal.first, deal.count});
-    } else if (scheduled_shards_ == 0) {
-      // A rank reads its own store straight through, and has had its share of what was consumed.
-      source.feed->Start({.position = records / deal.shards * deal.count});
-    }
+    // A rank reads its own source straight through, and has had its share of what was consumed.
+    if (scheduled_shards_ == 0) source.own_position = records / deal.shards * deal.count;
+    source.feed->Start({.position = source.per_rank ? source.own_position : records,
+                        .round_batches = deal.shards,
+                        .first = deal.first,
+                        .count = deal.count,
+                        .serial = progress_.shards,
+                        .own_source = source.per_rank});
   }
   scheduled_shards_ = deal.shards;
 }
@@ -58,10 +82,9 @@ std::span<const void* const> NetInputs::Next(const Graph& graph) {
   for (const Graph::Input& input : graph.inputs) {
     if (input.kind == Kind::kBlob) {
       addresses_.push_back(zeros_.data());
-    } else if (input.kind == Kind::kRecords) {
-      addresses_.push_back(sources_.at(input.name).batch.pixels);
     } else {
-      addresses_.push_back(sources_.at(input.name.substr(0, input.name.rfind('/'))).batch.labels);
+      const auto& [source, field] = fields_.at({input.kind, input.name});
+      addresses_.push_back(source->batch[field]);
     }
   }
   return addresses_;
@@ -69,8 +92,9 @@ std::span<const void* const> NetInputs::Next(const Graph& graph) {
 
 void NetInputs::EndStep(const Deal& deal) {
   progress_.shards += deal.shards;
-  for (const auto& [name, source] : sources_) {
-    progress_.records.at(name) += deal.shards * source.batch_size;
+  for (auto& [name, source] : sources_) {
+    progress_.records.at(name) += deal.shards * source.layer.batch_size;
+    source.own_position += deal.count * source.layer.batch_size;
   }
 }
 

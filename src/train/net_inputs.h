@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/buffer.h"
@@ -52,14 +53,17 @@ class NetInputs {
 
  private:
   struct Source {
+    DataSource layer;  // With this rank's path.
     std::unique_ptr<BatchFeed> feed;
-    int64_t batch_size = 0;
     bool per_rank = false;
+    int64_t own_position = 0;  // In a source that is this rank's alone.
     Batch batch;
   };
 
   const Job& job_;
   std::map<std::string, Source> sources_;
+  // By the kind and the name of the graph's input.
+  std::map<std::pair<Graph::Input::Kind, std::string>, std::pair<const Source*, int>> fields_;
   std::optional<int64_t> batch_size_;
   NetProgress progress_;
   int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.

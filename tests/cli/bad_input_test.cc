@@ -185,7 +185,7 @@ TEST(BadInput, InTheData) {
        {"mean_value: 128", R"(mean_file: "large.binaryproto")"}},
       {"a record of another size",
        kTrain,
-       {"net.prototxt:4: ", "00000009", "3x4x16", "3x8x8", "--resize_height"},
+       {"net.prototxt:4: ", "00000009", "3x4x16", "crop_size 6", "--resize_height"},
        {"train_lmdb", "mixed_lmdb"},
        true},
       {"a label one too high",

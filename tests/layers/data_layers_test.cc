@@ -4,9 +4,11 @@
 #include <map>
 #include <string>
 
+#include "format/stored_blob.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
+#include "support/temp_dir.h"
 
 namespace doppio::test {
 namespace {
@@ -88,6 +90,29 @@ TEST(DataLayers, CheckTheirSettingsWithoutData) {
                 }),
                 AllOf(HasSubstr("net.prototxt:1: error: layer \"x\""), HasSubstr(row.message)));
   }
+}
+
+TEST(DataLayers, TransformFloatRecordsOnEveryDevice) {
+  for (const DeviceConfig& config : DeviceConfigs()) {
+    TestNet net(DataLayer("Data", "", "crop_size: 1 mean_value: 0.5 scale: 2"), config,
+                {.training = false, .record = {1, 1, 3}, .record_type = DataType::kFloat});
+    const Floats records = RandomFloats(24, RandomStream(1));
+    net.Set("x", records);
+    Floats expected;
+    for (int n = 0; n < 8; ++n) expected.push_back((records[3 * n + 1] - 0.5F) * 2);
+    EXPECT_EQ(net.Run().outputs.at("x"), expected);
+  }
+}
+
+TEST(DataLayers, ExtendAMeanFileOverThePadding) {
+  const TempDir dir;
+  WriteBlobFile(dir.Path("mean"), {{1, 1, 2, 2}, {1, 2, 3, 4}});
+  TestNet net(DataLayer("Data", "", "pad: 1 mean_file: '" + dir.Path("mean") + "'"), PlainCpu(),
+              {.record = {1, 4, 4}});
+  net.Set("x", Floats(8 * 16));
+  Floats first = net.Run().outputs.at("x");
+  first.resize(16);
+  EXPECT_EQ(first, (Floats{-1, -1, -2, -2, -1, -1, -2, -2, -3, -3, -4, -4, -3, -3, -4, -4}));
 }
 
 TEST(DataLayers, TellOfSettingsThatCaffeIgnores) {

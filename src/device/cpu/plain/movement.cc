@@ -19,7 +19,7 @@ void Transpose(const float* source, int64_t rows, int64_t columns, float* target
   }
 }
 
-// One record's way from bytes to floats.
+// One record's way from bytes or floats to the layer's top.
 struct RecordTransform {
   int64_t channels;
   int64_t height;
@@ -30,7 +30,8 @@ struct RecordTransform {
   Extents output;  // Of one record, around the channels.
   ops::Transform op;
 
-  void Apply(RandomStream random, const uint8_t* record, const float* mean, float* y) const {
+  template <typename T>
+  void Apply(RandomStream random, const T* record, const float* mean, float* y) const {
     const auto [top, left, mirror] =
         DrawCrop(random, op.random_crop, op.mirror, height - crop_height, width - crop_width);
     const int64_t pixel_step = output.inner == 1 ? channels : 1;
@@ -99,13 +100,19 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const RecordTransform transform{
       x[1], x[2], x[3], y.shape[2], y.shape[3], request.in(1).shape.rank() > 1, y.Around(1), op};
   return {[transform, batch = x[0], in_size = x.CountFrom(1), out_size = y.shape.CountFrom(1),
+           is_bytes = request.in(0).type == DataType::kByte,
            threads = request.threads()](const Operands& m) {
     const RandomStream random =
         RandomStream(m.state.seed).Fork(StreamLabel("crop", transform.op.stream));
     ParallelFor(threads, batch, 1, [&](Share share) {
       for (int64_t n = share.begin; n < share.end; ++n) {
-        transform.Apply(random.Fork(m.state.serial * batch + n), m.in<uint8_t>(0) + n * in_size,
-                        m.in(1), m.out() + n * out_size);
+        const RandomStream sample = random.Fork(m.state.serial * batch + n);
+        float* top = m.out() + n * out_size;
+        if (is_bytes) {
+          transform.Apply(sample, m.in<uint8_t>(0) + n * in_size, m.in(1), top);
+        } else {
+          transform.Apply(sample, m.in(0) + n * in_size, m.in(1), top);
+        }
       }
     });
   }};

@@ -80,6 +80,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const float scale = op.scale;
   const bool random = op.random_crop;
   const bool mirror = op.mirror;
+  const bool is_bytes = request.in(0).type == DataType::kByte;
   return {[=](const Operands& m) {
             const StepState* state = m.state;
             auto* draws = reinterpret_cast<Crop*>(m.workspace);
@@ -90,6 +91,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
                                   records.width() - crops.width());
             });
             const auto* bytes = m.in<uint8_t>(0);
+            const float* floats = m.in(0);
             const float* mean = m.in(1);
             float* y = m.out();
             Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
@@ -100,7 +102,9 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
                          (crop.mirror ? crops.width() - 1 - p.column : p.column);
               const Index mean_at =
                   mean_by_element ? records.At({0, p.channel, p.row, p.column}) : p.channel;
-              y[i] = (static_cast<float>(bytes[records.At(p)]) - mean[mean_at]) * scale;
+              const Index at = records.At(p);
+              y[i] =
+                  ((is_bytes ? static_cast<float>(bytes[at]) : floats[at]) - mean[mean_at]) * scale;
             });
           },
           batch * static_cast<int64_t>(sizeof(Crop) / sizeof(float))};

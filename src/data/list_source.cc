@@ -1,0 +1,94 @@
+#include "data/list_source.h"
+
+#include <optional>
+#include <vector>
+
+#include "caffe.pb.h"
+#include "data/image_fitter.h"
+#include "data/image_list.h"
+#include "data/listed_file.h"
+#include "data/resize.h"
+
+namespace doppio {
+namespace {
+
+// Like the shuffle it is not keyed by the layer, so that two lists stay in step.
+int64_t DrawSkip(const SourceOptions& options) {
+  const uint32_t bound = options.settings.image_data_param().rand_skip();
+  return bound == 0 ? 0
+                    : static_cast<int64_t>(RandomStream(options.seed).Fork("skip").Below(0, bound));
+}
+
+class ListSource : public RecordSource {
+ public:
+  explicit ListSource(const SourceOptions& options)
+      : options_(options),
+        settings_(options.settings.image_data_param()),
+        images_(ReadImageList(options.path, "")),
+        sampler_(options.SamplerFor(std::ssize(images_))),
+        skip_(DrawSkip(options)) {
+    const Image first = Load(0);
+    try {
+      fitter_.emplace(options, ImageView::Of(first), "set new_height and new_width");
+    } catch (const Error& error) {
+      throw FileOf(0).Fault(error.cause(), error.fix());
+    }
+    traits_ = {.records = std::ssize(images_),
+               .fields = {fitter_->field(), {}},
+               .encoded = true,
+               .is_laborious = true};
+  }
+
+  int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position + skip_); }
+
+  Work Read(std::span<const Sample> samples, Batch batch) override {
+    return [this, batch, kept = std::vector(samples.begin(), samples.end())] {
+      try {
+        for (const Sample& sample : kept) Write(sample, batch);
+      } catch (const Error& error) {
+        throw options_.Fault(error);
+      }
+    };
+  }
+
+  void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
+    values[0] = static_cast<float>(images_[record].label);
+  }
+
+ private:
+  ListedFile FileOf(int64_t record) const {
+    return {options_.path, images_[record].line, settings_.root_folder(), images_[record].name};
+  }
+
+  Image Load(int64_t record) const {
+    Image image = FileOf(record).Read(settings_.is_color() ? ColorMode::kColor : ColorMode::kGray);
+    if (settings_.new_height() == 0) return image;
+    return Resize(image, {0, 0, image.height, image.width}, settings_.new_height(),
+                  settings_.new_width());
+  }
+
+  void Write(const Sample& sample, Batch batch) const {
+    const Image image = Load(sample.record);
+    try {
+      fitter_->Fit(ImageView::Of(image), sample, batch);
+    } catch (const Error& error) {
+      throw FileOf(sample.record).Fault(error.cause(), error.fix());
+    }
+    *RowOf<float>(batch, 1, sample) = static_cast<float>(images_[sample.record].label);
+  }
+
+  const SourceOptions options_;
+  const caffe::ImageDataParameter& settings_;
+  const std::vector<ListedImage> images_;
+  const Sampler sampler_;
+  const int64_t skip_;
+  std::optional<ImageFitter> fitter_;
+};
+
+}  // namespace
+
+std::unique_ptr<RecordSource> OpenListSource(const SourceOptions& options) {
+  return std::make_unique<ListSource>(options);
+}
+
+}  // namespace doppio

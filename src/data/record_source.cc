@@ -1,0 +1,36 @@
+#include "data/record_source.h"
+
+#include <glog/logging.h>
+
+#include <optional>
+
+#include "caffe.pb.h"
+#include "data/datum_source.h"
+#include "data/hdf5_source.h"
+#include "data/list_source.h"
+#include "data/window_source.h"
+
+namespace doppio {
+
+Sampler SourceOptions::SamplerFor(int64_t records) const {
+  return {records, shuffle ? std::optional(RandomStream(seed).Fork("shuffle")) : std::nullopt};
+}
+
+Error SourceOptions::Fault(const Error& error) const {
+  return error.where().empty() ? layer.Fault(error.cause(), error.fix()) : layer.Fault(error);
+}
+
+std::unique_ptr<RecordSource> OpenSource(const SourceOptions& options) {
+  const std::string& type = options.settings.type();
+  if (type == "Data") return OpenDatumSource(options);
+  try {
+    if (type == "ImageData") return OpenListSource(options);
+    if (type == "HDF5Data") return OpenHdf5Source(options);
+    CHECK_EQ(type, "WindowData");
+    return OpenWindowSource(options);
+  } catch (const Error& error) {
+    throw options.Fault(error);  // A store names its layer itself.
+  }
+}
+
+}  // namespace doppio
