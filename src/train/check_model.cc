@@ -64,6 +64,7 @@ NetOutline Outline(Job& job, const NetDefinition& definition, const ModelCheck& 
 
 void CheckModel(Job& job, const ModelCheck& request) {
   const NetDefinition definition = SelectModel(job, request.model);
+  for (const std::string& notice : definition.notices) LOG_IF(WARNING, job.is_root()) << notice;
   RequireInputsExist(definition.net, request);
   NetOutline outline = Outline(job, definition, request);
   NetSummary summary = Summarize(definition, outline);

@@ -100,7 +100,9 @@ class Rehearsal {
     for (auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
     if (!uses_.empty()) {
-      problems_.Try([&] { CheckBeforeRunning(job_, uses_, HistoryDepth(spec_.rule.kind)); });
+      problems_.Try([&] {
+        CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0});
+      });
     }
     if (rank == 0) CheckStartingState(request);
   }
@@ -217,6 +219,7 @@ void RequireSameRecords(const std::vector<std::string>& records, const std::stri
 }  // namespace
 
 void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
+  for (const std::string& notice : definition.notices) LOG_IF(WARNING, job.is_root()) << notice;
   Problems problems;
   if (problems.Try([&] { CheckSolver(definition); }) && job.is_root()) {
     for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;

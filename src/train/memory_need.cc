@@ -18,7 +18,11 @@ std::string Bytes(double bytes) {
 }
 
 // How many of its batches a data layer holds at once.
-int64_t BatchesHeld(const caffe::NetParameter& net, const std::string& source) {
+int64_t BatchesHeld(const caffe::NetParameter& net, const Graph::Input& input) {
+  if (input.kind == Graph::Input::Kind::kBlob) return 1;
+  const bool is_first_field = input.kind == Graph::Input::Kind::kRecords;
+  const std::string source =
+      input.name.substr(0, is_first_field ? input.name.size() : input.name.rfind('/'));
   const auto layer = std::ranges::find(net.layer(), source, &caffe::LayerParameter::name);
   const caffe::DataParameter& p =
       layer == net.layer().end() ? caffe::DataParameter::default_instance() : layer->data_param();
@@ -37,9 +41,7 @@ MemoryNeed MemoryNeed::Of(const ParameterTable& table, int history_depth, bool a
 void MemoryNeed::Add(const NetDefinition& net, const Plan& plan) {
   activations = std::max(activations, plan.arena_bytes);
   for (const Graph::Input& input : plan.graph.inputs) {
-    const bool is_read = input.kind != Graph::Input::Kind::kBlob;
-    batches +=
-        plan.graph.spec(input.value).bytes() * (is_read ? BatchesHeld(net.net, input.name) : 1);
+    batches += plan.graph.spec(input.value).bytes() * BatchesHeld(net.net, input);
   }
 }
 

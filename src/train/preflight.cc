@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <iterator>
+#include <list>
 
 #include "base/problems.h"
 #include "base/text.h"
 #include "device/cpu/cpu_target.h"
+#include "train/label_check.h"
 #include "train/memory_need.h"
 #include "train/planning_device.h"
 #include "train/report.h"
@@ -17,8 +19,7 @@ namespace doppio {
 namespace {
 
 MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
-  const bool adds_shards = std::ranges::any_of(
-      uses, [](const NetUse& use) { return use.plan.adds_shards && use.plan.backward; });
+  const bool adds_shards = uses[0].plan.adds_shards;
   MemoryNeed need = MemoryNeed::Of(job.parameters, history_depth, adds_shards);
   for (const auto& [net, request] : uses) need.Add(net->definition(), net->PlanFor(request).plan);
   return need;
@@ -66,8 +67,18 @@ NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int
            .early_buckets = solver.layer_wise_reduce()}};
 }
 
-void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, int history_depth) {
-  CheckMemory(job, uses, history_depth);
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
+  Problems problems;
+  const bool fits = problems.Try([&] { CheckMemory(job, uses, checks.history_depth); });
+  for (const NetUse& use : uses) {
+    problems.Try([&] {
+      const DataSurvey survey = use.net->inputs().Survey();
+      for (const std::string& warning : survey.warnings) LOG_IF(WARNING, checks.warns) << warning;
+      // Else the Plan may not exist.
+      if (fits) CheckLabels(use.net->PlanFor(use.plan).plan.graph, survey, problems);
+    });
+  }
+  problems.ThrowIfAny();
 }
 
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
@@ -77,7 +88,7 @@ void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
   for (Net* net : nets) {
     uses.push_back(SolverUse(solver, *net, static_cast<int>(uses.size()), job.team.size()));
   }
-  CheckBeforeRunning(job, uses, history_depth);
+  CheckBeforeRunning(job, uses, {history_depth, job.is_root()});
 }
 
 void RequireLoss(const Net& train) {

@@ -20,11 +20,16 @@ struct NetUse {
 // How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks.
 NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int ranks);
 
+struct RunChecks {
+  int history_depth = 0;  // Of the solver's rule.
+  bool warns = false;     // Of training data that is sorted by label.
+};
+
 // Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the
 // stores shows, and for a need of memory that the host cannot meet.
-void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, int history_depth = 0);
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks = {});
 
-// The same for a solver's nets, the train net first, with a warning of a store that is sorted.
+// The same for a solver's nets, the train net first.
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
                          const std::vector<Net*>& nets, int history_depth);
 

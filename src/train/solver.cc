@@ -24,6 +24,7 @@ void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& 
   const TextOrigin& origin = definition.origin;
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
+  for (const std::string& notice : definition.notices) LOG(WARNING) << notice;
   for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
 }
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/problems.h"
+#include "graph/graph.h"
+#include "train/data_survey.h"
+
+namespace doppio {
+
+// Adds a problem for each node that would meet a surveyed label outside its classes. Labels that
+// other layers compute are left to the check while the net runs.
+void CheckLabels(const Graph& graph, const DataSurvey& survey, Problems& problems);
+
+}  // namespace doppio

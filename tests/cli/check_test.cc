@@ -1,0 +1,291 @@
+// `caffe check`, and the checks that the other verbs share with it.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "support/net_text.h"
+#include "support/store_builder.h"
+#include "support/tiny_job.h"
+#include "train/memory_need.h"
+
+namespace doppio::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+const std::string kModel = "check --model=net.prototxt ";
+const std::string kCheck = "check --solver=solver.prototxt ";
+const std::string kTrain = "train --solver=solver.prototxt ";
+const Shape kRecord = {3, 8, 8};
+
+// Expects a refusal with just one problem for each of `parts`.
+void ExpectProblems(const ProcessResult& result, const std::vector<std::string>& parts) {
+  SCOPED_TRACE(result.output);
+  EXPECT_EQ(result.status, 1);
+  EXPECT_EQ(CountOf(result.output, "error: "), std::ssize(parts));
+  EXPECT_THAT(result.output, Not(HasSubstr("Solving")));
+  for (const std::string& part : parts) EXPECT_THAT(result.output, HasSubstr(part));
+}
+
+std::vector<std::string> WarningsOf(const ProcessResult& result) {
+  EXPECT_EQ(result.status, 0) << result.output;
+  return Messages(result.output, 'W');
+}
+
+std::set<std::filesystem::path> FilesOf(const TinyJob& job) {
+  return {std::filesystem::recursive_directory_iterator(job.path()), {}};
+}
+
+void WriteLabels(const TinyJob& job, const std::string& store, const std::vector<int>& labels) {
+  std::vector<StoreRecord> records = RandomRecords(std::ssize(labels), kRecord, 1, /*seed=*/1);
+  for (size_t i = 0; i < labels.size(); ++i) records[i].label = labels[i];
+  std::filesystem::remove_all(job.Path(store));
+  WriteStore(job.Path(store), kRecord, records);
+}
+
+TEST(CheckModel, CountsShapesParametersAndFlops) {
+  const TinyJob job;
+  const ProcessResult table = job.Caffe(kModel);
+  EXPECT_THAT(WarningsOf(table), IsEmpty());
+  // 5 * 27 + 5 parameters, and 2 * (4 * 5 * 4 * 4) * 27 operations.
+  EXPECT_THAT(table.output, ContainsRegex("\nconv +Convolution +140 +17,280  conv 4x5x4x4\n"));
+  // 140 + 11 + 10 + 567 + 56 + 7 + 32, since fc3 shares its weights, and
+  // 17,280 + 2 * 4 * (80 * 7 + 49 + 49 + 28).
+  EXPECT_THAT(table.output, ContainsRegex("\nTotal +823 +22,768\n"));
+  EXPECT_THAT(table.output, HasSubstr("Memory, forward and backward: "));
+  EXPECT_THAT(job.Caffe(kModel + "--json --phase=TEST").output,
+              AllOf(HasSubstr(R"("parameters": 823,)"), HasSubstr(R"("flops": 17076,)"),
+                    HasSubstr(R"("outputs": {"accuracy": [], "loss": []},)"),
+                    HasSubstr(R"("tops": {"data": [3, 3, 6, 6], "label": [3]})"),
+                    HasSubstr(R"("backward": false)")));
+}
+
+TEST(CheckModel, CountsGroupsAndQuotesNames) {
+  const TinyJob job;
+  job.Write("net.prototxt", R"(name: "a\"b\\\xff")" + Input("x", {1, 4, 5, 5}) +
+                                Conv("x", "y", "num_output: 6 kernel_size: 3 group: 2"));
+  EXPECT_THAT(job.Caffe(kModel + "--json --input_shape=x:2,4,5,5").output,
+              AllOf(HasSubstr(R"("name": "a\u0022b\u005c\u005cxff")"),
+                    HasSubstr(fmt::format(R"("flops": {},)", 2 * (2 * 6 * 3 * 3) * (2 * 3 * 3)))));
+}
+
+TEST(CheckModel, NeedsNoStoreGivenTheShapes) {
+  const TinyJob job;
+  std::filesystem::remove_all(job.Path("train_lmdb"));
+  ExpectProblems(job.Caffe(kModel), {"--input_shape"});
+  EXPECT_THAT(job.Caffe(kModel + "--input_shape='data:2,3,6,6; label:2'").output,
+              HasSubstr("score 2x4\n"));
+}
+
+TEST(CheckModel, ReportsEachIndependentProblemOnce) {
+  const TinyJob job;
+  job.Write("net.prototxt",
+            Input("x", {2, 3, 4, 4}) + Conv("x", "big", "num_output: 1 kernel_size: 9") +
+                Dense("big", "follows", 0) + Layer("Python", "follows", "py") +
+                Layer("BN", "x", "x") + Layer("BN", "py", "py") + Dense("x", "after_bn", 0) +
+                Layer("Filter", "x x", "kept") + Layer("Softmx", "x", "probability") +
+                Dense("probabilty", "a", 2) + Dense("probabilty", "b", 2));
+  ExpectProblems(
+      job.Caffe(kModel),
+      {R"(:2: error: layer "big")", "no interpreter", "forks (2 layers have this type)",
+       R"(layer "after_bn")", "depends on the data", R"(mean "Softmax")", R"(mean "probability")"});
+}
+
+TEST(Check, RefusesFlagsThatItCannotHonour) {
+  const TinyJob job;
+  const std::pair<std::string, std::string> kCases[] = {
+      {"check", "either --solver or --model"},
+      {kCheck + "--json", "--json: "},
+      {kCheck + "--gpu=0", "--gpu: "},
+      {kCheck + "--ranks=0", "--ranks: "},
+      {kCheck + "--syntax_only --weights=x", "--weights: "},
+      {kModel + "--syntax_only", "--syntax_only: "},
+      {kModel + "--input_shape=data:1,,3", "not a blob's name and shape"},
+      {kModel + "--input_shape='data:1;data:2'", "twice"},
+      {kModel + "--input_shape=date:1,3,6,6", R"(mean "data")"},
+  };
+  for (const auto& [arguments, part] : kCases) ExpectProblems(job.Caffe(arguments), {part});
+}
+
+TEST(CheckSolver, PassesASoundJobAndWritesNothing) {
+  const TinyJob job;
+  job.Train("old", "max_iter: 2");
+  const auto files = FilesOf(job);
+  for (const char* flags :
+       {R"(--set='snapshot_prefix: "new/deep/run" solver_mode: GPU')",
+        "--weights=old_iter_2.caffemodel", "--snapshot=old_iter_2.solverstate"}) {
+    EXPECT_THAT(WarningsOf(job.Caffe(kCheck + flags)), IsEmpty());
+  }
+  EXPECT_EQ(FilesOf(job), files);
+  ExpectProblems(job.Caffe(kCheck + R"(--snapshot=old_iter_2.solverstate --set='type: "Adam"')"),
+                 {"blobs of history"});
+  job.Edit("net.prototxt", "num_output: 4", "num_output: 5");
+  ExpectProblems(job.Caffe(kCheck + R"(--set='weights: "old_iter_2.caffemodel,absent"')"),
+                 {"4x7", R"(cannot read "absent")"});
+}
+
+TEST(CheckSolver, ReportsAllProblemsAtOnce) {
+  const TinyJob job;
+  job.Edit("net.prototxt", "train_lmdb", "absent_lmdb");
+  job.Edit("net.prototxt", "mean_value: 128", R"(mean_file: "absent_mean")");
+  job.Edit("net.prototxt", R"("Accuracy")", R"("Acuracy")");
+  const std::string flags = R"(--set='iter_size: 0 snapshot_prefix: "net.prototxt/deep/run"' )";
+  for (const int ranks : {1, 2}) {
+    ExpectProblems(job.Caffe(kCheck + flags + "--weights=absent_weights", {.ranks = ranks}),
+                   {"iter_size is 0", "net.prototxt/deep/run", "absent_lmdb", "absent_mean",
+                    R"(mean "Accuracy")", "absent_weights"});
+  }
+  ExpectProblems(job.Caffe(kCheck + flags + "--syntax_only"), {"iter_size is 0"});
+}
+
+TEST(CheckSolver, VisitsTheStoreOfEachRank) {
+  const TinyJob job;
+  job.Edit("net.prototxt", "train_lmdb", "part_%#");
+  WriteLabels(job, "part_0", {0, 3, 1, 2});
+  EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), ElementsAre(HasSubstr("--ranks=N")));
+  WriteRandomStore(job.Path("part_2"), 5, {3, 9, 9}, TinyJob::kClasses, /*seed=*/1);
+  const std::string shapes = "rank 2 are 4x3x9x9, but those of rank 0 are 4x3x8x8";
+  ExpectProblems(job.Caffe(kCheck + "--ranks=3"), {"part_1", shapes});
+  ExpectProblems(job.Caffe(kCheck, {.ranks = 3}), {"(on rank 1, host ", shapes});
+}
+
+TEST(Labels, OutOfRangeAreRefusedBeforeTheFirstStep) {
+  const struct {
+    const char* why;
+    std::vector<int> labels;
+    const char* loss_fields;
+    const char* refusal;
+  } kCases[] = {
+      {"counted from 1", {2, 4, 1, 3}, "", "label 4 is outside the range 0 to 3"},
+      {"negative", {0, -1, 3, 2}, "", "label -1 is outside the range 0 to 3"},
+      {"ignored", {0, 255, 3, 2}, "loss_param { ignore_label: 255 }", nullptr},
+      {"hidden by the ignored one", {0, 255, 7, 2}, "loss_param { ignore_label: 255 }", "label 7 "},
+      {"below the ignored one", {0, -1, -2, 2}, "loss_param { ignore_label: -1 }", "label -2 "},
+  };
+  for (const auto& [why, labels, loss_fields, refusal] : kCases) {
+    SCOPED_TRACE(why);
+    const TinyJob job;
+    WriteLabels(job, "train_lmdb", labels);
+    job.Edit("net.prototxt", R"(top: "loss")", fmt::format(R"(top: "loss" {})", loss_fields));
+    for (const std::string& verb : {kCheck, kTrain}) {
+      if (refusal == nullptr) {
+        EXPECT_THAT(WarningsOf(job.Caffe(verb)), IsEmpty());
+      } else {
+        ExpectProblems(job.Caffe(verb), {refusal});
+      }
+    }
+  }
+}
+
+TEST(Labels, AreCheckedThroughViewsAndOnEachRank) {
+  const TinyJob job;
+  job.Edit("net.prototxt", "test_lmdb", "part_%#");
+  job.Edit("net.prototxt", R"(bottom: "label" top: "accuracy")",
+           R"(bottom: "label" top: "accuracy" propagate_down: [false, false])");
+  WriteLabels(job, "part_0", {0, 3, 1, 2});
+  WriteLabels(job, "part_1", {0, 3, 9, 2});
+  const std::vector<std::string> parts = {R"("loss" (SoftmaxWithLoss): label 9)",
+                                          R"("accuracy" (Accuracy): label 9)"};
+  ExpectProblems(job.Caffe(kTrain, {.ranks = 2}), parts);
+  ExpectProblems(job.Caffe(kCheck + "--ranks=2"), parts);
+}
+
+TEST(Warnings, TellOfAStoreSortedByLabel) {
+  const TinyJob job;
+  std::vector<int> labels(200);
+  for (int i = 0; i < 200; ++i) labels[i] = i / 50;
+  WriteLabels(job, "train_lmdb", labels);
+  WriteLabels(job, "test_lmdb", labels);
+  EXPECT_THAT(WarningsOf(job.Caffe(kTrain)), IsEmpty());
+  job.Edit("net.prototxt", " shuffle: true", "");
+  EXPECT_THAT(WarningsOf(job.Caffe(kTrain, {.ranks = 2})), ElementsAre(HasSubstr("train_lmdb")));
+  EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), ElementsAre(HasSubstr("train_lmdb")));
+}
+
+TEST(Warnings, TellOfWeightsThatNothingFills) {
+  const TinyJob job;
+  job.Train("old", "max_iter: 1");
+  const std::string xavier = R"(weight_filler { type: "xavier" })";
+  job.Edit("net.prototxt", "kernel_size: 3 " + xavier, "kernel_size: 3");
+  job.Edit("net.prototxt", "num_output: 4 " + xavier, "num_output: 4");
+  job.Edit("net.prototxt", xavier, R"(weight_filler { type: "constant" })");
+  job.Edit("net.prototxt", "bias_term: true", "bias_term: true filler { value: 0 }");
+  for (const std::string& verb : {kCheck, kTrain}) {
+    EXPECT_THAT(WarningsOf(job.Caffe(verb)), ElementsAre(HasSubstr("learning: conv, score; ")));
+  }
+  job.Edit("net.prototxt", R"(name: "score")", R"(name: "fresh")");
+  for (const std::string& verb : {kCheck, kTrain}) {
+    EXPECT_THAT(WarningsOf(job.Caffe(verb + "--weights=old_iter_1.caffemodel")),
+                testing::Contains(HasSubstr("learning: fresh; ")));
+  }
+}
+
+TEST(Warnings, TellOfAStageThatNoLayerMentions) {
+  const TinyJob job;
+  job.Edit("net.prototxt", R"(type: "Dropout")", R"(type: "Dropout" exclude { stage: "deploy" })");
+  for (const std::string& verb : {kModel, kCheck, kTrain}) {
+    EXPECT_THAT(WarningsOf(job.Caffe(verb + "--stage=deploy,deplyo")),
+                ElementsAre(AllOf(HasSubstr(R"("deplyo" has no)"), HasSubstr(R"(mean "deploy")"))));
+  }
+}
+
+TEST(Memory, ThatNoHostHasIsRefusedAtOnce) {
+  const TinyJob job;
+  // 2,000 outputs of 4 GiB each, and weights that could not even be filled in time.
+  std::string net = Layer("DummyData", "", "x", "dummy_data_param { shape { dim: [1024, 1] } }");
+  for (int i = 0; i < 2000; ++i) {
+    net += Dense("x", fmt::format("y{}", i), 1 << 20, "loss_weight: 1");
+  }
+  job.Write("net.prototxt", net);
+  const std::string no_test = "--set='test_iter: [] test_interval: 0'";
+  for (const std::string& verb :
+       {kTrain + no_test, kCheck + no_test, std::string("time --model=net.prototxt"),
+        std::string("test --model=net.prototxt --weights=absent")}) {
+    ExpectProblems(job.Caffe(verb), {"TiB, parameters 15.63 GiB, gradients 15.63 GiB"});
+  }
+  EXPECT_THAT(WarningsOf(job.Caffe(kModel)), ElementsAre(HasSubstr("would not run here")));
+}
+
+TEST(Memory, IsBoundByTheHostItsGroupsAndTheAddressSpace) {
+  constexpr int64_t kGiB = int64_t{1} << 30;
+  const MemoryNeed need{.activations = 3 * kGiB, .parameters = kGiB};
+  const auto cause = [&](const HostMemory& host, int ranks) {
+    const std::optional<Error> error = Shortage(need, host, ranks, "net");
+    return std::string(error ? error->cause() : "");
+  };
+  EXPECT_EQ(cause({8 * kGiB, 9 * kGiB, 4 * kGiB}, 2), "");
+  EXPECT_THAT(cause({8 * kGiB}, 3), HasSubstr("3 ranks need 12.00 GiB, but the host has 8.00 GiB"));
+  EXPECT_THAT(cause({8 * kGiB, 2 * kGiB}, 1), HasSubstr("(cgroup) allows 2.00 GiB"));
+  EXPECT_THAT(cause({8 * kGiB, {}, kGiB}, 1), HasSubstr("(ulimit -v) leaves 1.00 GiB"));
+}
+
+TEST(Memory, OfAControlGroupIsTheLowestOnItsPath) {
+  const TempDir root;
+  const auto write = [&](const std::string& file, const char* text) {
+    std::filesystem::create_directories(std::filesystem::path(root.Path(file)).parent_path());
+    root.Write(file, text);
+  };
+  EXPECT_EQ(HostMemory::Measure(root.path()).control_group, std::nullopt);
+  write("proc/self/cgroup", "0::/job/step\n");
+  write("sys/fs/cgroup/job/memory.max", "6000000000\n");
+  write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  EXPECT_EQ(HostMemory::Measure(root.path()).control_group, 6'000'000'000);
+  // A container of version 1 sees its own group as the top one.
+  write("proc/self/cgroup", "5:cpu:/job\n4:memory:/docker/abc\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000000000\n");
+  EXPECT_EQ(HostMemory::Measure(root.path()).control_group, 7'000'000'000);
+}
+
+}  // namespace
+}  // namespace doppio::test
