@@ -4,6 +4,6 @@ target_include_directories(doppio PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_C
 target_link_libraries(doppio PUBLIC doppio_proto fmt::fmt PkgConfig::GLOG PkgConfig::GFLAGS
                                     Threads::Threads)
 
-foreach(folder base format data graph layers plan device world comm train cli)
+foreach(folder base format data graph layers plan device world comm train cli api)
   add_subdirectory(${folder})
 endforeach()

@@ -14,8 +14,8 @@ target_compile_definitions(doppio_test_support PRIVATE
   DOPPIO_SIMULATOR_DIR="$<$<BOOL:${DOPPIO_HAS_CUDA}>:${PROJECT_BINARY_DIR}/tests/sim>")
 
 # For the tests that run `caffe` itself.
-add_library(doppio_tiny_job STATIC support/tiny_job.cc)
-target_link_libraries(doppio_tiny_job PUBLIC doppio_test_support)
+add_library(doppio_tiny_job STATIC support/hdf5_dataset.cc support/tiny_job.cc)
+target_link_libraries(doppio_tiny_job PUBLIC doppio_test_support PRIVATE HDF5::HDF5)
 target_compile_options(doppio_tiny_job PRIVATE -O0)
 add_dependencies(doppio_tiny_job caffe)
 
@@ -34,6 +34,6 @@ if(DOPPIO_HAS_CUDA)
   add_subdirectory(sim)
   add_subdirectory(gpu)
 endif()
-foreach(folder base format data graph layers plan device world comm train cli tools)
+foreach(folder base format data graph layers plan device world comm train cli api tools)
   add_subdirectory(${folder})
 endforeach()

@@ -32,6 +32,24 @@ void BuildInput(const caffe::LayerParameter& layer, LayerBuilder& b) {
 }
 DOPPIO_REGISTER_LAYER(Input, "input_param");
 
+// MemoryData: batches of the caller's records, and their labels.
+void BuildMemoryData(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::MemoryDataParameter& p = layer.memory_data_param();
+  b.ExpectBlobs(0, 2);
+  const auto extent = [&](const char* field, uint32_t value) -> int64_t {
+    if (value > 0) return value;
+    throw b.ErrorAt(field, fmt::format("{} is missing or 0", field),
+                    "set batch_size, channels, height and width");
+  };
+  Shape shape{extent("batch_size", p.batch_size()), extent("channels", p.channels()),
+              extent("height", p.height()), extent("width", p.width())};
+  const auto given = b.options().input_shapes.find(layer.top(0));
+  if (given != b.options().input_shapes.end()) shape = given->second;
+  b.SetTop(0, b.Input(Graph::Input::Kind::kBlob, layer.top(0), {shape}));
+  b.SetTop(1, b.Input(Graph::Input::Kind::kBlob, layer.top(1), {shape.Axes(0, 1)}));
+}
+DOPPIO_REGISTER_LAYER(MemoryData, "memory_data_param");
+
 // Parameter: its one blob, which starts as zeros.
 void BuildParameter(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(0, 1);

@@ -1,6 +1,7 @@
 #include "train/evaluation.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace doppio {
 namespace {
@@ -13,28 +14,51 @@ void ForEachNamedResult(const Plan& plan, Visit visit) {
   }
 }
 
+int64_t ScoreCount(const Plan& plan, const Graph::Blob& result) {
+  return result.is_list ? 1 : plan.graph.spec(result.value).count();
+}
+
+int RowAxis(const Shape& list) { return list.rank() - 2; }
+
 }  // namespace
+
+StoredBlob ReadResult(const CompiledNet& net, const Graph::Blob& result) {
+  StoredBlob blob{net.plan.graph.shape(result.value), net.program->Read(result.value)};
+  if (!result.is_list) return blob;
+  const int axis = RowAxis(blob.shape);
+  const int64_t row_floats = blob.shape[axis + 1];
+  int64_t rows = 0;
+  while (rows < blob.shape[axis] && !std::isnan(blob.data[rows * row_floats])) ++rows;
+  blob.shape = blob.shape.With(axis, rows);
+  blob.data.resize(rows * row_floats);
+  return blob;
+}
 
 Scores::Scores(const Plan& plan) : plan_(&plan), values_(1) {
   ForEachNamedResult(plan, [&](const Graph::Blob& result) {
-    values_.resize(values_.size() + plan.graph.spec(result.value).count());
+    values_.resize(values_.size() + ScoreCount(plan, result));
   });
 }
 
 Scores::Scores(const CompiledNet& net)
     : plan_(&net.plan), values_{net.program->Read(net.plan.loss)[0]} {
   ForEachNamedResult(net.plan, [&](const Graph::Blob& result) {
-    const std::vector<float> values = net.program->Read(result.value);
-    values_.insert(values_.end(), values.begin(), values.end());
+    const StoredBlob blob = ReadResult(net, result);
+    if (result.is_list) {
+      values_.push_back(static_cast<double>(blob.shape[RowAxis(blob.shape)]));
+    } else {
+      values_.insert(values_.end(), blob.data.begin(), blob.data.end());
+    }
   });
 }
 
 std::vector<Output> Scores::outputs() const {
   std::vector<Output> outputs;
   ForEachNamedResult(*plan_, [&](const Graph::Blob& result) {
-    for (int64_t i = 0; i < plan_->graph.spec(result.value).count(); ++i) {
+    const std::string name = result.name + (result.is_list ? "_rows" : "");
+    for (int64_t i = 0; i < ScoreCount(*plan_, result); ++i) {
       outputs.push_back(
-          {result.name, result.loss_weight, static_cast<float>(values_[1 + outputs.size()])});
+          {name, result.loss_weight, static_cast<float>(values_[1 + outputs.size()])});
     }
   });
   return outputs;

@@ -4,13 +4,18 @@
 #include <string>
 #include <vector>
 
+#include "format/stored_blob.h"
 #include "train/stepper.h"
 
 namespace doppio {
 
-// One element of one of a net's outputs.
+// A result of the run that has just ended. Of a list, it gives the rows in use.
+StoredBlob ReadResult(const CompiledNet& net, const Graph::Blob& result);
+
+// One element of one of a net's outputs. The elements of a list mean something else in each batch,
+// so a list has one Output, NAME_rows, which counts its rows.
 struct Output {
-  const std::string& name;
+  std::string name;
   float loss_weight;
   float value;
 };

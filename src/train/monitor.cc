@@ -48,6 +48,7 @@ void Monitor::ReviewAllBut(int newest) {
 }
 
 void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
+  loss_ = outcome.loss;
   const float smoothed = Smoothed(outcome.loss);
   if (step.outputs) LogProgress(step, smoothed);
   if (std::isnan(outcome.norm)) throw Divergence(step.iteration, outcome.loss);

@@ -25,6 +25,8 @@ class Monitor {
   void Settle();
   // For the forward pass after the last step.
   void LogLastLoss(int iteration, float loss);
+  // Of the last step that was waited for; 0 before the first.
+  float loss() const { return loss_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -45,6 +47,7 @@ class Monitor {
   const caffe::SolverParameter& settings_;
   std::deque<Step> unreviewed_;
   std::deque<float> recent_losses_;
+  float loss_ = 0;
   int last_display_;
   Clock::time_point last_display_time_ = Clock::now();
 };

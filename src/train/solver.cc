@@ -37,13 +37,16 @@ const SolverDefinition& Checked(const Job& job, const SolverDefinition& definiti
 
 }  // namespace
 
-Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request)
+Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+               Feeder feeder)
     : job_(job),
       definition_(Checked(job, definition, request)),
       settings_(definition.solver),
       spec_{.rule = UpdateRuleOf(definition, job.team.size())},
       shards_(int64_t{settings_.iter_size()} * job.team.size()),
-      snapshots_(job, definition) {
+      snapshots_(job, definition),
+      feeder_(feeder),
+      batch_files_(job) {
   std::optional<Resumption> resumption;
   if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
   std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
@@ -67,6 +70,8 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
 
 void Solver::Step(int iterations) {
   if (!monitor_) monitor_.emplace(job_, steppers_[0], settings_, iteration());
+  batch_files_.Record(*nets_[0], steppers_[0].plan(),
+                      int64_t{std::max(iterations, 0)} * settings_.iter_size());
   for (int i = 0; i < iterations; ++i) {
     if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
     Iterate();
@@ -83,16 +88,17 @@ void Solver::Solve() {
   const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
   if (settings_.snapshot_after_train() && !just_written) Snapshot();
   if (IsMultiple(iteration(), settings_.display())) {
-    Stepper forward(job_, *nets_[0], {});
-    monitor_->LogLastLoss(iteration(), ScoreMean(job_, forward, 1).loss());
+    monitor_->LogLastLoss(iteration(), ScoreMean(job_, AddStepper(0, {}), 1).loss());
   }
   if (IsTestDue()) Test();
+  batch_files_.Save();
   LOG(INFO) << "Optimization Done.";
 }
 
 void Solver::Snapshot() {
   if (monitor_) monitor_->Settle();
   snapshots_.Write(position_, spec_, nets_);
+  batch_files_.Save();
 }
 
 void Solver::BuildNets(const NetChoice& choice) {
@@ -114,15 +120,32 @@ std::vector<std::string> Solver::StartingWeights(const TrainRequest& request) co
 }
 
 void Solver::CompileNets() {
-  steppers_.emplace_back(job_, *nets_[0],
-                         Stepper::Options{shards_, spec_, settings_.layer_wise_reduce()});
+  AddStepper(0, {shards_, spec_, settings_.layer_wise_reduce()});
   for (int test = 0; test < settings_.test_iter_size(); ++test) {
-    steppers_.emplace_back(job_, *nets_[1 + test], Stepper::Options{settings_.test_iter(test)});
+    AddStepper(1 + test, {settings_.test_iter(test)});
   }
   for (size_t i = 0; i < nets_.size(); ++i) {
     LogPlan(*nets_[i], steppers_[i].plan());
+    if (feeder_ == Feeder::kCaller) continue;
+    RefuseMemoryData(*nets_[i]);
     WarnOfUnfedInputs(job_, *nets_[i], steppers_[i].plan());
   }
+}
+
+Stepper& Solver::AddStepper(size_t net, const Stepper::Options& options) {
+  Stepper& stepper = steppers_.emplace_back(job_, *nets_[net], options);
+  batch_files_.Record(*nets_[net], stepper.plan());
+  if (feeder_ == Feeder::kNobody) return stepper;
+  CompiledNet& compiled =
+      nets_[net]->PlanFor({.backward = options.solver.has_value(),
+                           .adds_shards = options.most_shards > job_.team.size(),
+                           .early_buckets = options.sum_during_backward});
+  CHECK_EQ(&compiled.plan, &stepper.plan());
+  if (net == caller_inputs_.size()) {
+    caller_inputs_.emplace_back(*nets_[net], compiled.plan.graph, /*may_reshape=*/false);
+  }
+  caller_inputs_[net].Serve(compiled);
+  return stepper;
 }
 
 void Solver::LogBatch() const {

@@ -13,19 +13,19 @@ namespace doppio::test {
 namespace {
 
 struct Include {
-  std::string file;  // Relative to src/.
+  std::string file;  // Relative to the root.
   std::string header;
 };
 
-std::vector<Include> ListIncludes() {
+std::vector<Include> ListIncludes(const std::filesystem::path& root = DOPPIO_SRC_DIR) {
   std::vector<Include> includes;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(DOPPIO_SRC_DIR)) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
     if (!entry.is_regular_file()) continue;
     std::ifstream file(entry.path());
     for (std::string line; std::getline(file, line);) {
       if (!line.starts_with("#include ")) continue;
       const size_t begin = line.find_first_of("\"<") + 1;
-      includes.push_back({entry.path().lexically_relative(DOPPIO_SRC_DIR),
+      includes.push_back({entry.path().lexically_relative(root),
                           line.substr(begin, line.find_first_of("\">", begin) - begin)});
     }
   }
@@ -47,6 +47,7 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"comm", {"world", "device/exchange.h"}},
     {"train", {"data", "layers", "device", "comm"}},
     {"cli", {"train"}},
+    {"api", {"train", "cli/devices.h"}},
 };
 
 bool MayUse(const std::string& user, const std::string& header) {
@@ -66,6 +67,15 @@ TEST(Includes, FollowTheArrowsBetweenFolders) {
     ++checked;
   }
   EXPECT_GT(checked, 100);
+}
+
+TEST(Includes, KeepThePublicHeadersToThemselvesAndTheStandardLibrary) {
+  const std::vector<Include> includes = ListIncludes(DOPPIO_SRC_DIR "/../include");
+  EXPECT_GT(includes.size(), 5);
+  for (const auto& [file, header] : includes) {
+    const bool standard = header.find_first_of("./") == std::string::npos;
+    EXPECT_TRUE(standard || FolderOf(header) == "doppio") << file << " includes " << header;
+  }
 }
 
 TEST(Includes, KeepMpiInComm) {

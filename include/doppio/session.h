@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+// The library's public classes. A program that compiles against them compiles against every later
+// release, as long as it sets the fields of option structs by name. Use a session, with its nets
+// and solvers, from one thread at a time.
+namespace doppio::api {
+
+// A bad file, argument or record, or the failure of another rank. what() is the message that the
+// `caffe` program would print, with the place, the cause and a fix.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Logging {
+  kProgress,  // Caffe's log, on stderr.
+  kWarnings,
+  kAsSetUp,  // For a program that starts glog itself.
+};
+
+struct SessionOptions {
+  std::string gpu{};  // As --gpu: "0", one for each rank of a host ("0,1"), or "all". "": the CPU.
+  int threads = 0;    // 0: OMP_NUM_THREADS, or else this rank's share of the cores.
+  Logging logging = Logging::kProgress;
+};
+
+// This process's place in its job: its rank, cores and device. Under mpirun a process can make only
+// one, and all ranks make the same calls on it, and on its nets and solvers, in the same order.
+// Copies stand for the same session, which ends with the last of them and of its nets and solvers.
+class Session {
+ public:
+  // Meets the other ranks. Throws Error.
+  explicit Session(const SessionOptions& options = {});
+
+  int rank() const;
+  int ranks() const;
+
+  class Impl;
+
+ private:
+  friend class Net;
+  friend class Solver;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace doppio::api

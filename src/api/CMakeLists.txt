@@ -1,0 +1,1 @@
+target_sources(doppio PRIVATE net.cc session.cc solver.cc)

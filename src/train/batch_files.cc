@@ -1,0 +1,108 @@
+#include "train/batch_files.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "data/batch_feed.h"
+#include "format/atomic_file.h"
+#include "format/hdf5_writer.h"
+
+namespace doppio {
+namespace {
+
+constexpr std::array<const char*, 2> kDatasetNames = {"data", "label"};
+
+Shape SampleOf(const Shape& batch) { return batch.Axes(1, batch.rank()); }
+
+bool IsSamePath(const std::string& a, const std::string& b) {
+  return std::filesystem::absolute(a).lexically_normal() ==
+         std::filesystem::absolute(b).lexically_normal();
+}
+
+}  // namespace
+
+void BatchFiles::File::RequireRoom(int64_t more_floats) const {
+  // Writing takes a second copy, and growing a third.
+  static const double limit = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize() / 4;
+  const auto held = static_cast<double>(datasets[0].values.size() + datasets[1].values.size());
+  const double bytes = (held + static_cast<double>(more_floats)) * sizeof(float);
+  if (bytes <= limit) return;
+  throw origin.Fault(
+      fmt::format("\"{}\" would hold {:.1f} GB, and may take a quarter of the memory, {:.1f} GB",
+                  path, bytes / 1e9, limit / 1e9),
+      "run fewer batches, or use extract_features, which writes as it goes");
+}
+
+void BatchFiles::File::Append(std::span<const std::span<const float>> batches) {
+  RequireRoom(std::ssize(batches[0]) + std::ssize(batches[1]));
+  for (size_t i = 0; i < datasets.size(); ++i) {
+    std::vector<float>& values = datasets.at(i).values;
+    values.insert(values.end(), batches[i].begin(), batches[i].end());
+  }
+  saved = false;
+}
+
+void BatchFiles::Record(const Net& net, const Plan& plan, int64_t runs) {
+  const Graph& graph = plan.graph;
+  for (const Node& node : graph.nodes) {
+    const Hdf5Output* output = Hdf5Output::Of(node);
+    if (output == nullptr) continue;
+    File& file = FileFor(net, *output);
+    int64_t floats = 0;
+    for (size_t i = 0; i < file.datasets.size(); ++i) {
+      Dataset& dataset = file.datasets.at(i);
+      const Shape& batch = graph.shape(node.inputs[i]);
+      if (!dataset.values.empty() && dataset.sample != SampleOf(batch)) {
+        throw file.origin.Fault(fmt::format("its samples were {} so far, and are now {}",
+                                            dataset.sample.ToString(), SampleOf(batch).ToString()),
+                                "change only the batch size of a net that has an HDF5Output layer");
+      }
+      dataset.sample = SampleOf(batch);
+      floats += batch.Count();
+    }
+    file.RequireRoom(Shape{runs, floats}.Count());
+    if (!*output->receiver) *output->receiver = [&file](auto batches) { file.Append(batches); };
+  }
+}
+
+BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) {
+  const int ranks = job_.team.size();
+  if (ranks > 1 && !IsPerRankSource(output.file_name)) {
+    throw output.origin.Fault(
+        fmt::format("all {} ranks would write \"{}\"", ranks, output.file_name),
+        "put %# into file_name, which gives each rank a file of its own, or run one rank");
+  }
+  const std::string path = SourceForRank(output.file_name, job_.team.rank(), ranks);
+  for (File& file : files_) {
+    if (file.net == &net && file.layer == output.name) return file;
+    if (!IsSamePath(file.path, path)) continue;
+    throw output.origin.Fault(
+        fmt::format(R"(layer "{}" ({}) of the {} net writes "{}" too)", file.origin.name,
+                    file.origin.where,
+                    caffe::Phase_Name(file.net->definition().net.state().phase()), path),
+        "give each layer a file_name of its own, and keep it to one net with an include rule");
+  }
+  PrepareOutputPath(path, output.origin.where);
+  return files_.emplace_back(File{&net, output.name, output.origin, path});
+}
+
+void BatchFiles::Save() {
+  for (File& file : files_) {
+    if (file.saved) continue;
+    Hdf5Writer writer(file.path);
+    int64_t samples = 0;
+    for (size_t i = 0; i < file.datasets.size(); ++i) {
+      const auto& [sample, values] = file.datasets.at(i);
+      samples = std::ssize(values) / sample.Count();
+      writer.AddFloats(kDatasetNames.at(i), Shape{samples}.Append(sample), values);
+    }
+    writer.Save();
+    file.saved = true;
+    LOG(INFO) << "Saved " << samples << " rows to HDF5 file " << file.path;
+  }
+}
+
+}  // namespace doppio

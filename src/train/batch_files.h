@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "layers/hdf5_output.h"
+#include "train/net.h"
+
+namespace doppio {
+
+// The files of a job's HDF5Output layers. Each gathers in memory all batches that this rank's layer
+// sees, and is written whole. It must outlive the runs of the Plans that it records.
+class BatchFiles {
+ public:
+  explicit BatchFiles(const Job& job) : job_(job) {}
+  BatchFiles(const BatchFiles&) = delete;
+  BatchFiles& operator=(const BatchFiles&) = delete;
+
+  // From now on, keeps what the HDF5Output layers in this Plan of the net see. Throws Error if a
+  // file could not be written, or if `runs` more batches would be too many for it.
+  void Record(const Net& net, const Plan& plan, int64_t runs = 1);
+  // Writes the files that have new batches. Requires: no run is under way. Throws Error.
+  void Save();
+
+ private:
+  struct Dataset {
+    Shape sample;
+    std::vector<float> values;
+  };
+  struct File {
+    const Net* net = nullptr;
+    std::string layer;
+    LayerOrigin origin;
+    std::string path;
+    std::array<Dataset, 2> datasets;
+    bool saved = true;
+
+    void RequireRoom(int64_t more_floats) const;
+    void Append(std::span<const std::span<const float>> batches);
+  };
+
+  File& FileFor(const Net& net, const Hdf5Output& output);
+
+  const Job& job_;
+  std::list<File> files_;
+};
+
+}  // namespace doppio

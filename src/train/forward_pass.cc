@@ -1,0 +1,38 @@
+#include "train/forward_pass.h"
+
+#include <optional>
+
+#include "plan/update_plan.h"
+#include "train/evaluation.h"
+
+namespace doppio {
+
+ForwardPass::ForwardPass(Job& job, Net& net, const CompiledNet& compiled)
+    : job_(job),
+      net_(net),
+      compiled_(compiled),
+      update_plan_(CompileUpdate(compiled.plan.contributions, job.parameters, std::nullopt,
+                                 job.device.target())),
+      update_(job.device.Load(update_plan_)) {}
+
+std::map<std::string, StoredBlob> ForwardPass::Run() {
+  const Graph& graph = compiled_.plan.graph;
+  const Deal deal = Deal::For(job_.team.size(), job_.team.rank(), job_.team.size());
+  NetInputs& inputs = net_.inputs();
+  inputs.BeginStep(deal);
+  compiled_.program->Run({.seed = job_.seed,
+                          .serial = inputs.progress().shards + deal.first,
+                          .shard = deal.first,
+                          .shards = deal.shards},
+                         inputs.Next(graph), nullptr);
+  std::map<std::string, StoredBlob> blobs;
+  for (const Graph::Blob& result : graph.results) {
+    if (!result.name.empty()) blobs[result.name] = ReadResult(compiled_, result);
+  }
+  update_->Run({.shards = deal.shards}, {}, nullptr);
+  inputs.EndStep(deal);
+  compiled_.program->Finish();
+  return blobs;
+}
+
+}  // namespace doppio

@@ -1,0 +1,27 @@
+# The manual's example, compiled as a user would: with no headers of ours but the public ones.
+set(manual ${PROJECT_SOURCE_DIR}/docs/library.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+file(READ ${manual} text)
+string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
+set(example "${CMAKE_MATCH_1}")
+file(CONFIGURE OUTPUT library_example.cc CONTENT "@example@" @ONLY)
+add_executable(library_example ${CMAKE_CURRENT_BINARY_DIR}/library_example.cc)
+target_include_directories(library_example PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(library_example PRIVATE $<TARGET_FILE:doppio>)
+set_target_properties(library_example PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:doppio>)
+add_dependencies(library_example doppio)
+
+add_executable(memory_driver memory_driver.cc)
+target_link_libraries(memory_driver PRIVATE doppio_test_support)
+
+doppio_add_test(api_test net_test.cc solver_test.cc)
+target_link_libraries(api_test PRIVATE doppio_tiny_job)
+target_compile_definitions(api_test PRIVATE DOPPIO_MANUAL="${manual}"
+                                            DOPPIO_API_TEST_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(api_test library_example memory_driver)
+
+if(DOPPIO_HAS_CUDA)
+  add_test(NAME ApiOnSimulatedGpu COMMAND api_test)
+  set_tests_properties(ApiOnSimulatedGpu PROPERTIES TIMEOUT 900 ENVIRONMENT
+    "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
+endif()

@@ -1,0 +1,111 @@
+#include <fmt/core.h>
+#include <gflags/gflags.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "api/session_impl.h"
+#include "base/text.h"
+#include "tool_main.h"
+#include "train/features.h"
+
+// --stage, --level and --threads are those of `caffe`, which the library defines.
+DECLARE_string(stage);
+DECLARE_int32(level);
+DECLARE_int32(threads);
+
+namespace doppio {
+namespace {
+
+std::optional<int64_t> BatchesOf(const std::string& text) {
+  if (text == "all") return std::nullopt;
+  const std::optional<int> batches = ParseInt(text);
+  if (batches && *batches > 0) return batches;
+  throw Error("BATCHES", fmt::format("\"{}\" is not a number of batches", text),
+              "give a whole number from 1 up, or \"all\" for each record once");
+}
+
+std::optional<Backend> BackendOf(const std::string& type) {
+  if (type == "npy") return std::nullopt;
+  if (type == "lmdb" || type == "leveldb") return ParseBackend(type, "TYPE");
+  throw Error("TYPE", fmt::format("there is no output type \"{}\"", type),
+              "use lmdb, leveldb or npy");
+}
+
+// As the value of --gpu.
+std::string GpuOf(const std::vector<std::string>& arguments) {
+  if (arguments.size() < 7 || arguments[6] == "CPU") return "";
+  if (arguments[6] != "GPU") {
+    throw Error("", fmt::format("there is no device \"{}\"", arguments[6]), "use CPU or GPU");
+  }
+  return arguments.size() > 7 ? arguments[7] : "0";
+}
+
+void RefuseOtherFlagsOfCaffe() {
+  const std::set<std::string> taken = {"stage", "level", "threads"};
+  const std::string home = gflags::GetCommandLineFlagInfoOrDie("stage").filename;
+  std::vector<gflags::CommandLineFlagInfo> flags;
+  gflags::GetAllFlags(&flags);
+  for (const gflags::CommandLineFlagInfo& flag : flags) {
+    if (flag.filename != home || flag.is_default || taken.contains(flag.name)) continue;
+    throw Error("--" + flag.name, "extract_features does not take this flag",
+                "remove it, and see extract_features --help");
+  }
+}
+
+void CheckOutputs(const FeatureRequest& request) {
+  if (request.blobs.empty() || request.blobs.size() != request.outputs.size()) {
+    throw Error("",
+                fmt::format("there are {} blob name(s) and {} output(s)", request.blobs.size(),
+                            request.outputs.size()),
+                "give an output for each blob, both separated by commas");
+  }
+  std::set<std::filesystem::path> paths;
+  for (const std::string& output : request.outputs) {
+    if (paths.insert((std::filesystem::absolute(output) / "").lexically_normal()).second) continue;
+    throw Error(output, "it is the output of two blobs", "give each blob a path of its own");
+  }
+}
+
+void Extract(const std::vector<std::string>& arguments) {
+  RefuseOtherFlagsOfCaffe();
+  FeatureRequest request{.model = {.model = arguments[1], .weights = Split(arguments[0], ',')},
+                         .blobs = Split(arguments[2], ','),
+                         .outputs = Split(arguments[3], ','),
+                         .batches = BatchesOf(arguments[4]),
+                         .backend = BackendOf(arguments[5])};
+  request.model.choice.stages = Split(FLAGS_stage, ',');
+  if (!gflags::GetCommandLineFlagInfoOrDie("level").is_default) {
+    request.model.choice.level = FLAGS_level;
+  }
+  CheckOutputs(request);
+  if (request.model.weights.empty()) throw Error("WEIGHTS", "it is empty", "name a .caffemodel");
+  if (DetectWorld().size > 1) {
+    throw Error("", "all ranks would write the same outputs", "run it without mpirun or srun");
+  }
+  const api::SessionOptions options{
+      .gpu = GpuOf(arguments), .threads = FLAGS_threads, .logging = api::Logging::kAsSetUp};
+  api::OpenJob job(std::make_shared<api::Session::Impl>(options, "GPU"));
+  ExtractFeatures(job.job(), request);
+}
+
+}  // namespace
+}  // namespace doppio
+
+int main(int argc, char** argv) {
+  const doppio::Tool tool{
+      .usage = "extract_features WEIGHTS NET BLOB[,...] OUTPUT[,...] BATCHES TYPE [CPU|GPU [ID]]",
+      .description =
+          "Runs the net in phase TEST, and writes each blob to its output.\n"
+          "  BATCHES  how many to run, or \"all\" for each record of the net's data once\n"
+          "  TYPE     lmdb or leveldb: a float Datum for each sample; npy: one NumPy array\n"
+          "--stage, --level and --threads are as for caffe.",
+      .min_arguments = 6,
+      .max_arguments = 8,
+      .run = doppio::Extract};
+  return doppio::RunTool(tool, argc, argv);
+}
