@@ -1,9 +1,8 @@
 add_library(doppio_tool_main OBJECT tool_main.cc)
 target_link_libraries(doppio_tool_main PUBLIC doppio)
 
-file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
-list(TRANSFORM tools REPLACE "\\.cc$" "")
-list(REMOVE_ITEM tools caffe tool_main)
+set(tools compute_image_mean convert_cifar_data convert_imageset convert_mnist_data extract_features
+          upgrade_net_proto_binary upgrade_net_proto_text upgrade_solver_proto_text)
 add_custom_target(all_tools)
 add_dependencies(all_tools caffe ${tools})
 foreach(tool ${tools})

@@ -1,3 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-doppio_add_test(cli_test ${sources})
+doppio_add_test(cli_test bad_input_test.cc check_test.cc command_line_test.cc gpu_choice_test.cc)
 target_link_libraries(cli_test PRIVATE doppio_tiny_job)

@@ -1,4 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-doppio_add_test(data_test ${sources})
+doppio_add_test(data_test
+  batch_feed_test.cc datum_test.cc fed_layer.cc image_list_test.cc image_test.cc
+  leveldb_store_test.cc listed_sources_test.cc prefetcher_test.cc resize_test.cc sampler_test.cc
+  store_test.cc)
 target_link_libraries(data_test PRIVATE doppio_tiny_job HDF5::HDF5 leveldb::leveldb PkgConfig::LMDB
                                         ZLIB::ZLIB)

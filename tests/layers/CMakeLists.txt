@@ -1,2 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-doppio_add_test(layers_test ${sources} ../support/host_layer.cc)
+doppio_add_test(layers_test
+  bad_nets_test.cc build_net_test.cc data_layers_test.cc fillers_test.cc ssd_test.cc
+  ../support/host_layer.cc)

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-doppio_add_test(train_test ${sources})
+doppio_add_test(train_test
+  outputs_test.cc ranks_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc)
 target_link_libraries(train_test PRIVATE doppio_tiny_job)
 
 if(DOPPIO_HAS_CUDA)
