@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,7 +37,7 @@ class Program {
 
   // Replays the Plan; after a rank's last shard that includes summing the buckets over the ranks.
   // `inputs` has the host memory of each of the graph's inputs, which is free again on return.
-  // `after_step` is for timing: if given, it is called as each step has ended.
+  // `after_step` is for timing: if given, it is called each time a step has ended.
   virtual void Run(const StepState& state, std::span<const void* const> inputs,
                    const StepObserver& after_step) = 0;
   // For a rank that has no shard of a step: it adds zeros to the other ranks' buckets.
@@ -47,6 +48,12 @@ class Program {
   virtual std::vector<float> Read(ValueId value, int runs_ago = 0) = 0;
   // Waits for all runs, and throws what they have to report.
   virtual void Finish() = 0;
+};
+
+// What a device can reach at best, to compare a step with.
+struct PeakRates {
+  double flops = 0;
+  double bytes_per_second = 0;  // From and to its main memory.
 };
 
 // Where Plans run. It holds the flat buffers that outlive a run, and one arena that its Programs
@@ -60,6 +67,8 @@ class Device {
   virtual std::string Describe() const = 0;
   // How many runs of a Program the host should queue before it reads the results of an earlier one.
   virtual int lookahead() const = 0;
+  // Takes a fraction of a second.
+  virtual std::optional<PeakRates> MeasurePeak() { return std::nullopt; }
 
   // Makes runs sum their buckets. Call it first, if at all; `exchange` must outlive the device.
   virtual void Connect(Exchange& exchange) = 0;

@@ -20,6 +20,7 @@ struct GpuOptions {
   int index = 0;            // Among the GPUs that this process sees.
   bool tuned = true;        // Else nothing is fused, and images stay row-major.
   bool tf32 = false;        // Let the libraries round their inputs to ten bits.
+  bool bf16 = false;        // Multiply in bfloat16, where the GPU can.
   bool cuda_graph = false;  // Capture and replay the compute between buckets.
 };
 

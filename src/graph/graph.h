@@ -32,6 +32,9 @@ struct Value {
   Space space = Space::kArena;
   int64_t offset = 0;  // In bytes. The memory pass sets it for kArena.
   int input = -1;      // For kInput: its index in Graph::inputs.
+  // If it has a pitch: it is the channels of `whole` from `first_channel` on.
+  ValueId whole = kNoValue;
+  int64_t first_channel = 0;
 };
 
 struct Node {

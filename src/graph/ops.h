@@ -27,7 +27,7 @@ struct View {
   bool blocks_gradient = false;
 };
 
-// (x) -> y, the same values in y's layout.
+// (x) -> y, the same values in y's layout and type.
 struct Copy {
   static constexpr std::string_view kName = "Copy";
 };
@@ -204,7 +204,7 @@ struct MatMul {
   bool relu = false;  // Fused.
 };
 
-// (x, weights, [bias]) -> y
+// (x, weights, [bias]) -> y, [mean], [variance]. The last two are fused: y's BatchStatistics.
 struct Convolution {
   static constexpr std::string_view kName = "Convolution";
   Window window;
@@ -212,7 +212,7 @@ struct Convolution {
   bool relu = false;  // Fused.
 };
 
-// Two gradient ops take fused inputs that finish the gradient while it is in registers:
+// Some gradient ops take fused inputs that finish the gradient while it is in registers:
 // dx = dx + addend where gate > 0, else 0.
 inline constexpr int kAddendInput = 2;
 inline constexpr int kGateInput = 3;
@@ -224,7 +224,7 @@ struct ConvolutionDataGrad {
   int64_t groups = 1;
 };
 
-// (x, dy) -> dweights
+// (x, dy) -> dweights, [dbias]. The last is fused.
 struct ConvolutionWeightGrad {
   static constexpr std::string_view kName = "ConvolutionWeightGrad";
   Window window;
@@ -237,7 +237,8 @@ struct ConvolutionWeightGrad {
 struct Pool {
   static constexpr std::string_view kName = "Pool";
   Window window;
-  bool max = true;  // Else the average.
+  bool max = true;    // Else the average.
+  bool relu = false;  // Fused.
 };
 
 // (dy, [winners], [addend], [gate]) -> dx
@@ -265,7 +266,7 @@ struct Lrn {
   float k = 1;
 };
 
-// (dy, x) -> dx
+// (dy, x, [addend], [gate]) -> dx
 struct LrnGrad {
   static constexpr std::string_view kName = "LrnGrad";
   Lrn lrn;
@@ -292,12 +293,14 @@ struct Normalize {
   bool relu = false;             // Fused.
 };
 
-// (dy, x, mean, variance, [scale]) -> [dx], [dscale], [dshift]
+// (dy, x, mean, variance, [scale], [shift], [addend]) -> [dx], [dscale], [dshift]. The addend is
+// fused, and is added to dx.
 struct NormalizeGrad {
   static constexpr std::string_view kName = "NormalizeGrad";
-  enum Input { kDy, kX, kMean, kVariance, kScale };
+  enum Input { kDy, kX, kMean, kVariance, kScale, kShift, kAddend };
   float epsilon = 0;
   bool batch_statistics = true;
+  bool relu = false;  // Fused: dy counts only where Normalize gave a positive value.
 };
 
 // ---- Scores and losses ----

@@ -6,7 +6,11 @@
 
 namespace doppio {
 
-enum class DataType { kFloat, kByte, kInt32 };
+enum class DataType { kFloat, kByte, kInt32, kBfloat16 };
+
+constexpr int64_t BytesOf(DataType type) {
+  return type == DataType::kByte ? 1 : type == DataType::kBfloat16 ? 2 : 4;
+}
 
 // How elements lie in memory. A Shape always lists its axes in Caffe's order.
 enum class Layout {
@@ -25,9 +29,13 @@ struct TensorSpec {
   Shape shape;
   DataType type = DataType::kFloat;
   Layout layout = Layout::kRowMajor;
+  // Unless 0, these are channels-last images that lie among wider ones of so many channels.
+  int64_t pitch = 0;
 
   int64_t count() const { return shape.Count(); }
-  int64_t bytes() const { return count() * (type == DataType::kByte ? 1 : 4); }
+  int64_t bytes() const { return count() * BytesOf(type); }
+  // Elements from one pixel of channels-last images to the next.
+  int64_t pixel_step() const { return pitch != 0 ? pitch : shape[1]; }
 
   // The loops with `axes` axes from `axis` on in the middle. This lets one kernel serve both
   // layouts. Requires: at most one axis, unless row-major.

@@ -162,8 +162,8 @@ class Placer {
 bool MayOverwrite(const Node& node, size_t index) {
   if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad>()) return index == ops::kAddendInput;
   if (node.Is<ops::NormalizeGrad, ops::Sum>()) return index <= 1;
-  return index == 0 &&
-         node.Is<ops::Relu, ops::ReluGrad, ops::Dropout, ops::Affine, ops::Normalize>();
+  return index == 0 && node.Is<ops::Relu, ops::ReluGrad, ops::Dropout, ops::Affine, ops::Normalize,
+                               ops::Activation, ops::ActivationGrad, ops::PRelu>();
 }
 
 void PlaceInArena(Plan& plan, const Target& target, bool in_place) {

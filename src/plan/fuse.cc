@@ -126,7 +126,8 @@ void Fuse(Graph& graph, const Target& target) {
     }
     if (node.output(0) != kNoValue) producers[node.outputs[0]] = index;
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty() && !node.Is<ops::Host>(); });
+  std::erase_if(graph.nodes,
+                [](const Node& node) { return node.outputs.empty() && !node.Is<ops::Host>(); });
 }
 
 }  // namespace doppio

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,11 +32,21 @@ struct Plan {
     int64_t workspace_offset = 0;  // In the arena.
   };
 
+  // Steps [begin, end) run `count` times, each on the next slice of the batch, whose shapes their
+  // operands have. Operands in `strides` move on by that many bytes each time.
+  struct Loop {
+    int begin = 0;
+    int end = 0;
+    int64_t count = 1;
+    std::map<ValueId, int64_t> strides;
+  };
+
   Graph graph;              // With each value's place. Results are row-major and outlive the run.
   std::vector<Step> steps;  // Every node but the Views, in order.
   ValueId loss = kNoValue;  // It outlives the run too.
   std::vector<Contribution> contributions;  // In order of their ranges.
   std::vector<Bucket> buckets;              // In the order in which every rank sums them.
+  std::vector<Loop> loops;                  // In order.
   int64_t arena_bytes = 0;
 
   const Node& node(int step) const { return graph.nodes[steps[step].node]; }

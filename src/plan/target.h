@@ -12,6 +12,12 @@ struct KernelChoice {
   int64_t workspace_bytes = 0;
 };
 
+// The types that a node and the ops that compute its gradients work on.
+struct OperandTypes {
+  DataType images = DataType::kFloat;
+  DataType weights = DataType::kFloat;  // Of a convolution.
+};
+
 // What the passes need to know about a device. Answers depend on shapes and on the hardware's
 // features, never on timing, so the same net always compiles to the same Plan.
 class Target {
@@ -23,6 +29,16 @@ class Target {
   // The layout of the images of a convolution, pooling, normalisation or transform, and of the ops
   // that compute its gradients.
   virtual Layout ImageLayout(const Graph& graph, const Node& node) const = 0;
+  // For a node whose images are channels-last.
+  virtual OperandTypes TypesOf(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
+  // Whether the node's kernel can take that operand with a pitch.
+  virtual bool TakesPitch(const Graph& /*graph*/, const Node& /*node*/, ValueId /*operand*/) const {
+    return false;
+  }
+  // The fewest samples on which the node's kernel runs well, or 0 if it needs the whole batch.
+  virtual int64_t LeastSlice(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
+  // How much of a slice's values stays near the cores from one node to the next.
+  virtual int64_t CacheBytes() const { return 0; }
   // How it will run the node, whose layouts are final.
   virtual KernelChoice ChooseKernel(const Graph& graph, const Node& node) const = 0;
 };
