@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "plan/passes.h"
@@ -13,23 +14,34 @@ class LayoutChooser {
   void Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = LayoutOf(node);
+      const OperandTypes types = TypesOf(node, layout);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const Layout needed = IsImageOperand(node, i) ? layout : Layout::kRowMajor;
-        node.inputs[i] = Converted(node.inputs[i], needed, node.layers);
+        const bool is_filters = i == 1 && node.Is<ops::Convolution, ops::ConvolutionDataGrad>();
+        node.inputs[i] =
+            IsImageOperand(node, i)
+                ? Converted(node.inputs[i], layout, types.images, node.layers)
+                : Converted(node.inputs[i], Layout::kRowMajor,
+                            is_filters ? types.weights : DataType::kFloat, node.layers);
       }
       for (const ValueId output : node.outputs) {
         // What is permuted is seldom an image afterwards.
         if (graph_.shape(output).rank() != 4 || node.Is<ops::Permute>()) continue;
-        graph_.values[output].spec.layout = layout;
+        TensorSpec& spec = graph_.values[output].spec;
+        spec.layout = layout;
+        if (IsReal(spec.type)) spec.type = types.images;
       }
       graph_.nodes.push_back(std::move(node));
     }
     for (Graph::Blob& result : graph_.results) {
-      result.value = Converted(result.value, Layout::kRowMajor, {});
+      result.value = Converted(result.value, Layout::kRowMajor, DataType::kFloat, {});
     }
   }
 
  private:
+  static bool IsReal(DataType type) {
+    return type == DataType::kFloat || type == DataType::kBfloat16;
+  }
+
   // False for weights, scales and the like, which keep the layout of their files.
   static bool IsImageOperand(const Node& node, size_t index) {
     if (node.Is<ops::Transform>()) return false;
@@ -61,13 +73,23 @@ class LayoutChooser {
     return Layout::kRowMajor;
   }
 
-  ValueId Converted(ValueId value, Layout layout, const std::vector<int>& layers) {
-    if (value == kNoValue || graph_.spec(value).layout == layout) return value;
-    const auto [twin, is_new] = twins_.try_emplace(value);
+  OperandTypes TypesOf(const Node& node, Layout layout) const {
+    if (layout == Layout::kRowMajor) return {};
+    if (node.Is<ops::View>()) return {.images = graph_.spec(node.inputs[0]).type};
+    return target_.TypesOf(graph_, node);
+  }
+
+  // Bytes and integers keep their type.
+  ValueId Converted(ValueId value, Layout layout, DataType type, const std::vector<int>& layers) {
+    if (value == kNoValue) return value;
+    TensorSpec spec = graph_.spec(value);
+    const bool same_type = spec.type == type || !IsReal(spec.type);
+    if (same_type && spec.layout == layout) return value;
+    const auto [twin, is_new] = twins_.try_emplace({value, layout, type});
     if (is_new) {
-      TensorSpec spec = graph_.spec(value);
       spec.layout = layout;
-      const Op op = spec.LayoutsCoincide() ? Op(ops::View{}) : Op(ops::Copy{});
+      if (!same_type) spec.type = type;
+      const Op op = same_type && spec.LayoutsCoincide() ? Op(ops::View{}) : Op(ops::Copy{});
       twin->second = graph_.Emit({.op = op, .inputs = {value}, .layers = layers}, spec);
     }
     return twin->second;
@@ -75,7 +97,7 @@ class LayoutChooser {
 
   Graph& graph_;
   const Target& target_;
-  std::map<ValueId, ValueId> twins_;  // The same values in the other layout.
+  std::map<std::tuple<ValueId, Layout, DataType>, ValueId> twins_;  // Values in other forms.
 };
 
 }  // namespace

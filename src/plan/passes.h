@@ -12,7 +12,7 @@ namespace doppio {
 // backward pass, whose rules know the fused ops, and again after it.
 void Fuse(Graph& graph, const Target& target);
 
-// Gives images the target's layout, keeps it from op to op, and converts where it must.
+// Gives images the target's layout and type, keeps them from op to op, and converts where it must.
 void ChooseLayouts(Graph& graph, const Target& target);
 
 // Appends the sum of the weighted results, and returns it.
