@@ -1,9 +1,10 @@
 target_sources(doppio PRIVATE
-  cpu_device.cc cpu_options.cc cpu_target.cc parallel.cc
+  cpu_device.cc cpu_options.cc cpu_target.cc parallel.cc peak.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc
-  tuned/convolution.cc tuned/elementwise.cc tuned/gemm_convolution.cc tuned/lrn.cc
-  tuned/normalization.cc tuned/onednn.cc tuned/pooling.cc tuned/winograd_convolution.cc)
+  tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
+  tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/lrn.cc tuned/normalization.cc
+  tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX PkgConfig::OPENBLAS dnnl::dnnl)
 add_subdirectory(simd)

@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "device/cpu/cpu_target.h"
+#include "device/cpu/peak.h"
 
 namespace doppio {
 namespace {
@@ -32,18 +33,18 @@ class CpuProgram : public Program {
     std::ranges::copy(inputs, inputs_.begin());
     SetLibraryThreads(threads_);
     const DenormalsFlushed flushed(threads_);
-    std::byte* arena = spaces_.at(Space::kArena).data();
     const bool sums = exchange_ != nullptr && state.last_on_rank;
     auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
-    for (int step = 0; step < plan_.size(); ++step) {
-      kernels_[step].run({ResolveOperands(
-                              plan_.node(step), arena + plan_.steps[step].workspace_offset,
-                              [this](ValueId id) { return AddressOf(id); }, addresses_),
-                          state});
-      if (after_step) after_step(step);
-      for (; bucket != plan_.buckets.end() && bucket->after_step == step; ++bucket) {
+    auto next_loop = plan_.loops.begin();
+    for (int step = 0; step < plan_.size();) {
+      const bool loops = next_loop != plan_.loops.end() && next_loop->begin == step;
+      const Plan::Loop once{step, step + 1};
+      const Plan::Loop& loop = loops ? *next_loop++ : once;
+      RunLoop(loop, state, after_step);
+      for (; bucket != plan_.buckets.end() && bucket->after_step < loop.end; ++bucket) {
         exchange_->StartSum(MemoryOf(*bucket), nullptr);
       }
+      step = loop.end;
     }
     if (sums) exchange_->WaitForSums();
   }
@@ -65,6 +66,22 @@ class CpuProgram : public Program {
   void Finish() override {}
 
  private:
+  void RunLoop(const Plan::Loop& loop, const StepState& state, const StepObserver& after_step) {
+    std::byte* arena = spaces_.at(Space::kArena).data();
+    for (int64_t slice = 0; slice < loop.count; ++slice) {
+      const auto address_of = [&](ValueId id) {
+        const auto stride = loop.strides.find(id);
+        return AddressOf(id) + (stride != loop.strides.end() ? slice * stride->second : 0);
+      };
+      for (int step = loop.begin; step < loop.end; ++step) {
+        kernels_[step].run({ResolveOperands(plan_.node(step), arena + plan_.steps[step].workspace_offset,
+                                            address_of, addresses_),
+                            state, slice == 0, slice + 1 == loop.count});
+        if (after_step) after_step(step);
+      }
+    }
+  }
+
   std::span<float> MemoryOf(const Bucket& bucket) const {
     return spaces_.at(Space::kGradients)
         .As<float>()
@@ -103,11 +120,15 @@ class CpuDevice : public Device {
   std::string Describe() const override {
     const CpuOptions& options = target_.options();
     return fmt::format("CPU ({} kernels, {} thread{})",
-                       options.tuned ? options.vector_kernels->name : "plain", options.threads,
+                       options.tuned ? ImageKernels().name : "plain", options.threads,
                        options.threads == 1 ? "" : "s");
   }
 
   int lookahead() const override { return 0; }
+
+  std::optional<PeakRates> MeasurePeak() override {
+    return MeasureCpuPeak(ImageKernels(), target_.options().threads);
+  }
 
   void Connect(Exchange& exchange) override { exchange_ = &exchange; }
 
@@ -131,6 +152,11 @@ class CpuDevice : public Device {
   }
 
  private:
+  const simd::Kernels& ImageKernels() const {
+    const simd::Kernels& floats = *target_.options().vector_kernels;
+    return target_.options().bf16 ? *simd::Bf16KernelsFor(floats) : floats;
+  }
+
   CpuTarget target_;
   Spaces spaces_;
   Exchange* exchange_ = nullptr;

@@ -31,4 +31,6 @@ const simd::Kernels& DefaultVectorKernels() {
               fmt::format("unset it, or use one of {}", names));
 }
 
+bool CpuMultipliesBf16() { return simd::Bf16KernelsFor(DefaultVectorKernels()) != nullptr; }
+
 }  // namespace doppio

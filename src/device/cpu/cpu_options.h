@@ -13,6 +13,8 @@ ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name);
 
 // The fastest vector kernels that this CPU runs, or those that DOPPIO_ISA names. Throws Error.
 const simd::Kernels& DefaultVectorKernels();
+// Whether they have a form for bfloat16 that this CPU runs.
+bool CpuMultipliesBf16();
 
 struct CpuOptions {
   int threads = 1;
@@ -20,6 +22,9 @@ struct CpuOptions {
   // Used wherever it can be; the cost model decides elsewhere.
   ConvolutionAlgorithm convolution = ConvolutionAlgorithm::kAuto;
   const simd::Kernels* vector_kernels = &DefaultVectorKernels();
+  bool bf16 = false;  // Keep images in bfloat16. Requires: those kernels have a form for it.
+  // What a slice of the batch may take in one step, for each thread; 0 for no slices.
+  int64_t slice_bytes = 2 << 20;
 };
 
 }  // namespace doppio

@@ -2,17 +2,45 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+
 #include "device/cpu/plain/kernels.h"
 #include "device/cpu/tuned/kernels.h"
 
 namespace doppio {
+namespace {
+
+bool IsConvolution(const Node& node) {
+  return node.Is<ops::Convolution, ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad>();
+}
+
+bool ReadsChannelsLast(const Graph& graph, const Node& node) {
+  return node.input(0) != kNoValue && graph.spec(node.inputs[0]).layout == Layout::kChannelsLast;
+}
+
+template <typename... Kinds>
+bool IsAlongChannels(const Node& node) {
+  const auto along = [](const auto* op) {
+    if constexpr (requires { op->axes; }) return op != nullptr && op->axis == 1 && op->axes == 1;
+    return op != nullptr && op->axis == 1;
+  };
+  return (along(std::get_if<Kinds>(&node.op)) || ...);
+}
+
+}  // namespace
+
+bool CpuTarget::IsOwnConvolution(const Graph& graph, const Node& node) const {
+  return IsConvolution(node) && tuned::IsOwnConvolution({{graph, node}, options_});
+}
 
 bool CpuTarget::CanFuse(const Graph& graph, const Node& fused) const {
   if (!options_.tuned) return false;
-  if (const auto* op = std::get_if<ops::ConvolutionDataGrad>(&fused.op)) {
-    return tuned::HasEpilogue(*op, {{graph, fused}, options_});
+  if (fused.Is<ops::ConvolutionDataGrad, ops::ConvolutionWeightGrad>()) {
+    return IsOwnConvolution(graph, fused);
   }
-  return !fused.Is<ops::PoolGrad>() || graph.spec(fused.outputs[0]).layout == Layout::kChannelsLast;
+  if (fused.Is<ops::Pool>()) return ImageLayout(graph, fused) == Layout::kChannelsLast;
+  return !fused.Is<ops::PoolGrad, ops::LrnGrad, ops::NormalizeGrad>() ||
+         ReadsChannelsLast(graph, fused);
 }
 
 Layout CpuTarget::ImageLayout(const Graph& graph, const Node& node) const {
@@ -21,6 +49,43 @@ Layout CpuTarget::ImageLayout(const Graph& graph, const Node& node) const {
                              graph.spec(node.outputs[1]).type != DataType::kByte;
   return options_.tuned && !huge_max_pool ? Layout::kChannelsLast : Layout::kRowMajor;
 }
+
+OperandTypes CpuTarget::TypesOf(const Graph& graph, const Node& node) const {
+  if (!options_.bf16) return {};
+  const auto is_bf16 = [&](ValueId value) {
+    return value != kNoValue && graph.spec(value).type == DataType::kBfloat16;
+  };
+  // Convolutions start it, and what has a kernel for it goes on with it.
+  const bool follows = node.Is<ops::Pool, ops::Lrn, ops::BatchStatistics, ops::Normalize, ops::Relu,
+                               ops::Sum, ops::Concat, ops::Slice>() ||
+                       IsAlongChannels<ops::Affine>(node);
+  if (!IsConvolution(node) && !(follows && std::ranges::any_of(node.inputs, is_bf16))) return {};
+  return {.images = DataType::kBfloat16};
+}
+
+bool CpuTarget::TakesPitch(const Graph& graph, const Node& node, ValueId operand) const {
+  if (!options_.tuned) return false;
+  if (IsAlongChannels<ops::Concat, ops::Slice, ops::Affine, ops::SumAround>(node)) return true;
+  if (IsConvolution(node) && !IsOwnConvolution(graph, node)) return false;
+  // An epilogue's operands share the result's offsets, so all three stay dense.
+  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad>()) {
+    return operand == node.inputs[0] && std::ranges::count(node.inputs, operand) == 1;
+  }
+  return node.Is<ops::Convolution, ops::ConvolutionWeightGrad, ops::Pool, ops::BatchStatistics,
+                 ops::Normalize, ops::NormalizeGrad>();
+}
+
+int64_t CpuTarget::LeastSlice(const Graph& graph, const Node& node) const {
+  if (!options_.tuned || !ReadsChannelsLast(graph, node)) return 0;
+  if (IsOwnConvolution(graph, node)) {
+    return options_.threads * tuned::LeastConvolutionSlice({{graph, node}, options_});
+  }
+  const bool by_sample = node.Is<ops::Pool, ops::PoolGrad, ops::Lrn, ops::LrnGrad, ops::Relu,
+                                 ops::ReluGrad, ops::Sum, ops::Normalize>();
+  return by_sample ? options_.threads : 0;
+}
+
+int64_t CpuTarget::CacheBytes() const { return (std::getenv("SB") ? std::atoi(std::getenv("SB")) << 10 : options_.slice_bytes) * options_.threads; }
 
 KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const {
   const Kernel kernel = MakeKernel(graph, node);

@@ -11,6 +11,10 @@ class CpuTarget : public Target {
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
+  OperandTypes TypesOf(const Graph& graph, const Node& node) const override;
+  bool TakesPitch(const Graph& graph, const Node& node, ValueId operand) const override;
+  int64_t LeastSlice(const Graph& graph, const Node& node) const override;
+  int64_t CacheBytes() const override;
   KernelChoice ChooseKernel(const Graph& graph, const Node& node) const override;
 
   // The kernel that ChooseKernel describes: a tuned one where there is one, else the plain one.
@@ -18,6 +22,8 @@ class CpuTarget : public Target {
   const CpuOptions& options() const { return options_; }
 
  private:
+  bool IsOwnConvolution(const Graph& graph, const Node& node) const;
+
   CpuOptions options_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "device/cpu/cpu_options.h"
 #include "device/cpu/parallel.h"
+#include "device/cpu/simd/dispatch.h"
 #include "device/device.h"
 #include "device/operands.h"
 
@@ -15,6 +16,9 @@ namespace doppio {
 
 struct Operands : OperandAddresses {
   const StepState& state;
+  // In a loop of the Plan, which keeps the workspace from its first slice to its last.
+  bool first_slice = true;
+  bool last_slice = true;
 };
 
 // What a kernel is made for. It works out all that it can from this, once.
@@ -23,6 +27,14 @@ struct KernelRequest : OperandSpecs {
 
   int threads() const { return options.threads; }
   const simd::Kernels& simd() const { return *options.vector_kernels; }
+  const simd::Kernels& simd_for(const TensorSpec& images) const {
+    return images.type == DataType::kBfloat16 ? *simd::Bf16KernelsFor(simd()) : simd();
+  }
+  // How many times it runs for one batch.
+  int64_t slices() const {
+    const ValueId whole = graph.values[node.inputs[0]].whole;
+    return whole == kNoValue ? 1 : graph.shape(whole)[0] / in(0).shape[0];
+  }
 };
 
 // `run` may refer to the graph.

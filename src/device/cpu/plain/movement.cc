@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "device/cpu/plain/kernels.h"
@@ -52,21 +53,57 @@ struct RecordTransform {
   }
 };
 
-// Calls move(part, offset in the part, offset in the whole, count) for each run of floats.
-template <typename Move>
-void ForEachRun(int threads, const Extents& whole, const std::vector<int64_t>& sizes, Move move) {
-  const int64_t grain = CeilDiv(kElementGrain, whole.middle * whole.inner);
-  ParallelFor(threads, whole.outer, grain, [&](Share share) {
-    int64_t offset = share.begin * whole.middle * whole.inner;
-    for (int64_t outer = share.begin; outer < share.end; ++outer) {
-      for (size_t part = 0; part < sizes.size(); ++part) {
-        const int64_t count = sizes[part] * whole.inner;
-        move(part, outer * count, offset, count);
-        offset += count;
-      }
+// A Concat's or a Slice's copies, in bytes. The whole and the parts may each have a pitch.
+class PartCopier {
+ public:
+  PartCopier(const KernelRequest& request, ValueId whole, const std::vector<ValueId>& parts,
+             int axis, const std::vector<int64_t>& sizes)
+      : threads_(request.threads()) {
+    const Graph& graph = request.graph;
+    const TensorSpec& spec = graph.spec(whole);
+    const Extents extents = spec.Around(axis);
+    const auto step_of = [&](ValueId value, int64_t size) {
+      const int64_t pitch = value == kNoValue ? 0 : graph.spec(value).pitch;
+      return (pitch != 0 ? pitch : size * extents.inner) * BytesOf(spec.type);
+    };
+    rows_ = extents.outer;
+    step_ = step_of(whole, extents.middle);
+    int64_t offset = 0;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const int64_t bytes = step_of(kNoValue, sizes[i]);
+      const Value* part = parts[i] == kNoValue ? nullptr : &graph.values[parts[i]];
+      const bool in_place = part != nullptr && part->whole == whole &&
+                            part->first_channel * BytesOf(spec.type) == offset;
+      if (!in_place) parts_.push_back({i, offset, bytes, step_of(parts[i], sizes[i])});
+      offset += bytes;
     }
-  });
-}
+  }
+
+  // Calls move(part, offset in the part, offset in the whole, bytes) for each run.
+  template <typename Move>
+  void ForEachRun(Move move) const {
+    ParallelFor(threads_, rows_, CeilDiv(4 * kElementGrain, step_), [&](Share share) {
+      for (int64_t row = share.begin; row < share.end; ++row) {
+        for (const Part& part : parts_) {
+          move(part.index, row * part.step, row * step_ + part.offset, part.bytes);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Part {
+    size_t index;
+    int64_t offset;
+    int64_t bytes;
+    int64_t step;
+  };
+
+  int threads_;
+  int64_t rows_ = 0;
+  int64_t step_ = 0;
+  std::vector<Part> parts_;
+};
 
 }  // namespace
 
@@ -119,23 +156,24 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
 }
 
 Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
-  return {[op, whole = request.out().Around(op.axis),
-           threads = request.threads()](const Operands& m) {
-    ForEachRun(threads, whole, op.sizes, [&](size_t part, int64_t from, int64_t to, int64_t count) {
+  const PartCopier copier(request, request.node.outputs[0], request.node.inputs, op.axis, op.sizes);
+  return {[copier](const Operands& m) {
+    copier.ForEachRun([&](size_t part, int64_t from, int64_t to, int64_t bytes) {
       if (m.in(part) != nullptr) {
-        std::copy_n(m.in(part) + from, count, m.out() + to);
+        std::memcpy(m.out<std::byte>() + to, m.in<std::byte>(part) + from, bytes);
       } else {
-        std::fill_n(m.out() + to, count, 0.0F);
+        std::memset(m.out<std::byte>() + to, 0, bytes);
       }
     });
   }};
 }
 
 Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
-  return {[op, whole = request.in(0).Around(op.axis),
-           threads = request.threads()](const Operands& m) {
-    ForEachRun(threads, whole, op.sizes, [&](size_t part, int64_t to, int64_t from, int64_t count) {
-      if (m.out(part) != nullptr) std::copy_n(m.in(0) + from, count, m.out(part) + to);
+  const PartCopier copier(request, request.node.inputs[0], request.node.outputs, op.axis, op.sizes);
+  return {[copier](const Operands& m) {
+    copier.ForEachRun([&](size_t part, int64_t to, int64_t from, int64_t bytes) {
+      if (m.out(part) == nullptr) return;
+      std::memcpy(m.out<std::byte>(part) + to, m.in<std::byte>(0) + from, bytes);
     });
   }};
 }

@@ -5,7 +5,8 @@ set(DOPPIO_BASELINE_LANES 4 CACHE STRING
 
 function(doppio_add_isa name lanes)
   add_library(doppio_simd_${name} OBJECT
-    channels.cc elementwise.cc gemm.cc lrn.cc patches.cc pooling.cc table.cc update.cc winograd.cc)
+    channels.cc depthwise.cc elementwise.cc gemm.cc lrn.cc packing.cc pooling.cc table.cc update.cc
+    winograd.cc)
   target_include_directories(doppio_simd_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(doppio_simd_${name} PRIVATE DOPPIO_ISA=${name} DOPPIO_LANES=${lanes})
   target_compile_options(doppio_simd_${name} PRIVATE
@@ -17,7 +18,9 @@ endfunction()
 doppio_add_isa(baseline ${DOPPIO_BASELINE_LANES})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   doppio_add_isa(avx2 8 -mavx2 -mfma -mtune=haswell)
-  doppio_add_isa(avx512 16 -mavx512f -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512)
+  set(avx512 -mavx512f -mavx512bw -mavx512vl -mfma -mtune=skylake-avx512)
+  doppio_add_isa(avx512 16 ${avx512})
+  doppio_add_isa(avx512_bf16 16 ${avx512} -mavx512bf16)
   target_sources(doppio PRIVATE dispatch_x86.cc)
 else()
   target_sources(doppio PRIVATE dispatch_other.cc)

@@ -6,71 +6,136 @@
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
 
-void Affine(const ChannelAffine& affine, int64_t rows, int64_t channels, const float* x, float* y) {
-  const ChannelAffine a = affine;
-  for (int64_t row = 0; row < rows * channels; row += channels) {
-    ForEachVector(channels, [&](int64_t c, auto lanes) DOPPIO_INLINE_LAMBDA {
-      Vec value = lanes.Load(x + row + c);
-      if (a.centre != nullptr) value -= lanes.Load(a.centre + c);
-      if (a.scale != nullptr) value *= lanes.Load(a.scale + c);
-      if (a.shift != nullptr) value += lanes.Load(a.shift + c);
-      if (a.other_scale != nullptr) {
-        value += lanes.Load(a.other + row + c) * lanes.Load(a.other_scale + c);
-      } else if (a.other != nullptr) {
-        value += lanes.Load(a.other + row + c);
-      }
-      lanes.Store(y + row + c, a.relu ? Relu(value) : value);
+// One vector of channels in a few rows, which share what is loaded or stored for those channels.
+template <int Count, typename Lanes>
+struct Column {
+  int64_t first_row;
+  int64_t channel;
+  Lanes lanes;
+
+  template <typename Body>
+  DOPPIO_INLINE void ForEachRow(Body body) const {
+    DOPPIO_UNROLL
+    for (int i = 0; i < Count; ++i) body(first_row + i);
+  }
+  DOPPIO_INLINE Vec Load(Rows rows, int64_t row) const {
+    return lanes.Load(Elements(rows.data) + row * rows.step + channel);
+  }
+  DOPPIO_INLINE void Store(Rows rows, int64_t row, Vec value) const {
+    lanes.Store(Elements(rows.data) + row * rows.step + channel, value);
+  }
+  DOPPIO_INLINE Vec ByChannel(const float* values, float absent) const {
+    return values != nullptr ? lanes.Load(values + channel) : Splat(absent);
+  }
+  DOPPIO_INLINE void AddTo(float* sums, Vec value) const {
+    lanes.Store(sums + channel, lanes.Load(sums + channel) + value);
+  }
+};
+
+template <typename Body>
+DOPPIO_INLINE void ForEachColumn(int64_t rows, int64_t channels, Body body) {
+  constexpr int kRowsAtOnce = 4;
+  int64_t row = 0;
+  for (; row + kRowsAtOnce <= rows; row += kRowsAtOnce) {
+    ForEachVector(channels, [&]<typename Lanes>(int64_t channel, Lanes lanes) DOPPIO_INLINE_LAMBDA {
+      body(Column<kRowsAtOnce, Lanes>{row, channel, lanes});
     });
+  }
+  for (; row < rows; ++row) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      body(Column<1, Part>{row, channel, Part(Min(kLanes, channels - channel))});
+    }
   }
 }
 
-// Calls add(offset, channel, lanes, first, second) for each vector. A few rows are summed in
-// registers before the totals in memory are touched.
-template <typename Add>
-DOPPIO_INLINE void AddRows(int64_t rows, int64_t channels, float* firsts, float* seconds, Add add) {
-  constexpr int64_t kRowsAtOnce = 4;
-  const auto add_block = [&](int64_t row, int64_t count) DOPPIO_INLINE_LAMBDA {
-    ForEachVector(channels, [&](int64_t c, auto lanes) DOPPIO_INLINE_LAMBDA {
-      Vec first{};
-      Vec second{};
-      DOPPIO_UNROLL
-      for (int64_t i = 0; i < count; ++i) add((row + i) * channels + c, c, lanes, first, second);
-      lanes.Store(firsts + c, lanes.Load(firsts + c) + first);
-      if (seconds != nullptr) lanes.Store(seconds + c, lanes.Load(seconds + c) + second);
+// Both directions take the ReLU's sign from the same expression, so they agree on it.
+struct LoadedMap {
+  template <typename Where>
+  DOPPIO_INLINE LoadedMap(const ChannelMap& map, const Where& column)
+      : centre(column.ByChannel(map.centre, 0)),
+        scale(column.ByChannel(map.scale, 1)),
+        shift(column.ByChannel(map.shift, 0)),
+        relu(map.relu) {}
+
+  DOPPIO_INLINE Vec Of(Vec x) const { return (x - centre) * scale + shift; }
+  DOPPIO_INLINE Vec Gated(Vec dy, Vec x) const { return !relu ? dy : Of(x) > 0 ? dy : Vec{}; }
+
+  Vec centre;
+  Vec scale;
+  Vec shift;
+  bool relu;
+};
+
+void Apply(const ChannelMap& how, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y) {
+  ForEachColumn(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+    const LoadedMap map(how, column);
+    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+      Vec value = map.Of(column.Load(x, row));
+      if (addend.data != nullptr) value += column.Load(addend, row);
+      column.Store(y, row, map.relu ? Relu(value) : value);
     });
-  };
-  int64_t row = 0;
-  for (; row + kRowsAtOnce <= rows; row += kRowsAtOnce) add_block(row, kRowsAtOnce);
-  for (; row < rows; ++row) add_block(row, 1);
+  });
 }
 
-void AddProducts(int64_t rows, int64_t channels, const float* a, const float* b,
-                 const float* centre, float* sums, float* products) {
-  if (b == nullptr) {
-    AddRows(rows, channels, sums, nullptr,
-            [&](int64_t at, int64_t, auto lanes, Vec& sum, Vec&) { sum += lanes.Load(a + at); });
+void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows dy, Rows x,
+              Rows addend, Rows dx) {
+  ForEachColumn(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+    const LoadedMap map(how.forward, column);
+    const Vec slope = column.ByChannel(how.slope, 0);
+    const Vec offset = column.ByChannel(how.offset, 0);
+    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+      const Vec input = column.Load(x, row);
+      Vec value = (input - map.centre) * slope + offset;
+      value += map.Gated(column.Load(dy, row), input) * map.scale;
+      if (addend.data != nullptr) value += column.Load(addend, row);
+      column.Store(dx, row, value);
+    });
+  });
+}
+
+void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
+                 float* sums, float* products) {
+  if (x.data == nullptr) {
+    ForEachColumn(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+      Vec sum{};
+      column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA { sum += column.Load(dy, row); });
+      column.AddTo(sums, sum);
+    });
     return;
   }
-  AddRows(rows, channels, sums, products,
-          [&](int64_t at, int64_t c, auto lanes, Vec& sum, Vec& product) {
-            const Vec value = lanes.Load(a + at);
-            sum += value;
-            product += value * (lanes.Load(b + at) - lanes.Load(centre + c));
-          });
+  ForEachColumn(rows, channels, [&, forward](auto column) DOPPIO_INLINE_LAMBDA {
+    const LoadedMap map(forward, column);
+    Vec sum{};
+    Vec product{};
+    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+      const Vec input = column.Load(x, row);
+      const Vec value = map.Gated(column.Load(dy, row), input);
+      sum += value;
+      product += value * (input - map.centre);
+    });
+    column.AddTo(sums, sum);
+    column.AddTo(products, product);
+  });
 }
 
-void AddMoments(int64_t rows, int64_t channels, const float* x, const float* centre, float* sums,
+void AddMoments(int64_t rows, int64_t channels, Rows x, const float* centre, float* sums,
                 float* squares) {
-  AddRows(rows, channels, sums, squares,
-          [&](int64_t at, int64_t c, auto lanes, Vec& sum, Vec& square) {
-            const Vec value = lanes.Load(x + at) - lanes.Load(centre + c);
-            sum += value;
-            square += value * value;
-          });
+  ForEachColumn(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+    const Vec around = column.ByChannel(centre, 0);
+    Vec sum{};
+    Vec square{};
+    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+      const Vec value = column.Load(x, row) - around;
+      sum += value;
+      square += value * value;
+    });
+    column.AddTo(sums, sum);
+    column.AddTo(squares, square);
+  });
 }
 
 }  // namespace
 
-const ChannelKernels kChannels = {Affine, AddProducts, AddMoments};
+const ChannelKernels kChannels = {Apply, Gradient, AddProducts, AddMoments};
 
 }  // namespace doppio::simd::DOPPIO_ISA

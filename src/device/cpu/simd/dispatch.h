@@ -14,4 +14,7 @@ extern const Kernels kKernels;
 // The kernels that this CPU can run, the fastest first.
 std::vector<const Kernels*> SupportedKernels();
 
+// The kernels for bfloat16 images that go with those for floats, or null if the CPU has none.
+const Kernels* Bf16KernelsFor(const Kernels& floats);
+
 }  // namespace doppio::simd

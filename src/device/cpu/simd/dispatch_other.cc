@@ -4,4 +4,6 @@ namespace doppio::simd {
 
 std::vector<const Kernels*> SupportedKernels() { return {&baseline::kKernels}; }
 
+const Kernels* Bf16KernelsFor(const Kernels& /*floats*/) { return nullptr; }
+
 }  // namespace doppio::simd

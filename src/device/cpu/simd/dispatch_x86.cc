@@ -8,6 +8,9 @@ extern const Kernels kKernels;
 namespace avx512 {
 extern const Kernels kKernels;
 }
+namespace avx512_bf16 {
+extern const Kernels kKernels;
+}
 
 std::vector<const Kernels*> SupportedKernels() {
   std::vector<const Kernels*> kernels;
@@ -19,6 +22,11 @@ std::vector<const Kernels*> SupportedKernels() {
   }
   kernels.push_back(&baseline::kKernels);
   return kernels;
+}
+
+const Kernels* Bf16KernelsFor(const Kernels& floats) {
+  const bool supported = &floats == &avx512::kKernels && __builtin_cpu_supports("avx512bf16");
+  return supported ? &avx512_bf16::kKernels : nullptr;
 }
 
 }  // namespace doppio::simd

@@ -1,6 +1,6 @@
 // The matrix product under all our convolutions.
-// Layout:   A is read one float at a time through two strides, so it needs no packing and may be
-//           transposed. A panel of B is read in vectors, and stays in L1 while rows of A pass by.
+// Layout:   A is read one word at a time through tables, so it needs no packing and may be
+//           transposed. A panel of B is read in vectors, and stays near while rows of A pass by.
 // Blocking: with 16 registers a tile is 6 x 2 or 4 x 3 vectors: 12 sums, which cover the latency of
 //           two FMA units, and the rest for B and a broadcast. With 32 it is 6 x 4 or 8 x 3.
 //           Taller tiles would run out of registers for the rows of A.
@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
 constexpr int kShortTile = 4;
-constexpr int64_t kLineFloats = 16;
+constexpr int64_t kLineBytes = 64;
 
 constexpr int TileRows(int vectors) {
   if (kRegisters == 32) return vectors == 4 ? 6 : 8;
@@ -36,185 +36,184 @@ struct Panel {
   int64_t c_offset;
 };
 
-// Spreads the fetching of Product::upcoming evenly over the tiles.
-struct Lookahead {
-  const float* next;
-  int64_t remaining;
-  int64_t per_tile;
-
-  DOPPIO_INLINE void Advance() {
-    for (const int64_t stop = Max(remaining - per_tile, 0); remaining > stop;) {
-      __builtin_prefetch(next, 0, 2);
-      next += kLineFloats;
-      remaining -= kLineFloats;
-    }
-  }
+// What a tile fetches: an address for each step in depth.
+struct Fetch {
+  const char* next;
+  int64_t step;
 };
 
-template <int Rows, int Vectors>
-DOPPIO_INLINE void FetchTile(const float* tile, int64_t row_step) {
-  DOPPIO_UNROLL
-  for (int i = 0; i < Rows; ++i) {
-    DOPPIO_UNROLL
-    for (int j = 0; j < Vectors * kLanes; j += kLineFloats) {
-      __builtin_prefetch(tile + i * row_step + j);
-    }
+// A prefetch with each step leaves the core's miss buffers room; a burst of them would stall it.
+DOPPIO_INLINE Fetch NextFetch(const Product& p, int64_t depth) {
+  Lookahead* ahead = p.lookahead;
+  if (ahead == nullptr || ahead->count == 0) return {reinterpret_cast<const char*>(&p), 0};
+  Lookahead::Range& range = ahead->ranges[ahead->count - 1];
+  const Fetch fetch{range.next, Min(ahead->pace, kLineBytes)};
+  const int64_t bytes = Min(ahead->pace * depth, range.bytes);
+  for (int64_t at = fetch.step * depth; at < bytes; at += kLineBytes) {
+    __builtin_prefetch(range.next + at, 0, 2);
   }
+  range.next += bytes;
+  range.bytes -= bytes;
+  if (range.bytes == 0) --ahead->count;
+  return fetch;
 }
 
 // The sums of a tile, of which the first `rows` rows and part of the last vector may exist.
-template <int Rows, int Vectors, typename LastLanes>
+template <int Height, int Vectors, typename Out, typename LastLanes>
 struct Tile {
-  Vec (&sums)[Rows][Vectors];
+  Vec sums[Height][Vectors];
+  const int64_t* c_rows;
   int64_t rows;
-  int64_t row_step;
   LastLanes last;
 
   // Calls visit(sum, its column, its offset, Whole or Part).
   template <typename Visit>
-  DOPPIO_INLINE void ForEach(Visit visit) const {
+  DOPPIO_INLINE void ForEach(Visit visit) {
     DOPPIO_UNROLL
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Height; ++i) {
       if (i >= rows) break;
+      const int64_t row = c_rows[i];
       DOPPIO_UNROLL
-      for (int j = 0; j < Vectors - 1; ++j) {
-        visit(sums[i][j], j * kLanes, i * row_step + j * kLanes, Whole{});
-      }
+      for (int j = 0; j < Vectors - 1; ++j) visit(sums[i][j], j * kLanes, row + j * kLanes, Whole{});
       constexpr int kLast = Vectors - 1;
-      visit(sums[i][kLast], kLast * kLanes, i * row_step + kLast * kLanes, last);
+      visit(sums[i][kLast], kLast * kLanes, row + kLast * kLanes, last);
+    }
+  }
+
+  DOPPIO_INLINE void Prefetch(const void* matrix, int64_t offset) const {
+    for (int64_t i = 0; i < rows; ++i) {
+      DOPPIO_UNROLL
+      for (size_t j = 0; j < Vectors * kLanes; j += kLineBytes / sizeof(Out)) {
+        __builtin_prefetch(static_cast<const Out*>(matrix) + offset + c_rows[i] + j);
+      }
+    }
+  }
+
+  DOPPIO_INLINE void Multiply(const Product& p, const int64_t* a_rows, const float* b) {
+    const Element* a[Height];
+    // Rows past the end repeat the last one, and are not stored.
+    DOPPIO_UNROLL
+    for (int i = 0; i < Height; ++i) a[i] = Elements(p.a) + a_rows[Min(i, rows - 1)];
+    Fetch fetch = NextFetch(p, p.runs * p.run_words);
+    const int64_t a_step = p.a_step;
+    const int64_t b_step = p.b_depth_step;
+    for (int64_t run = 0; run < p.runs; ++run) {
+      int64_t k = p.a_runs[run];
+      const int64_t end = k + p.run_words * a_step;
+      do {
+        __builtin_prefetch(fetch.next, 0, 2);
+        fetch.next += fetch.step;
+        Vec b_row[Vectors];
+        DOPPIO_UNROLL
+        for (int j = 0; j < Vectors; ++j) b_row[j] = Whole::Load(b + j * kLanes);
+        DOPPIO_UNROLL
+        for (int i = 0; i < Height; ++i) {
+          float word = 0;
+          __builtin_memcpy(&word, a[i] + k, sizeof(word));
+          const Vec a_value = Splat(word);
+          DOPPIO_UNROLL
+          for (int j = 0; j < Vectors; ++j) sums[i][j] = AddProduct(sums[i][j], a_value, b_row[j]);
+        }
+        b += b_step;
+        k += a_step;
+      } while (k != end);
     }
   }
 
   // Tests each part of the epilogue once for the tile, not once for each vector.
-  DOPPIO_INLINE void Store(const Product& p, int64_t first_column, int64_t offset) const {
+  DOPPIO_INLINE void Store(const Product& p, const Panel& panel) {
     if (const float* bias = p.epilogue.bias) {
       ForEach([&](Vec& sum, int64_t column, int64_t, auto lanes)
-                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(bias + first_column + column); });
+                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(bias + panel.column + column); });
     }
-    if (const float* addend = p.epilogue.addend) {
-      ForEach([&](Vec& sum, int64_t, int64_t at, auto lanes)
-                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(addend + offset + at); });
+    if (p.epilogue.addend != nullptr) {
+      ForEach([addend = static_cast<const Out*>(p.epilogue.addend) + panel.c_offset](
+                  Vec& sum, int64_t, int64_t at, auto lanes)
+                  DOPPIO_INLINE_LAMBDA { sum += lanes.Load(addend + at); });
     }
-    if (const float* gate = p.epilogue.gate) {
-      ForEach([&](Vec& sum, int64_t, int64_t at, auto lanes)
-                  DOPPIO_INLINE_LAMBDA { sum = lanes.Load(gate + offset + at) > 0 ? sum : Vec{}; });
+    if (p.epilogue.gate != nullptr) {
+      ForEach([gate = static_cast<const Out*>(p.epilogue.gate) + panel.c_offset](
+                  Vec& sum, int64_t, int64_t at, auto lanes)
+                  DOPPIO_INLINE_LAMBDA { sum = lanes.Load(gate + at) > 0 ? sum : Vec{}; });
     }
     if (p.epilogue.relu) {
       ForEach([](Vec& sum, int64_t, int64_t, auto) DOPPIO_INLINE_LAMBDA { sum = Relu(sum); });
     }
-    ForEach([c = p.c + offset](Vec& sum, int64_t, int64_t at, auto lanes)
+    ForEach([c = static_cast<Out*>(p.c) + panel.c_offset](Vec& sum, int64_t, int64_t at, auto lanes)
                 DOPPIO_INLINE_LAMBDA { lanes.Store(c + at, sum); });
   }
 };
 
-template <int Rows, int Vectors, bool Ragged>
-[[gnu::noinline]] void MultiplyTile(const Product& p, const Panel& panel, int64_t row,
-                                    int64_t rows) {
-  const int64_t offset = panel.c_offset + row * p.c_row_step;
-  if (p.c_is_cold) {
-    FetchTile<Rows, Vectors>(p.c + offset, p.c_row_step);
-    if (p.epilogue.addend != nullptr && p.epilogue.addend != p.c) {
-      FetchTile<Rows, Vectors>(p.epilogue.addend + offset, p.c_row_step);
+template <int Height, int Vectors, typename Out, typename LastLanes>
+[[gnu::noinline]] void MultiplyRows(const Product& p, const Panel& panel, int64_t row, int64_t end,
+                                    LastLanes last) {
+  for (; row < end; row += Height) {
+    Tile<Height, Vectors, Out, LastLanes> tile{{}, p.c_rows + row, Min(Height, end - row), last};
+    if (p.c_is_cold) {
+      tile.Prefetch(p.c, panel.c_offset);
+      if (p.epilogue.addend != nullptr && p.epilogue.addend != p.c) {
+        tile.Prefetch(p.epilogue.addend, panel.c_offset);
+      }
+      if (p.epilogue.gate != nullptr) tile.Prefetch(p.epilogue.gate, panel.c_offset);
     }
-    if (p.epilogue.gate != nullptr)
-      FetchTile<Rows, Vectors>(p.epilogue.gate + offset, p.c_row_step);
-  }
-
-  const float* a[Rows];
-  a[0] = p.a + row * p.a_row_step;
-  // Rows past the end repeat the last one, and are not stored.
-  DOPPIO_UNROLL
-  for (int i = 1; i < Rows; ++i) a[i] = a[i - 1] + (i < rows ? p.a_row_step : 0);
-
-  Vec sums[Rows][Vectors] = {};
-  const int64_t a_step = p.a_depth_step;
-  const int64_t b_step = p.b_depth_step;
-  const int64_t end = p.depth * a_step;
-  const float* b = panel.b;
-  int64_t k = 0;
-  do {
-    Vec b_row[Vectors];
-    DOPPIO_UNROLL
-    for (int j = 0; j < Vectors; ++j) b_row[j] = Whole::Load(b + j * kLanes);
-    DOPPIO_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      const Vec a_value = Splat(a[i][k]);
-      DOPPIO_UNROLL
-      for (int j = 0; j < Vectors; ++j) sums[i][j] += a_value * b_row[j];
-    }
-    b += b_step;
-    k += a_step;
-  } while (k != end);
-
-  if constexpr (Ragged) {
-    const Part last(panel.columns - (Vectors - 1) * kLanes);
-    Tile<Rows, Vectors, Part>{sums, rows, p.c_row_step, last}.Store(p, panel.column, offset);
-  } else {
-    Tile<Rows, Vectors, Whole>{sums, rows, p.c_row_step, {}}.Store(p, panel.column, offset);
+    tile.Multiply(p, p.a_rows + row, panel.b);
+    tile.Store(p, panel);
   }
 }
 
-// Ragged: the panel ends within a vector.
-template <int Vectors, bool Ragged>
-void MultiplyPanel(const Product& p, const Panel& panel, Lookahead& lookahead) {
+template <int Vectors, typename Out, typename LastLanes>
+void MultiplyPanel(const Product& p, const Panel& panel, LastLanes last) {
   if constexpr (Vectors > 1) {
     if (panel.columns <= (Vectors - 1) * kLanes) {
-      MultiplyPanel<Vectors - 1, Ragged>(p, panel, lookahead);
+      MultiplyPanel<Vectors - 1, Out>(p, panel, last);
       return;
     }
   }
-  constexpr int kRows = TileRows(Vectors);
-  for (int64_t row = 0; row < p.rows;) {
-    lookahead.Advance();
-    // Short tiles at the end fit the usual channel counts exactly: 16 = 6+6+4, 32 = 4*6 + 4+4.
-    const int64_t left = p.rows - row;
-    if (left <= kShortTile || (kRows == 6 && (left == 7 || left == 8))) {
-      MultiplyTile<kShortTile, Vectors, Ragged>(p, panel, row, Min(left, kShortTile));
-      row += kShortTile;
-    } else {
-      MultiplyTile<kRows, Vectors, Ragged>(p, panel, row, Min(left, kRows));
-      row += kRows;
-    }
-  }
+  constexpr int kHeight = TileRows(Vectors);
+  // Short tiles at the end fit the usual channel counts exactly: 16 = 6+6+4, 32 = 4*6 + 4+4.
+  int64_t left = p.rows % kHeight;
+  if (left > kShortTile) left = 0;
+  if (kHeight == 6 && (left == 1 || left == 2) && p.rows > kHeight) left += kHeight;
+  MultiplyRows<kHeight, Vectors, Out>(p, panel, 0, p.rows - left, last);
+  if (left > 0) MultiplyRows<kShortTile, Vectors, Out>(p, panel, p.rows - left, p.rows, last);
 }
 
+template <typename Out>
 void Multiply(const Product& p) {
-  Lookahead lookahead{p.upcoming, p.upcoming_count, 0};
-  if (p.upcoming_count > 0) {
-    const int64_t tiles = (p.columns + p.panel_width - 1) / p.panel_width * ((p.rows + 5) / 6);
-    lookahead.per_tile = p.upcoming_count / tiles + 1;
-  }
   Panel panel{p.b, 0, 0, 0};
   for (; panel.column < p.columns; panel.column += p.panel_width) {
     panel.columns = Min(p.panel_width, p.columns - panel.column);
     if (panel.columns % kLanes == 0) {
-      MultiplyPanel<kMaxVectors, false>(p, panel, lookahead);
+      MultiplyPanel<kMaxVectors, Out>(p, panel, Whole{});
     } else {
-      MultiplyPanel<kMaxVectors, true>(p, panel, lookahead);
+      MultiplyPanel<kMaxVectors, Out>(p, panel, Part(panel.columns % kLanes));
     }
     panel.b += p.b_panel_step;
     panel.c_offset += p.c_panel_step;
   }
 }
 
-void PackPanels(const float* source, int64_t row_step, int64_t rows, int64_t columns, int64_t width,
-                float* panels) {
-  // A few rows at a time: reads run along the source, and writes fill runs of lines in each panel.
-  constexpr int64_t kRowsAtOnce = 4;
-  for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
-    for (int64_t column = 0; column < columns; column += width) {
-      for (int64_t row = first; row < Min(first + kRowsAtOnce, rows); ++row) {
-        ForEachVector(Min(width, columns - column), [&](int64_t j, auto lanes) {
-          Whole::Store(panels + column * rows + row * width + j,
-                       lanes.Load(source + row * row_step + column + j));
-        });
-      }
-    }
+int64_t Spin(int64_t rounds) {
+  constexpr int kChains = 12;
+  // Volatile, or the compiler would know the results, or see that none is used.
+  volatile float unknown = 0;
+  Vec sums[kChains];
+  DOPPIO_UNROLL
+  for (Vec& sum : sums) sum = Splat(unknown);
+  const Vec factor = Splat(unknown);
+  for (int64_t round = 0; round < rounds; ++round) {
+    DOPPIO_UNROLL
+    for (Vec& sum : sums) sum = AddProduct(sum, sum, factor);
   }
+  DOPPIO_UNROLL
+  for (const Vec& sum : sums) {
+    for (int lane = 0; lane < kLanes; ++lane) unknown = sum[lane];
+  }
+  return rounds * kChains * kLanes * kWordElements;
 }
 
 }  // namespace
 
-const GemmKernels kGemm = {PanelWidth, Multiply, PackPanels};
+const GemmKernels kGemm = {PanelWidth, Multiply<Element>, Multiply<float>, Spin};
 
 }  // namespace doppio::simd::DOPPIO_ISA

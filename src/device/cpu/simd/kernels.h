@@ -6,7 +6,8 @@
 #include "graph/window.h"
 
 // The vector kernels' interface. Each runs on one thread over the range that it is given. Images
-// are channels-last, and steps count floats.
+// are channels-last. Memory without a type holds the table's elements, floats or bfloat16s, and
+// steps count those; all arithmetic but a product's multiplications is in floats.
 //
 // Their sources are compiled once for each instruction set. So they must call no inline function
 // from outside their own namespace: the linker could pick their copy of it for everyone, and a CPU
@@ -17,68 +18,111 @@ namespace doppio::simd {
 // `gate` are laid out like the result, and `addend` may be the result's own memory.
 struct Epilogue {
   const float* bias = nullptr;  // One for each column or channel.
-  const float* addend = nullptr;
-  const float* gate = nullptr;  // The result is 0 unless this is positive.
+  const void* addend = nullptr;
+  const void* gate = nullptr;  // The result is 0 unless this is positive.
   bool relu = false;
 };
 
-// C = A B. The columns of B and C are cut into panels, which need not be adjacent. B is read in
-// whole vectors, even past its last column.
+// Pixels, or the rows of a matrix.
+struct Rows {
+  void* data = nullptr;
+  int64_t step = 0;
+};
+
+// Memory that the caller needs next. Products fetch it bit by bit while they compute, and use up
+// the ranges from the last one.
+struct Lookahead {
+  struct Range {
+    const char* next = nullptr;
+    int64_t bytes = 0;
+  };
+  Range ranges[4];
+  int count = 0;
+  int64_t pace = 0;  // Bytes for each step in depth of each tile.
+};
+
+// C = A B, over words: a float each, or two bfloat16s that are neighbours in depth. Tables place
+// the rows of A and C, and the runs into which A's depth is cut, so patches need no copying. The
+// columns of B and C are cut into panels. B is read in whole vectors, even past its last column.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t depth = 0;
   int64_t panel_width = 0;
-  const float* a = nullptr;
-  int64_t a_row_step = 0;
-  int64_t a_depth_step = 0;
+  // Word k of a run is at a_rows[row] + a_runs[run] + k * a_step.
+  const void* a = nullptr;
+  const int64_t* a_rows = nullptr;
+  const int64_t* a_runs = nullptr;
+  int64_t runs = 0;
+  int64_t run_words = 0;
+  int64_t a_step = 0;
   const float* b = nullptr;
   int64_t b_depth_step = 0;
   int64_t b_panel_step = 0;
-  float* c = nullptr;
-  int64_t c_row_step = 0;
+  void* c = nullptr;
+  const int64_t* c_rows = nullptr;
   int64_t c_panel_step = 0;
   Epilogue epilogue;
-  bool c_is_cold = false;  // Fetch C, the addend and the gate from memory ahead of their use.
-  // Memory that the caller needs next, to be fetched meanwhile.
-  const float* upcoming = nullptr;
-  int64_t upcoming_count = 0;
+  bool c_is_cold = false;  // Fetch each tile of C, the addend and the gate ahead of its use.
+  Lookahead* lookahead = nullptr;
 };
 
 struct GemmKernels {
   // The width that suits a product with that many columns.
   int64_t (*panel_width)(int64_t columns);
   void (*multiply)(const Product& product);
-  // Copies rows x columns into panels of [rows][width], padded with zeros to whole vectors.
-  void (*pack_panels)(const float* source, int64_t row_step, int64_t rows, int64_t columns,
-                      int64_t width, float* panels);
+  // The same, but C and the addend are floats.
+  void (*multiply_to_floats)(const Product& product);
+  // Runs nothing but multiply-adds, to measure the peak, and returns how many.
+  int64_t (*spin)(int64_t rounds);
 };
 
-// Images, and the positions that a window takes on them.
-struct Sweep {
-  int64_t height = 0;
-  int64_t width = 0;
+// target[column][row] = source[row][column]. A table, if given, places the rows in place of a step.
+struct Transposition {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t source_step = 0;
+  const int64_t* source_rows = nullptr;
+  int64_t target_step = 0;
+  const int64_t* target_rows = nullptr;
+};
+
+struct PackingKernels {
+  void (*transpose)(const Transposition& how, const float* source, float* target);
+  // These take [rows][columns].
+  void (*copy)(int64_t rows, int64_t columns, Rows source, Rows target);
+  void (*widen)(int64_t rows, int64_t columns, Rows source, Rows floats);
+  void (*narrow)(int64_t rows, int64_t columns, Rows floats, Rows target);
+  // Words of `first` and, if they hold two, of `second`, which has its step. Null stands for zeros.
+  // It stores whole vectors, which are zero past the last column.
+  void (*pair)(int64_t rows, int64_t columns, Rows first, const void* second, Rows words);
+  void (*pair_floats)(int64_t rows, int64_t columns, Rows first, const void* second, Rows words);
+};
+
+// For each position of a result along one axis, the positions and taps that add to it.
+struct AxisLinks {
+  struct Link {
+    int64_t source;  // Both are offsets.
+    int64_t tap;
+  };
+  int64_t positions = 0;
+  const int64_t* starts = nullptr;  // Position i has links [starts[i], starts[i + 1]).
+  const Link* links = nullptr;
+};
+
+// A convolution with one filter for each channel. The filters are [tap][channel].
+struct Depthwise {
   int64_t channels = 0;
-  int64_t out_height = 0;
-  int64_t out_width = 0;
-  Window window;
+  int64_t source_image_step = 0;
+  AxisLinks rows;
+  AxisLinks columns;
 };
 
-// A patch is all that one window covers: [row][column][channel]. Patches are numbered through the
-// batch like output pixels.
-struct PatchBlock {
-  int64_t first = 0;
-  int64_t count = 0;
-  int64_t depth_begin = 0;  // The block has this part of each patch,
-  int64_t depth_end = 0;
-  int64_t step = 0;  // and they lie this far apart.
-};
-
-struct PatchKernels {
-  // It may write up to a vector past the end of each patch.
-  void (*gather)(const Sweep& sweep, const PatchBlock& block, const float* images, float* patches);
-  // Adds each value to the pixel that gather takes it from.
-  void (*scatter)(const Sweep& sweep, const PatchBlock& block, const float* patches, float* images);
+// [begin, end) are rows of the result, numbered through the batch.
+struct DepthwiseKernels {
+  void (*convolve)(const Depthwise&, int64_t begin, int64_t end, const void* source,
+                   const float* filters, const Epilogue& epilogue, Rows result);
+  void (*add_filter_gradients)(const Depthwise&, int64_t begin, int64_t end, const void* x, Rows dy,
+                               float* sums);
 };
 
 // Images cut into overlapping tiles, which are numbered through the batch.
@@ -93,7 +137,7 @@ struct TileGrid {
   int64_t tile_columns = 0;
 };
 
-// Transformed tiles: [point][tile][channel], with the channels padded to whole vectors.
+// Transformed tiles, always floats: [point][tile][channel], with the channels padded to whole vectors.
 struct TileBlock {
   int64_t first = 0;
   int64_t count = 0;
@@ -116,24 +160,35 @@ struct FilterPanel {
 struct WinogradKernels {
   int tile;
   int taps;
-  void (*transform_inputs)(const TileGrid&, const TileBlock&, const float* images, float* points);
+  void (*transform_inputs)(const TileGrid&, const TileBlock&, const void* images, float* points);
   void (*transform_filters)(const FilterPanel&, const float* weights, float* points);
   void (*finish_outputs)(const TileGrid&, const TileBlock&, const float* points,
-                         const Epilogue& epilogue, float* images);
+                         const Epilogue& epilogue, void* images);
   // The transposes of the last two, for the gradient of the weights.
   void (*finish_filter_gradients)(const FilterPanel&, const float* points, float* weights);
-  void (*transform_output_gradients)(const TileGrid&, const TileBlock&, const float* images,
+  void (*transform_output_gradients)(const TileGrid&, const TileBlock&, const void* images,
                                      float* points);
 };
-inline constexpr int kWinogradVariants = 5;
+inline constexpr int kWinogradVariants = 8;
+
+// Images, and the positions that a window takes on them.
+struct Sweep {
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t out_height = 0;
+  int64_t out_width = 0;
+  Window window;
+};
 
 // [begin, end) are rows of the result, numbered through the batch. `winners` may be null in `max`.
 struct PoolKernels {
-  void (*max)(const Sweep&, int64_t begin, int64_t end, const float* x, float* y, uint8_t* winners);
-  void (*average)(const Sweep&, int64_t begin, int64_t end, const float* x, float* y);
+  void (*max)(const Sweep&, int64_t begin, int64_t end, Rows x, bool relu, Rows y,
+              uint8_t* winners);
+  void (*average)(const Sweep&, int64_t begin, int64_t end, Rows x, bool relu, Rows y);
   // Of the average if `winners` is null.
-  void (*gradient)(const Sweep&, int64_t begin, int64_t end, const float* dy,
-                   const uint8_t* winners, const Epilogue& epilogue, float* dx);
+  void (*gradient)(const Sweep&, int64_t begin, int64_t end, Rows dy, const uint8_t* winners,
+                   const Epilogue& epilogue, void* dx);
 };
 
 // Rows of values, and scratch copies of them with a border of zeros, which the caller provides and
@@ -150,44 +205,53 @@ struct LrnBlock {
   float beta = 0;
   float k = 0;
   float* squares = nullptr;
-  float* terms = nullptr;  // For the gradient.
+  float* terms = nullptr;  // These two are for the gradient.
+  float* direct = nullptr;
 };
 
 struct LrnKernels {
-  void (*forward)(const LrnBlock& block, const float* x, float* y);
-  void (*gradient)(const LrnBlock& block, const float* dy, const float* x, float* dx);
+  void (*forward)(const LrnBlock& block, const void* x, void* y);
+  void (*gradient)(const LrnBlock& block, const void* dy, const void* x, const Epilogue& epilogue,
+                   void* dx);
 };
 
-// y = (x - centre) * scale + shift + other * other_scale. `other` is laid out like x, the rest is
-// by channel, and any part may be null. y may be x or `other`.
-struct ChannelAffine {
+// (x - centre) * scale + shift, by channel, and perhaps a ReLU. Any part may be null.
+struct ChannelMap {
   const float* centre = nullptr;
   const float* scale = nullptr;
   const float* shift = nullptr;
-  const float* other = nullptr;
-  const float* other_scale = nullptr;
   bool relu = false;
 };
 
-// On [rows][channels]. The sums are in floats, so the caller keeps `rows` to a few hundred.
+// dx = dy * forward.scale + (x - forward.centre) * slope + offset
+struct ChannelGradient {
+  ChannelMap forward;  // With a ReLU, dy counts only where this map is positive.
+  const float* slope = nullptr;
+  const float* offset = nullptr;
+};
+
+// On [rows][channels]. An addend may be null, and a result may be one of the inputs. The sums are
+// in floats, so the caller keeps `rows` to a few hundred.
 struct ChannelKernels {
-  void (*affine)(const ChannelAffine& affine, int64_t rows, int64_t channels, const float* x,
-                 float* y);
-  // Adds a to `sums` and, unless b is null, a * (b - centre) to `products`.
-  void (*add_products)(int64_t rows, int64_t channels, const float* a, const float* b,
-                       const float* centre, float* sums, float* products);
+  // The addend comes before the ReLU.
+  void (*apply)(const ChannelMap&, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y);
+  void (*gradient)(const ChannelGradient&, int64_t rows, int64_t channels, Rows dy, Rows x,
+                   Rows addend, Rows dx);
+  // Adds dy to `sums` and, unless x is null, dy * (x - centre) to `products`.
+  void (*add_products)(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
+                       float* sums, float* products);
   // Adds x - centre to `sums` and its square to `squares`.
-  void (*add_moments)(int64_t rows, int64_t channels, const float* x, const float* centre,
-                      float* sums, float* squares);
+  void (*add_moments)(int64_t rows, int64_t channels, Rows x, const float* centre, float* sums,
+                      float* squares);
 };
 
 // The result may be one of the inputs.
 struct ElementwiseKernels {
   // y = x where gate > 0, else slope * x.
-  void (*gate)(int64_t count, const float* x, const float* gate, float slope, float* y);
+  void (*gate)(int64_t count, const void* x, const void* gate, float slope, void* y);
   // y = a * a_scale + b * b_scale; b may be null.
-  void (*combine)(int64_t count, const float* a, float a_scale, const float* b, float b_scale,
-                  bool relu, float* y);
+  void (*combine)(int64_t count, const void* a, float a_scale, const void* b, float b_scale,
+                  bool relu, void* y);
   double (*sum_of_squares)(int64_t count, const float* x);
 };
 
@@ -219,8 +283,10 @@ struct UpdateKernels {
 struct Kernels {
   const char* name;
   int lanes;
+  int element_bytes;
   const GemmKernels& gemm;
-  const PatchKernels& patches;
+  const PackingKernels& packing;
+  const DepthwiseKernels& depthwise;
   const WinogradKernels (&winograd)[kWinogradVariants];
   const PoolKernels& pool;
   const LrnKernels& lrn;

@@ -2,8 +2,8 @@
 //   dx = dy s^-beta - 2 alpha beta x window(dy x s^(-beta-1))
 // The gradient computes s again, which costs less than storing it and reading it back.
 
+#include "device/cpu/simd/epilogue.h"
 #include "device/cpu/simd/table.h"
-#include "device/cpu/simd/vec.h"
 
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
@@ -29,45 +29,51 @@ DOPPIO_INLINE Vec WindowSum(const LrnBlock& block, const float* corner, Lanes la
   return sum;
 }
 
-DOPPIO_INLINE Vec Power(Vec x, float exponent) {
-  if (exponent == 0.75F) {  // Nearly every net's.
-    const Vec root = Sqrt(x);
-    return root * Sqrt(root);
-  }
-  for (int i = 0; i < kLanes; ++i) x[i] = __builtin_powf(x[i], exponent);
-  return x;
+// s^-beta, from s^-1/2.
+DOPPIO_INLINE Vec Power(Vec inverse_root, float beta) {
+  // Nearly every net's.
+  if (beta == 0.75F) return inverse_root * inverse_root * InverseSqrt(inverse_root);
+  for (int i = 0; i < kLanes; ++i) inverse_root[i] = __builtin_powf(inverse_root[i], 2 * beta);
+  return inverse_root;
 }
 
-DOPPIO_INLINE void StoreSquares(const LrnBlock& block, const float* x) {
-  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) {
+template <typename Lanes>
+DOPPIO_INLINE Vec InverseRoot(const LrnBlock& block, int64_t window, Lanes lanes) {
+  return InverseSqrt(block.k + block.alpha * WindowSum(block, block.squares + window, lanes));
+}
+
+DOPPIO_INLINE void StoreSquares(const LrnBlock& block, const Element* x) {
+  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
     const Vec value = lanes.Load(x + at);
     lanes.Store(block.squares + block.origin + window, value * value);
   });
 }
 
-void Forward(const LrnBlock& layout, const float* x, float* y) {
+void Forward(const LrnBlock& layout, const void* x, void* y) {
   const LrnBlock block = layout;
-  StoreSquares(block, x);
-  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) {
-    const Vec s = block.k + block.alpha * WindowSum(block, block.squares + window, lanes);
-    lanes.Store(y + at, lanes.Load(x + at) * Power(1 / s, block.beta));
+  StoreSquares(block, Elements(x));
+  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
+    const Vec factor = Power(InverseRoot(block, window, lanes), block.beta);
+    lanes.Store(Elements(y) + at, lanes.Load(Elements(x) + at) * factor);
   });
 }
 
-void Gradient(const LrnBlock& layout, const float* dy, const float* x, float* dx) {
+void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilogue& how, void* dx) {
   const LrnBlock block = layout;
-  StoreSquares(block, x);
-  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) {
-    const Vec inverse =
-        1 / (block.k + block.alpha * WindowSum(block, block.squares + window, lanes));
-    const Vec direct = lanes.Load(dy + at) * Power(inverse, block.beta);
-    lanes.Store(dx + at, direct);
-    lanes.Store(block.terms + block.origin + window, direct * lanes.Load(x + at) * inverse);
+  const Epilogue epilogue = how;
+  StoreSquares(block, Elements(x));
+  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
+    const Vec root = InverseRoot(block, window, lanes);
+    const Vec direct = lanes.Load(Elements(dy) + at) * Power(root, block.beta);
+    lanes.Store(block.direct + at, direct);
+    lanes.Store(block.terms + block.origin + window,
+                direct * lanes.Load(Elements(x) + at) * (root * root));
   });
   const float factor = 2 * block.alpha * block.beta;
-  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) {
+  ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
     const Vec around = WindowSum(block, block.terms + window, lanes);
-    lanes.Store(dx + at, lanes.Load(dx + at) - factor * lanes.Load(x + at) * around);
+    const Vec value = lanes.Load(block.direct + at) - factor * lanes.Load(Elements(x) + at) * around;
+    lanes.Store(Elements(dx) + at, Finish(value, epilogue, 0, at, lanes));
   });
 }
 

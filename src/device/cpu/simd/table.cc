@@ -1,5 +1,7 @@
 #include "device/cpu/simd/table.h"
 
+#include "device/cpu/simd/vec.h"
+
 #define DOPPIO_QUOTE(name) #name
 #define DOPPIO_NAME_OF(isa) DOPPIO_QUOTE(isa)
 
@@ -7,8 +9,8 @@ namespace doppio::simd::DOPPIO_ISA {
 
 const Kernels kKernels = {DOPPIO_NAME_OF(DOPPIO_ISA),
                           DOPPIO_LANES,
-                          kGemm,
-                          kPatches,
+                          sizeof(Element), kGemm,
+                          kPacking, kDepthwise,
                           kWinograd,
                           kPool,
                           kLrn,

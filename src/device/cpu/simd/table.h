@@ -6,7 +6,8 @@
 namespace doppio::simd::DOPPIO_ISA {
 
 extern const GemmKernels kGemm;
-extern const PatchKernels kPatches;
+extern const PackingKernels kPacking;
+extern const DepthwiseKernels kDepthwise;
 extern const WinogradKernels kWinograd[kWinogradVariants];
 extern const PoolKernels kPool;
 extern const LrnKernels kLrn;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -24,6 +25,20 @@ inline constexpr int kRegisters = kLanes == 16 ? 32 : 16;
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = int32_t __attribute__((vector_size(4 * kLanes)));
 
+// What images are made of. A product's operands come in words: one float, or two bfloat16s that
+// follow each other in the sum.
+#if defined(__AVX512BF16__)
+enum class Element : uint16_t {};
+#else
+using Element = float;
+#endif
+inline constexpr int kWordElements = sizeof(float) / sizeof(Element);
+
+DOPPIO_INLINE Element* Elements(void* data) { return static_cast<Element*>(data); }
+DOPPIO_INLINE const Element* Elements(const void* data) {
+  return static_cast<const Element*>(data);
+}
+
 DOPPIO_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 DOPPIO_INLINE int64_t Max(int64_t a, int64_t b) { return a > b ? a : b; }
 
@@ -42,8 +57,83 @@ DOPPIO_INLINE Vec Sqrt(Vec x) {
 #endif
 }
 
+// Within two units in the last place.
+DOPPIO_INLINE Vec InverseSqrt(Vec x) {
+#if defined(__AVX512F__)
+  const Vec guess = _mm512_maskz_rsqrt14_ps(0xffff, x);
+  return guess + guess * (0.5F - 0.5F * guess * (x * guess));
+#else
+  return 1 / Sqrt(x);
+#endif
+}
+
+// sum + a * b, where a and b are words.
+DOPPIO_INLINE Vec AddProduct(Vec sum, Vec a, Vec b) {
+#if defined(__AVX512BF16__)
+  return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+#else
+  return sum + a * b;
+#endif
+}
+
+// The words of two vectors of elements. Where a word is one float, that is the first.
+DOPPIO_INLINE Vec Words(Vec first, [[maybe_unused]] Vec second) {
+#if defined(__AVX512BF16__)
+  const IntVec lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const IntVec order = lane | (lane + 16) << 16;
+  return reinterpret_cast<Vec>(
+      _mm512_permutexvar_epi16(reinterpret_cast<__m512i>(order),
+                               reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(second, first))));
+#else
+  return first;
+#endif
+}
+
+// The lower or the upper halves of a and b, interleaved.
+template <int Half, int... Lane>
+DOPPIO_INLINE Vec Zip(Vec a, Vec b, std::integer_sequence<int, Lane...> /*lanes*/) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (Lane % 2 * kLanes + Half * kLanes / 2 + Lane / 2)...);
+#else
+  return __builtin_shuffle(a, b, IntVec{(Lane % 2 * kLanes + Half * kLanes / 2 + Lane / 2)...});
+#endif
+}
+
+DOPPIO_INLINE void Transpose(Vec (&rows)[kLanes]) {
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes>();
+  DOPPIO_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vec mixed[kLanes];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = Zip<0>(rows[i], rows[i + kLanes / 2], kAll);
+      mixed[2 * i + 1] = Zip<1>(rows[i], rows[i + kLanes / 2], kAll);
+    }
+    DOPPIO_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+#if defined(__AVX512BF16__)
+DOPPIO_INLINE Vec Widened(__m256i elements) {
+  const __m512i wide = _mm512_maskz_cvtepu16_epi32(0xffff, elements);
+  return reinterpret_cast<Vec>(reinterpret_cast<IntVec>(wide) << 16);
+}
+DOPPIO_INLINE __m256i Rounded(Vec value) {
+  return reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(value));
+}
+#endif
+
 // Access to whole vectors.
 struct Whole {
+#if defined(__AVX512BF16__)
+  DOPPIO_INLINE static Vec Load(const Element* source) {
+    return Widened(_mm256_loadu_epi16(source));
+  }
+  DOPPIO_INLINE static void Store(Element* target, Vec value) {
+    _mm256_storeu_epi16(target, Rounded(value));
+  }
+#endif
   DOPPIO_INLINE static Vec Load(const float* source) {
     Vec value;
     __builtin_memcpy(&value, source, sizeof(value));
@@ -78,6 +168,15 @@ class Part {
  public:
   DOPPIO_INLINE explicit Part(int64_t lanes) : lanes_(static_cast<int>(lanes)) {}
 
+#if defined(__AVX512BF16__)
+  DOPPIO_INLINE Vec Load(const Element* source) const {
+    return Widened(_mm256_maskz_loadu_epi16(Mask(), source));
+  }
+  DOPPIO_INLINE void Store(Element* target, Vec value) const {
+    _mm256_mask_storeu_epi16(target, Mask(), Rounded(value));
+  }
+#endif
+
 #if defined(__AVX512F__)
   DOPPIO_INLINE Vec Load(const float* source) const {
     return _mm512_maskz_loadu_ps(Mask(), source);
@@ -101,6 +200,16 @@ class Part {
   }
 #endif
 
+#if defined(__AVX512F__)
+  DOPPIO_INLINE IntVec LoadBytes(const uint8_t* source) const {
+    return reinterpret_cast<IntVec>(
+        _mm512_maskz_cvtepu8_epi32(0xffff, _mm_maskz_loadu_epi8(Mask(), source)));
+  }
+  DOPPIO_INLINE void StoreBytes(uint8_t* target, IntVec value) const {
+    _mm_mask_storeu_epi8(target, Mask(),
+                         _mm512_maskz_cvtepi32_epi8(0xffff, reinterpret_cast<__m512i>(value)));
+  }
+#else
   DOPPIO_INLINE IntVec LoadBytes(const uint8_t* source) const {
     IntVec value{};
     DOPPIO_UNROLL
@@ -115,6 +224,7 @@ class Part {
       if (i < lanes_) target[i] = static_cast<uint8_t>(value[i]);
     }
   }
+#endif
 
  private:
 #if defined(__AVX512F__)
@@ -134,6 +244,26 @@ DOPPIO_INLINE void ForEachVector(int64_t count, Body body) {
   int64_t offset = 0;
   for (; offset + kLanes <= count; offset += kLanes) body(offset, Whole{});
   if (offset < count) body(offset, Part(count - offset));
+}
+
+template <int Count>
+struct Group {
+  static constexpr int kCount = Count;
+};
+
+// Calls body(channel, lanes, Group<n>) for groups of n vectors. Several vectors at once share the
+// loops over a window, and overlap each other's latency.
+template <typename Body>
+DOPPIO_INLINE void ForEachGroup(int64_t channels, Body body) {
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= channels; done += 4 * kLanes) body(done, Whole{}, Group<4>{});
+  if (done + 2 * kLanes <= channels) {
+    body(done, Whole{}, Group<2>{});
+    done += 2 * kLanes;
+  }
+  ForEachVector(channels - done, [&](int64_t channel, auto lanes) DOPPIO_INLINE_LAMBDA {
+    body(done + channel, lanes, Group<1>{});
+  });
 }
 
 }  // namespace doppio::simd::DOPPIO_ISA

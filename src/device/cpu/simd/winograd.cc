@@ -14,10 +14,6 @@ struct Tile {
   int64_t end_row;
   int64_t first_column;
   int64_t end_column;
-
-  DOPPIO_INLINE bool Covers(int size) const {
-    return first_row <= 0 && first_column <= 0 && end_row >= size && end_column >= size;
-  }
 };
 
 template <int Stride, typename Visit>
@@ -38,14 +34,28 @@ DOPPIO_INLINE void ForEachTile(const TileGrid& grid, const TileBlock& block, Vis
   }
 }
 
+// Bit i is set if i is in [first, end).
+DOPPIO_INLINE uint32_t BitsOf(int64_t first, int64_t end) {
+  const auto below = [](int64_t bit) { return (1U << Min(Max(bit, 0), 16)) - 1; };
+  return below(end) & ~below(first);
+}
+
+// The points of the next tile or vector follow these in each of too many streams for the hardware
+// to see.
+constexpr int64_t kAheadFloats = 32;
+
 // Out of line, so that its many addresses do not compete with the caller's for registers.
-template <typename Step>
-[[gnu::noinline]] void TransformPixels(const float* pixels, int64_t row_step, int64_t pixel_step,
-                                       float* points, int64_t point_step) {
+template <typename Step, typename Lanes>
+[[gnu::noinline]] void TransformPixels(const Element* pixels, int64_t row_step, int64_t pixel_step,
+                                       uint32_t rows, uint32_t columns, Lanes lanes, float* points,
+                                       int64_t point_step) {
   TransformTile<Step>(
-      [&](int i, int j)
-          DOPPIO_INLINE_LAMBDA { return Whole::Load(pixels + i * row_step + j * pixel_step); },
+      [&](int i, int j) DOPPIO_INLINE_LAMBDA {
+        const bool exists = ((rows >> i) & (columns >> j) & 1) != 0;
+        return exists ? lanes.Load(pixels + i * row_step + j * pixel_step) : Vec{};
+      },
       [&](int, int, Vec value) DOPPIO_INLINE_LAMBDA {
+        if (Step::kOut > 6) __builtin_prefetch(points + kAheadFloats);
         Whole::Store(points, value);
         points += point_step;
       });
@@ -53,41 +63,16 @@ template <typename Step>
 
 // Transforms tiles of Step::kIn pixels a side that start Stride pixels apart.
 template <typename Step, int Stride>
-void TransformImages(const TileGrid& grid, const TileBlock& block, const float* images,
+void TransformImages(const TileGrid& grid, const TileBlock& block, const void* images,
                      float* points) {
-  constexpr int kSize = Step::kIn;
-  const int64_t pixel_step = grid.pixel_step;
-  const int64_t row_step = grid.width * pixel_step;
-  const int64_t whole_channels = grid.channels / kLanes * kLanes;
+  const int64_t row_step = grid.width * grid.pixel_step;
   ForEachTile<Stride>(grid, block, [&](int64_t index, const Tile& tile) {
-    float* target = points + index * block.tile_step;
-    int64_t done = 0;
-    if (tile.Covers(kSize)) {
-      for (; done < whole_channels; done += kLanes) {
-        TransformPixels<Step>(images + tile.offset + done, row_step, pixel_step, target + done,
-                              block.point_step);
-      }
-      if (done == grid.channels) return;
-    }
-    // At an edge, and for the last channels, the pixels that exist go into a tile of zeros first.
-    Vec padded[kSize][kSize];
-    DOPPIO_UNROLL
-    for (auto& row : padded) {
-      DOPPIO_UNROLL
-      for (Vec& value : row) value = Vec{};
-    }
-    ForEachVector(grid.channels - done, [&](int64_t channel, auto lanes) {
-      channel += done;
-      for (int64_t i = Max(tile.first_row, 0); i < Min(tile.end_row, kSize); ++i) {
-        DOPPIO_UNROLL
-        for (int j = 0; j < kSize; ++j) {
-          if (j < tile.first_column || j >= tile.end_column) continue;
-          padded[i][j] =
-              lanes.Load(images + (tile.offset + i * row_step + j * pixel_step + channel));
-        }
-      }
-      TransformPixels<Step>(reinterpret_cast<const float*>(padded), kSize * kLanes, kLanes,
-                            target + channel, block.point_step);
+    const uint32_t rows = BitsOf(tile.first_row, tile.end_row);
+    const uint32_t columns = BitsOf(tile.first_column, tile.end_column);
+    ForEachVector(grid.channels, [&](int64_t channel, auto lanes) DOPPIO_INLINE_LAMBDA {
+      TransformPixels<Step>(Elements(images) + tile.offset + channel, row_step, grid.pixel_step, rows,
+                            columns, lanes, points + index * block.tile_step + channel,
+                            block.point_step);
     });
   });
 }
@@ -98,6 +83,7 @@ template <typename Step>
   // Transposed on both sides, so that the points are read in their order.
   TransformTile<Step>(
       [&](int, int) DOPPIO_INLINE_LAMBDA {
+        if (Step::kIn > 6) __builtin_prefetch(points + kAheadFloats);
         const Vec value = Whole::Load(points);
         points += point_step;
         return value;
@@ -107,7 +93,7 @@ template <typename Step>
 
 template <int Points, int Size>
 void FinishOutputs(const TileGrid& grid, const TileBlock& block, const float* points,
-                   const Epilogue& how, float* images) {
+                   const Epilogue& how, void* images) {
   const Epilogue epilogue = how;
   const int64_t pixel_step = grid.pixel_step;
   const int64_t row_step = grid.width * pixel_step;
@@ -122,7 +108,8 @@ void FinishOutputs(const TileGrid& grid, const TileBlock& block, const float* po
         for (int j = 0; j < Size; ++j) {
           if (j >= tile.end_column) break;
           const int64_t offset = tile.offset + i * row_step + j * pixel_step + channel;
-          lanes.Store(images + offset, Finish(pixels[i][j], epilogue, channel, offset, lanes));
+          lanes.Store(Elements(images) + offset,
+                      Finish(pixels[i][j], epilogue, channel, offset, lanes));
         }
       }
     });
@@ -140,30 +127,60 @@ DOPPIO_INLINE void ForEachFilterVector(const FilterPanel& panel, Visit visit) {
   }
 }
 
+// One vector for each tap, with one filter in each lane.
+template <int Taps>
+struct FilterVectors {
+  static constexpr int kTaps = Taps * Taps;
+  Vec taps[(kTaps + kLanes - 1) / kLanes][kLanes];
+
+  DOPPIO_INLINE Vec& At(int tap) { return taps[tap / kLanes][tap % kLanes]; }
+
+  // Lanes past `count` repeat the last filter; their results are never stored.
+  [[gnu::noinline]] void Load(const float* filters, int64_t step, int64_t count) {
+    ForEachVector(kTaps, [&](int64_t first, auto lanes) DOPPIO_INLINE_LAMBDA {
+      Vec block[kLanes];
+      DOPPIO_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        block[i] = lanes.Load(filters + Min(i, count - 1) * step + first);
+      }
+      Transpose(block);
+      DOPPIO_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (first + i < kTaps) taps[first / kLanes][i] = block[i];
+      }
+    });
+  }
+
+  [[gnu::noinline]] void Store(float* filters, int64_t step, int64_t count) const {
+    ForEachVector(kTaps, [&](int64_t first, auto lanes) DOPPIO_INLINE_LAMBDA {
+      Vec block[kLanes];
+      DOPPIO_UNROLL
+      for (int i = 0; i < kLanes; ++i) block[i] = first + i < kTaps ? taps[first / kLanes][i] : Vec{};
+      Transpose(block);
+      DOPPIO_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (i < count) lanes.Store(filters + i * step + first, block[i]);
+      }
+    });
+  }
+};
+
 template <int Points, int Taps>
 void TransformFilters(const FilterPanel& panel, const float* weights, float* points) {
   const int64_t point_step = panel.point_step;
   ForEachFilterVector(panel, [&](int64_t from, int64_t to, int64_t lanes) {
-    // Lanes past the end repeat the last filter; their results are never stored.
-    const float* filters[kLanes];
-    DOPPIO_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) {
-      filters[lane] = weights + from + Min(lane, lanes - 1) * panel.output_step;
-    }
-    Vec taps[Taps * Taps];
-    for (int tap = 0; tap < Taps * Taps; ++tap) {
-      Vec value{};
-      DOPPIO_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) value[lane] = filters[lane][tap];
-      taps[panel.flipped ? Taps * Taps - 1 - tap : tap] = value;
-    }
+    FilterVectors<Taps> filters;
+    filters.Load(weights + from, panel.output_step, lanes);
     float* target = points + to;
-    TransformTile<Evaluate<Points, Taps>>([&](int i, int j)
-                                              DOPPIO_INLINE_LAMBDA { return taps[i * Taps + j]; },
-                                          [&](int i, int j, Vec value) DOPPIO_INLINE_LAMBDA {
-                                            Whole::Store(target, Weigh<Points>(value, i, j));
-                                            target += point_step;
-                                          });
+    TransformTile<Evaluate<Points, Taps>>(
+        [&](int i, int j) DOPPIO_INLINE_LAMBDA {
+          return filters.At(panel.flipped ? Taps * Taps - 1 - i * Taps - j : i * Taps + j);
+        },
+        [&](int i, int j, Vec value) DOPPIO_INLINE_LAMBDA {
+          __builtin_prefetch(target + kAheadFloats);
+          Whole::Store(target, Weigh<Points>(value, i, j));
+          target += point_step;
+        });
   });
 }
 
@@ -171,17 +188,18 @@ template <int Points, int Taps>
 void FinishFilterGradients(const FilterPanel& panel, const float* points, float* weights) {
   const int64_t point_step = panel.point_step;
   ForEachFilterVector(panel, [&](int64_t to, int64_t from, int64_t lanes) {
-    float taps[Taps * Taps][kLanes];
+    FilterVectors<Taps> filters;
+    const float* source = points + from;
+    // Transposed on both sides, as in CollectPixels.
     TransformTile<Collect<Points, Taps>>(
-        [&](int i, int j) DOPPIO_INLINE_LAMBDA {
-          return Weigh<Points>(Whole::Load(points + from + (i * Points + j) * point_step), i, j);
+        [&](int j, int i) DOPPIO_INLINE_LAMBDA {
+          __builtin_prefetch(source + kAheadFloats);
+          const Vec value = Whole::Load(source);
+          source += point_step;
+          return Weigh<Points>(value, i, j);
         },
-        [&](int i, int j, Vec value)
-            DOPPIO_INLINE_LAMBDA { Whole::Store(taps[i * Taps + j], value); });
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      float* filter = weights + to + lane * panel.output_step;
-      for (int tap = 0; tap < Taps * Taps; ++tap) filter[tap] = taps[tap][lane];
-    }
+        [&](int j, int i, Vec value) DOPPIO_INLINE_LAMBDA { filters.At(i * Taps + j) = value; });
+    filters.Store(weights + to, panel.output_step, lanes);
   });
 }
 
@@ -199,7 +217,7 @@ constexpr WinogradKernels Variant() {
 
 }  // namespace
 
-const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<6, 3>(),
+const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(), Variant<6, 3>(), Variant<7, 3>(), Variant<8, 3>(),
                                      Variant<2, 5>(), Variant<4, 5>()};
 
 }  // namespace doppio::simd::DOPPIO_ISA

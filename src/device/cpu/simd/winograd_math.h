@@ -2,7 +2,8 @@
 
 #include "device/cpu/simd/vec.h"
 
-// Winograd's algorithm along one axis, on Points points: 0, pairs +p and -p, and infinity.
+// Winograd's algorithm along one axis, on Points points: 0 if their number is even, pairs +p and
+// -p, and infinity.
 //
 //   outputs = Collect(Weigh(Evaluate(filter)) * Spread(inputs))
 //
@@ -13,17 +14,19 @@ namespace doppio::simd::DOPPIO_ISA {
 
 template <int Points>
 struct WinogradConstants {
-  static constexpr int kPairs = Points / 2 - 1;
+  static constexpr int kPairs = (Points - 1) / 2;
+  static constexpr int kZeros = 1 - Points % 2;  // The pairs follow.
 
   float powers[kPairs][Points] = {};  // p^i
   float all[kPairs + 1] = {};         // The product of (u - p^2) over all pairs, by powers of u.
   float others[kPairs][kPairs] = {};  // The same without one pair.
   float weights[Points] = {};
 
-  // Pairs near 1 and its reciprocals keep the rounding error lowest; all are exact in binary.
+  // Of all sixteenths, these magnify rounding errors least. Rows are for 4 points and more.
   static constexpr double Point(int pair) {
-    if (Points == 6) return pair == 0 ? 0.625 : 1.5;
-    return pair == 0 ? 1 : pair == 1 ? 2 : 0.5;
+    constexpr double kSixteenths[][4] = {{16},       {7, 20},         {11, 24},       {5, 14, 26},
+                                         {8, 16, 32}, {4, 11, 18, 34}, {7, 13, 20, 34}};
+    return kSixteenths[Points - 4][pair] / 16;
   }
 
   static constexpr void Expand(int skipped, float* coefficients) {
@@ -39,18 +42,19 @@ struct WinogradConstants {
 
   constexpr WinogradConstants() {
     Expand(-1, all);
-    weights[0] = 1 / all[0];
+    if (kZeros == 1) weights[0] = 1 / all[0];
     weights[Points - 1] = 1;
     for (int pair = 0; pair < kPairs; ++pair) {
       Expand(pair, others[pair]);
       const double p = Point(pair);
       double power = 1;
       for (int i = 0; i < Points; ++i, power *= p) powers[pair][i] = static_cast<float>(power);
-      double value = 2 * p * p;
+      double value = kZeros == 1 ? 2 * p * p : 2 * p;
       for (int other = 0; other < kPairs; ++other) {
         if (other != pair) value *= p * p - Point(other) * Point(other);
       }
-      weights[1 + 2 * pair] = weights[2 + 2 * pair] = static_cast<float>(1 / value);
+      weights[kZeros + 2 * pair] = static_cast<float>(1 / value);
+ weights[kZeros + 2 * pair + 1] = static_cast<float>((kZeros == 1 ? 1 : -1) / value);
     }
   }
 };
@@ -65,22 +69,22 @@ struct Spread {
 
   DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
     constexpr const auto& kTable = kWinogradConstants<Points>;
-    constexpr int kPairs = Points / 2 - 1;
-    out[0] = in[Points - 2];
+    constexpr int kPairs = kTable.kPairs;
+    if (kTable.kZeros == 1) out[0] = in[Points - 2];
     out[Points - 1] = in[Points - 1];
     DOPPIO_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      out[0] += kTable.all[pair] * in[2 * pair];
-      out[Points - 1] += kTable.all[pair] * in[2 * pair + 1];
+      if (kTable.kZeros == 1) out[0] += kTable.all[pair] * in[2 * pair];
+      out[Points - 1] += kTable.all[pair] * in[2 * pair + kTable.kZeros];
       Vec even = in[Points - 2];
       Vec odd = in[Points - 3];
       DOPPIO_UNROLL
       for (int i = 0; i < kPairs - 1; ++i) {
-        even += kTable.others[pair][i] * in[2 * i + 2];
-        odd += kTable.others[pair][i] * in[2 * i + 1];
+        even += kTable.others[pair][i] * in[2 * i + kTable.kZeros + 1];
+        odd += kTable.others[pair][i] * in[2 * i + kTable.kZeros];
       }
-      out[1 + 2 * pair] = even + kTable.powers[pair][1] * odd;
-      out[2 + 2 * pair] = even - kTable.powers[pair][1] * odd;
+      out[kTable.kZeros + 2 * pair] = even + kTable.powers[pair][1] * odd;
+      out[kTable.kZeros + 2 * pair + 1] = even - kTable.powers[pair][1] * odd;
     }
   }
 };
@@ -92,15 +96,15 @@ struct Evaluate {
 
   DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
     constexpr const auto& kTable = kWinogradConstants<Points>;
-    out[0] = in[0];
+    if (kTable.kZeros == 1) out[0] = in[0];
     out[Points - 1] = in[Terms - 1];
     DOPPIO_UNROLL
-    for (int pair = 0; pair < Points / 2 - 1; ++pair) {
+    for (int pair = 0; pair < kTable.kPairs; ++pair) {
       Vec halves[2] = {in[0], in[1]};
       DOPPIO_UNROLL
       for (int i = 2; i < Terms; ++i) halves[i % 2] += kTable.powers[pair][i - i % 2] * in[i];
-      out[1 + 2 * pair] = halves[0] + kTable.powers[pair][1] * halves[1];
-      out[2 + 2 * pair] = halves[0] - kTable.powers[pair][1] * halves[1];
+      out[kTable.kZeros + 2 * pair] = halves[0] + kTable.powers[pair][1] * halves[1];
+      out[kTable.kZeros + 2 * pair + 1] = halves[0] - kTable.powers[pair][1] * halves[1];
     }
   }
 };
@@ -115,12 +119,12 @@ struct Collect {
     // Adding to -0 changes nothing, so the compiler may drop the addition; with +0 it may not.
     DOPPIO_UNROLL
     for (int i = 0; i < Terms; ++i) out[i] = -Vec{};
-    out[0] = in[0];
+    if (kTable.kZeros == 1) out[0] = in[0];
     out[Terms - 1] = in[Points - 1];
     DOPPIO_UNROLL
-    for (int pair = 0; pair < Points / 2 - 1; ++pair) {
-      const Vec halves[2] = {in[1 + 2 * pair] + in[2 + 2 * pair],
-                             in[1 + 2 * pair] - in[2 + 2 * pair]};
+    for (int pair = 0; pair < kTable.kPairs; ++pair) {
+      const Vec halves[2] = {in[kTable.kZeros + 2 * pair] + in[kTable.kZeros + 2 * pair + 1],
+                             in[kTable.kZeros + 2 * pair] - in[kTable.kZeros + 2 * pair + 1]};
       DOPPIO_UNROLL
       for (int i = 0; i < Terms; ++i) out[i] += kTable.powers[pair][i] * halves[i % 2];
     }

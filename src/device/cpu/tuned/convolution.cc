@@ -1,4 +1,4 @@
-// Picks the algorithm of each convolution op.
+// Picks the algorithm of each convolution op, and runs it on each group.
 
 #include "device/cpu/tuned/convolution.h"
 
@@ -9,34 +9,108 @@
 namespace doppio::tuned {
 namespace {
 
-bool UsesOneDnn(int64_t groups, const CpuOptions& options) {
-  return groups > 1 || options.convolution == ConvolutionAlgorithm::kOneDnn;
+bool IsDepthwise(const ConvolutionProblem& problem) {
+  return problem.groups > 1 && problem.groups == problem.x[1] && problem.groups == problem.y[1];
+}
+
+bool UsesOneDnn(const ConvolutionProblem& problem, const CpuOptions& options) {
+  if (options.convolution != ConvolutionAlgorithm::kAuto) {
+    return options.convolution == ConvolutionAlgorithm::kOneDnn;
+  }
+  // Ours take one group at a time, and thin groups would leave most of each vector empty.
+  const int64_t thinnest = std::min(problem.x[1], problem.y[1]) / problem.groups;
+  return problem.groups > 2 && !IsDepthwise(problem) && thinnest < options.vector_kernels->lanes;
 }
 
 bool Suits(const simd::WinogradKernels& variant, const WindowAxis& axis) {
   return axis.size == variant.taps && axis.stride == 1 && axis.dilation == 1;
 }
 
-std::optional<Kernel> Choose(const KernelRequest& request) {
-  const ConvolutionProblem problem = ConvolutionProblemOf(request);
-  if (!problem.channels_last) return std::nullopt;
-  const CpuOptions& options = request.options;
-  if (UsesOneDnn(problem.groups, options)) return OneDnnConvolution(problem);
-  if (options.convolution == ConvolutionAlgorithm::kGemm) return GemmConvolution(problem, options);
-
+Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm wanted) {
   const simd::WinogradKernels* best = nullptr;
-  double least = options.convolution == ConvolutionAlgorithm::kWinograd
-                     ? std::numeric_limits<double>::infinity()
-                     : GemmCost(problem, request.simd());
-  for (const simd::WinogradKernels& variant : request.simd().winograd) {
-    if (!Suits(variant, problem.window.rows) || !Suits(variant, problem.window.columns)) continue;
-    if (const double cost = WinogradCost(problem, request.simd(), variant); cost < least) {
+  double least = wanted == ConvolutionAlgorithm::kWinograd ? std::numeric_limits<double>::infinity()
+                 : wanted == ConvolutionAlgorithm::kGemm   ? 0
+                                                           : GemmCost(task);
+  for (const simd::WinogradKernels& variant : task.simd->winograd) {
+    if (!Suits(variant, task.window.rows) || !Suits(variant, task.window.columns)) continue;
+    if (const double cost = WinogradCost(task, variant); cost < least) {
       least = cost;
       best = &variant;
     }
   }
-  return best != nullptr ? WinogradConvolution(problem, options, *best)
-                         : GemmConvolution(problem, options);
+  if (best != nullptr) return WinogradConvolution(task, *best);
+  return task.pass == Pass::kWeightGradient ? GemmWeightGradient(task) : GemmConvolution(task);
+}
+
+// Runs an algorithm for each group, on a workspace of its own.
+struct Groups {
+  void operator()(const Operands& m) const {
+    const bool weighs = pass == Pass::kWeightGradient;
+    ConvolutionOperands group{.source = source.On(m.in(0)),
+                              .result = result.On(weighs ? m.in(1) : m.out()),
+                              .weights = weighs ? m.out() : m.in_place(1),
+                              .bias_gradient = weighs ? m.out(1) : nullptr,
+                              .workspace = m.workspace,
+                              .first_slice = m.first_slice,
+                              .last_slice = m.last_slice};
+    if (pass == Pass::kForward) group.epilogue = {.bias = m.in(2), .relu = relu};
+    if (pass == Pass::kDataGradient) group.epilogue = GradientEpilogue(m);
+    for (int64_t index = 0; index < count; ++index) {
+      algorithm.run(group);
+      group.source.data = group.source.At(inputs);
+      group.result.data = group.result.At(outputs);
+      group.weights += weights;
+      if (group.bias_gradient != nullptr) group.bias_gradient += outputs;
+      group.epilogue = Advanced(group.epilogue, outputs * result.element_bytes, outputs);
+      group.workspace += algorithm.workspace_floats;
+    }
+  }
+
+  Algorithm algorithm;
+  Pass pass;
+  bool relu;
+  Images source;
+  Images result;
+  int64_t count;
+  // Of one group.
+  int64_t inputs;
+  int64_t outputs;
+  int64_t weights;
+};
+
+std::optional<Kernel> Choose(const KernelRequest& request) {
+  const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  if (!problem.channels_last) return std::nullopt;
+  if (UsesOneDnn(problem, request.options)) return OneDnnConvolution(problem, request.in(0).type);
+
+  const Images source = ImagesOf(request.in(0));
+  const Images result =
+      ImagesOf(problem.pass == Pass::kWeightGradient ? request.in(1) : request.out());
+  const bool backward = problem.pass == Pass::kDataGradient;
+  const int64_t groups = IsDepthwise(problem) ? 1 : problem.groups;
+  const ConvolutionTask task{.pass = problem.pass,
+                             .x = problem.x.With(1, problem.x[1] / groups),
+                             .y = problem.y.With(1, problem.y[1] / groups),
+                             .window = problem.window,
+                             .x_step = (backward ? result : source).step,
+                             .y_step = (backward ? source : result).step,
+                             .slices = request.slices(),
+                             .simd = &request.simd_for(request.in(0)),
+                             .floats = &request.simd(),
+                             .threads = request.threads()};
+  Groups run{IsDepthwise(problem) ? DepthwiseConvolution(task)
+                                  : ChooseAlgorithm(task, request.options.convolution),
+             problem.pass,
+             problem.relu,
+             source,
+             result,
+             groups,
+             task.source()[1],
+             task.result()[1],
+             task.y[1] * (problem.x[1] / problem.groups) * task.taps()};
+  Kernel kernel{{}, groups * run.algorithm.workspace_floats, run.algorithm.name};
+  kernel.run = std::move(run);
+  return kernel;
 }
 
 }  // namespace
@@ -55,8 +129,17 @@ std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& /*op*/,
   return Choose(request);
 }
 
-bool HasEpilogue(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
-  return !UsesOneDnn(op.groups, request.options);
+bool IsOwnConvolution(const KernelRequest& request) {
+  return !UsesOneDnn(ConvolutionProblemOf(request), request.options);
+}
+
+int64_t LeastConvolutionSlice(const KernelRequest& request) {
+  const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  // Each slice passes over all weights again, and each thread needs a few blocks of pixels or,
+  // for Winograd, of tiles. So slices suit layers with many more pixels than filters.
+  const bool pointwise = problem.window.rows.size * problem.window.columns.size == 1;
+  const int64_t pixels = std::max(problem.x[1], problem.y[1]) * (pointwise ? 2 : 16);
+  return CeilDiv(std::max<int64_t>(pixels, 768), problem.y.CountFrom(2));
 }
 
 }  // namespace doppio::tuned

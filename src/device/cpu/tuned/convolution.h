@@ -1,78 +1,88 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "device/convolution_problem.h"
 #include "device/cpu/kernel.h"
 #include "device/cpu/tuned/images.h"
 
+#include <cstdlib>
+#define TUNE(name, value) (std::getenv(name) ? std::atoi(std::getenv(name)) : (value))
+
 // The algorithms for channels-last convolution. Costs are rough cycles on one core, which serve
 // only to compare algorithms.
 namespace doppio::tuned {
 
-// What a kernel applies to its result; not for the weights' gradient.
-inline simd::Epilogue EpilogueOf(const ConvolutionProblem& problem, const Operands& m) {
-  return problem.pass == ConvolutionProblem::Pass::kForward
-             ? simd::Epilogue{.bias = m.in(2), .relu = problem.relu}
-             : GradientEpilogue(m);
-}
+using Pass = ConvolutionProblem::Pass;
 
-// How threads share a product: each takes some pixels or tiles, and some output channels. Wide
-// layers go by channel, which spares each thread the others' weights and partial gradients.
-class WorkSplit {
- public:
-  WorkSplit(int threads, int64_t pixels, int64_t channels, int64_t panel_width)
-      : pixels_(pixels), channels_(channels), panel_width_(panel_width) {
-    constexpr int64_t kLeastChannels = 128;
-    for (int parts = 2; parts <= threads; ++parts) {
-      if (threads % parts == 0 && channels >= parts * kLeastChannels) channel_parts_ = parts;
-    }
-    pixel_parts_ = static_cast<int>(std::min<int64_t>(threads / channel_parts_, pixels));
-  }
+// One pass of one group, in the terms of the forward pass.
+struct ConvolutionTask {
+  Pass pass = Pass::kForward;
+  Shape x;
+  Shape y;
+  Window window;
+  int64_t x_step = 0;
+  int64_t y_step = 0;
+  int64_t slices = 1;                    // It runs so many times on the same weights.
+  const simd::Kernels* simd = nullptr;    // For its images,
+  const simd::Kernels* floats = nullptr;  // and for floats.
+  int threads = 1;
 
-  int parts() const { return pixel_parts_ * channel_parts_; }
-  int pixel_parts() const { return pixel_parts_; }
-  int64_t most_pixels() const { return CeilDiv(pixels_, pixel_parts_); }
-  int64_t most_channels() const {
-    return CeilDiv(CeilDiv(channels_, panel_width_), channel_parts_) * panel_width_;
-  }
-
-  // Calls body(part, pixels, channels) on each thread. Channels start at a panel.
-  template <typename Body>
-  void Run(const Body& body) const {
-    ForEachPart(parts(), [&](int part) {
-      body(part, ShareOf(pixels_, pixel_parts_, part / channel_parts_),
-           ShareOf(channels_, channel_parts_, part % channel_parts_, panel_width_));
-    });
-  }
-
- private:
-  int64_t pixels_;
-  int64_t channels_;
-  int64_t panel_width_;
-  int pixel_parts_ = 1;
-  int channel_parts_ = 1;
+  // The data's gradient goes from y to x.
+  bool backward() const { return pass == Pass::kDataGradient; }
+  const Shape& source() const { return backward() ? y : x; }
+  const Shape& result() const { return backward() ? x : y; }
+  int64_t source_step() const { return backward() ? y_step : x_step; }
+  int64_t result_step() const { return backward() ? x_step : y_step; }
+  int64_t taps() const { return window.rows.size * window.columns.size; }
+  int64_t word_elements() const { return 4 / simd->element_bytes; }
 };
 
-// Adds `parts` arrays of `count` floats, `step` apart, into the first.
-inline void AddParts(const simd::Kernels& simd, float* first, int64_t count, int parts,
-                     int64_t step) {
-  for (int part = 1; part < parts; ++part) {
-    simd.elementwise.combine(count, first, 1, first + part * step, 1, false, first);
-  }
+// The weights' gradient reads both images and writes `weights` and `bias_gradient`.
+struct ConvolutionOperands {
+  Images source;
+  Images result;
+  float* weights = nullptr;
+  float* bias_gradient = nullptr;
+  simd::Epilogue epilogue;
+  float* workspace = nullptr;  // It is kept from the first slice to the last.
+  bool first_slice = true;
+  bool last_slice = true;
+};
+
+struct Algorithm {
+  std::function<void(const ConvolutionOperands&)> run;
+  int64_t workspace_floats = 0;
+  std::string name;
+};
+
+template <typename Runner>
+Algorithm AlgorithmOf(Runner runner, std::string name) {
+  const int64_t floats = RoundUp(runner.workspace_floats(), 16);
+  return {std::move(runner), floats, std::move(name)};
 }
 
-// Any convolution; it has no epilogue for the data's gradient.
-Kernel OneDnnConvolution(const ConvolutionProblem& problem);
+// 0, step, 2 * step, ...
+inline std::vector<int64_t> EvenlySpaced(int64_t count, int64_t step) {
+  std::vector<int64_t> offsets(count);
+  for (int64_t i = 0; i < count; ++i) offsets[i] = i * step;
+  return offsets;
+}
 
-// Blocks of patches times packed weights. Requires: one group.
-double GemmCost(const ConvolutionProblem& problem, const simd::Kernels& simd);
-Kernel GemmConvolution(const ConvolutionProblem& problem, const CpuOptions& options);
+// Any convolution on dense images; it has no epilogue for the data's gradient.
+Kernel OneDnnConvolution(const ConvolutionProblem& problem, DataType type);
 
-// Requires: one group, a square kernel of the variant's size, no stride and no dilation.
-double WinogradCost(const ConvolutionProblem& problem, const simd::Kernels& simd,
-                    const simd::WinogradKernels& variant);
-Kernel WinogradConvolution(const ConvolutionProblem& problem, const CpuOptions& options,
-                           const simd::WinogradKernels& variant);
+// Patches, read where they lie, times packed weights.
+double GemmCost(const ConvolutionTask& task);
+Algorithm GemmConvolution(const ConvolutionTask& task);
+Algorithm GemmWeightGradient(const ConvolutionTask& task);
+
+// Requires: a square kernel of the variant's size, no stride and no dilation.
+double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant);
+Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant);
+
+// The task has all groups, each of one channel and one filter.
+Algorithm DepthwiseConvolution(const ConvolutionTask& task);
 
 }  // namespace doppio::tuned

@@ -1,31 +1,30 @@
+#include "device/cpu/tuned/images.h"
 #include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
 namespace {
 
-// y = input 0 where input `gate` is positive, else that times the slope.
-Kernel GateKernel(const KernelRequest& request, size_t gate, float slope) {
-  return {[=, &simd = request.simd(), count = request.out().count(),
-           threads = request.threads()](const Operands& m) {
+// The kernel that calls run(vector kernels, operands, offset in bytes, count) for blocks that are
+// small enough for a sum of many terms to stay in cache.
+template <typename Run>
+Kernel ByBlock(const KernelRequest& request, Run run) {
+  const simd::Kernels& simd = request.simd_for(request.out());
+  return {[&simd, run, count = request.out().count(), threads = request.threads()](const Operands& m) {
             ParallelFor(threads, count, kElementGrain, [&](Share share) {
-              simd.elementwise.gate(share.size(), m.in(0) + share.begin, m.in(gate) + share.begin,
-                                    slope, m.out() + share.begin);
+              for (int64_t begin = share.begin; begin < share.end; begin += kElementGrain) {
+                run(simd.elementwise, m, begin * simd.element_bytes,
+                    std::min(kElementGrain, share.end - begin));
+              }
             });
           },
-          0, request.simd().name};
+          0, simd.name};
 }
 
-void SumBlock(const ops::Sum& op, const simd::Kernels& simd, const Operands& m, int64_t begin,
-              int64_t count) {
-  const std::vector<float>& factors = op.coefficients;
-  float* y = m.out() + begin;
-  if (factors.size() == 1) {
-    simd.elementwise.combine(count, m.in(0) + begin, factors[0], nullptr, 0, op.relu, y);
-  }
-  for (size_t i = 1; i < factors.size(); ++i) {
-    simd.elementwise.combine(count, i == 1 ? m.in(0) + begin : y, i == 1 ? factors[0] : 1,
-                             m.in(i) + begin, factors[i], op.relu && i + 1 == factors.size(), y);
-  }
+// y = input 0 where input `gate` is positive, else that times the slope.
+Kernel GateKernel(const KernelRequest& request, size_t gate, float slope) {
+  return ByBlock(request, [=](const auto& kernels, const Operands& m, int64_t at, int64_t count) {
+    kernels.gate(count, Advanced(m.in(0), at), Advanced(m.in(gate), at), slope, Advanced(m.out(), at));
+  });
 }
 
 }  // namespace
@@ -41,16 +40,16 @@ std::optional<Kernel> MakeKernel(const ops::ReluGrad& op, const KernelRequest& r
 }
 
 std::optional<Kernel> MakeKernel(const ops::Sum& op, const KernelRequest& request) {
-  return Kernel{[op, &simd = request.simd(), count = request.out().count(),
-                 threads = request.threads()](const Operands& m) {
-                  ParallelFor(threads, count, kElementGrain, [&](Share share) {
-                    // In blocks, so that a sum of many terms stays in cache.
-                    for (int64_t begin = share.begin; begin < share.end; begin += kElementGrain) {
-                      SumBlock(op, simd, m, begin, std::min(kElementGrain, share.end - begin));
-                    }
-                  });
-                },
-                0, request.simd().name};
+  return ByBlock(request, [op](const auto& kernels, const Operands& m, int64_t at, int64_t count) {
+    const std::vector<float>& factors = op.coefficients;
+    const void* first = Advanced(m.in(0), at);
+    void* y = Advanced(m.out(), at);
+    if (factors.size() == 1) kernels.combine(count, first, factors[0], nullptr, 0, op.relu, y);
+    for (size_t i = 1; i < factors.size(); ++i) {
+      kernels.combine(count, i == 1 ? first : y, i == 1 ? factors[0] : 1, Advanced(m.in(i), at),
+                      factors[i], op.relu && i + 1 == factors.size(), y);
+    }
+  });
 }
 
 }  // namespace doppio::tuned

@@ -14,8 +14,14 @@ std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& op, const Kerne
 std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& op,
                                  const KernelRequest& request);
 
-// Whether the kernel for this node can take an addend and a gate.
-bool HasEpilogue(const ops::ConvolutionDataGrad& op, const KernelRequest& request);
+// For a node of those three ops. Only our own kernels take a pitch, an addend and a gate, sum the
+// bias's gradient, and run in slices.
+bool IsOwnConvolution(const KernelRequest& request);
+// Samples for each thread.
+int64_t LeastConvolutionSlice(const KernelRequest& request);
+
+// conversion.cc
+std::optional<Kernel> MakeKernel(const ops::Copy& op, const KernelRequest& request);
 
 // onednn.cc
 std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "device/cpu/tuned/images.h"
 #include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
@@ -32,8 +33,9 @@ struct Blocking {
   void ForEachBlock(int threads, float* workspace, Run run) const {
     ParallelFor(threads, rows, block.rows, [&](Share share) {
       simd::LrnBlock part = block;
-      part.squares = workspace + 2 * share.part * scratch_floats;
+      part.squares = workspace + 3 * share.part * scratch_floats;
       part.terms = part.squares + scratch_floats;
+      part.direct = part.terms + scratch_floats;
       std::fill_n(part.squares, 2 * scratch_floats, 0.0F);
       for (int64_t row = share.begin; row < share.end; row += block.rows) {
         part.rows = std::min(block.rows, share.end - row);
@@ -47,17 +49,18 @@ struct Blocking {
   int64_t scratch_floats = 0;
 };
 
-// The kernel that calls run(vector kernels, operands, block, offset) for each block.
+// The kernel that calls run(vector kernels, operands, block, offset in bytes) for each block.
 template <typename Run>
 std::optional<Kernel> ByBlock(const ops::Lrn& op, const KernelRequest& request, Run run) {
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
   const Blocking blocking(op, request.out().shape);
-  return Kernel{[=, &lrn = request.simd().lrn, threads = request.threads()](const Operands& m) {
+  const simd::Kernels& simd = request.simd_for(request.out());
+  return Kernel{[=, &simd, threads = request.threads()](const Operands& m) {
                   blocking.ForEachBlock(threads, m.workspace, [&](const auto& block, int64_t at) {
-                    run(lrn, m, block, at);
+                    run(simd.lrn, m, block, at * simd.element_bytes);
                   });
                 },
-                2 * blocking.scratch_floats * request.threads(), request.simd().name};
+                3 * blocking.scratch_floats * request.threads(), simd.name};
 }
 
 }  // namespace
@@ -65,14 +68,14 @@ std::optional<Kernel> ByBlock(const ops::Lrn& op, const KernelRequest& request, 
 std::optional<Kernel> MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
   return ByBlock(op, request,
                  [](const auto& lrn, const Operands& m, const auto& block, int64_t at) {
-                   lrn.forward(block, m.in(0) + at, m.out() + at);
+                   lrn.forward(block, Advanced(m.in(0), at), Advanced(m.out(), at));
                  });
 }
 
 std::optional<Kernel> MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   return ByBlock(op.lrn, request,
                  [](const auto& lrn, const Operands& m, const auto& block, int64_t at) {
-                   lrn.gradient(block, m.in(0) + at, m.in(1) + at, m.out() + at);
+                   lrn.gradient(block, Advanced(m.in(0), at), Advanced(m.in(1), at), Advanced(GradientEpilogue(m), at, 0), Advanced(m.out(), at));
                  });
 }
 

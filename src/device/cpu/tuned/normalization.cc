@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "device/cpu/tuned/images.h"
 #include "device/cpu/tuned/kernels.h"
@@ -23,6 +24,11 @@ class ChannelMatrix {
   int64_t channels() const { return channels_; }
   const simd::ChannelKernels& kernels() const { return simd_->channels; }
 
+  simd::Rows In(const Operands& m, size_t index, int64_t row) const {
+    return index < inputs_.size() ? inputs_[index].On(m.in(index)).From(row) : simd::Rows{};
+  }
+  simd::Rows Out(const Operands& m, int64_t row) const { return output_.On(m.out()).From(row); }
+
   // Workspace: a few vectors by channel for the caller, then each thread's sums.
   float* Scratch(const Operands& m, int index) const { return m.workspace + index * step_; }
 
@@ -37,8 +43,9 @@ class ChannelMatrix {
     const double* seconds;
   };
 
-  // Calls add(offset, rows, firsts, seconds) on blocks of rows, which adds in floats, and adds the
-  // blocks in doubles.
+  // Calls add(row, rows, firsts, seconds) on blocks of rows, which adds in floats, and adds the
+  // blocks in doubles. It goes from the last block to the first: the step before has left the end
+  // in cache, and the next pass needs the start.
   template <typename Add>
   Totals Sum(const Operands& m, Add add) const {
     constexpr int64_t kBlockRows = 256;
@@ -54,9 +61,10 @@ class ChannelMatrix {
       float* block = block_of(part);
       double* totals = totals_of(part);
       std::fill_n(totals, 2 * step_, 0.0);
-      for (int64_t row = share.begin; row < share.end; row += kBlockRows) {
+      for (int64_t end = share.end; end > share.begin; end -= kBlockRows) {
+        const int64_t row = std::max(end - kBlockRows, share.begin);
         std::fill_n(block, 2 * step_, 0.0F);
-        add(row * channels_, std::min(kBlockRows, share.end - row), block, block + step_);
+        add(row, end - row, block, block + step_);
         for (int64_t i = 0; i < 2 * step_; ++i) totals[i] += block[i];
       }
     });
@@ -67,19 +75,23 @@ class ChannelMatrix {
     return {totals, totals + step_};
   }
 
-  // The sums of a, and of a * (b - centre) unless b is null.
-  Totals SumProducts(const Operands& m, const float* a, const float* b, const float* centre) const {
-    return Sum(m, [&](int64_t at, int64_t rows, float* sums, float* products) {
-      kernels().add_products(rows, channels_, a + at, Advanced(b, at), centre, sums, products);
+  // The sums of the first input, and of its products with the second if there is one.
+  Totals SumProducts(const Operands& m, const simd::ChannelMap& forward) const {
+    return Sum(m, [&](int64_t row, int64_t rows, float* sums, float* products) {
+      kernels().add_products(forward, rows, channels_, In(m, 0, row), In(m, 1, row), sums, products);
     });
   }
 
-  void Apply(const simd::ChannelAffine& affine, const float* x, float* y) const {
-    ParallelFor(threads_, rows_, grain_, [&](Share share) {
-      const int64_t at = share.begin * channels_;
-      simd::ChannelAffine part = affine;
-      part.other = Advanced(affine.other, at);
-      kernels().affine(part, share.size(), channels_, x + at, y + at);
+  template <typename Body>
+  void ForEachShare(Body body) const {
+    ParallelFor(threads_, rows_, grain_, body);
+  }
+
+  // Maps the first input to the output, and adds input `addend` if there is one.
+  void Apply(const Operands& m, const simd::ChannelMap& map, size_t addend) const {
+    ForEachShare([&](Share rows) {
+      kernels().apply(map, rows.size(), channels_, In(m, 0, rows.begin), In(m, addend, rows.begin),
+                      Out(m, rows.begin));
     });
   }
 
@@ -88,12 +100,19 @@ class ChannelMatrix {
   static constexpr int kVectorsPerThread = 6;  // Two of floats and two of doubles.
 
   ChannelMatrix(const KernelRequest& request, const Extents& extents)
-      : simd_(&request.simd()),
+      : simd_(&request.simd_for(request.in(0))),
         threads_(request.threads()),
         rows_(extents.outer),
         channels_(extents.middle),
         step_(RoundUp(channels_, 16)),
-        grain_(CeilDiv(kElementGrain, channels_)) {}
+        grain_(CeilDiv(kElementGrain, channels_)) {
+    const auto rows_of = [&](ValueId value) {
+      const int64_t pitch = value == kNoValue ? 0 : request.graph.spec(value).pitch;
+      return Images{nullptr, pitch != 0 ? pitch : channels_, simd_->element_bytes};
+    };
+    for (const ValueId input : request.node.inputs) inputs_.push_back(rows_of(input));
+    output_ = rows_of(request.node.outputs[0]);
+  }
 
   const simd::Kernels* simd_;
   int threads_;
@@ -101,6 +120,8 @@ class ChannelMatrix {
   int64_t channels_;
   int64_t step_;
   int64_t grain_;
+  std::vector<Images> inputs_;
+  Images output_;
 };
 
 template <typename Run>
@@ -112,19 +133,17 @@ void ComputeStatistics(const ChannelMatrix& matrix, const Operands& m) {
   // Moments around a guess of the mean need only one pass, and do not cancel as those around 0 do.
   // The guess averages pixels from all over the batch, since a corner can be far off.
   constexpr int64_t kSamples = 16;
-  const float* x = m.in(0);
   float* guess = matrix.Scratch(m, 0);
   std::fill_n(guess, matrix.channels(), 0.0F);
   for (int64_t i = 0; i < kSamples; ++i) {
     const int64_t row = (matrix.rows() - 1) * i / (kSamples - 1);
-    matrix.kernels().add_products(1, matrix.channels(), x + row * matrix.channels(), nullptr,
-                                  nullptr, guess, nullptr);
+    matrix.kernels().add_products({}, 1, matrix.channels(), matrix.In(m, 0, row), {}, guess, nullptr);
   }
   for (int64_t c = 0; c < matrix.channels(); ++c) guess[c] /= kSamples;
 
   const auto [sums, squares] =
-      matrix.Sum(m, [&](int64_t at, int64_t rows, float* first, float* second) {
-        matrix.kernels().add_moments(rows, matrix.channels(), x + at, guess, first, second);
+      matrix.Sum(m, [&](int64_t row, int64_t rows, float* first, float* second) {
+        matrix.kernels().add_moments(rows, matrix.channels(), matrix.In(m, 0, row), guess, first, second);
       });
   const auto count = static_cast<double>(matrix.rows());
   for (int64_t c = 0; c < matrix.channels(); ++c) {
@@ -134,49 +153,47 @@ void ComputeStatistics(const ChannelMatrix& matrix, const Operands& m) {
   }
 }
 
-void Normalize(const ops::Normalize& op, const ChannelMatrix& matrix, const Operands& m) {
-  using Op = ops::Normalize;
+// What Normalize does to x, from the operands of that op or of its gradient.
+template <typename Op>
+simd::ChannelMap ForwardMap(const Op& op, const ChannelMatrix& matrix, const Operands& m) {
   float* gains = matrix.Scratch(m, 0);
   for (int64_t c = 0; c < matrix.channels(); ++c) {
     const float scale = m.in(Op::kScale) != nullptr ? m.in(Op::kScale)[c] : 1;
     gains[c] = scale / std::sqrt(m.in(Op::kVariance)[c] + op.epsilon);
   }
-  matrix.Apply({.centre = m.in(Op::kMean),
-                .scale = gains,
-                .shift = m.in(Op::kShift),
-                .other = m.in(Op::kAddend),
-                .relu = op.relu},
-               m.in(Op::kX), m.out());
+  return {m.in(Op::kMean), gains, m.in(Op::kShift), op.relu};
 }
 
-// dx = gain * dy + slope * (x - mean) + offset; the last two come through the batch's statistics.
+void Normalize(const ops::Normalize& op, const ChannelMatrix& matrix, const Operands& m) {
+  matrix.Apply(m, ForwardMap(op, matrix, m), ops::Normalize::kAddend);
+}
+
+// The slope and the offset come through the batch's statistics.
 void NormalizeGradient(const ops::NormalizeGrad& op, const ChannelMatrix& matrix,
                        const Operands& m) {
   using Op = ops::NormalizeGrad;
-  float* gains = matrix.Scratch(m, 0);
-  float* slopes = matrix.Scratch(m, 1);
-  float* offsets = matrix.Scratch(m, 2);
-  const bool needs_sums = op.batch_statistics || m.out(1) != nullptr || m.out(2) != nullptr;
-  const auto [sums, products] =
-      needs_sums ? matrix.SumProducts(m, m.in(Op::kDy), m.in(Op::kX), m.in(Op::kMean))
-                 : ChannelMatrix::Totals{};
-  const auto count = static_cast<double>(matrix.rows());
-  for (int64_t c = 0; c < matrix.channels(); ++c) {
-    const double inverse = 1 / std::sqrt(static_cast<double>(m.in(Op::kVariance)[c] + op.epsilon));
-    const double gain = inverse * (m.in(Op::kScale) != nullptr ? m.in(Op::kScale)[c] : 1);
-    gains[c] = static_cast<float>(gain);
-    if (!needs_sums) continue;
-    slopes[c] = static_cast<float>(-gain * inverse * inverse * products[c] / count);
-    offsets[c] = static_cast<float>(-gain * sums[c] / count);
-    if (m.out(1) != nullptr) m.out(1)[c] = static_cast<float>(products[c] * inverse);
-    if (m.out(2) != nullptr) m.out(2)[c] = static_cast<float>(sums[c]);
+  simd::ChannelGradient gradient{ForwardMap(op, matrix, m)};
+  if (op.batch_statistics || m.out(1) != nullptr || m.out(2) != nullptr) {
+    float* slopes = matrix.Scratch(m, 1);
+    float* offsets = matrix.Scratch(m, 2);
+    const auto [sums, products] = matrix.SumProducts(m, gradient.forward);
+    const auto count = static_cast<double>(matrix.rows());
+    for (int64_t c = 0; c < matrix.channels(); ++c) {
+      const double inverse = 1 / std::sqrt(static_cast<double>(m.in(Op::kVariance)[c] + op.epsilon));
+      const double gain = gradient.forward.scale[c];
+      slopes[c] = static_cast<float>(-gain * inverse * inverse * products[c] / count);
+      offsets[c] = static_cast<float>(-gain * sums[c] / count);
+      if (m.out(1) != nullptr) m.out(1)[c] = static_cast<float>(products[c] * inverse);
+      if (m.out(2) != nullptr) m.out(2)[c] = static_cast<float>(sums[c]);
+    }
+    if (op.batch_statistics) gradient = {gradient.forward, slopes, offsets};
   }
   if (m.out() == nullptr) return;
-  if (op.batch_statistics) {
-    matrix.Apply({m.in(Op::kMean), slopes, offsets, m.in(Op::kDy), gains}, m.in(Op::kX), m.out());
-  } else {
-    matrix.Apply({.scale = gains}, m.in(Op::kDy), m.out());
-  }
+  matrix.ForEachShare([&](Share rows) {
+    const auto in = [&](size_t index) { return matrix.In(m, index, rows.begin); };
+    matrix.kernels().gradient(gradient, rows.size(), matrix.channels(), in(Op::kDy), in(Op::kX),
+                              in(Op::kAddend), matrix.Out(m, rows.begin));
+  });
 }
 
 }  // namespace
@@ -196,17 +213,15 @@ std::optional<Kernel> MakeKernel(const ops::NormalizeGrad& op, const KernelReque
 std::optional<Kernel> MakeKernel(const ops::Affine& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request, op.axis, op.axes), [](const ChannelMatrix& matrix,
                                                                    const Operands& m) {
-    matrix.Apply({.scale = m.in(ops::Affine::kScale), .shift = m.in(ops::Affine::kShift)}, m.in(0),
-                 m.out());
+    using Op = ops::Affine;
+    matrix.Apply(m, {.scale = m.in(Op::kScale), .shift = m.in(Op::kShift)}, m.inputs.size());
   });
 }
 
 std::optional<Kernel> MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request, op.axis, op.axes),
                   [](const ChannelMatrix& matrix, const Operands& m) {
-                    float* zeros = matrix.Scratch(m, 0);
-                    std::fill_n(zeros, matrix.channels(), 0.0F);
-                    const auto [sums, products] = matrix.SumProducts(m, m.in(0), m.in(1), zeros);
+const auto [sums, products] = matrix.SumProducts(m, {});
                     std::copy_n(m.in(1) != nullptr ? products : sums, matrix.channels(), m.out());
                   });
 }

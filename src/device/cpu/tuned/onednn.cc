@@ -12,7 +12,6 @@
 namespace doppio::tuned {
 namespace {
 
-using Pass = ConvolutionProblem::Pass;
 using Desc = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
 
@@ -21,8 +20,9 @@ const dnnl::engine& Engine() {
   return kEngine;
 }
 
-Desc Describe(const dnnl::memory::dims& dims, Tag tag) {
-  return {dims, dnnl::memory::data_type::f32, tag};
+Desc Describe(const dnnl::memory::dims& dims, Tag tag, DataType type = DataType::kFloat) {
+  using Type = dnnl::memory::data_type;
+  return {dims, type == DataType::kBfloat16 ? Type::bf16 : Type::f32, tag};
 }
 
 // A kernel made of primitives, whose memory is operands of the node or lies in its workspace.
@@ -132,16 +132,16 @@ auto PlanBackward(const dnnl::convolution_forward::primitive_desc& forward,
 
 }  // namespace
 
-Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
+Kernel OneDnnConvolution(const ConvolutionProblem& problem, DataType type) {
   using Dims = dnnl::memory::dims;
   const auto& [rows, columns] = problem.window;
   Dims filters = {problem.y[1] / problem.groups, problem.x[1] / problem.groups, rows.size,
                   columns.size};
   if (problem.groups > 1) filters.insert(filters.begin(), problem.groups);
   const Desc blob = Describe(filters, problem.groups > 1 ? Tag::goihw : Tag::oihw);
-  const Desc any = Describe(filters, Tag::any);
-  const Desc x = Describe(problem.x.dims(), Tag::nhwc);
-  const Desc y = Describe(problem.y.dims(), Tag::nhwc);
+  const Desc any = Describe(filters, Tag::any, type);
+  const Desc x = Describe(problem.x.dims(), Tag::nhwc, type);
+  const Desc y = Describe(problem.y.dims(), Tag::nhwc, type);
   const Desc bias = problem.bias ? Describe({problem.y[1]}, Tag::x) : Desc();
   const Dims strides = {rows.stride, columns.stride};
   const Dims gaps = {rows.dilation - 1, columns.dilation - 1};
@@ -167,8 +167,7 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
                {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), plan.weights_desc())},
                {DNNL_ARG_DIFF_SRC, sequence.Output(x)}});
   } else {
-    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y,
-                                                                       strides, gaps, pads, pads);
+    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, Describe(filters, Tag::any), y, strides, gaps, pads, pads);
     const dnnl::memory packed = sequence.Temporary(plan.diff_weights_desc());
     sequence.Append(plan, {{DNNL_ARG_SRC, sequence.Input(0, x)},
                            {DNNL_ARG_DIFF_DST, sequence.Input(1, y)},
@@ -182,17 +181,24 @@ std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& req
   const Shape& shape = request.out().shape;
   const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
   const bool has_bias = request.node.input(2) != kNoValue;
-  const Desc a = Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab);
-  const Desc b = Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab);
+  const auto a = [&](DataType type) {
+    return Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab, type);
+  };
+  const auto b = [&](DataType type) {
+    return Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab, type);
+  };
+  // Rounding the operands pays only if each value is used often.
+  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= TUNE("MM", 128);
+  const DataType type = rounds ? DataType::kBfloat16 : DataType::kFloat;
   const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
   const Desc y = Describe(shape.dims(), Tag::ab);
 
   Sequence sequence;
-  Sequence::Arguments arguments = {{DNNL_ARG_SRC, sequence.Input(0, a)},
-                                   {DNNL_ARG_WEIGHTS, sequence.Input(1, b)},
+  Sequence::Arguments arguments = {{DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
+{DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
                                    {DNNL_ARG_DST, sequence.Output(y)}};
   if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a, b, bias, y), arguments);
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y), arguments);
   return std::move(sequence).Finish();
 }
 

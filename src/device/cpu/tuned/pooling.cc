@@ -2,35 +2,46 @@
 #include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
+namespace {
+
+simd::Sweep SweepOf(const Shape& x, const Shape& y, const Window& window) {
+  return {x[2], x[3], x[1], y[2], y[3], window};
+}
+
+}  // namespace
 
 std::optional<Kernel> MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
-  const Shape& y = request.out().shape;
-  return Kernel{
-      [max = op.max, sweep = SweepOf(request.in(0).shape, y, op.window), rows = y[0] * y[2],
-       &pool = request.simd().pool, threads = request.threads()](const Operands& m) {
-        ParallelFor(threads, rows, 1, [&](Share share) {
-          if (max) {
-            pool.max(sweep, share.begin, share.end, m.in(0), m.out(), m.out<uint8_t>(1));
-          } else {
-            pool.average(sweep, share.begin, share.end, m.in(0), m.out());
-          }
-        });
-      },
-      0, request.simd().name};
+  const Shape& shape = request.out().shape;
+  const simd::Kernels& simd = request.simd_for(request.out());
+  return Kernel{[op, &simd, sweep = SweepOf(request.in(0).shape, shape, op.window),
+                 rows = shape[0] * shape[2], x = ImagesOf(request.in(0)), y = ImagesOf(request.out()),
+                 threads = request.threads()](const Operands& m) {
+                  const simd::Rows from = x.On(m.in(0)).From(0);
+                  const simd::Rows to = y.On(m.out()).From(0);
+                  ParallelFor(threads, rows, 1, [&](Share share) {
+                    if (op.max) {
+                      simd.pool.max(sweep, share.begin, share.end, from, op.relu, to, m.out<uint8_t>(1));
+                    } else {
+                      simd.pool.average(sweep, share.begin, share.end, from, op.relu, to);
+                    }
+                  });
+                },
+                0, simd.name};
 }
 
 std::optional<Kernel> MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
   const Shape& x = request.out().shape;
-  return Kernel{[sweep = SweepOf(x, request.in(0).shape, op.pool.window), rows = x[0] * x[2],
-                 &pool = request.simd().pool, threads = request.threads()](const Operands& m) {
+  const simd::Kernels& simd = request.simd_for(request.out());
+  return Kernel{[&simd, sweep = SweepOf(x, request.in(0).shape, op.pool.window), rows = x[0] * x[2],
+                 dy = ImagesOf(request.in(0)), threads = request.threads()](const Operands& m) {
                   ParallelFor(threads, rows, 1, [&](Share share) {
-                    pool.gradient(sweep, share.begin, share.end, m.in(0), m.in<uint8_t>(1),
-                                  GradientEpilogue(m), m.out());
+                    simd.pool.gradient(sweep, share.begin, share.end, dy.On(m.in(0)).From(0),
+                                       m.in<uint8_t>(1), GradientEpilogue(m), m.out());
                   });
                 },
-                0, request.simd().name};
+                0, simd.name};
 }
 
 }  // namespace doppio::tuned

@@ -1,37 +1,51 @@
 // Winograd convolution. Tiles of the images and the filters are transformed to points, where the
 // convolution is one matrix product for each point. For 4x4 outputs that takes 36 multiplications
-// instead of 144 with a 3x3 kernel, and 64 instead of 400 with a 5x5 one. Tiles go through all
-// three stages in blocks that stay in cache.
+// instead of 144 with a 3x3 kernel, and 64 instead of 400 with a 5x5 one. Points are floats even
+// for bfloat16 images, since the transforms would magnify their rounding errors.
+//
+// Of tiles and filters, the smaller side is transformed whole, and the other goes through all
+// stages in pieces that stay in cache.
 
 #include <fmt/core.h>
 
-#include "device/cpu/tuned/convolution.h"
+#include "device/cpu/tuned/convolution_parts.h"
 
 namespace doppio::tuned {
 namespace {
 
-using Pass = ConvolutionProblem::Pass;
+constexpr int64_t kCacheFloats = 128 << 10;  // Half of L2, or all of a small one.
 
 // The data's gradient is the convolution of dy with the flipped filters.
 struct Geometry {
-  Geometry(const ConvolutionProblem& problem, const simd::WinogradKernels& variant)
-      : backward(problem.pass == Pass::kDataGradient),
-        side(variant.tile + variant.taps - 1),
-        points(side * side) {
-    const Shape& from = backward ? problem.y : problem.x;
-    const Shape& to = backward ? problem.x : problem.y;
+  Geometry(const ConvolutionTask& task, const simd::WinogradKernels& variant)
+      : tile(variant.tile), side(variant.tile + variant.taps - 1), points(side * side) {
+    const Shape& from = task.source();
+    const Shape& to = task.result();
     const auto pad = [&](const WindowAxis& axis) {
-      return backward ? axis.size - 1 - axis.pad : axis.pad;
+      return task.backward() ? axis.size - 1 - axis.pad : axis.pad;
     };
-    const int64_t rows = CeilDiv(to[2], variant.tile);
-    const int64_t columns = CeilDiv(to[3], variant.tile);
-    in = {from[2], from[3], from[1], from[1], pad(problem.window.rows), pad(problem.window.columns),
+    const int64_t rows = CeilDiv(to[2], tile);
+    const int64_t columns = CeilDiv(to[3], tile);
+    in = {from[2], from[3], from[1], task.source_step(), pad(task.window.rows), pad(task.window.columns),
           rows,    columns};
-    out = {to[2], to[3], to[1], to[1], 0, 0, rows, columns};
+    out = {to[2], to[3], to[1], task.result_step(), 0, 0, rows, columns};
     tiles = to[0] * rows * columns;
   }
 
-  bool backward;
+  // About the pixels of some tiles; those of all tiles are all pixels, each once.
+  Share PixelsOf(const simd::TileGrid& grid, Share some) const {
+    const auto pixel_of = [&](int64_t index) {
+      const int64_t row = CeilDiv(index, grid.tile_columns);
+      const int64_t within = row % grid.tile_rows;
+      const int64_t lead = &grid == &in && within > 0 ? side - tile - in.pad_top : 0;
+      return (row / grid.tile_rows * grid.height +
+              std::clamp<int64_t>(within * tile + lead, 0, grid.height)) *
+             grid.width;
+    };
+    return {pixel_of(some.begin), pixel_of(some.end)};
+  }
+
+  int64_t tile;
   int64_t side;
   int64_t points;
   simd::TileGrid in;
@@ -39,206 +53,328 @@ struct Geometry {
   int64_t tiles = 0;
 };
 
-// What the passes share. The workspace has the transformed filters, [point][panel][input][width],
-// or their gradients for each share of the tiles; then each thread's two blocks of tiles.
-class WinogradKernel {
+// The stages, on one block of tiles and one panel of filters. A panel's points are
+// [point][input][width].
+class Stages {
  public:
-  WinogradKernel(const ConvolutionProblem& problem, const CpuOptions& options,
-                 const simd::WinogradKernels& variant)
-      : problem_(problem),
-        simd_(*options.vector_kernels),
-        variant_(variant),
-        threads_(options.threads),
-        g_(problem, variant),
-        width_(simd_.gemm.panel_width(g_.out.channels)),
-        split_(threads_, g_.tiles, g_.out.channels, width_),
-        filter_point_step_(PaddedStep(RoundUp(g_.out.channels, width_) * g_.in.channels)),
-        filter_floats_(g_.points * filter_point_step_),
-        filter_copies_(problem.pass == Pass::kWeightGradient ? split_.pixel_parts() : 1),
-        block_tiles_(BlockTiles()),
-        in_block_(BlockOf(g_.in.channels)),
-        out_block_(BlockOf(split_.most_channels())) {}
+  Stages(const ConvolutionTask& task, const simd::WinogradKernels& variant, int64_t block_tiles)
+      : task_(task),
+        variant_(&variant),
+        g_(task, variant),
+        width_(task.floats->gemm.panel_width(g_.out.channels)),
+        filter_point_step_(PaddedStep(g_.in.channels * width_)),
+        in_(BlockOf(g_.in.channels, block_tiles)),
+        out_(BlockOf(width_, block_tiles)),
+        a_rows_(weighs() ? EvenlySpaced(g_.in.channels, 1) : EvenlySpaced(block_tiles, in_.tile_step)),
+        c_rows_(weighs() ? EvenlySpaced(g_.in.channels, width_)
+                         : EvenlySpaced(block_tiles, out_.tile_step)) {}
 
-  int64_t workspace_floats() const { return BlocksOf(split_.parts()); }
-
-  void Convolve(const Operands& m) const {
-    ForEachPanel([&](const simd::FilterPanel& panel, int64_t in_blob, int64_t in_points) {
-      variant_.transform_filters(panel, m.in(1) + in_blob, m.workspace + in_points);
-    });
-    ForEachBlock(m, [&](const Block& block) {
-      for (int64_t point = 0; point < g_.points; ++point) {
-        simd_.gemm.multiply({.rows = block.in.count,
-                             .columns = RoundUp(block.channels.size(), simd_.lanes),
-                             .depth = g_.in.channels,
-                             .panel_width = width_,
-                             .a = block.in_points + point * block.in.point_step,
-                             .a_row_step = block.in.tile_step,
-                             .a_depth_step = 1,
-                             .b = m.workspace + FiltersOf(point, block.channels.begin),
-                             .b_depth_step = width_,
-                             .b_panel_step = g_.in.channels * width_,
-                             .c = block.out_points + point * block.out.point_step,
-                             .c_row_step = block.out.tile_step,
-                             .c_panel_step = width_});
-      }
-      const int64_t first = block.channels.begin;
-      variant_.finish_outputs(block.out_grid, block.out, block.out_points,
-                              Advanced(EpilogueOf(problem_, m), first, first), m.out() + first);
-    });
+  const ConvolutionTask& task() const { return task_; }
+  const Geometry& geometry() const { return g_; }
+  bool weighs() const { return task_.pass == Pass::kWeightGradient; }
+  int64_t width() const { return width_; }
+  int64_t panels() const { return CeilDiv(g_.out.channels, width_); }
+  int64_t panel_floats() const { return g_.points * filter_point_step_; }
+  int64_t in_floats() const { return g_.points * in_.point_step; }
+  int64_t out_floats() const { return g_.points * out_.point_step; }
+  Share ChannelsOf(int64_t panel) const {
+    return {panel * width_, std::min((panel + 1) * width_, g_.out.channels)};
   }
 
-  void ComputeWeightGradient(const Operands& m) const {
-    ForEachBlock(m, [&](const Block& block) {
-      variant_.transform_output_gradients(block.out_grid, block.out, m.in(1) + block.channels.begin,
-                                          block.out_points);
-      for (int64_t point = 0; point < g_.points; ++point) {
-        float* c =
-            m.workspace + block.tile_part * filter_floats_ + FiltersOf(point, block.channels.begin);
-        simd_.gemm.multiply({.rows = g_.in.channels,
-                             .columns = RoundUp(block.channels.size(), simd_.lanes),
-                             .depth = block.in.count,
-                             .panel_width = width_,
-                             .a = block.in_points + point * block.in.point_step,
-                             .a_row_step = 1,
-                             .a_depth_step = block.in.tile_step,
-                             .b = block.out_points + point * block.out.point_step,
-                             .b_depth_step = block.out.tile_step,
-                             .b_panel_step = width_,
-                             .c = c,
-                             .c_row_step = width_,
-                             .c_panel_step = g_.in.channels * width_,
-                             .epilogue = {.addend = block.is_first ? nullptr : c},
-                             .c_is_cold = filter_floats_ > kCacheFloats});
-      }
-    });
-    ForEachPanel([&](const simd::FilterPanel& panel, int64_t in_blob, int64_t in_points) {
-      float* sums = m.workspace + in_points;
-      for (int64_t point = 0; point < g_.points; ++point) {
-        AddParts(simd_, sums + point * filter_point_step_, g_.in.channels * width_, filter_copies_,
-                 filter_floats_);
-      }
-      variant_.finish_filter_gradients(panel, sums, m.out() + in_blob);
-    });
+  // `skipped` tiles of the block come before these.
+  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, float* in) const {
+    variant_->transform_inputs(g_.in, Of(in_, tiles), m.source.data, in + skipped * in_.tile_step);
+  }
+
+  void TransformFilters(const ConvolutionOperands& m, int64_t panel, Share inputs,
+                        float* filters) const {
+    const simd::FilterPanel part = PanelOf(panel, inputs);
+    variant_->transform_filters(part, WeightsOf(m, part, panel, inputs),
+                                filters + inputs.begin * width_);
+  }
+
+  // Adds up `copies` panels of gradients that lie `copy_step` apart.
+  void FinishFilters(const ConvolutionOperands& m, int64_t panel, Share inputs, float* sums,
+                     int copies, int64_t copy_step) const {
+    sums += inputs.begin * width_;
+    for (int64_t point = 0; point < g_.points; ++point) {
+      AddParts(*task_.floats, sums + point * filter_point_step_, inputs.size() * width_, copies,
+               copy_step);
+    }
+    const simd::FilterPanel part = PanelOf(panel, inputs);
+    variant_->finish_filter_gradients(part, sums, WeightsOf(m, part, panel, inputs));
+  }
+
+  void Convolve(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* in,
+                const float* filters, float* out, simd::Lookahead* lookahead) const {
+    const Share channels = ChannelsOf(panel);
+    simd::Product product = ProductOf(channels, lookahead);
+    product.rows = tiles.size();
+    product.run_words = g_.in.channels;
+    product.a_step = 1;
+    product.b_depth_step = width_;
+    for (int64_t point = 0; point < g_.points; ++point) {
+      product.a = in + point * in_.point_step;
+      product.b = filters + point * filter_point_step_;
+      product.c = out + point * out_.point_step;
+      task_.floats->gemm.multiply(product);
+    }
+    variant_->finish_outputs(
+        GridOf(channels), Of(out_, tiles), out,
+        Advanced(m.epilogue, channels.begin * m.result.element_bytes, channels.begin),
+        m.result.At(channels.begin));
+  }
+
+  void AddGradients(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* in,
+                    float* sums, bool accumulate, float* out, simd::Lookahead* lookahead) const {
+    const Share channels = ChannelsOf(panel);
+    variant_->transform_output_gradients(GridOf(channels), Of(out_, tiles),
+                                         m.result.At(channels.begin), out);
+    simd::Product product = ProductOf(channels, lookahead);
+    product.rows = g_.in.channels;
+    product.run_words = tiles.size();
+    product.a_step = in_.tile_step;
+    product.b_depth_step = out_.tile_step;
+    product.c_is_cold = panels() * panel_floats() > kCacheFloats;
+    for (int64_t point = 0; point < g_.points; ++point) {
+      product.a = in + point * in_.point_step;
+      product.b = out + point * out_.point_step;
+      product.c = sums + point * filter_point_step_;
+      product.epilogue.addend = accumulate ? product.c : nullptr;
+      task_.floats->gemm.multiply(product);
+    }
   }
 
  private:
-  static constexpr int64_t kCacheFloats = 64 << 10;  // Half of a small L2.
+  simd::TileBlock BlockOf(int64_t channels, int64_t tiles) const {
+    const int64_t tile_step =
+        channels <= 64 ? RoundUp(channels, task_.floats->lanes) : PaddedStep(channels);
+    return {.tile_step = tile_step, .point_step = PaddedStep(tiles * tile_step)};
+  }
 
-  struct Block {
-    simd::TileBlock in;
-    simd::TileBlock out;
-    float* in_points;
-    float* out_points;
-    simd::TileGrid out_grid;
-    Share channels;
-    int tile_part;
-    bool is_first;
-  };
+  static simd::TileBlock Of(const simd::TileBlock& layout, Share tiles) {
+    return {tiles.begin, tiles.size(), layout.tile_step, layout.point_step};
+  }
+
+  simd::TileGrid GridOf(Share channels) const {
+    simd::TileGrid grid = g_.out;
+    grid.channels = channels.size();
+    return grid;
+  }
+
+  simd::Product ProductOf(Share channels, simd::Lookahead* lookahead) const {
+    static constexpr int64_t kOneRun = 0;
+    return {.columns = RoundUp(channels.size(), task_.floats->lanes),
+            .panel_width = width_,
+            .a_rows = a_rows_.data(),
+            .a_runs = &kOneRun,
+            .runs = 1,
+            .c_rows = c_rows_.data(),
+            .lookahead = lookahead};
+  }
+
+  simd::FilterPanel PanelOf(int64_t panel, Share inputs) const {
+    const int64_t filter_step = task_.x[1] * task_.taps();
+    return {.inputs = inputs.size(),
+            .outputs = ChannelsOf(panel).size(),
+            .input_step = task_.backward() ? filter_step : task_.taps(),
+            .output_step = task_.backward() ? task_.taps() : filter_step,
+            .flipped = task_.backward(),
+            .width = width_,
+            .point_step = filter_point_step_};
+  }
+
+  float* WeightsOf(const ConvolutionOperands& m, const simd::FilterPanel& part, int64_t panel,
+                   Share inputs) const {
+    return m.weights + panel * width_ * part.output_step + inputs.begin * part.input_step;
+  }
+
+  ConvolutionTask task_;
+  const simd::WinogradKernels* variant_;
+  Geometry g_;
+  int64_t width_;
+  int64_t filter_point_step_;
+  simd::TileBlock in_;
+  simd::TileBlock out_;
+  std::vector<int64_t> a_rows_;
+  std::vector<int64_t> c_rows_;
+};
+
+// The workspace has all filters, or their gradients for each share of the tiles; then each
+// thread's block of tiles.
+class TilesInBlocks {
+ public:
+  TilesInBlocks(const ConvolutionTask& task, const simd::WinogradKernels& variant)
+      : split_(SplitOf(task, Geometry(task, variant))),
+        block_tiles_(BlockTiles(task, Geometry(task, variant))),
+        stages_(task, variant, block_tiles_),
+        filter_floats_(stages_.panels() * stages_.panel_floats()),
+        copies_(stages_.weighs() ? split_.block_parts() : 1),
+        bias_(task, copies_, BlocksOf(split_.parts())) {}
+
+  int64_t workspace_floats() const { return bias_.workspace_end(); }
+
+  void operator()(const ConvolutionOperands& m) const {
+    if (!stages_.weighs() && m.first_slice) {
+      ForEachFilters(m, [&](int64_t panel, Share inputs, float* filters) {
+        stages_.TransformFilters(m, panel, inputs, filters);
+      });
+    }
+    bias_.Start(m);
+    split_.Run([&](int part, Share tiles, Share channels) {
+      for (int64_t first = tiles.begin; first < tiles.end; first += block_tiles_) {
+        RunBlock(m, first, tiles, channels, m.workspace + BlocksOf(part));
+      }
+    });
+    bias_.Finish(m);
+    if (stages_.weighs() && m.last_slice) {
+      ForEachFilters(m, [&](int64_t panel, Share inputs, float* sums) {
+        stages_.FinishFilters(m, panel, inputs, sums, copies_, filter_floats_);
+      });
+    }
+  }
+
+ private:
+  // Threads that share tiles each transform them, so only many threads on wide layers do.
+  static WorkSplit SplitOf(const ConvolutionTask& task, const Geometry& g) {
+    return {task.threads, g.tiles, g.out.channels, task.floats->gemm.panel_width(g.out.channels),
+            /*by_channel=*/g.tiles < 48 * int64_t{task.threads}};
+  }
 
   // As many as stay in L2. Where few would, the filters come from further away, and a block must
   // be long enough to pay for fetching them.
-  int64_t BlockTiles() const {
-    constexpr int64_t kMultiple = 12;
-    const int64_t fit = kCacheFloats / (g_.points * (g_.in.channels + split_.most_channels()));
-    const int64_t least = filter_floats_ <= kCacheFloats        ? 24
-                          : filter_floats_ <= 16 * kCacheFloats ? 48
-                                                                : 96;
-    const int64_t wanted = std::clamp<int64_t>(fit / kMultiple * kMultiple, least, 96);
-    const int64_t tiles = split_.most_pixels();
-    return RoundUp(CeilDiv(tiles, CeilDiv(tiles, wanted)), 6);
+  int64_t BlockTiles(const ConvolutionTask& task, const Geometry& g) const {
+    constexpr int64_t kMultiple = 24;
+    const int64_t width = task.floats->gemm.panel_width(g.out.channels);
+    const int64_t fit = TUNE("WC", 64) * 1024 / (g.points * (g.in.channels + width));
+    const bool near = g.points * g.in.channels * g.out.channels <= kCacheFloats;
+    const int64_t least = task.pass == Pass::kWeightGradient ? (near ? TUNE("WWN", 24) : TUNE("WWF", 96)) : near ? TUNE("WN", 24) : TUNE("WF", 48);
+    const int64_t wanted = std::clamp<int64_t>(fit / kMultiple * kMultiple, least, std::max<int64_t>(96, least));
+    const int64_t tiles = split_.most_blocks();
+    return RoundUp(CeilDiv(tiles, CeilDiv(tiles, wanted)), width == 64 ? 6 : 8);
   }
 
-  simd::TileBlock BlockOf(int64_t channels) const {
-    const int64_t tile_step =
-        channels <= 32 ? RoundUp(channels, simd_.lanes) : PaddedStep(channels);
-    return {.tile_step = tile_step, .point_step = PaddedStep(block_tiles_ * tile_step)};
-  }
-
-  // Where a thread's blocks start in the workspace.
   int64_t BlocksOf(int part) const {
-    return filter_copies_ * filter_floats_ +
-           part * g_.points * (in_block_.point_step + out_block_.point_step);
+    return copies_ * filter_floats_ + part * (stages_.in_floats() + stages_.out_floats());
   }
 
-  int64_t FiltersOf(int64_t point, int64_t output) const {
-    return point * filter_point_step_ + output * g_.in.channels;
-  }
-
-  // Calls visit(panel, its offset in the blob, its offset in the points), on all threads.
+  // Calls visit(panel, some of its inputs, its points), on all threads.
   template <typename Visit>
-  void ForEachPanel(Visit visit) const {
-    const int64_t taps = variant_.taps * variant_.taps;
-    const int64_t filter_step = problem_.x[1] * taps;
-    ParallelFor(threads_, g_.out.channels, width_, [&](Share share) {
-      for (int64_t output = share.begin; output < share.end; output += width_) {
-        const simd::FilterPanel panel{.inputs = g_.in.channels,
-                                      .outputs = std::min(width_, share.end - output),
-                                      .input_step = g_.backward ? filter_step : taps,
-                                      .output_step = g_.backward ? taps : filter_step,
-                                      .flipped = g_.backward,
-                                      .width = width_,
-                                      .point_step = filter_point_step_};
-        visit(panel, output * panel.output_step, FiltersOf(0, output));
+  void ForEachFilters(const ConvolutionOperands& m, Visit visit) const {
+    ParallelFor(stages_.task().threads, stages_.geometry().in.channels, 1, [&](Share inputs) {
+      for (int64_t panel = 0; panel < stages_.panels(); ++panel) {
+        visit(panel, inputs, m.workspace + panel * stages_.panel_floats());
       }
     });
   }
 
-  // Transforms each block of the first input, and calls visit(Block), on all threads.
-  template <typename Visit>
-  void ForEachBlock(const Operands& m, Visit visit) const {
-    split_.Run([&](int part, Share tiles, Share channels) {
-      float* in_points = m.workspace + BlocksOf(part);
-      Block block{in_block_, out_block_, in_points,  in_points + g_.points * in_block_.point_step,
-                  g_.out,    channels,   tiles.part, /*is_first=*/true};
-      block.out_grid.channels = channels.size();
-      for (int64_t first = tiles.begin; first < tiles.end; first += block_tiles_) {
-        block.in.first = block.out.first = first;
-        block.in.count = block.out.count = std::min(block_tiles_, tiles.end - first);
-        variant_.transform_inputs(g_.in, block.in, m.in(0), in_points);
-        visit(block);
-        block.is_first = false;
+  void RunBlock(const ConvolutionOperands& m, int64_t first, Share all, Share channels,
+                float* in) const {
+    const Geometry& g = stages_.geometry();
+    const Share tiles{first, std::min(first + block_tiles_, all.end)};
+    const Share next{tiles.end, std::min(tiles.end + block_tiles_, all.end)};
+    const Share panels{channels.begin / stages_.width(), CeilDiv(channels.end, stages_.width())};
+    Upcoming upcoming;
+    const Share result = g.PixelsOf(g.out, next);
+    const Share source = g.PixelsOf(g.in, next);
+    upcoming.AddResult(m, channels.size(), result.begin, result.end);
+    upcoming.Add(m.source, g.in.channels, source.begin, source.end);
+    simd::Lookahead* lookahead = upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
+
+    stages_.TransformInputs(m, tiles, 0, in);
+    float* out = in + stages_.in_floats();
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      float* filters = m.workspace + panel * stages_.panel_floats();
+      if (stages_.weighs()) {
+        stages_.AddGradients(m, tiles, panel, in, filters + all.part * filter_floats_,
+                             first > all.begin || !m.first_slice, out, lookahead);
+      } else {
+        stages_.Convolve(m, tiles, panel, in, filters, out, lookahead);
       }
-    });
+    }
+    bias_.Add(m, all.part, g.PixelsOf(g.out, tiles), channels);
   }
 
-  ConvolutionProblem problem_;
-  const simd::Kernels& simd_;
-  const simd::WinogradKernels& variant_;
-  int threads_;
-  Geometry g_;
-  int64_t width_;
   WorkSplit split_;
-  int64_t filter_point_step_;
-  int64_t filter_floats_;
-  int filter_copies_;
   int64_t block_tiles_;
-  simd::TileBlock in_block_;
-  simd::TileBlock out_block_;
+  Stages stages_;
+  int64_t filter_floats_;
+  int copies_;
+  BiasGradient bias_;
+};
+
+// The workspace has all tiles; then each thread's panel of filters, and its results.
+class FiltersInPanels {
+ public:
+  FiltersInPanels(const ConvolutionTask& task, const simd::WinogradKernels& variant)
+      : stages_(task, variant, Geometry(task, variant).tiles),
+        bias_(task, 1, PanelOf(task.threads)) {}
+
+  static bool Suits(const ConvolutionTask& task, const Geometry& g) {
+    const int64_t panels = CeilDiv(g.out.channels, task.floats->gemm.panel_width(g.out.channels));
+    const bool balances = CeilDiv(panels, task.threads) * task.threads * 4 <= panels * 5;
+    return task.slices == 1 && balances && g.tiles <= g.out.channels * TUNE("FP", 4) / 4 &&
+           g.points * g.in.channels * g.out.channels > 4 * kCacheFloats;
+  }
+
+  int64_t workspace_floats() const { return bias_.workspace_end(); }
+
+  void operator()(const ConvolutionOperands& m) const {
+    const Geometry& g = stages_.geometry();
+    const int threads = stages_.task().threads;
+    const Share tiles{0, g.tiles};
+    const Share inputs{0, g.in.channels};
+    ParallelFor(threads, g.tiles, 1,
+                [&](Share some) { stages_.TransformInputs(m, some, some.begin, m.workspace); });
+    bias_.Start(m);
+    ParallelFor(threads, stages_.panels(), 1, [&](Share panels) {
+      float* filters = m.workspace + PanelOf(panels.part);
+      float* out = filters + stages_.panel_floats();
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        if (stages_.weighs()) {
+          stages_.AddGradients(m, tiles, panel, m.workspace, filters, false, out, nullptr);
+          stages_.FinishFilters(m, panel, inputs, filters, 1, 0);
+          bias_.Add(m, 0, g.PixelsOf(g.out, tiles), stages_.ChannelsOf(panel));
+        } else {
+          stages_.TransformFilters(m, panel, inputs, filters);
+          stages_.Convolve(m, tiles, panel, m.workspace, filters, out, nullptr);
+        }
+      }
+    });
+    bias_.Finish(m);
+  }
+
+ private:
+  int64_t PanelOf(int part) const {
+    return stages_.in_floats() + part * (stages_.panel_floats() + stages_.out_floats());
+  }
+
+  Stages stages_;
+  BiasGradient bias_;
 };
 
 }  // namespace
 
-double WinogradCost(const ConvolutionProblem& problem, const simd::Kernels& simd,
-                    const simd::WinogradKernels& variant) {
-  const Geometry g(problem, variant);
+double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
+  const Geometry g(task, variant);
+  if (TUNE("TILE", 0) && variant.taps == 3) return variant.tile == TUNE("TILE", 0) ? 0 : 1e30;
+  if (variant.tile > TUNE("MAXTILE", 7)) return 1e30;
   const auto inputs = static_cast<double>(g.in.channels);
-  const auto in_vectors = static_cast<double>(CeilDiv(g.in.channels, simd.lanes));
-  const auto out_vectors = static_cast<double>(CeilDiv(g.out.channels, simd.lanes));
+  const auto in_vectors = static_cast<double>(CeilDiv(g.in.channels, task.floats->lanes));
+  const auto out_vectors = static_cast<double>(CeilDiv(g.out.channels, task.floats->lanes));
   // All for one point. A product costs a few steps more than its depth, to start and to store.
-  const double multiply = (inputs + 4) * out_vectors / 2;
-  const double transform = (2 + static_cast<double>(g.side) / 2) * (in_vectors + out_vectors);
+  const double multiply = (inputs + 6) * out_vectors;
+  const double transform = static_cast<double>(2 + g.side) * (in_vectors + out_vectors);
   const double filters = 12 * inputs * out_vectors;
   return static_cast<double>(g.points) *
-         (static_cast<double>(g.tiles) * (multiply + transform) + filters);
+         (static_cast<double>(task.slices * g.tiles) * (multiply + transform) + filters);
 }
 
-Kernel WinogradConvolution(const ConvolutionProblem& problem, const CpuOptions& options,
-                           const simd::WinogradKernels& variant) {
-  const WinogradKernel kernel(problem, options, variant);
-  const auto run = problem.pass == Pass::kWeightGradient ? &WinogradKernel::ComputeWeightGradient
-                                                         : &WinogradKernel::Convolve;
-  return {std::bind_front(run, kernel), kernel.workspace_floats(),
-          fmt::format("winograd{0}x{0}", variant.tile)};
+Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
+  std::string name = fmt::format("winograd{0}x{0}", variant.tile);
+  return FiltersInPanels::Suits(task, Geometry(task, variant))
+             ? AlgorithmOf(FiltersInPanels(task, variant), std::move(name))
+             : AlgorithmOf(TilesInBlocks(task, variant), std::move(name));
 }
 
 }  // namespace doppio::tuned

@@ -1,0 +1,180 @@
+// The weights' gradient as a matrix product: transposed patches times dy, summed over blocks of
+// pixels. With bfloat16, two blocks go at once, and each word has a pixel of both.
+
+#include <vector>
+
+#include "device/cpu/tuned/convolution_parts.h"
+#include "device/cpu/tuned/patch_walk.h"
+
+namespace doppio::tuned {
+namespace {
+
+class WeightGradient {
+ public:
+  explicit WeightGradient(const ConvolutionTask& task)
+      : task_(task),
+        depth_(task.taps() * task.x[1]),
+        filters_(task.y[1]),
+        width_(task.simd->gemm.panel_width(filters_)),
+        walk_(task, WalksOf(task, 2)[0], WalksOf(task, 3)[0], BlockPixels()),
+        split_(task.threads, CeilDiv(walk_.blocks(), task.word_elements()), filters_, width_,
+               /*by_channel=*/depth_ * 4 > pixels()),
+        sum_rows_(EvenlySpaced(depth_, width_)),
+        panel_floats_(RoundUp(depth_ * width_, 16)),
+        sums_floats_(CeilDiv(filters_, width_) * panel_floats_),
+        dy_floats_(packs_dy() ? RoundUp(walk_.most_pixels() * split_.most_channels(), 16) : 0),
+        bias_(task, split_.block_parts(), ScratchOf(split_.parts())) {
+    for (int64_t tap = 0; tap < task.taps(); ++tap) {
+      const int64_t across = task.window.columns.size;
+      for (int64_t c = 0; c < task.x[1]; ++c) {
+        values_.push_back(walk_.TapOffset(tap / across, tap % across) + c * task.word_elements());
+      }
+    }
+    for (int64_t c = 0; c < task.x[1]; ++c) {
+      for (int64_t tap = 0; tap < task.taps(); ++tap) {
+        blob_rows_.push_back((tap * task.x[1] + c) * width_);
+      }
+    }
+    const std::vector<int64_t> patches = walk_.PatchOffsets();
+    is_one_run_ = patches == EvenlySpaced(std::ssize(patches), walk_.patch_step());
+    for (size_t i = 0; i < patches.size(); i += walk_.columns().count) runs_.push_back(patches[i]);
+  }
+
+  int64_t workspace_floats() const { return bias_.workspace_end(); }
+
+  void operator()(const ConvolutionOperands& m) const {
+    bias_.Start(m);
+    split_.Run([&](int part, Share steps, Share filters) {
+      for (int64_t step = steps.begin; step < steps.end; ++step) {
+        AddBlocks(m, step, steps, filters, m.workspace + ScratchOf(part));
+      }
+    });
+    if (!m.last_slice) return;
+    bias_.Finish(m);
+    ParallelFor(task_.threads, filters_, width_, [&](Share share) {
+      for (int64_t filter = share.begin; filter < share.end; filter += width_) {
+        float* panel = m.workspace + filter / width_ * panel_floats_;
+        const int64_t count = std::min(width_, share.end - filter);
+        AddParts(*task_.floats, panel, depth_ * width_, split_.block_parts(), sums_floats_);
+        task_.floats->packing.transpose(
+            {.rows = depth_, .columns = count, .source_rows = blob_rows_.data(), .target_step = depth_},
+            panel, m.weights + filter * depth_);
+      }
+    });
+  }
+
+ private:
+  int64_t pixels() const { return task_.y.Count() / filters_; }
+
+  // Enough to pay for reading and writing the sums, but a panel of dy should stay near.
+  int64_t BlockPixels() const {
+    return std::min<int64_t>(TUNE("WB", 196), CeilDiv(pixels(), task_.threads * task_.word_elements()));
+  }
+
+  // Narrow images of floats are a panel already.
+  bool packs_dy() const {
+    return task_.word_elements() == 2 || task_.y_step != width_ || filters_ != width_;
+  }
+
+  int64_t ScratchOf(int part) const {
+    return split_.block_parts() * sums_floats_ + part * (dy_floats_ + walk_.stage_floats());
+  }
+
+  Share PixelsOf(const PatchWalk::Block& block) const {
+    const int64_t first = walk_.FirstResult(block);
+    return {first, first + walk_.PixelsOf(block)};
+  }
+
+  // Panels of [pixel][width].
+  const float* PackDy(const Images& dy, Share first, Share second, Share filters,
+                      float* panels) const {
+    if (!packs_dy()) return static_cast<const float*>(dy.From(first.begin).data);
+    const int64_t both = std::min(first.size(), second.size());
+    const int64_t most = std::max(first.size(), second.size());
+    for (int64_t filter = filters.begin; filter < filters.end; filter += width_) {
+      float* panel = panels + (filter - filters.begin) * most;
+      const auto pair = [&](int64_t begin, int64_t end) {
+        const auto from = [&](Share pixels) {
+          return begin < pixels.size() ? dy.From(pixels.begin + begin, filter).data : nullptr;
+        };
+        task_.simd->packing.pair(end - begin, std::min(width_, filters.end - filter),
+                                 {from(first), dy.step}, from(second),
+                                 {panel + begin * width_, width_});
+      };
+      pair(0, both);
+      pair(both, most);
+    }
+    return panels;
+  }
+
+  Upcoming UpcomingAt(const ConvolutionOperands& m, int64_t step, Share filters) const {
+    Upcoming upcoming;
+    for (int64_t i = 0; i < task_.word_elements(); ++i) {
+      const PatchWalk::Block block = walk_.block(step * task_.word_elements() + i);
+      const Share x = walk_.SourcePixels(block);
+      upcoming.Add(m.source, task_.x[1], x.begin, x.end);
+      upcoming.Add(m.result, filters.size(), PixelsOf(block).begin, PixelsOf(block).end);
+    }
+    return upcoming;
+  }
+
+  void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters,
+                 float* scratch) const {
+    // So many rows at a time, for their patches to stay in L2 from panel to panel.
+    const int64_t kRows = TUNE("WR", 288);
+    const bool paired = task_.word_elements() == 2;
+    const PatchWalk::Block first = walk_.block(step * task_.word_elements());
+    const PatchWalk::Block second = paired ? walk_.block(2 * step + 1) : PatchWalk::Block{};
+    const int64_t words = std::max(walk_.PixelsOf(first), walk_.PixelsOf(second));
+    const int64_t run_words = is_one_run_ ? words : walk_.columns().count;
+    Upcoming upcoming = step + 1 < steps.end ? UpcomingAt(m, step + 1, filters) : Upcoming();
+    simd::Product product{
+        .columns = RoundUp(filters.size(), task_.simd->lanes),
+        .panel_width = width_,
+        .a = walk_.Source(m.source, first, second, scratch + dy_floats_),
+        .a_runs = runs_.data(),
+        .runs = words / run_words,
+        .run_words = run_words,
+        .a_step = walk_.patch_step(),
+        .b = PackDy(m.result, PixelsOf(first), PixelsOf(second), filters, scratch),
+        .b_depth_step = width_,
+        .b_panel_step = words * width_,
+        .c = m.workspace + steps.part * sums_floats_ + filters.begin / width_ * panel_floats_,
+        .c_panel_step = panel_floats_,
+        .c_is_cold = sums_floats_ > (32 << 10),
+        .lookahead = upcoming.Over(depth_, CeilDiv(filters.size(), width_), words)};
+    if (step > steps.begin || !m.first_slice) product.epilogue.addend = product.c;
+    bias_.Add(m, steps.part, PixelsOf(first), filters);
+    bias_.Add(m, steps.part, PixelsOf(second), filters);
+    for (int64_t row = 0; row < depth_; row += kRows) {
+      product.rows = std::min(kRows, depth_ - row);
+      product.a_rows = values_.data() + row;
+      product.c_rows = sum_rows_.data() + row;
+      task_.simd->gemm.multiply_to_floats(product);
+    }
+  }
+
+  ConvolutionTask task_;
+  int64_t depth_;  // The values in a patch.
+  int64_t filters_;
+  int64_t width_;
+  PatchWalk walk_;
+  WorkSplit split_;
+  std::vector<int64_t> values_;     // Where each lies in its patch.
+  std::vector<int64_t> sum_rows_;   // Where its sums lie in a panel,
+  std::vector<int64_t> blob_rows_;  // and the same in a filter's order.
+  std::vector<int64_t> runs_;       // Where each row of a block's patches starts.
+  bool is_one_run_ = false;
+  int64_t panel_floats_;
+  int64_t sums_floats_;
+  int64_t dy_floats_;
+  BiasGradient bias_;
+};
+
+}  // namespace
+
+Algorithm GemmWeightGradient(const ConvolutionTask& task) {
+  return AlgorithmOf(WeightGradient(task), "gemm");
+}
+
+}  // namespace doppio::tuned
