@@ -38,7 +38,7 @@ NetSummary::Blob Describe(const Graph& graph, const Graph::Blob& blob) {
 // "1,234,567"
 std::string Grouped(double number) {
   std::string text = fmt::format("{:.0f}", number);
-  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
+  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, 1, ',');
   return text;
 }
 

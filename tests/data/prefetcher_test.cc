@@ -15,7 +15,7 @@ namespace {
 using Work = Prefetcher::Work;
 
 TEST(Prefetcher, BeginsInOrderAndNeverRefillsTheSlotOnLoan) {
-  constexpr int64_t kParts = 3;
+  static constexpr int64_t kParts = 3;
   for (const int threads : {1, 4}) {
     for (const int64_t slots : {1, 2, 3, 5}) {
       std::vector<int64_t> ring(slots * kParts);

@@ -32,10 +32,8 @@ TEST(Examples, HaveThePublishedParameterCounts) {
     for (const caffe::Phase phase : {caffe::TRAIN, caffe::TEST}) {
       caffe::NetState state;
       state.set_phase(phase);
-      const BuiltNet built =
-          BuildNet(SelectLayers(file, state), parameters, {.record_shape = [](const DataSource&) {
-                     return Shape{3, 224, 224};
-                   }});
+      const BuiltNet built = BuildNet(SelectLayers(file, state), parameters,
+                                      {.input_shapes = {{"data", {32, 3, 224, 224}}}});
       EXPECT_THAT(built.notices, testing::IsEmpty()) << net;
     }
     int64_t count = 0;
