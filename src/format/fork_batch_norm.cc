@@ -45,10 +45,10 @@ void MoveFillers(NetDefinition& definition, int norm, int scale, Notices& notice
   }
   to.set_allocated_filler(from.release_filler());
   to_origin = to_origin.Redirect("filler", from_origin, "filler");
-  if (from.has_bias_filler()) {
-    if (!to.bias_term()) {
-      notices.Add(norm, "batch_norm_param.bias_filler", "the Scale after it has no bias_term");
-    }
+  if (from.has_bias_filler() && !to.bias_term()) {
+    notices.Add(norm, "batch_norm_param.bias_filler", "the Scale after it has no bias_term");
+    from.clear_bias_filler();
+  } else if (from.has_bias_filler()) {
     to.set_allocated_bias_filler(from.release_bias_filler());
     to_origin = to_origin.Redirect("bias_filler", from_origin, "bias_filler");
   }

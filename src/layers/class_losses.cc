@@ -8,13 +8,13 @@ namespace {
 
 using Kind = ops::ScoreLoss::Kind;
 
-ops::ScoreLoss ReadSettings(const caffe::LossParameter& p, const LayerBuilder& b, Kind kind,
+ops::ScoreLoss ReadSettings(const caffe::LossParameter& p, LayerBuilder& b, Kind kind,
                             int64_t written_axis) {
   const int axis = b.CanonicalAxis("axis", written_axis);
   const Shape scores = b.shape(b.bottom(0));
   ExpectLabels(b, axis);
   return {kind, axis, IgnoredLabelOf(p),
-          DivisorOf(p, caffe::LossParameter::VALID, scores.Count(0, axis),
+          DivisorOf(p, b, caffe::LossParameter::VALID, scores.Count(0, axis),
                     scores.Count() / scores[axis]),
           p.label_smoothing()};
 }

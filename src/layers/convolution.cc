@@ -123,8 +123,7 @@ void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction dire
   const int64_t filters = forward ? outputs : x[axis];
   const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
                                      Shape{filters, channels / p.group()}.Append(sweep.kernel()));
-  const ValueId bias =
-      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), {outputs}) : kNoValue;
+  const ValueId bias = OptionalBias(b, p, {outputs});
   ConvolutionBuilder builder(b, sweep, x.Count(0, axis), channels, filters, p.group());
   for (int i = 0; i < std::ssize(bottoms); ++i) {
     if (b.shape(bottoms[i]) != x) {

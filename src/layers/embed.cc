@@ -12,10 +12,8 @@ void BuildEmbed(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
                                      {b.Positive("input_dim", p.input_dim()), outputs});
   ValueId y = b.Emit(ops::Gather{}, {weights, b.bottom(0)}, {indices.Count(), outputs});
-  if (p.bias_term()) {
-    y = b.Emit(ops::Affine{},
-               {y, kNoValue, FilledBlob(b, "bias_filler", p.bias_filler(), {outputs})});
-  }
+  const ValueId bias = OptionalBias(b, p, {outputs});
+  if (bias != kNoValue) y = b.Emit(ops::Affine{}, {y, kNoValue, bias});
   b.SetTop(0, b.Reshape(y, indices.Append({outputs})));
 }
 DOPPIO_REGISTER_LAYER(Embed, "embed_param");

@@ -20,10 +20,28 @@ float Fan(const caffe::FillerParameter& filler, const Shape& shape) {
   return (fan(0) + fan(1)) / 2;
 }
 
+// Such as `std` without a type, which leaves the weights at the constant 0.
+void NoticeUnreadFields(LayerBuilder& b, const std::string& field,
+                        const caffe::FillerParameter& filler) {
+  const std::string& type = filler.type();
+  const auto notice = [&](const char* name, bool is_changed, bool is_read) {
+    if (!is_changed || is_read) return;
+    b.Notice(field + "." + name, fmt::format("a filler of type \"{}\" does not read it", type));
+  };
+  const caffe::FillerParameter& usual = caffe::FillerParameter::default_instance();
+  notice("value", filler.value() != usual.value(), type == "constant");
+  notice("min", filler.min() != usual.min(), type == "uniform");
+  notice("max", filler.max() != usual.max(), type == "uniform");
+  notice("mean", filler.mean() != usual.mean(), type == "gaussian");
+  notice("std", filler.std() != usual.std(), type == "gaussian");
+  notice("variance_norm", filler.variance_norm() != usual.variance_norm(),
+         type == "xavier" || type == "msra");
+}
+
 }  // namespace
 
-Filler MakeFiller(const LayerBuilder& b, const std::string& field,
-                  const caffe::FillerParameter& filler, const Shape& shape) {
+Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
+                  const Shape& shape) {
   using Kind = Filler::Kind;
   const std::string& type = filler.type();
   const auto require = [&](bool holds, std::string_view cause, std::string_view fix) {
@@ -32,6 +50,7 @@ Filler MakeFiller(const LayerBuilder& b, const std::string& field,
   require(filler.sparse() == -1 || type == "gaussian", "cannot be sparse",
           "remove `sparse`, or use a gaussian filler");
 
+  NoticeUnreadFields(b, field, filler);
   if (type == "constant") return {Kind::kConstant, filler.value()};
   if (type == "uniform") {
     require(filler.min() <= filler.max(), "has min above max", "swap them");

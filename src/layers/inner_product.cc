@@ -14,8 +14,7 @@ void BuildInnerProduct(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const int64_t depth = x.CountFrom(axis);
   const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
                                      p.transpose() ? Shape{depth, outputs} : Shape{outputs, depth});
-  const ValueId bias =
-      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), {outputs}) : kNoValue;
+  const ValueId bias = OptionalBias(b, p, {outputs});
   const ValueId y = b.Emit(ops::MatMul{.transpose_b = !p.transpose()},
                            {b.Reshape(b.bottom(0), {rows, depth}), weights, bias}, {rows, outputs});
   b.SetTop(0, b.Reshape(y, x.Axes(0, axis).Append({outputs})));

@@ -26,13 +26,16 @@ int64_t ExpectMatchingBottoms(const LayerBuilder& b) {
   return batch_size(first);
 }
 
-std::optional<int64_t> DivisorOf(const caffe::LossParameter& p,
+std::optional<int64_t> DivisorOf(const caffe::LossParameter& p, LayerBuilder& b,
                                  caffe::LossParameter::NormalizationMode fallback,
                                  int64_t batch_size, int64_t labels) {
   using Loss = caffe::LossParameter;
   Loss::NormalizationMode mode = fallback;
   if (p.has_normalize()) mode = p.normalize() ? Loss::VALID : Loss::BATCH_SIZE;
   if (p.has_normalization()) mode = p.normalization();
+  if (p.has_normalize() && p.has_normalization()) {
+    b.Notice("loss_param.normalize", "normalization takes its place");
+  }
   if (mode == Loss::VALID) return std::nullopt;
   if (mode == Loss::FULL) return labels;
   return mode == Loss::BATCH_SIZE ? batch_size : 1;

@@ -15,7 +15,7 @@ void ExpectLabels(const LayerBuilder& b, int axis);
 int64_t ExpectMatchingBottoms(const LayerBuilder& b);
 
 // What a loss's sum is divided by; none for the number of labels that are not ignored.
-std::optional<int64_t> DivisorOf(const caffe::LossParameter& p,
+std::optional<int64_t> DivisorOf(const caffe::LossParameter& p, LayerBuilder& b,
                                  caffe::LossParameter::NormalizationMode fallback,
                                  int64_t batch_size, int64_t labels);
 

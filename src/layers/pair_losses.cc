@@ -45,12 +45,12 @@ void BuildSigmoidCrossEntropyLoss(const caffe::LayerParameter& layer, LayerBuild
   b.ExpectBlobs(2, {0, 1});
   RefuseLabelSmoothing(p, b);
   const int64_t count = b.shape(b.bottom(0)).Count();
-  SetScoreLoss(
-      b,
-      {.kind = Kind::kSigmoidCrossEntropy,
-       .ignore_label = IgnoredLabelOf(p),
-       .divisor = DivisorOf(p, caffe::LossParameter::BATCH_SIZE, ExpectMatchingBottoms(b), count)},
-      {b.Reshape(b.bottom(0), {count, 1}), b.bottom(1)});
+  SetScoreLoss(b,
+               {.kind = Kind::kSigmoidCrossEntropy,
+                .ignore_label = IgnoredLabelOf(p),
+                .divisor = DivisorOf(p, b, caffe::LossParameter::BATCH_SIZE,
+                                     ExpectMatchingBottoms(b), count)},
+               {b.Reshape(b.bottom(0), {count, 1}), b.bottom(1)});
 }
 DOPPIO_REGISTER_LAYER(SigmoidCrossEntropyLoss, "loss_param");
 

@@ -23,6 +23,7 @@ void BuildMVN(const caffe::LayerParameter& layer, LayerBuilder& b) {
     const ValueId variance = b.Emit(ops::Activation{kPower, 1, p.eps(), 2}, {deviation});
     y = b.Emit(ops::Normalize{}, {x, moments[0], variance});
   } else {
+    if (p.has_eps()) b.Notice("eps", "normalize_variance is false");
     const ValueId sums = b.Emit(ops::SumAround{}, {x}, {rows});
     y = b.Emit(ops::Affine{},
                {x, kNoValue, b.Emit(ops::Sum{{-1 / static_cast<float>(length)}}, {sums})});

@@ -10,15 +10,18 @@ struct Broadcast {
   Shape operand;
 };
 
-Broadcast FindBroadcast(const caffe::LayerParameter& layer, const LayerBuilder& b, int axis,
-                        int axes) {
+template <typename Block>
+Broadcast FindBroadcast(const caffe::LayerParameter& layer, const Block& p, LayerBuilder& b) {
   b.ExpectBlobs({1, 2}, 1);
   const Shape x = b.shape(b.bottom(0));
   const bool from_bottom = layer.bottom_size() == 2;
-  if (from_bottom) axes = b.shape(b.bottom(1)).rank();
+  int axes = from_bottom ? b.shape(b.bottom(1)).rank() : p.num_axes();
+  constexpr const char* kWhy = "the second bottom is the operand";
+  if (from_bottom && p.has_num_axes() && p.num_axes() != axes) b.Notice("num_axes", kWhy);
+  if (from_bottom && p.has_filler()) b.Notice("filler", kWhy);
   if (axes == 0) return {{.axis = 0, .axes = 0}, {}};
 
-  axis = b.CanonicalAxis("axis", axis);
+  const int axis = b.CanonicalAxis("axis", p.axis());
   if (axes == -1) axes = x.rank() - axis;
   const bool fits = axes > 0 && axes <= x.rank() - axis;
   if (from_bottom && (!fits || x.Axes(axis, axis + axes) != b.shape(b.bottom(1)))) {
@@ -35,7 +38,7 @@ Broadcast FindBroadcast(const caffe::LayerParameter& layer, const LayerBuilder& 
 // Scale: y = x * scale, plus a bias with bias_term.
 void BuildScale(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::ScaleParameter& p = layer.scale_param();
-  const auto [op, operand] = FindBroadcast(layer, b, p.axis(), p.num_axes());
+  const auto [op, operand] = FindBroadcast(layer, p, b);
   ValueId scale = kNoValue;
   if (layer.bottom_size() == 2) {
     scale = b.bottom(1);
@@ -44,8 +47,7 @@ void BuildScale(const caffe::LayerParameter& layer, LayerBuilder& b) {
   } else {
     scale = b.Learnable(operand, {.offset = 1});
   }
-  const ValueId bias =
-      p.bias_term() ? FilledBlob(b, "bias_filler", p.bias_filler(), operand) : kNoValue;
+  const ValueId bias = OptionalBias(b, p, operand);
   b.SetTop(0, b.Emit(op, {b.bottom(0), scale, bias}));
 }
 DOPPIO_REGISTER_LAYER(Scale, "scale_param");
@@ -53,7 +55,7 @@ DOPPIO_REGISTER_LAYER(Scale, "scale_param");
 // Bias: y = x + bias.
 void BuildBias(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::BiasParameter& p = layer.bias_param();
-  const auto [op, operand] = FindBroadcast(layer, b, p.axis(), p.num_axes());
+  const auto [op, operand] = FindBroadcast(layer, p, b);
   const ValueId bias =
       layer.bottom_size() == 2 ? b.bottom(1) : FilledBlob(b, "filler", p.filler(), operand);
   b.SetTop(0, b.Emit(op, {b.bottom(0), kNoValue, bias}));
