@@ -52,10 +52,8 @@ int RunTool(const Tool& tool, int argc, char** argv) {
     }
     tool.run(arguments);
     return 0;
-  } catch (const Error& error) {
-    fmt::print(stderr, "{}\n", error.what());
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
+  } catch (const std::exception& failure) {
+    fmt::print(stderr, "{}\n", MessageOf(failure));
   }
   return 1;
 }

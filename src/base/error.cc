@@ -29,6 +29,7 @@ Error LayerOrigin::Fault(std::string_view cause, std::string_view fix) const {
 }
 
 Error LayerOrigin::Fault(const Error& error) const {
+  if (error.where().empty()) return Fault(error.cause(), error.fix());
   return Fault(fmt::format("{}: {}", error.where(), error.cause()), error.fix());
 }
 

@@ -1,7 +1,12 @@
 #include "base/logging.h"
 
+#include <fmt/core.h>
 #include <gflags/gflags.h>
 #include <glog/logging.h>
+
+#include <new>
+
+#include "base/error.h"
 
 namespace doppio {
 
@@ -12,6 +17,14 @@ void StartLogging(const char* program) {
   FLAGS_logtostderr = FLAGS_log_dir.empty();
   FLAGS_alsologtostderr = true;
   google::InitGoogleLogging(program);
+}
+
+std::string MessageOf(const std::exception& failure) {
+  if (dynamic_cast<const Error*>(&failure) != nullptr) return failure.what();
+  if (dynamic_cast<const std::bad_alloc*>(&failure) != nullptr) {
+    return Error("", "out of memory", "make the batch or the net smaller").what();
+  }
+  return fmt::format("error: {}", failure.what());
 }
 
 }  // namespace doppio

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <exception>
-#include <new>
 
 #include "base/error.h"
 #include "base/logging.h"
@@ -15,14 +14,6 @@
 
 namespace doppio {
 namespace {
-
-std::string MessageOf(const std::exception& failure) {
-  if (dynamic_cast<const Error*>(&failure) != nullptr) return failure.what();
-  if (dynamic_cast<const std::bad_alloc*>(&failure) != nullptr) {
-    return Error("", "out of memory", "make the batch or the net smaller").what();
-  }
-  return fmt::format("error: {}", failure.what());
-}
 
 // Answers --help or --version, if either was given.
 bool AnswerQuestion(const Arguments& arguments, const World& world) {

@@ -23,6 +23,13 @@ TEST(Error, NamesPlaceLayerCauseAndFix) {
                "net.prototxt:7: error: layer \"conv1\" (Convolution): no kernel\n  fix: set one");
 }
 
+TEST(Error, OfALayersFileKeepsItsPlaceIfItHasOne) {
+  const LayerOrigin layer{.name = "in", .type = "Data", .where = "net.prototxt:7"};
+  EXPECT_EQ(layer.Fault(Error("list:2", "bad", "fix")).cause(),
+            R"(layer "in" (Data): list:2: bad)");
+  EXPECT_EQ(layer.Fault(Error("", "bad", "fix")).cause(), R"(layer "in" (Data): bad)");
+}
+
 TEST(Shape, CountsAndSaturates) {
   EXPECT_EQ(Shape().Count(), 1);
   EXPECT_EQ((Shape{2, 3, 4}).CountFrom(1), 12);
