@@ -103,23 +103,57 @@ class PngDecoder {
   png_infop info_;
 };
 
+// libpng's simple interface would add a colour space, and a reader that is asked for grey would
+// then weigh the channels in linear light. Caffe's PNGs have none.
+class PngEncoder {
+ public:
+  explicit PngEncoder(std::string name)
+      : name_(std::move(name)),
+        png_(png_create_write_struct(PNG_LIBPNG_VER_STRING, this, Fail, nullptr)),
+        info_(png_create_info_struct(png_)) {}
+  PngEncoder(const PngEncoder&) = delete;
+  PngEncoder& operator=(const PngEncoder&) = delete;
+  ~PngEncoder() { png_destroy_write_struct(&png_, &info_); }
+
+  std::vector<uint8_t> Encode(const Image& image) {
+    if (info_ == nullptr) throw std::bad_alloc();
+    png_set_write_fn(png_, this, Write, [](png_structp /*png*/) {});
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    png_set_IHDR(png_, info_, image.width, image.height, /*bit_depth=*/8,
+                 image.channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_write_info(png_, info_);
+    png_set_bgr(png_);
+    for (int64_t y = 0; y < image.height; ++y) {
+      png_write_row(png_, &image.pixels[y * image.width * image.channels]);
+    }
+    png_write_end(png_, nullptr);
+    return std::move(bytes_);
+  }
+
+ private:
+  static void Fail(png_structp png, const char* message) {
+    throw Error(static_cast<PngEncoder*>(png_get_error_ptr(png))->name_,
+                fmt::format("cannot be stored as PNG: {}", message), "scale it down");
+  }
+
+  static void Write(png_structp png, png_bytep data, size_t size) {
+    std::vector<uint8_t>& bytes = static_cast<PngEncoder*>(png_get_io_ptr(png))->bytes_;
+    bytes.insert(bytes.end(), data, data + size);
+  }
+
+  std::string name_;
+  std::vector<uint8_t> bytes_;
+  png_structp png_;
+  png_infop info_;
+};
+
 }  // namespace
 
 DecodedFile DecodePng(const ImageSource& source) { return PngDecoder(source).Decode(); }
 
 std::vector<uint8_t> EncodePng(const Image& image, const std::string& name) {
-  png_image png{.version = PNG_IMAGE_VERSION,
-                .width = static_cast<png_uint_32>(image.width),
-                .height = static_cast<png_uint_32>(image.height),
-                .format = image.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_BGR};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  std::vector<uint8_t> bytes(size);
-  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) ==
-      0) {
-    throw Error(name, fmt::format("cannot be stored as PNG: {}", png.message), "scale it down");
-  }
-  bytes.resize(size);
-  return bytes;
+  return PngEncoder(name).Encode(image);
 }
 
 }  // namespace doppio
