@@ -2,6 +2,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <utility>
 
 #include "base/problems.h"
@@ -80,6 +81,7 @@ void CheckModel(Job& job, const ModelCheck& request) {
   summary.memory = MemoryNeed::Of(job.parameters, /*history_depth=*/0, /*adds_shards=*/false);
   summary.memory.Add(definition, plan);
   fmt::print("{}", request.json ? ToJson(summary) : ToTable(summary));
+  std::fflush(stdout);  // Else a warning could land inside a line of the table.
 
   const std::optional<Error> shortage = Shortage(summary.memory, HostMemory::Measure(),
                                                  job.team.world().local_size, request.model.model);

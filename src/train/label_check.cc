@@ -19,7 +19,8 @@ void CheckLabels(const Graph& graph, const DataSurvey& survey, Problems& problem
     if (node.Is<ops::View, ops::Copy>() && samples.contains(node.inputs[0])) {
       samples[node.outputs[0]] = samples[node.inputs[0]];
     }
-    if (!node.Is<ops::SoftmaxLoss, ops::Accuracy>() || !samples.contains(node.inputs[1])) continue;
+    const bool reads_labels = node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>();
+    if (!reads_labels || !samples.contains(node.inputs[1])) continue;
     const LabelSample& sample = *samples[node.inputs[1]];
     const LabelRule rule = LabelledScores({graph, node}).rule;
     const auto bad = std::ranges::find_if(

@@ -155,6 +155,9 @@ TEST(CheckSolver, VisitsTheStoreOfEachRank) {
   WriteLabels(job, "part_0", {0, 3, 1, 2});
   EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), ElementsAre(HasSubstr("--ranks=N")));
   WriteRandomStore(job.Path("part_2"), 5, {3, 9, 9}, TinyJob::kClasses, /*seed=*/1);
+  ExpectProblems(job.Caffe(kCheck + "--ranks=3"), {"part_1"});  // A crop suits any size.
+  job.Edit("net.prototxt", " crop_size: 6", "");
+  job.Edit("solver.prototxt", "test_iter: 5\ntest_interval: 3", "");
   const std::string shapes = "rank 2 are 4x3x9x9, but those of rank 0 are 4x3x8x8";
   ExpectProblems(job.Caffe(kCheck + "--ranks=3"), {"part_1", shapes});
   ExpectProblems(job.Caffe(kCheck, {.ranks = 3}), {"(on rank 1, host ", shapes});
@@ -185,6 +188,18 @@ TEST(Labels, OutOfRangeAreRefusedBeforeTheFirstStep) {
         ExpectProblems(job.Caffe(verb), {refusal});
       }
     }
+  }
+}
+
+TEST(Labels, AreCheckedForEveryLossOverClasses) {
+  for (const char* loss : {R"("HingeLoss")", R"("MultinomialLogisticLoss")",
+                           R"("SoftmaxWithLoss" loss_param { label_smoothing: 0.1 })"}) {
+    SCOPED_TRACE(loss);
+    const TinyJob job;
+    job.Edit("net.prototxt", R"("SoftmaxWithLoss")", loss);
+    EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), IsEmpty());
+    WriteLabels(job, "train_lmdb", {2, 4, 1, 3});
+    ExpectProblems(job.Caffe(kCheck), {"label 4 is outside the range 0 to 3"});
   }
 }
 
