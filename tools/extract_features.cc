@@ -73,11 +73,14 @@ void CheckOutputs(const FeatureRequest& request) {
 
 void Extract(const std::vector<std::string>& arguments) {
   RefuseOtherFlagsOfCaffe();
-  FeatureRequest request{.model = {.model = arguments[1], .weights = Split(arguments[0], ',')},
-                         .blobs = Split(arguments[2], ','),
-                         .outputs = Split(arguments[3], ','),
-                         .batches = BatchesOf(arguments[4]),
-                         .backend = BackendOf(arguments[5])};
+  // Not as one initialiser: GCC 12 destroys a nested aggregate twice if a later member throws.
+  FeatureRequest request;
+  request.model.weights = Split(arguments[0], ',');
+  request.model.model = arguments[1];
+  request.blobs = Split(arguments[2], ',');
+  request.outputs = Split(arguments[3], ',');
+  request.batches = BatchesOf(arguments[4]);
+  request.backend = BackendOf(arguments[5]);
   request.model.choice.stages = Split(FLAGS_stage, ',');
   if (!gflags::GetCommandLineFlagInfoOrDie("level").is_default) {
     request.model.choice.level = FLAGS_level;
