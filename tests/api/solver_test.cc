@@ -55,7 +55,11 @@ TEST(ApiSolver, TrainsFromMemoryAsCaffeDoesFromAStore) {
     const auto [status, log] =
         job.Drive(R"(iter_size: 2 snapshot: 3 snapshot_prefix: "memory")", ranks);
     ASSERT_EQ(status, 0) << log;
-    EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+    if (ranks > 1 && !TestSession().gpu.empty()) {
+      EXPECT_THAT(Messages(log, 'W'), testing::ElementsAre(HasSubstr("ask for GPU 0")));
+    } else {
+      EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+    }
     for (const char* lead : {"loss = ", "accuracy = "}) {
       EXPECT_LT(RelativeError(NumbersAfter(log, lead), NumbersAfter(expected, lead)), 1e-4) << log;
     }

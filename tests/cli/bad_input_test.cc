@@ -76,7 +76,8 @@ TEST(BadInput, OnTheCommandLine) {
 
 TEST(BadInput, InTheSolver) {
   const TinyJob job;
-  job.Write("step.prototxt", "net: 'net.prototxt'\nbase_lr: 1\nlr_policy: 'step'\nmax_iter: 1\n");
+  job.Write("step.prototxt",
+            "net: 'net.prototxt'\nbase_lr: 1 gamma: 0.1\nlr_policy: 'step'\nmax_iter: 1\n");
   const auto set = [](const char* fields) { return fmt::format("{}--set='{}'", kTrain, fields); };
   const std::vector<Refusal> refusals = {
       {"no such file", "train --solver=absent", {R"(cannot read "absent")"}, {}, true},
@@ -194,7 +195,14 @@ TEST(BadInput, InTheData) {
        {"train_lmdb", "high_lmdb"}},
   };
   ExpectRefusals(job, refusals);
-  ExpectRefusal(job.Caffe(kTrain, {.ranks = 3}), {"rank 2 on ", "net.prototxt:23: ", "label 4"});
+
+  // Beyond the records that are surveyed before the first step, and again in the last rank's batch.
+  records = RandomRecords(600, {3, 8, 8}, TinyJob::kClasses, 1);
+  records[24 * 12 + 9].label = TinyJob::kClasses;
+  WriteStore(job.Path("late_lmdb"), {3, 8, 8}, records);
+  job.Edit("net.prototxt", "high_lmdb", "late_lmdb");
+  ExpectRefusal(job.Caffe(kTrain + "--set='max_iter: 30'", {.ranks = 3}),
+                {"rank 2 on ", "net.prototxt:23: ", "label 4"});
 }
 
 TEST(BadInput, ALabelThatOnlyAccuracyReads) {

@@ -39,6 +39,9 @@ class LevelDbStore : public testing::Test {
         if (i % 9 == 0) entries_.erase(key);
         ASSERT_TRUE((i % 9 == 0 ? db->Delete({}, key) : db->Put({}, key, entries_[key])).ok());
       }
+      // Else a fourth table starts a compaction that closing cuts short, and that leaves a stray
+      // file.
+      if (round == 1) db->CompactRange(nullptr, nullptr);
     }
   }
 

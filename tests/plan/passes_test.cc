@@ -140,6 +140,15 @@ TEST(Arena, ComputesInPlaceWhenOptimising) {
   EXPECT_GE(CompileText(text, PlainCpu()).arena_bytes, 2 * kBlobBytes);
 }
 
+TEST(Arena, ComputesEveryActivationInPlace) {
+  for (const char* type : {"Sigmoid", "ELU", "Power", "PReLU"}) {
+    const std::string text =
+        Input("x", {64, 16}) + Layer("Scale", "x", "a") + Layer(type, "a", "y");
+    EXPECT_LT(CompileText(text, TunedCpu(), {.backward = false}).arena_bytes, 2 * kBlobBytes)
+        << type;
+  }
+}
+
 TEST(Buckets, CoverEachContributionOnceWithinTheirSize) {
   for (const int64_t bytes : {1, 100, 1024, 1 << 20}) {
     const Plan plan = CompileText(DeepNet(3), TunedCpu(), {.bucket_bytes = bytes});

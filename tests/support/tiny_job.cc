@@ -64,10 +64,12 @@ TinyJob::TinyJob() {
 }
 
 ProcessResult TinyJob::Caffe(const std::string& arguments, const Launch& launch) const {
+  // Those flags choose a device, and `check` uses none.
+  const char* flags = arguments.starts_with("check") ? "" : "$DOPPIO_TEST_FLAGS";
   // One thread by default, since tests run side by side.
-  return RunShell(path(),
-                  fmt::format("OMP_NUM_THREADS=1 {} {}{} $DOPPIO_TEST_FLAGS {}", launch.environment,
-                              launch.mpirun ? Mpirun(launch.ranks) : "", Tool("caffe"), arguments));
+  return RunShell(path(), fmt::format("OMP_NUM_THREADS=1 {} {}{} {} {}", launch.environment,
+                                      launch.mpirun ? Mpirun(launch.ranks) : "", Tool("caffe"),
+                                      flags, arguments));
 }
 
 std::string TinyJob::Train(const std::string& name, const std::string& fields, int ranks,
