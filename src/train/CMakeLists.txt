@@ -2,5 +2,5 @@ target_sources(doppio PRIVATE
   batch_files.cc caller_inputs.cc check_model.cc check_training.cc data_survey.cc evaluation.cc
   feature_sinks.cc features.cc forward_pass.cc host_memory.cc label_check.cc memory_need.cc
   model.cc monitor.cc net.cc net_inputs.cc net_summary.cc parameter_values.cc preflight.cc
-  rate_schedule.cc report.cc scoring.cc snapshots.cc solver.cc solver_settings.cc stepper.cc
-  timing.cc zero_weights.cc)
+  profile.cc rate_schedule.cc report.cc scoring.cc snapshots.cc solver.cc solver_settings.cc
+  stepper.cc timing.cc work.cc zero_weights.cc)

@@ -11,23 +11,10 @@
 #include <utility>
 
 #include "format/text_scanner.h"
+#include "train/work.h"
 
 namespace doppio {
 namespace {
-
-// A multiplication and an addition for each term of a product.
-double FlopsOf(const Graph& graph, const Node& node) {
-  const auto flops = [&](ValueId sums, int64_t terms) {
-    return 2 * static_cast<double>(graph.spec(sums).count()) * static_cast<double>(terms);
-  };
-  if (const auto* product = std::get_if<ops::MatMul>(&node.op)) {
-    return flops(node.outputs[0], graph.shape(node.inputs[0])[product->transpose_a ? 0 : 1]);
-  }
-  if (!node.Is<ops::Convolution, ops::ConvolutionDataGrad>()) return 0;
-  // Each element on the side that has the weights' first axis meets one filter.
-  return flops(node.Is<ops::Convolution>() ? node.outputs[0] : node.inputs[0],
-               graph.shape(node.inputs[1]).CountFrom(1));
-}
 
 // A list has one row until the net has run, as in Caffe.
 NetSummary::Blob Describe(const Graph& graph, const Graph::Blob& blob) {

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "train/model.h"
+#include "train/profile.h"
 #include "train/report.h"
 
 namespace doppio {
@@ -20,24 +21,17 @@ PlanRequest BothPasses(const Net& net) {
   return {.backward = true, .outputs_as_loss = !net.has_loss()};
 }
 
-void LogSteps(const Plan& plan, const std::vector<double>& step_ms) {
-  LOG(INFO) << "Average time per step of the Plan: ";
-  for (int step = 0; step < plan.size(); ++step) {
-    const Node& node = plan.node(step);
-    LOG(INFO) << fmt::format("{:4} {:10.3f} ms  {:22} {:12} {}", step, step_ms[step], node.name(),
-                             plan.steps[step].kernel.algorithm, LayerNames(plan.graph, node));
-  }
-}
-
-// Caffe's table. A step that serves several layers counts for the first of them.
-void LogLayers(const Plan& plan, const std::vector<double>& step_ms) {
+// Caffe's table. A step that serves several layers counts for the first of them, and the wait for
+// data for the first step.
+void LogLayers(const Plan& plan, const RunTimes& times) {
   std::vector<std::array<double, 2>> layer_ms(plan.graph.layers.size());
   std::array<double, 2> pass_ms{};
   for (int step = 0; step < plan.size(); ++step) {
     const Node& node = plan.node(step);
     const size_t pass = node.backward ? 1 : 0;
-    pass_ms.at(pass) += step_ms[step];
-    if (!node.layers.empty()) layer_ms[node.layers[0]].at(pass) += step_ms[step];
+    const double ms = times.step_ms[step] + (step == 0 ? times.data_ms : 0);
+    pass_ms.at(pass) += ms;
+    if (!node.layers.empty()) layer_ms[node.layers[0]].at(pass) += ms;
   }
   LOG(INFO) << "Average time per layer: ";
   for (size_t layer = 0; layer < layer_ms.size(); ++layer) {
@@ -64,23 +58,26 @@ void Time(Job& job, const ModelRequest& request) {
 
   LOG(INFO) << "*** Benchmark begins ***";
   LOG(INFO) << "Testing for " << request.iterations << " iterations.";
-  std::vector<double> step_ms(plan.size());
+  RunTimes times{.step_ms = std::vector<double>(plan.size())};
   double total_ms = 0;
   for (int iteration = 1; iteration <= request.iterations; ++iteration) {
     const Clock::time_point start = Clock::now();
     Clock::time_point last = start;
-    compiled.program->Run({.serial = iteration, .last_on_rank = false}, inputs.Next(plan.graph),
-                          [&](int step) {
-                            const Clock::time_point before = std::exchange(last, Clock::now());
-                            step_ms[step] += MillisecondsBetween(before, last) / request.iterations;
-                          });
+    const auto add_lap = [&](double& mean_ms) {
+      const Clock::time_point before = std::exchange(last, Clock::now());
+      mean_ms += MillisecondsBetween(before, last) / request.iterations;
+    };
+    const std::span<const void* const> batch = inputs.Next(plan.graph);
+    add_lap(times.data_ms);
+    compiled.program->Run({.serial = iteration, .last_on_rank = false}, batch,
+                          [&](int step) { add_lap(times.step_ms[step]); });
     total_ms += MillisecondsBetween(start, last);
     LOG(INFO) << "Iteration: " << iteration
               << " forward-backward time: " << MillisecondsBetween(start, last) << " ms.";
   }
   compiled.program->Finish();
-  LogSteps(plan, step_ms);
-  LogLayers(plan, step_ms);
+  for (const std::string& line : Profile(plan, times, job.device.MeasurePeak())) LOG(INFO) << line;
+  LogLayers(plan, times);
   LOG(INFO) << "Average Forward-Backward: " << total_ms / request.iterations << " ms.";
   LOG(INFO) << "Total Time: " << total_ms << " ms.";
   LOG(INFO) << "*** Benchmark ends ***";

@@ -8,3 +8,6 @@ if(DOPPIO_HAS_CUDA)
   set_tests_properties(TrainOnSimulatedGpu PROPERTIES TIMEOUT 900 COST 100 ENVIRONMENT
     "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
 endif()
+
+doppio_add_test(profiling_test profile_test.cc)
+target_link_libraries(profiling_test PRIVATE doppio_tiny_job)

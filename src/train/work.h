@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/graph.h"
+
+// How much one run of a node has to do, whichever kernel runs it.
+namespace doppio {
+
+// A multiplication and an addition for each term of a product or of a direct convolution, and 0
+// for every other op.
+double FlopsOf(const Graph& graph, const Node& node);
+
+// The size of its operands. One that it takes twice counts once.
+double BytesMovedBy(const Graph& graph, const Node& node);
+
+}  // namespace doppio
