@@ -50,4 +50,26 @@ CoreDecision DecideCores(const CoreFacts& facts) {
   return decision;
 }
 
+Pinning DecidePinning(const CoreFacts& facts) {
+  const Cpus all = CpusOf(facts.cores);
+  if (facts.left_to_openmp) {
+    return {.helpers = all, .why_not = "OMP_PROC_BIND or OMP_PLACES decides"};
+  }
+  const CoreShare share = DecideCores(facts).share;
+  const int ranks = RanksSharing(static_cast<int>(all.size()), facts);
+  if (share.oversubscribed) return {.why_not = "they outnumber the cores"};
+  if (int64_t{ranks} * share.threads != std::ssize(facts.cores)) {
+    return {.why_not = "they leave cores free, which other jobs may use"};
+  }
+  if (ranks != 1 && ranks != facts.local_size) {
+    return {.why_not = "it is not known which ranks share these cores"};
+  }
+  const int64_t first = ranks == 1 ? 0 : int64_t{facts.local_rank} * share.threads;
+  const std::span own = std::span(facts.cores).subspan(first, share.threads);
+  Pinning pinning{.threads = {own.begin(), own.end()},
+                  .helpers = own.size() > 1 ? CpusOf(own) : all};
+  pinning.threads[0] = CpusOf(own);
+  return pinning;
+}
+
 }  // namespace doppio

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "world/cores.h"
 #include "world/topology.h"
@@ -18,7 +20,8 @@ struct CoreFacts {
   std::optional<double> quota;  // In CPUs, for all ranks of this host together.
   int local_rank = 0;
   int local_size = 1;
-  std::optional<int> threads;  // If the user chose.
+  std::optional<int> threads;   // If the user chose.
+  bool left_to_openmp = false;  // The user has told OpenMP where threads run, or not to bind them.
 };
 
 struct CoreDecision {
@@ -28,5 +31,17 @@ struct CoreDecision {
 };
 
 CoreDecision DecideCores(const CoreFacts& facts);
+
+struct Pinning {
+  // Where each compute thread runs; empty if none is pinned. All but the first have one core. The
+  // first has all the rank's, and finds its own free. OpenMP ends and restarts threads whenever a
+  // library asks for a smaller team, and they would all inherit the first thread's one core.
+  std::vector<Cpus> threads;
+  Cpus helpers;  // For threads that read data or communicate. Empty: what they inherit.
+  std::string_view why_not;
+};
+
+// Pins only if the threads fill the cores exactly, so that jobs that share a host cannot pile up.
+Pinning DecidePinning(const CoreFacts& facts);
 
 }  // namespace doppio

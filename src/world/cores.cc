@@ -3,18 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <glog/logging.h>
-#include <omp.h>
 
 #include <cstdlib>
-#include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
-#include "world/core_policy.h"
+#include "world/core_facts.h"
 #include "world/environment.h"
-#include "world/open_mpi.h"
 #include "world/relaunch.h"
 #include "world/topology.h"
 
@@ -41,47 +37,12 @@ std::optional<int> ChosenThreads(std::optional<int> requested, const Environment
   return CheckedThreads("OMP_NUM_THREADS", text, ParseInt(outermost));
 }
 
-// With OMP_PROC_BIND or OMP_PLACES, OpenMP has fixed where its threads will run before main, and
-// has bound the main thread to the first of these places.
-Cpus OpenMpPlaces() {
-  std::set<int> cpus;
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    Cpus of_place(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, of_place.data());
-    cpus.insert(of_place.begin(), of_place.end());
-  }
-  return {cpus.begin(), cpus.end()};
-}
-
-// Open MPI binds ranks without regard to its own mask, so a taskset shows only on the launcher.
-void AddOpenMpiFacts(bool placed_by_openmp, CoreFacts& facts) {
-  const OpenMpiSettings settings = OpenMpiSettings::OfThisProcess();
-  const int launcher = OpenMpiLauncherPid();
-  const Cpus host = AllowedCpus(launcher);
-  if (host.empty()) return;
-  if (!placed_by_openmp && !settings.ChooseCores() && !HasBindingFlag(launcher)) {
-    facts.default_binding = true;
-    facts.cores = GroupByCore(host);
-  }
-  facts.host_cpus = static_cast<int>(host.size());
-  facts.shared_cores = settings.ListCpus();
-}
-
 }  // namespace
 
 CoreShare ClaimCores(const World& world, std::optional<int> requested) {
-  const Environment environment = Environment::OfThisProcess();
-  const Cpus places = OpenMpPlaces();
-  const Cpus bound = places.empty() ? AllowedCpus(0) : places;
-  CoreFacts facts{.cores = GroupByCore(bound),
-                  .quota = CpuQuota(),
-                  .local_rank = world.local_rank,
-                  .local_size = world.local_size,
-                  .threads = ChosenThreads(requested, environment)};
-  if (world.launcher == Launcher::kOpenMpi) AddOpenMpiFacts(!places.empty(), facts);
-  if (world.launcher == Launcher::kSlurmPmix) {
-    facts.host_cpus = ParseInt(environment.Text("SLURM_CPUS_ON_NODE")).value_or(0);
-  }
+  const Cpus bound = BoundCpus();
+  CoreFacts facts = GatherCoreFacts(world);
+  facts.threads = ChosenThreads(requested, Environment::OfThisProcess());
 
   CoreDecision decision = DecideCores(facts);
   const bool outgrown = std::cmp_greater(decision.share.threads, bound.size());

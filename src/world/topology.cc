@@ -1,6 +1,7 @@
 #include "world/topology.h"
 
 #include <fmt/core.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -8,6 +9,8 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "base/text.h"
@@ -20,6 +23,21 @@ namespace fs = std::filesystem;
 // The kernel refuses a mask that is shorter than its own, and is built for 8192 CPUs at most.
 constexpr int kMaxCpus = 8192;
 using CpuMask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
+
+CpuMask MaskOf(const Cpus& cpus) {
+  CpuMask mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
+  return mask;
+}
+
+// Such as "node3". A socket may have several nodes, whose CPUs' numbers may alternate.
+std::string NumaNodeOf(const fs::path& cpu_folder) {
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cpu_folder, missing)) {
+    if (std::string name = entry.path().filename(); name.starts_with("node")) return name;
+  }
+  return "";
+}
 
 // The number that a file starts with.
 int ReadNumber(const fs::path& path, int otherwise) {
@@ -70,21 +88,31 @@ Cpus AllowedCpus(int pid) {
 }
 
 bool BindTo(const Cpus& cpus) {
-  CpuMask mask{};
-  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
+  const CpuMask mask = MaskOf(cpus);
   return sched_setaffinity(0, sizeof(mask), mask.data()) == 0;
 }
 
+void BindNewThreadsTo(const Cpus& cpus) {
+  // Where the system forbids binding, no thread could be started afterwards.
+  if (!BindTo(AllowedCpus(0))) return;
+  const CpuMask mask = MaskOf(cpus);
+  pthread_attr_t defaults;
+  if (pthread_getattr_default_np(&defaults) != 0) return;
+  pthread_attr_setaffinity_np(&defaults, sizeof(mask), mask.data());
+  pthread_setattr_default_np(&defaults);
+  pthread_attr_destroy(&defaults);
+}
+
 Cores GroupByCore(const Cpus& cpus, const fs::path& root) {
-  std::map<std::pair<int, int>, Cpus> by_socket_and_core;
+  std::map<std::tuple<int, std::string, int>, Cpus> by_place;
   for (const int cpu : cpus) {
-    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}/topology", cpu);
-    const int socket = ReadNumber(folder / "physical_package_id", 0);
-    const int first_sibling = ReadNumber(folder / "thread_siblings_list", cpu);
-    by_socket_and_core[{socket, first_sibling}].push_back(cpu);
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+    const int socket = ReadNumber(folder / "topology/physical_package_id", 0);
+    const int first_sibling = ReadNumber(folder / "topology/thread_siblings_list", cpu);
+    by_place[{socket, NumaNodeOf(folder), first_sibling}].push_back(cpu);
   }
   Cores cores;
-  for (auto& [place, core] : by_socket_and_core) cores.push_back(std::move(core));
+  for (auto& [place, core] : by_place) cores.push_back(std::move(core));
   return cores;
 }
 

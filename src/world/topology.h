@@ -14,10 +14,12 @@ using Cores = std::vector<Cpus>;
 Cpus AllowedCpus(int pid);
 // Confines the calling thread, and those that it starts, to `cpus`. Returns whether that worked.
 bool BindTo(const Cpus& cpus);
+// Gives `cpus` to the threads that any thread starts from now on, except OpenMP's.
+void BindNewThreadsTo(const Cpus& cpus);
 
 // The next two read /proc and /sys under `root`.
 
-// The physical cores that `cpus` lie on, socket by socket.
+// The physical cores that `cpus` lie on, by socket and NUMA node.
 Cores GroupByCore(const Cpus& cpus, const std::filesystem::path& root = "/");
 // How many CPUs' worth of time this process's control groups (version 1 or 2) allow, if limited.
 std::optional<double> CpuQuota(const std::filesystem::path& root = "/");

@@ -2,9 +2,12 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <filesystem>
 
+#include "base/buffer.h"
 #include "support/process.h"
 #include "support/temp_dir.h"
 #include "world/core_policy.h"
@@ -63,6 +66,39 @@ TEST(DecideCores, GivesEachRankItsShare) {
   }
 }
 
+TEST(DecidePinning, PinsOnlyThreadsThatFillTheirCores) {
+  const Cores four = {{0, 4}, {1, 5}, {2, 6}, {3, 7}};
+  const Cores two = {{0}, {1}};
+  const struct {
+    const char* why;
+    CoreFacts facts;
+    const char* threads_and_helpers;
+  } kCases[] = {
+      {"one rank", {.cores = two}, "[[0, 1], [1]] [0, 1]"},
+      {"a free core, which a second job may take", {.cores = four, .threads = 3}, "[] []"},
+      {"one thread must not take core 0", {.cores = two, .threads = 1}, "[] []"},
+      {"a thread for each hyperthread", {.cores = four, .threads = 8}, "[] []"},
+      {"a quota, so the cores are shared", {.cores = four, .quota = 2, .threads = 4}, "[] []"},
+      {"mpirun -n 2",
+       {.cores = four, .default_binding = true, .local_rank = 1, .local_size = 2},
+       "[[2, 3, 6, 7], [3, 7]] [2, 3, 6, 7]"},
+      {"helpers get more than one core",
+       {.cores = two, .host_cpus = 2, .local_rank = 1, .local_size = 2},
+       "[[1]] [0, 1]"},
+      {"cores that do not divide", {.cores = four, .local_size = 3}, "[] []"},
+      {"a socket each",
+       {.cores = two, .host_cpus = 4, .local_rank = 1, .local_size = 2},
+       "[[0, 1], [1]] [0, 1]"},
+      {"two ranks on each socket", {.cores = two, .host_cpus = 4, .local_size = 4}, "[] []"},
+      {"OMP_PROC_BIND", {.cores = two, .left_to_openmp = true}, "[] [0, 1]"},
+  };
+  for (const auto& [why, facts, expected] : kCases) {
+    const Pinning pinning = DecidePinning(facts);
+    EXPECT_EQ(fmt::format("{} {}", pinning.threads, pinning.helpers), expected) << why;
+    EXPECT_NE(pinning.threads.empty(), pinning.why_not.empty()) << why;
+  }
+}
+
 void WriteDeep(const test::TempDir& root, const std::string& name, std::string_view content) {
   std::filesystem::create_directories(std::filesystem::path(root.Path(name)).parent_path());
   root.Write(name, content);
@@ -77,6 +113,14 @@ TEST(Topology, GroupsCpusByCoreAndSocket) {
   }
   EXPECT_EQ(GroupByCore({0, 1, 2, 4, 5, 7}, root.path()), (Cores{{0, 4}, {2}, {1, 5}, {7}}));
   EXPECT_EQ(GroupByCore({0, 4}, root.Path("absent")), (Cores{{0}, {4}}));
+}
+
+TEST(Topology, KeepsTheCoresOfANumaNodeTogether) {
+  const test::TempDir root;
+  for (int cpu = 0; cpu < 4; ++cpu) {
+    WriteDeep(root, fmt::format("sys/devices/system/cpu/cpu{}/node{}", cpu, cpu % 2), "");
+  }
+  EXPECT_EQ(GroupByCore({0, 1, 2, 3}, root.path()), (Cores{{0}, {2}, {1}, {3}}));
 }
 
 TEST(Topology, FindsTheTightestQuota) {
@@ -128,6 +172,33 @@ TEST(ClaimCores, KeepsAnExplicitBindingAndWarnsIfItIsTooNarrow) {
   const std::string output = Probe(test::Mpirun(1) + "--bind-to hwthread", "2");
   EXPECT_THAT(output, testing::ContainsRegex("threads 2, cpus [0-9]+\\."));
   EXPECT_THAT(output, HasSubstr("has 2 threads but is bound to CPU"));
+}
+
+TEST(PinThreads, LeavesHelpersAllTheCores) {
+  const Cores cores = GroupByCore(AllowedCpus(0));
+  if (cores.size() < 2 || CpuQuota().value_or(2) < 2) GTEST_SKIP() << "needs two cores";
+  const int first = cores[0][0];
+  const int second = cores[1][0];
+  const std::string both = fmt::format("{},{}", std::min(first, second), std::max(first, second));
+  const std::string taskset = "taskset -c " + both + " ";
+  const auto placed = [&](const auto& last_thread) {
+    return HasSubstr(fmt::format("Last thread on {}, helper on {}.", last_thread, both));
+  };
+  EXPECT_THAT(Probe(taskset), placed(second));
+  EXPECT_THAT(Probe(taskset, "1"), placed(both));
+  EXPECT_THAT(Probe("OMP_PROC_BIND=false " + taskset), placed(both));
+  EXPECT_THAT(Probe(fmt::format("OMP_PLACES='{{{}}},{{{}}}' {}", second, first, taskset)),
+              placed(first));
+  const std::string ranks = Probe(taskset + test::Mpirun(2));
+  EXPECT_THAT(ranks, testing::AllOf(placed(first), placed(second)));
+}
+
+// The kernel puts a page on the NUMA node of the thread that touches it first.
+TEST(PinThreads, DecidesWhereBuffersLieSinceNewOnesHaveNoPages) {
+  const Buffer buffer(64 * int64_t{getpagesize()});
+  std::vector<unsigned char> resident(64, 1);
+  ASSERT_EQ(mincore(buffer.data(), buffer.size(), resident.data()), 0);
+  EXPECT_THAT(resident, testing::Each(0));
 }
 
 }  // namespace
