@@ -18,8 +18,13 @@ bool OverwritesAddend(const OperandSpecs& specs) {
 ConvolutionProblem ConvolutionProblemOf(const OperandSpecs& specs) {
   using Pass = ConvolutionProblem::Pass;
   const auto describe = [](Pass pass, const auto& op, const TensorSpec& x, const TensorSpec& y) {
-    return ConvolutionProblem{pass,      x.shape,   y.shape,
-                              op.window, op.groups, x.layout == Layout::kChannelsLast};
+    return ConvolutionProblem{.pass = pass,
+                              .x = x.shape,
+                              .y = y.shape,
+                              .window = op.window,
+                              .groups = op.groups,
+                              .channels_last = x.layout == Layout::kChannelsLast,
+                              .bf16 = x.type == DataType::kBfloat16};
   };
   if (const auto* op = std::get_if<ops::Convolution>(&specs.node.op)) {
     ConvolutionProblem problem = describe(Pass::kForward, *op, specs.in(0), specs.out());

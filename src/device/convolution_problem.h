@@ -23,6 +23,7 @@ struct ConvolutionProblem {
   // The forward pass's epilogue.
   bool bias = false;
   bool relu = false;
+  bool bf16 = false;  // The images are, else floats.
 };
 
 // Requires: the node is one of the three ops. `accumulate` holds once its operands are placed.

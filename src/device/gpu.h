@@ -14,13 +14,14 @@ struct GpuInfo {
   std::string name;
   std::string uuid;  // The same in every process that sees this GPU, whatever its number there.
   std::vector<std::pair<std::string, std::string>> properties;  // As Caffe's device_query has them.
+  bool has_bf16 = false;
 };
 
 struct GpuOptions {
   int index = 0;            // Among the GPUs that this process sees.
   bool tuned = true;        // Else nothing is fused, and images stay row-major.
   bool tf32 = false;        // Let the libraries round their inputs to ten bits.
-  bool bf16 = false;        // Multiply in bfloat16, where the GPU can.
+  bool bf16 = false;        // Multiply in bfloat16. Requires: `tuned`, and the GPU has it.
   bool cuda_graph = false;  // Capture and replay the compute between buckets.
 };
 

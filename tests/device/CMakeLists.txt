@@ -9,3 +9,5 @@ if(TARGET doppio_simd_avx2)
     "DOPPIO_AVX2_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx2>,' '>\""
     "DOPPIO_AVX512_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx512>,' '>\"")
 endif()
+
+doppio_add_test(gpu_bf16_test gpu_bf16_test.cc)

@@ -17,13 +17,18 @@ std::array<Stream, 3> OpenStreams(int gpu) {
   return {MakeStream(false), MakeStream(false), MakeStream(true)};
 }
 
+ProductInputs ProductInputsOf(const GpuOptions& options) {
+  if (options.bf16) return ProductInputs::kBf16;
+  return options.tf32 ? ProductInputs::kTf32 : ProductInputs::kFp32;
+}
+
 }  // namespace
 
 Context::Context(const GpuOptions& options)
     : options_(options),
       streams_(OpenStreams(options.index)),
       cudnn_(stream(Lane::kCompute), options.tf32),
-      cublas_(stream(Lane::kCompute), options.tf32),
+      cublas_(stream(Lane::kCompute), ProductInputsOf(options)),
       staging_(AllocatePinned(kStagingBytes)) {}
 
 Summing Context::summing() const {

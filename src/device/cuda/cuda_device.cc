@@ -13,7 +13,7 @@ constexpr int64_t kFloatBytes = sizeof(float);
 GpuInfo InfoOf(int index) {
   cudaDeviceProp gpu{};
   Check(cudaGetDeviceProperties(&gpu, index), "read a GPU's properties");
-  GpuInfo info{.name = gpu.name};
+  GpuInfo info{.name = gpu.name, .has_bf16 = gpu.major >= 8};
   for (const char byte : gpu.uuid.bytes)
     info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   const auto add = [&](const char* label, const auto& value) {
@@ -48,8 +48,9 @@ std::vector<GpuInfo> ListGpus() {
 
 std::string CudaDevice::Describe() const {
   const GpuOptions& options = context_.options();
-  return fmt::format("GPU {} ({}{}{})", options.index, InfoOf(options.index).name,
-                     options.tf32 ? ", TF32" : "", options.cuda_graph ? ", CUDA graphs" : "");
+  return fmt::format("GPU {} ({}{}{}{})", options.index, InfoOf(options.index).name,
+                     options.bf16 ? ", bf16" : "", options.tf32 ? ", TF32" : "",
+                     options.cuda_graph ? ", CUDA graphs" : "");
 }
 
 void CudaDevice::Allocate(Space space, int64_t floats) {

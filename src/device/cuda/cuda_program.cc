@@ -181,10 +181,12 @@ void CudaProgram::EnqueueSteps(const Slot& slot, int begin, int end) {
     kernels_[step].enqueue({ResolveOperands(
                                 plan_.node(step), workspace,
                                 [&](ValueId id) { return AddressOf(slot, id); }, addresses_),
-                            context_.stream(Lane::kCompute), step,
+                            context_.stream(Lane::kCompute),
+                            step,
                             reinterpret_cast<const StepState*>(slot.inputs.get()),
                             reinterpret_cast<Status*>(constants_.get()),
-                            constants_.get() + table_offsets_[step]});
+                            constants_.get() + table_offsets_[step],
+                            {plan_.graph, plan_.node(step)}});
   }
 }
 

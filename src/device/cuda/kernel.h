@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "device/cuda/reals.h"
 #include "device/device.h"
 #include "device/operands.h"
 
@@ -31,6 +32,20 @@ struct Operands : OperandAddresses {
   const StepState* state = nullptr;
   Status* status = nullptr;
   const std::byte* table = nullptr;
+  OperandSpecs specs;
+
+  // For the operands that CudaTarget::TypesOf may make bfloat16.
+  Reals reals_in(size_t index) const {
+    return RealsAt(in_place<std::byte>(index), specs.node.input(index));
+  }
+  Reals reals_out(size_t index = 0) const {
+    return RealsAt(out<std::byte>(index), specs.node.output(index));
+  }
+
+ private:
+  Reals RealsAt(std::byte* address, ValueId value) const {
+    return value == kNoValue ? Reals() : Reals(address, specs.graph.spec(value).type);
+  }
 };
 
 struct KernelRequest : OperandSpecs {
@@ -45,20 +60,20 @@ struct Kernel {
   std::vector<std::byte> table;  // Uploaded once, for Operands::table.
 };
 
-// Applied to each element in this order. Any pointer may be null.
+// Applied to each element in this order. Any operand may be absent.
 struct Epilogue {
   const float* bias = nullptr;  // For the middle of the extents.
-  const float* addend = nullptr;
-  const float* gate = nullptr;
+  Reals addend;
+  Reals gate;
   bool relu = false;
 };
 
 // What the libraries' ops need of our kernels.
 void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue& epilogue,
-                     float* y);
-// `source` has the other layout.
-void EnqueueRelayout(cudaStream_t stream, const TensorSpec& spec, const float* source,
-                     float* target);
+                     Reals y);
+// Copies between two layouts or types of one shape.
+void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source,
+                       const TensorSpec& to, Reals target);
 
 // products.cc
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request);

@@ -8,42 +8,58 @@ namespace {
 
 int64_t FloatsFor(int64_t bytes) { return CeilDiv(bytes, 64) * 16; }
 
-// A pass of a convolution. Weights lie as in Caffe's files; where channels-last filters differ from
-// that, they are converted at the start of the workspace.
+// A pass of a convolution. Weights lie as in Caffe's files, and cuDNN wants filters in the images'
+// layout and type, and a bias in their type. What differs is converted at the start of the
+// workspace.
 class ConvolutionPass {
  public:
   ConvolutionPass(const Cudnn& cudnn, const ConvolutionProblem& problem, TensorSpec weights)
       : library_(cudnn, problem),
         weights_(std::move(weights)),
-        converts_(problem.channels_last && !weights_.LayoutsCoincide()),
-        filters_{.shape = weights_.shape, .layout = Layout::kChannelsLast},
-        filter_floats_(converts_ ? FloatsFor(weights_.bytes()) : 0) {}
+        filters_{weights_.shape, problem.bf16 ? DataType::kBfloat16 : DataType::kFloat,
+                 problem.channels_last && !weights_.LayoutsCoincide() ? Layout::kChannelsLast
+                                                                      : weights_.layout},
+        converts_(filters_ != weights_),
+        filter_floats_(converts_ ? FloatsFor(filters_.bytes()) : 0),
+        bias_{{problem.y[1]}, filters_.type},
+        converts_bias_(problem.bf16 && problem.bias && fuses_epilogue()),
+        own_floats_(filter_floats_ + (converts_bias_ ? FloatsFor(bias_.bytes()) : 0)) {}
 
   bool fuses_epilogue() const { return library_.fuses_epilogue(); }
 
   Kernel MakeKernel(std::function<void(const Operands&)> enqueue) const {
-    return {std::move(enqueue), filter_floats_ + FloatsFor(library_.workspace_bytes()),
+    return {std::move(enqueue), own_floats_ + FloatsFor(library_.workspace_bytes()),
             library_.engine_name()};
   }
 
-  void ReadingWeights(const Operands& m, float* x, float* y, const float* bias) const {
-    if (converts_) EnqueueRelayout(m.stream, filters_, m.in(1), m.workspace);
+  void ReadingWeights(const Operands& m, void* x, void* y, const void* bias) const {
+    if (converts_) EnqueueConversion(m.stream, weights_, m.reals_in(1), filters_, FiltersIn(m));
+    if (converts_bias_) {
+      float* converted = m.workspace + filter_floats_;
+      EnqueueConversion(m.stream, m.specs.in(2), m.reals_in(2), bias_, {converted, bias_.type});
+      bias = converted;
+    }
     library_.Enqueue(
-        {x, converts_ ? m.workspace : m.in_place(1), y, bias, m.workspace + filter_floats_});
+        {x, converts_ ? m.workspace : m.in_place(1), y, bias, m.workspace + own_floats_});
   }
 
   void WritingWeights(const Operands& m) const {
     library_.Enqueue({m.in_place(0), converts_ ? m.workspace : m.out(), m.in_place(1), nullptr,
-                      m.workspace + filter_floats_});
-    if (converts_) EnqueueRelayout(m.stream, weights_, m.workspace, m.out());
+                      m.workspace + own_floats_});
+    if (converts_) EnqueueConversion(m.stream, filters_, FiltersIn(m), weights_, m.reals_out());
   }
 
  private:
+  Reals FiltersIn(const Operands& m) const { return {m.workspace, filters_.type}; }
+
   CudnnConvolution library_;
   TensorSpec weights_;
-  bool converts_;
   TensorSpec filters_;
+  bool converts_;
   int64_t filter_floats_;
+  TensorSpec bias_;
+  bool converts_bias_;
+  int64_t own_floats_;  // Of the workspace; the rest is cuDNN's.
 };
 
 }  // namespace
@@ -58,7 +74,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
             const bool fused = product.fuses_epilogue();
             product.Enqueue({m.in(0), m.in(1), fused ? m.in(2) : nullptr, m.out(), m.workspace});
             if (!fused)
-              EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.out());
+              EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.reals_out());
           },
           FloatsFor(product.workspace_bytes()), "cublas"};
 }
@@ -68,7 +84,8 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   return pass.MakeKernel([op, pass, extents = request.out().Around(1)](const Operands& m) {
     const bool fused = pass.fuses_epilogue();
     pass.ReadingWeights(m, m.in_place(0), m.out(), fused ? m.in(2) : nullptr);
-    if (!fused) EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.out());
+    if (!fused)
+      EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.reals_out());
   });
 }
 
@@ -78,10 +95,10 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& /*op*/, const KernelRequest& r
   return pass.MakeKernel(
       [pass, added = problem.accumulate, extents = request.out().Around(1)](const Operands& m) {
         pass.ReadingWeights(m, m.out(), m.in_place(0), nullptr);
-        EnqueueEpilogue(
-            m.stream, extents,
-            {.addend = added ? nullptr : m.in(ops::kAddendInput), .gate = m.in(ops::kGateInput)},
-            m.out());
+        EnqueueEpilogue(m.stream, extents,
+                        {.addend = added ? Reals() : m.reals_in(ops::kAddendInput),
+                         .gate = m.reals_in(ops::kGateInput)},
+                        m.reals_out());
       });
 }
 

@@ -24,6 +24,22 @@ void ForEach(const View& view, Visit visit) {
   }
 }
 
+float Load(const View& view, const void* data, int64_t at) {
+  if (!view.bf16) return static_cast<const float*>(data)[at];
+  return std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(data)[at]} << 16);
+}
+
+void Store(const View& view, void* data, int64_t at, float value) {
+  if (!view.bf16) {
+    static_cast<float*>(data)[at] = value;
+    return;
+  }
+  int exponent = 0;
+  const float digits = std::nearbyint(std::frexp(value, &exponent) * 256);
+  static_cast<uint16_t*>(data)[at] =
+      std::bit_cast<uint32_t>(std::ldexp(digits, exponent - 8)) >> 16;
+}
+
 // For each tap of the filter and each output pixel, the pixel of x under it, or -1 in the padding.
 std::vector<int64_t> PixelsUnderTaps(const Convolution& c) {
   const int64_t taps = c.w.dims[2] * c.w.dims[3];
@@ -47,19 +63,19 @@ std::vector<int64_t> PixelsUnderTaps(const Convolution& c) {
 int64_t View::SpanBytes() const {
   int64_t last = 0;
   for (int axis = 0; axis < 4; ++axis) last += (dims[axis] - 1) * strides[axis];
-  return (last + 1) * int64_t{sizeof(float)};
+  return (last + 1) * (bf16 ? 2 : 4);
 }
 
 std::vector<float> View::Gather(const void* data) const {
   std::vector<float> values(Count());
-  ForEach(*this, [&](int64_t i, int64_t at) { values[i] = static_cast<const float*>(data)[at]; });
+  ForEach(*this, [&](int64_t i, int64_t at) { values[i] = Load(*this, data, at); });
   return values;
 }
 
 void View::Scatter(const std::vector<float>& values, float beta, void* data) const {
-  auto* out = static_cast<float*>(data);
-  ForEach(*this,
-          [&](int64_t i, int64_t at) { out[at] = values[i] + (beta == 0 ? 0 : beta * out[at]); });
+  ForEach(*this, [&](int64_t i, int64_t at) {
+    Store(*this, data, at, values[i] + (beta == 0 ? 0 : beta * Load(*this, data, at)));
+  });
 }
 
 void RoundInputs(const Numerics& numerics, std::vector<float>& values) {

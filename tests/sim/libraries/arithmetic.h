@@ -17,6 +17,7 @@ struct Numerics {
 struct View {
   std::array<int64_t, 4> dims{};
   std::array<int64_t, 4> strides{};
+  bool bf16 = false;  // Else floats.
 
   int64_t Count() const { return dims[0] * dims[1] * dims[2] * dims[3]; }
   // From the first element to the last.

@@ -34,7 +34,7 @@ struct Layout {
 
 struct Operation {
   static constexpr const char* kName = "a cuBLASLt operation";
-  bool allow_tf32 = false;
+  int mantissa_bits = 23;  // That the inputs are rounded to.
   int32_t transpose_a = CUBLAS_OP_N;
   int32_t transpose_b = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
@@ -114,9 +114,7 @@ std::vector<Algorithm> Offers(const Product& product, const Preferences& prefere
             !(product.operation.has_bias() &&
               IsAligned(product.operation.bias, offer.bias_alignment)));
   });
-  if (product.operation.allow_tf32) {
-    for (Algorithm& offer : offers) offer.numerics.mantissa_bits = 10;
-  }
+  for (Algorithm& offer : offers) offer.numerics.mantissa_bits = product.operation.mantissa_bits;
   return offers;
 }
 
@@ -200,9 +198,10 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute,
                                         cudaDataType_t scale) {
   const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-  sim::Require((tf32 || compute == CUBLAS_COMPUTE_32F) && scale == CUDA_R_32F,
-               "only products in fp32 and TF32 are simulated");
-  return sim::Create(handle, sim::Operation{.allow_tf32 = tf32});
+  const bool bf16 = compute == CUBLAS_COMPUTE_32F_FAST_16BF;
+  sim::Require((tf32 || bf16 || compute == CUBLAS_COMPUTE_32F) && scale == CUDA_R_32F,
+               "only products in fp32, TF32 and bfloat16 are simulated");
+  return sim::Create(handle, sim::Operation{.mantissa_bits = tf32 ? 10 : bf16 ? 7 : 23});
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) {

@@ -86,6 +86,7 @@ std::vector<EngineIndex> OfferedEngines(const ConvolutionGraph& graph,
 }
 
 bool IsSupported(const ConvolutionGraph& graph) {
+  if (graph.bias && graph.bias->view.bf16 != graph.y.view.bf16) return false;
   return !graph.has_epilogue() || graph.x.view.dims[1] == graph.w.view.dims[1];
 }
 

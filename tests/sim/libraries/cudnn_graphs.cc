@@ -97,15 +97,16 @@ const Tensor& ConvolutionGraph::result() const {
 }
 
 Tensor ReadTensor(const Descriptor& tensor) {
-  Require(tensor.One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_FLOAT,
-          "only float tensors are simulated");
+  const auto type = tensor.One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
+  Require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16,
+          "only float and bfloat16 tensors are simulated");
   const auto alignment = tensor.One<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT);
   Require(alignment >= 4 && std::has_single_bit<uint64_t>(alignment), "a bad tensor alignment");
   return {.uid = tensor.One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID),
           .alignment = alignment,
           .is_virtual = tensor.OneOr<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL, 0) != 0,
           .view = {Numbers<4>(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, 1),
-                   Numbers<4>(tensor, CUDNN_ATTR_TENSOR_STRIDES, 1)}};
+                   Numbers<4>(tensor, CUDNN_ATTR_TENSOR_STRIDES, 1), type == CUDNN_DATA_BFLOAT16}};
 }
 
 ConvolutionGraph ReadConvolution(const Descriptor& operation) {
@@ -159,6 +160,8 @@ ConvolutionGraph ReadGraph(const Descriptor& graph) {
   }
   if (read.bias) tensors.push_back(*read.bias);
   RequireOneLayout(tensors);
+  Require(read.x.view.bf16 == read.w.view.bf16 && read.x.view.bf16 == read.y.view.bf16,
+          "x, w and y differ in their type");
   std::set<int64_t> uids;
   for (const Tensor& tensor : tensors) {
     Require(uids.insert(tensor.uid).second, "two tensors have the UID {}", tensor.uid);

@@ -6,11 +6,12 @@
 namespace doppio::test {
 namespace {
 
+using cuda::ProductInputs;
 using cuda::ProductProblem;
 
-double ErrorOfRun(const ProductProblem& p, bool allow_tf32) {
+double ErrorOfRun(const ProductProblem& p, ProductInputs inputs) {
   const Stream stream;
-  const cuda::Cublas cublas(stream.get(), allow_tf32);
+  const cuda::Cublas cublas(stream.get(), inputs);
   const cuda::CublasProduct product(cublas, p);
   const std::vector<float> a = RandomValues(p.rows * p.depth, 1);
   const std::vector<float> b = RandomValues(p.depth * p.columns, 2);
@@ -57,20 +58,26 @@ TEST(CublasProduct, MatchesReference) {
       problem.transpose_b = (flags & 2) != 0;
       problem.bias = (flags & 4) != 0;
       problem.relu = (flags & 8) != 0;
-      EXPECT_LT(ErrorOfRun(problem, /*allow_tf32=*/false), kFp32Error) << why << ", " << flags;
+      EXPECT_LT(ErrorOfRun(problem, ProductInputs::kFp32), kFp32Error) << why << ", " << flags;
     }
   }
 }
 
 TEST(CublasProduct, UsesTf32WhenAsked) {
-  const double error = ErrorOfRun({9, 12, 64}, /*allow_tf32=*/true);
+  const double error = ErrorOfRun({9, 12, 64}, ProductInputs::kTf32);
   EXPECT_GT(error, kFp32Error);
   EXPECT_LT(error, kTf32Error);
 }
 
+TEST(CublasProduct, UsesBf16WhenAsked) {
+  const double error = ErrorOfRun({9, 12, 64}, ProductInputs::kBf16);
+  EXPECT_GT(error, 2 * ErrorOfRun({9, 12, 64}, ProductInputs::kTf32));
+  EXPECT_LT(error, 8 * kTf32Error);  // It has three bits fewer.
+}
+
 TEST(CublasProduct, FusesWhereTheHeuristicsOfferIt) {
   const Stream stream;
-  const cuda::Cublas cublas(stream.get(), false);
+  const cuda::Cublas cublas(stream.get(), ProductInputs::kFp32);
   const auto fuses = [&](int64_t columns, bool bias) {
     return cuda::CublasProduct(cublas, {.rows = 3, .columns = columns, .depth = 5, .bias = bias})
         .fuses_epilogue();
@@ -82,7 +89,7 @@ TEST(CublasProduct, FusesWhereTheHeuristicsOfferIt) {
 
 TEST(CublasProduct, EachCallKeepsItsOwnBias) {
   const Stream stream;
-  const cuda::Cublas cublas(stream.get(), false);
+  const cuda::Cublas cublas(stream.get(), ProductInputs::kFp32);
   const cuda::CublasProduct product(cublas, {.rows = 1, .columns = 4, .depth = 1, .bias = true});
   const DeviceArray zeros(std::vector<float>(4));
   const DeviceArray ones(std::vector<float>(4, 1));

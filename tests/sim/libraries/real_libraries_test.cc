@@ -73,7 +73,7 @@ std::vector<cudnnBackendNumericalNote_t> NotesOf(const cuda::CudnnEngine& engine
       .GetAll<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE);
 }
 
-TEST(RealCudnn, PlansEveryConvolutionDeterministicallyInFp32) {
+std::vector<ConvolutionCase> AwkwardAndCommonConvolutions() {
   std::vector<ConvolutionCase> cases = AwkwardConvolutions();
   cases.insert(cases.end(),
                {{"LeNet's first", Forward({64, 1, 28, 28}, 20, Square({.size = 5}))},
@@ -82,13 +82,35 @@ TEST(RealCudnn, PlansEveryConvolutionDeterministicallyInFp32) {
                 {"VGG's largest", Forward({64, 64, 224, 224}, 64, Square({3, 1, 1}))},
                 {"a ResNet's shortcut", Forward({32, 256, 56, 56}, 512, Square({1, 2}))},
                 {"MobileNet's first", Forward({32, 32, 112, 112}, 32, Square({3, 1, 1}), 32)}});
+  return AllVariants(cases);
+}
+
+TEST(RealCudnn, PlansEveryConvolutionDeterministicallyInFp32) {
   for (const Gpu& gpu : kGpus) {
     const cuda::CudnnTarget target = TargetFor(gpu, /*allow_tf32=*/false);
-    for (const auto& [why, problem] : AllVariants(cases)) {
+    for (const auto& [why, problem] : AwkwardAndCommonConvolutions()) {
       SCOPED_TRACE(why + " on " + gpu.name);
       const auto notes = NotesOf(cuda::ChooseEngine(target, problem));
       EXPECT_THAT(notes, Not(Contains(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)));
       EXPECT_THAT(notes, Not(Contains(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)));
+    }
+  }
+}
+
+TEST(RealCudnn, PlansEveryChannelsLastConvolutionDeterministicallyInBf16) {
+  for (const Gpu& gpu : kGpus) {
+    const cuda::CudnnTarget target = TargetFor(gpu, /*allow_tf32=*/false);
+    for (ConvolutionCase& one : AwkwardAndCommonConvolutions()) {
+      if (!one.problem.channels_last) continue;
+      SCOPED_TRACE(one.why + " on " + gpu.name);
+      one.problem.bf16 = true;
+      const cuda::CudnnEngine engine = cuda::ChooseEngine(target, one.problem);
+      const auto notes = NotesOf(engine);
+      EXPECT_THAT(notes, Not(Contains(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)));
+      if (one.why.find("VGG") != std::string::npos) {
+        EXPECT_THAT(notes, Contains(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+        EXPECT_EQ(engine.fuses_epilogue, one.problem.bias);
+      }
     }
   }
 }
@@ -125,7 +147,7 @@ T Read(Getter get, const Owner& owner, Name name) {
 TEST(RealCublas, TakesOurProducts) {
   const cuda::ProductDescriptors product = cuda::DescribeProduct(
       {.rows = 2, .columns = 3, .depth = 5, .transpose_b = true, .bias = true, .relu = true},
-      /*allow_tf32=*/false);
+      cuda::ProductInputs::kFp32);
   const auto operation = [&](cublasLtMatmulDescAttributes_t name) {
     return Read<int32_t>(cublasLtMatmulDescGetAttribute, product.operation, name);
   };
@@ -138,6 +160,13 @@ TEST(RealCublas, TakesOurProducts) {
   EXPECT_EQ(Read<int32_t>(layout, product.left, CUBLASLT_MATRIX_LAYOUT_ORDER), CUBLASLT_ORDER_COL);
   EXPECT_EQ(Read<int64_t>(layout, product.left, CUBLASLT_MATRIX_LAYOUT_LD), 5);
   EXPECT_EQ(Read<int64_t>(layout, product.result, CUBLASLT_MATRIX_LAYOUT_ROWS), 3);
+}
+
+TEST(RealCublas, TakesProductsThatRoundToBf16) {
+  const auto product = cuda::DescribeProduct({2, 3, 5}, cuda::ProductInputs::kBf16);
+  EXPECT_EQ(Read<int32_t>(cublasLtMatmulDescGetAttribute, product.operation,
+                          CUBLASLT_MATMUL_DESC_COMPUTE_TYPE),
+            CUBLAS_COMPUTE_32F_FAST_16BF);
 }
 
 TEST(RealCublas, TakesOurPreferences) {

@@ -73,8 +73,8 @@ TEST_F(StandInDeathTest, CudnnRejectsBadMemory) {
                                cuda::DescribeMemory(memory, with_bias).get());
   };
   EXPECT_DEATH(run([](auto&) {}, /*with_bias=*/false), "lacks UID");
-  EXPECT_DEATH(run([](auto& m) { m.x += 4; }), "not aligned as declared");
-  EXPECT_DEATH(run([](auto& m) { m.y = m.x + 16; }), "overlaps");
+  EXPECT_DEATH(run([](auto& m) { m.x = static_cast<float*>(m.x) + 4; }), "not aligned as declared");
+  EXPECT_DEATH(run([](auto& m) { m.y = static_cast<float*>(m.x) + 16; }), "overlaps");
   EXPECT_DEATH(run([&](auto& m) { m.y = base + 448; }), "a tensor of cuDNN");
   EXPECT_DEATH(run([&](auto& m) { m.workspace = base + 272; }), "workspace is not aligned");
   EXPECT_DEATH(run([&](auto& m) { m.workspace = base + 448; }), "cuDNN's workspace");
@@ -86,7 +86,8 @@ TEST_F(StandInDeathTest, CudnnRejectsBadMemory) {
 TEST_F(StandInDeathTest, CublasRejectsBadCalls) {
   cublasLtHandle_t handle = nullptr;
   ASSERT_EQ(cublasLtCreate(&handle), CUBLAS_STATUS_SUCCESS);
-  const cuda::ProductDescriptors product = cuda::DescribeProduct({2, 3, 16}, false);
+  const cuda::ProductDescriptors product =
+      cuda::DescribeProduct({2, 3, 16}, cuda::ProductInputs::kFp32);
   cublasLtMatmulDesc_t operation = product.operation.get();
   cublasLtMatrixLayout_t result = product.result.get();
   const int64_t wide = CUBLAS_OP_T;

@@ -58,7 +58,7 @@ cudaDeviceProp PropertiesOf(int physical) {
   std::ranges::fill(p.uuid.bytes, 0x51);
   p.uuid.bytes[15] = static_cast<char>(physical);
   p.pciBusID = physical + 1;
-  p.major = 8;
+  p.major = static_cast<int>(NumberFromEnvironment("DOPPIO_SIM_CAPABILITY", 8));
   p.totalGlobalMem = DeviceCapacity();
   p.multiProcessorCount = 4;
   p.sharedMemPerBlock = 48 << 10;

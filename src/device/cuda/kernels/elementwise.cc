@@ -6,35 +6,35 @@
 namespace doppio::cuda {
 namespace {
 
-void Gate(const Operands& m, int64_t count, const float* gate, float slope) {
-  const float* x = m.in(0);
-  float* y = m.out();
+void Gate(const Operands& m, int64_t count, Reals gate, float slope) {
+  const Reals x = m.reals_in(0);
+  const Reals y = m.reals_out();
   // Adding 0 turns the -0 of a product into 0.
   Map(m.stream, count,
-      [=] DOPPIO_DEVICE(Index i) { y[i] = gate[i] > 0 ? x[i] : x[i] * slope + 0; });
+      [=] DOPPIO_DEVICE(Index i) { y.Set(i, gate[i] > 0 ? x[i] : x[i] * slope + 0); });
 }
 
 }  // namespace
 
 void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue& epilogue,
-                     float* y) {
+                     Reals y) {
   const Epilogue e = epilogue;
-  if (e.bias == nullptr && e.addend == nullptr && e.gate == nullptr && !e.relu) return;
+  if (e.bias == nullptr && !e.addend.present() && !e.gate.present() && !e.relu) return;
   const Around around(extents);
   Map(stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
-    y[i] = Finished(y[i] + (e.bias != nullptr ? e.bias[around.MiddleOf(i)] : 0), e, i);
+    y.Set(i, Finished(y[i] + (e.bias != nullptr ? e.bias[around.MiddleOf(i)] : 0), e, i));
   });
 }
 
 Kernel MakeKernel(const ops::Relu& op, const KernelRequest& request) {
   return {[op, count = request.out().count()](const Operands& m) {
-    Gate(m, count, m.in(0), op.negative_slope);
+    Gate(m, count, m.reals_in(0), op.negative_slope);
   }};
 }
 
 Kernel MakeKernel(const ops::ReluGrad& op, const KernelRequest& request) {
   return {[op, count = request.out().count()](const Operands& m) {
-    Gate(m, count, m.in(1), op.negative_slope);
+    Gate(m, count, m.reals_in(1), op.negative_slope);
   }};
 }
 
@@ -42,16 +42,16 @@ Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
   return {[op, count](const Operands& m) {
     const size_t terms = op.coefficients.size();
-    float* y = m.out();
+    const Reals y = m.reals_out();
     for (size_t term = 1; term < std::max<size_t>(terms, 2); ++term) {
-      const float* a = term == 1 ? m.in(0) : y;
-      const float* b = m.in(term);
+      const Reals a = term == 1 ? m.reals_in(0) : y;
+      const Reals b = m.reals_in(term);
       const float a_scale = term == 1 ? op.coefficients[0] : 1;
-      const float b_scale = b != nullptr ? op.coefficients[term] : 0;
+      const float b_scale = b.present() ? op.coefficients[term] : 0;
       const bool relu = op.relu && term + 1 >= terms;
       Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
-        const float sum = a_scale * a[i] + (b != nullptr ? b_scale * b[i] : 0);
-        y[i] = relu ? Rectified(sum) : sum;
+        const float sum = a_scale * a[i] + (b.present() ? b_scale * b[i] : 0);
+        y.Set(i, relu ? Rectified(sum) : sum);
       });
     }
   }};
@@ -113,13 +113,13 @@ Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
   const float scale = 1 / (1 - ratio);
   return {[=](const Operands& m) {
     const StepState* state = m.state;
-    const float* x = m.in(0);
-    float* y = m.out();
+    const Reals x = m.reals_in(0);
+    const Reals y = m.reals_out();
     Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
       const Index element = reorders ? images.RowMajorAt(images.PixelOf(i)) : i;
       const float draw =
           RandomStream(state->seed).Fork(label).Uniform(state->serial * count + element);
-      y[i] = x[i] * (draw >= ratio ? scale : 0);
+      y.Set(i, x[i] * (draw >= ratio ? scale : 0));
     });
   }};
 }
@@ -127,13 +127,13 @@ Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
 Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
   const Around around(request.out().Around(op.axis, op.axes));
   return {[around](const Operands& m) {
-    const float* x = m.in(0);
+    const Reals x = m.reals_in(0);
     const float* scale = m.in(ops::Affine::kScale);
     const float* shift = m.in(ops::Affine::kShift);
-    float* y = m.out();
+    const Reals y = m.reals_out();
     Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
       const Index c = around.MiddleOf(i);
-      y[i] = x[i] * (scale != nullptr ? scale[c] : 1) + (shift != nullptr ? shift[c] : 0);
+      y.Set(i, x[i] * (scale != nullptr ? scale[c] : 1) + (shift != nullptr ? shift[c] : 0));
     });
   }};
 }

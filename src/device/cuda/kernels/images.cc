@@ -60,7 +60,7 @@ struct Pooling {
   }
 
   // A window that misses the image gives 0.
-  constexpr float Maximum(const float* values, Index output, void* winners) const {
+  constexpr float Maximum(Reals values, Index output, void* winners) const {
     const Pixel p = y.PixelOf(output);
     float best = -FLT_MAX;
     int winner = -1;
@@ -77,7 +77,7 @@ struct Pooling {
     return winner < 0 ? 0 : best;
   }
 
-  constexpr float Average(const float* values, Index output) const {
+  constexpr float Average(Reals values, Index output) const {
     const Pixel p = y.PixelOf(output);
     float sum = 0;
     for (int i = rows.Begin(p.row); i < rows.End(p.row); ++i) {
@@ -89,7 +89,7 @@ struct Pooling {
   }
 
   // Of the average if `winners` is null.
-  constexpr float Gradient(const float* dy, const void* winners, Index input) const {
+  constexpr float Gradient(Reals dy, const void* winners, Index input) const {
     const Pixel p = x.PixelOf(input);
     float sum = 0;
     for (int i = rows.FirstOver(p.row); i < rows.EndOver(p.row); ++i) {
@@ -128,7 +128,7 @@ struct Neighbourhood {
         k(op.k) {}
 
   // The sum of the values around element i, or of their squares.
-  constexpr float Sum(const float* values, Index i, bool squares) const {
+  constexpr float Sum(Reals values, Index i, bool squares) const {
     const Pixel p = images.PixelOf(i);
     const int last_channel = Least(p.channel + across_channels, images.channels() - 1);
     const int last_row = Least(p.row + across_pixels, images.height() - 1);
@@ -145,7 +145,7 @@ struct Neighbourhood {
     return sum;
   }
 
-  constexpr float Base(const float* x, Index i) const { return k + alpha * Sum(x, i, true); }
+  constexpr float Base(Reals x, Index i) const { return k + alpha * Sum(x, i, true); }
 
   DOPPIO_DEVICE float Factor(float base) const {
     if (beta != 0.75F) return std::pow(base, -beta);
@@ -173,11 +173,11 @@ Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
   const bool max = op.max;
   return {[=](const Operands& m) {
-    const float* x = m.in(0);
-    float* y = m.out();
+    const Reals x = m.reals_in(0);
+    const Reals y = m.reals_out();
     void* winners = m.out<std::byte>(1);
     Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
-      y[i] = max ? pooling.Maximum(x, i, winners) : pooling.Average(x, i);
+      y.Set(i, max ? pooling.Maximum(x, i, winners) : pooling.Average(x, i));
     });
   }};
 }
@@ -187,12 +187,13 @@ Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
                         IsWide(request, request.node.input(1)));
   const int64_t count = request.out().count();
   return {[=](const Operands& m) {
-    const float* dy = m.in(0);
+    const Reals dy = m.reals_in(0);
     const void* winners = m.in<std::byte>(1);
-    const Epilogue epilogue{.addend = m.in(ops::kAddendInput), .gate = m.in(ops::kGateInput)};
-    float* dx = m.out();
+    const Epilogue epilogue{.addend = m.reals_in(ops::kAddendInput),
+                            .gate = m.reals_in(ops::kGateInput)};
+    const Reals dx = m.reals_out();
     Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
-      dx[i] = Finished(pooling.Gradient(dy, winners, i), epilogue, i);
+      dx.Set(i, Finished(pooling.Gradient(dy, winners, i), epilogue, i));
     });
   }};
 }
@@ -201,10 +202,10 @@ Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
   const Neighbourhood around(op, request.out());
   const int64_t count = request.out().count();
   return {[=](const Operands& m) {
-    const float* x = m.in(0);
-    float* y = m.out();
+    const Reals x = m.reals_in(0);
+    const Reals y = m.reals_out();
     Map(m.stream, count,
-        [=] DOPPIO_DEVICE(Index i) { y[i] = x[i] * around.Factor(around.Base(x, i)); });
+        [=] DOPPIO_DEVICE(Index i) { y.Set(i, x[i] * around.Factor(around.Base(x, i))); });
   }};
 }
 
@@ -212,18 +213,19 @@ Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   const Neighbourhood around(op.lrn, request.out());
   const int64_t count = request.out().count();
   return {[=](const Operands& m) {
-            const float* dy = m.in(0);
-            const float* x = m.in(1);
-            float* dx = m.out();
-            float* terms = m.workspace;
+            const Reals dy = m.reals_in(0);
+            const Reals x = m.reals_in(1);
+            const Reals dx = m.reals_out();
+            const Reals terms(m.workspace, DataType::kFloat);
             Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
               const float base = around.Base(x, i);
               const float direct = dy[i] * around.Factor(base);
-              dx[i] = direct;
-              terms[i] = direct * x[i] / base;
+              dx.Set(i, direct);
+              terms.Set(i, direct * x[i] / base);
             });
             Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
-              dx[i] -= 2 * around.alpha * around.beta * x[i] * around.Sum(terms, i, false);
+              dx.Set(i,
+                     dx[i] - 2 * around.alpha * around.beta * x[i] * around.Sum(terms, i, false));
             });
           },
           count};

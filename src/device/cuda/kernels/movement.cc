@@ -4,15 +4,15 @@
 namespace doppio::cuda {
 namespace {
 
-// Copies between a part of a Concat or Slice and the whole; a null source stands for zeros.
+// Copies between a part of a Concat or Slice and the whole; an absent source stands for zeros.
 void MovePart(cudaStream_t stream, const Extents& whole, int64_t begin, int64_t size, bool to_whole,
-              const float* source, float* target) {
+              Reals source, Reals target) {
   const Divisor run(size * whole.inner);
   const auto whole_run = static_cast<Index>(whole.middle * whole.inner);
   const auto offset = static_cast<Index>(begin * whole.inner);
   Map(stream, whole.outer * run.value(), [=] DOPPIO_DEVICE(Index i) {
     const Index in_whole = run.Quotient(i) * whole_run + offset + run.Remainder(i);
-    target[to_whole ? in_whole : i] = source == nullptr ? 0 : source[to_whole ? i : in_whole];
+    target.Set(to_whole ? in_whole : i, source.present() ? source[to_whole ? i : in_whole] : 0);
   });
 }
 
@@ -30,19 +30,24 @@ void NormalizeRows(const Operands& m, const Around& rows) {
 
 }  // namespace
 
-void EnqueueRelayout(cudaStream_t stream, const TensorSpec& spec, const float* source,
-                     float* target) {
-  const Layout other = spec.layout == Layout::kRowMajor ? Layout::kChannelsLast : Layout::kRowMajor;
-  const Images from({.shape = spec.shape, .layout = other});
-  const Images to(spec);
-  Map(stream, spec.count(),
-      [=] DOPPIO_DEVICE(Index i) { target[i] = source[from.At(to.PixelOf(i))]; });
+void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source,
+                       const TensorSpec& to, Reals target) {
+  if (from.layout == to.layout) {
+    Map(stream, to.count(), [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[i]); });
+    return;
+  }
+  const Images read(from);
+  const Images written(to);
+  Map(stream, to.count(),
+      [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[read.At(written.PixelOf(i))]); });
 }
 
 Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
   const TensorSpec& spec = request.out();
-  if (request.in(0).layout != spec.layout) {
-    return {[spec](const Operands& m) { EnqueueRelayout(m.stream, spec, m.in(0), m.out()); }};
+  if (request.in(0).layout != spec.layout || request.in(0).type != spec.type) {
+    return {[](const Operands& m) {
+      EnqueueConversion(m.stream, m.specs.in(0), m.reals_in(0), m.specs.out(), m.reals_out());
+    }};
   }
   return {[spec](const Operands& m) {
     Check(cudaMemcpyAsync(m.out(), m.in(0), spec.bytes(), cudaMemcpyDeviceToDevice, m.stream),
@@ -114,7 +119,8 @@ Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
   return {[op, whole = request.out().Around(op.axis)](const Operands& m) {
     int64_t begin = 0;
     for (size_t part = 0; part < op.sizes.size(); begin += op.sizes[part++]) {
-      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/true, m.in(part), m.out());
+      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/true, m.reals_in(part),
+               m.reals_out());
     }
   }};
 }
@@ -124,7 +130,8 @@ Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
     int64_t begin = 0;
     for (size_t part = 0; part < op.sizes.size(); begin += op.sizes[part++]) {
       if (m.out(part) == nullptr) continue;
-      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/false, m.in(0), m.out(part));
+      MovePart(m.stream, whole, begin, op.sizes[part], /*to_whole=*/false, m.reals_in(0),
+               m.reals_out(part));
     }
   }};
 }

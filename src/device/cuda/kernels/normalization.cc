@@ -8,14 +8,14 @@ namespace doppio::cuda {
 Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   const Around around(request.in(0).Around(op.axis, op.axes));
   return {[around](const Operands& m) {
-            const float* a = m.in(0);
-            const float* b = m.in(1);
+            const Reals a = m.reals_in(0);
+            const Reals b = m.reals_in(1);
             float* y = m.out();
             Reduce(
                 m.stream, around.OverPositions(), m.workspace,
                 [=] DOPPIO_DEVICE(Index c, Index position) {
                   const Index i = around.At(position, c);
-                  return Pair{b != nullptr ? a[i] * b[i] : a[i], 0};
+                  return Pair{b.present() ? a[i] * b[i] : a[i], 0};
                 },
                 [=] DOPPIO_DEVICE(Index c, Pair sum) { y[c] = sum.first; });
           },
@@ -43,7 +43,7 @@ Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& reque
   const int64_t partial_floats = around.OverPositions().workspace_floats();
   return {
       [=](const Operands& m) {
-        const float* x = m.in(0);
+        const Reals x = m.reals_in(0);
         float* mean = m.out(0);
         float* variance = m.out(1);
         // Moments around a guess of the mean need one pass, and do not cancel.
@@ -95,17 +95,17 @@ Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
   const float epsilon = op.epsilon;
   const bool relu = op.relu;
   return {[=](const Operands& m) {
-    const float* x = m.in(Op::kX);
+    const Reals x = m.reals_in(Op::kX);
     const float* mean = m.in(Op::kMean);
     const float* variance = m.in(Op::kVariance);
     const float* scale = m.in(Op::kScale);
     const float* shift = m.in(Op::kShift);
-    const Epilogue epilogue{.addend = m.in(Op::kAddend), .relu = relu};
-    float* y = m.out();
+    const Epilogue epilogue{.addend = m.reals_in(Op::kAddend), .relu = relu};
+    const Reals y = m.reals_out();
     Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
       const Index c = around.MiddleOf(i);
       const float gain = InverseSqrt(variance[c] + epsilon) * (scale != nullptr ? scale[c] : 1);
-      y[i] = Finished((x[i] - mean[c]) * gain + (shift != nullptr ? shift[c] : 0), epilogue, i);
+      y.Set(i, Finished((x[i] - mean[c]) * gain + (shift != nullptr ? shift[c] : 0), epilogue, i));
     });
   }};
 }
@@ -116,8 +116,8 @@ namespace {
 struct NormalizeGradient {
   Around around;
   ops::NormalizeGrad op;
-  const float* dy;
-  const float* x;
+  Reals dy;
+  Reals x;
   const float* mean;
   const float* variance;
   const float* scale;
@@ -143,14 +143,14 @@ void SumGradient(const Operands& m, NormalizeGradient g) {
 }
 
 void ApplyGradient(const Operands& m, NormalizeGradient g) {
-  float* dx = m.out();
+  const Reals dx = m.reals_out();
   Map(m.stream, g.around.count(), [=] DOPPIO_DEVICE(Index i) {
     const Index c = g.around.MiddleOf(i);
     float gradient = g.dy[i];
     if (g.op.batch_statistics)
       gradient -= g.corrections[c].first + (g.x[i] - g.mean[c]) * g.corrections[c].second;
-    dx[i] = gradient * InverseSqrt(g.variance[c] + g.op.epsilon) *
-            (g.scale != nullptr ? g.scale[c] : 1);
+    dx.Set(i, gradient * InverseSqrt(g.variance[c] + g.op.epsilon) *
+                  (g.scale != nullptr ? g.scale[c] : 1));
   });
 }
 
@@ -161,11 +161,14 @@ Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
   const Around around(request.in(0).Around(1));
   const int64_t partial_floats = around.OverPositions().workspace_floats();
   return {[=](const Operands& m) {
-            const NormalizeGradient g{
-                around,           op,
-                m.in(Op::kDy),    m.in(Op::kX),
-                m.in(Op::kMean),  m.in(Op::kVariance),
-                m.in(Op::kScale), reinterpret_cast<Pair*>(m.workspace + partial_floats)};
+            const NormalizeGradient g{around,
+                                      op,
+                                      m.reals_in(Op::kDy),
+                                      m.reals_in(Op::kX),
+                                      m.in(Op::kMean),
+                                      m.in(Op::kVariance),
+                                      m.in(Op::kScale),
+                                      reinterpret_cast<Pair*>(m.workspace + partial_floats)};
             if (op.batch_statistics || m.out(1) != nullptr || m.out(2) != nullptr)
               SumGradient(m, g);
             if (m.out() != nullptr) ApplyGradient(m, g);

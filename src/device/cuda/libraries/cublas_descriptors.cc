@@ -38,8 +38,11 @@ CublasOwner<cublasLtMatrixLayoutOpaque_t> Layout(int64_t rows, int64_t columns, 
   return {layout, cublasLtMatrixLayoutDestroy};
 }
 
-CublasOwner<cublasLtMatmulDescOpaque_t> Operation(bool allow_tf32) {
-  const cublasComputeType_t type = allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+CublasOwner<cublasLtMatmulDescOpaque_t> Operation(ProductInputs inputs) {
+  // In the order of ProductInputs.
+  constexpr cublasComputeType_t kTypes[] = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
+                                            CUBLAS_COMPUTE_32F_FAST_16BF};
+  const cublasComputeType_t type = kTypes[static_cast<int>(inputs)];
   cublasLtMatmulDesc_t operation = nullptr;
   CheckCublas(cublasLtMatmulDescCreate(&operation, type, CUDA_R_32F), "describe a product");
   return {operation, cublasLtMatmulDescDestroy};
@@ -63,9 +66,9 @@ void ProductDescriptors::SetBias(const void* bias) const {
   Set(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
 }
 
-ProductDescriptors DescribeProduct(const ProductProblem& problem, bool allow_tf32) {
+ProductDescriptors DescribeProduct(const ProductProblem& problem, ProductInputs inputs) {
   ProductDescriptors product{
-      .operation = Operation(allow_tf32),
+      .operation = Operation(inputs),
       .left = Layout(problem.depth, problem.columns, problem.transpose_b),
       .right = Layout(problem.rows, problem.depth, problem.transpose_a),
       .result = Layout(problem.rows, problem.columns, false),

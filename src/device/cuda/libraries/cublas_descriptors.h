@@ -27,7 +27,7 @@ struct ProductDescriptors {
   void SetBias(const void* bias) const;
 };
 
-ProductDescriptors DescribeProduct(const ProductProblem& problem, bool allow_tf32);
+ProductDescriptors DescribeProduct(const ProductProblem& problem, ProductInputs inputs);
 
 // What the heuristics may assume and offer.
 CublasOwner<cublasLtMatmulPreferenceOpaque_t> DescribePreferences();

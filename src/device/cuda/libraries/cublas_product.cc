@@ -34,15 +34,15 @@ std::optional<cublasLtMatmulHeuristicResult_t> AskHeuristics(cublasLtHandle_t ha
 struct Cublas::State {
   CublasOwner<cublasLtContext> handle{nullptr, cublasLtDestroy};
   cudaStream_t stream = nullptr;
-  bool allow_tf32 = false;
+  ProductInputs inputs = ProductInputs::kFp32;
 };
 
-Cublas::Cublas(cudaStream_t stream, bool allow_tf32) : state_(std::make_unique<State>()) {
+Cublas::Cublas(cudaStream_t stream, ProductInputs inputs) : state_(std::make_unique<State>()) {
   cublasLtHandle_t handle = nullptr;
   CheckCublas(cublasLtCreate(&handle), "start");
   state_->handle.reset(handle);
   state_->stream = stream;
-  state_->allow_tf32 = allow_tf32;
+  state_->inputs = inputs;
 }
 
 Cublas::~Cublas() = default;
@@ -57,7 +57,7 @@ struct CublasProduct::Algorithm {
 CublasProduct::CublasProduct(const Cublas& cublas, const ProductProblem& problem) {
   const Cublas::State& state = cublas.state();
   const auto adopt = [&](const ProductProblem& candidate) {
-    ProductDescriptors descriptors = DescribeProduct(candidate, state.allow_tf32);
+    ProductDescriptors descriptors = DescribeProduct(candidate, state.inputs);
     const auto choice = AskHeuristics(state.handle.get(), descriptors);
     if (!choice) return false;
     algorithm_ =

@@ -7,10 +7,13 @@
 
 namespace doppio::cuda {
 
+// What a product may round its inputs to. They are floats in memory, and so are its sums.
+enum class ProductInputs { kFp32, kTf32, kBf16 };
+
 // cuBLASLt on one stream of the current device. It must outlive its products. Throws Error.
 class Cublas {
  public:
-  Cublas(cudaStream_t stream, bool allow_tf32);
+  Cublas(cudaStream_t stream, ProductInputs inputs);
   ~Cublas();
 
   struct State;

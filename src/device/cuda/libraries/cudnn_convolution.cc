@@ -14,13 +14,13 @@ namespace {
 
 std::vector<int64_t> KeyOf(const ConvolutionProblem& problem) {
   // A field added to the problem breaks this line, and so cannot be left out of the key.
-  const auto& [pass, x, y, window, groups, channels_last, accumulate, bias, relu] = problem;
+  const auto& [pass, x, y, window, groups, channels_last, accumulate, bias, relu, bf16] = problem;
   std::vector<int64_t> key = x.Append(y).dims();
   for (const auto& [size, stride, pad, dilation] : {window.rows, window.columns}) {
     key.insert(key.end(), {size, stride, pad, dilation});
   }
   key.insert(key.end(), {static_cast<int>(pass), groups});
-  for (const bool flag : {channels_last, accumulate, bias, relu}) key.push_back(flag ? 1 : 0);
+  for (const bool flag : {channels_last, accumulate, bias, relu, bf16}) key.push_back(flag ? 1 : 0);
   return key;
 }
 

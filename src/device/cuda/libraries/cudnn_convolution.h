@@ -24,17 +24,18 @@ class Cudnn {
 };
 
 // Device memory, 64-byte aligned. The pass writes one of x, filters and y, and reads the others.
-// The filters have the images' layout. With `accumulate`, x is added to.
+// All have the images' layout and type. With `accumulate`, x is added to.
 struct ConvolutionMemory {
-  float* x = nullptr;
-  float* filters = nullptr;
-  float* y = nullptr;
-  const float* bias = nullptr;
+  void* x = nullptr;
+  void* filters = nullptr;
+  void* y = nullptr;
+  const void* bias = nullptr;
   void* workspace = nullptr;
 };
 
 // An execution plan from cuDNN's heuristics: the first that is deterministic and, unless TF32 is
-// allowed, computes in full fp32. Equal problems share a plan. Cheap to copy. Throws Error.
+// allowed, rounds no input; its sums are floats. Equal problems share a plan. Cheap to copy. Throws
+// Error.
 class CudnnConvolution {
  public:
   CudnnConvolution(const Cudnn& cudnn, const ConvolutionProblem& problem);

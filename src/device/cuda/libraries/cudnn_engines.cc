@@ -26,9 +26,9 @@ int64_t WorkspaceLimit(const ConvolutionProblem& problem) {
   return std::max(int64_t{256} << 20, 3 * bytes);
 }
 
-bool Forbids(cudnnBackendNumericalNote_t note, bool allow_tf32) {
-  // TF32 engines carry this note alone. The other two mean half precision, which nobody asked for.
-  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return !allow_tf32;
+bool Forbids(cudnnBackendNumericalNote_t note, bool allow_tensor_cores) {
+  // TF32 engines carry this note alone. The other two mean less precision than the tensors have.
+  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return !allow_tensor_cores;
   return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
          note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
          note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
@@ -45,7 +45,7 @@ class Search {
  public:
   Search(const CudnnTarget& target, const ConvolutionProblem& problem,
          const CudnnEngine* bare = nullptr)
-      : target_(target), bare_(bare), limit_(WorkspaceLimit(problem)) {
+      : target_(target), bare_(bare), bf16_(problem.bf16), limit_(WorkspaceLimit(problem)) {
     graph_.SetDescriptors(CUDNN_ATTR_OPERATIONGRAPH_OPS, DescribeOperations(problem));
     if (target.handle != nullptr) graph_.Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, target.handle);
     supported_ = Finalize(graph_);
@@ -74,7 +74,7 @@ class Search {
     const auto index = engine.Get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
     for (const auto note :
          engine.GetAll<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE)) {
-      if (Forbids(note, target_.allow_tf32)) return std::nullopt;
+      if (Forbids(note, target_.allow_tf32 || bf16_)) return std::nullopt;
     }
     // Fusion saves one pass over y. That pays neither for a compilation for each layer at start-up
     // nor for a kind of kernel that the heuristics thought worse for the convolution itself.
@@ -102,6 +102,7 @@ class Search {
 
   const CudnnTarget& target_;
   const CudnnEngine* bare_;
+  bool bf16_;
   int64_t limit_;
   CudnnDescriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool supported_ = false;
@@ -125,10 +126,10 @@ CudnnEngine ChooseBareEngine(const CudnnTarget& target, ConvolutionProblem probl
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     if (auto engine = search.Ask(mode)) return *std::move(engine);
   }
+  const char* floats = target.allow_tf32 ? "fp32 or TF32" : "fp32";
   throw Error("",
               fmt::format("cuDNN has no deterministic {} engine for {}: {}",
-                          target.allow_tf32 ? "fp32 or TF32" : "fp32", Describe(problem),
-                          search.last_refusal()),
+                          problem.bf16 ? "bf16" : floats, Describe(problem), search.last_refusal()),
               "lower batch_size, install a newer cuDNN, or train this net on the CPU");
 }
 

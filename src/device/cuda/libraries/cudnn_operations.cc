@@ -19,13 +19,15 @@ Extents PackedStrides(const Extents& extents, bool channels_last) {
   return channels_last ? Extents{h * w * c, 1, w * c, c} : Extents{c * h * w, h * w, w, 1};
 }
 
-CudnnDescriptor Tensor(Uid uid, const Extents& extents, bool channels_last) {
+CudnnDescriptor Tensor(Uid uid, const Extents& extents, const ConvolutionProblem& problem) {
+  // No precompiled engine fuses a bias of another type than y, or virtual tensors of bfloat16.
+  const bool bf16 = problem.bf16 && uid < kConvolved;
   return CudnnDescriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, int64_t{uid})
-      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
       .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kOperandAlignment)
       .SetAll<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
-      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_STRIDES, PackedStrides(extents, channels_last))
+      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_STRIDES, PackedStrides(extents, problem.channels_last))
       .Set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, uid >= kConvolved)
       .Finalize();
 }
@@ -80,8 +82,8 @@ CudnnDescriptor Convolution(const ConvolutionProblem& problem, const CudnnDescri
   const Extents filters = {problem.y[1], problem.x[1] / problem.groups, problem.window.rows.size,
                            problem.window.columns.size};
   return CudnnDescriptor(names.type)
-      .Set(names.x, Tensor(kX, ExtentsOf(problem.x), problem.channels_last))
-      .Set(names.filters, Tensor(kFilters, filters, problem.channels_last))
+      .Set(names.x, Tensor(kX, ExtentsOf(problem.x), problem))
+      .Set(names.filters, Tensor(kFilters, filters, problem))
       .Set(names.y, y)
       .Set(names.geometry, Geometry(problem.window))
       .Set(names.alpha, 1.0F)
@@ -107,13 +109,11 @@ CudnnDescriptor Pointwise(cudnnPointwiseMode_t mode, const CudnnDescriptor& x,
 }  // namespace
 
 std::vector<CudnnDescriptor> DescribeOperations(const ConvolutionProblem& problem) {
-  const auto like_y = [&](Uid uid) {
-    return Tensor(uid, ExtentsOf(problem.y), problem.channels_last);
-  };
+  const auto like_y = [&](Uid uid) { return Tensor(uid, ExtentsOf(problem.y), problem); };
   CudnnDescriptor last = like_y(problem.bias || problem.relu ? kConvolved : kY);
   std::vector<CudnnDescriptor> operations = {Convolution(problem, last)};
   if (problem.bias) {
-    const CudnnDescriptor bias = Tensor(kBias, {1, problem.y[1], 1, 1}, problem.channels_last);
+    const CudnnDescriptor bias = Tensor(kBias, {1, problem.y[1], 1, 1}, problem);
     const CudnnDescriptor sum = like_y(problem.relu ? kBiased : kY);
     operations.push_back(Pointwise(CUDNN_POINTWISE_ADD, last, sum)
                              .Set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, bias)
@@ -128,7 +128,7 @@ std::vector<CudnnDescriptor> DescribeOperations(const ConvolutionProblem& proble
 
 CudnnDescriptor DescribeMemory(const ConvolutionMemory& memory, bool with_bias) {
   const int64_t uids[] = {kX, kFilters, kY, kBias};
-  void* const addresses[] = {memory.x, memory.filters, memory.y, const_cast<float*>(memory.bias)};
+  void* const addresses[] = {memory.x, memory.filters, memory.y, const_cast<void*>(memory.bias)};
   const size_t count = with_bias ? 4 : 3;
   return CudnnDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .SetAll<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {uids, count})
