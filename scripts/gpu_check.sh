@@ -18,6 +18,7 @@ readonly NETS=(mnist/lenet cifar10/cifar10_quick cifar10/cifar10_full cifar10/re
 readonly DEADLINE_SECONDS=570
 # Relative. The CPU's convolution algorithms differ by a tenth of this at most.
 readonly TOLERANCE=1e-3
+readonly BF16_TOLERANCE=2e-2
 readonly QUIET='random_seed: 1 snapshot: 0 snapshot_after_train: false test_initialization: false'
 readonly FEW_STEPS="$QUIET max_iter: 8 display: 1 test_iter: 2 test_interval: 8"
 readonly MPIRUN=(mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl 'self,vader'
@@ -63,11 +64,11 @@ run() {
   return 1
 }
 
-# compare STEP REFERENCE_STEP
+# compare STEP REFERENCE_STEP [TOLERANCE]
 compare() {
   local verdict
-  if verdict=$(awk -v tolerance=$TOLERANCE -f "$root/scripts/gpu_check/compare_losses.awk" \
-    "$logs/$2.log" "$logs/$1.log" 2>&1); then
+  if verdict=$(awk -v tolerance="${3:-$TOLERANCE}" -v finest=$TOLERANCE \
+    -f "$root/scripts/gpu_check/compare_losses.awk" "$logs/$2.log" "$logs/$1.log" 2>&1); then
     pass "$1" "$verdict of $2"
   else
     fail "$1" "against $2, $verdict"
@@ -139,6 +140,12 @@ check_net() {
   run "$name-cpu" 60 "${train[@]}"
   run "$name-gpu" 60 "${train[@]}" --gpu=0 && compare "$name-gpu" "$name-cpu"
   run "$name-graph" 60 "${train[@]}" --gpu=0 --cuda_graph && compare "$name-graph" "$name-cpu"
+  run "$name-bf16" 60 "${train[@]}" --gpu=0 --precision=bf16 || return
+  if grep -q 'computing in fp32' "$logs/$name-bf16.log"; then
+    skip "$name-bf16" 'this GPU has no bfloat16'
+  else
+    compare "$name-bf16" "$name-cpu" $BF16_TOLERANCE
+  fi
 }
 
 # check_ranks NET
@@ -173,6 +180,7 @@ time_net() {
   local name=${1#*/} batch
   time_doppio "$name-time" "$1" --gpu=0
   time_doppio "$name-time-graph" "$1" --gpu=0 --cuda_graph
+  time_doppio "$name-time-bf16" "$1" --gpu=0 --precision=bf16
   $has_pytorch || return
   batch=$(grep -m 1 -o 'batch_size: [0-9]*' "examples/$1_train_test.prototxt")
   run "$name-time-pytorch" 60 "$python" "$root/scripts/gpu_check/time_pytorch.py" "$name" \

@@ -1,6 +1,8 @@
 # Compares the train and test losses in two logs of `caffe train`; fails unless they agree.
 #
-#   awk -v tolerance=1e-3 -f compare_losses.awk REFERENCE_LOG LOG
+#   awk -v tolerance=1e-3 -v finest=1e-3 -f compare_losses.awk REFERENCE_LOG LOG
+#
+# The reference must move by ten times the finest tolerance that it is used with.
 
 function abs(x) { return x < 0 ? -x : x }
 
@@ -29,7 +31,7 @@ END {
     error = abs(actual - expected) / scale
     if (error > tolerance + 0) fail("loss " i " is " actual ", not " expected)
     if (error > worst) worst = error
-    if (abs(expected - loss["expected", 1]) > 10 * tolerance * scale) moved = 1
+    if (abs(expected - loss["expected", 1]) > 10 * finest * scale) moved = 1
   }
   if (!moved) fail("the reference's loss hardly moves, so agreement shows nothing")
   printf "%d losses within %.1e\n", n, worst

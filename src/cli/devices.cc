@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 
@@ -33,6 +34,17 @@ GpuWish WishOf(const World& world, const DeviceRequest& request) {
   return wish;
 }
 
+// Ranks must compile the same Plan, so one that lacks bfloat16 decides for all.
+bool AllHaveBf16(Team& team, bool here, std::string_view device, std::string_view requirement) {
+  const std::vector<std::string> lacks =
+      team.AllGather(here ? "" : fmt::format("{} on {}", device, team.world().host));
+  const auto lack = std::ranges::find_if_not(lacks, &std::string::empty);
+  if (lack == lacks.end()) return true;
+  LOG_IF(WARNING, team.rank() == 0) << fmt::format(
+      "--precision=bf16 needs {}, which {} lacks; computing in fp32", requirement, *lack);
+  return false;
+}
+
 }  // namespace
 
 void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request) {
@@ -49,6 +61,12 @@ void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRe
       << (replaced ? request.gpu_flag + " replaces it" : "training runs on the CPU");
 }
 
+std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
+  CpuOptions options = request.cpu;
+  if (request.bf16) AllHaveBf16(team, /*here=*/false, "the CPU", "AVX-512 BF16 or AMX");
+  return MakeCpuDevice(options);
+}
+
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   std::vector<GpuWish> wishes;
   for (const std::string& text : team.AllGather(WishOf(team.world(), request).Serialize())) {
@@ -56,7 +74,7 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   }
   const GpuChoice choice = ChooseGpus(wishes);
   LOG_IF(WARNING, team.rank() == 0 && !choice.warning.empty()) << choice.warning;
-  if (choice.indices.empty()) return {MakeCpuDevice(request.cpu)};
+  if (choice.indices.empty()) return {OpenCpu(team, request)};
 
   for (size_t rank = 0; wishes.size() > 1 && rank < wishes.size(); ++rank) {
     LOG(INFO) << fmt::format("Rank {} on {} uses GPU {}", rank, wishes[rank].host,
@@ -64,6 +82,11 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   }
   GpuOptions options = request.gpu;
   options.index = choice.indices[team.rank()];
+  if (request.bf16) {
+    const GpuInfo gpu = LoadGpuBackend().list()[options.index];
+    options.bf16 = AllHaveBf16(team, gpu.has_bf16, fmt::format("GPU {}", options.index),
+                               "compute capability 8.0");
+  }
   return {LoadGpuBackend().open(options), /*is_gpu=*/true};
 }
 

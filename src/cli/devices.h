@@ -20,6 +20,7 @@ struct DeviceRequest {
   std::optional<int> device_id;
   CpuOptions cpu;
   GpuOptions gpu;
+  bool bf16 = false;  // A wish. The options get it only if the devices of all ranks can.
 };
 
 // Adds what the solver says, and if `speaks`, warns of a device_id that has no effect.
@@ -32,6 +33,9 @@ struct OpenedDevice {
 
 // All ranks decide together between the CPU and GPUs, and each opens its own. Throws Error.
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request);
+
+// The same where only the CPU is wanted.
+std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request);
 
 // If no launcher started this process and the request names several GPUs, replaces it by mpirun
 // with one rank for each. Throws Error.

@@ -28,6 +28,8 @@ DEFINE_bool(tf32, false, "on a GPU, let convolutions and products round their in
 DEFINE_bool(cuda_graph, false, "on a GPU, capture and replay the compute between buckets");
 DEFINE_int32(threads, 0,
              "threads of each rank (default: OMP_NUM_THREADS, else its share of cores)");
+DEFINE_string(precision, "fp32", "of activations and products: fp32 or bf16");
+DEFINE_string(trace, "", "a file for a timeline that Perfetto opens");
 DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root, allreduce or nccl");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
@@ -60,6 +62,12 @@ bool IsTrainPhase(bool by_default) {
   throw Error("--phase", fmt::format("there is no phase \"{}\"", FLAGS_phase), "use TRAIN or TEST");
 }
 
+bool WantsBf16() {
+  if (FLAGS_precision == "fp32" || FLAGS_precision == "bf16") return FLAGS_precision == "bf16";
+  throw Error("--precision", fmt::format("there is no precision \"{}\"", FLAGS_precision),
+              "use fp32 or bf16");
+}
+
 void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner) {
   for (const char* flag : flags) {
     if (!IsGiven(flag)) continue;
@@ -88,10 +96,18 @@ void CheckFlagValues(const std::vector<std::string>& given) {
     throw Error("--conv", "the plain Plan has only one algorithm",
                 "remove it, or --optimize=false");
   }
+  if (WantsBf16() && !FLAGS_optimize) {
+    throw Error("--precision", "the plain Plan computes only in fp32",
+                "remove it, or --optimize=false");
+  }
 }
 
 std::optional<int> RequestedThreads() {
   return IsGiven("threads") ? std::optional(FLAGS_threads) : std::nullopt;
+}
+
+std::optional<std::string> TracePath() {
+  return IsGiven("trace") ? std::optional(FLAGS_trace) : std::nullopt;
 }
 
 ReduceMethod ReduceMethodFromFlags() { return ParseReduceMethod(FLAGS_reduce); }
@@ -103,6 +119,7 @@ DeviceRequest DeviceFromFlags(int threads) {
   DeviceRequest request{
       .cpu = {threads, FLAGS_optimize, ParseConvolutionAlgorithm(FLAGS_conv)},
       .gpu = {.tuned = FLAGS_optimize, .tf32 = FLAGS_tf32, .cuda_graph = FLAGS_cuda_graph}};
+  request.bf16 = WantsBf16();
   request.gpu_list = FLAGS_gpu + FLAGS_device;
   if (!request.gpu_list.empty()) request.gpu_flag = FLAGS_gpu.empty() ? "--device" : "--gpu";
   return request;

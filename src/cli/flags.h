@@ -18,6 +18,7 @@ void CheckFlagValues(const std::vector<std::string>& given);
 void CheckFlagsSuit(bool gpu);
 
 std::optional<int> RequestedThreads();
+std::optional<std::string> TracePath();
 ReduceMethod ReduceMethodFromFlags();
 DeviceRequest DeviceFromFlags(int threads);
 Job JobFromFlags(Team& team, Device& device);

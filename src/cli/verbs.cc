@@ -6,9 +6,10 @@
 #include <algorithm>
 
 #include "cli/flags.h"
-#include "device/cpu/cpu_device.h"
 #include "format/solver_definition.h"
 #include "train/planning_device.h"
+#include "train/trace_file.h"
+#include "world/pinning.h"
 
 namespace doppio {
 namespace {
@@ -29,12 +30,15 @@ void WithJob(Team& team, const DeviceRequest& request, Run run) {
   CheckFlagsSuit(is_gpu);
   const std::string_view reducer = team.UseReduceMethod(method, is_gpu);
   LOG(INFO) << "Using " << device->Describe();
+  if (!is_gpu) LOG(INFO) << PinThreads(team.world(), request.cpu.threads);
   if (team.size() > 1) {
     device->Connect(team.exchange());
     const World& world = team.world();
     LOG(INFO) << fmt::format("{} ranks, started by {}; {} on host {}; reducer: {}", world.size,
                              LauncherName(world.launcher), world.local_size, world.host, reducer);
   }
+  std::optional<TraceFile> trace;
+  if (const auto path = TracePath()) trace.emplace(team, *path);
   Job job = JobFromFlags(team, *device);
   run(job);
 }
@@ -60,7 +64,7 @@ void RunTime(const Host& host) {
 
 void RunCheck(const Host& host) {
   const auto request = CheckFromFlags(host.team.world());
-  const std::unique_ptr<Device> cpu = MakeCpuDevice(DeviceFromFlags(host.threads).cpu);
+  const std::unique_ptr<Device> cpu = OpenCpu(host.team, DeviceFromFlags(host.threads));
   PlanningDevice device(*cpu);
   Job job = JobFromFlags(host.team, device);
   if (const auto* model = std::get_if<ModelCheck>(&request)) {
@@ -84,8 +88,9 @@ struct FlagGroup {
   std::string verbs;
   Names flags;
 };
-const FlagGroup kNetFlags = {"train, test, time and check",
-                             {"weights", "phase", "stage", "level", "threads", "optimize", "conv"}};
+const FlagGroup kNetFlags = {
+    "train, test, time and check",
+    {"weights", "phase", "stage", "level", "threads", "optimize", "conv", "precision"}};
 const FlagGroup kRunFlags = {"train, test and time",
                              {"reduce", "bucket_bytes", "tf32", "cuda_graph"}};
 const FlagGroup kGpuFlags = {"train, test, time and device_query", {"gpu", "device"}};
@@ -100,9 +105,9 @@ struct Verb {
 };
 
 const std::vector<Verb> kVerbs = {
-    {"train", "train or fine-tune a net", {"solver", "snapshot", "set"}, RunTrain},
+    {"train", "train or fine-tune a net", {"solver", "snapshot", "set", "trace"}, RunTrain},
     {"test", "score a model", {"model", "iterations"}, RunTest},
-    {"time", "time a net's layers", {"model", "iterations"}, RunTime},
+    {"time", "time a net's layers", {"model", "iterations", "trace"}, RunTime},
     {"check",
      "find the problems of a solver's job, or describe a net",
      {"solver", "snapshot", "set", "syntax_only", "ranks", "model", "input_shape", "json"},

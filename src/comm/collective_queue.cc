@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/trace.h"
 #include "comm/backoff.h"
 
 namespace doppio {
@@ -59,6 +60,7 @@ void CollectiveQueue::RunRound(RandomStream signature, Body body) {
   try {
     CallRoll(signature);
     transferring = true;
+    const TraceSpan span(Track::kCommunication, "Exchange");
     body();
   } catch (const PeerFailure&) {
     end_job(/*failed_here=*/false);
@@ -136,6 +138,7 @@ Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here) {
 // Returns once all ranks have entered this round. Ranks that mean different rounds would hang or
 // mix up their data, so it compares the largest signature with the smallest.
 void CollectiveQueue::CallRoll(RandomStream signature) {
+  const TraceSpan span(Track::kCommunication, "Wait for ranks");
   const auto own = static_cast<int64_t>(signature.Bits(0) >> 1);
   roll_call_ = {own, -own};
   transport_->communicator().AllMax(roll_call_);

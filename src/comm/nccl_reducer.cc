@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/module.h"
+#include "base/trace.h"
 #include "comm/backoff.h"
 
 namespace doppio {
@@ -66,6 +67,7 @@ NcclReducer::NcclReducer(Team& team, CollectiveQueue& queue, const NcclModule& m
 
 void NcclReducer::StartSum(std::span<float> bucket, void* stream) {
   if (bucket.empty()) return;
+  const TraceSpan span(Track::kCommunication, "Queue bucket", "floats", std::ssize(bucket));
   Guard([&] {
     queue_.Issue([&] {
       communicator_->StartSum(bucket, stream);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "comm/slice_reducer.h"
 
 namespace doppio {
@@ -23,6 +24,7 @@ class RootReducer final : public Reducer {
 
   void Sum(std::span<const std::span<float>> buckets) override {
     for (const std::span<float> bucket : buckets) {
+      const TraceSpan span(Track::kCommunication, "Sum bucket", "floats", std::ssize(bucket));
       communicator_.Reduce(bucket);
       communicator_.Broadcast(std::as_writable_bytes(bucket));
     }
@@ -38,7 +40,10 @@ class AllReducer final : public Reducer {
   explicit AllReducer(Communicator& communicator) : communicator_(communicator) {}
 
   void Sum(std::span<const std::span<float>> buckets) override {
-    for (const std::span<float> bucket : buckets) communicator_.AllReduce(bucket);
+    for (const std::span<float> bucket : buckets) {
+      const TraceSpan span(Track::kCommunication, "Sum bucket", "floats", std::ssize(bucket));
+      communicator_.AllReduce(bucket);
+    }
   }
 
  private:

@@ -1,8 +1,10 @@
 #include "comm/slice_reducer.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/shape.h"
+#include "base/trace.h"
 
 namespace doppio {
 namespace {
@@ -54,6 +56,8 @@ void SliceReducer::Sum(std::span<const std::span<float>> buckets) {
 }
 
 void SliceReducer::SumBatch() {
+  const TraceSpan span(Track::kCommunication, "Sum slices", "floats",
+                       std::reduce(filled_.begin(), filled_.end(), int64_t{0}));
   CollectSlices();
   for (const Slice& slice : batch_) {
     if (slice.owner == communicator_.rank()) AddInRankOrder(slice);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/trace.h"
 
 namespace doppio {
 
@@ -32,6 +33,7 @@ Prefetcher::~Prefetcher() {
 }
 
 int64_t Prefetcher::Next() {
+  const TraceSpan span(Track::kData, "Wait for data");
   std::unique_lock lock(mutex_);
   const int64_t item = requested_++;
   if (RunningLow()) {
@@ -53,9 +55,15 @@ void Prefetcher::Run() {
     std::exception_ptr failure;
     try {
       const int64_t item = *task / parts_;
-      const Work rest = begin_(item, *task % parts_, item % slots_);
+      const Work rest = [&] {
+        const TraceSpan span(Track::kData, "Read", "batch", item);
+        return begin_(item, *task % parts_, item % slots_);
+      }();
       turn.unlock();
-      if (rest) rest();
+      if (rest) {
+        const TraceSpan span(Track::kData, "Decode", "batch", item);
+        rest();
+      }
     } catch (...) {
       failure = std::current_exception();
     }

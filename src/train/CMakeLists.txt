@@ -3,4 +3,4 @@ target_sources(doppio PRIVATE
   feature_sinks.cc features.cc forward_pass.cc host_memory.cc label_check.cc memory_need.cc
   model.cc monitor.cc net.cc net_inputs.cc net_summary.cc parameter_values.cc preflight.cc
   profile.cc rate_schedule.cc report.cc scoring.cc snapshots.cc solver.cc solver_settings.cc
-  stepper.cc timing.cc work.cc zero_weights.cc)
+  step_trace.cc stepper.cc timing.cc trace_file.cc work.cc zero_weights.cc)

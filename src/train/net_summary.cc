@@ -7,10 +7,9 @@
 #include <array>
 #include <map>
 #include <set>
-#include <string_view>
 #include <utility>
 
-#include "format/text_scanner.h"
+#include "format/json.h"
 #include "train/work.h"
 
 namespace doppio {
@@ -37,22 +36,10 @@ std::string Listed(const std::vector<NetSummary::Blob>& blobs) {
   return text;
 }
 
-std::string Quoted(std::string_view text) {
-  // JSON must be valid UTF-8, and a prototxt need not be.
-  const bool is_ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
-  std::string quoted = "\"";
-  for (const char c : is_ascii ? std::string(text) : Printable(text)) {
-    const auto byte = static_cast<unsigned char>(c);
-    quoted +=
-        byte < ' ' || c == '"' || c == '\\' ? fmt::format("\\u{:04x}", byte) : std::string(1, c);
-  }
-  return quoted + '"';
-}
-
 std::string JsonOf(const std::vector<NetSummary::Blob>& blobs) {
   std::string members;
   for (const auto& [name, shape] : blobs) {
-    members += fmt::format("{}{}: [{}]", members.empty() ? "" : ", ", Quoted(name),
+    members += fmt::format("{}{}: [{}]", members.empty() ? "" : ", ", JsonString(name),
                            fmt::join(shape.dims(), ", "));
   }
   return "{" + members + "}";
@@ -115,9 +102,10 @@ std::string ToJson(const NetSummary& summary) {
   std::vector<std::string> layers;
   layers.reserve(summary.layers.size());
   for (const NetSummary::Layer& layer : summary.layers) {
-    layers.push_back(fmt::format(
-        R"({{"name": {}, "type": {}, "tops": {}, "parameters": {}, "flops": {:.0f}}})",
-        Quoted(layer.name), Quoted(layer.type), JsonOf(layer.tops), layer.parameters, layer.flops));
+    layers.push_back(
+        fmt::format(R"({{"name": {}, "type": {}, "tops": {}, "parameters": {}, "flops": {:.0f}}})",
+                    JsonString(layer.name), JsonString(layer.type), JsonOf(layer.tops),
+                    layer.parameters, layer.flops));
   }
   const MemoryNeed& memory = summary.memory;
   return fmt::format(R"({{
@@ -133,7 +121,7 @@ std::string ToJson(const NetSummary& summary) {
   ]
 }}
 )",
-                     Quoted(summary.name), summary.phase, summary.parameters, summary.flops,
+                     JsonString(summary.name), summary.phase, summary.parameters, summary.flops,
                      JsonOf(summary.outputs), summary.backward, memory.total(), memory.activations,
                      memory.parameters, memory.gradients, memory.batches,
                      fmt::join(layers, ",\n    "));

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "base/trace.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/rate_schedule.h"
@@ -97,6 +98,7 @@ void Solver::Solve() {
 
 void Solver::Snapshot() {
   if (monitor_) monitor_->Settle();
+  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
   snapshots_.Write(position_, spec_, nets_);
   batch_files_.Save();
 }
@@ -159,6 +161,7 @@ void Solver::LogBatch() const {
 }
 
 void Solver::Iterate() {
+  const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration());
   Stepper& stepper = steppers_[0];
   const bool display = IsMultiple(position_.iteration, settings_.display());
   std::optional<Scores> outputs;
@@ -166,7 +169,10 @@ void Solver::Iterate() {
     if (display && state.last_on_rank) outputs.emplace(net);
   });
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
-  stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
+  {
+    const TraceSpan update(Track::kCompute, "Update");
+    stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
+  }
   monitor_->Follow(position_.iteration, rate, std::move(outputs));
   ++position_.iteration;
 }
@@ -182,6 +188,7 @@ void Solver::Test() {
   for (int test = 0; test < settings_.test_iter_size(); ++test) {
     if (settings_.test_iter(test) == 0) continue;
     LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
+    const TraceSpan span(Track::kCompute, "Test", "net", test);
     const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
     LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
     LogOutputs("Test", scores);

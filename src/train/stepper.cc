@@ -1,5 +1,7 @@
 #include "train/stepper.h"
 
+#include "train/step_trace.h"
+
 namespace doppio {
 
 Stepper::Stepper(Job& job, Net& net, const Options& options)
@@ -28,7 +30,8 @@ void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
                           .shards = shards,
                           .first_on_rank = i == 0,
                           .last_on_rank = i + 1 == deal_.count};
-    compiled_.program->Run(state, inputs.Next(plan().graph), nullptr);
+    const std::span<const void* const> batch = inputs.Next(plan().graph);
+    compiled_.program->Run(state, batch, TraceSteps(plan()));
     if (after_shard) after_shard(state, compiled_);
   }
 }

@@ -4,9 +4,11 @@
 #include <array>
 #include <chrono>
 
+#include "base/trace.h"
 #include "train/model.h"
 #include "train/profile.h"
 #include "train/report.h"
+#include "train/step_trace.h"
 
 namespace doppio {
 namespace {
@@ -61,6 +63,7 @@ void Time(Job& job, const ModelRequest& request) {
   RunTimes times{.step_ms = std::vector<double>(plan.size())};
   double total_ms = 0;
   for (int iteration = 1; iteration <= request.iterations; ++iteration) {
+    const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration);
     const Clock::time_point start = Clock::now();
     Clock::time_point last = start;
     const auto add_lap = [&](double& mean_ms) {
@@ -69,8 +72,11 @@ void Time(Job& job, const ModelRequest& request) {
     };
     const std::span<const void* const> batch = inputs.Next(plan.graph);
     add_lap(times.data_ms);
-    compiled.program->Run({.serial = iteration, .last_on_rank = false}, batch,
-                          [&](int step) { add_lap(times.step_ms[step]); });
+    const Program::StepObserver trace = TraceSteps(plan);
+    compiled.program->Run({.serial = iteration, .last_on_rank = false}, batch, [&](int step) {
+      add_lap(times.step_ms[step]);
+      if (trace) trace(step);
+    });
     total_ms += MillisecondsBetween(start, last);
     LOG(INFO) << "Iteration: " << iteration
               << " forward-backward time: " << MillisecondsBetween(start, last) << " ms.";

@@ -4,6 +4,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
 
@@ -53,6 +56,44 @@ TEST(CaffeOnGpu, ThreeRanksTrainToTheWeightsOfOneCpuProcess) {
     EXPECT_THAT(NumbersAfter(result.output, "Test net output #1: loss = "),
                 Pointwise(FloatNear(1e-4F), NumbersAfter(log, "Test net output #1: loss = ")));
   }
+}
+
+TEST(CaffeOnGpu, TrainsInBf16NearTheWeightsOfFp32) {
+  const TinyJob job;
+  job.Train("cpu", "iter_size: 2");
+  const ProcessResult result =
+      job.Caffe(Train("solver_mode: GPU", "--precision=bf16 --cuda_graph"), OnGpus(2, 2));
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(result.output, HasSubstr(", bf16"));
+  EXPECT_THAT(Messages(result.output, 'W'), ElementsAre());
+  const std::vector<float> weights = job.Weights("gpu_iter_6.caffemodel");
+  EXPECT_THAT(weights, Pointwise(FloatNear(2e-2F), job.Weights("cpu_iter_6.caffemodel")));
+  EXPECT_THAT(weights, Not(Pointwise(FloatNear(1e-4F), job.Weights("cpu_iter_6.caffemodel"))));
+  // The snapshot has the bits that a bfloat16 lacks.
+  const auto is_short = [](float weight) { return std::bit_cast<uint32_t>(weight) % 65536 == 0; };
+  EXPECT_LT(std::ranges::count_if(weights, is_short), 10);
+}
+
+TEST(CaffeOnGpu, AllRanksUseFp32IfOneGpuLacksBf16) {
+  const TinyJob job;
+  job.Train("cpu", "iter_size: 2");
+  const std::string train = Train("solver_mode: GPU", "--precision=bf16");
+  const ProcessResult result =
+      job.Caffe(fmt::format("{0} : -n 1 env DOPPIO_SIM_CAPABILITY=7 {1} {0}", train, Tool("caffe")),
+                {.mpirun = true, .environment = OnGpus(2, 2).environment});
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(Messages(result.output, 'W'),
+              ElementsAre(HasSubstr("needs compute capability 8.0, which GPU 1 on ")));
+  EXPECT_THAT(job.Weights("gpu_iter_6.caffemodel"),
+              Pointwise(FloatNear(1e-4F), job.Weights("cpu_iter_6.caffemodel")));
+}
+
+TEST(CaffeOnGpu, RefusesAPrecisionThatItCannotHonour) {
+  const TinyJob job;
+  ExpectRefusal(job.Caffe(Train("", "--gpu=0 --precision=fp16"), OnGpus(1, 1)),
+                "--precision: error: there is no precision \"fp16\"");
+  ExpectRefusal(job.Caffe(Train("", "--gpu=0 --precision=bf16 --optimize=false"), OnGpus(1, 1)),
+                "--precision: error: the plain Plan");
 }
 
 TEST(CaffeOnGpu, StartsItselfUnderMpirunForSeveralGpus) {

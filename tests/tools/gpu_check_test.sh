@@ -30,6 +30,8 @@ case "$BROKEN $*" in
   yes*quick*--gpu=0) losses=(2.3 2.0 1.51) ;;
   yes*full*) losses=(2.3 2.3 2.3) ;;
   yes*resnet20*--cuda_graph) losses=(2.3 2.0 -nan) ;;
+  yes*lenet*bf16) losses=(2.3 2.0 1.6) ;;
+  *bf16) losses=(2.3 2.01 1.5) ;;
   *--gpu*) losses=(2.3 2.0001 1.5) ;;
 esac
 printf 'Iteration 1 (500 iter/s, 1s/1 iters), loss = %s\n' "${losses[@]}"
@@ -47,7 +49,7 @@ expect() {
 has() { grep -q -e "$2" "$1" || { cat "$1" && echo "expected \"$2\" in $1" && exit 1; }; }
 
 expect 0 '' 2
-has output '^22 passed, 0 failed, 1 skipped'
+has output '^30 passed, 0 failed, 1 skipped'
 has output 'lenet-time: 2.000 ms'
 has logs/ops_test.log On_real
 has mpirun.log '-n 2 .*--gpu=0,1$'
@@ -63,6 +65,7 @@ has output 'FAIL  device_query: no GPU'
 expect 1 yes 2
 has output 'FAILED  ] Ops.Pooling'
 has output 'FAIL  lenet-graph: status 3'
+has output 'FAIL  lenet-bf16: .*1.6, not 1.5'
 has output 'FAIL  lenet-nccl: .*2 losses, but 3'
 has output 'FAIL  cifar10_quick-gpu: .*1.51, not 1.5'
 has output 'FAIL  cifar10_full-gpu: .*hardly moves'
