@@ -18,6 +18,7 @@ readonly NETS=(mnist/lenet cifar10/cifar10_quick cifar10/cifar10_full cifar10/re
 readonly DEADLINE_SECONDS=570
 # Relative. The CPU's convolution algorithms differ by a tenth of this at most.
 readonly TOLERANCE=1e-3
+# The simulated GPU differs from the CPU by a fifth of this.
 readonly BF16_TOLERANCE=2e-2
 readonly QUIET='random_seed: 1 snapshot: 0 snapshot_after_train: false test_initialization: false'
 readonly FEW_STEPS="$QUIET max_iter: 8 display: 1 test_iter: 2 test_interval: 8"

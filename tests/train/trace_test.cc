@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "data/prefetcher.h"
 #include "support/tiny_job.h"
 #include "train/trace_file.h"
 
@@ -76,8 +77,22 @@ TEST(Trace, OfTimeEscapesNames) {
 
 TEST(Trace, OfAFailedJobIsWhole) {
   const TinyJob job;
-  EXPECT_EQ(job.Caffe("train --solver=solver.prototxt --set=base_lr:1e30 --trace=t").status, 1);
-  EXPECT_THAT(CountEvents(job.Read("t")), Contains(Key("compute: Update")));
+  const std::string train = "train --solver=solver.prototxt --set=base_lr:1e30 --trace=t";
+  EXPECT_EQ(job.Caffe(train, {.ranks = 2}).status, 1);
+  EXPECT_THAT(CountEvents(job.Read("t.rank1")), Contains(Key("communication: Sum slices")));
+}
+
+TEST(Trace, TakesEventsFromSeveralThreads) {
+  const TempDir dir;
+  Team team({}, {});
+  {
+    const TraceFile trace(team, dir.Path("t"));
+    Prefetcher prefetcher({.slots = 3, .parts = 8, .threads = 3}, [](int64_t, int64_t, int64_t) {
+      return [] { std::this_thread::yield(); };
+    });
+    for (int i = 0; i < 5; ++i) prefetcher.Next();
+  }
+  EXPECT_THAT(CountEvents(dir.Read("t")), Contains(Pair("data: Decode", testing::Ge(40))));
 }
 
 TEST(Trace, IsRefusedBeforeTheFirstStepIfItCannotBeWritten) {
