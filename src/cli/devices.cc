@@ -63,7 +63,7 @@ void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRe
 
 std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
   CpuOptions options = request.cpu;
-  if (request.bf16) AllHaveBf16(team, /*here=*/false, "the CPU", "AVX-512 BF16 or AMX");
+  options.bf16 = request.bf16 && AllHaveBf16(team, CpuMultipliesBf16(), "the CPU", "AVX-512 BF16");
   return MakeCpuDevice(options);
 }
 

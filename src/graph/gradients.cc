@@ -32,7 +32,6 @@ class Differentiator {
   void operator()(const ops::Copy& op) { Set(0, op, {dy_}); }
   void operator()(const ops::Dropout& op) { Set(0, op, {dy_}); }
   void operator()(const ops::Lrn& op) { Set(0, ops::LrnGrad{op}, {dy_, x()}); }
-  void operator()(const ops::Pool& op) { Set(0, ops::PoolGrad{op}, {dy_, node_.output(1)}); }
   void operator()(const ops::Softmax& op) { Set(0, ops::SoftmaxGrad{op.axis}, {dy_, y()}); }
   void operator()(const ops::Slice& op) {
     Set(0, ops::Concat{op.axis, op.sizes}, output_gradients_);
@@ -45,6 +44,11 @@ class Differentiator {
   }
   void operator()(const ops::Activation& op) {
     Set(0, ops::ActivationGrad{op}, {dy_, op.SlopeNeedsOnlyOutput() ? y() : x()});
+  }
+
+  void operator()(const ops::Pool& op) {
+    UndoFusedRelu(op.relu);
+    Set(0, ops::PoolGrad{{op.window, op.max}}, {dy_, node_.output(1)});
   }
 
   void operator()(const ops::Permute& op) {

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <numeric>
 #include <set>
+#include <span>
 #include <utility>
 
+#include "plan/owners.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -69,13 +70,19 @@ class Placer {
       : plan_(plan),
         graph_(plan.graph),
         in_place_(in_place),
-        owners_(graph_.values.size()),
-        last_use_(graph_.values.size(), kFreed) {
-    std::iota(owners_.begin(), owners_.end(), 0);
+        owners_(FindOwners(plan)),
+        last_use_(graph_.values.size(), kFreed),
+        placed_(graph_.values.size()) {
+    // What a loop uses lives to its end, since the next slice comes back to it.
+    auto loop = plan.loops.begin();
+    int step = 0;
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Node& node = graph_.nodes[index];
-      if (node.Is<ops::View>()) owners_[node.outputs[0]] = owners_[node.inputs[0]];
-      ForEachOwner(node, [&](ValueId owner) { last_use_[owner] = index; });
+      if (loop != plan.loops.end() && step == loop->end) ++loop;
+      const bool loops = loop != plan.loops.end() && step >= loop->begin && !node.Is<ops::View>();
+      ends_.push_back(loops ? index + loop->end - 1 - step : index);
+      ForEachOwner(node, [&](ValueId owner) { last_use_[owner] = ends_[index]; });
+      step += node.Is<ops::View>() ? 0 : 1;
     }
     const auto keep = [&](ValueId value) { last_use_[owners_[value]] = kKept; };
     graph_.ForEachExport(keep);
@@ -83,24 +90,20 @@ class Placer {
   }
 
   void Run(const Target& target) {
-    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
-      const Node& node = graph_.nodes[index];
-      if (node.Is<ops::View>()) {
-        Value alias = graph_.values[node.inputs[0]];
-        alias.spec = graph_.spec(node.outputs[0]);
-        graph_.values[node.outputs[0]] = std::move(alias);
-      } else {
-        PlaceOutputs(node, index);
-        Plan::Step step{.node = index, .kernel = target.ChooseKernel(graph_, node)};
-        step.workspace_offset = allocator_.Allocate(step.kernel.workspace_bytes);
+    for (int begin = 0; begin < std::ssize(graph_.nodes); begin = ends_[begin] + 1) {
+      const int last = ends_[begin];
+      const size_t first_step = plan_.steps.size();
+      for (int index = begin; index <= last; ++index) Place(index, begin == last, target);
+      for (const Plan::Step& step : std::span(plan_.steps).subspan(first_step)) {
         allocator_.Free(step.workspace_offset, step.kernel.workspace_bytes);
-        plan_.steps.push_back(std::move(step));
       }
-      ForEachOwner(node, [&](ValueId owner) {
-        if (!DiesAt(owner, index)) return;
-        allocator_.Free(graph_.values[owner].offset, graph_.spec(owner).bytes());
-        last_use_[owner] = kFreed;
-      });
+      for (int index = begin; index <= last; ++index) {
+        ForEachOwner(graph_.nodes[index], [&](ValueId owner) {
+          if (!DiesAt(owner, last)) return;
+          allocator_.Free(graph_.values[owner].offset, graph_.spec(owner).bytes());
+          last_use_[owner] = kFreed;
+        });
+      }
     }
     plan_.arena_bytes = allocator_.size();
   }
@@ -108,6 +111,45 @@ class Placer {
  private:
   static constexpr int kFreed = -1;
   static constexpr int kKept = -2;
+
+  void Place(int index, bool runs_once, const Target& target) {
+    const Node& node = graph_.nodes[index];
+    if (node.Is<ops::View>()) {
+      Follow(node.outputs[0], node.inputs[0], 0);
+      return;
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] == kNoValue) continue;
+      const bool may_take = in_place_ && runs_once && i == 0 && owners_[node.outputs[0]] == node.outputs[0];
+      Allocate(owners_[node.outputs[i]], may_take ? FindDonor(node, index) : kNoValue);
+    }
+    for (const auto* operands : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *operands) PlacePart(value);
+    }
+    Plan::Step step{.node = index, .kernel = target.ChooseKernel(graph_, node)};
+    step.workspace_offset = allocator_.Allocate(step.kernel.workspace_bytes);
+    plan_.steps.push_back(std::move(step));
+  }
+
+  void Follow(ValueId id, ValueId leader, int64_t bytes) {
+    Value& value = graph_.values[id];
+    value.space = graph_.values[leader].space;
+    value.offset = graph_.values[leader].offset + bytes;
+    value.input = graph_.values[leader].input;
+    placed_[id] = true;
+  }
+
+  // With all the wholes around it, from the outermost inwards.
+  void PlacePart(ValueId id) {
+    std::vector<ValueId> parts;
+    for (; id != kNoValue && owners_[id] != id && !placed_[id]; id = graph_.values[id].whole) {
+      parts.push_back(id);
+    }
+    for (; !parts.empty(); parts.pop_back()) {
+      const Value& part = graph_.values[parts.back()];
+      Follow(parts.back(), part.whole, part.first_channel * BytesOf(part.spec.type));
+    }
+  }
 
   template <typename Visit>
   void ForEachOwner(const Node& node, Visit visit) const {
@@ -125,42 +167,46 @@ class Placer {
   // An input whose memory the first output can take over. It is in cache, and needs no new lines.
   ValueId FindDonor(const Node& node, int index) const {
     const auto owner_of = [&](ValueId value) { return value == kNoValue ? value : owners_[value]; };
-    for (size_t i = 0; in_place_ && i < node.inputs.size(); ++i) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId owner = owner_of(node.inputs[i]);
       if (owner != kNoValue && MayOverwrite(node, i) && DiesAt(owner, index) &&
-          std::ranges::count(node.inputs, owner, owner_of) == 1) {
+          graph_.spec(node.inputs[i]).pitch == 0 && std::ranges::count(node.inputs, owner, owner_of) == 1) {
         return owner;
       }
     }
     return kNoValue;
   }
 
-  void PlaceOutputs(const Node& node, int index) {
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i] == kNoValue) continue;
-      Value& output = graph_.values[node.outputs[i]];
-      if (output.space != Space::kArena) continue;
-      if (const ValueId donor = i == 0 ? FindDonor(node, index) : kNoValue; donor != kNoValue) {
-        output.offset = graph_.values[donor].offset;
-        last_use_[donor] = kFreed;
-      } else {
-        output.offset = allocator_.Allocate(output.spec.bytes());
-      }
+  // The first part to be written brings its whole into being.
+  void Allocate(ValueId owner, ValueId donor) {
+    Value& value = graph_.values[owner];
+    if (value.space != Space::kArena || placed_[owner]) return;
+    placed_[owner] = true;
+    if (donor != kNoValue) {
+      value.offset = graph_.values[donor].offset;
+      last_use_[donor] = kFreed;
+    } else {
+      value.offset = allocator_.Allocate(value.spec.bytes());
     }
   }
 
   Plan& plan_;
   Graph& graph_;
   bool in_place_;
-  std::vector<ValueId> owners_;  // The value whose memory a View looks at, or the value itself.
-  std::vector<int> last_use_;    // Of each owner, as a node's index.
+  std::vector<ValueId> owners_;
+  std::vector<int> last_use_;  // Of each owner, as a node's index.
+  std::vector<int> ends_;      // The last node of each node's loop, or that node itself.
+  std::vector<bool> placed_;
   OffsetAllocator allocator_;
 };
 
 }  // namespace
 
 bool MayOverwrite(const Node& node, size_t index) {
-  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad>()) return index == ops::kAddendInput;
+  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>()) {
+return index == ops::kAddendInput;
+}
+  if (node.Is<ops::NormalizeGrad>() && index == ops::NormalizeGrad::kAddend) return true;
   if (node.Is<ops::NormalizeGrad, ops::Sum>()) return index <= 1;
   return index == 0 && node.Is<ops::Relu, ops::ReluGrad, ops::Dropout, ops::Affine, ops::Normalize,
                                ops::Activation, ops::ActivationGrad, ops::PRelu>();

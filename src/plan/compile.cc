@@ -22,10 +22,15 @@ Plan Compile(Graph graph, const ParameterTable& parameters, const Target& target
   plan.contributions =
       AddContributions(graph, parameters, options.backward ? plan.loss : kNoValue, gradients);
   Prune(graph, plan.loss);
-  if (options.optimize && options.backward) Fuse(graph, target);
+  if (options.optimize && options.backward) {
+    MoveGates(graph, target);
+    Fuse(graph, target);
+  }
+  if (options.optimize) PlaceParts(graph, target);
 
   plan.graph = std::move(graph);
   CutBuckets(plan, parameters, options);
+  if (options.optimize) FindLoops(plan, target);
   PlaceInArena(plan, target, options.optimize);
   const std::string fault = Verify(plan);
   CHECK(fault.empty()) << fault << "\n" << ToString(plan);

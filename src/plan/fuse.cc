@@ -17,10 +17,10 @@ bool IsPlainPairSum(const Node& node) {
 }
 
 bool HasGradientEpilogue(const Node& node) {
-  return node.Is<ops::ConvolutionDataGrad, ops::PoolGrad>();
+  return node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>();
 }
 
-// Convolution, InnerProduct, BatchNorm or Eltwise, then ReLU.
+// Convolution, InnerProduct, Pooling, BatchNorm or Eltwise, then ReLU.
 bool FuseRelu(Node& fused, const Node& consumer, size_t /*slot*/) {
   const auto* relu = std::get_if<ops::Relu>(&consumer.op);
   if (relu == nullptr || relu->negative_slope != 0) return false;
@@ -57,11 +57,13 @@ bool FuseNormalizeSum(Node& fused, const Node& consumer, size_t slot) {
 
 // A gradient, then its sum with the gradient from another consumer of the same blob.
 bool FuseGradientSum(Node& fused, const Node& consumer, size_t slot) {
-  if (!HasGradientEpilogue(fused) || fused.inputs.size() > ops::kAddendInput ||
+  const bool normalizes = fused.Is<ops::NormalizeGrad>();
+  const size_t addend = normalizes ? size_t{ops::NormalizeGrad::kAddend} : ops::kAddendInput;
+  if (!(normalizes || HasGradientEpilogue(fused)) || fused.inputs.size() > addend ||
       !IsPlainPairSum(consumer)) {
     return false;
   }
-  fused.SetInput(ops::kAddendInput, consumer.inputs[1 - slot]);
+  fused.SetInput(addend, consumer.inputs[1 - slot]);
   return true;
 }
 
@@ -77,8 +79,9 @@ bool FuseGradientGate(Node& fused, const Node& consumer, size_t slot) {
 }
 
 std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slot) {
-  if (producer.outputs.size() != 1 || producer.backward != consumer.backward) return std::nullopt;
-  Node fused{producer.op, producer.inputs, consumer.outputs, {}, producer.backward};
+  if (consumer.outputs.size() != 1 || producer.backward != consumer.backward) return std::nullopt;
+  Node fused{producer.op, producer.inputs, producer.outputs, {}, producer.backward};
+  fused.outputs[0] = consumer.outputs[0];
   for (const Pattern pattern :
        {FuseRelu, FuseNormalizeAffine, FuseNormalizeSum, FuseGradientSum, FuseGradientGate}) {
     if (pattern(fused, consumer, slot)) return fused;
@@ -86,7 +89,27 @@ std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slo
   return std::nullopt;
 }
 
-// A value that is used from outside, or lies outside the arena, counts as having a further reader.
+// Whether the node's further outputs can wait until a later node's turn: they have no reader, or
+// only a gradient's.
+bool CanWait(const Graph& graph, const Node& node, const std::vector<int>& readers) {
+  return !node.backward || std::all_of(node.outputs.begin() + 1, node.outputs.end(), [&](ValueId id) {
+    return id == kNoValue || readers[id] == (graph.values[id].space == Space::kArena ? 0 : 1);
+  });
+}
+
+// The gradient of a convolution's bias, then that of its weights, which reads the same dy.
+void FuseBiasGradient(const Graph& graph, const Target& target, Node& before, Node& node) {
+  const auto* sum = std::get_if<ops::SumAround>(&before.op);
+  if (!node.Is<ops::ConvolutionWeightGrad>() || sum == nullptr || sum->axis != 1 || sum->axes != 1 ||
+      before.inputs != std::vector{node.inputs[1]}) {
+    return;
+  }
+  node.outputs.push_back(before.outputs[0]);
+  (target.CanFuse(graph, node) ? before : node).outputs.pop_back();
+}
+
+}  // namespace
+
 std::vector<int> CountReaders(Graph& graph) {
   std::vector<int> readers;
   readers.reserve(graph.values.size());
@@ -100,8 +123,6 @@ std::vector<int> CountReaders(Graph& graph) {
   return readers;
 }
 
-}  // namespace
-
 void Fuse(Graph& graph, const Target& target) {
   const std::vector<int> readers = CountReaders(graph);
   std::vector<int> producers(graph.values.size(), -1);
@@ -112,6 +133,7 @@ void Fuse(Graph& graph, const Target& target) {
       const ValueId input = node.inputs[slot];
       if (input == kNoValue || producers[input] < 0 || readers[input] != 1) continue;
       Node& producer = graph.nodes[producers[input]];
+      if (!CanWait(graph, producer, readers)) continue;
       std::optional<Node> fused = Merge(producer, node, slot);
       if (!fused || !target.CanFuse(graph, *fused)) continue;
       // Moved, since the list grows with each layer of a chain that fuses.
@@ -124,6 +146,7 @@ void Fuse(Graph& graph, const Target& target) {
       producer.outputs.clear();
       break;
     }
+    if (index > 0) FuseBiasGradient(graph, target, graph.nodes[index - 1], node);
     if (node.output(0) != kNoValue) producers[node.outputs[0]] = index;
   }
   std::erase_if(graph.nodes,

@@ -30,11 +30,24 @@ std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& p
 // Drops the nodes that neither a result, the loss nor a contribution depends on.
 void Prune(Graph& graph, ValueId loss);
 
+// Moves the masks of ReLUs to where they cost least, for the second round of fusion to take them.
+void MoveGates(Graph& graph, const Target& target);
+
+// Lets the inputs of a Concat and the outputs of a Slice lie in the wider images, where the kernels
+// that use them allow it. A node with nothing left to copy is dropped.
+void PlaceParts(Graph& graph, const Target& target);
+
 // Cuts the contributions into buckets, and adds the nodes that sum a rank's shards.
 void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptions& options);
 
+// Finds the runs of nodes that are better taken a slice of the batch at a time.
+void FindLoops(Plan& plan, const Target& target);
+
 // Lists the steps, and places their values and workspaces in the arena by lifetime.
 void PlaceInArena(Plan& plan, const Target& target, bool in_place);
+
+// A value that is used from outside, or lies outside the arena, counts as having a further reader.
+std::vector<int> CountReaders(Graph& graph);
 
 // Whether a kernel for `node` must work with its first output on top of its input `index`.
 bool MayOverwrite(const Node& node, size_t index);

@@ -18,8 +18,8 @@ std::string Operands(const Graph& graph, const std::vector<ValueId>& operands) {
       continue;
     }
     const Value& value = graph.values[id];
-    texts.push_back(fmt::format("{}{} @{}+{}", value.spec.shape.ToString(),
-                                value.spec.layout == Layout::kChannelsLast ? ":nhwc" : "",
+    texts.push_back(fmt::format("{}{}{} @{}+{}", value.spec.shape.ToString(),
+                                value.spec.layout == Layout::kChannelsLast ? ":nhwc" : "", value.spec.type == DataType::kBfloat16 ? ":bf16" : "",
                                 kSpaceNames.at(static_cast<size_t>(value.space)), value.offset));
   }
   return fmt::format("{}", fmt::join(texts, ", "));
@@ -37,7 +37,12 @@ std::string LayerNames(const Graph& graph, const Node& node) {
 std::string ToString(const Plan& plan) {
   std::string text = fmt::format("arena: {} bytes\n", plan.arena_bytes);
   auto bucket = plan.buckets.begin();
+  auto loop = plan.loops.begin();
   for (int step = 0; step < plan.size(); ++step) {
+    if (loop != plan.loops.end() && loop->begin == step) {
+      text += fmt::format("     loop: steps {} to {}, in {} slices\n", step, loop->end - 1, loop->count);
+      ++loop;
+    }
     const Node& node = plan.node(step);
     text += fmt::format("{:4} {} [{}] {} ({}) -> {}\n", step, node.name(),
                         plan.steps[step].kernel.algorithm, LayerNames(plan.graph, node),

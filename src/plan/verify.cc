@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
+#include "plan/owners.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -14,22 +14,25 @@ namespace {
 // Which value each stretch of the arena holds.
 class ArenaModel {
  public:
-  explicit ArenaModel(const Plan& plan) : plan_(plan), sources_(plan.graph.values.size()) {
-    std::iota(sources_.begin(), sources_.end(), 0);
-    for (const Node& node : plan.graph.nodes) {
-      if (node.Is<ops::View>()) sources_[node.outputs[0]] = sources_[node.inputs[0]];
-    }
-  }
+  explicit ArenaModel(const Plan& plan)
+      : plan_(plan), owners_(FindOwners(plan)), begun_(owners_.size()) {}
 
   bool Holds(ValueId id) const {
-    if (!InArena(id)) return true;
-    const auto found = contents_.find(plan_.graph.values[id].offset);
-    return found != contents_.end() && found->second.value == sources_[id];
+    return !InArena(id) || Holds(plan_.graph.values[owners_[id]].offset, owners_[id]);
   }
+  bool Holds(int64_t offset, ValueId id) const {
+    const auto found = contents_.find(offset);
+    return found != contents_.end() && found->second.value == id;
+  }
+  // Whether the parts of its whole that were written before are still there.
+  bool HoldsOtherParts(ValueId id) const { return !InArena(id) || !begun_[owners_[id]] || Holds(id); }
 
   // Both return false for memory beyond the arena.
   bool Write(ValueId id) {
-    return !InArena(id) || Write(plan_.graph.values[id].offset, plan_.graph.spec(id).bytes(), id);
+    if (!InArena(id)) return true;
+    const ValueId owner = owners_[id];
+    begun_[owner] = true;
+    return Write(plan_.graph.values[owner].offset, plan_.graph.spec(owner).bytes(), owner);
   }
   bool Write(int64_t offset, int64_t bytes, ValueId id) {
     if (bytes == 0) return true;
@@ -55,17 +58,24 @@ class ArenaModel {
   }
 
   const Plan& plan_;
-  std::vector<ValueId> sources_;
+  std::vector<ValueId> owners_;
+  std::vector<bool> begun_;
   std::map<int64_t, Stretch> contents_;
 };
+
+// What stands for a step's workspace in the model.
+ValueId WorkspaceOf(const Plan::Step& step) { return kNoValue - 1 - step.node; }
 
 const char* ReplayStep(const Plan::Step& step, const Node& node, ArenaModel& arena) {
   const auto holds = [&](ValueId id) { return arena.Holds(id); };
   if (!std::ranges::all_of(node.inputs, holds)) return "reads a value that is not there";
-  bool inside = arena.Write(step.workspace_offset, step.kernel.workspace_bytes, kNoValue);
+  if (!std::ranges::all_of(node.outputs, [&](ValueId id) { return arena.HoldsOtherParts(id); })) {
+    return "writes a part of a value that is not there";
+  }
+  bool inside = arena.Write(step.workspace_offset, step.kernel.workspace_bytes, WorkspaceOf(step));
   for (const ValueId output : node.outputs) inside = arena.Write(output) && inside;
   // Again, to find an output that it overlaps.
-  arena.Write(step.workspace_offset, step.kernel.workspace_bytes, kNoValue);
+  arena.Write(step.workspace_offset, step.kernel.workspace_bytes, WorkspaceOf(step));
   if (!inside) return "writes beyond the arena";
   if (!std::ranges::all_of(node.outputs, holds)) return "has outputs that overlap";
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -75,11 +85,29 @@ const char* ReplayStep(const Plan::Step& step, const Node& node, ArenaModel& are
   return nullptr;
 }
 
+// The next slice needs all of it again.
+bool HoldsAllOf(const Plan& plan, const Plan::Loop& loop, const ArenaModel& arena) {
+  const auto holds = [&](ValueId id) { return arena.Holds(id); };
+  for (int index = loop.begin; index < loop.end; ++index) {
+    const Plan::Step& step = plan.steps[index];
+    if (!std::ranges::all_of(plan.node(index).inputs, holds) ||
+        !std::ranges::all_of(plan.node(index).outputs, holds) ||
+        (step.kernel.workspace_bytes > 0 && !arena.Holds(step.workspace_offset, WorkspaceOf(step)))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 std::string VerifyArena(const Plan& plan) {
   ArenaModel arena(plan);
+  auto loop = plan.loops.begin();
   for (int step = 0; step < plan.size(); ++step) {
     if (const char* fault = ReplayStep(plan.steps[step], plan.node(step), arena)) {
       return fmt::format("step {} {}", step, fault);
+    }
+    if (loop != plan.loops.end() && loop->end == step + 1 && !HoldsAllOf(plan, *loop++, arena)) {
+      return fmt::format("the loop that ends with step {} overwrites what it needs", step);
     }
   }
   for (const Graph::Blob& result : plan.graph.results) {

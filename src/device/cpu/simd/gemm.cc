@@ -83,7 +83,7 @@ struct Tile {
   DOPPIO_INLINE void Prefetch(const void* matrix, int64_t offset) const {
     for (int64_t i = 0; i < rows; ++i) {
       DOPPIO_UNROLL
-      for (size_t j = 0; j < Vectors * kLanes; j += kLineBytes / sizeof(Out)) {
+      for (int64_t j = 0; j < Vectors * kLanes; j += kLineBytes / int64_t{sizeof(Out)}) {
         __builtin_prefetch(static_cast<const Out*>(matrix) + offset + c_rows[i] + j);
       }
     }

@@ -1,0 +1,119 @@
+// Takes a few samples at a time through a run of nodes, so that each finds the results of those
+// before it in cache. A value that only the run uses needs memory for one slice.
+
+#include <algorithm>
+#include <optional>
+
+#include "plan/passes.h"
+
+namespace doppio {
+namespace {
+
+template <typename AnyNode, typename Visit>
+void ForEachImages(const Graph& graph, AnyNode& node, Visit visit) {
+  for (auto* operands : {&node.inputs, &node.outputs}) {
+    for (auto& value : *operands) {
+      if (value != kNoValue && graph.spec(value).layout == Layout::kChannelsLast) visit(value);
+    }
+  }
+}
+
+// What some nodes ask of a slice.
+struct Demand {
+  int64_t batch = 0;
+  int64_t least = 0;
+  int64_t sample_bytes = 0;  // Of the node with the most.
+};
+
+class LoopFinder {
+ public:
+  LoopFinder(Plan& plan, const Target& target)
+      : plan_(plan),
+        graph_(plan.graph),
+        target_(target),
+        cache_bytes_(target.CacheBytes()),
+        uses_(graph_.values.size()) {
+    graph_.ForEachExport([&](ValueId value) { ++uses_[value]; });
+    for (const Node& node : graph_.nodes) {
+      ForEachImages(graph_, node, [&](ValueId value) { ++uses_[value]; });
+    }
+    for (const Value& value : graph_.values) {
+      if (value.whole != kNoValue) ++uses_[value.whole];
+    }
+  }
+
+  void Run() {
+    const int nodes = static_cast<int>(graph_.nodes.size());
+    int step = 0;
+    for (int begin = 0, end = 0; begin < nodes; begin = end) {
+      Demand demand = DemandOf(graph_.nodes[begin]);
+      for (end = begin + 1; end < nodes && SliceFor(demand); ++end) {
+        const Demand next = DemandOf(graph_.nodes[end]);
+        const Demand both{demand.batch, std::max(demand.least, next.least),
+                          std::max(demand.sample_bytes, next.sample_bytes)};
+        if (next.batch != demand.batch || !SliceFor(next) || !SliceFor(both)) break;
+        demand = both;
+      }
+      if (end - begin > 1) AddLoop(begin, end, step, demand.batch, SliceFor(demand).value_or(1));
+      if (!graph_.nodes[begin].Is<ops::View>()) step += end - begin;
+    }
+  }
+
+ private:
+  Demand DemandOf(const Node& node) const {
+    Demand demand{.least = node.Is<ops::View>() ? 0 : target_.LeastSlice(graph_, node)};
+    if (demand.least == 0) return demand;
+    ForEachImages(graph_, node, [&](ValueId value) {
+      demand.batch = graph_.shape(value)[0];
+      demand.sample_bytes += graph_.spec(value).bytes() / std::max<int64_t>(demand.batch, 1);
+    });
+    return demand;
+  }
+
+  // The most samples that fit the cache and divide the batch; or, if the kernels need more than
+  // that, as few as they can do with. Nothing if the batch fits as it is, or no slice comes near.
+  std::optional<int64_t> SliceFor(const Demand& demand) const {
+    constexpr int64_t kOverflow = 4;
+    if (demand.least == 0 || demand.batch * demand.sample_bytes <= cache_bytes_) return std::nullopt;
+    std::optional<int64_t> best;
+    for (int64_t samples = demand.least; 2 * samples <= demand.batch; ++samples) {
+      if (samples * demand.sample_bytes > cache_bytes_ * (best ? 1 : kOverflow)) break;
+      if (demand.batch % samples == 0) best = samples;
+    }
+    return best;
+  }
+
+  void AddLoop(int begin, int end, int step, int64_t batch, int64_t samples) {
+    Plan::Loop loop{step, step + end - begin, batch / samples};
+    std::map<ValueId, int> inner_uses;
+    for (int index = begin; index < end; ++index) {
+      ForEachImages(graph_, graph_.nodes[index], [&](ValueId value) { ++inner_uses[value]; });
+    }
+    std::map<ValueId, ValueId> slices;
+    for (const auto& [id, uses] : inner_uses) {
+      Value slice{.spec = graph_.spec(id), .whole = id};
+      slice.spec.shape = slice.spec.shape.With(0, samples);
+      const int64_t stride = slice.spec.bytes() / slice.spec.shape[1] * slice.spec.pixel_step();
+      const bool is_inner =
+          uses == uses_[id] && slice.spec.pitch == 0 && graph_.values[id].space == Space::kArena;
+      slices[id] = graph_.AddValue(std::move(slice));
+      if (!is_inner) loop.strides[slices[id]] = stride;
+    }
+    for (int index = begin; index < end; ++index) {
+      ForEachImages(graph_, graph_.nodes[index], [&](ValueId& value) { value = slices.at(value); });
+    }
+    plan_.loops.push_back(std::move(loop));
+  }
+
+  Plan& plan_;
+  Graph& graph_;
+  const Target& target_;
+  int64_t cache_bytes_;
+  std::vector<int> uses_;  // Reads and writes of each value, and parts that lie in it.
+};
+
+}  // namespace
+
+void FindLoops(Plan& plan, const Target& target) { LoopFinder(plan, target).Run(); }
+
+}  // namespace doppio
