@@ -57,7 +57,7 @@ void SliceReducer::Sum(std::span<const std::span<float>> buckets) {
 
 void SliceReducer::SumBatch() {
   const TraceSpan span(Track::kCommunication, "Sum slices", "floats",
-                       std::reduce(filled_.begin(), filled_.end(), int64_t{0}));
+                       static_cast<int64_t>(std::reduce(filled_.begin(), filled_.end())));
   CollectSlices();
   for (const Slice& slice : batch_) {
     if (slice.owner == communicator_.rank()) AddInRankOrder(slice);
