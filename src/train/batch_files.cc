@@ -24,6 +24,13 @@ bool IsSamePath(const std::string& a, const std::string& b) {
 
 }  // namespace
 
+void RequireOwnFile(const Hdf5Output& output, int ranks) {
+  if (ranks == 1 || IsPerRankSource(output.file_name)) return;
+  throw output.origin.Fault(
+      fmt::format("all {} ranks would write \"{}\"", ranks, output.file_name),
+      "put %# into file_name, which gives each rank a file of its own, or run one rank");
+}
+
 void BatchFiles::File::RequireRoom(int64_t more_floats) const {
   // Writing takes a second copy, and growing a third.
   static const double limit = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize() / 4;
@@ -70,11 +77,7 @@ void BatchFiles::Record(const Net& net, const Plan& plan, int64_t runs) {
 
 BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) {
   const int ranks = job_.team.size();
-  if (ranks > 1 && !IsPerRankSource(output.file_name)) {
-    throw output.origin.Fault(
-        fmt::format("all {} ranks would write \"{}\"", ranks, output.file_name),
-        "put %# into file_name, which gives each rank a file of its own, or run one rank");
-  }
+  RequireOwnFile(output, ranks);
   const std::string path = SourceForRank(output.file_name, job_.team.rank(), ranks);
   for (File& file : files_) {
     if (file.net == &net && file.layer == output.name) return file;

@@ -12,6 +12,9 @@
 
 namespace doppio {
 
+// Throws Error if several of that many ranks would write the layer's file.
+void RequireOwnFile(const Hdf5Output& output, int ranks);
+
 // The files of a job's HDF5Output layers. Each gathers in memory all batches that this rank's layer
 // sees, and is written whole. It must outlive the runs of the Plans that it records.
 class BatchFiles {

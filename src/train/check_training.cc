@@ -14,6 +14,8 @@
 #include <system_error>
 
 #include "base/problems.h"
+#include "train/batch_files.h"
+#include "train/caller_inputs.h"
 #include "train/memory_need.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
@@ -99,12 +101,13 @@ class Rehearsal {
     problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, ranks); });
     for (auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
-    if (!uses_.empty()) {
-      problems_.Try([&] {
-        CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0});
-      });
-    }
-    if (rank == 0) CheckStartingState(request);
+    const auto check = [&] {
+      CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0});
+    };
+    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(ranks);
+    if (rank != 0) return;
+    WarnOfMemoryData();
+    CheckStartingState(request);
   }
 
   bool has_own_stores() const { return has_own_stores_; }
@@ -132,6 +135,24 @@ class Rehearsal {
     train_ = nets_.back();
     spec_.parameters = job_.parameters.size();
     problems_.Try([&] { RequireLoss(*train_); });
+  }
+
+  void CheckOutputFiles(int ranks) {
+    for (const auto& [net, plan] : uses_) {
+      for (const Node& node : net->PlanFor(plan).plan.graph.nodes) {
+        const Hdf5Output* output = Hdf5Output::Of(node);
+        if (output != nullptr) problems_.Try([&] { RequireOwnFile(*output, ranks); });
+      }
+    }
+  }
+
+  // It is no problem for a job that a program runs.
+  void WarnOfMemoryData() const {
+    try {
+      for (const Net* net : nets_) RefuseMemoryData(*net);
+    } catch (const Error& error) {
+      LOG(WARNING) << error.where() << ": caffe train would refuse " << error.cause();
+    }
   }
 
   void CheckStartingState(const TrainRequest& request) {

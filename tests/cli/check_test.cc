@@ -163,6 +163,17 @@ TEST(CheckSolver, VisitsTheStoreOfEachRank) {
   ExpectProblems(job.Caffe(kCheck, {.ranks = 3}), {"(on rank 1, host ", shapes});
 }
 
+TEST(CheckSolver, ForeseesThatRanksWouldShareAnOutputFile) {
+  const TinyJob job;
+  job.Write("net.prototxt",
+            job.Read("net.prototxt") +
+                Layer("HDF5Output", "score label", "",
+                      "include { phase: TEST } hdf5_output_param { file_name: 'new/out.h5' }"));
+  EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), IsEmpty());
+  ExpectProblems(job.Caffe(kCheck + "--ranks=2"), {R"(all 2 ranks would write "new/out.h5")"});
+  EXPECT_FALSE(job.Has("new"));
+}
+
 TEST(Labels, OutOfRangeAreRefusedBeforeTheFirstStep) {
   const struct {
     const char* why;
@@ -244,6 +255,16 @@ TEST(Warnings, TellOfWeightsThatNothingFills) {
     EXPECT_THAT(WarningsOf(job.Caffe(verb + "--weights=old_iter_1.caffemodel")),
                 testing::Contains(HasSubstr("learning: fresh; ")));
   }
+}
+
+TEST(Warnings, TellOfALayerThatOnlyAProgramCanFeed) {
+  const TinyJob job;
+  job.Write("net.prototxt",
+            job.Read("net.prototxt") +
+                Layer("MemoryData", "", "extra target",
+                      "memory_data_param { batch_size: 1 channels: 1 height: 1 width: 1 }"));
+  EXPECT_THAT(WarningsOf(job.Caffe(kCheck)),
+              ElementsAre(HasSubstr(R"(caffe train would refuse layer "extra" (MemoryData))")));
 }
 
 TEST(Warnings, TellOfAStageThatNoLayerMentions) {
