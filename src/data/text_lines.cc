@@ -8,7 +8,8 @@
 
 namespace doppio {
 
-TextLines::TextLines(const std::string& path) : file_(ReadInputFile(path)), rest_(file_.content) {
+TextLines::TextLines(const std::string& path, const std::string& where)
+    : file_(ReadInputFile(path, where)), rest_(file_.content) {
   if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF")) {
     throw Error(path, "the file is in UTF-16", "save it as UTF-8");
   }
@@ -21,8 +22,8 @@ std::optional<std::string_view> TextLines::Next() {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   while (!rest_.empty()) {
     ++line_;
-    const auto end = std::ranges::find_if(rest_, [](char c) { return c == '\n' || c == '\r'; });
-    std::string_view text(rest_.begin(), end);
+    const auto is_end = [](char c) { return c == '\n' || c == '\r'; };
+    std::string_view text(rest_.begin(), std::ranges::find_if(rest_, is_end));
     rest_.remove_prefix(text.size());
     if (rest_.starts_with('\r')) rest_.remove_prefix(1);
     if (rest_.starts_with('\n')) rest_.remove_prefix(1);

@@ -14,8 +14,8 @@ class TextLines {
  public:
   static constexpr std::string_view kBlanks = " \t\v\f";
 
-  // Throws Error if the file cannot be read or is not text in UTF-8.
-  explicit TextLines(const std::string& path);
+  // Throws Error if the file cannot be read or is not text in UTF-8. `where` gave the path.
+  explicit TextLines(const std::string& path, const std::string& where = "");
   TextLines(const TextLines&) = delete;
   TextLines& operator=(const TextLines&) = delete;
 
