@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <csetjmp>
 #include <filesystem>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -40,6 +42,11 @@ class LmdbCursor : public StoreCursor {
     return Move(key.empty() ? MDB_FIRST : MDB_SET_RANGE, key);
   }
   StoreEntry Next() override { return Move(MDB_NEXT, {}); }
+  std::optional<StoreEntry> SeekFromEnd(int64_t later) override {
+    StoreEntry entry = Move(MDB_LAST, {});
+    for (; later > 0; --later) entry = Move(MDB_PREV, {});
+    return entry;
+  }
 
   // One request to the disk instead of a fault per page. For a few pages it is not worth the call.
   void WillRead(std::string_view value) override {
@@ -98,14 +105,30 @@ class LmdbCursor : public StoreCursor {
     MDB_cursor* cursor = nullptr;
     Check(mdb_cursor_open(txn, table, &cursor));
     cursor_.reset(cursor);
+    Check(mdb_env_set_userctx(env_.get(), this));
+    Check(mdb_env_set_assert(env_.get(), Escape));
   }
 
   StoreEntry Move(MDB_cursor_op step, std::string_view target) {
     MDB_val key{target.size(), const_cast<char*>(target.data())};
     MDB_val value{};
-    Check(mdb_cursor_get(cursor_.get(), &key, &value, step));
+    const int status = Get(key, value, step);
+    if (status != MDB_SUCCESS) mdb_cursor_renew(txn_.get(), cursor_.get());  // Off the bad page.
+    Check(status);
     return {.key = View(key), .value = View(value)};
   }
+
+  // LMDB aborts at a page of zeros, such as a copy that reserved its space leaves when it breaks
+  // off. A jump is the only way out of its assertion.
+  // NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
+  int Get(MDB_val& key, MDB_val& value, MDB_cursor_op step) {
+    if (setjmp(escape_) != 0) return MDB_CORRUPTED;
+    return mdb_cursor_get(cursor_.get(), &key, &value, step);
+  }
+  static void Escape(MDB_env* env, const char* /*assertion*/) {
+    std::longjmp(static_cast<LmdbCursor*>(mdb_env_get_userctx(env))->escape_, 1);
+  }
+  // NOLINTEND(modernize-avoid-setjmp-longjmp)
 
   // LMDB's own codes are negative; the others are errno's.
   void Check(int status) const {
@@ -124,6 +147,7 @@ class LmdbCursor : public StoreCursor {
   LmdbHandle<MDB_txn> txn_;
   LmdbHandle<MDB_cursor> cursor_;
   int64_t size_ = 0;
+  std::jmp_buf escape_{};
 };
 
 }  // namespace

@@ -22,6 +22,13 @@ class IndexedStore : public Store {
       entry_ = cursor_->Seek(mark.key);
       position = mark.entry;
     }
+    // A look at the last records must not read the whole store.
+    if (const int64_t later = size_ - 1 - wanted; later < kTail && wanted - position > kTail) {
+      if (const std::optional<StoreEntry> entry = cursor_->SeekFromEnd(later)) {
+        entry_ = *entry;
+        position = wanted;
+      }
+    }
     while (position < wanted) {
       entry_ = cursor_->Next();
       if (++position == index_->size()) index_->Add(entry_.key);
@@ -33,6 +40,7 @@ class IndexedStore : public Store {
 
  private:
   static constexpr int64_t kNowhere = -1;
+  static constexpr int64_t kTail = 1024;
 
   std::unique_ptr<StoreCursor> cursor_;
   int64_t size_;

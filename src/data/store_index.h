@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,10 +18,12 @@ class StoreCursor {
  public:
   virtual ~StoreCursor() = default;
 
-  // Both return the entry that they move to, which is valid until the next call.
+  // All three return the entry that they move to, which is valid until the next call.
   // The first entry whose key is not less than `key`, which may be empty.
   virtual StoreEntry Seek(std::string_view key) = 0;
   virtual StoreEntry Next() = 0;
+  // The entry that has `later` others after it, or none if this cursor cannot go backwards.
+  virtual std::optional<StoreEntry> SeekFromEnd(int64_t /*later*/) { return std::nullopt; }
 
   // Says that all of this value is about to be read.
   virtual void WillRead(std::string_view /*value*/) {}

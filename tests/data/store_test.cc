@@ -13,12 +13,14 @@
 #include <set>
 
 #include "base/random.h"
+#include "data/datum.h"
 #include "data/lmdb_handles.h"
 #include "data/store_index.h"
 #include "data/store_writer.h"
 #include "support/expect_error.h"
 #include "support/store_builder.h"
 #include "support/temp_dir.h"
+#include "support/tiny_job.h"
 
 namespace doppio {
 namespace {
@@ -77,6 +79,11 @@ class SetCursor : public StoreCursor {
     ++steps_;
     return {.key = *++at_};
   }
+  std::optional<StoreEntry> SeekFromEnd(int64_t later) override {
+    steps_ += later;
+    at_ = std::prev(keys_.end(), later + 1);
+    return StoreEntry{.key = *at_};
+  }
 
  private:
   const std::set<std::string>& keys_;
@@ -101,6 +108,21 @@ TEST(StoreIndex, TradesMemoryForAFewSteps) {
     }
     EXPECT_EQ(index->MarkFor(2 * stride - 1).entry, stride);
     EXPECT_LT(steps, size + 1000 * stride / 2 + 100);
+  }
+}
+
+TEST(StoreIndex, ReachesBothEndsWithoutWalkingBetweenThem) {
+  std::set<std::string> keys;
+  for (int i = 0; i < 5000; ++i) keys.insert(fmt::format("{:04}", i));
+  int64_t steps = 0;
+  const auto store = MakeIndexedStore(std::make_unique<SetCursor>(keys, steps), 5000,
+                                      std::make_shared<KeyIndex>(100'000));
+  for (const int entry : {0, 9, 4990, 4991, 4999, 10}) {
+    EXPECT_EQ(store->At(entry).key, fmt::format("{:04}", entry));
+  }
+  EXPECT_LT(steps, 50);
+  for (const int entry : {4995, 2500, 4000, 4999, 3000}) {
+    EXPECT_EQ(store->At(entry).key, fmt::format("{:04}", entry));
   }
 }
 
@@ -157,6 +179,24 @@ TEST(Store, RefusesAPartialCopyOfAnyLength) {
   }
 }
 
+TEST(Store, RefusesACopyWithPagesThatNeverArrived) {
+  const test::TempDir dir;
+  const std::vector<std::string> values(2000, std::string(40, 'x'));
+  test::WriteRawStore(dir.Path("db"), values);
+  EXPECT_EQ(Open(dir.Path("db"))->At(1900).key, "00001900");
+  const std::string whole = dir.Read("db/data.mdb");
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  for (size_t at = 2 * page; at < whole.size(); at += page) {
+    const std::string file = dir.Write("holed", std::string(whole).replace(at, page, page, '\0'));
+    const auto read_all = [&] {
+      const auto store = Open(file);
+      store->At(1900);
+      for (int64_t i = 0; i < store->size(); ++i) store->At(i);
+    };
+    EXPECT_THAT(ErrorOf(read_all), AllOf(HasSubstr(file), HasSubstr("is damaged"))) << at;
+  }
+}
+
 TEST_P(AnyStore, OpensReadOnlyAndLockedInEightProcessesAtOnce) {
   const test::TempDir dir;
   test::WriteRawStore(dir.Path("db"), {"value"}, GetParam());
@@ -171,7 +211,8 @@ TEST_P(AnyStore, OpensReadOnlyAndLockedInEightProcessesAtOnce) {
   fs::permissions(dir.Path("db"), fs::perms{0555});
   std::vector<pid_t> readers(8);
   for (pid_t& reader : readers) {
-    if ((reader = fork()) != 0) continue;
+    reader = fork();
+    if (reader != 0) continue;
     constexpr uid_t kNobody = 65534;
     if (geteuid() == 0 && setuid(kNobody) != 0) _exit(2);
     ErrorOf([&] { ExitZeroIfReadable(dir.Path("db")); });
@@ -186,26 +227,61 @@ TEST_P(AnyStore, OpensReadOnlyAndLockedInEightProcessesAtOnce) {
   fs::permissions(dir.Path("db"), fs::perms{0755});
 }
 
+TEST_P(AnyStore, OfAnotherUserFeedsEightRanks) {
+  const test::TinyJob job;
+  const std::string record = SerializeDatum({3, 8, 8}, std::vector<uint8_t>(192), /*label=*/1);
+  test::WriteRawStore(job.Path("theirs"), std::vector(40, record), GetParam());
+  job.Edit("net.prototxt", "train_lmdb", "theirs");
+  fs::permissions(job.path(), fs::perms::all);
+  const std::string as_guest =
+      geteuid() == 0 ? "env HOME=$PWD setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
+  if (test::RunShell(job.path(), as_guest + test::Tool("caffe") + " --version").status != 0) {
+    GTEST_SKIP() << "no other user can run this build";
+  }
+  const auto [status, log] = test::RunShell(
+      job.path(), fmt::format("chmod -R a+rX . && chmod -R a-w theirs && OMP_NUM_THREADS=1 {}{}{} "
+                              "train --solver=solver.prototxt --set=max_iter:2",
+                              as_guest, test::Mpirun(8), test::Tool("caffe")));
+  fs::permissions(job.Path("theirs"), fs::perms::owner_all);
+  EXPECT_EQ(status, 0) << log;
+  EXPECT_THAT(log, HasSubstr("8 ranks x 4"));
+}
+
 // As Python's lmdb.open(map_size=...) leaves a store.
-void WriteStoreWithHugeMap(const std::string& folder) {
+void WriteStoreWithHugeMap(const std::string& folder, std::string value, size_t map_bytes) {
   MDB_env* env = nullptr;
   ASSERT_EQ(mdb_env_create(&env), 0);
   const LmdbHandle<MDB_env> owner(env);
-  ASSERT_EQ(mdb_env_set_mapsize(env, size_t{1} << 36), 0);
+  ASSERT_EQ(mdb_env_set_mapsize(env, map_bytes), 0);
   ASSERT_EQ(mdb_env_open(env, folder.c_str(), 0, 0644), 0);
   MDB_txn* txn = nullptr;
   MDB_dbi table = 0;
-  std::string text = "value";
-  MDB_val bytes{text.size(), text.data()};
+  MDB_val bytes{value.size(), value.data()};
   ASSERT_EQ(mdb_txn_begin(env, nullptr, 0, &txn), 0);
   ASSERT_EQ(mdb_dbi_open(txn, nullptr, 0, &table), 0);
   ASSERT_EQ(mdb_put(txn, table, &bytes, &bytes, 0), 0);
   ASSERT_EQ(mdb_txn_commit(txn), 0);
 }
 
+TEST(Store, WithATerabyteMapFeedsAJobUnderALimitOnMemory) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer cannot start under such a limit";
+#endif
+  const test::TinyJob job;
+  const std::string record = SerializeDatum({3, 8, 8}, std::vector<uint8_t>(192), /*label=*/1);
+  ASSERT_NO_FATAL_FAILURE(WriteStoreWithHugeMap(job.path(), record, size_t{1} << 40));
+  job.Edit("net.prototxt", "train_lmdb", "data.mdb");
+  const auto [status, log] = test::RunShell(
+      job.path(),
+      fmt::format("ulimit -v 8000000; OMP_NUM_THREADS=1 {} train --solver=solver.prototxt",
+                  test::Tool("caffe")));
+  EXPECT_EQ(status, 0) << log;
+  EXPECT_TRUE(job.Has("solver_iter_6.caffemodel"));
+}
+
 TEST(StoreDeathTest, MapsOnlyWhatTheFileHolds) {
   const test::TempDir dir;
-  ASSERT_NO_FATAL_FAILURE(WriteStoreWithHugeMap(dir.path()));
+  ASSERT_NO_FATAL_FAILURE(WriteStoreWithHugeMap(dir.path(), "value", size_t{1} << 36));
   const auto read_with_a_gigabyte_to_spare = [&] {
     rlim_t mapped_pages = 0;
     std::ifstream("/proc/self/statm") >> mapped_pages;
