@@ -71,6 +71,28 @@ Hdf5Handle CreateHdf5Image(std::string& image) {
                     LockHdf5());
 }
 
+bool HoldsNumbers(const Hdf5Handle& dataset) {
+  constexpr size_t kMaxBytes = 16;  // Of a long double.
+  const Hdf5Handle type(H5Dget_type(dataset.id()));
+  const H5T_class_t kind = H5Tget_class(type.id());
+  if (kind != H5T_FLOAT && kind != H5T_INTEGER) return false;
+  const size_t bytes = H5Tget_size(type.id());
+  const size_t bits = 8 * bytes;
+  const size_t precision = H5Tget_precision(type.id());
+  if (bytes > kMaxBytes || precision == 0 || H5Tget_offset(type.id()) + precision > bits) {
+    return false;
+  }
+  if (kind == H5T_INTEGER) return true;
+  size_t sign = 0;
+  size_t exponent = 0;
+  size_t exponent_bits = 0;
+  size_t mantissa = 0;
+  size_t mantissa_bits = 0;
+  return H5Tget_fields(type.id(), &sign, &exponent, &exponent_bits, &mantissa, &mantissa_bits) >=
+             0 &&
+         sign < bits && exponent + exponent_bits <= bits && mantissa + mantissa_bits <= bits;
+}
+
 Hdf5Handle TimelessProperties(hid_t property_class) {
   Hdf5Handle properties(H5Pcreate(property_class));
   return H5Pset_obj_track_times(properties.id(), false) >= 0 ? std::move(properties) : Hdf5Handle();

@@ -48,4 +48,8 @@ Hdf5Handle CreateHdf5Image(std::string& image);
 // Creation properties of the given class that keep the time of day out of the file.
 Hdf5Handle TimelessProperties(hid_t property_class);
 
+// Whether a dataset's type is a sound one of integers or floats. HDF5 trusts a damaged type: it
+// allocates gigabytes for one element, or reads bits that lie outside it.
+bool HoldsNumbers(const Hdf5Handle& dataset);
+
 }  // namespace doppio

@@ -26,7 +26,8 @@ herr_t CollectName(hid_t /*group*/, const char* name, const H5L_info_t* link, vo
 }
 
 bool ReadAll(const Hdf5Handle& dataset, hid_t type, void* values) {
-  return H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0;
+  return (H5Tget_class(type) == H5T_STRING || HoldsNumbers(dataset)) &&
+         H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0;
 }
 
 }  // namespace

@@ -80,8 +80,7 @@ Error DatasetFault(const std::string& path, const std::string& name, std::string
 }
 
 Shape ShapeOf(const Hdf5Handle& dataset, const std::string& path, const std::string& name) {
-  const Hdf5Handle type(H5Dget_type(dataset.id()));
-  if (const H5T_class_t kind = H5Tget_class(type.id()); kind != H5T_FLOAT && kind != H5T_INTEGER) {
+  if (!HoldsNumbers(dataset)) {
     throw DatasetFault(path, name, "does not hold numbers", "write it as float32");
   }
   const Hdf5Handle space(H5Dget_space(dataset.id()));

@@ -259,6 +259,35 @@ TEST(Weights, BinaryProtoEndsAtTwoGigabytes) {
               HasSubstr("snapshot_format: HDF5"));
 }
 
+// Unlike ours, Caffe's files have no checksums, so damage reaches HDF5's own parsers.
+TEST(Hdf5, DamageToCaffesFilesGivesAnErrorOrBlobs) {
+  const TempDir dir;
+  for (const std::string name : {".caffemodel.h5", ".solverstate.h5"}) {
+    std::filesystem::copy_file(Fixture(name), dir.Path(name));
+    const std::string sound = dir.Read(name);
+    const auto is_refused = [&](const std::string& content) {
+      const std::string path = dir.Write("bad", content);
+      const std::string error = name == ".caffemodel.h5" ? ErrorOf([&] { ReadWeights(path); })
+                                                         : ErrorOf([&] { ReadSolverState(path); });
+      return error.starts_with(path);
+    };
+    int refused = 0;
+    for (uint64_t seed = 0; seed < 300; ++seed) {
+      refused += is_refused(test::Mutate(sound, seed)) ? 1 : 0;
+    }
+    EXPECT_GT(refused, 100);
+    EXPECT_LT(refused, 300);
+
+    // The type of floats: their size, the offset and count of their bits, and those of the
+    // exponent.
+    const size_t type = sound.find(std::string("\x11\x20\x1f\0\x04\0\0\0", 8));
+    ASSERT_NE(type, std::string::npos);
+    for (const size_t field : {4, 7, 8, 10, 12, 13}) {
+      EXPECT_TRUE(is_refused(std::string(sound).replace(type + field, 1, 1, '\x70'))) << field;
+    }
+  }
+}
+
 TEST(Hdf5, RefusesTwoLayersOfOneName) {
   const TempDir dir;
   EXPECT_THAT(ErrorOf([&] {
