@@ -78,6 +78,8 @@ TEST(BadInput, InTheSolver) {
   const TinyJob job;
   job.Write("step.prototxt",
             "net: 'net.prototxt'\nbase_lr: 1 gamma: 0.1\nlr_policy: 'step'\nmax_iter: 1\n");
+  job.Write("comma.prototxt", "net: 'net.prototxt'\nbase_lr: 0,01\nlr_policy: 'fixed'\n");
+  job.Write("wide.prototxt", std::string("\xFF\xFEn\0e\0t\0:\0", 10));
   const auto set = [](const char* fields) { return fmt::format("{}--set='{}'", kTrain, fields); };
   const std::vector<Refusal> refusals = {
       {"no such file", "train --solver=absent", {R"(cannot read "absent")"}, {}, true},
@@ -85,6 +87,9 @@ TEST(BadInput, InTheSolver) {
       {"no such net", set(R"(net: "absent")"), {"--set", R"(cannot read "absent")"}},
       {"a misspelt field", set("max_itre: 1"), {"--set", R"(mean "max_iter")"}},
       {"an empty file", "train --solver=/dev/null", {"/dev/null: ", "empty"}},
+      {"a decimal comma", "train --solver=comma.prototxt", {"comma.prototxt:2:", "0,01", "0.01"}},
+      {"the same in a flag", set("base_lr: 0,01"), {"--set", "0,01"}},
+      {"Notepad's Unicode", "train --solver=wide.prototxt", {"wide.prototxt: ", "UTF-16"}},
       {"a stray sign", set("base_lr: -0.01"), {"base_lr is negative"}},
       {"a policy that divides by 0",
        set(R"(lr_policy: "inv" gamma: -1 power: 1)"),
@@ -131,6 +136,10 @@ layer { name: "fc1")"},
        kTrain,
        {"net.prototxt:13: ", "mixes", R"(type: "ReLU")"},
        {R"(layer { name: "relu")", R"(layers { type: RELU } layer { name: "relu")"}},
+      {"an old type in a new block",
+       kTrain,
+       {"net.prototxt:14: ", R"("InnerProduct")"},
+       {R"("InnerProduct")", R"("INNER_PRODUCT")"}},
       {"a Windows path",
        kTrain,
        {"net.prototxt:4:", R"("data\train_lmdb")", "data/train_lmdb"},
@@ -170,12 +179,21 @@ TEST(BadInput, InTheData) {
   std::vector<std::string> values(240, SerializeDatum({3, 8, 8}, records[0].pixels, 0));
   values[9] = SerializeDatum({3, 4, 16}, records[0].pixels, 0);
   WriteRawStore(job.Path("mixed_lmdb"), values);
+  std::filesystem::create_directory(job.Path("half_lmdb"));
+  const std::string whole = job.Read("high_lmdb/data.mdb");
+  job.Write("half_lmdb/data.mdb", whole.substr(0, whole.size() / 2));
+  const std::string absent_path = job.Path("absent_lmdb");
+  const std::string half_path = job.Path("half_lmdb");
   const std::vector<Refusal> refusals = {
       {"no such store",
        kTrain,
-       {"net.prototxt:4: ", R"(layer "data")", "absent_lmdb"},
+       {"net.prototxt:4: ", R"(layer "data")", absent_path.c_str()},
        {"train_lmdb", "absent_lmdb"},
        true},
+      {"a store that was only partly copied",
+       kTrain,
+       {"net.prototxt:4: ", R"(layer "data")", half_path.c_str(), "cut short"},
+       {"train_lmdb", "half_lmdb"}},
       {"no such mean",
        kTrain,
        {"net.prototxt:3: ", R"(layer "data")", R"(cannot read "absent")"},

@@ -114,6 +114,66 @@ TEST(Flags, SetEqualsEditingTheSolver) {
   EXPECT_EQ(job.Weights("set_iter_6.caffemodel"), job.Weights("edited_iter_6.caffemodel"));
 }
 
+TEST(Locale, WithADecimalCommaChangesNoNumber) {
+  const TinyJob job;
+  job.Write("ascii", "<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n");
+  job.Write("numbers", R"(LC_NUMERIC
+    decimal_point ","
+    thousands_sep "."
+    grouping 3
+    END LC_NUMERIC
+  )");
+  const std::string environment = "LOCPATH=$PWD LC_ALL=comma";
+  // localedef fails for the categories that are left out, but writes them all the same.
+  const std::string make = "localedef --quiet --force -f ./ascii -i ./numbers ./comma; ";
+  if (RunShell(job.path(), make + environment + " env printf %.1f 1").output != "1,0") {
+    GTEST_SKIP() << "localedef cannot make a locale here";
+  }
+  const std::string fields = "base_lr: 0.005 random_seed: 1234567";
+  const std::string plain = job.Train("plain", fields);
+  const auto [status, log] =
+      job.Caffe(fmt::format("train --solver=solver.prototxt --set='{}'", fields),
+                {.environment = environment});
+  ASSERT_EQ(status, 0) << log;
+  EXPECT_EQ(job.Weights("solver_iter_6.caffemodel"), job.Weights("plain_iter_6.caffemodel"));
+  EXPECT_EQ(NumbersAfter(log, " = "), NumbersAfter(plain, " = "));
+  EXPECT_THAT(log, HasSubstr("seed: 1234567\n"));
+  EXPECT_THAT(log, Not(testing::ContainsRegex("[0-9],[0-9]")));
+}
+
+TEST(TextFiles, SavedOnWindowsTrainAlike) {
+  const TinyJob job;
+  job.Train("unix");
+  for (const char* name : {"net.prototxt", "solver.prototxt"}) {
+    std::string text = "\xEF\xBB\xBF";
+    for (const std::string& line : Split(job.Read(name), '\n')) text += line + "\r\n";
+    job.Write(name, text);
+  }
+  job.Train("windows");
+  EXPECT_EQ(job.Weights("windows_iter_6.caffemodel"), job.Weights("unix_iter_6.caffemodel"));
+}
+
+TEST(TextFiles, OfTheOldKindTrainAlike) {
+  const TinyJob job;
+  job.Write("net.prototxt", R"(
+    layer { name: "data" type: "Data" top: "data" top: "label" transform_param { scale: 0.004 }
+            data_param { source: "train_lmdb" batch_size: 4 } }
+    layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc"
+            param { lr_mult: 1 } param { lr_mult: 2 decay_mult: 0 }
+            inner_product_param { num_output: 4 weight_filler { type: "xavier" } } }
+    layer { name: "loss" type: "SoftmaxWithLoss" bottom: "fc" bottom: "label" })");
+  job.Train("new");
+  job.Write("net.prototxt", R"(
+    layers { name: "data" type: DATA top: "data" top: "label"
+             data_param { source: "train_lmdb" batch_size: 4 scale: 0.004 } }
+    layers { name: "fc" type: INNER_PRODUCT bottom: "data" top: "fc"
+             blobs_lr: 1 blobs_lr: 2 weight_decay: 1 weight_decay: 0
+             inner_product_param { num_output: 4 weight_filler { type: "xavier" } } }
+    layers { name: "loss" type: SOFTMAX_LOSS bottom: "fc" bottom: "label" })");
+  job.Train("old");
+  EXPECT_EQ(job.Weights("old_iter_6.caffemodel"), job.Weights("new_iter_6.caffemodel"));
+}
+
 TEST(Flags, StageAndLevelChooseLayers) {
   const TinyJob job;
   job.Edit("net.prototxt", R"("accuracy"
