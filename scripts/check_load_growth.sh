@@ -71,7 +71,7 @@ instructions() {
 status=0
 for kind in chain residual fan; do
   # What starting the program costs would hide the growth.
-  start=$(instructions "$kind" 2)
+  start=$(instructions "$kind" 3)
   small=$(instructions "$kind" "$layers")
   large=$(instructions "$kind" $((10 * layers)))
   awk -v kind="$kind" -v small=$((small - start)) -v large=$((large - start)) \

@@ -2,18 +2,21 @@
 # The checks that are too slow for CI. Runs every stage that is named, by default all, and reports
 # the failed ones at the end.
 #
-#   scripts/full_check.sh [sanitize] [wide] [simulated] [accuracy]
+#   scripts/full_check.sh [sanitize] [wide] [simulated] [growth] [interop] [accuracy]
 #
 # sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
 # wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
 # simulated  the GPU check, on the simulated GPU
+# growth     that a net of 10,000 layers costs about ten times as much to load as one of 1,000
+# interop    that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
+#            BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features
 # accuracy   the examples on real data, against the accuracy that BVLC Caffe reaches; without
 #            internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide simulated accuracy)
+readonly STAGES=(sanitize wide simulated growth interop accuracy)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -41,6 +44,32 @@ check_simulated() {
   scripts/gpu_check.sh --simulated
 }
 
+# build_tools [PACKAGE_GROUP]
+build_tools() {
+  scripts/install_deps.sh "$@"
+  cmake --preset release
+  cmake --build --preset release --target tools/all
+}
+
+check_growth() {
+  build_tools checks
+  scripts/check_load_growth.sh
+}
+
+check_interop() {
+  local extractor=${BVLC_CAFFE_TOOLS:-}/extract_features
+  [[ -x $extractor ]] || extractor+=.bin # As Caffe's Makefile names it.
+  [[ -x $extractor ]] ||
+    die "BVLC_CAFFE_TOOLS is \"${BVLC_CAFFE_TOOLS:-}\", which holds no extract_features" \
+      "set it to Caffe's build/tools, or to the bin folder of conda-forge's caffe package"
+  build_tools checks
+  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/doppio/interop-venv
+  [[ -x $venv/bin/pip ]] || python3 -m venv --clear "$venv"
+  # OpenCV 5 no longer reads Caffe's files.
+  "$venv/bin/pip" install --quiet --disable-pip-version-check 'opencv-python-headless>=4.8,<5'
+  "$venv/bin/python" scripts/check_interop.py build/tools "$extractor"
+}
+
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT
 reaches() {
   local log=build/accuracy-$1.log accuracy
@@ -52,9 +81,7 @@ reaches() {
 }
 
 check_accuracy() {
-  scripts/install_deps.sh data
-  cmake --preset release
-  cmake --build --preset release --target tools/all
+  build_tools data
   local status=0
   # BVLC Caffe reaches 0.888 and 0.571; the margins allow for the seed.
   data/mnist/get_fashion_mnist.sh && examples/mnist/create_mnist.sh &&

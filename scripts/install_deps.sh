@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
-#   scripts/install_deps.sh [lint] [data]
+#   scripts/install_deps.sh [lint] [data] [checks]
 #
-# What the build and the tests need is always installed. `lint` adds the linters, and `data` adds
-# Fashion-MNIST where the distribution has it.
+# What the build and the tests need is always installed. `lint` adds the linters, `data` adds
+# Fashion-MNIST where the distribution has it, and `checks` adds what full_check.sh runs.
 set -euo pipefail
 
 # "a|b": either will do, and the first that the distribution offers is installed.
@@ -20,6 +20,7 @@ readonly LINT_PACKAGES=(
   shellcheck python3-venv git
 )
 readonly DATA_PACKAGES=(dataset-fashion-mnist)
+readonly CHECK_PACKAGES=(python3-venv valgrind)
 
 die() {
   printf 'error: %s\n  fix: %s\n' "$1" "$2" >&2
@@ -69,7 +70,8 @@ for group in "$@"; do
   case $group in
     lint) required+=("${LINT_PACKAGES[@]}") ;;
     data) optional+=("${DATA_PACKAGES[@]}") ;;
-    *) die "unknown group \"$group\"" 'name "lint", "data", both or none' ;;
+    checks) required+=("${CHECK_PACKAGES[@]}") ;;
+    *) die "unknown group \"$group\"" 'name any of "lint", "data" and "checks", or none' ;;
   esac
 done
 
