@@ -2,10 +2,11 @@
 # The checks that are too slow for CI. Runs every stage that is named, by default all, and reports
 # the failed ones at the end.
 #
-#   scripts/full_check.sh [sanitize] [wide] [simulated] [growth] [interop] [accuracy]
+#   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
 #
 # sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
 # wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
+# neon       that the vector kernels compile for 64-bit Arm
 # simulated  the GPU check, on the simulated GPU
 # growth     that a net of 10,000 layers costs about ten times as much to load as one of 1,000
 # interop    that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
@@ -16,7 +17,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide simulated growth interop accuracy)
+readonly STAGES=(sanitize wide neon simulated growth interop accuracy)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -35,6 +36,11 @@ check_wide() {
   cmake --preset release -B build-wide -DDOPPIO_BASELINE_LANES=16 -DDOPPIO_CUDA=OFF
   cmake --build build-wide
   DOPPIO_ISA=baseline ctest --test-dir build-wide --output-on-failure --no-tests=error
+}
+
+check_neon() {
+  scripts/install_deps.sh arm
+  scripts/check_neon.sh
 }
 
 check_simulated() {

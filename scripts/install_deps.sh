@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
-#   scripts/install_deps.sh [lint] [data] [checks]
+#   scripts/install_deps.sh [lint] [data] [checks] [arm]
 #
 # What the build and the tests need is always installed. `lint` adds the linters, `data` adds
-# Fashion-MNIST where the distribution has it, and `checks` adds what full_check.sh runs.
+# Fashion-MNIST where the distribution has it, `checks` adds what full_check.sh runs, and `arm` a
+# compiler for 64-bit Arm.
 set -euo pipefail
 
 # "a|b": either will do, and the first that the distribution offers is installed.
@@ -21,6 +22,7 @@ readonly LINT_PACKAGES=(
 )
 readonly DATA_PACKAGES=(dataset-fashion-mnist)
 readonly CHECK_PACKAGES=(python3-venv valgrind)
+readonly ARM_PACKAGES=(g++-aarch64-linux-gnu)
 
 die() {
   printf 'error: %s\n  fix: %s\n' "$1" "$2" >&2
@@ -71,7 +73,8 @@ for group in "$@"; do
     lint) required+=("${LINT_PACKAGES[@]}") ;;
     data) optional+=("${DATA_PACKAGES[@]}") ;;
     checks) required+=("${CHECK_PACKAGES[@]}") ;;
-    *) die "unknown group \"$group\"" 'name any of "lint", "data" and "checks", or none' ;;
+    arm) required+=("${ARM_PACKAGES[@]}") ;;
+    *) die "unknown group \"$group\"" 'name any of "lint", "data", "checks" and "arm", or none' ;;
   esac
 done
 
