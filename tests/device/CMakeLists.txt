@@ -1,5 +1,6 @@
-doppio_add_test(device_test convolution_test.cc forward_test.cc gradient_test.cc
-                layer_arithmetic_test.cc random_net_test.cc update_test.cc ../support/host_layer.cc)
+doppio_add_test(device_test bf16_test.cc convolution_test.cc forward_test.cc gradient_test.cc
+                layer_arithmetic_test.cc random_net_test.cc slices_test.cc update_test.cc
+                ../support/host_layer.cc)
 
 if(TARGET doppio_simd_avx2)
   target_sources(device_test PRIVATE isa_isolation_test.cc)
@@ -7,7 +8,6 @@ if(TARGET doppio_simd_avx2)
   set_property(SOURCE isa_isolation_test.cc PROPERTY COMPILE_DEFINITIONS
     "DOPPIO_NM=\"${CMAKE_NM}\""
     "DOPPIO_AVX2_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx2>,' '>\""
-    "DOPPIO_AVX512_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx512>,' '>\"")
+    "DOPPIO_AVX512_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx512>,' '>\""
+    "DOPPIO_BF16_OBJECTS=\"$<JOIN:$<TARGET_OBJECTS:doppio_simd_avx512_bf16>,' '>\"")
 endif()
-
-doppio_add_test(gpu_bf16_test gpu_bf16_test.cc)

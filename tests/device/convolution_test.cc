@@ -3,9 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <set>
-
-#include "device/cpu/cpu_options.h"
+#include "device/cpu/cpu_device.h"
 #include "support/compare.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -53,6 +51,13 @@ std::vector<Case> Cases() {
       {"groups", {2, 6, 6, 7}, 34, {3, 1, 1}, {3, 1, 1}, 2},
       {"groups with a pad beyond the kernel", {2, 6, 3, 4}, 9, {2, 2, 3}, {2, 2, 3}, 3},
       {"depthwise", {2, 17, 7, 7}, 17, {3, 2, 1}, {3, 2, 1}, 17},
+      {"depthwise, wide and dilated", {2, 117, 6, 5}, 117, {3, 1, 2, 2}, {5, 3, 2}, 117},
+      {"two filters for each channel", {2, 5, 6, 5}, 10, {3, 1, 1}, {3, 1, 1}, 5},
+      {"wide groups", {1, 54, 5, 6}, 60, {3, 1, 1}, {3, 1, 1}, 3},
+      {"3x3 with more filters than tiles", {1, 130, 3, 2}, 150, {3, 1, 1}},
+      {"a stride beyond the image", {2, 3, 2, 3}, 5, {5, 4, 2}},
+      {"pointwise in blocks that do not pair up", {3, 7, 19, 23}, 16, {1}},
+      {"bands of rows that differ", {3, 3, 45, 27}, 16, {3, 2, 1}, {2}},
       {"one spatial axis", {3, 17, 19}, 20, {3, 2, 1, 2}, {1}},
   };
 }
@@ -139,50 +144,76 @@ std::string VariantOf(const Plan& plan, std::string_view op, const Case& c) {
 }
 
 // Winograd's transforms magnify rounding errors, the more the larger the tile.
-double ErrorBound(const std::string& variant) { return variant.starts_with("wino") ? 2e-5 : 5e-6; }
+double ErrorBound(const std::string& variant) {
+  if (variant == "winograd7x7/3") return 6e-5;
+  if (variant == "winograd6x6/3" || variant == "winograd4x4/5") return 3e-5;
+  return variant.starts_with("winograd") ? 1e-5 : 5e-6;
+}
 
-DOPPIO_DEVICE_SUITE(Convolution);
+// Two operands and the result are rounded, each by 2^-8 at most, and the errors mostly cancel.
+constexpr double kBf16Bound = 2.0 / 256;
 
-// --gtest_output=xml reports the worst error of each algorithm.
-TEST_P(Convolution, MatchesReferenceInAllDirections) {
+// Returns the variants that ran. --gtest_output=xml reports the worst error of each.
+std::map<std::string, double> ExpectReference(const DeviceConfig& config, const std::vector<Case>& cases,
+                                              bool bf16 = false) {
   std::map<std::string, double> worst;
-  for (const Case& c : Cases()) {
-    TestNet net(NetOf(c), GetParam(), {.keep = {"y"}});
+  for (const Case& c : cases) {
+    TestNet net(NetOf(c), config, {.keep = {"y"}});
     const RunResult result = net.Run();
     const Reference r =
         Convolve(c, net.Get("x"), net.Get("y:0"), net.Get("y:1"), net.Get("probe_y:0"));
     const auto check = [&](const char* op, const Floats& actual, const Doubles& expected) {
       const std::string variant = VariantOf(net.plan(), op, c);
       const double error = RelativeError(actual, expected);
-      EXPECT_LT(error, ErrorBound(variant)) << c.why << ": " << op << " by " << variant;
+      EXPECT_LT(error, bf16 ? kBf16Bound : ErrorBound(variant))
+          << c.why << ": " << op << " by " << variant << " on " << config.name;
       worst[variant] = std::max(worst[variant], error);
     };
     check("Convolution", result.outputs.at("y"), r.y);
     check("ConvolutionDataGrad", result.gradients.at("x"), r.dx);
     check("ConvolutionWeightGrad", result.gradients.at("y:0"), r.dw);
-    EXPECT_LT(RelativeError(result.gradients.at("y:1"), r.db), 1e-5) << c.why;
+    EXPECT_LT(RelativeError(result.gradients.at("y:1"), r.db), bf16 ? kBf16Bound : 1e-5) << c.why;
   }
   std::string report;
   for (const auto& [variant, error] : worst) report += fmt::format("{}={:.1e} ", variant, error);
-  RecordProperty("worst_errors", report);
+  testing::Test::RecordProperty("worst_errors_" + config.name, report);
+  return worst;
 }
 
-// The cost model picks among the variants, so retuning it could leave one untested.
-TEST(ConvolutionCases, ReachEveryWinogradVariantInAllDirections) {
-  const auto ops = {"Convolution", "ConvolutionDataGrad", "ConvolutionWeightGrad"};
-  for (const DeviceConfig& config : DeviceConfigs()) {
-    if (!config.name.ends_with("_winograd_t1")) continue;
-    std::set<std::string> reached;
-    for (const Case& c : Cases()) {
-      const Plan plan = CompileText(NetOf(c), config);
-      for (const char* op : ops) reached.insert(op + VariantOf(plan, op, c));
+DeviceConfig Cpu(const std::string& name, const CpuOptions& options) {
+  return {fmt::format("{}_t{}", name, options.threads), [options] { return MakeCpuDevice(options); }};
+}
+
+DOPPIO_DEVICE_SUITE(Convolution);
+
+TEST_P(Convolution, MatchesReferenceInAllDirections) { ExpectReference(GetParam(), Cases()); }
+
+// The cost model would leave the large tiles out, on cases so small.
+TEST(Winograd, MatchesReferenceWithEveryTile) {
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    for (const simd::WinogradKernels& variant : kernels->winograd) {
+      std::vector<Case> cases = Cases();
+      std::erase_if(cases, [&](const Case& c) {
+        return c.rows.size != variant.taps || c.rows.stride * c.rows.dilation != 1;
+      });
+      const std::string name = WinogradName(variant.tile);
+      const CpuOptions options{.threads = 1 + variant.tile % 2,
+                               .convolution = ParseConvolutionAlgorithm(name),
+                               .vector_kernels = kernels};
+      const std::string expected = fmt::format("{}/{}", name, variant.taps);
+      EXPECT_THAT(ExpectReference(Cpu(fmt::format("{}_{}_{}", kernels->name, name, variant.taps), options), cases),
+                  testing::Contains(testing::Key(expected)));
     }
-    for (const simd::WinogradKernels& variant : DefaultVectorKernels().winograd) {
-      for (const char* op : ops) {
-        EXPECT_THAT(reached, testing::Contains(fmt::format("{0}winograd{1}x{1}/{2}", op,
-                                                           variant.tile, variant.taps)))
-            << config.name;
-      }
+  }
+}
+
+TEST(Bf16Convolution, MatchesReferenceInAllDirections) {
+  if (!CpuMultipliesBf16()) GTEST_SKIP() << "this CPU has no bfloat16";
+  for (const char* algorithm : {"auto", "gemm", "onednn", "winograd7x7"}) {
+    for (const int threads : {1, 3}) {
+      const CpuOptions options{
+          .threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = true};
+      ExpectReference(Cpu(algorithm, options), Cases(), /*bf16=*/true);
     }
   }
 }

@@ -82,6 +82,34 @@ class RandomNet {
     shape_ = shape.With(1, shape[1] + shape_[1]);
   }
 
+  // Branches that all end in a ReLU, as in GoogLeNet.
+  void AddRectifiedBranches() {
+    const std::string root = top_;
+    const Shape shape = shape_;
+    Convolve(Pick({3, 16}));
+    Apply("ReLU");
+    const int64_t channels = std::exchange(shape_, shape)[1];
+    const std::string left = std::exchange(top_, root);
+    Convolve(Pick({4, 5}));
+    Apply("ReLU");
+    Apply("Concat", "", left);
+    shape_ = shape.With(1, channels + shape_[1]);
+  }
+
+  // Each layer adds to the channels of all before it, as in DenseNet.
+  void AddDense() {
+    for (int layer = 0; layer < 2; ++layer) {
+      const std::string before = top_;
+      const int64_t channels = shape_[1];
+      Apply("BatchNorm");
+      text_ += Relu(top_);
+      Convolve(Pick({3, 4}));
+      const std::string added = std::exchange(top_, before);
+      Apply("Concat", "", added);
+      shape_ = shape_.With(1, channels + shape_[1]);
+    }
+  }
+
   // Swaps two parts along any axis, or drops the first.
   void AddSlice() {
     const int axis = static_cast<int>(Below(4));
@@ -99,7 +127,7 @@ class RandomNet {
   }
 
   void AddBlock() {
-    switch (Below(11)) {
+    switch (Below(14)) {
       case 0:
         Convolve(Pick({4, 16, 20}));
         break;
@@ -118,6 +146,7 @@ class RandomNet {
         if (shape_[2] < 4 || shape_[3] < 4) return;
         shape_ = shape_.With(2, shape_[2] / 2).With(3, shape_[3] / 2);
         Apply("Pooling", "pooling_param { kernel_size: 3 stride: 2 }");
+        if (OneIn(2)) text_ += Relu(top_);
         break;
       case 7:
         Apply("LRN", fmt::format("lrn_param {{ local_size: 3 alpha: 1 norm_region: {} }}",
@@ -128,6 +157,13 @@ class RandomNet {
         break;
       case 9:
         Apply("ReLU", "loss_weight: 0.01 relu_param { negative_slope: 0.1 }");
+        break;
+      case 10:
+      case 11:
+        AddRectifiedBranches();
+        break;
+      case 12:
+        AddDense();
         break;
       default:
         text_ += Layer("Split", top_, NewName(), "loss_weight: -0.02");

@@ -41,6 +41,7 @@ TEST(Fusion, MergesChainsWhoseInnerBlobsNobodyNeeds) {
   } kCases[] = {
       {"a convolution's epilogue", conv + relu, "c+r"},
       {"a product's epilogue", Dense("x", "c", 4) + relu, "c+r"},
+      {"a pooling's epilogue", Pool("x", "c", "kernel_size: 2") + relu, "c+r"},
       {"a sum's epilogue", Layer("Eltwise", "x x", "c") + relu, "c+r"},
       {"the end of a residual block",
        norm + Layer("Scale", "n", "s") + Layer("Eltwise", "x s", "c") + relu, "n+s+c+r"},
@@ -69,6 +70,43 @@ TEST(Fusion, LeavesNoPassOfItsOwnForAResidualGradient) {
   EXPECT_EQ(StepsOf(plain, "ReluGrad"), 1);
   EXPECT_EQ(StepsOf(tuned, "ReluGrad"), 0);
   EXPECT_EQ(StepsOf(tuned, "Sum"), StepsOf(plain, "Sum") - 1);
+}
+
+const Node& FirstOf(const Plan& plan, std::string_view op) {
+  return *std::ranges::find(plan.graph.nodes, op, &Node::name);
+}
+
+TEST(Fusion, SumsABiasGradientWithTheWeights) {
+  const Plan plan = CompileText(Images() + Conv("x", "y", k3x3) + Probe("y"));
+  EXPECT_EQ(FirstOf(plan, "ConvolutionWeightGrad").outputs.size(), 2);
+}
+
+TEST(Gates, ComeFromWhatTheGradientReadsAnyway) {
+  const std::string start = Images() + Conv("x", "a", k3x3);
+  const std::string end = Conv("b", "y", k3x3) + Probe("y");
+  const Plan normalized = CompileText(start + Layer("BatchNorm", "a", "b") + Relu("b") + end);
+  EXPECT_TRUE(std::get<ops::NormalizeGrad>(FirstOf(normalized, "NormalizeGrad").op).relu);
+  EXPECT_EQ(FirstOf(normalized, "ConvolutionDataGrad").input(ops::kGateInput), kNoValue);
+
+  const Plan pooled = CompileText(start + Relu("a") + Pool("a", "b", "kernel_size: 2") + end);
+  EXPECT_EQ(FirstOf(pooled, "PoolGrad").input(ops::kGateInput), kNoValue);
+  EXPECT_EQ(FirstOf(pooled, "ConvolutionDataGrad").input(ops::kGateInput),
+            FirstOf(pooled, "Pool").outputs[0]);
+}
+
+TEST(Parts, AreNotCopiedInEitherDirection) {
+  const std::string branches = Images() + Conv("x", "a", k3x3) + Relu("a") + Conv("x", "b", k3x3) +
+                               Relu("b") + Layer("Concat", "a b", "c");
+  const std::string nested = branches + Layer("BatchNorm", "c", "n") + Relu("n") +
+                             Conv("n", "d", k3x3) + Layer("Concat", "c d", "e");
+  for (const std::string& text : {branches + Conv("c", "y", k3x3), nested + Conv("e", "y", k3x3)}) {
+    const Plan plan = CompileText(text + Probe("y"));
+    EXPECT_EQ(StepsOf(plan, "Concat") + StepsOf(plan, "Slice"), 0) << ToString(plan);
+  }
+  EXPECT_EQ(StepsOf(CompileText(branches + Conv("c", "y", k3x3) + Probe("y")), "ReluGrad"), 0);
+  // Dropout's kernel takes no pitch.
+  const std::string dropped = branches + Layer("Dropout", "a", "f") + Layer("Concat", "f c", "y");
+  EXPECT_GT(StepsOf(CompileText(dropped + Probe("y")), "Concat"), 0);
 }
 
 TEST(Layouts, AreKeptFromTheRecordsToTheScores) {

@@ -63,5 +63,30 @@ TEST(Verify, RejectsEachKindOfDamage) {
   }
 }
 
+TEST(Verify, RejectsDamageBetweenTwoPartsOrTwoSlices) {
+  const char* settings = "num_output: 16 kernel_size: 3";
+  const std::string start = Input("x", {64, 3, 64, 64}) + Conv("x", "a", settings);
+  const auto first = [](const Plan& plan, std::string_view op) {
+    int step = 0;
+    while (plan.node(step).name() != op) ++step;
+    return step;
+  };
+  const NetOptions forward{.backward = false};
+
+  Plan parts = CompileText(start + Layer("Softmax", "x", "s") + Conv("s", "b", settings) +
+                               Layer("Concat", "a b", "y"), TunedCpu(), forward);
+  Plan::Step& between = parts.steps[first(parts, "Softmax")];
+  between.workspace_offset = OutputOf(parts, first(parts, "Convolution")).offset;
+  between.kernel.workspace_bytes = 4;
+  EXPECT_THAT(Verify(parts), testing::HasSubstr("writes a part of a value that is not there"));
+
+  Plan slices = CompileText(start + Conv("a", "y", settings), TunedCpu(), forward);
+  ASSERT_EQ(slices.loops.size(), 1);
+  const int step = slices.loops[0].begin;
+  slices.steps[step + 1].workspace_offset = slices.steps[step].workspace_offset;
+  slices.steps[step + 1].kernel.workspace_bytes = 4;
+  EXPECT_THAT(Verify(slices), testing::HasSubstr("overwrites what it needs"));
+}
+
 }  // namespace
 }  // namespace doppio::test

@@ -41,7 +41,7 @@ std::vector<DeviceConfig> ListConfigs() {
     configs.push_back(Cpu("plain", {.threads = threads, .tuned = false}));
     // oneDNN picks its own instruction set.
     configs.push_back(
-        Cpu("onednn", {.threads = threads, .convolution = ConvolutionAlgorithm::kOneDnn}));
+        Cpu("onednn", {.threads = threads, .convolution = ParseConvolutionAlgorithm("onednn")}));
     for (const simd::Kernels* kernels : simd::SupportedKernels()) {
       for (const char* algorithm : {"auto", "gemm", "winograd"}) {
         configs.push_back(Cpu(fmt::format("{}_{}", kernels->name, algorithm),

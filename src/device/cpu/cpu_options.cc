@@ -10,13 +10,22 @@
 
 namespace doppio {
 
+std::string WinogradName(int tile) { return fmt::format("winograd{0}x{0}", tile); }
+
 ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name) {
-  if (name == "auto") return ConvolutionAlgorithm::kAuto;
-  if (name == "onednn") return ConvolutionAlgorithm::kOneDnn;
-  if (name == "gemm") return ConvolutionAlgorithm::kGemm;
-  if (name == "winograd") return ConvolutionAlgorithm::kWinograd;
+  using Kind = ConvolutionAlgorithm::Kind;
+  if (name == "auto") return {Kind::kAuto};
+  if (name == "onednn") return {Kind::kOneDnn};
+  if (name == "gemm") return {Kind::kGemm};
+  if (name == "winograd") return {Kind::kWinograd};
+  std::string names;
+  for (const simd::WinogradKernels& variant : simd::baseline::kKernels.winograd) {
+    const std::string one = WinogradName(variant.tile);
+    if (name == one) return {Kind::kWinograd, variant.tile};
+    if (names.find(one) == std::string::npos) names += ", " + one;
+  }
   throw Error("--conv", fmt::format("there is no algorithm \"{}\"", name),
-              "use auto, onednn, gemm or winograd");
+              fmt::format("use auto, onednn, gemm or winograd, or name a tile: {}", names.substr(2)));
 }
 
 const simd::Kernels& DefaultVectorKernels() {

@@ -1,12 +1,20 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "device/cpu/simd/kernels.h"
 
 namespace doppio {
 
-enum class ConvolutionAlgorithm { kAuto, kOneDnn, kGemm, kWinograd };
+struct ConvolutionAlgorithm {
+  enum class Kind { kAuto, kOneDnn, kGemm, kWinograd };
+  Kind kind = Kind::kAuto;
+  int winograd_tile = 0;  // 0 for the best.
+};
+
+// Such as "winograd4x4".
+std::string WinogradName(int tile);
 
 // The value of --conv. Throws Error.
 ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name);
@@ -20,7 +28,7 @@ struct CpuOptions {
   int threads = 1;
   bool tuned = true;  // Else every op runs its plain kernel.
   // Used wherever it can be; the cost model decides elsewhere.
-  ConvolutionAlgorithm convolution = ConvolutionAlgorithm::kAuto;
+  ConvolutionAlgorithm convolution;
   const simd::Kernels* vector_kernels = &DefaultVectorKernels();
   bool bf16 = false;  // Keep images in bfloat16. Requires: those kernels have a form for it.
   // What a slice of the batch may take in one step, for each thread; 0 for no slices.

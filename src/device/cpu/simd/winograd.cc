@@ -34,45 +34,78 @@ DOPPIO_INLINE void ForEachTile(const TileGrid& grid, const TileBlock& block, Vis
   }
 }
 
-// Bit i is set if i is in [first, end).
-DOPPIO_INLINE uint32_t BitsOf(int64_t first, int64_t end) {
-  const auto below = [](int64_t bit) { return (1U << Min(Max(bit, 0), 16)) - 1; };
-  return below(end) & ~below(first);
-}
+// Loads pixel (i, j) of a tile that lies within the image.
+struct InnerPixels {
+  const Element* first;
+  int64_t row_step;
+  int64_t pixel_step;
 
-// The points of the next tile or vector follow these in each of too many streams for the hardware
-// to see.
-constexpr int64_t kAheadFloats = 32;
+  DOPPIO_INLINE Vec operator()(int i, int j) const {
+    return Whole::Load(first + i * row_step + j * pixel_step);
+  }
+};
+
+// The same for any tile. Padding is read from a vector of zeros, since a branch for each pixel
+// would keep the compiler from fusing multiplications and additions.
+template <int Size, typename Lanes>
+struct EdgePixels {
+  intptr_t distance;  // From the zeros to the first pixel; it and the steps are in bytes.
+  int64_t row_step;
+  int64_t pixel_step;
+  const intptr_t (&rows)[Size];  // All ones where the row exists, else zero.
+  const intptr_t (&columns)[Size];
+  Lanes lanes;
+
+  static constexpr Element kZeros[kLanes] = {};
+
+  DOPPIO_INLINE Vec operator()(int i, int j) const {
+    const intptr_t offset = (distance + i * row_step + j * pixel_step) & rows[i] & columns[j];
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return lanes.Load(reinterpret_cast<const Element*>(reinterpret_cast<intptr_t>(kZeros) + offset));
+  }
+};
 
 // Out of line, so that its many addresses do not compete with the caller's for registers.
-template <typename Step, typename Lanes>
-[[gnu::noinline]] void TransformPixels(const Element* pixels, int64_t row_step, int64_t pixel_step,
-                                       uint32_t rows, uint32_t columns, Lanes lanes, float* points,
-                                       int64_t point_step) {
-  TransformTile<Step>(
-      [&](int i, int j) DOPPIO_INLINE_LAMBDA {
-        const bool exists = ((rows >> i) & (columns >> j) & 1) != 0;
-        return exists ? lanes.Load(pixels + i * row_step + j * pixel_step) : Vec{};
-      },
-      [&](int, int, Vec value) DOPPIO_INLINE_LAMBDA {
-        if (Step::kOut > 6) __builtin_prefetch(points + kAheadFloats);
-        Whole::Store(points, value);
-        points += point_step;
-      });
+template <typename Step, typename Pixels>
+[[gnu::noinline]] void TransformPixels(const Pixels& source, float* points, int64_t point_step) {
+  TransformTile<Step>(source, [&](int, int, Vec value) DOPPIO_INLINE_LAMBDA {
+    Whole::Store(points, value);
+    points += point_step;
+  });
 }
 
 // Transforms tiles of Step::kIn pixels a side that start Stride pixels apart.
 template <typename Step, int Stride>
 void TransformImages(const TileGrid& grid, const TileBlock& block, const void* images,
                      float* points) {
+  constexpr int kSize = Step::kIn;
+  constexpr int64_t kBytes = sizeof(Element);
   const int64_t row_step = grid.width * grid.pixel_step;
   ForEachTile<Stride>(grid, block, [&](int64_t index, const Tile& tile) {
-    const uint32_t rows = BitsOf(tile.first_row, tile.end_row);
-    const uint32_t columns = BitsOf(tile.first_column, tile.end_column);
-    ForEachVector(grid.channels, [&](int64_t channel, auto lanes) DOPPIO_INLINE_LAMBDA {
-      TransformPixels<Step>(Elements(images) + tile.offset + channel, row_step, grid.pixel_step, rows,
-                            columns, lanes, points + index * block.tile_step + channel,
-                            block.point_step);
+    float* target = points + index * block.tile_step;
+    int64_t done = 0;
+    if (Max(tile.first_row, tile.first_column) <= 0 && Min(tile.end_row, tile.end_column) >= kSize) {
+      for (; done + kLanes <= grid.channels; done += kLanes) {
+        const InnerPixels pixels{Elements(images) + tile.offset + done, row_step, grid.pixel_step};
+        TransformPixels<Step>(pixels, target + done, block.point_step);
+      }
+      if (done == grid.channels) return;
+    }
+    intptr_t rows[kSize];
+    intptr_t columns[kSize];
+    DOPPIO_UNROLL
+    for (int i = 0; i < kSize; ++i) {
+      rows[i] = i >= tile.first_row && i < tile.end_row ? -1 : 0;
+      columns[i] = i >= tile.first_column && i < tile.end_column ? -1 : 0;
+    }
+    ForEachVector(grid.channels - done, [&]<typename Lanes>(int64_t channel, Lanes lanes) {
+      using Pixels = EdgePixels<kSize, Lanes>;
+      const intptr_t distance = reinterpret_cast<intptr_t>(images) +
+                                (tile.offset + done + channel) * kBytes -
+                                reinterpret_cast<intptr_t>(Pixels::kZeros);
+      TransformPixels<Step>(
+          Pixels{distance, row_step * kBytes, grid.pixel_step * kBytes, rows, columns, lanes},
+          target + done + channel, block.point_step);
     });
   });
 }
@@ -83,7 +116,6 @@ template <typename Step>
   // Transposed on both sides, so that the points are read in their order.
   TransformTile<Step>(
       [&](int, int) DOPPIO_INLINE_LAMBDA {
-        if (Step::kIn > 6) __builtin_prefetch(points + kAheadFloats);
         const Vec value = Whole::Load(points);
         points += point_step;
         return value;
@@ -172,12 +204,11 @@ void TransformFilters(const FilterPanel& panel, const float* weights, float* poi
     FilterVectors<Taps> filters;
     filters.Load(weights + from, panel.output_step, lanes);
     float* target = points + to;
-    TransformTile<Evaluate<Points, Taps>>(
+    TransformTile<Evaluate<Points, Taps>, /*Unrolled=*/true>(
         [&](int i, int j) DOPPIO_INLINE_LAMBDA {
           return filters.At(panel.flipped ? Taps * Taps - 1 - i * Taps - j : i * Taps + j);
         },
         [&](int i, int j, Vec value) DOPPIO_INLINE_LAMBDA {
-          __builtin_prefetch(target + kAheadFloats);
           Whole::Store(target, Weigh<Points>(value, i, j));
           target += point_step;
         });
@@ -191,9 +222,8 @@ void FinishFilterGradients(const FilterPanel& panel, const float* points, float*
     FilterVectors<Taps> filters;
     const float* source = points + from;
     // Transposed on both sides, as in CollectPixels.
-    TransformTile<Collect<Points, Taps>>(
+    TransformTile<Collect<Points, Taps>, /*Unrolled=*/true>(
         [&](int j, int i) DOPPIO_INLINE_LAMBDA {
-          __builtin_prefetch(source + kAheadFloats);
           const Vec value = Whole::Load(source);
           source += point_step;
           return Weigh<Points>(value, i, j);
@@ -217,7 +247,7 @@ constexpr WinogradKernels Variant() {
 
 }  // namespace
 
-const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(), Variant<6, 3>(), Variant<7, 3>(), Variant<8, 3>(),
+const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(), Variant<6, 3>(), Variant<7, 3>(),
                                      Variant<2, 5>(), Variant<4, 5>()};
 
 }  // namespace doppio::simd::DOPPIO_ISA

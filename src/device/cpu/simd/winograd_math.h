@@ -25,7 +25,7 @@ struct WinogradConstants {
   // Of all sixteenths, these magnify rounding errors least. Rows are for 4 points and more.
   static constexpr double Point(int pair) {
     constexpr double kSixteenths[][4] = {{16},       {7, 20},         {11, 24},       {5, 14, 26},
-                                         {8, 16, 32}, {4, 11, 18, 34}, {7, 13, 20, 34}};
+                                         {8, 16, 32}, {4, 11, 18, 34}};
     return kSixteenths[Points - 4][pair] / 16;
   }
 
@@ -137,12 +137,26 @@ DOPPIO_INLINE Vec Weigh(Vec value, int row, int column) {
          (kWinogradConstants<Points>.weights[row] * kWinogradConstants<Points>.weights[column]);
 }
 
+// Calls body(i) for i below Count. Unrolled, a small tile stays in registers; a large one would
+// not, and is faster as a loop that keeps its constants there.
+template <int Count, bool Unrolled, typename Body>
+DOPPIO_INLINE void Repeat(Body body) {
+  if constexpr (Unrolled) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < Count; ++i) body(i);
+  } else {
+    _Pragma("GCC unroll 1") for (int i = 0; i < Count; ++i) body(i);
+  }
+}
+
+template <typename Step>
+inline constexpr bool kFitsRegisters = Step::kIn <= 6 && Step::kOut <= 6;
+
 // Applies a Step down the columns, then along the rows, from load(i, j) to store(i, j, value).
-template <typename Step, typename Load, typename Store>
+template <typename Step, bool Unrolled = kFitsRegisters<Step>, typename Load, typename Store>
 DOPPIO_INLINE void TransformTile(Load load, Store store) {
   Vec halfway[Step::kOut][Step::kIn];
-  DOPPIO_UNROLL
-  for (int j = 0; j < Step::kIn; ++j) {
+  Repeat<Step::kIn, Unrolled>([&](int j) DOPPIO_INLINE_LAMBDA {
     Vec in[Step::kIn];
     Vec out[Step::kOut];
     DOPPIO_UNROLL
@@ -150,14 +164,13 @@ DOPPIO_INLINE void TransformTile(Load load, Store store) {
     Step::Apply(in, out);
     DOPPIO_UNROLL
     for (int i = 0; i < Step::kOut; ++i) halfway[i][j] = out[i];
-  }
-  DOPPIO_UNROLL
-  for (int i = 0; i < Step::kOut; ++i) {
+  });
+  Repeat<Step::kOut, Unrolled>([&](int i) DOPPIO_INLINE_LAMBDA {
     Vec out[Step::kOut];
     Step::Apply(halfway[i], out);
     DOPPIO_UNROLL
     for (int j = 0; j < Step::kOut; ++j) store(i, j, out[j]);
-  }
+  });
 }
 
 }  // namespace doppio::simd::DOPPIO_ISA

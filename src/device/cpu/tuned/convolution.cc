@@ -9,13 +9,15 @@
 namespace doppio::tuned {
 namespace {
 
+using Kind = ConvolutionAlgorithm::Kind;
+
 bool IsDepthwise(const ConvolutionProblem& problem) {
   return problem.groups > 1 && problem.groups == problem.x[1] && problem.groups == problem.y[1];
 }
 
 bool UsesOneDnn(const ConvolutionProblem& problem, const CpuOptions& options) {
-  if (options.convolution != ConvolutionAlgorithm::kAuto) {
-    return options.convolution == ConvolutionAlgorithm::kOneDnn;
+  if (options.convolution.kind != Kind::kAuto) {
+    return options.convolution.kind == Kind::kOneDnn;
   }
   // Ours take one group at a time, and thin groups would leave most of each vector empty.
   const int64_t thinnest = std::min(problem.x[1], problem.y[1]) / problem.groups;
@@ -28,11 +30,12 @@ bool Suits(const simd::WinogradKernels& variant, const WindowAxis& axis) {
 
 Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm wanted) {
   const simd::WinogradKernels* best = nullptr;
-  double least = wanted == ConvolutionAlgorithm::kWinograd ? std::numeric_limits<double>::infinity()
-                 : wanted == ConvolutionAlgorithm::kGemm   ? 0
+  double least = wanted.kind == Kind::kWinograd ? std::numeric_limits<double>::infinity()
+                 : wanted.kind == Kind::kGemm   ? 0
                                                            : GemmCost(task);
   for (const simd::WinogradKernels& variant : task.simd->winograd) {
     if (!Suits(variant, task.window.rows) || !Suits(variant, task.window.columns)) continue;
+    if (wanted.winograd_tile != 0 && wanted.winograd_tile != variant.tile) continue;
     if (const double cost = WinogradCost(task, variant); cost < least) {
       least = cost;
       best = &variant;

@@ -6,13 +6,13 @@
 // Of tiles and filters, the smaller side is transformed whole, and the other goes through all
 // stages in pieces that stay in cache.
 
-#include <fmt/core.h>
-
 #include "device/cpu/tuned/convolution_parts.h"
 
 namespace doppio::tuned {
 namespace {
 
+const int TUNE_N = TUNE("LN", 3);
+const bool TUNE_COLD = TUNE("COLD", 1);
 constexpr int64_t kCacheFloats = 128 << 10;  // Half of L2, or all of a small one.
 
 // The data's gradient is the convolution of dy with the flipped filters.
@@ -57,16 +57,16 @@ struct Geometry {
 // [point][input][width].
 class Stages {
  public:
-  Stages(const ConvolutionTask& task, const simd::WinogradKernels& variant, int64_t block_tiles)
+  Stages(const ConvolutionTask& task, const simd::WinogradKernels& variant, int64_t block_tiles, int64_t panel_inputs)
       : task_(task),
         variant_(&variant),
         g_(task, variant),
         width_(task.floats->gemm.panel_width(g_.out.channels)),
-        filter_point_step_(PaddedStep(g_.in.channels * width_)),
-        in_(BlockOf(g_.in.channels, block_tiles)),
+        filter_point_step_(PaddedStep(panel_inputs * width_)),
+        in_(BlockOf(panel_inputs, block_tiles)),
         out_(BlockOf(width_, block_tiles)),
-        a_rows_(weighs() ? EvenlySpaced(g_.in.channels, 1) : EvenlySpaced(block_tiles, in_.tile_step)),
-        c_rows_(weighs() ? EvenlySpaced(g_.in.channels, width_)
+        a_rows_(weighs() ? EvenlySpaced(panel_inputs, 1) : EvenlySpaced(block_tiles, in_.tile_step)),
+        c_rows_(weighs() ? EvenlySpaced(panel_inputs, width_)
                          : EvenlySpaced(block_tiles, out_.tile_step)) {}
 
   const ConvolutionTask& task() const { return task_; }
@@ -82,67 +82,84 @@ class Stages {
   }
 
   // `skipped` tiles of the block come before these.
-  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, float* in) const {
-    variant_->transform_inputs(g_.in, Of(in_, tiles), m.source.data, in + skipped * in_.tile_step);
+  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, Share inputs, float* in) const {
+    simd::TileGrid grid = g_.in;
+    grid.channels = inputs.size();
+    variant_->transform_inputs(grid, Of(in_, tiles), m.source.At(inputs.begin), in + skipped * in_.tile_step);
   }
 
+  // `filters` starts at the first of those inputs, here and below.
   void TransformFilters(const ConvolutionOperands& m, int64_t panel, Share inputs,
                         float* filters) const {
     const simd::FilterPanel part = PanelOf(panel, inputs);
-    variant_->transform_filters(part, WeightsOf(m, part, panel, inputs),
-                                filters + inputs.begin * width_);
+    variant_->transform_filters(part, WeightsOf(m, part, panel, inputs), filters);
   }
 
   // Adds up `copies` panels of gradients that lie `copy_step` apart.
-  void FinishFilters(const ConvolutionOperands& m, int64_t panel, Share inputs, float* sums,
+  void FinishFilters(const ConvolutionOperands& m, int64_t panel, Share inputs, float* filters,
                      int copies, int64_t copy_step) const {
-    sums += inputs.begin * width_;
     for (int64_t point = 0; point < g_.points; ++point) {
-      AddParts(*task_.floats, sums + point * filter_point_step_, inputs.size() * width_, copies,
+      AddParts(*task_.floats, filters + point * filter_point_step_, inputs.size() * width_, copies,
                copy_step);
     }
     const simd::FilterPanel part = PanelOf(panel, inputs);
-    variant_->finish_filter_gradients(part, sums, WeightsOf(m, part, panel, inputs));
+    variant_->finish_filter_gradients(part, filters, WeightsOf(m, part, panel, inputs));
   }
 
-  void Convolve(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* in,
-                const float* filters, float* out, simd::Lookahead* lookahead) const {
-    const Share channels = ChannelsOf(panel);
-    simd::Product product = ProductOf(channels, lookahead);
-    product.rows = tiles.size();
-    product.run_words = g_.in.channels;
-    product.a_step = 1;
-    product.b_depth_step = width_;
-    for (int64_t point = 0; point < g_.points; ++point) {
-      product.a = in + point * in_.point_step;
-      product.b = filters + point * filter_point_step_;
-      product.c = out + point * out_.point_step;
-      task_.floats->gemm.multiply(product);
-    }
-    variant_->finish_outputs(
-        GridOf(channels), Of(out_, tiles), out,
-        Advanced(m.epilogue, channels.begin * m.result.element_bytes, channels.begin),
-        m.result.At(channels.begin));
-  }
+  // The points of one block and one panel.
+  struct Points {
+    const float* in;
+    float* filters;
+    float* out;
+  };
 
-  void AddGradients(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* in,
-                    float* sums, bool accumulate, float* out, simd::Lookahead* lookahead) const {
-    const Share channels = ChannelsOf(panel);
-    variant_->transform_output_gradients(GridOf(channels), Of(out_, tiles),
-                                         m.result.At(channels.begin), out);
-    simd::Product product = ProductOf(channels, lookahead);
-    product.rows = g_.in.channels;
-    product.run_words = tiles.size();
-    product.a_step = in_.tile_step;
-    product.b_depth_step = out_.tile_step;
-    product.c_is_cold = panels() * panel_floats() > kCacheFloats;
+  // out = in x filters or, for the weights' gradient, filters = transposed in x out.
+  void Multiply(int64_t tiles, int64_t panel, Share inputs, Points points, bool accumulate,
+                simd::Lookahead* lookahead) const {
+    static constexpr int64_t kOneRun = 0;
+    simd::Product product{.rows = weighs() ? inputs.size() : tiles,
+                          .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
+                          .panel_width = width_,
+                          .a_rows = a_rows_.data(),
+                          .a_runs = &kOneRun,
+                          .runs = 1,
+                          .run_words = weighs() ? tiles : inputs.size(),
+                          .a_step = weighs() ? in_.tile_step : 1,
+                          .b_depth_step = weighs() ? out_.tile_step : width_,
+                          .c_rows = c_rows_.data(),
+                          .c_is_cold = TUNE_COLD && weighs() && accumulate && panels() * panel_floats() > kCacheFloats,
+                          .lookahead = lookahead};
     for (int64_t point = 0; point < g_.points; ++point) {
-      product.a = in + point * in_.point_step;
-      product.b = out + point * out_.point_step;
-      product.c = sums + point * filter_point_step_;
+      float* filters = points.filters + point * filter_point_step_;
+      float* out = points.out + point * out_.point_step;
+      product.a = points.in + point * in_.point_step;
+      product.b = weighs() ? out : filters;
+      product.c = weighs() ? filters : out;
       product.epilogue.addend = accumulate ? product.c : nullptr;
+      simd::Lookahead next;
+      if (lookahead == nullptr) {
+        const auto range = [](const float* at, int64_t step) {
+          return simd::Lookahead::Range{reinterpret_cast<const char*>(at + step), 4 * step};
+        };
+        next = {{range(out, out_.point_step), range(points.in + point * in_.point_step, in_.point_step), range(filters, filter_point_step_)}, TUNE_N};
+        next.pace = CeilDiv(4 * (out_.point_step + in_.point_step + (TUNE_N > 2 ? filter_point_step_ : 0)), CeilDiv(product.rows, 6) * product.run_words);
+        product.lookahead = &next;
+      }
       task_.floats->gemm.multiply(product);
     }
+  }
+
+  void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* out) const {
+    const int64_t first = ChannelsOf(panel).begin;
+    variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out,
+                             Advanced(m.epilogue, first * m.result.element_bytes, first),
+                             m.result.At(first));
+  }
+
+  void TransformOutputGradients(const ConvolutionOperands& m, Share tiles, int64_t panel,
+                                float* out) const {
+    variant_->transform_output_gradients(GridOf(panel), Of(out_, tiles),
+                                         m.result.At(ChannelsOf(panel).begin), out);
   }
 
  private:
@@ -156,21 +173,10 @@ class Stages {
     return {tiles.begin, tiles.size(), layout.tile_step, layout.point_step};
   }
 
-  simd::TileGrid GridOf(Share channels) const {
+  simd::TileGrid GridOf(int64_t panel) const {
     simd::TileGrid grid = g_.out;
-    grid.channels = channels.size();
+    grid.channels = ChannelsOf(panel).size();
     return grid;
-  }
-
-  simd::Product ProductOf(Share channels, simd::Lookahead* lookahead) const {
-    static constexpr int64_t kOneRun = 0;
-    return {.columns = RoundUp(channels.size(), task_.floats->lanes),
-            .panel_width = width_,
-            .a_rows = a_rows_.data(),
-            .a_runs = &kOneRun,
-            .runs = 1,
-            .c_rows = c_rows_.data(),
-            .lookahead = lookahead};
   }
 
   simd::FilterPanel PanelOf(int64_t panel, Share inputs) const {
@@ -207,7 +213,7 @@ class TilesInBlocks {
   TilesInBlocks(const ConvolutionTask& task, const simd::WinogradKernels& variant)
       : split_(SplitOf(task, Geometry(task, variant))),
         block_tiles_(BlockTiles(task, Geometry(task, variant))),
-        stages_(task, variant, block_tiles_),
+        stages_(task, variant, block_tiles_, task.source()[1]),
         filter_floats_(stages_.panels() * stages_.panel_floats()),
         copies_(stages_.weighs() ? split_.block_parts() : 1),
         bias_(task, copies_, BlocksOf(split_.parts())) {}
@@ -244,11 +250,11 @@ class TilesInBlocks {
   // As many as stay in L2. Where few would, the filters come from further away, and a block must
   // be long enough to pay for fetching them.
   int64_t BlockTiles(const ConvolutionTask& task, const Geometry& g) const {
-    constexpr int64_t kMultiple = 24;
+    constexpr int64_t kMultiple = 12;
     const int64_t width = task.floats->gemm.panel_width(g.out.channels);
     const int64_t fit = TUNE("WC", 64) * 1024 / (g.points * (g.in.channels + width));
     const bool near = g.points * g.in.channels * g.out.channels <= kCacheFloats;
-    const int64_t least = task.pass == Pass::kWeightGradient ? (near ? TUNE("WWN", 24) : TUNE("WWF", 96)) : near ? TUNE("WN", 24) : TUNE("WF", 48);
+    const int64_t least = task.pass == Pass::kWeightGradient ? (near ? TUNE("WWN", 24) : TUNE("WWF", 48)) : near ? TUNE("WN", 24) : TUNE("WF", 24);
     const int64_t wanted = std::clamp<int64_t>(fit / kMultiple * kMultiple, least, std::max<int64_t>(96, least));
     const int64_t tiles = split_.most_blocks();
     return RoundUp(CeilDiv(tiles, CeilDiv(tiles, wanted)), width == 64 ? 6 : 8);
@@ -263,7 +269,7 @@ class TilesInBlocks {
   void ForEachFilters(const ConvolutionOperands& m, Visit visit) const {
     ParallelFor(stages_.task().threads, stages_.geometry().in.channels, 1, [&](Share inputs) {
       for (int64_t panel = 0; panel < stages_.panels(); ++panel) {
-        visit(panel, inputs, m.workspace + panel * stages_.panel_floats());
+        visit(panel, inputs, m.workspace + panel * stages_.panel_floats() + inputs.begin * stages_.width());
       }
     });
   }
@@ -281,15 +287,18 @@ class TilesInBlocks {
     upcoming.Add(m.source, g.in.channels, source.begin, source.end);
     simd::Lookahead* lookahead = upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
 
-    stages_.TransformInputs(m, tiles, 0, in);
+    const Share inputs{0, g.in.channels};
+    stages_.TransformInputs(m, tiles, 0, inputs, in);
     float* out = in + stages_.in_floats();
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       float* filters = m.workspace + panel * stages_.panel_floats();
       if (stages_.weighs()) {
-        stages_.AddGradients(m, tiles, panel, in, filters + all.part * filter_floats_,
-                             first > all.begin || !m.first_slice, out, lookahead);
+        stages_.TransformOutputGradients(m, tiles, panel, out);
+        stages_.Multiply(tiles.size(), panel, inputs, {in, filters + all.part * filter_floats_, out},
+                         first > all.begin || !m.first_slice, lookahead);
       } else {
-        stages_.Convolve(m, tiles, panel, in, filters, out, lookahead);
+        stages_.Multiply(tiles.size(), panel, inputs, {in, filters, out}, false, lookahead);
+        stages_.FinishOutputs(m, tiles, panel, out);
       }
     }
     bias_.Add(m, all.part, g.PixelsOf(g.out, tiles), channels);
@@ -307,7 +316,7 @@ class TilesInBlocks {
 class FiltersInPanels {
  public:
   FiltersInPanels(const ConvolutionTask& task, const simd::WinogradKernels& variant)
-      : stages_(task, variant, Geometry(task, variant).tiles),
+      : stages_(task, variant, Geometry(task, variant).tiles, kInputsAtOnce),
         bias_(task, 1, PanelOf(task.threads)) {}
 
   static bool Suits(const ConvolutionTask& task, const Geometry& g) {
@@ -322,31 +331,48 @@ class FiltersInPanels {
   void operator()(const ConvolutionOperands& m) const {
     const Geometry& g = stages_.geometry();
     const int threads = stages_.task().threads;
-    const Share tiles{0, g.tiles};
-    const Share inputs{0, g.in.channels};
     ParallelFor(threads, g.tiles, 1,
-                [&](Share some) { stages_.TransformInputs(m, some, some.begin, m.workspace); });
+                [&](Share some) {
+      for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+        stages_.TransformInputs(m, some, some.begin, InputsOf(chunk), m.workspace + chunk * stages_.in_floats());
+      }
+    });
     bias_.Start(m);
     ParallelFor(threads, stages_.panels(), 1, [&](Share panels) {
       float* filters = m.workspace + PanelOf(panels.part);
-      float* out = filters + stages_.panel_floats();
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        if (stages_.weighs()) {
-          stages_.AddGradients(m, tiles, panel, m.workspace, filters, false, out, nullptr);
-          stages_.FinishFilters(m, panel, inputs, filters, 1, 0);
-          bias_.Add(m, 0, g.PixelsOf(g.out, tiles), stages_.ChannelsOf(panel));
-        } else {
-          stages_.TransformFilters(m, panel, inputs, filters);
-          stages_.Convolve(m, tiles, panel, m.workspace, filters, out, nullptr);
-        }
+        RunPanel(m, panel, {m.workspace, filters, filters + stages_.panel_floats()});
       }
     });
     bias_.Finish(m);
   }
 
  private:
+  static inline const int64_t kInputsAtOnce = TUNE("IC", 64);
+
+  int64_t chunks() const { return CeilDiv(stages_.geometry().in.channels, kInputsAtOnce); }
+  Share InputsOf(int64_t chunk) const {
+    return {chunk * kInputsAtOnce, std::min((chunk + 1) * kInputsAtOnce, stages_.geometry().in.channels)};
+  }
+
+  void RunPanel(const ConvolutionOperands& m, int64_t panel, Stages::Points points) const {
+    const Geometry& g = stages_.geometry();
+    const Share tiles{0, g.tiles};
+    if (stages_.weighs()) {
+      stages_.TransformOutputGradients(m, tiles, panel, points.out);
+      bias_.Add(m, 0, g.PixelsOf(g.out, tiles), stages_.ChannelsOf(panel));
+    }
+    for (int64_t chunk = 0; chunk < chunks(); ++chunk, points.in += stages_.in_floats()) {
+      const Share inputs = InputsOf(chunk);
+      if (!stages_.weighs()) stages_.TransformFilters(m, panel, inputs, points.filters);
+      stages_.Multiply(g.tiles, panel, inputs, points, !stages_.weighs() && chunk > 0, nullptr);
+      if (stages_.weighs()) stages_.FinishFilters(m, panel, inputs, points.filters, 1, 0);
+    }
+    if (!stages_.weighs()) stages_.FinishOutputs(m, tiles, panel, points.out);
+  }
+
   int64_t PanelOf(int part) const {
-    return stages_.in_floats() + part * (stages_.panel_floats() + stages_.out_floats());
+    return chunks() * stages_.in_floats() + part * (stages_.panel_floats() + stages_.out_floats());
   }
 
   Stages stages_;
@@ -357,8 +383,6 @@ class FiltersInPanels {
 
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
   const Geometry g(task, variant);
-  if (TUNE("TILE", 0) && variant.taps == 3) return variant.tile == TUNE("TILE", 0) ? 0 : 1e30;
-  if (variant.tile > TUNE("MAXTILE", 7)) return 1e30;
   const auto inputs = static_cast<double>(g.in.channels);
   const auto in_vectors = static_cast<double>(CeilDiv(g.in.channels, task.floats->lanes));
   const auto out_vectors = static_cast<double>(CeilDiv(g.out.channels, task.floats->lanes));
@@ -371,7 +395,7 @@ double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& va
 }
 
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
-  std::string name = fmt::format("winograd{0}x{0}", variant.tile);
+  std::string name = WinogradName(variant.tile);
   return FiltersInPanels::Suits(task, Geometry(task, variant))
              ? AlgorithmOf(FiltersInPanels(task, variant), std::move(name))
              : AlgorithmOf(TilesInBlocks(task, variant), std::move(name));

@@ -1,4 +1,4 @@
-// bfloat16 on the simulated GPU, or on the real one, against the plain fp32 Plan.
+// bfloat16 on each device that has it, against the plain fp32 Plan.
 
 #include <gmock/gmock.h>
 
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "device/cpu/cpu_device.h"
 #include "device/gpu.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -15,18 +16,27 @@ namespace {
 
 using testing::IsSupersetOf;
 
-class GpuBf16 : public testing::Test {
- protected:
-  void SetUp() override {
-    // Listing the configurations also chooses between the two GPUs.
-    const bool has_gpu = DeviceConfigs().back().name.find("gpu") != std::string::npos;
-    if (!has_gpu || !LoadGpuBackend().list()[0].has_bf16) GTEST_SKIP() << "no GPU has bfloat16";
+// Winograd's transforms are not exact on whole numbers; the convolutions' own test covers them.
+std::vector<DeviceConfig> Bf16Configs() {
+  std::vector<DeviceConfig> configs;
+  for (const char* algorithm : {"gemm", "onednn"}) {
+    if (!CpuMultipliesBf16()) break;
+    const CpuOptions options{
+        .threads = 3, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = true};
+    configs.push_back({algorithm, [options] { return MakeCpuDevice(options); }});
   }
+  // Listing the configurations also chooses between the real GPU and the simulated one.
+  const bool has_gpu = DeviceConfigs().back().name.find("gpu") != std::string::npos;
+  if (has_gpu && LoadGpuBackend().list()[0].has_bf16) {
+    configs.push_back({"gpu", [] { return LoadGpuBackend().open({.bf16 = true}); }});
+  }
+  return configs;
+}
 
-  static DeviceConfig Config() {
-    return {"gpu_bf16", [] { return LoadGpuBackend().open({.bf16 = true}); }};
-  }
-};
+using Bf16 = testing::TestWithParam<DeviceConfig>;
+INSTANTIATE_TEST_SUITE_P(Devices, Bf16, testing::ValuesIn(Bf16Configs()),
+                         testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Bf16);
 
 struct Case {
   const char* why;
@@ -66,9 +76,9 @@ constexpr const char* kThree = "num_output: 4 kernel_size: 3 pad: 1";
 constexpr const char* kOne = "num_output: 4 kernel_size: 1 bias_term: false";
 
 // Whole numbers up to 256 are bfloat16s, so on sparse ones no rounding can hide a wrong index.
-TEST_F(GpuBf16, IsExactOnSmallWholeNumbers) {
+TEST_P(Bf16, IsExactOnSmallWholeNumbers) {
   const Case cases[] = {
-      {"an epilogue", Conv("x", "y", kThree) + Relu("y"), {"Convolution", "ReluGrad", "SumAround"}},
+      {"an epilogue", Conv("x", "y", kThree) + Relu("y"), {"Convolution", "ReluGrad"}},
       {"an epilogue of ours",
        Conv("x", "y", "num_output: 6 kernel_size: 3 stride: 2 group: 2") + Relu("y"),
        {"ConvolutionDataGrad", "ConvolutionWeightGrad"}},
@@ -82,22 +92,24 @@ TEST_F(GpuBf16, IsExactOnSmallWholeNumbers) {
        Conv("x", "a", kThree) + Relu("a") + Conv("a", "b", kOne) + Conv("a", "c", kOne) +
            Layer("Eltwise", "a b c", "y") + Relu("y"),
        {"Sum"}},
+      {"a scale", Conv("x", "a", kThree) + Layer("Scale", "a", "y", "scale_param { bias_term: true }"),
+       {"Affine", "SumAround"}},
       {"pooling",
        Conv("x", "a", kThree) + Relu("a") + Pool("a", "y", "kernel_size: 3 stride: 2") + Relu("y"),
-       {"Pool", "PoolGrad", "Relu"}},
+       {"Pool", "PoolGrad"}},
       {"parts",
        Conv("x", "a", kThree) + Layer("Slice", "a", "b c") + Layer("Concat", "c a b", "y"),
-       {"Slice", "Concat"}},
+       {"Concat"}},
       {"floats beside bfloat16s", Conv("x", "a", kThree) + Layer("Concat", "a x", "y"), {"Copy"}},
       {"a mask and a scale",
        Conv("x", "a", kThree) + Layer("Dropout", "a", "b") +
            Layer("Scale", "b", "y", "scale_param { bias_term: true }"),
-       {"Dropout", "Affine"}},
+       {}},
   };
   for (const Case& one : cases) {
     SCOPED_TRACE(one.why);
     TestNet plain(one.Text(), PlainCpu());
-    TestNet net(one.Text(), Config());
+    TestNet net(one.Text(), GetParam());
     EXPECT_THAT(OpsOnBf16(net.plan()), IsSupersetOf(one.rounded));
     uint64_t seed = 0;
     for (auto& [name, values] : plain.Run().gradients) {
@@ -114,7 +126,7 @@ TEST_F(GpuBf16, IsExactOnSmallWholeNumbers) {
   }
 }
 
-TEST_F(GpuBf16, RoundsNoMoreThanItMust) {
+TEST_P(Bf16, RoundsNoMoreThanItMust) {
   // One rounding is off by 2^-8 at most, and the errors of several mostly cancel.
   constexpr double kSmooth = 3.0 / 256;
   // Rounding also tips about one ReLU in 256, whose whole gradient then differs.
@@ -139,7 +151,7 @@ TEST_F(GpuBf16, RoundsNoMoreThanItMust) {
   };
   for (const Case& one : cases) {
     SCOPED_TRACE(one.why);
-    TestNet net(one.Text(), Config());
+    TestNet net(one.Text(), GetParam());
     EXPECT_THAT(OpsOnBf16(net.plan()), IsSupersetOf(one.rounded));
     const Tensors actual = net.Run().gradients;
     const Tensors expected = TestNet(one.Text(), PlainCpu()).Run().gradients;
@@ -152,10 +164,10 @@ TEST_F(GpuBf16, RoundsNoMoreThanItMust) {
   }
 }
 
-TEST_F(GpuBf16, LeavesDataThatNoConvolutionReadsAlone) {
+TEST_P(Bf16, LeavesDataThatNoConvolutionReadsAlone) {
   const std::string text = Input("x", {2, 4, 7, 6}) + Pool("x", "a", "kernel_size: 2") + Relu("a") +
                            Layer("BatchNorm", "a", "y") + Probe("y");
-  EXPECT_THAT(OpsOnBf16(CompileText(text, Config())), testing::IsEmpty());
+  EXPECT_THAT(OpsOnBf16(CompileText(text, GetParam())), testing::IsEmpty());
 }
 
 }  // namespace

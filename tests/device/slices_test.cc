@@ -1,0 +1,77 @@
+// A batch taken in slices against the same kernels on the whole of it.
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "device/cpu/cpu_device.h"
+#include "support/compare.h"
+#include "support/net_harness.h"
+#include "support/net_text.h"
+
+namespace doppio::test {
+namespace {
+
+DeviceConfig Cpu(CpuOptions options, int64_t slice_bytes) {
+  options.slice_bytes = slice_bytes;
+  return {"cpu", [options] { return MakeCpuDevice(options); }};
+}
+
+std::string NetText() {
+  return kForceBackward + Input("x", {6, 3, 31, 29}) +
+         Conv("x", "a", "num_output: 6 kernel_size: 3 pad: 1") + Relu("a") +
+         Layer("LRN", "a", "b", "lrn_param { local_size: 3 alpha: 1 }") +
+         Conv("b", "c", "num_output: 6 kernel_size: 3 pad: 1 group: 6") +
+         Conv("b", "d", "num_output: 4 kernel_size: 5 pad: 2 group: 2") + Layer("Concat", "c d", "e") +
+         Conv("e", "f", "num_output: 6 kernel_size: 1 bias_term: false") + Layer("BatchNorm", "f", "f") +
+         Layer("Eltwise", "f b", "g") + Pool("g", "y", "kernel_size: 3 stride: 2 pool: AVE") + Probe("y");
+}
+
+std::set<std::string_view> SlicedOps(const Plan& plan) {
+  std::set<std::string_view> names;
+  for (const Plan::Loop& loop : plan.loops) {
+    for (int step = loop.begin; step < loop.end; ++step) names.insert(plan.node(step).name());
+  }
+  return names;
+}
+
+void ExpectSameInSlices(const CpuOptions& options) {
+  TestNet whole(NetText(), Cpu(options, 0));
+  TestNet sliced(NetText(), Cpu(options, 48 << 10));
+  EXPECT_THAT(whole.plan().loops, testing::IsEmpty());
+  EXPECT_THAT(SlicedOps(sliced.plan()),
+              testing::IsSupersetOf({"Convolution", "ConvolutionWeightGrad", "ConvolutionDataGrad", "Lrn"}));
+  const RunResult expected = whole.Run();
+  // Twice, since a sum that the first slice did not start afresh would show only then.
+  sliced.Run();
+  const RunResult actual = sliced.Run();
+  EXPECT_EQ(actual.loss, expected.loss);
+  EXPECT_EQ(actual.gradients.at("x"), expected.gradients.at("x"));
+  // Sums over the batch take another order.
+  for (const auto& [name, values] : expected.gradients) {
+    EXPECT_LT(RelativeError(actual.gradients.at(name), values, 1), 1e-4) << name;
+  }
+}
+
+TEST(Slices, ChangeNothingButTheOrderOfSumsOverTheBatch) {
+  for (const char* algorithm : {"gemm", "winograd4x4"}) {
+    for (const int threads : {1, 2}) {
+      for (const bool bf16 : std::set{false, CpuMultipliesBf16()}) {
+        SCOPED_TRACE(testing::Message() << algorithm << ", threads " << threads << ", bf16 " << bf16);
+        ExpectSameInSlices(
+            {.threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = bf16});
+      }
+    }
+  }
+}
+
+TEST(Slices, KeepOnlyOneSliceOfWhatNothingElseReads) {
+  const std::string text = Input("x", {64, 1, 64, 64}) + Conv("x", "a", "num_output: 32 kernel_size: 1") +
+                           Relu("a") + Pool("a", "y", "kernel_size: 8 stride: 8") + Probe("y");
+  constexpr int64_t kBlobBytes = int64_t{4} * 64 * 32 * 64 * 64;
+  EXPECT_GT(CompileText(text, Cpu({}, 0)).arena_bytes, kBlobBytes);
+  EXPECT_LT(CompileText(text, TunedCpu()).arena_bytes, kBlobBytes / 4);
+}
+
+}  // namespace
+}  // namespace doppio::test
