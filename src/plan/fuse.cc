@@ -133,7 +133,7 @@ void Fuse(Graph& graph, const Target& target) {
       const ValueId input = node.inputs[slot];
       if (input == kNoValue || producers[input] < 0 || readers[input] != 1) continue;
       Node& producer = graph.nodes[producers[input]];
-      if (!CanWait(graph, producer, readers)) continue;
+      if (producer.outputs.empty() || !CanWait(graph, producer, readers)) continue;
       std::optional<Node> fused = Merge(producer, node, slot);
       if (!fused || !target.CanFuse(graph, *fused)) continue;
       // Moved, since the list grows with each layer of a chain that fuses.

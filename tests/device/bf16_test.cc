@@ -19,21 +19,26 @@ using testing::IsSupersetOf;
 // Winograd's transforms are not exact on whole numbers; the convolutions' own test covers them.
 std::vector<DeviceConfig> Bf16Configs() {
   std::vector<DeviceConfig> configs;
-  for (const char* algorithm : {"gemm", "onednn"}) {
-    if (!CpuMultipliesBf16()) break;
+  if (CpuMultipliesBf16()) {
     const CpuOptions options{
-        .threads = 3, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = true};
-    configs.push_back({algorithm, [options] { return MakeCpuDevice(options); }});
+        .threads = 3, .convolution = ParseConvolutionAlgorithm("gemm"), .bf16 = true};
+    configs.push_back({"cpu", [options] { return MakeCpuDevice(options); }});
   }
   // Listing the configurations also chooses between the real GPU and the simulated one.
-  const bool has_gpu = DeviceConfigs().back().name.find("gpu") != std::string::npos;
-  if (has_gpu && LoadGpuBackend().list()[0].has_bf16) {
+  if (DeviceConfigs().back().name.find("gpu") != std::string::npos) {
     configs.push_back({"gpu", [] { return LoadGpuBackend().open({.bf16 = true}); }});
   }
   return configs;
 }
 
-using Bf16 = testing::TestWithParam<DeviceConfig>;
+class Bf16 : public testing::TestWithParam<DeviceConfig> {
+ protected:
+  void SetUp() override {
+    if (GetParam().name == "gpu" && !LoadGpuBackend().list()[0].has_bf16) {
+      GTEST_SKIP() << "this GPU has no bfloat16";
+    }
+  }
+};
 INSTANTIATE_TEST_SUITE_P(Devices, Bf16, testing::ValuesIn(Bf16Configs()),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Bf16);
@@ -161,6 +166,17 @@ TEST_P(Bf16, RoundsNoMoreThanItMust) {
       EXPECT_LT(Distance(actual.at(name), values), name == "probe_y:0" ? kSmooth : one.bound)
           << name;
     }
+  }
+}
+
+TEST_P(Bf16, RoundsTheOperandsOfALargeInnerProduct) {
+  const std::string text = kForceBackward + Input("x", {130, 129}) + Dense("x", "y", 131) + Probe("y");
+  const Tensors actual = TestNet(text, GetParam()).Run().gradients;
+  const Tensors expected = TestNet(text, PlainCpu()).Run().gradients;
+  for (const char* name : {"probe_y:0", "x", "y:0"}) {
+    EXPECT_THAT(Distance(actual.at(name), expected.at(name)),
+                testing::AllOf(testing::Gt(1e-4), testing::Lt(1.0 / 256)))
+        << name;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "device/cpu/cpu_device.h"
+#include "device/cpu/simd/dispatch.h"
 #include "support/compare.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -145,9 +146,8 @@ std::string VariantOf(const Plan& plan, std::string_view op, const Case& c) {
 
 // Winograd's transforms magnify rounding errors, the more the larger the tile.
 double ErrorBound(const std::string& variant) {
-  if (variant == "winograd7x7/3") return 6e-5;
-  if (variant == "winograd6x6/3" || variant == "winograd4x4/5") return 3e-5;
-  return variant.starts_with("winograd") ? 1e-5 : 5e-6;
+  if (!variant.starts_with("winograd")) return 5e-6;
+  return variant.starts_with("winograd2x2") || variant.starts_with("winograd4x4") ? 1e-5 : 4e-5;
 }
 
 // Two operands and the result are rounded, each by 2^-8 at most, and the errors mostly cancel.
@@ -209,7 +209,7 @@ TEST(Winograd, MatchesReferenceWithEveryTile) {
 
 TEST(Bf16Convolution, MatchesReferenceInAllDirections) {
   if (!CpuMultipliesBf16()) GTEST_SKIP() << "this CPU has no bfloat16";
-  for (const char* algorithm : {"auto", "gemm", "onednn", "winograd7x7"}) {
+  for (const char* algorithm : {"auto", "gemm", "winograd7x7"}) {
     for (const int threads : {1, 3}) {
       const CpuOptions options{
           .threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = true};

@@ -60,6 +60,12 @@ std::vector<Case> CommonCases() {
       {"LRN across channels", Layer("LRN", "x", "y", "lrn_param { local_size: 3 alpha: 2 }"), 1},
       {"LRN within a channel",
        Layer("LRN", "x", "y", "lrn_param { alpha: 4 beta: 0.6 norm_region: WITHIN_CHANNEL }"), 1},
+      {"an addend and a gate in LRN's gradient",
+       Pool("x", "p", "pool: AVE kernel_size: 2") + Relu("p") +
+           Layer("LRN", "p", "l", "lrn_param { local_size: 3 alpha: 2 }") + Layer("Eltwise", "p l", "y"), 1},
+      {"a gate and an addend in BatchNorm's gradient",
+       Pool("x", "p", "kernel_size: 1") + Layer("BatchNorm", "p", "n") + Layer("Bias", "n", "n") + Relu("n") +
+           Layer("Eltwise", "p n", "y"), 2},
       {"BatchNorm alone", Layer("BatchNorm", "x", "y"), 1},
       {"stored statistics",
        Layer("BatchNorm", "x", "n", "batch_norm_param { use_global_stats: true }") +
@@ -244,13 +250,17 @@ std::vector<std::string> FormsOf(const Node& node) {
   const auto note = [&](size_t input, const char* suffix) {
     if (node.input(input) != kNoValue) forms.push_back(name + suffix);
   };
-  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad>()) {
+  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>()) {
     note(ops::kAddendInput, "+addend");
     note(ops::kGateInput, "+gate");
   } else if (node.Is<ops::Normalize>()) {
     note(ops::Normalize::kScale, "+scale");
     note(ops::Normalize::kShift, "+shift");
     note(ops::Normalize::kAddend, "+addend");
+  } else if (node.Is<ops::NormalizeGrad>()) {
+    note(ops::NormalizeGrad::kAddend, "+addend");
+  } else if (node.Is<ops::ConvolutionWeightGrad>() && node.output(1) != kNoValue) {
+    forms.push_back(name + "+bias");
   }
   return forms;
 }
@@ -259,7 +269,7 @@ TEST(GradientCases, HoldEveryOpAndFusedForm) {
   std::set<std::string> missing = OpNames(std::make_index_sequence<std::variant_size_v<AnyOp>>());
   missing.insert({"Sum+relu", "MatMul+relu", "Convolution+relu", "Normalize+relu",
                   "Normalize+scale", "Normalize+shift", "Normalize+addend", "PoolGrad+addend",
-                  "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate"});
+                  "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate", "Pool+relu", "LrnGrad+addend", "LrnGrad+gate", "NormalizeGrad+relu", "NormalizeGrad+addend", "ConvolutionWeightGrad+bias"});
   for (const Case& c : Cases()) {
     const Plan plan = CompileText(NetOf(c));
     for (const Node& node : plan.graph.nodes) {

@@ -55,11 +55,12 @@ OperandTypes CpuTarget::TypesOf(const Graph& graph, const Node& node) const {
   const auto is_bf16 = [&](ValueId value) {
     return value != kNoValue && graph.spec(value).type == DataType::kBfloat16;
   };
-  // Convolutions start it, and what has a kernel for it goes on with it.
+  // Our convolutions start it, and what has a kernel for it goes on with it. Those of oneDNN stay
+  // with floats: in bfloat16, its version 2.6 gives NaN for some kernels wider than the image.
   const bool follows = node.Is<ops::Pool, ops::Lrn, ops::BatchStatistics, ops::Normalize, ops::Relu,
                                ops::Sum, ops::Concat, ops::Slice>() ||
                        IsAlongChannels<ops::Affine>(node);
-  if (!IsConvolution(node) && !(follows && std::ranges::any_of(node.inputs, is_bf16))) return {};
+  if (!IsOwnConvolution(graph, node) && !(follows && std::ranges::any_of(node.inputs, is_bf16))) return {};
   return {.images = DataType::kBfloat16};
 }
 

@@ -84,7 +84,7 @@ struct Groups {
 std::optional<Kernel> Choose(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
   if (!problem.channels_last) return std::nullopt;
-  if (UsesOneDnn(problem, request.options)) return OneDnnConvolution(problem, request.in(0).type);
+  if (UsesOneDnn(problem, request.options)) return OneDnnConvolution(problem);
 
   const Images source = ImagesOf(request.in(0));
   const Images result =

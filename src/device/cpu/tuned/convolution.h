@@ -70,8 +70,8 @@ inline std::vector<int64_t> EvenlySpaced(int64_t count, int64_t step) {
   return offsets;
 }
 
-// Any convolution on dense images; it has no epilogue for the data's gradient.
-Kernel OneDnnConvolution(const ConvolutionProblem& problem, DataType type);
+// Any convolution on dense images of floats; it has no epilogue for the data's gradient.
+Kernel OneDnnConvolution(const ConvolutionProblem& problem);
 
 // Patches, read where they lie, times packed weights.
 double GemmCost(const ConvolutionTask& task);

@@ -132,16 +132,16 @@ auto PlanBackward(const dnnl::convolution_forward::primitive_desc& forward,
 
 }  // namespace
 
-Kernel OneDnnConvolution(const ConvolutionProblem& problem, DataType type) {
+Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
   using Dims = dnnl::memory::dims;
   const auto& [rows, columns] = problem.window;
   Dims filters = {problem.y[1] / problem.groups, problem.x[1] / problem.groups, rows.size,
                   columns.size};
   if (problem.groups > 1) filters.insert(filters.begin(), problem.groups);
   const Desc blob = Describe(filters, problem.groups > 1 ? Tag::goihw : Tag::oihw);
-  const Desc any = Describe(filters, Tag::any, type);
-  const Desc x = Describe(problem.x.dims(), Tag::nhwc, type);
-  const Desc y = Describe(problem.y.dims(), Tag::nhwc, type);
+  const Desc any = Describe(filters, Tag::any);
+  const Desc x = Describe(problem.x.dims(), Tag::nhwc);
+  const Desc y = Describe(problem.y.dims(), Tag::nhwc);
   const Desc bias = problem.bias ? Describe({problem.y[1]}, Tag::x) : Desc();
   const Dims strides = {rows.stride, columns.stride};
   const Dims gaps = {rows.dilation - 1, columns.dilation - 1};
@@ -167,7 +167,7 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem, DataType type) {
                {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), plan.weights_desc())},
                {DNNL_ARG_DIFF_SRC, sequence.Output(x)}});
   } else {
-    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, Describe(filters, Tag::any), y, strides, gaps, pads, pads);
+    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y, strides, gaps, pads, pads);
     const dnnl::memory packed = sequence.Temporary(plan.diff_weights_desc());
     sequence.Append(plan, {{DNNL_ARG_SRC, sequence.Input(0, x)},
                            {DNNL_ARG_DIFF_DST, sequence.Input(1, y)},
