@@ -32,20 +32,22 @@ struct Column {
   }
 };
 
-template <typename Body>
-DOPPIO_INLINE void ForEachColumn(int64_t rows, int64_t channels, Body body) {
-  constexpr int kRowsAtOnce = 4;
-  int64_t row = 0;
-  for (; row + kRowsAtOnce <= rows; row += kRowsAtOnce) {
+template <int Count, typename Body>
+DOPPIO_INLINE void ForEachColumn(int64_t begin, int64_t end, int64_t channels, Body body) {
+  for (int64_t row = begin; row < end; row += Count) {
     ForEachVector(channels, [&]<typename Lanes>(int64_t channel, Lanes lanes) DOPPIO_INLINE_LAMBDA {
-      body(Column<kRowsAtOnce, Lanes>{row, channel, lanes});
+      body(Column<Count, Lanes>{row, channel, lanes});
     });
   }
-  for (; row < rows; ++row) {
-    for (int64_t channel = 0; channel < channels; channel += kLanes) {
-      body(Column<1, Part>{row, channel, Part(Min(kLanes, channels - channel))});
-    }
-  }
+}
+
+// Several rows at once spare the sums in memory, but make several streams of reads, which the
+// hardware fetches at half the speed unless they are close together.
+template <typename Body>
+DOPPIO_INLINE void ForEachColumnToSum(int64_t rows, int64_t channels, Body body) {
+  const int64_t in_fours = channels * sizeof(Element) <= 256 ? rows / 4 * 4 : 0;
+  ForEachColumn<4>(0, in_fours, channels, body);
+  ForEachColumn<1>(in_fours, rows, channels, body);
 }
 
 // Both directions take the ReLU's sign from the same expression, so they agree on it.
@@ -67,7 +69,7 @@ struct LoadedMap {
 };
 
 void Apply(const ChannelMap& how, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y) {
-  ForEachColumn(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+  ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
     const LoadedMap map(how, column);
     column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
       Vec value = map.Of(column.Load(x, row));
@@ -79,7 +81,7 @@ void Apply(const ChannelMap& how, int64_t rows, int64_t channels, Rows x, Rows a
 
 void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows dy, Rows x,
               Rows addend, Rows dx) {
-  ForEachColumn(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+  ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
     const LoadedMap map(how.forward, column);
     const Vec slope = column.ByChannel(how.slope, 0);
     const Vec offset = column.ByChannel(how.offset, 0);
@@ -96,14 +98,14 @@ void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows d
 void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
                  float* sums, float* products) {
   if (x.data == nullptr) {
-    ForEachColumn(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+    ForEachColumnToSum(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
       Vec sum{};
       column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA { sum += column.Load(dy, row); });
       column.AddTo(sums, sum);
     });
     return;
   }
-  ForEachColumn(rows, channels, [&, forward](auto column) DOPPIO_INLINE_LAMBDA {
+  ForEachColumnToSum(rows, channels, [&, forward](auto column) DOPPIO_INLINE_LAMBDA {
     const LoadedMap map(forward, column);
     Vec sum{};
     Vec product{};
@@ -120,7 +122,7 @@ void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows
 
 void AddMoments(int64_t rows, int64_t channels, Rows x, const float* centre, float* sums,
                 float* squares) {
-  ForEachColumn(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+  ForEachColumnToSum(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
     const Vec around = column.ByChannel(centre, 0);
     Vec sum{};
     Vec square{};

@@ -7,9 +7,6 @@
 #include "device/cpu/kernel.h"
 #include "device/cpu/tuned/images.h"
 
-#include <cstdlib>
-#define TUNE(name, value) (std::getenv(name) ? std::atoi(std::getenv(name)) : (value))
-
 // The algorithms for channels-last convolution. Costs are rough cycles on one core, which serve
 // only to compare algorithms.
 namespace doppio::tuned {

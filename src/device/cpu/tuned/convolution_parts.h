@@ -62,30 +62,34 @@ inline void AddParts(const simd::Kernels& floats, float* first, int64_t count, i
 // Collects the memory that the next block needs, for the products of this one to fetch.
 class Upcoming {
  public:
-  // Pixels [begin, end), unless most of that memory belongs to other images.
-  void Add(const Images& images, int64_t channels, int64_t begin, int64_t end) {
-    if (images.data == nullptr || end <= begin || images.step >= 2 * channels) return;
-    const int64_t bytes = (end - begin) * images.step * images.element_bytes;
-    lookahead_.ranges[lookahead_.count++] = {static_cast<const char*>(images.From(begin).data),
-                                             bytes};
-    bytes_ += bytes;
+  // Unless most of that memory belongs to other images.
+  void Add(const Images& images, int64_t channels, Share pixels) {
+    if (images.data == nullptr || pixels.size() <= 0 || images.step >= 2 * channels) return;
+    AddBytes(images.From(pixels.begin).data, pixels.size() * images.step * images.element_bytes);
   }
 
-  void AddResult(const ConvolutionOperands& m, int64_t channels, int64_t begin, int64_t end) {
-    Add(m.result, channels, begin, end);
-    Add(m.result.On(m.epilogue.gate), channels, begin, end);
+  void Add(const float* floats, int64_t count) { AddBytes(floats, 4 * count); }
+
+  void AddResult(const ConvolutionOperands& m, int64_t channels, Share pixels) {
+    Add(m.result, channels, pixels);
+    Add(m.result.On(m.epilogue.gate), channels, pixels);
     if (m.epilogue.addend == m.result.data) return;
-    Add(m.result.On(m.epilogue.addend), channels, begin, end);
+    Add(m.result.On(m.epilogue.addend), channels, pixels);
   }
 
   // Spreads it over products that add up to this size.
   simd::Lookahead* Over(int64_t rows, int64_t panels, int64_t depth) {
     constexpr int64_t kTallestTile = 8;
-    lookahead_.pace = CeilDiv(bytes_, std::max<int64_t>(rows / kTallestTile * panels * depth, 1));
+    lookahead_.pace = CeilDiv(bytes_, std::max<int64_t>(CeilDiv(rows, kTallestTile) * panels * depth, 1));
     return &lookahead_;
   }
 
  private:
+  void AddBytes(const void* first, int64_t bytes) {
+    lookahead_.ranges[lookahead_.count++] = {static_cast<const char*>(first), bytes};
+    bytes_ += bytes;
+  }
+
   simd::Lookahead lookahead_;
   int64_t bytes_ = 0;
 };

@@ -57,15 +57,20 @@ class PatchProduct {
         for (int64_t panel = share.begin; panel < share.end; ++panel) Pack(m, panel, share.part);
       });
     }
-    for (const Phase& phase : phases_) {
-      const bool many_weights = outputs_ > phase.walk.blocks() * phase.walk.most_pixels();
-      WorkSplit(task_.threads, phase.walk.blocks(), outputs_, width_, many_weights)
-          .Run([&](int part, Share blocks, Share channels) {
-            for (int64_t index = blocks.begin; index < blocks.end; ++index) {
-              Multiply(m, phase, index, blocks, channels, ScratchOf(m, part));
+    // The phases take turns, since their results lie between each other's.
+    const PatchWalk& first = phases_[0].walk;
+    const int64_t turns = first.blocks();
+    WorkSplit(task_.threads, turns, outputs_, width_, outputs_ > turns * first.most_pixels())
+        .Run([&](int part, Share share, Share channels) {
+          for (int64_t turn = share.begin; turn < share.end; ++turn) {
+            for (const Phase& phase : phases_) {
+              const int64_t blocks = phase.walk.blocks();
+              for (int64_t i = blocks * turn / turns; i < blocks * (turn + 1) / turns; ++i) {
+                Multiply(m, phase, i, /*is_fetched=*/turn > share.begin, channels, ScratchOf(m, part));
+              }
             }
-          });
-    }
+          }
+        });
   }
 
  private:
@@ -75,7 +80,8 @@ class PatchProduct {
     constexpr int64_t kMultiple = 24;  // Whole tiles, whichever height the product takes.
     const int64_t words = task_.taps() * inputs_ / task_.word_elements();
     const int64_t pixels = task_.y.Count() / task_.y[1];
-    int64_t wanted = task_.taps() > 1 ? TUNE("GT", 400) : words * outputs_ <= (32 << 10) ? TUNE("GS", 48) : TUNE("GL", 96);
+    const bool has_few_weights = words * outputs_ <= (32 << 10);
+    const int64_t wanted = task_.taps() > 1 ? 400 : has_few_weights ? 48 : 96;
     return std::min(wanted, RoundUp(CeilDiv(pixels, task_.threads), kMultiple));
   }
 
@@ -135,18 +141,16 @@ class PatchProduct {
     }
   }
 
-  void Multiply(const ConvolutionOperands& m, const Phase& phase, int64_t index, Share blocks,
+  void Multiply(const ConvolutionOperands& m, const Phase& phase, int64_t index, bool is_fetched,
                 Share channels, float* stage) const {
     const PatchWalk& walk = phase.walk;
     const PatchWalk::Block block = walk.block(index);
-    const bool streams = walk.results_are_adjacent() && m.result.step < 2 * channels.size();
+    const bool streams = m.result.step < 2 * channels.size();
     Upcoming upcoming;
-    if (index + 1 < blocks.end) {
+    if (&phase == phases_.data()) {
       const PatchWalk::Block next = walk.block(index + 1);
-      const int64_t first = walk.FirstResult(next);
-      if (streams) upcoming.AddResult(m, outputs_, first, first + walk.PixelsOf(next));
-      const Share source = walk.SourcePixels(next);
-      upcoming.Add(m.source, inputs_, source.begin, source.end);
+      if (streams) upcoming.AddResult(m, outputs_, walk.ResultPixels(next));
+      upcoming.Add(m.source, inputs_, walk.SourcePixels(next));
     }
     const int64_t rows = walk.PixelsOf(block);
     const int64_t offset = walk.FirstResult(block) * m.result.step + channels.begin;
@@ -167,7 +171,7 @@ class PatchProduct {
          .c_rows = phase.results.data(),
          .c_panel_step = width_,
          .epilogue = Advanced(m.epilogue, offset * m.result.element_bytes, channels.begin),
-         .c_is_cold = !streams || index == blocks.begin,
+         .c_is_cold = !streams || !is_fetched,
          .lookahead = upcoming.Over(rows, CeilDiv(channels.size(), width_), phase.words())});
   }
 
@@ -191,7 +195,9 @@ double GemmCost(const ConvolutionTask& task) {
   const auto pixels = static_cast<double>(task.slices * task.result().Count() / task.result()[1]);
   const auto words = static_cast<double>(CeilDiv(task.taps() * task.source()[1], task.word_elements()));
   const auto vectors = static_cast<double>(CeilDiv(task.result()[1], task.simd->lanes));
-  return vectors * (pixels * (words + 6) + 12 * words);
+  // In bfloat16 the runs are half as long, and narrow tiles do not hide the steps between them.
+  const double between_runs = task.word_elements() == 2 ? 0.4 * words : 0;
+  return pixels * (vectors * (words + 6) + between_runs) + 12 * words * vectors;
 }
 
 Algorithm GemmConvolution(const ConvolutionTask& task) {

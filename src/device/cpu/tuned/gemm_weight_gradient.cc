@@ -68,7 +68,7 @@ class WeightGradient {
 
   // Enough to pay for reading and writing the sums, but a panel of dy should stay near.
   int64_t BlockPixels() const {
-    return std::min<int64_t>(TUNE("WB", 196), CeilDiv(pixels(), task_.threads * task_.word_elements()));
+    return std::min<int64_t>(196, CeilDiv(pixels(), task_.threads * task_.word_elements()));
   }
 
   // Narrow images of floats are a panel already.
@@ -78,11 +78,6 @@ class WeightGradient {
 
   int64_t ScratchOf(int part) const {
     return split_.block_parts() * sums_floats_ + part * (dy_floats_ + walk_.stage_floats());
-  }
-
-  Share PixelsOf(const PatchWalk::Block& block) const {
-    const int64_t first = walk_.FirstResult(block);
-    return {first, first + walk_.PixelsOf(block)};
   }
 
   // Panels of [pixel][width].
@@ -111,9 +106,8 @@ class WeightGradient {
     Upcoming upcoming;
     for (int64_t i = 0; i < task_.word_elements(); ++i) {
       const PatchWalk::Block block = walk_.block(step * task_.word_elements() + i);
-      const Share x = walk_.SourcePixels(block);
-      upcoming.Add(m.source, task_.x[1], x.begin, x.end);
-      upcoming.Add(m.result, filters.size(), PixelsOf(block).begin, PixelsOf(block).end);
+      upcoming.Add(m.source, task_.x[1], walk_.SourcePixels(block));
+      upcoming.Add(m.result, filters.size(), walk_.ResultPixels(block));
     }
     return upcoming;
   }
@@ -121,7 +115,7 @@ class WeightGradient {
   void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters,
                  float* scratch) const {
     // So many rows at a time, for their patches to stay in L2 from panel to panel.
-    const int64_t kRows = TUNE("WR", 288);
+    constexpr int64_t kRows = 288;
     const bool paired = task_.word_elements() == 2;
     const PatchWalk::Block first = walk_.block(step * task_.word_elements());
     const PatchWalk::Block second = paired ? walk_.block(2 * step + 1) : PatchWalk::Block{};
@@ -136,7 +130,7 @@ class WeightGradient {
         .runs = words / run_words,
         .run_words = run_words,
         .a_step = walk_.patch_step(),
-        .b = PackDy(m.result, PixelsOf(first), PixelsOf(second), filters, scratch),
+        .b = PackDy(m.result, walk_.ResultPixels(first), walk_.ResultPixels(second), filters, scratch),
         .b_depth_step = width_,
         .b_panel_step = words * width_,
         .c = m.workspace + steps.part * sums_floats_ + filters.begin / width_ * panel_floats_,
@@ -144,8 +138,8 @@ class WeightGradient {
         .c_is_cold = sums_floats_ > (32 << 10),
         .lookahead = upcoming.Over(depth_, CeilDiv(filters.size(), width_), words)};
     if (step > steps.begin || !m.first_slice) product.epilogue.addend = product.c;
-    bias_.Add(m, steps.part, PixelsOf(first), filters);
-    bias_.Add(m, steps.part, PixelsOf(second), filters);
+    bias_.Add(m, steps.part, walk_.ResultPixels(first), filters);
+    bias_.Add(m, steps.part, walk_.ResultPixels(second), filters);
     for (int64_t row = 0; row < depth_; row += kRows) {
       product.rows = std::min(kRows, depth_ - row);
       product.a_rows = values_.data() + row;

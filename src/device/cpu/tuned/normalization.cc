@@ -44,11 +44,12 @@ class ChannelMatrix {
   };
 
   // Calls add(row, rows, firsts, seconds) on blocks of rows, which adds in floats, and adds the
-  // blocks in doubles. It goes from the last block to the first: the step before has left the end
+  // blocks in doubles. It goes from the last stretch of blocks to the first: the step before has left the end
   // in cache, and the next pass needs the start.
   template <typename Add>
   Totals Sum(const Operands& m, Add add) const {
     constexpr int64_t kBlockRows = 256;
+    constexpr int64_t kStretchElements = 64 << 10;
     const auto block_of = [&](int part) {
       return Scratch(m, kScratchVectors + kVectorsPerThread * part);
     };
@@ -61,12 +62,13 @@ class ChannelMatrix {
       float* block = block_of(part);
       double* totals = totals_of(part);
       std::fill_n(totals, 2 * step_, 0.0);
-      for (int64_t end = share.end; end > share.begin; end -= kBlockRows) {
-        const int64_t row = std::max(end - kBlockRows, share.begin);
+      const int64_t stretch = RoundUp(CeilDiv(kStretchElements, channels_), kBlockRows);
+      for (int64_t end = share.end; end > share.begin; end -= stretch) {
+        for (int64_t row = std::max(end - stretch, share.begin); row < end; row += kBlockRows) {
         std::fill_n(block, 2 * step_, 0.0F);
-        add(row, end - row, block, block + step_);
+        add(row, std::min(kBlockRows, end - row), block, block + step_);
         for (int64_t i = 0; i < 2 * step_; ++i) totals[i] += block[i];
-      }
+      }}
     });
     double* totals = totals_of(0);
     for (int part = 1; part < parts; ++part) {

@@ -188,7 +188,7 @@ std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& req
     return Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab, type);
   };
   // Rounding the operands pays only if each value is used often.
-  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= TUNE("MM", 128);
+  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= 128;
   const DataType type = rounds ? DataType::kBfloat16 : DataType::kFloat;
   const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
   const Desc y = Describe(shape.dims(), Tag::ab);

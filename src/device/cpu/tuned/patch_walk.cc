@@ -67,7 +67,7 @@ PatchWalk::PatchWalk(const ConvolutionTask& task, AxisWalk rows, AxisWalk column
   const bool padded = !StaysInside(rows_, height_) || !StaysInside(columns_, width_);
   // A word past an odd number of channels must not reach into memory that nothing has written.
   const bool paired = task.word_elements() == 2 && (in_words_ || channels_ % 2 != 0);
-  const bool staged = has_taps && (padded || paired || (in_words_ && channels_ >= TUNE("WSTAGE", 100000)));
+  const bool staged = has_taps && (padded || paired);
   if (IsIdentity(rows_, height_) && IsIdentity(columns_, width_)) {
     Flatten(staged ? wanted_pixels : 1);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "device/cpu/tuned/convolution.h"
@@ -67,7 +68,12 @@ class PatchWalk {
   // A block's first result, and the offsets in elements of all from there.
   int64_t FirstResult(const Block& block) const;
   std::vector<int64_t> ResultOffsets() const;
-  bool results_are_adjacent() const { return rows_.result_stride * columns_.result_stride == 1; }
+  // About the pixels that a block's results lie among, with those of the other remainders.
+  Share ResultPixels(const Block& block) const {
+    const int64_t first = FirstResult(block);
+    const int64_t count = PixelsOf(block) * rows_.result_stride * columns_.result_stride;
+    return {first, std::min(first + count, images_ * result_height_ * result_width_)};
+  }
 
  private:
   struct Steps {

@@ -11,8 +11,6 @@
 namespace doppio::tuned {
 namespace {
 
-const int TUNE_N = TUNE("LN", 3);
-const bool TUNE_COLD = TUNE("COLD", 1);
 constexpr int64_t kCacheFloats = 128 << 10;  // Half of L2, or all of a small one.
 
 // The data's gradient is the convolution of dy with the flipped filters.
@@ -113,7 +111,8 @@ class Stages {
     float* out;
   };
 
-  // out = in x filters or, for the weights' gradient, filters = transposed in x out.
+  // out = in x filters or, for the weights' gradient, filters = transposed in x out. Without a
+  // lookahead, each point fetches the next one's operands.
   void Multiply(int64_t tiles, int64_t panel, Share inputs, Points points, bool accumulate,
                 simd::Lookahead* lookahead) const {
     static constexpr int64_t kOneRun = 0;
@@ -126,9 +125,7 @@ class Stages {
                           .run_words = weighs() ? tiles : inputs.size(),
                           .a_step = weighs() ? in_.tile_step : 1,
                           .b_depth_step = weighs() ? out_.tile_step : width_,
-                          .c_rows = c_rows_.data(),
-                          .c_is_cold = TUNE_COLD && weighs() && accumulate && panels() * panel_floats() > kCacheFloats,
-                          .lookahead = lookahead};
+                          .c_rows = c_rows_.data()};
     for (int64_t point = 0; point < g_.points; ++point) {
       float* filters = points.filters + point * filter_point_step_;
       float* out = points.out + point * out_.point_step;
@@ -136,15 +133,13 @@ class Stages {
       product.b = weighs() ? out : filters;
       product.c = weighs() ? filters : out;
       product.epilogue.addend = accumulate ? product.c : nullptr;
-      simd::Lookahead next;
-      if (lookahead == nullptr) {
-        const auto range = [](const float* at, int64_t step) {
-          return simd::Lookahead::Range{reinterpret_cast<const char*>(at + step), 4 * step};
-        };
-        next = {{range(out, out_.point_step), range(points.in + point * in_.point_step, in_.point_step), range(filters, filter_point_step_)}, TUNE_N};
-        next.pace = CeilDiv(4 * (out_.point_step + in_.point_step + (TUNE_N > 2 ? filter_point_step_ : 0)), CeilDiv(product.rows, 6) * product.run_words);
-        product.lookahead = &next;
+      Upcoming next;
+      if (lookahead == nullptr && point + 1 < g_.points) {
+        next.Add(out + out_.point_step, out_.point_step);
+        next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);
+        next.Add(filters + filter_point_step_, filter_point_step_);
       }
+      product.lookahead = lookahead != nullptr ? lookahead : next.Over(product.rows, 1, product.run_words);
       task_.floats->gemm.multiply(product);
     }
   }
@@ -247,17 +242,12 @@ class TilesInBlocks {
             /*by_channel=*/g.tiles < 48 * int64_t{task.threads}};
   }
 
-  // As many as stay in L2. Where few would, the filters come from further away, and a block must
-  // be long enough to pay for fetching them.
+  // So few that they stay in L2, even if the filters must then stream past from further away. Only
+  // the sums of large filters are worth more: they are written as well as read.
   int64_t BlockTiles(const ConvolutionTask& task, const Geometry& g) const {
-    constexpr int64_t kMultiple = 12;
-    const int64_t width = task.floats->gemm.panel_width(g.out.channels);
-    const int64_t fit = TUNE("WC", 64) * 1024 / (g.points * (g.in.channels + width));
-    const bool near = g.points * g.in.channels * g.out.channels <= kCacheFloats;
-    const int64_t least = task.pass == Pass::kWeightGradient ? (near ? TUNE("WWN", 24) : TUNE("WWF", 48)) : near ? TUNE("WN", 24) : TUNE("WF", 24);
-    const int64_t wanted = std::clamp<int64_t>(fit / kMultiple * kMultiple, least, std::max<int64_t>(96, least));
-    const int64_t tiles = split_.most_blocks();
-    return RoundUp(CeilDiv(tiles, CeilDiv(tiles, wanted)), width == 64 ? 6 : 8);
+    const bool has_large_sums = task.pass == Pass::kWeightGradient &&
+                                g.points * g.in.channels * g.out.channels > 16 * kCacheFloats;
+    return std::min<int64_t>(has_large_sums ? 48 : 24, split_.most_blocks());
   }
 
   int64_t BlocksOf(int part) const {
@@ -281,10 +271,8 @@ class TilesInBlocks {
     const Share next{tiles.end, std::min(tiles.end + block_tiles_, all.end)};
     const Share panels{channels.begin / stages_.width(), CeilDiv(channels.end, stages_.width())};
     Upcoming upcoming;
-    const Share result = g.PixelsOf(g.out, next);
-    const Share source = g.PixelsOf(g.in, next);
-    upcoming.AddResult(m, channels.size(), result.begin, result.end);
-    upcoming.Add(m.source, g.in.channels, source.begin, source.end);
+    upcoming.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
+    upcoming.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
     simd::Lookahead* lookahead = upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
 
     const Share inputs{0, g.in.channels};
@@ -322,7 +310,7 @@ class FiltersInPanels {
   static bool Suits(const ConvolutionTask& task, const Geometry& g) {
     const int64_t panels = CeilDiv(g.out.channels, task.floats->gemm.panel_width(g.out.channels));
     const bool balances = CeilDiv(panels, task.threads) * task.threads * 4 <= panels * 5;
-    return task.slices == 1 && balances && g.tiles <= g.out.channels * TUNE("FP", 4) / 4 &&
+    return task.slices == 1 && balances && g.tiles <= g.out.channels &&
            g.points * g.in.channels * g.out.channels > 4 * kCacheFloats;
   }
 
@@ -348,7 +336,7 @@ class FiltersInPanels {
   }
 
  private:
-  static inline const int64_t kInputsAtOnce = TUNE("IC", 64);
+  static constexpr int64_t kInputsAtOnce = 64;
 
   int64_t chunks() const { return CeilDiv(stages_.geometry().in.channels, kInputsAtOnce); }
   Share InputsOf(int64_t chunk) const {
