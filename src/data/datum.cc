@@ -86,7 +86,8 @@ void DatumView::CopyFloats(std::span<float> values) const {
     const Field field = *TakeField(rest);
     if (field.HoldsFloats() && !field.bytes.empty()) {
       std::memcpy(next, field.bytes.data(), field.bytes.size());
-      next += field.bytes.size() / sizeof(float);
+      const size_t count = field.bytes.size() / sizeof(float);
+      next += count;
     }
     const std::span<const uint8_t> run = TakeTaggedFloats(rest);
     for (size_t i = 0; i < run.size(); i += kTaggedFloatBytes) {

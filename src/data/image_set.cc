@@ -133,7 +133,7 @@ class Converter {
       first_shape_ = shape;
     }
     if (shape == first_shape_ || std::exchange(sizes_differ_, true)) return;
-    const std::string cause = fmt::format("\"{}\" is {}, but \"{}\" is {}", image.name,
+    const std::string cause = fmt::format(R"("{}" is {}, but "{}" is {})", image.name,
                                           shape.ToString(), first_name_, first_shape_.ToString());
     constexpr std::string_view kResize = "give --resize_height and --resize_width";
     if (options_.check_size) throw Error("--check_size", cause, kResize);

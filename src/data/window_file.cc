@@ -58,7 +58,7 @@ class WindowParser {
   void ReadImage() {
     if (!rest_.starts_with('#')) {
       throw lines_.Fault(
-          fmt::format("\"{}\" stands where an image's \"#\" should", Printable(rest_)), kForm);
+          fmt::format(R"("{}" stands where an image's "#" should)", Printable(rest_)), kForm);
     }
     rest_ = TextLines::Trim(rest_.substr(1));
     Number("the image's index");

@@ -214,7 +214,7 @@ class Upgrader {
     const std::string type = CurrentV0LayerType(old.type());
     if (type.empty()) {
       throw layer.Fault("type", "the V0 syntax has no such layer type",
-                        "use a V0 type, such as \"conv\", \"pool\", \"relu\" or \"innerproduct\"");
+                        R"(use a V0 type, such as "conv", "pool", "relu" or "innerproduct")");
     }
     layer.message.set_type(type);
     layer.message.mutable_blobs()->Swap(old.mutable_blobs());

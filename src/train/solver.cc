@@ -32,7 +32,7 @@ const SolverDefinition& Checked(const Job& job, const SolverDefinition& definiti
                                 const TrainRequest& request) {
   CheckSolver(definition);
   if (job.is_root()) WarnOfIdleSettings(definition, request);
-  return definition;
+  return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the Solver.
 }
 
 }  // namespace

@@ -40,9 +40,9 @@ class ListedSources : public testing::Test {
                     const std::string& settings, const std::string& rest) const {
     return fmt::format(
         "layer {{ name: 'in' type: '{}' top: 'x' top: 'y' {} {{ source: '{}' {} }} {} }}", type,
-        block, dir.Write("list", list), settings, rest);
+        block, dir_.Write("list", list), settings, rest);
   }
-  std::string Root() const { return fmt::format(" root_folder: '{}/'", dir.path()); }
+  std::string Root() const { return fmt::format(" root_folder: '{}/'", dir_.path()); }
   std::string Images(const std::string& list, const std::string& settings = "") const {
     return Layer("ImageData", "image_data_param", list, settings + Root(), "");
   }
@@ -57,9 +57,9 @@ class ListedSources : public testing::Test {
 
   // Record r has x = (2r, 2r + 1) and y = r.
   std::string Table(const std::string& name, int first, int rows) const {
-    WriteHdf5File(dir.Path(name), {{"x", {{rows, 2}, Counting(2 * rows, 2 * first)}},
-                                   {"y", {{rows}, Counting(rows, first)}}});
-    return dir.Path(name);
+    WriteHdf5File(dir_.Path(name), {{"x", {{rows, 2}, Counting(2 * rows, 2 * first)}},
+                                    {"y", {{rows}, Counting(rows, first)}}});
+    return dir_.Path(name);
   }
 
   // Each mutant gives batches or an error of the layer's, and both occur.
@@ -77,12 +77,12 @@ class ListedSources : public testing::Test {
     EXPECT_THAT(outcomes, SizeIs(2));
   }
 
-  const TempDir dir;
+  const TempDir dir_;
 };
 
 TEST_F(ListedSources, ImageDataReadsUntidyLists) {
-  dir.Write("my photo.png", ImageFile({1, 1, 3, {1, 2, 3}}));
-  dir.Write("grey.png", ImageFile({1, 1, 1, {9}}));
+  dir_.Write("my photo.png", ImageFile({1, 1, 3, {1, 2, 3}}));
+  dir_.Write("grey.png", ImageFile({1, 1, 1, {9}}));
   const std::string list = "\xEF\xBB\xBFmy photo.png 3 \r\n\r\ngrey.png\t 4";
   EXPECT_THAT(FedLayer(Images(list, "batch_size: 3"), {.threads = 2}).Next(),
               ElementsAre(ElementsAre(1, 2, 3, 9, 9, 9, 1, 2, 3), ElementsAre(3, 4, 3)));
@@ -113,13 +113,13 @@ TEST_F(ListedSources, ImageDataAndEncodedStoresDecodeAlike) {
   };
   for (const auto& [why, file, shape, first_pixel] : cases) {
     SCOPED_TRACE(why);
-    dir.Write("image", file);
+    dir_.Write("image", file);
     FedLayer listed(Images("image 1"));
-    WriteRawStore(dir.Path(why), {SerializeEncodedDatum(BytesOf(file), 1)});
+    WriteRawStore(dir_.Path(why), {SerializeEncodedDatum(BytesOf(file), 1)});
     FedLayer stored(
         fmt::format("layer {{ type: 'Data' top: 'x' transform_param {{ force_color: true }} "
                     "data_param {{ source: '{}' batch_size: 1 }} }}",
-                    dir.Path(why)));
+                    dir_.Path(why)));
     EXPECT_EQ(listed.shape(), shape);
     EXPECT_EQ(stored.shape(), shape);
     const Floats values = listed.Next()[0];
@@ -132,14 +132,14 @@ TEST_F(ListedSources, ImageDataAndEncodedStoresDecodeAlike) {
 
 TEST_F(ListedSources, ImageDataNamesTheFileAndItsLine) {
   const std::string jpeg = JpegFile(RandomImage(64, 64, 3, 1));
-  dir.Write("good.jpg", jpeg);
-  dir.Write("half.jpg", jpeg.substr(0, jpeg.size() / 2));
-  dir.Write("page.jpg", "<html>");
-  dir.Write("small.png", ImageFile(RandomImage(2, 2, 3, 1)));
+  dir_.Write("good.jpg", jpeg);
+  dir_.Write("half.jpg", jpeg.substr(0, jpeg.size() / 2));
+  dir_.Write("page.jpg", "<html>");
+  dir_.Write("small.png", ImageFile(RandomImage(2, 2, 3, 1)));
   for (const std::string name : {"absent.jpg", "half.jpg", "page.jpg", "small.png"}) {
     EXPECT_THAT(FeedError(Images("good.jpg 0\n\n" + name + " 1"), 2),
                 AllOf(HasSubstr("net.prototxt:1: error: layer \"in\""), HasSubstr("list:3: "),
-                      HasSubstr(dir.Path(name))));
+                      HasSubstr(dir_.Path(name))));
   }
   EXPECT_THAT(FeedError(Images("good.jpg 0\nsmall.png 0"), 2),
               AllOf(HasSubstr("3x2x2, but the first record is 3x64x64"), HasSubstr("batch_size 1"),
@@ -147,13 +147,13 @@ TEST_F(ListedSources, ImageDataNamesTheFileAndItsLine) {
   EXPECT_THAT(FeedError(Images("good.jpg 0\ngood.jpg cat"), 0), HasSubstr("list:2: "));
   EXPECT_THAT(FeedError(Images("\n"), 0), HasSubstr("no images"));
   EXPECT_THAT(FeedError(Layer("ImageData", "image_data_param", "good.jpg 0",
-                              "root_folder: '" + dir.path() + "'", ""),
+                              "root_folder: '" + dir_.path() + "'", ""),
                         0),
               HasSubstr("end root_folder with a slash"));
 }
 
 TEST_F(ListedSources, ImageDataSkipsByTheSeed) {
-  dir.Write("a", ImageFile({1, 1, 1, {0}}));
+  dir_.Write("a", ImageFile({1, 1, 1, {0}}));
   const std::string text = Images("a 0\na 1\na 2\na 3\na 4", "batch_size: 2 rand_skip: 3");
   std::set<Floats> starts;
   for (uint64_t seed = 0; seed < 20; ++seed)
@@ -186,14 +186,14 @@ TEST_F(ListedSources, Hdf5ShufflesOverMoreFilesThanStayOpenWhileOthersAreWritten
 
 TEST_F(ListedSources, Hdf5NamesAllBadFilesAtOnce) {
   const std::string good = Table("good", 0, 2);
-  dir.Write("cut", dir.Read("good").substr(0, 300));
-  WriteHdf5File(dir.Path("lacks"), {{"x", {{1, 2}, {0, 0}}}, {"label", {{1}, {0}}}});
-  WriteHdf5File(dir.Path("uneven"), {{"x", {{1, 2}, {0, 0}}}, {"y", {{2}, {0, 0}}}});
-  WriteHdf5File(dir.Path("wide"), {{"x", {{1, 3}, {0, 0, 0}}}, {"y", {{1}, {0}}}});
-  WriteHdf5File(dir.Path("scalar"), {{"x", {{}, {0}}}});
+  dir_.Write("cut", dir_.Read("good").substr(0, 300));
+  WriteHdf5File(dir_.Path("lacks"), {{"x", {{1, 2}, {0, 0}}}, {"label", {{1}, {0}}}});
+  WriteHdf5File(dir_.Path("uneven"), {{"x", {{1, 2}, {0, 0}}}, {"y", {{2}, {0, 0}}}});
+  WriteHdf5File(dir_.Path("wide"), {{"x", {{1, 3}, {0, 0, 0}}}, {"y", {{1}, {0}}}});
+  WriteHdf5File(dir_.Path("scalar"), {{"x", {{}, {0}}}});
   std::string list;
   for (const char* name : {"good", "absent", "list", "cut", "lacks", "uneven", "wide", "scalar"}) {
-    list += dir.Path(name) + "\n";
+    list += dir_.Path(name) + "\n";
   }
   EXPECT_THAT(
       FeedError(Tables(list), 0),
@@ -201,7 +201,7 @@ TEST_F(ListedSources, Hdf5NamesAllBadFilesAtOnce) {
             HasSubstr("is not an HDF5 file"), HasSubstr("cut short"),
             HasSubstr("no readable dataset \"y\""), HasSubstr("has 2 rows, but \"x\" has 1"),
             HasSubstr("is 3 in"), HasSubstr("is scalar")));
-  EXPECT_THAT(FeedError(Tables(dir.Read("good")), 0), HasSubstr("source names a list"));
+  EXPECT_THAT(FeedError(Tables(dir_.Read("good")), 0), HasSubstr("source names a list"));
   EXPECT_THAT(FeedError(Tables(""), 0), HasSubstr("names no file"));
   EXPECT_THAT(FeedError(Tables(Table("empty", 0, 0)), 0), HasSubstr("no rows"));
   ExpectMutantsEndWell(good + "\n" + good + "\n\n\n  \n\n\n\n\n\n\n",
@@ -209,7 +209,7 @@ TEST_F(ListedSources, Hdf5NamesAllBadFilesAtOnce) {
 }
 
 TEST_F(ListedSources, WindowsFillEachBatchWithBothKindsAndNeverRepeatInAnEpoch) {
-  dir.Write("a", ImageFile({1, 7, 1, {0, 1, 2, 3, 4, 5, 6}}));
+  dir_.Write("a", ImageFile({1, 7, 1, {0, 1, 2, 3, 4, 5, 6}}));
   std::string list = "# 0\na\n3\n1\n7\n7\n";
   for (int x = 0; x < 7; ++x) {
     list += fmt::format("{1} {2} {0} 0 {0} 0\n", x, x + 1, x < 4 ? 0.1 : x < 6 ? 0.5 : 0.3);
@@ -228,9 +228,9 @@ TEST_F(ListedSources, WindowsFillEachBatchWithBothKindsAndNeverRepeatInAnEpoch) 
 
 TEST_F(ListedSources, WindowsAreWarpedWithTheirContext) {
   const Image image = RandomImage(10, 12, 3, 1);
-  dir.Write("a", ImageFile(image));
+  dir_.Write("a", ImageFile(image));
   const StoredBlob mean{{1, 3, 10, 10}, Counting(300)};
-  WriteBlobFile(dir.Path("mean"), mean);
+  WriteBlobFile(dir_.Path("mean"), mean);
   // The part of the image, and where in the 8x8 crop it goes.
   const struct {
     const char* why;
@@ -260,7 +260,7 @@ TEST_F(ListedSources, WindowsAreWarpedWithTheirContext) {
     }
     FedLayer layer(Windows(fmt::format("# 0\na\n3\n10\n12\n1\n1 1 {}", box),
                            fmt::format("batch_size: 1 fg_fraction: 1 scale: 0.5 {}", settings),
-                           "crop_size: 8 mirror: true mean_file: '" + dir.Path("mean") + "'"));
+                           "crop_size: 8 mirror: true mean_file: '" + dir_.Path("mean") + "'"));
     std::set<Floats> drawn;
     for (int i = 0; i < 12; ++i) drawn.insert(layer.Next()[0]);
     EXPECT_EQ(drawn, expected) << why;
@@ -268,7 +268,7 @@ TEST_F(ListedSources, WindowsAreWarpedWithTheirContext) {
 }
 
 TEST_F(ListedSources, WindowFilesAreRefusedByLine) {
-  dir.Write("a", ImageFile(RandomImage(9, 9, 3, 1)));
+  dir_.Write("a", ImageFile(RandomImage(9, 9, 3, 1)));
   const std::string head = "# 0\r\na\r\n3\r\n9\r\n9\r\n2\r\n0 0.0 1 1 5 5\r\n";
   const struct {
     std::string list;

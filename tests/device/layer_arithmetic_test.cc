@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <functional>
+#include <numbers>
 
 #include "support/compare.h"
 #include "support/expect_error.h"
@@ -56,7 +57,7 @@ TEST_P(LayerArithmetic, SmallImages) {
   const auto on_x = [](const char* type, const char* fields) {
     return Layer(type, "x", "y", fields);
   };
-  const double root2 = std::sqrt(2);
+  const double root2 = std::numbers::sqrt2;
   const double root5 = std::sqrt(5);
   const struct {
     const char* why;

@@ -65,9 +65,9 @@ TEST(ForkText, IsRefusedByNameInOneMessage) {
       layer { type: "Data" transform_param { resize_param {} } })",
              "f");
   });
-  for (const char* part : {"f:1:26: error: layer \"in\" (Python)", "type \"ROIPooling\"",
-                           "f:2:46: error: layer \"roi\" (ROIPooling): roi_pooling_param in layer "
-                           "belongs to the R-CNN",
+  const char* roi =
+      R"(f:2:46: error: layer "roi" (ROIPooling): roi_pooling_param in layer belongs to the R-CNN)";
+  for (const char* part : {"f:1:26: error: layer \"in\" (Python)", "type \"ROIPooling\"", roi,
                            "scale_train in dropout_param belongs to", "no layer type \"Homemade\"",
                            "\"MEDIAN\"", "\"cache\" in layer", "model_parallel in multinode",
                            "resize_param in transform_param belongs"}) {
@@ -130,7 +130,7 @@ std::string Blob(const std::vector<float>& values) {
 
 // NVIDIA's form of a blob of two values.
 std::string RawBlob(char type, const std::string& bytes) {
-  return Field(7, Field(1, "\2")) + "\x50" + type + Field(12, bytes);
+  return Field(7, Field(1, "\2")) + '\x50' + type + Field(12, bytes);
 }
 
 std::string Describe(const std::vector<LayerWeights>& layers) {

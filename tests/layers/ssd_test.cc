@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <string>
 #include <vector>
 
@@ -45,7 +46,7 @@ Floats RowsInUse(Floats list) {
 
 TEST(PriorBox, PlacesEachBox) {
   using Pair = std::array<double, 2>;  // Width, then height.
-  const double r = std::sqrt(2.0);
+  const double r = std::numbers::sqrt2;
   const struct {
     const char* settings;
     std::vector<Pair> sizes;

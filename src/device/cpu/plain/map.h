@@ -16,7 +16,7 @@ Kernel ForEachIndex(const KernelRequest& request, int64_t count, int64_t grain, 
 
 // The kernel y[i] = value_at(operands, i).
 template <typename ValueAt>
-Kernel Map(const KernelRequest& request, ValueAt value_at) {
+Kernel Map(const KernelRequest& request, const ValueAt& value_at) {
   return ForEachIndex(request, request.out().count(), kElementGrain,
                       [value_at](const Operands& m, int64_t i) { m.out()[i] = value_at(m, i); });
 }
