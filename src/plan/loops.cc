@@ -1,5 +1,6 @@
 // Takes a few samples at a time through a run of nodes, so that each finds the results of those
-// before it in cache. A value that only the run uses needs memory for one slice.
+// before it in cache. A value that only the run uses needs memory for one slice in each lane.
+// Lanes do not wait for each other within a run, and each keeps to its own part of the batch.
 
 #include <algorithm>
 #include <optional>
@@ -31,7 +32,7 @@ class LoopFinder {
       : plan_(plan),
         graph_(plan.graph),
         target_(target),
-        cache_bytes_(target.CacheBytes()),
+        lanes_(target.LanesForSlices()),
         uses_(graph_.values.size()) {
     graph_.ForEachExport([&](ValueId value) { ++uses_[value]; });
     for (const Node& node : graph_.nodes) {
@@ -71,14 +72,18 @@ class LoopFinder {
   }
 
   // The most samples that fit the cache and divide the batch; or, if the kernels need more than
-  // that, as few as they can do with. Nothing if the batch fits as it is, or no slice comes near.
+  // that, as few as they can do with. Nothing if one lane has room for it all, or no slice comes
+  // near.
   std::optional<int64_t> SliceFor(const Demand& demand) const {
     constexpr int64_t kOverflow = 4;
-    if (demand.least == 0 || demand.batch * demand.sample_bytes <= cache_bytes_) return std::nullopt;
+    const bool fits = demand.batch * demand.sample_bytes <= lanes_.cache_bytes;
+    if (demand.least == 0 || (fits && lanes_.count == 1)) return std::nullopt;
     std::optional<int64_t> best;
     for (int64_t samples = demand.least; 2 * samples <= demand.batch; ++samples) {
-      if (samples * demand.sample_bytes > cache_bytes_ * (best ? 1 : kOverflow)) break;
-      if (demand.batch % samples == 0) best = samples;
+      if (samples * demand.sample_bytes > lanes_.cache_bytes * (best ? 1 : kOverflow)) break;
+      const int64_t slices = demand.batch / samples;
+      const bool balances = slices % lanes_.count == 0 || slices >= 8 * int64_t{lanes_.count};
+      if (demand.batch % samples == 0 && balances) best = samples;
     }
     return best;
   }
@@ -96,8 +101,13 @@ class LoopFinder {
       const int64_t stride = slice.spec.bytes() / slice.spec.shape[1] * slice.spec.pixel_step();
       const bool is_inner =
           uses == uses_[id] && slice.spec.pitch == 0 && graph_.values[id].space == Space::kArena;
+      if (is_inner) {
+        Value of_all_lanes = slice;
+        of_all_lanes.spec.shape = slice.spec.shape.With(0, samples * lanes_.count);
+        slice.whole = graph_.AddValue(std::move(of_all_lanes));
+      }
       slices[id] = graph_.AddValue(std::move(slice));
-      if (!is_inner) loop.strides[slices[id]] = stride;
+      (is_inner ? loop.lane_strides : loop.slice_strides)[slices[id]] = stride;
     }
     for (int index = begin; index < end; ++index) {
       ForEachImages(graph_, graph_.nodes[index], [&](ValueId& value) { value = slices.at(value); });
@@ -108,7 +118,7 @@ class LoopFinder {
   Plan& plan_;
   Graph& graph_;
   const Target& target_;
-  int64_t cache_bytes_;
+  Lanes lanes_;
   std::vector<int> uses_;  // Reads and writes of each value, and parts that lie in it.
 };
 

@@ -13,7 +13,9 @@ std::vector<ValueId> FindOwners(const Plan& plan) {
     if (graph.spec(id).pitch != 0) owners[id] = graph.values[id].whole;
   }
   for (const Plan::Loop& loop : plan.loops) {
-    for (const auto& [id, stride] : loop.strides) owners[id] = graph.values[id].whole;
+    for (const auto* strides : {&loop.slice_strides, &loop.lane_strides}) {
+      for (const auto& [id, stride] : *strides) owners[id] = graph.values[id].whole;
+    }
   }
   for (const Node& node : graph.nodes) {
     if (node.Is<ops::View>()) owners[node.outputs[0]] = node.inputs[0];

@@ -32,13 +32,16 @@ struct Plan {
     int64_t workspace_offset = 0;  // In the arena.
   };
 
-  // Steps [begin, end) run `count` times, each on the next slice of the batch, whose shapes their
-  // operands have. Operands in `strides` move on by that many bytes each time.
+  // Steps [begin, end) run once for each of `count` slices of the batch. Their images have a slice's
+  // shape, and their `whole` leads to the batch. The target's lanes share the slices out.
   struct Loop {
     int begin = 0;
     int end = 0;
     int64_t count = 1;
-    std::map<ValueId, int64_t> strides;
+    // The bytes by which an operand moves on: from slice to slice or, if nothing else uses it, only
+    // from lane to lane.
+    std::map<ValueId, int64_t> slice_strides;
+    std::map<ValueId, int64_t> lane_strides;
   };
 
   Graph graph;              // With each value's place. Results are row-major and outlive the run.

@@ -18,6 +18,12 @@ struct OperandTypes {
   DataType weights = DataType::kFloat;  // Of a convolution.
 };
 
+// The cores that take slices of a batch side by side.
+struct Lanes {
+  int count = 1;
+  int64_t cache_bytes = 0;  // What stays near each from one node to the next.
+};
+
 // What the passes need to know about a device. Answers depend on shapes and on the hardware's
 // features, never on timing, so the same net always compiles to the same Plan.
 class Target {
@@ -37,8 +43,7 @@ class Target {
   }
   // The fewest samples on which the node's kernel runs well, or 0 if it needs the whole batch.
   virtual int64_t LeastSlice(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
-  // How much of a slice's values stays near the cores from one node to the next.
-  virtual int64_t CacheBytes() const { return 0; }
+  virtual Lanes LanesForSlices() const { return {}; }
   // How it will run the node, whose layouts are final.
   virtual KernelChoice ChooseKernel(const Graph& graph, const Node& node) const = 0;
 };

@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "device/cpu/cpu_target.h"
+#include "device/cpu/lanes.h"
 #include "device/cpu/peak.h"
 
 namespace doppio {
@@ -21,6 +22,7 @@ class CpuProgram : public Program {
         spaces_(spaces),
         exchange_(exchange),
         threads_(target.options().threads),
+        lanes_(plan, target.options()),
         inputs_(plan.graph.inputs.size()) {
     for (int step = 0; step < plan.size(); ++step) {
       kernels_.push_back(target.MakeKernel(plan.graph, plan.node(step)));
@@ -35,16 +37,22 @@ class CpuProgram : public Program {
     const DenormalsFlushed flushed(threads_);
     const bool sums = exchange_ != nullptr && state.last_on_rank;
     auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
-    auto next_loop = plan_.loops.begin();
+    std::byte* arena = spaces_.at(Space::kArena).data();
+    const std::function address_of = [this](ValueId id) { return AddressOf(id); };
+    auto loop = plan_.loops.begin();
     for (int step = 0; step < plan_.size();) {
-      const bool loops = next_loop != plan_.loops.end() && next_loop->begin == step;
-      const Plan::Loop once{step, step + 1};
-      const Plan::Loop& loop = loops ? *next_loop++ : once;
-      RunLoop(loop, state, after_step);
-      for (; bucket != plan_.buckets.end() && bucket->after_step < loop.end; ++bucket) {
+      if (loop != plan_.loops.end() && loop->begin == step) {
+        lanes_.Run(*loop, {kernels_, address_of, arena, state, after_step});
+        step = (loop++)->end;
+      } else {
+        std::byte* workspace = arena + plan_.steps[step].workspace_offset;
+        kernels_[step].run({ResolveOperands(plan_.node(step), workspace, address_of, addresses_), state});
+        if (after_step) after_step(step);
+        ++step;
+      }
+      for (; bucket != plan_.buckets.end() && bucket->after_step < step; ++bucket) {
         exchange_->StartSum(MemoryOf(*bucket), nullptr);
       }
-      step = loop.end;
     }
     if (sums) exchange_->WaitForSums();
   }
@@ -66,22 +74,6 @@ class CpuProgram : public Program {
   void Finish() override {}
 
  private:
-  void RunLoop(const Plan::Loop& loop, const StepState& state, const StepObserver& after_step) {
-    std::byte* arena = spaces_.at(Space::kArena).data();
-    for (int64_t slice = 0; slice < loop.count; ++slice) {
-      const auto address_of = [&](ValueId id) {
-        const auto stride = loop.strides.find(id);
-        return AddressOf(id) + (stride != loop.strides.end() ? slice * stride->second : 0);
-      };
-      for (int step = loop.begin; step < loop.end; ++step) {
-        kernels_[step].run({ResolveOperands(plan_.node(step), arena + plan_.steps[step].workspace_offset,
-                                            address_of, addresses_),
-                            state, slice == 0, slice + 1 == loop.count});
-        if (after_step) after_step(step);
-      }
-    }
-  }
-
   std::span<float> MemoryOf(const Bucket& bucket) const {
     return spaces_.at(Space::kGradients)
         .As<float>()
@@ -104,6 +96,7 @@ class CpuProgram : public Program {
   const Spaces& spaces_;
   Exchange* exchange_;
   int threads_;
+  LaneRunner lanes_;
   std::vector<Kernel> kernels_;
   std::vector<const void*> inputs_;
   std::vector<std::byte*> addresses_;

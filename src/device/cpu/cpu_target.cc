@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/cpu/lanes.h"
 #include "device/cpu/plain/kernels.h"
 #include "device/cpu/tuned/kernels.h"
 
@@ -17,6 +18,8 @@ bool IsConvolution(const Node& node) {
 bool ReadsChannelsLast(const Graph& graph, const Node& node) {
   return node.input(0) != kNoValue && graph.spec(node.inputs[0]).layout == Layout::kChannelsLast;
 }
+
+bool IsSliced(const Graph& graph, const Node& node) { return SlicesOf({graph, node}) > 1; }
 
 template <typename... Kinds>
 bool IsAlongChannels(const Node& node) {
@@ -79,22 +82,21 @@ bool CpuTarget::TakesPitch(const Graph& graph, const Node& node, ValueId operand
 int64_t CpuTarget::LeastSlice(const Graph& graph, const Node& node) const {
   if (!options_.tuned || !ReadsChannelsLast(graph, node)) return 0;
   if (IsOwnConvolution(graph, node)) {
-    return options_.threads * tuned::LeastConvolutionSlice({{graph, node}, options_});
+    return tuned::LeastConvolutionSlice({{graph, node}, options_});
   }
   const bool by_sample = node.Is<ops::Pool, ops::PoolGrad, ops::Lrn, ops::LrnGrad, ops::Relu,
                                  ops::ReluGrad, ops::Sum, ops::Normalize>();
-  return by_sample ? options_.threads : 0;
+  return by_sample ? 1 : 0;
 }
-
-int64_t CpuTarget::CacheBytes() const { return (std::getenv("SB") ? std::atoi(std::getenv("SB")) << 10 : options_.slice_bytes) * options_.threads; }
 
 KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const {
   const Kernel kernel = MakeKernel(graph, node);
-  return {kernel.algorithm, kernel.workspace_floats * static_cast<int64_t>(sizeof(float))};
+  const int64_t floats = IsSliced(graph, node) ? options_.threads * LaneFloats(graph, node, kernel) : kernel.workspace_floats;
+  return {kernel.algorithm, floats * static_cast<int64_t>(sizeof(float))};
 }
 
 Kernel CpuTarget::MakeKernel(const Graph& graph, const Node& node) const {
-  const KernelRequest request{{graph, node}, options_};
+  const KernelRequest request{{graph, node}, IsSliced(graph, node) ? in_a_lane_ : options_};
   const auto make = [&]<typename Kind>(const Kind& op) -> Kernel {
     if constexpr (std::is_same_v<Kind, ops::View>) {
       LOG(FATAL) << "a View is never a step";

@@ -7,17 +7,20 @@ namespace doppio {
 
 class CpuTarget : public Target {
  public:
-  explicit CpuTarget(const CpuOptions& options) : options_(options) {}
+  explicit CpuTarget(const CpuOptions& options) : options_(options), in_a_lane_(options) {
+    in_a_lane_.threads = 1;
+  }
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
   OperandTypes TypesOf(const Graph& graph, const Node& node) const override;
   bool TakesPitch(const Graph& graph, const Node& node, ValueId operand) const override;
   int64_t LeastSlice(const Graph& graph, const Node& node) const override;
-  int64_t CacheBytes() const override;
+  Lanes LanesForSlices() const override { return {options_.threads, options_.slice_bytes}; }
   KernelChoice ChooseKernel(const Graph& graph, const Node& node) const override;
 
   // The kernel that ChooseKernel describes: a tuned one where there is one, else the plain one.
+  // For a slice, it runs on one thread.
   Kernel MakeKernel(const Graph& graph, const Node& node) const;
   const CpuOptions& options() const { return options_; }
 
@@ -25,6 +28,7 @@ class CpuTarget : public Target {
   bool IsOwnConvolution(const Graph& graph, const Node& node) const;
 
   CpuOptions options_;
+  CpuOptions in_a_lane_;
 };
 
 }  // namespace doppio

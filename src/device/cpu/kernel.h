@@ -16,7 +16,7 @@ namespace doppio {
 
 struct Operands : OperandAddresses {
   const StepState& state;
-  // In a loop of the Plan, which keeps the workspace from its first slice to its last.
+  // In a loop of the Plan, which keeps the workspace from a thread's first slice to its last.
   bool first_slice = true;
   bool last_slice = true;
 };
@@ -29,11 +29,6 @@ struct KernelRequest : OperandSpecs {
   const simd::Kernels& simd() const { return *options.vector_kernels; }
   const simd::Kernels& simd_for(const TensorSpec& images) const {
     return images.type == DataType::kBfloat16 ? *simd::Bf16KernelsFor(simd()) : simd();
-  }
-  // How many times it runs for one batch.
-  int64_t slices() const {
-    const ValueId whole = graph.values[node.inputs[0]].whole;
-    return whole == kNoValue ? 1 : graph.shape(whole)[0] / in(0).shape[0];
   }
 };
 

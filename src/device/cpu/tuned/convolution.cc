@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "device/cpu/lanes.h"
 #include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
@@ -97,7 +98,7 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
                              .window = problem.window,
                              .x_step = (backward ? result : source).step,
                              .y_step = (backward ? source : result).step,
-                             .slices = request.slices(),
+                             .slices = SlicesOf(request),
                              .simd = &request.simd_for(request.in(0)),
                              .floats = &request.simd(),
                              .threads = request.threads()};
@@ -138,7 +139,7 @@ bool IsOwnConvolution(const KernelRequest& request) {
 
 int64_t LeastConvolutionSlice(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
-  // Each slice passes over all weights again, and each thread needs a few blocks of pixels or,
+  // Each slice passes over all weights again, and needs a few blocks of pixels or,
   // for Winograd, of tiles. So slices suit layers with many more pixels than filters.
   const bool pointwise = problem.window.rows.size * problem.window.columns.size == 1;
   const int64_t pixels = std::max(problem.x[1], problem.y[1]) * (pointwise ? 2 : 16);

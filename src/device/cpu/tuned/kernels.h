@@ -17,7 +17,6 @@ std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& op,
 // For a node of those three ops. Only our own kernels take a pitch, an addend and a gate, sum the
 // bias's gradient, and run in slices.
 bool IsOwnConvolution(const KernelRequest& request);
-// Samples for each thread.
 int64_t LeastConvolutionSlice(const KernelRequest& request);
 
 // conversion.cc

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "device/cpu/kernel.h"
+
+namespace doppio {
+
+// How many slices the node runs on: 1 outside a loop.
+int64_t SlicesOf(const OperandSpecs& specs);
+
+// One thread's part of the workspace of a step in a loop: the kernel's own, then room for what it
+// sums over its slices.
+int64_t LaneFloats(const Graph& graph, const Node& node, const Kernel& kernel);
+
+// Runs the loops of a Plan. Each thread takes its share of the slices through all steps of a loop,
+// and the threads' sums are added at the end, in their order.
+class LaneRunner {
+ public:
+  struct Context {
+    std::span<const Kernel> kernels;  // Of all steps.
+    const std::function<std::byte*(ValueId)>& address_of;
+    std::byte* arena;
+    const StepState& state;
+    const Program::StepObserver& after_step;  // It follows the calling thread.
+  };
+
+  LaneRunner(const Plan& plan, const CpuOptions& options)
+      : plan_(plan), simd_(*options.vector_kernels), addresses_(options.threads) {}
+
+  void Run(const Plan::Loop& loop, const Context& context);
+
+ private:
+  int lanes() const { return static_cast<int>(addresses_.size()); }
+  float* WorkspaceOf(int step, int lane, const Context& context) const;
+  void RunSlice(const Plan::Loop& loop, int step, Share slices, int64_t slice, const Context& context);
+  void AddSums(int step, const Context& context) const;
+
+  const Plan& plan_;
+  const simd::Kernels& simd_;
+  std::vector<std::vector<std::byte*>> addresses_;  // For each lane's operands.
+};
+
+}  // namespace doppio
