@@ -33,8 +33,9 @@ DEFINE_string(trace, "", "a file for a timeline that Perfetto opens");
 DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root, allreduce or nccl");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
-DEFINE_string(conv, "auto",
-              "on the CPU, the convolutions' algorithm: auto, onednn, gemm, winograd, winograd4x4, ...");
+DEFINE_string(
+    conv, "auto",
+    "on the CPU, the convolutions' algorithm: auto, onednn, gemm, winograd, winograd4x4, ...");
 // NOLINTEND(readability-identifier-naming)
 
 namespace doppio {

@@ -120,7 +120,8 @@ class Placer {
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] == kNoValue) continue;
-      const bool may_take = in_place_ && runs_once && i == 0 && owners_[node.outputs[0]] == node.outputs[0];
+      const bool may_take =
+          in_place_ && runs_once && i == 0 && owners_[node.outputs[0]] == node.outputs[0];
       Allocate(owners_[node.outputs[i]], may_take ? FindDonor(node, index) : kNoValue);
     }
     for (const auto* operands : {&node.inputs, &node.outputs}) {
@@ -170,7 +171,8 @@ class Placer {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId owner = owner_of(node.inputs[i]);
       if (owner != kNoValue && MayOverwrite(node, i) && DiesAt(owner, index) &&
-          graph_.spec(node.inputs[i]).pitch == 0 && std::ranges::count(node.inputs, owner, owner_of) == 1) {
+          graph_.spec(node.inputs[i]).pitch == 0 &&
+          std::ranges::count(node.inputs, owner, owner_of) == 1) {
         return owner;
       }
     }
@@ -204,8 +206,8 @@ class Placer {
 
 bool MayOverwrite(const Node& node, size_t index) {
   if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>()) {
-return index == ops::kAddendInput;
-}
+    return index == ops::kAddendInput;
+  }
   if (node.Is<ops::NormalizeGrad>() && index == ops::NormalizeGrad::kAddend) return true;
   if (node.Is<ops::NormalizeGrad, ops::Sum>()) return index <= 1;
   return index == 0 && node.Is<ops::Relu, ops::ReluGrad, ops::Dropout, ops::Affine, ops::Normalize,

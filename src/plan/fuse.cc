@@ -92,16 +92,18 @@ std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slo
 // Whether the node's further outputs can wait until a later node's turn: they have no reader, or
 // only a gradient's.
 bool CanWait(const Graph& graph, const Node& node, const std::vector<int>& readers) {
-  return !node.backward || std::all_of(node.outputs.begin() + 1, node.outputs.end(), [&](ValueId id) {
-    return id == kNoValue || readers[id] == (graph.values[id].space == Space::kArena ? 0 : 1);
-  });
+  return !node.backward ||
+         std::all_of(node.outputs.begin() + 1, node.outputs.end(), [&](ValueId id) {
+           return id == kNoValue ||
+                  readers[id] == (graph.values[id].space == Space::kArena ? 0 : 1);
+         });
 }
 
 // The gradient of a convolution's bias, then that of its weights, which reads the same dy.
 void FuseBiasGradient(const Graph& graph, const Target& target, Node& before, Node& node) {
   const auto* sum = std::get_if<ops::SumAround>(&before.op);
-  if (!node.Is<ops::ConvolutionWeightGrad>() || sum == nullptr || sum->axis != 1 || sum->axes != 1 ||
-      before.inputs != std::vector{node.inputs[1]}) {
+  if (!node.Is<ops::ConvolutionWeightGrad>() || sum == nullptr || sum->axis != 1 ||
+      sum->axes != 1 || before.inputs != std::vector{node.inputs[1]}) {
     return;
   }
   node.outputs.push_back(before.outputs[0]);

@@ -72,7 +72,8 @@ class GateMover {
     readers_.push_back(1);
     producers_.push_back(nullptr);
     last_readers_.push_back(&*node);
-    Note(*nodes_.insert(node, {ops::ReluGrad{}, {dy, signs}, {node->inputs[0]}, node->layers, true}));
+    Note(*nodes_.insert(node,
+                        {ops::ReluGrad{}, {dy, signs}, {node->inputs[0]}, node->layers, true}));
   }
 
   // BatchNorm's gradient reads x anyway, and computes the signs from it.

@@ -33,7 +33,8 @@ class PartPlacer {
         const bool has_zeros = std::ranges::count(node.inputs, kNoValue) > 0;
         if (Place(node.inputs, concat->sizes, node.outputs[0]) && !has_zeros) continue;
       }
-      if (slice != nullptr && slice->axis == 1 && Place(node.outputs, slice->sizes, node.inputs[0])) {
+      if (slice != nullptr && slice->axis == 1 &&
+          Place(node.outputs, slice->sizes, node.inputs[0])) {
         continue;
       }
       graph_.nodes.push_back(std::move(node));
@@ -44,7 +45,8 @@ class PartPlacer {
  private:
   bool CanBeWhole(ValueId id) const {
     const Value& value = graph_.values[id];
-    return value.space == Space::kArena && value.spec.layout == Layout::kChannelsLast && !is_view_[id];
+    return value.space == Space::kArena && value.spec.layout == Layout::kChannelsLast &&
+           !is_view_[id];
   }
 
   // Whether all parts now lie in the whole.

@@ -19,7 +19,8 @@ std::string Operands(const Graph& graph, const std::vector<ValueId>& operands) {
     }
     const Value& value = graph.values[id];
     texts.push_back(fmt::format("{}{}{} @{}+{}", value.spec.shape.ToString(),
-                                value.spec.layout == Layout::kChannelsLast ? ":nhwc" : "", value.spec.type == DataType::kBfloat16 ? ":bf16" : "",
+                                value.spec.layout == Layout::kChannelsLast ? ":nhwc" : "",
+                                value.spec.type == DataType::kBfloat16 ? ":bf16" : "",
                                 kSpaceNames.at(static_cast<size_t>(value.space)), value.offset));
   }
   return fmt::format("{}", fmt::join(texts, ", "));
@@ -40,7 +41,8 @@ std::string ToString(const Plan& plan) {
   auto loop = plan.loops.begin();
   for (int step = 0; step < plan.size(); ++step) {
     if (loop != plan.loops.end() && loop->begin == step) {
-      text += fmt::format("     loop: steps {} to {}, in {} slices\n", step, loop->end - 1, loop->count);
+      text += fmt::format("     loop: steps {} to {}, in {} slices\n", step, loop->end - 1,
+                          loop->count);
       ++loop;
     }
     const Node& node = plan.node(step);

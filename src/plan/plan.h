@@ -32,8 +32,8 @@ struct Plan {
     int64_t workspace_offset = 0;  // In the arena.
   };
 
-  // Steps [begin, end) run once for each of `count` slices of the batch. Their images have a slice's
-  // shape, and their `whole` leads to the batch. The target's lanes share the slices out.
+  // Steps [begin, end) run once for each of `count` slices of the batch. Their images have a
+  // slice's shape, and their `whole` leads to the batch. The target's lanes share the slices out.
   struct Loop {
     int begin = 0;
     int end = 0;

@@ -25,7 +25,9 @@ class ArenaModel {
     return found != contents_.end() && found->second.value == id;
   }
   // Whether the parts of its whole that were written before are still there.
-  bool HoldsOtherParts(ValueId id) const { return !InArena(id) || !begun_[owners_[id]] || Holds(id); }
+  bool HoldsOtherParts(ValueId id) const {
+    return !InArena(id) || !begun_[owners_[id]] || Holds(id);
+  }
 
   // Both return false for memory beyond the arena.
   bool Write(ValueId id) {
@@ -92,7 +94,8 @@ bool HoldsAllOf(const Plan& plan, const Plan::Loop& loop, const ArenaModel& aren
     const Plan::Step& step = plan.steps[index];
     if (!std::ranges::all_of(plan.node(index).inputs, holds) ||
         !std::ranges::all_of(plan.node(index).outputs, holds) ||
-        (step.kernel.workspace_bytes > 0 && !arena.Holds(step.workspace_offset, WorkspaceOf(step)))) {
+        (step.kernel.workspace_bytes > 0 &&
+         !arena.Holds(step.workspace_offset, WorkspaceOf(step)))) {
       return false;
     }
   }

@@ -97,7 +97,8 @@ TEST_P(Bf16, IsExactOnSmallWholeNumbers) {
        Conv("x", "a", kThree) + Relu("a") + Conv("a", "b", kOne) + Conv("a", "c", kOne) +
            Layer("Eltwise", "a b c", "y") + Relu("y"),
        {"Sum"}},
-      {"a scale", Conv("x", "a", kThree) + Layer("Scale", "a", "y", "scale_param { bias_term: true }"),
+      {"a scale",
+       Conv("x", "a", kThree) + Layer("Scale", "a", "y", "scale_param { bias_term: true }"),
        {"Affine", "SumAround"}},
       {"pooling",
        Conv("x", "a", kThree) + Relu("a") + Pool("a", "y", "kernel_size: 3 stride: 2") + Relu("y"),
@@ -170,7 +171,8 @@ TEST_P(Bf16, RoundsNoMoreThanItMust) {
 }
 
 TEST_P(Bf16, RoundsTheOperandsOfALargeInnerProduct) {
-  const std::string text = kForceBackward + Input("x", {130, 129}) + Dense("x", "y", 131) + Probe("y");
+  const std::string text =
+      kForceBackward + Input("x", {130, 129}) + Dense("x", "y", 131) + Probe("y");
   const Tensors actual = TestNet(text, GetParam()).Run().gradients;
   const Tensors expected = TestNet(text, PlainCpu()).Run().gradients;
   for (const char* name : {"probe_y:0", "x", "y:0"}) {

@@ -154,8 +154,8 @@ double ErrorBound(const std::string& variant) {
 constexpr double kBf16Bound = 2.0 / 256;
 
 // Returns the variants that ran. --gtest_output=xml reports the worst error of each.
-std::map<std::string, double> ExpectReference(const DeviceConfig& config, const std::vector<Case>& cases,
-                                              bool bf16 = false) {
+std::map<std::string, double> ExpectReference(const DeviceConfig& config,
+                                              const std::vector<Case>& cases, bool bf16 = false) {
   std::map<std::string, double> worst;
   for (const Case& c : cases) {
     TestNet net(NetOf(c), config, {.keep = {"y"}});
@@ -181,7 +181,8 @@ std::map<std::string, double> ExpectReference(const DeviceConfig& config, const 
 }
 
 DeviceConfig Cpu(const std::string& name, const CpuOptions& options) {
-  return {fmt::format("{}_t{}", name, options.threads), [options] { return MakeCpuDevice(options); }};
+  return {fmt::format("{}_t{}", name, options.threads),
+          [options] { return MakeCpuDevice(options); }};
 }
 
 DOPPIO_DEVICE_SUITE(Convolution);
@@ -201,8 +202,10 @@ TEST(Winograd, MatchesReferenceWithEveryTile) {
                                .convolution = ParseConvolutionAlgorithm(name),
                                .vector_kernels = kernels};
       const std::string expected = fmt::format("{}/{}", name, variant.taps);
-      EXPECT_THAT(ExpectReference(Cpu(fmt::format("{}_{}_{}", kernels->name, name, variant.taps), options), cases),
-                  testing::Contains(testing::Key(expected)));
+      EXPECT_THAT(
+          ExpectReference(Cpu(fmt::format("{}_{}_{}", kernels->name, name, variant.taps), options),
+                          cases),
+          testing::Contains(testing::Key(expected)));
     }
   }
 }

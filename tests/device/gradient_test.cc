@@ -62,10 +62,13 @@ std::vector<Case> CommonCases() {
        Layer("LRN", "x", "y", "lrn_param { alpha: 4 beta: 0.6 norm_region: WITHIN_CHANNEL }"), 1},
       {"an addend and a gate in LRN's gradient",
        Pool("x", "p", "pool: AVE kernel_size: 2") + Relu("p") +
-           Layer("LRN", "p", "l", "lrn_param { local_size: 3 alpha: 2 }") + Layer("Eltwise", "p l", "y"), 1},
+           Layer("LRN", "p", "l", "lrn_param { local_size: 3 alpha: 2 }") +
+           Layer("Eltwise", "p l", "y"),
+       1},
       {"a gate and an addend in BatchNorm's gradient",
-       Pool("x", "p", "kernel_size: 1") + Layer("BatchNorm", "p", "n") + Layer("Bias", "n", "n") + Relu("n") +
-           Layer("Eltwise", "p n", "y"), 2},
+       Pool("x", "p", "kernel_size: 1") + Layer("BatchNorm", "p", "n") + Layer("Bias", "n", "n") +
+           Relu("n") + Layer("Eltwise", "p n", "y"),
+       2},
       {"BatchNorm alone", Layer("BatchNorm", "x", "y"), 1},
       {"stored statistics",
        Layer("BatchNorm", "x", "n", "batch_norm_param { use_global_stats: true }") +
@@ -269,7 +272,9 @@ TEST(GradientCases, HoldEveryOpAndFusedForm) {
   std::set<std::string> missing = OpNames(std::make_index_sequence<std::variant_size_v<AnyOp>>());
   missing.insert({"Sum+relu", "MatMul+relu", "Convolution+relu", "Normalize+relu",
                   "Normalize+scale", "Normalize+shift", "Normalize+addend", "PoolGrad+addend",
-                  "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate", "Pool+relu", "LrnGrad+addend", "LrnGrad+gate", "NormalizeGrad+relu", "NormalizeGrad+addend", "ConvolutionWeightGrad+bias"});
+                  "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate",
+                  "Pool+relu", "LrnGrad+addend", "LrnGrad+gate", "NormalizeGrad+relu",
+                  "NormalizeGrad+addend", "ConvolutionWeightGrad+bias"});
   for (const Case& c : Cases()) {
     const Plan plan = CompileText(NetOf(c));
     for (const Node& node : plan.graph.nodes) {

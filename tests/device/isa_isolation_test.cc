@@ -16,7 +16,9 @@ TEST(VectorKernels, DefineNothingOutsideTheirNamespace) {
   const struct {
     std::string isa;
     const char* objects;
-  } kCases[] = {{"avx2", DOPPIO_AVX2_OBJECTS}, {"avx512", DOPPIO_AVX512_OBJECTS}, {"avx512_bf16", DOPPIO_BF16_OBJECTS}};
+  } kCases[] = {{"avx2", DOPPIO_AVX2_OBJECTS},
+                {"avx512", DOPPIO_AVX512_OBJECTS},
+                {"avx512_bf16", DOPPIO_BF16_OBJECTS}};
   const TempDir dir;
   for (const auto& [isa, objects] : kCases) {
     const ProcessResult nm = RunShell(

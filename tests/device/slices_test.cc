@@ -22,9 +22,11 @@ std::string NetText() {
          Conv("x", "a", "num_output: 6 kernel_size: 3 pad: 1") + Relu("a") +
          Layer("LRN", "a", "b", "lrn_param { local_size: 3 alpha: 1 }") +
          Conv("b", "c", "num_output: 6 kernel_size: 3 pad: 1 group: 6") +
-         Conv("b", "d", "num_output: 4 kernel_size: 5 pad: 2 group: 2") + Layer("Concat", "c d", "e") +
-         Conv("e", "f", "num_output: 6 kernel_size: 1 bias_term: false") + Layer("BatchNorm", "f", "f") +
-         Layer("Eltwise", "f b", "g") + Pool("g", "y", "kernel_size: 3 stride: 2 pool: AVE") + Probe("y");
+         Conv("b", "d", "num_output: 4 kernel_size: 5 pad: 2 group: 2") +
+         Layer("Concat", "c d", "e") +
+         Conv("e", "f", "num_output: 6 kernel_size: 1 bias_term: false") +
+         Layer("BatchNorm", "f", "f") + Layer("Eltwise", "f b", "g") +
+         Pool("g", "y", "kernel_size: 3 stride: 2 pool: AVE") + Probe("y");
 }
 
 std::set<std::string_view> SlicedOps(const Plan& plan) {
@@ -40,7 +42,8 @@ void ExpectSameInSlices(const CpuOptions& options) {
   TestNet sliced(NetText(), Cpu(options, 48 << 10));
   EXPECT_THAT(whole.plan().loops, testing::IsEmpty());
   EXPECT_THAT(SlicedOps(sliced.plan()),
-              testing::IsSupersetOf({"Convolution", "ConvolutionWeightGrad", "ConvolutionDataGrad", "Lrn"}));
+              testing::IsSupersetOf(
+                  {"Convolution", "ConvolutionWeightGrad", "ConvolutionDataGrad", "Lrn"}));
   const RunResult expected = whole.Run();
   // Twice, since a sum that the first slice did not start afresh would show only then.
   sliced.Run();
@@ -57,17 +60,20 @@ TEST(Slices, ChangeNothingButTheOrderOfSumsOverTheBatch) {
   for (const char* algorithm : {"gemm", "winograd4x4"}) {
     for (const int threads : {1, 2, 3}) {
       for (const bool bf16 : std::set{false, CpuMultipliesBf16()}) {
-        SCOPED_TRACE(testing::Message() << algorithm << ", threads " << threads << ", bf16 " << bf16);
-        ExpectSameInSlices(
-            {.threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = bf16});
+        SCOPED_TRACE(testing::Message()
+                     << algorithm << ", threads " << threads << ", bf16 " << bf16);
+        ExpectSameInSlices({.threads = threads,
+                            .convolution = ParseConvolutionAlgorithm(algorithm),
+                            .bf16 = bf16});
       }
     }
   }
 }
 
 TEST(Slices, KeepOnlyOneSliceOfWhatNothingElseReads) {
-  const std::string text = Input("x", {64, 1, 64, 64}) + Conv("x", "a", "num_output: 32 kernel_size: 1") +
-                           Relu("a") + Pool("a", "y", "kernel_size: 8 stride: 8") + Probe("y");
+  const std::string text = Input("x", {64, 1, 64, 64}) +
+                           Conv("x", "a", "num_output: 32 kernel_size: 1") + Relu("a") +
+                           Pool("a", "y", "kernel_size: 8 stride: 8") + Probe("y");
   constexpr int64_t kBlobBytes = int64_t{4} * 64 * 32 * 64 * 64;
   EXPECT_GT(CompileText(text, Cpu({}, 0)).arena_bytes, kBlobBytes);
   EXPECT_LT(CompileText(text, TunedCpu()).arena_bytes, kBlobBytes / 4);

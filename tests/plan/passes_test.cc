@@ -97,8 +97,9 @@ TEST(Gates, ComeFromWhatTheGradientReadsAnyway) {
 TEST(Parts, AreNotCopiedInEitherDirection) {
   const std::string branches = Images() + Conv("x", "a", k3x3) + Relu("a") + Conv("x", "b", k3x3) +
                                Relu("b") + Layer("Concat", "a b", "c");
-  const std::string nested = Images() + Conv("x", "a", k3x3) + Conv("x", "b", k3x3) + Layer("Concat", "a b", "c") + Layer("BatchNorm", "c", "n") + Relu("n") +
-                             Conv("n", "d", k3x3) + Layer("Concat", "c d", "e");
+  const std::string nested = Images() + Conv("x", "a", k3x3) + Conv("x", "b", k3x3) +
+                             Layer("Concat", "a b", "c") + Layer("BatchNorm", "c", "n") +
+                             Relu("n") + Conv("n", "d", k3x3) + Layer("Concat", "c d", "e");
   for (const std::string& text : {branches + Conv("c", "y", k3x3), nested + Conv("e", "y", k3x3)}) {
     const Plan plan = CompileText(text + Probe("y"));
     EXPECT_EQ(StepsOf(plan, "Concat") + StepsOf(plan, "Slice"), 0) << ToString(plan);

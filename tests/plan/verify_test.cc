@@ -73,8 +73,9 @@ TEST(Verify, RejectsDamageBetweenTwoPartsOrTwoSlices) {
   };
   const NetOptions forward{.backward = false};
 
-  Plan parts = CompileText(start + Layer("Softmax", "x", "s") + Conv("s", "b", settings) +
-                               Layer("Concat", "a b", "y"), TunedCpu(), forward);
+  Plan parts = CompileText(
+      start + Layer("Softmax", "x", "s") + Conv("s", "b", settings) + Layer("Concat", "a b", "y"),
+      TunedCpu(), forward);
   Plan::Step& between = parts.steps[first(parts, "Softmax")];
   between.workspace_offset = OutputOf(parts, first(parts, "Convolution")).offset;
   between.kernel.workspace_bytes = 4;

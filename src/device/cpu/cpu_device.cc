@@ -46,7 +46,8 @@ class CpuProgram : public Program {
         step = (loop++)->end;
       } else {
         std::byte* workspace = arena + plan_.steps[step].workspace_offset;
-        kernels_[step].run({ResolveOperands(plan_.node(step), workspace, address_of, addresses_), state});
+        kernels_[step].run(
+            {ResolveOperands(plan_.node(step), workspace, address_of, addresses_), state});
         if (after_step) after_step(step);
         ++step;
       }

@@ -24,8 +24,9 @@ ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name) {
     if (name == one) return {Kind::kWinograd, variant.tile};
     if (names.find(one) == std::string::npos) names += ", " + one;
   }
-  throw Error("--conv", fmt::format("there is no algorithm \"{}\"", name),
-              fmt::format("use auto, onednn, gemm or winograd, or name a tile: {}", names.substr(2)));
+  throw Error(
+      "--conv", fmt::format("there is no algorithm \"{}\"", name),
+      fmt::format("use auto, onednn, gemm or winograd, or name a tile: {}", names.substr(2)));
 }
 
 const simd::Kernels& DefaultVectorKernels() {

@@ -63,7 +63,8 @@ OperandTypes CpuTarget::TypesOf(const Graph& graph, const Node& node) const {
   const bool follows = node.Is<ops::Pool, ops::Lrn, ops::BatchStatistics, ops::Normalize, ops::Relu,
                                ops::Sum, ops::Concat, ops::Slice>() ||
                        IsAlongChannels<ops::Affine>(node);
-  if (!IsOwnConvolution(graph, node) && !(follows && std::ranges::any_of(node.inputs, is_bf16))) return {};
+  if (!IsOwnConvolution(graph, node) && !(follows && std::ranges::any_of(node.inputs, is_bf16)))
+    return {};
   return {.images = DataType::kBfloat16};
 }
 
@@ -91,7 +92,8 @@ int64_t CpuTarget::LeastSlice(const Graph& graph, const Node& node) const {
 
 KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const {
   const Kernel kernel = MakeKernel(graph, node);
-  const int64_t floats = IsSliced(graph, node) ? options_.threads * LaneFloats(graph, node, kernel) : kernel.workspace_floats;
+  const int64_t floats = IsSliced(graph, node) ? options_.threads * LaneFloats(graph, node, kernel)
+                                               : kernel.workspace_floats;
   return {kernel.algorithm, floats * static_cast<int64_t>(sizeof(float))};
 }
 

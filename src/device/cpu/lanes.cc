@@ -69,25 +69,29 @@ void LaneRunner::RunSlice(const Plan::Loop& loop, int step, Share slices, int64_
   const OperandAddresses operands =
       ResolveOperands(node, reinterpret_cast<std::byte*>(workspace), address_of, addresses_[lane]);
   if (lane > 0) {
-    ForEachSum(plan_.graph, node, context.kernels[step], [&](size_t index, int64_t, int64_t offset) {
-      addresses_[lane][node.inputs.size() + index] = reinterpret_cast<std::byte*>(workspace + offset);
-    });
+    ForEachSum(plan_.graph, node, context.kernels[step],
+               [&](size_t index, int64_t, int64_t offset) {
+                 addresses_[lane][node.inputs.size() + index] =
+                     reinterpret_cast<std::byte*>(workspace + offset);
+               });
   }
-  context.kernels[step].run({operands, context.state, slice == slices.begin, slice + 1 == slices.end});
+  context.kernels[step].run(
+      {operands, context.state, slice == slices.begin, slice + 1 == slices.end});
 }
 
 void LaneRunner::AddSums(int step, const Context& context) const {
   const Node& node = plan_.node(step);
-  ForEachSum(plan_.graph, node, context.kernels[step], [&](size_t index, int64_t count, int64_t offset) {
-    auto* sums = reinterpret_cast<float*>(context.address_of(node.outputs[index]));
-    ParallelFor(lanes(), count, kElementGrain, [&](Share share) {
-      float* total = sums + share.begin;
-      for (int lane = 1; lane < lanes(); ++lane) {
-        const float* terms = WorkspaceOf(step, lane, context) + offset + share.begin;
-        simd_.elementwise.combine(share.size(), total, 1, terms, 1, false, total);
-      }
-    });
-  });
+  ForEachSum(plan_.graph, node, context.kernels[step],
+             [&](size_t index, int64_t count, int64_t offset) {
+               auto* sums = reinterpret_cast<float*>(context.address_of(node.outputs[index]));
+               ParallelFor(lanes(), count, kElementGrain, [&](Share share) {
+                 float* total = sums + share.begin;
+                 for (int lane = 1; lane < lanes(); ++lane) {
+                   const float* terms = WorkspaceOf(step, lane, context) + offset + share.begin;
+                   simd_.elementwise.combine(share.size(), total, 1, terms, 1, false, total);
+                 }
+               });
+             });
 }
 
 }  // namespace doppio

@@ -35,7 +35,8 @@ class LaneRunner {
  private:
   int lanes() const { return static_cast<int>(addresses_.size()); }
   float* WorkspaceOf(int step, int lane, const Context& context) const;
-  void RunSlice(const Plan::Loop& loop, int step, Share slices, int64_t slice, const Context& context);
+  void RunSlice(const Plan::Loop& loop, int step, Share slices, int64_t slice,
+                const Context& context);
   void AddSums(int step, const Context& context) const;
 
   const Plan& plan_;

@@ -43,47 +43,49 @@ DOPPIO_INLINE void ForEachPixel(const Depthwise& d, int64_t begin, int64_t end, 
 void Convolve(const Depthwise& d, int64_t begin, int64_t end, const void* source,
               const float* filters, const Epilogue& how, Rows result) {
   const Epilogue epilogue = how;
-  ForEachPixel(d, begin, end, source, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
-    ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
-      constexpr int kVectors = decltype(group)::kCount;
-      Vec sums[kVectors] = {};
-      ForEachTap(rows, columns, [&](int64_t from, int64_t tap) DOPPIO_INLINE_LAMBDA {
-        DOPPIO_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const int64_t c = channel + v * kLanes;
-          sums[v] += lanes.Load(image + from + c) * lanes.Load(filters + tap + c);
-        }
+  ForEachPixel(
+      d, begin, end, source, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
+        ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
+          constexpr int kVectors = decltype(group)::kCount;
+          Vec sums[kVectors] = {};
+          ForEachTap(rows, columns, [&](int64_t from, int64_t tap) DOPPIO_INLINE_LAMBDA {
+            DOPPIO_UNROLL
+            for (int v = 0; v < kVectors; ++v) {
+              const int64_t c = channel + v * kLanes;
+              sums[v] += lanes.Load(image + from + c) * lanes.Load(filters + tap + c);
+            }
+          });
+          DOPPIO_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            const int64_t c = channel + v * kLanes;
+            const int64_t at = pixel * result.step + c;
+            lanes.Store(Elements(result.data) + at, Finish(sums[v], epilogue, c, at, lanes));
+          }
+        });
       });
-      DOPPIO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const int64_t c = channel + v * kLanes;
-        const int64_t at = pixel * result.step + c;
-        lanes.Store(Elements(result.data) + at, Finish(sums[v], epilogue, c, at, lanes));
-      }
-    });
-  });
 }
 
 void AddFilterGradients(const Depthwise& d, int64_t begin, int64_t end, const void* x, Rows dy,
                         float* sums) {
-  ForEachPixel(d, begin, end, x, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
-    ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
-      constexpr int kVectors = decltype(group)::kCount;
-      Vec gradients[kVectors];
-      DOPPIO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        gradients[v] = lanes.Load(Elements(dy.data) + pixel * dy.step + channel + v * kLanes);
-      }
-      ForEachTap(rows, columns, [&](int64_t from, int64_t tap) DOPPIO_INLINE_LAMBDA {
-        DOPPIO_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const int64_t c = channel + v * kLanes;
-          lanes.Store(sums + tap + c,
-                      lanes.Load(sums + tap + c) + lanes.Load(image + from + c) * gradients[v]);
-        }
+  ForEachPixel(
+      d, begin, end, x, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
+        ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
+          constexpr int kVectors = decltype(group)::kCount;
+          Vec gradients[kVectors];
+          DOPPIO_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            gradients[v] = lanes.Load(Elements(dy.data) + pixel * dy.step + channel + v * kLanes);
+          }
+          ForEachTap(rows, columns, [&](int64_t from, int64_t tap) DOPPIO_INLINE_LAMBDA {
+            DOPPIO_UNROLL
+            for (int v = 0; v < kVectors; ++v) {
+              const int64_t c = channel + v * kLanes;
+              lanes.Store(sums + tap + c,
+                          lanes.Load(sums + tap + c) + lanes.Load(image + from + c) * gradients[v]);
+            }
+          });
+        });
       });
-    });
-  });
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ void Gate(int64_t count, const void* x, const void* gate, float slope, void* y) 
   });
 }
 
-void Combine(int64_t count, const void* a, float a_scale, const void* b, float b_scale, bool relu, void* y) {
+void Combine(int64_t count, const void* a, float a_scale, const void* b, float b_scale, bool relu,
+             void* y) {
   ForEachVector(count, [&](int64_t i, auto lanes) {
     Vec value = a_scale * lanes.Load(Elements(a) + i);
     if (b != nullptr) value += b_scale * lanes.Load(Elements(b) + i);

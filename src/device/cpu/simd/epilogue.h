@@ -12,8 +12,8 @@ DOPPIO_INLINE Vec Finish(Vec value, const Epilogue& epilogue, int64_t channel, i
   if (epilogue.bias != nullptr) value += lanes.Load(epilogue.bias + channel);
   if (epilogue.addend != nullptr) value += lanes.Load(Elements(epilogue.addend) + offset);
   if (epilogue.gate != nullptr) {
-value = lanes.Load(Elements(epilogue.gate) + offset) > 0 ? value : Vec{};
-}
+    value = lanes.Load(Elements(epilogue.gate) + offset) > 0 ? value : Vec{};
+  }
   return epilogue.relu ? Relu(value) : value;
 }
 

@@ -74,7 +74,8 @@ struct Tile {
       if (i >= rows) break;
       const int64_t row = c_rows[i];
       DOPPIO_UNROLL
-      for (int j = 0; j < Vectors - 1; ++j) visit(sums[i][j], j * kLanes, row + j * kLanes, Whole{});
+      for (int j = 0; j < Vectors - 1; ++j)
+        visit(sums[i][j], j * kLanes, row + j * kLanes, Whole{});
       constexpr int kLast = Vectors - 1;
       visit(sums[i][kLast], kLast * kLanes, row + kLast * kLanes, last);
     }

@@ -137,7 +137,8 @@ struct TileGrid {
   int64_t tile_columns = 0;
 };
 
-// Transformed tiles, always floats: [point][tile][channel], with the channels padded to whole vectors.
+// Transformed tiles, always floats: [point][tile][channel], with the channels padded to whole
+// vectors.
 struct TileBlock {
   int64_t first = 0;
   int64_t count = 0;

@@ -58,7 +58,8 @@ void Forward(const LrnBlock& layout, const void* x, void* y) {
   });
 }
 
-void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilogue& how, void* dx) {
+void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilogue& how,
+              void* dx) {
   const LrnBlock block = layout;
   const Epilogue epilogue = how;
   StoreSquares(block, Elements(x));
@@ -72,7 +73,8 @@ void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilo
   const float factor = 2 * block.alpha * block.beta;
   ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
     const Vec around = WindowSum(block, block.terms + window, lanes);
-    const Vec value = lanes.Load(block.direct + at) - factor * lanes.Load(Elements(x) + at) * around;
+    const Vec value =
+        lanes.Load(block.direct + at) - factor * lanes.Load(Elements(x) + at) * around;
     lanes.Store(Elements(dx) + at, Finish(value, epilogue, 0, at, lanes));
   });
 }

@@ -115,23 +115,24 @@ struct Cover {
 
 // `first` is the first pixel of the image in dy.
 template <bool IsMax, int Vectors, typename Lanes>
-DOPPIO_INLINE void GatherGradient(const Sweep& s, const Cover& rows, const Cover& columns,
-                                  Rows dy, const uint8_t* winners, int64_t first, int64_t channel,
+DOPPIO_INLINE void GatherGradient(const Sweep& s, const Cover& rows, const Cover& columns, Rows dy,
+                                  const uint8_t* winners, int64_t first, int64_t channel,
                                   Lanes lanes, Vec (&sums)[Vectors]) {
   for (int64_t i = rows.begin; i < rows.end; ++i) {
     const int64_t top = i * s.window.rows.stride - s.window.rows.pad;
     for (int64_t j = columns.begin; j < columns.end; ++j) {
       const int64_t left = j * s.window.columns.stride - s.window.columns.pad;
       const int64_t pixel = first + i * s.out_width + j;
- const Element* from = Elements(dy.data) + pixel * dy.step + channel;
+      const Element* from = Elements(dy.data) + pixel * dy.step + channel;
       if constexpr (IsMax) {
         const auto tap = static_cast<int32_t>((rows.position - top) * s.window.columns.size +
                                               columns.position - left);
         DOPPIO_UNROLL
         for (int v = 0; v < Vectors; ++v) {
           const Vec value = lanes.Load(from + v * kLanes);
-          const IntVec winner = lanes.LoadBytes(winners + pixel * s.channels + channel + v * kLanes);
-sums[v] = winner == tap ? sums[v] + value : sums[v];
+          const IntVec winner =
+              lanes.LoadBytes(winners + pixel * s.channels + channel + v * kLanes);
+          sums[v] = winner == tap ? sums[v] + value : sums[v];
         }
       } else {
         const float share = 1 / static_cast<float>(DivisorOf(s.window.rows, s.height, top) *
@@ -160,7 +161,8 @@ void GradientRows(Sweep s, int64_t begin, int64_t end, Rows dy, const uint8_t* w
         DOPPIO_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           const int64_t at = (row * s.width + column) * s.channels + channel + v * kLanes;
-          lanes.Store(Elements(dx) + at, Finish(sums[v], epilogue, channel + v * kLanes, at, lanes));
+          lanes.Store(Elements(dx) + at,
+                      Finish(sums[v], epilogue, channel + v * kLanes, at, lanes));
         }
       });
     }

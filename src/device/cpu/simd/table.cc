@@ -9,8 +9,10 @@ namespace doppio::simd::DOPPIO_ISA {
 
 const Kernels kKernels = {DOPPIO_NAME_OF(DOPPIO_ISA),
                           DOPPIO_LANES,
-                          sizeof(Element), kGemm,
-                          kPacking, kDepthwise,
+                          sizeof(Element),
+                          kGemm,
+                          kPacking,
+                          kDepthwise,
                           kWinograd,
                           kPool,
                           kLrn,

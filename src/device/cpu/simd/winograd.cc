@@ -61,7 +61,8 @@ struct EdgePixels {
   DOPPIO_INLINE Vec operator()(int i, int j) const {
     const intptr_t offset = (distance + i * row_step + j * pixel_step) & rows[i] & columns[j];
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return lanes.Load(reinterpret_cast<const Element*>(reinterpret_cast<intptr_t>(kZeros) + offset));
+    return lanes.Load(
+        reinterpret_cast<const Element*>(reinterpret_cast<intptr_t>(kZeros) + offset));
   }
 };
 
@@ -84,7 +85,8 @@ void TransformImages(const TileGrid& grid, const TileBlock& block, const void* i
   ForEachTile<Stride>(grid, block, [&](int64_t index, const Tile& tile) {
     float* target = points + index * block.tile_step;
     int64_t done = 0;
-    if (Max(tile.first_row, tile.first_column) <= 0 && Min(tile.end_row, tile.end_column) >= kSize) {
+    if (Max(tile.first_row, tile.first_column) <= 0 &&
+        Min(tile.end_row, tile.end_column) >= kSize) {
       for (; done + kLanes <= grid.channels; done += kLanes) {
         const InnerPixels pixels{Elements(images) + tile.offset + done, row_step, grid.pixel_step};
         TransformPixels<Step>(pixels, target + done, block.point_step);
@@ -187,7 +189,8 @@ struct FilterVectors {
     ForEachVector(kTaps, [&](int64_t first, auto lanes) DOPPIO_INLINE_LAMBDA {
       Vec block[kLanes];
       DOPPIO_UNROLL
-      for (int i = 0; i < kLanes; ++i) block[i] = first + i < kTaps ? taps[first / kLanes][i] : Vec{};
+      for (int i = 0; i < kLanes; ++i)
+        block[i] = first + i < kTaps ? taps[first / kLanes][i] : Vec{};
       Transpose(block);
       DOPPIO_UNROLL
       for (int i = 0; i < kLanes; ++i) {
@@ -247,7 +250,8 @@ constexpr WinogradKernels Variant() {
 
 }  // namespace
 
-const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(), Variant<6, 3>(), Variant<7, 3>(),
-                                     Variant<2, 5>(), Variant<4, 5>()};
+const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(),
+                                     Variant<6, 3>(), Variant<7, 3>(), Variant<2, 5>(),
+                                     Variant<4, 5>()};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -24,8 +24,8 @@ struct WinogradConstants {
 
   // Of all sixteenths, these magnify rounding errors least. Rows are for 4 points and more.
   static constexpr double Point(int pair) {
-    constexpr double kSixteenths[][4] = {{16},       {7, 20},         {11, 24},       {5, 14, 26},
-                                         {8, 16, 32}, {4, 11, 18, 34}};
+    constexpr double kSixteenths[][4] = {{16},        {7, 20},     {11, 24},
+                                         {5, 14, 26}, {8, 16, 32}, {4, 11, 18, 34}};
     return kSixteenths[Points - 4][pair] / 16;
   }
 
@@ -54,7 +54,7 @@ struct WinogradConstants {
         if (other != pair) value *= p * p - Point(other) * Point(other);
       }
       weights[kZeros + 2 * pair] = static_cast<float>(1 / value);
- weights[kZeros + 2 * pair + 1] = static_cast<float>((kZeros == 1 ? 1 : -1) / value);
+      weights[kZeros + 2 * pair + 1] = static_cast<float>((kZeros == 1 ? 1 : -1) / value);
     }
   }
 };

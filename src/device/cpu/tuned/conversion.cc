@@ -17,7 +17,9 @@ std::optional<Kernel> MakeKernel(const ops::Copy& /*op*/, const KernelRequest& r
   const simd::Transposition how{
       .rows = rows, .columns = size / rows, .source_step = size / rows, .target_step = rows};
   const simd::Kernels& simd = request.simd_for(narrows ? y : x);
-  const auto convert = !converts ? simd.packing.copy : narrows ? simd.packing.narrow : simd.packing.widen;
+  const auto convert = !converts ? simd.packing.copy
+                       : narrows ? simd.packing.narrow
+                                 : simd.packing.widen;
 
   // An image that changes in both ways passes through the workspace, as floats.
   const auto copy = [=, &simd](void* from, void* to, float* between) {

@@ -33,7 +33,7 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
   const simd::WinogradKernels* best = nullptr;
   double least = wanted.kind == Kind::kWinograd ? std::numeric_limits<double>::infinity()
                  : wanted.kind == Kind::kGemm   ? 0
-                                                           : GemmCost(task);
+                                                : GemmCost(task);
   for (const simd::WinogradKernels& variant : task.simd->winograd) {
     if (!Suits(variant, task.window.rows) || !Suits(variant, task.window.columns)) continue;
     if (wanted.winograd_tile != 0 && wanted.winograd_tile != variant.tile) continue;

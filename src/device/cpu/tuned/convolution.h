@@ -21,7 +21,7 @@ struct ConvolutionTask {
   Window window;
   int64_t x_step = 0;
   int64_t y_step = 0;
-  int64_t slices = 1;                    // It runs so many times on the same weights.
+  int64_t slices = 1;                     // It runs so many times on the same weights.
   const simd::Kernels* simd = nullptr;    // For its images,
   const simd::Kernels* floats = nullptr;  // and for floats.
   int threads = 1;

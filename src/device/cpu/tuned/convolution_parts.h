@@ -80,7 +80,8 @@ class Upcoming {
   // Spreads it over products that add up to this size.
   simd::Lookahead* Over(int64_t rows, int64_t panels, int64_t depth) {
     constexpr int64_t kTallestTile = 8;
-    lookahead_.pace = CeilDiv(bytes_, std::max<int64_t>(CeilDiv(rows, kTallestTile) * panels * depth, 1));
+    lookahead_.pace =
+        CeilDiv(bytes_, std::max<int64_t>(CeilDiv(rows, kTallestTile) * panels * depth, 1));
     return &lookahead_;
   }
 

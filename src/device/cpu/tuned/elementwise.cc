@@ -9,21 +9,23 @@ namespace {
 template <typename Run>
 Kernel ByBlock(const KernelRequest& request, Run run) {
   const simd::Kernels& simd = request.simd_for(request.out());
-  return {[&simd, run, count = request.out().count(), threads = request.threads()](const Operands& m) {
-            ParallelFor(threads, count, kElementGrain, [&](Share share) {
-              for (int64_t begin = share.begin; begin < share.end; begin += kElementGrain) {
-                run(simd.elementwise, m, begin * simd.element_bytes,
-                    std::min(kElementGrain, share.end - begin));
-              }
-            });
-          },
-          0, simd.name};
+  return {
+      [&simd, run, count = request.out().count(), threads = request.threads()](const Operands& m) {
+        ParallelFor(threads, count, kElementGrain, [&](Share share) {
+          for (int64_t begin = share.begin; begin < share.end; begin += kElementGrain) {
+            run(simd.elementwise, m, begin * simd.element_bytes,
+                std::min(kElementGrain, share.end - begin));
+          }
+        });
+      },
+      0, simd.name};
 }
 
 // y = input 0 where input `gate` is positive, else that times the slope.
 Kernel GateKernel(const KernelRequest& request, size_t gate, float slope) {
   return ByBlock(request, [=](const auto& kernels, const Operands& m, int64_t at, int64_t count) {
-    kernels.gate(count, Advanced(m.in(0), at), Advanced(m.in(gate), at), slope, Advanced(m.out(), at));
+    kernels.gate(count, Advanced(m.in(0), at), Advanced(m.in(gate), at), slope,
+                 Advanced(m.out(), at));
   });
 }
 

@@ -66,7 +66,8 @@ class PatchProduct {
             for (const Phase& phase : phases_) {
               const int64_t blocks = phase.walk.blocks();
               for (int64_t i = blocks * turn / turns; i < blocks * (turn + 1) / turns; ++i) {
-                Multiply(m, phase, i, /*is_fetched=*/turn > share.begin, channels, ScratchOf(m, part));
+                Multiply(m, phase, i, /*is_fetched=*/turn > share.begin, channels,
+                         ScratchOf(m, part));
               }
             }
           }
@@ -118,7 +119,8 @@ class PatchProduct {
     float* rows = task_.word_elements() == 2 ? ScratchOf(m, part) : words;
     const int64_t count = std::min(width_, outputs_ - panel * width_);
     const int64_t taps = task_.taps();
-    if (has_gaps_ || count < width_) std::fill_n(rows, words_ * task_.word_elements() * width_, 0.0F);
+    if (has_gaps_ || count < width_)
+      std::fill_n(rows, words_ * task_.word_elements() * width_, 0.0F);
     if (!task_.backward()) {
       packing.transpose({.rows = count,
                          .columns = inputs_ * taps,
@@ -130,9 +132,12 @@ class PatchProduct {
                    {rows + packed_rows_[0], width_});
     } else {
       for (int64_t input = 0; input < inputs_; ++input) {
-        packing.transpose(
-            {.rows = count, .columns = taps, .source_step = taps, .target_rows = packed_rows_.data()},
-            m.weights + (input * outputs_ + panel * width_) * taps, rows + input * width_);
+        packing.transpose({.rows = count,
+                           .columns = taps,
+                           .source_step = taps,
+                           .target_rows = packed_rows_.data()},
+                          m.weights + (input * outputs_ + panel * width_) * taps,
+                          rows + input * width_);
       }
     }
     if (rows != words) {
@@ -193,7 +198,8 @@ class PatchProduct {
 
 double GemmCost(const ConvolutionTask& task) {
   const auto pixels = static_cast<double>(task.slices * task.result().Count() / task.result()[1]);
-  const auto words = static_cast<double>(CeilDiv(task.taps() * task.source()[1], task.word_elements()));
+  const auto words =
+      static_cast<double>(CeilDiv(task.taps() * task.source()[1], task.word_elements()));
   const auto vectors = static_cast<double>(CeilDiv(task.result()[1], task.simd->lanes));
   // In bfloat16 the runs are half as long, and narrow tiles do not hide the steps between them.
   const double between_runs = task.word_elements() == 2 ? 0.4 * words : 0;

@@ -56,9 +56,11 @@ class WeightGradient {
         float* panel = m.workspace + filter / width_ * panel_floats_;
         const int64_t count = std::min(width_, share.end - filter);
         AddParts(*task_.floats, panel, depth_ * width_, split_.block_parts(), sums_floats_);
-        task_.floats->packing.transpose(
-            {.rows = depth_, .columns = count, .source_rows = blob_rows_.data(), .target_step = depth_},
-            panel, m.weights + filter * depth_);
+        task_.floats->packing.transpose({.rows = depth_,
+                                         .columns = count,
+                                         .source_rows = blob_rows_.data(),
+                                         .target_step = depth_},
+                                        panel, m.weights + filter * depth_);
       }
     });
   }
@@ -130,7 +132,8 @@ class WeightGradient {
         .runs = words / run_words,
         .run_words = run_words,
         .a_step = walk_.patch_step(),
-        .b = PackDy(m.result, walk_.ResultPixels(first), walk_.ResultPixels(second), filters, scratch),
+        .b = PackDy(m.result, walk_.ResultPixels(first), walk_.ResultPixels(second), filters,
+                    scratch),
         .b_depth_step = width_,
         .b_panel_step = words * width_,
         .c = m.workspace + steps.part * sums_floats_ + filters.begin / width_ * panel_floats_,

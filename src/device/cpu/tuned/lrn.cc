@@ -75,7 +75,8 @@ std::optional<Kernel> MakeKernel(const ops::Lrn& op, const KernelRequest& reques
 std::optional<Kernel> MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   return ByBlock(op.lrn, request,
                  [](const auto& lrn, const Operands& m, const auto& block, int64_t at) {
-                   lrn.gradient(block, Advanced(m.in(0), at), Advanced(m.in(1), at), Advanced(GradientEpilogue(m), at, 0), Advanced(m.out(), at));
+                   lrn.gradient(block, Advanced(m.in(0), at), Advanced(m.in(1), at),
+                                Advanced(GradientEpilogue(m), at, 0), Advanced(m.out(), at));
                  });
 }
 

@@ -44,8 +44,8 @@ class ChannelMatrix {
   };
 
   // Calls add(row, rows, firsts, seconds) on blocks of rows, which adds in floats, and adds the
-  // blocks in doubles. It goes from the last stretch of blocks to the first: the step before has left the end
-  // in cache, and the next pass needs the start.
+  // blocks in doubles. It goes from the last stretch of blocks to the first: the step before has
+  // left the end in cache, and the next pass needs the start.
   template <typename Add>
   Totals Sum(const Operands& m, Add add) const {
     constexpr int64_t kBlockRows = 256;
@@ -65,10 +65,11 @@ class ChannelMatrix {
       const int64_t stretch = RoundUp(CeilDiv(kStretchElements, channels_), kBlockRows);
       for (int64_t end = share.end; end > share.begin; end -= stretch) {
         for (int64_t row = std::max(end - stretch, share.begin); row < end; row += kBlockRows) {
-        std::fill_n(block, 2 * step_, 0.0F);
-        add(row, std::min(kBlockRows, end - row), block, block + step_);
-        for (int64_t i = 0; i < 2 * step_; ++i) totals[i] += block[i];
-      }}
+          std::fill_n(block, 2 * step_, 0.0F);
+          add(row, std::min(kBlockRows, end - row), block, block + step_);
+          for (int64_t i = 0; i < 2 * step_; ++i) totals[i] += block[i];
+        }
+      }
     });
     double* totals = totals_of(0);
     for (int part = 1; part < parts; ++part) {
@@ -80,7 +81,8 @@ class ChannelMatrix {
   // The sums of the first input, and of its products with the second if there is one.
   Totals SumProducts(const Operands& m, const simd::ChannelMap& forward) const {
     return Sum(m, [&](int64_t row, int64_t rows, float* sums, float* products) {
-      kernels().add_products(forward, rows, channels_, In(m, 0, row), In(m, 1, row), sums, products);
+      kernels().add_products(forward, rows, channels_, In(m, 0, row), In(m, 1, row), sums,
+                             products);
     });
   }
 
@@ -139,13 +141,15 @@ void ComputeStatistics(const ChannelMatrix& matrix, const Operands& m) {
   std::fill_n(guess, matrix.channels(), 0.0F);
   for (int64_t i = 0; i < kSamples; ++i) {
     const int64_t row = (matrix.rows() - 1) * i / (kSamples - 1);
-    matrix.kernels().add_products({}, 1, matrix.channels(), matrix.In(m, 0, row), {}, guess, nullptr);
+    matrix.kernels().add_products({}, 1, matrix.channels(), matrix.In(m, 0, row), {}, guess,
+                                  nullptr);
   }
   for (int64_t c = 0; c < matrix.channels(); ++c) guess[c] /= kSamples;
 
   const auto [sums, squares] =
       matrix.Sum(m, [&](int64_t row, int64_t rows, float* first, float* second) {
-        matrix.kernels().add_moments(rows, matrix.channels(), matrix.In(m, 0, row), guess, first, second);
+        matrix.kernels().add_moments(rows, matrix.channels(), matrix.In(m, 0, row), guess, first,
+                                     second);
       });
   const auto count = static_cast<double>(matrix.rows());
   for (int64_t c = 0; c < matrix.channels(); ++c) {
@@ -181,7 +185,8 @@ void NormalizeGradient(const ops::NormalizeGrad& op, const ChannelMatrix& matrix
     const auto [sums, products] = matrix.SumProducts(m, gradient.forward);
     const auto count = static_cast<double>(matrix.rows());
     for (int64_t c = 0; c < matrix.channels(); ++c) {
-      const double inverse = 1 / std::sqrt(static_cast<double>(m.in(Op::kVariance)[c] + op.epsilon));
+      const double inverse =
+          1 / std::sqrt(static_cast<double>(m.in(Op::kVariance)[c] + op.epsilon));
       const double gain = gradient.forward.scale[c];
       slopes[c] = static_cast<float>(-gain * inverse * inverse * products[c] / count);
       offsets[c] = static_cast<float>(-gain * sums[c] / count);
@@ -223,7 +228,7 @@ std::optional<Kernel> MakeKernel(const ops::Affine& op, const KernelRequest& req
 std::optional<Kernel> MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request, op.axis, op.axes),
                   [](const ChannelMatrix& matrix, const Operands& m) {
-const auto [sums, products] = matrix.SumProducts(m, {});
+                    const auto [sums, products] = matrix.SumProducts(m, {});
                     std::copy_n(m.in(1) != nullptr ? products : sums, matrix.channels(), m.out());
                   });
 }

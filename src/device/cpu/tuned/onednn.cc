@@ -167,7 +167,8 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
                {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, blob), plan.weights_desc())},
                {DNNL_ARG_DIFF_SRC, sequence.Output(x)}});
   } else {
-    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y, strides, gaps, pads, pads);
+    const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y,
+                                                                       strides, gaps, pads, pads);
     const dnnl::memory packed = sequence.Temporary(plan.diff_weights_desc());
     sequence.Append(plan, {{DNNL_ARG_SRC, sequence.Input(0, x)},
                            {DNNL_ARG_DIFF_DST, sequence.Input(1, y)},
@@ -194,11 +195,13 @@ std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& req
   const Desc y = Describe(shape.dims(), Tag::ab);
 
   Sequence sequence;
-  Sequence::Arguments arguments = {{DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
-{DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
-                                   {DNNL_ARG_DST, sequence.Output(y)}};
+  Sequence::Arguments arguments = {
+      {DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
+      {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
+      {DNNL_ARG_DST, sequence.Output(y)}};
   if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y), arguments);
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y),
+                  arguments);
   return std::move(sequence).Finish();
 }
 

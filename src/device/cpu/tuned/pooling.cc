@@ -15,13 +15,14 @@ std::optional<Kernel> MakeKernel(const ops::Pool& op, const KernelRequest& reque
   const Shape& shape = request.out().shape;
   const simd::Kernels& simd = request.simd_for(request.out());
   return Kernel{[op, &simd, sweep = SweepOf(request.in(0).shape, shape, op.window),
-                 rows = shape[0] * shape[2], x = ImagesOf(request.in(0)), y = ImagesOf(request.out()),
-                 threads = request.threads()](const Operands& m) {
+                 rows = shape[0] * shape[2], x = ImagesOf(request.in(0)),
+                 y = ImagesOf(request.out()), threads = request.threads()](const Operands& m) {
                   const simd::Rows from = x.On(m.in(0)).From(0);
                   const simd::Rows to = y.On(m.out()).From(0);
                   ParallelFor(threads, rows, 1, [&](Share share) {
                     if (op.max) {
-                      simd.pool.max(sweep, share.begin, share.end, from, op.relu, to, m.out<uint8_t>(1));
+                      simd.pool.max(sweep, share.begin, share.end, from, op.relu, to,
+                                    m.out<uint8_t>(1));
                     } else {
                       simd.pool.average(sweep, share.begin, share.end, from, op.relu, to);
                     }

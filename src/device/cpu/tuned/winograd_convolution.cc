@@ -24,8 +24,14 @@ struct Geometry {
     };
     const int64_t rows = CeilDiv(to[2], tile);
     const int64_t columns = CeilDiv(to[3], tile);
-    in = {from[2], from[3], from[1], task.source_step(), pad(task.window.rows), pad(task.window.columns),
-          rows,    columns};
+    in = {from[2],
+          from[3],
+          from[1],
+          task.source_step(),
+          pad(task.window.rows),
+          pad(task.window.columns),
+          rows,
+          columns};
     out = {to[2], to[3], to[1], task.result_step(), 0, 0, rows, columns};
     tiles = to[0] * rows * columns;
   }
@@ -55,7 +61,8 @@ struct Geometry {
 // [point][input][width].
 class Stages {
  public:
-  Stages(const ConvolutionTask& task, const simd::WinogradKernels& variant, int64_t block_tiles, int64_t panel_inputs)
+  Stages(const ConvolutionTask& task, const simd::WinogradKernels& variant, int64_t block_tiles,
+         int64_t panel_inputs)
       : task_(task),
         variant_(&variant),
         g_(task, variant),
@@ -63,7 +70,8 @@ class Stages {
         filter_point_step_(PaddedStep(panel_inputs * width_)),
         in_(BlockOf(panel_inputs, block_tiles)),
         out_(BlockOf(width_, block_tiles)),
-        a_rows_(weighs() ? EvenlySpaced(panel_inputs, 1) : EvenlySpaced(block_tiles, in_.tile_step)),
+        a_rows_(weighs() ? EvenlySpaced(panel_inputs, 1)
+                         : EvenlySpaced(block_tiles, in_.tile_step)),
         c_rows_(weighs() ? EvenlySpaced(panel_inputs, width_)
                          : EvenlySpaced(block_tiles, out_.tile_step)) {}
 
@@ -80,10 +88,12 @@ class Stages {
   }
 
   // `skipped` tiles of the block come before these.
-  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, Share inputs, float* in) const {
+  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, Share inputs,
+                       float* in) const {
     simd::TileGrid grid = g_.in;
     grid.channels = inputs.size();
-    variant_->transform_inputs(grid, Of(in_, tiles), m.source.At(inputs.begin), in + skipped * in_.tile_step);
+    variant_->transform_inputs(grid, Of(in_, tiles), m.source.At(inputs.begin),
+                               in + skipped * in_.tile_step);
   }
 
   // `filters` starts at the first of those inputs, here and below.
@@ -139,12 +149,14 @@ class Stages {
         next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);
         next.Add(filters + filter_point_step_, filter_point_step_);
       }
-      product.lookahead = lookahead != nullptr ? lookahead : next.Over(product.rows, 1, product.run_words);
+      product.lookahead =
+          lookahead != nullptr ? lookahead : next.Over(product.rows, 1, product.run_words);
       task_.floats->gemm.multiply(product);
     }
   }
 
-  void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel, const float* out) const {
+  void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel,
+                     const float* out) const {
     const int64_t first = ChannelsOf(panel).begin;
     variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out,
                              Advanced(m.epilogue, first * m.result.element_bytes, first),
@@ -259,7 +271,8 @@ class TilesInBlocks {
   void ForEachFilters(const ConvolutionOperands& m, Visit visit) const {
     ParallelFor(stages_.task().threads, stages_.geometry().in.channels, 1, [&](Share inputs) {
       for (int64_t panel = 0; panel < stages_.panels(); ++panel) {
-        visit(panel, inputs, m.workspace + panel * stages_.panel_floats() + inputs.begin * stages_.width());
+        visit(panel, inputs,
+              m.workspace + panel * stages_.panel_floats() + inputs.begin * stages_.width());
       }
     });
   }
@@ -273,7 +286,8 @@ class TilesInBlocks {
     Upcoming upcoming;
     upcoming.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
     upcoming.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
-    simd::Lookahead* lookahead = upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
+    simd::Lookahead* lookahead =
+        upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
 
     const Share inputs{0, g.in.channels};
     stages_.TransformInputs(m, tiles, 0, inputs, in);
@@ -282,7 +296,8 @@ class TilesInBlocks {
       float* filters = m.workspace + panel * stages_.panel_floats();
       if (stages_.weighs()) {
         stages_.TransformOutputGradients(m, tiles, panel, out);
-        stages_.Multiply(tiles.size(), panel, inputs, {in, filters + all.part * filter_floats_, out},
+        stages_.Multiply(tiles.size(), panel, inputs,
+                         {in, filters + all.part * filter_floats_, out},
                          first > all.begin || !m.first_slice, lookahead);
       } else {
         stages_.Multiply(tiles.size(), panel, inputs, {in, filters, out}, false, lookahead);
@@ -319,10 +334,10 @@ class FiltersInPanels {
   void operator()(const ConvolutionOperands& m) const {
     const Geometry& g = stages_.geometry();
     const int threads = stages_.task().threads;
-    ParallelFor(threads, g.tiles, 1,
-                [&](Share some) {
+    ParallelFor(threads, g.tiles, 1, [&](Share some) {
       for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
-        stages_.TransformInputs(m, some, some.begin, InputsOf(chunk), m.workspace + chunk * stages_.in_floats());
+        stages_.TransformInputs(m, some, some.begin, InputsOf(chunk),
+                                m.workspace + chunk * stages_.in_floats());
       }
     });
     bias_.Start(m);
@@ -340,7 +355,8 @@ class FiltersInPanels {
 
   int64_t chunks() const { return CeilDiv(stages_.geometry().in.channels, kInputsAtOnce); }
   Share InputsOf(int64_t chunk) const {
-    return {chunk * kInputsAtOnce, std::min((chunk + 1) * kInputsAtOnce, stages_.geometry().in.channels)};
+    return {chunk * kInputsAtOnce,
+            std::min((chunk + 1) * kInputsAtOnce, stages_.geometry().in.channels)};
   }
 
   void RunPanel(const ConvolutionOperands& m, int64_t panel, Stages::Points points) const {
