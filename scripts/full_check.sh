@@ -3,6 +3,7 @@
 # the failed ones at the end.
 #
 #   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
+#                         [learning]
 #
 # sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
 # wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
@@ -11,13 +12,14 @@
 # growth     that a net of 10,000 layers costs about ten times as much to load as one of 1,000
 # interop    that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
 #            BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features
-# accuracy   the examples on real data, against the accuracy that BVLC Caffe reaches; without
-#            internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+# accuracy   the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
+#            reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+# learning   that ResNet-20 learns CIFAR-10 as in PyTorch; set TORCH_PYTHON to a Python that has it
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide neon simulated growth interop accuracy)
+readonly STAGES=(sanitize wide neon simulated growth interop accuracy learning)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -78,11 +80,20 @@ check_interop() {
 
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT
 reaches() {
-  local log=build/accuracy-$1.log accuracy
+  local precision status=0
+  for precision in fp32 bf16; do reaches_in $precision "$@" || status=1; done
+  return "$status"
+}
+
+reaches_in() {
+  local precision=$1
+  shift
+  local log=build/accuracy-$1-$precision.log accuracy
   local fields="max_iter: $4 test_interval: $4 test_initialization: false"
-  RANKS=$3 "$5" --set="$fields snapshot_after_train: false" 2>&1 | tee "$log" || return
+  RANKS=$3 "$5" --precision="$precision" \
+    --set="$fields snapshot_after_train: false" 2>&1 | tee "$log" || return
   accuracy=$(sed -n 's/.*Test net output #[0-9]*: accuracy = //p' "$log")
-  echo "$1, $3 ranks, $4 iterations: accuracy ${accuracy:-missing}; at least $2 is needed"
+  echo "$1, $precision, $3 ranks, $4 iterations: accuracy ${accuracy:-missing}; at least $2 is needed"
   awk -v got="$accuracy" -v least="$2" 'BEGIN { exit !(got + 0 >= least) }'
 }
 
@@ -95,6 +106,13 @@ check_accuracy() {
   data/cifar10/get_cifar10.sh && examples/cifar10/create_cifar10.sh &&
     reaches cifar10_full 0.55 4 1000 examples/cifar10/train_full_multinode.sh || status=1
   return "$status"
+}
+
+check_learning() {
+  build_tools
+  data/cifar10/get_cifar10.sh
+  examples/cifar10/create_cifar10.sh
+  "${TORCH_PYTHON:-python3}" scripts/check_learning.py
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"

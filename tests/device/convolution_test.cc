@@ -47,6 +47,7 @@ std::vector<Case> Cases() {
       {"a stride beyond the kernel", {2, 3, 11, 12}, 17, {2, 3}},
       {"a first layer of ImageNet", {1, 3, 23, 21}, 33, {7, 2, 3}},
       {"dilation", {2, 17, 9, 8}, 3, {3, 1, 2, 2}},
+      {"padding that dwarfs the image", {2, 3, 4, 5}, 5, {3, 1, 100000, 100000}},
       {"nothing alike on the two axes", {2, 5, 12, 13}, 17, {2, 3, 1, 2}, {4, 2, 5, 3}},
       {"a row filter", {2, 20, 4, 9}, 17, {1}, {7, 1, 3}},
       {"groups", {2, 6, 6, 7}, 34, {3, 1, 1}, {3, 1, 1}, 2},

@@ -16,7 +16,14 @@ bool IsDepthwise(const ConvolutionProblem& problem) {
   return problem.groups > 1 && problem.groups == problem.x[1] && problem.groups == problem.y[1];
 }
 
+// Ours copy the padding along with the image, and a wide dilation can make it dwarf both images.
+bool IsMostlyPadding(const ConvolutionProblem& problem) {
+  return problem.window.rows.pad > 4 * (problem.x[2] + problem.y[2]) + 32 ||
+         problem.window.columns.pad > 4 * (problem.x[3] + problem.y[3]) + 32;
+}
+
 bool UsesOneDnn(const ConvolutionProblem& problem, const CpuOptions& options) {
+  if (IsMostlyPadding(problem)) return true;
   if (options.convolution.kind != Kind::kAuto) {
     return options.convolution.kind == Kind::kOneDnn;
   }

@@ -1,0 +1,210 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "device/cpu/tuned/convolution_parts.h"
+
+namespace doppio::tuned {
+
+// The data's gradient is the convolution of dy with the flipped filters.
+struct TileGeometry {
+  TileGeometry(const ConvolutionTask& task, const simd::WinogradKernels& variant)
+      : tile(variant.tile), side(variant.tile + variant.taps - 1), points(side * side) {
+    const Shape& from = task.source();
+    const Shape& to = task.result();
+    const auto pad = [&](const WindowAxis& axis) {
+      return task.backward() ? axis.size - 1 - axis.pad : axis.pad;
+    };
+    const int64_t rows = CeilDiv(to[2], tile);
+    const int64_t columns = CeilDiv(to[3], tile);
+    in = {from[2],
+          from[3],
+          from[1],
+          task.source_step(),
+          pad(task.window.rows),
+          pad(task.window.columns),
+          rows,
+          columns};
+    out = {to[2], to[3], to[1], task.result_step(), 0, 0, rows, columns};
+    tiles = to[0] * rows * columns;
+  }
+
+  // About the pixels of some tiles; those of all tiles are all pixels, each once.
+  Share PixelsOf(const simd::TileGrid& grid, Share some) const {
+    const auto pixel_of = [&](int64_t index) {
+      const int64_t row = CeilDiv(index, grid.tile_columns);
+      const int64_t within = row % grid.tile_rows;
+      const int64_t lead = &grid == &in && within > 0 ? side - tile - in.pad_top : 0;
+      return (row / grid.tile_rows * grid.height +
+              std::clamp<int64_t>(within * tile + lead, 0, grid.height)) *
+             grid.width;
+    };
+    return {pixel_of(some.begin), pixel_of(some.end)};
+  }
+
+  int64_t tile;
+  int64_t side;
+  int64_t points;
+  simd::TileGrid in;
+  simd::TileGrid out;
+  int64_t tiles = 0;
+};
+
+// The stages, on one block of tiles and one panel of filters. A panel's points are
+// [point][input][width].
+class WinogradStages {
+ public:
+  WinogradStages(const ConvolutionTask& task, const simd::WinogradKernels& variant,
+                 int64_t block_tiles, int64_t panel_inputs)
+      : task_(task),
+        variant_(&variant),
+        g_(task, variant),
+        width_(task.floats->gemm.panel_width(g_.out.channels)),
+        filter_point_step_(PaddedStep(panel_inputs * width_)),
+        in_(BlockOf(panel_inputs, block_tiles)),
+        out_(BlockOf(width_, block_tiles)),
+        a_rows_(weighs() ? EvenlySpaced(panel_inputs, 1)
+                         : EvenlySpaced(block_tiles, in_.tile_step)),
+        c_rows_(weighs() ? EvenlySpaced(panel_inputs, width_)
+                         : EvenlySpaced(block_tiles, out_.tile_step)) {}
+
+  const ConvolutionTask& task() const { return task_; }
+  const TileGeometry& geometry() const { return g_; }
+  bool weighs() const { return task_.pass == Pass::kWeightGradient; }
+  int64_t width() const { return width_; }
+  int64_t panels() const { return CeilDiv(g_.out.channels, width_); }
+  int64_t panel_floats() const { return g_.points * filter_point_step_; }
+  int64_t in_floats() const { return g_.points * in_.point_step; }
+  int64_t out_floats() const { return g_.points * out_.point_step; }
+  Share ChannelsOf(int64_t panel) const {
+    return {panel * width_, std::min((panel + 1) * width_, g_.out.channels)};
+  }
+
+  // `skipped` tiles of the block come before these.
+  void TransformInputs(const ConvolutionOperands& m, Share tiles, int64_t skipped, Share inputs,
+                       float* in) const {
+    simd::TileGrid grid = g_.in;
+    grid.channels = inputs.size();
+    variant_->transform_inputs(grid, Of(in_, tiles), m.source.At(inputs.begin),
+                               in + skipped * in_.tile_step);
+  }
+
+  // `filters` starts at the first of those inputs, here and below.
+  void TransformFilters(const ConvolutionOperands& m, int64_t panel, Share inputs,
+                        float* filters) const {
+    const simd::FilterPanel part = PanelOf(panel, inputs);
+    variant_->transform_filters(part, WeightsOf(m, part, panel, inputs), filters);
+  }
+
+  // Adds up `copies` panels of gradients that lie `copy_step` apart.
+  void FinishFilters(const ConvolutionOperands& m, int64_t panel, Share inputs, float* filters,
+                     int copies, int64_t copy_step) const {
+    for (int64_t point = 0; point < g_.points; ++point) {
+      AddParts(*task_.floats, filters + point * filter_point_step_, inputs.size() * width_, copies,
+               copy_step);
+    }
+    const simd::FilterPanel part = PanelOf(panel, inputs);
+    variant_->finish_filter_gradients(part, filters, WeightsOf(m, part, panel, inputs));
+  }
+
+  // The points of one block and one panel.
+  struct Points {
+    const float* in;
+    float* filters;
+    float* out;
+  };
+
+  // out = in x filters or, for the weights' gradient, filters = transposed in x out. Without a
+  // lookahead, each point fetches the next one's operands.
+  void Multiply(int64_t tiles, int64_t panel, Share inputs, Points points, bool accumulate,
+                simd::Lookahead* lookahead) const {
+    static constexpr int64_t kOneRun = 0;
+    simd::Product product{.rows = weighs() ? inputs.size() : tiles,
+                          .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
+                          .panel_width = width_,
+                          .a_rows = a_rows_.data(),
+                          .a_runs = &kOneRun,
+                          .runs = 1,
+                          .run_words = weighs() ? tiles : inputs.size(),
+                          .a_step = weighs() ? in_.tile_step : 1,
+                          .b_depth_step = weighs() ? out_.tile_step : width_,
+                          .c_rows = c_rows_.data()};
+    for (int64_t point = 0; point < g_.points; ++point) {
+      float* filters = points.filters + point * filter_point_step_;
+      float* out = points.out + point * out_.point_step;
+      product.a = points.in + point * in_.point_step;
+      product.b = weighs() ? out : filters;
+      product.c = weighs() ? filters : out;
+      product.epilogue.addend = accumulate ? product.c : nullptr;
+      Upcoming next;
+      if (lookahead == nullptr && point + 1 < g_.points) {
+        next.Add(out + out_.point_step, out_.point_step);
+        next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);
+        next.Add(filters + filter_point_step_, filter_point_step_);
+      }
+      product.lookahead =
+          lookahead != nullptr ? lookahead : next.Over(product.rows, 1, product.run_words);
+      task_.floats->gemm.multiply(product);
+    }
+  }
+
+  void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel,
+                     const float* out) const {
+    const int64_t first = ChannelsOf(panel).begin;
+    variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out,
+                             Advanced(m.epilogue, first * m.result.element_bytes, first),
+                             m.result.At(first));
+  }
+
+  void TransformOutputGradients(const ConvolutionOperands& m, Share tiles, int64_t panel,
+                                float* out) const {
+    variant_->transform_output_gradients(GridOf(panel), Of(out_, tiles),
+                                         m.result.At(ChannelsOf(panel).begin), out);
+  }
+
+ private:
+  simd::TileBlock BlockOf(int64_t channels, int64_t tiles) const {
+    const int64_t tile_step =
+        channels <= 64 ? RoundUp(channels, task_.floats->lanes) : PaddedStep(channels);
+    return {.tile_step = tile_step, .point_step = PaddedStep(tiles * tile_step)};
+  }
+
+  static simd::TileBlock Of(const simd::TileBlock& layout, Share tiles) {
+    return {tiles.begin, tiles.size(), layout.tile_step, layout.point_step};
+  }
+
+  simd::TileGrid GridOf(int64_t panel) const {
+    simd::TileGrid grid = g_.out;
+    grid.channels = ChannelsOf(panel).size();
+    return grid;
+  }
+
+  simd::FilterPanel PanelOf(int64_t panel, Share inputs) const {
+    const int64_t filter_step = task_.x[1] * task_.taps();
+    return {.inputs = inputs.size(),
+            .outputs = ChannelsOf(panel).size(),
+            .input_step = task_.backward() ? filter_step : task_.taps(),
+            .output_step = task_.backward() ? task_.taps() : filter_step,
+            .flipped = task_.backward(),
+            .width = width_,
+            .point_step = filter_point_step_};
+  }
+
+  float* WeightsOf(const ConvolutionOperands& m, const simd::FilterPanel& part, int64_t panel,
+                   Share inputs) const {
+    return m.weights + panel * width_ * part.output_step + inputs.begin * part.input_step;
+  }
+
+  ConvolutionTask task_;
+  const simd::WinogradKernels* variant_;
+  TileGeometry g_;
+  int64_t width_;
+  int64_t filter_point_step_;
+  simd::TileBlock in_;
+  simd::TileBlock out_;
+  std::vector<int64_t> a_rows_;
+  std::vector<int64_t> c_rows_;
+};
+
+}  // namespace doppio::tuned
