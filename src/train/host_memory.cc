@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "base/text.h"
+#include "world/control_groups.h"
 
 namespace doppio {
 namespace {
@@ -21,21 +21,11 @@ std::optional<int64_t> ReadNumber(const fs::path& path) {
   return std::ifstream(path) >> number ? std::optional(number) : std::nullopt;
 }
 
-// The limits of the groups above this process's hold too.
 std::optional<int64_t> ControlGroupLimit(const fs::path& root) {
   std::optional<int64_t> lowest;
-  std::ifstream file(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string path;
-  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
-         std::getline(file, path)) {
-    const bool version2 = controllers.empty();
-    if (!version2 && std::ranges::count(Split(controllers, ','), "memory") == 0) continue;
-    fs::path group = root / "sys/fs";
-    for (const std::string& name : Split((version2 ? "cgroup/" : "cgroup/memory/") + path, '/')) {
-      group /= name;
-      const auto limit = ReadNumber(group / (version2 ? "memory.max" : "memory.limit_in_bytes"));
+  for (const fs::path& group : ControlGroups(root, "memory")) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {  // Versions 2 and 1.
+      const auto limit = ReadNumber(group / name);
       if (limit && (!lowest || *limit < *lowest)) lowest = limit;
     }
   }

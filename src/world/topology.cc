@@ -13,7 +13,7 @@
 #include <tuple>
 #include <utility>
 
-#include "base/text.h"
+#include "world/control_groups.h"
 
 namespace doppio {
 namespace {
@@ -55,24 +55,6 @@ std::optional<double> QuotaOfGroup(const fs::path& group) {
   }
   if (time <= 0 || period <= 0) return std::nullopt;
   return time / period;
-}
-
-// The folders of this process's CPU groups and of all above them, whose limits hold too. In a
-// container only some of them exist.
-std::vector<fs::path> ControlGroups(const fs::path& root) {
-  std::vector<fs::path> groups;
-  std::ifstream file(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string path;
-  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
-         std::getline(file, path)) {
-    const bool version2 = controllers.empty();
-    if (!version2 && std::ranges::count(Split(controllers, ','), "cpu") == 0) continue;
-    groups.push_back(root / (version2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu"));
-    for (const std::string& name : Split(path, '/')) groups.push_back(groups.back() / name);
-  }
-  return groups;
 }
 
 }  // namespace
@@ -118,7 +100,7 @@ Cores GroupByCore(const Cpus& cpus, const fs::path& root) {
 
 std::optional<double> CpuQuota(const fs::path& root) {
   std::optional<double> lowest;
-  for (const fs::path& group : ControlGroups(root)) {
+  for (const fs::path& group : ControlGroups(root, "cpu")) {
     const std::optional<double> quota = QuotaOfGroup(group);
     if (quota && (!lowest || *quota < *lowest)) lowest = quota;
   }
