@@ -27,15 +27,28 @@ DOPPIO_INLINE void ForEachTap(Links rows, Links columns, Visit visit) {
   }
 }
 
-// Calls visit(image of the source, pixel of the result, its links along both axes).
+DOPPIO_INLINE void Prefetch(const Element* first, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / int64_t{sizeof(Element)}) {
+    __builtin_prefetch(first + i, 0, 2);
+  }
+}
+
+// Calls visit(image of the source, pixel of the result, its links along both axes). Meanwhile it
+// fetches the next row of the result and as much of the source, since the hardware does not follow
+// the many short streams of a window.
 template <typename Visit>
 DOPPIO_INLINE void ForEachPixel(const Depthwise& d, int64_t begin, int64_t end, const void* source,
-                                Visit visit) {
+                                Rows result, Visit visit) {
+  const int64_t width = d.columns.positions;
+  const int64_t share = d.source_image_step / (d.rows.positions * width);
   for (int64_t row = begin; row < end; ++row) {
     const Element* image = Elements(source) + row / d.rows.positions * d.source_image_step;
+    const Element* upcoming = image + (row % d.rows.positions + 2) * width * share;
     const Links rows = LinksOf(d.rows, row % d.rows.positions);
-    for (int64_t column = 0; column < d.columns.positions; ++column) {
-      visit(image, row * d.columns.positions + column, rows, LinksOf(d.columns, column));
+    for (int64_t column = 0; column < width; ++column) {
+      Prefetch(upcoming + column * share, Min(share, 4 * d.channels));
+      Prefetch(Elements(result.data) + ((row + 1) * width + column) * result.step, d.channels);
+      visit(image, row * width + column, rows, LinksOf(d.columns, column));
     }
   }
 }
@@ -44,7 +57,8 @@ void Convolve(const Depthwise& d, int64_t begin, int64_t end, const void* source
               const float* filters, const Epilogue& how, Rows result) {
   const Epilogue epilogue = how;
   ForEachPixel(
-      d, begin, end, source, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
+      d, begin, end, source, result,
+      [&](const Element* image, int64_t pixel, Links rows, Links columns) {
         ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
           constexpr int kVectors = decltype(group)::kCount;
           Vec sums[kVectors] = {};
@@ -68,7 +82,7 @@ void Convolve(const Depthwise& d, int64_t begin, int64_t end, const void* source
 void AddFilterGradients(const Depthwise& d, int64_t begin, int64_t end, const void* x, Rows dy,
                         float* sums) {
   ForEachPixel(
-      d, begin, end, x, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
+      d, begin, end, x, dy, [&](const Element* image, int64_t pixel, Links rows, Links columns) {
         ForEachGroup(d.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
           constexpr int kVectors = decltype(group)::kCount;
           Vec gradients[kVectors];
