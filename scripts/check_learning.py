@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch  # type: ignore[import-not-found, unused-ignore]
-
 from bench import description as d
 from bench.caffe_job import Prototxt
 from bench.nets import NETS

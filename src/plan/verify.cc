@@ -109,9 +109,11 @@ std::string VerifyArena(const Plan& plan) {
     if (const char* fault = ReplayStep(plan.steps[step], plan.node(step), arena)) {
       return fmt::format("step {} {}", step, fault);
     }
-    if (loop != plan.loops.end() && loop->end == step + 1 && !HoldsAllOf(plan, *loop++, arena)) {
+    if (loop == plan.loops.end() || loop->end != step + 1) continue;
+    if (!HoldsAllOf(plan, *loop, arena)) {
       return fmt::format("the loop that ends with step {} overwrites what it needs", step);
     }
+    ++loop;
   }
   for (const Graph::Blob& result : plan.graph.results) {
     if (!arena.Holds(result.value)) return fmt::format("result {} is lost", result.name);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <functional>
 #include <map>
 
 #include "base/buffer.h"
@@ -38,11 +39,11 @@ class CpuProgram : public Program {
     const bool sums = exchange_ != nullptr && state.last_on_rank;
     auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
     std::byte* arena = spaces_.at(Space::kArena).data();
-    const std::function address_of = [this](ValueId id) { return AddressOf(id); };
+    const auto address_of = [this](ValueId id) { return AddressOf(id); };
     auto loop = plan_.loops.begin();
     for (int step = 0; step < plan_.size();) {
       if (loop != plan_.loops.end() && loop->begin == step) {
-        lanes_.Run(*loop, {kernels_, address_of, arena, state, after_step});
+        lanes_.Run(*loop, {kernels_, std::cref(address_of), arena, state, after_step});
         step = (loop++)->end;
       } else {
         std::byte* workspace = arena + plan_.steps[step].workspace_offset;

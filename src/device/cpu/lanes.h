@@ -21,7 +21,7 @@ class LaneRunner {
  public:
   struct Context {
     std::span<const Kernel> kernels;  // Of all steps.
-    const std::function<std::byte*(ValueId)>& address_of;
+    std::function<std::byte*(ValueId)> address_of;
     std::byte* arena;
     const StepState& state;
     const Program::StepObserver& after_step;  // It follows the calling thread.

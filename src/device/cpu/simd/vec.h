@@ -32,7 +32,7 @@ enum class Element : uint16_t {};
 #else
 using Element = float;
 #endif
-inline constexpr int kWordElements = sizeof(float) / sizeof(Element);
+inline constexpr int kWordElements = 4 / sizeof(Element);
 
 DOPPIO_INLINE Element* Elements(void* data) { return static_cast<Element*>(data); }
 DOPPIO_INLINE const Element* Elements(const void* data) {

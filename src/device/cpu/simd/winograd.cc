@@ -60,9 +60,9 @@ struct EdgePixels {
 
   DOPPIO_INLINE Vec operator()(int i, int j) const {
     const intptr_t offset = (distance + i * row_step + j * pixel_step) & rows[i] & columns[j];
+    const intptr_t address = reinterpret_cast<intptr_t>(kZeros) + offset;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return lanes.Load(
-        reinterpret_cast<const Element*>(reinterpret_cast<intptr_t>(kZeros) + offset));
+    return lanes.Load(reinterpret_cast<const Element*>(address));
   }
 };
 

@@ -197,7 +197,7 @@ class PatchProduct {
 }  // namespace
 
 double GemmCost(const ConvolutionTask& task) {
-  const auto pixels = static_cast<double>(task.slices * task.result().Count() / task.result()[1]);
+  const auto pixels = static_cast<double>(task.slices * task.x[0] * task.result().CountFrom(2));
   const auto words =
       static_cast<double>(CeilDiv(task.taps() * task.source()[1], task.word_elements()));
   const auto vectors = static_cast<double>(CeilDiv(task.result()[1], task.simd->lanes));
