@@ -222,3 +222,7 @@ TEST_F(DamagedJob, WithWeightsCutAtAnyLength) {
 
 }  // namespace
 }  // namespace doppio::test
+
+// HDF5 leaks on its own way out of a damaged file.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

@@ -123,7 +123,8 @@ TEST(Locale, WithADecimalCommaChangesNoNumber) {
     grouping 3
     END LC_NUMERIC
   )");
-  const std::string environment = "LOCPATH=$PWD LC_ALL=comma";
+  // glibc's newlocale leaks its copy of LOCPATH.
+  const std::string environment = "LOCPATH=$PWD LC_ALL=comma LSAN_OPTIONS=detect_leaks=0";
   // localedef fails for the categories that are left out, but writes them all the same.
   const std::string make = "localedef --quiet --force -f ./ascii -i ./numbers ./comma; ";
   if (RunShell(job.path(), make + environment + " env printf %.1f 1").output != "1,0") {
