@@ -204,7 +204,7 @@ struct MatMul {
   bool relu = false;  // Fused.
 };
 
-// (x, weights, [bias]) -> y, [mean], [variance]. The last two are fused: y's BatchStatistics.
+// (x, weights, [bias]) -> y
 struct Convolution {
   static constexpr std::string_view kName = "Convolution";
   Window window;
