@@ -9,6 +9,7 @@
 
 #include "api/session_impl.h"
 #include "base/logging.h"
+#include "comm/reduce_options.h"
 
 namespace doppio::api {
 namespace {
@@ -48,7 +49,7 @@ Session::Impl::Impl(const SessionOptions& options, const char* gpu_setting, cons
 
 std::unique_ptr<Device> Session::Impl::OpenDevice() {
   OpenedDevice opened = doppio::OpenDevice(team_, device_);
-  team_.UseReduceMethod(ReduceMethod::kAuto, opened.is_gpu);
+  team_.UseReduceMethod({}, opened.is_gpu);
   if (team_.size() > 1) opened.device->Connect(team_.exchange());
   LOG(INFO) << "Using " << opened.device->Describe();
   return std::move(opened.device);

@@ -6,17 +6,24 @@
 #include "base/error.h"
 
 namespace doppio {
+namespace {
 
-Buffer::Buffer(int64_t bytes) {
-  if (bytes == 0) return;
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+std::span<std::byte> Map(int64_t bytes, int flags, int descriptor) {
+  if (bytes == 0) return {};
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
   if (memory == MAP_FAILED) {
     throw Error("", fmt::format("cannot allocate {} MB of memory", bytes >> 20),
                 "lower batch_size and raise iter_size to match, or run fewer ranks on this host");
   }
   madvise(memory, bytes, MADV_HUGEPAGE);  // Only advice: small pages work too.
-  bytes_ = {static_cast<std::byte*>(memory), static_cast<size_t>(bytes)};
+  return {static_cast<std::byte*>(memory), static_cast<size_t>(bytes)};
 }
+
+}  // namespace
+
+Buffer::Buffer(int64_t bytes) : bytes_(Map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
+
+Buffer::Buffer(int descriptor, int64_t bytes) : bytes_(Map(bytes, MAP_SHARED, descriptor)) {}
 
 Buffer::~Buffer() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());

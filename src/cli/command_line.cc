@@ -30,7 +30,7 @@ bool AnswerQuestion(const Arguments& arguments, const World& world) {
 // Whatever fails on whichever rank, all end with status 1 and one of them says why.
 int RunTogether(const Arguments& arguments, const World& world, const CoreShare& cores,
                 const std::exception_ptr& early_failure) {
-  Team team(world, cores);
+  Team team(world, cores, JoinOptionsFromFlags());
   try {
     if (early_failure) std::rethrow_exception(early_failure);
     RunVerb(arguments, team, cores.threads);

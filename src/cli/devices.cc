@@ -34,14 +34,28 @@ GpuWish WishOf(const World& world, const DeviceRequest& request) {
   return wish;
 }
 
+// From each rank's wish, the index of its GPU, or "" for the CPU.
+std::vector<std::string> DealGpus(const std::vector<std::string>& texts) {
+  std::vector<GpuWish> wishes(texts.size());
+  std::ranges::transform(texts, wishes.begin(), GpuWish::Parse);
+  const GpuChoice choice = ChooseGpus(wishes);
+  LOG_IF(WARNING, !choice.warning.empty()) << choice.warning;
+  std::vector<std::string> indices(wishes.size());
+  for (size_t rank = 0; rank < choice.indices.size(); ++rank) {
+    indices[rank] = std::to_string(choice.indices[rank]);
+    LOG_IF(INFO, wishes.size() > 1)
+        << fmt::format("Rank {} on {} uses GPU {}", rank, wishes[rank].host, indices[rank]);
+  }
+  return indices;
+}
+
 // Ranks must compile the same Plan, so one that lacks bfloat16 decides for all.
 bool AllHaveBf16(Team& team, bool here, std::string_view device, std::string_view requirement) {
-  const std::vector<std::string> lacks =
-      team.AllGather(here ? "" : fmt::format("{} on {}", device, team.world().host));
-  const auto lack = std::ranges::find_if_not(lacks, &std::string::empty);
-  if (lack == lacks.end()) return true;
+  const std::string lack =
+      team.FirstOf(here ? "" : fmt::format("{} on {}", device, team.world().host));
+  if (lack.empty()) return true;
   LOG_IF(WARNING, team.rank() == 0) << fmt::format(
-      "--precision=bf16 needs {}, which {} lacks; computing in fp32", requirement, *lack);
+      "--precision=bf16 needs {}, which {} lacks; computing in fp32", requirement, lack);
   return false;
 }
 
@@ -68,20 +82,11 @@ std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
 }
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
-  std::vector<GpuWish> wishes;
-  for (const std::string& text : team.AllGather(WishOf(team.world(), request).Serialize())) {
-    wishes.push_back(GpuWish::Parse(text));
-  }
-  const GpuChoice choice = ChooseGpus(wishes);
-  LOG_IF(WARNING, team.rank() == 0 && !choice.warning.empty()) << choice.warning;
-  if (choice.indices.empty()) return {OpenCpu(team, request)};
+  const std::string gpu_index = team.Consult(WishOf(team.world(), request).Serialize(), DealGpus);
+  if (gpu_index.empty()) return {OpenCpu(team, request)};
 
-  for (size_t rank = 0; wishes.size() > 1 && rank < wishes.size(); ++rank) {
-    LOG(INFO) << fmt::format("Rank {} on {} uses GPU {}", rank, wishes[rank].host,
-                             choice.indices[rank]);
-  }
   GpuOptions options = request.gpu;
-  options.index = choice.indices[team.rank()];
+  options.index = std::stoi(gpu_index);
   if (request.bf16) {
     const GpuInfo gpu = LoadGpuBackend().list()[options.index];
     options.bf16 = AllHaveBf16(team, gpu.has_bf16, fmt::format("GPU {}", options.index),

@@ -30,7 +30,16 @@ DEFINE_int32(threads, 0,
              "threads of each rank (default: OMP_NUM_THREADS, else its share of cores)");
 DEFINE_string(precision, "fp32", "of activations and products: fp32 or bf16");
 DEFINE_string(trace, "", "a file for a timeline that Perfetto opens");
-DEFINE_string(reduce, "auto", "how ranks add their gradients: auto, root, allreduce or nccl");
+DEFINE_string(reduce, "auto",
+              "how ranks add their gradients: auto, hierarchical, ring, allreduce, root or nccl");
+DEFINE_string(compress, "none", "of the gradients between hosts: none, bf16 or powersgd");
+DEFINE_int32(powersgd_rank, doppio::kDefaultPowerSgdRank, "higher is more exact, and sends more");
+DEFINE_string(topology, "", "a Slurm topology.conf that says which switch each host hangs from");
+DEFINE_string(interface, "", "the network interface between hosts (default: the one that routes)");
+DEFINE_int32(connect_timeout, doppio::kDefaultConnectTimeout.count(),
+             "seconds to wait for all ranks to arrive");
+DEFINE_int32(timeout, doppio::kDefaultTimeout.count(),
+             "seconds that a rank may be silent before the job ends");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
 DEFINE_string(
@@ -51,6 +60,11 @@ std::string Required(const char* flag, const std::string& value) {
   if (!value.empty()) return value;
   throw Error(fmt::format("--{}", flag), "this flag is needed",
               fmt::format("add --{}=FILE ({})", flag, FlagInfo(flag).description));
+}
+
+int Positive(const char* flag, int value) {
+  if (value >= 1) return value;
+  throw Error(fmt::format("--{}", flag), fmt::format("it is {}", value), "make it at least 1");
 }
 
 NetChoice ChoiceFromFlags() {
@@ -111,7 +125,22 @@ std::optional<std::string> TracePath() {
   return IsGiven("trace") ? std::optional(FLAGS_trace) : std::nullopt;
 }
 
-ReduceMethod ReduceMethodFromFlags() { return ParseReduceMethod(FLAGS_reduce); }
+JoinOptions JoinOptionsFromFlags() {
+  return {
+      .interface = FLAGS_interface,
+      .topology = FLAGS_topology,
+      .connect_timeout = std::chrono::seconds(Positive("connect_timeout", FLAGS_connect_timeout)),
+      .timeout = std::chrono::seconds(Positive("timeout", FLAGS_timeout))};
+}
+
+ReduceOptions ReduceOptionsFromFlags() {
+  const Compression compression = ParseCompression(FLAGS_compress);
+  if (compression != Compression::kPowerSgd) {
+    RefuseFlags({"powersgd_rank"}, "--compress=" + FLAGS_compress);
+  }
+  return {ParseReduceMethod(FLAGS_reduce), compression,
+          Positive("powersgd_rank", FLAGS_powersgd_rank)};
+}
 
 DeviceRequest DeviceFromFlags(int threads) {
   if (!FLAGS_gpu.empty() && !FLAGS_device.empty()) {
@@ -157,9 +186,7 @@ SolverFlags SolverFromFlags() {
 }
 
 ModelRequest ModelFromFlags(bool train_phase, bool needs_weights) {
-  if (FLAGS_iterations < 1) {
-    throw Error("--iterations", fmt::format("it is {}", FLAGS_iterations), "make it at least 1");
-  }
+  Positive("iterations", FLAGS_iterations);
   Required("model", FLAGS_model);
   if (needs_weights) Required("weights", Split(FLAGS_weights, ',').empty() ? "" : FLAGS_weights);
   return {FLAGS_model, Split(FLAGS_weights, ','), FLAGS_iterations, IsTrainPhase(train_phase),
@@ -198,7 +225,7 @@ std::string DescribeFlags(const std::vector<std::string>& flags) {
   for (const std::string& name : flags) {
     const gflags::CommandLineFlagInfo flag = FlagInfo(name);
     const bool has_default = !flag.default_value.empty() && flag.default_value != "0";
-    text += fmt::format("    --{:14}{}{}\n", name, flag.description,
+    text += fmt::format("    --{:17}{}{}\n", name, flag.description,
                         has_default ? fmt::format(" (default: {})", flag.default_value) : "");
   }
   return text;

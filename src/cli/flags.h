@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/devices.h"
+#include "comm/reduce_options.h"
 #include "train/commands.h"
 
 // The flags of the `caffe` program, and what they ask for. Each function throws Error for a value
@@ -19,7 +20,8 @@ void CheckFlagsSuit(bool gpu);
 
 std::optional<int> RequestedThreads();
 std::optional<std::string> TracePath();
-ReduceMethod ReduceMethodFromFlags();
+JoinOptions JoinOptionsFromFlags();
+ReduceOptions ReduceOptionsFromFlags();
 DeviceRequest DeviceFromFlags(int threads);
 Job JobFromFlags(Team& team, Device& device);
 

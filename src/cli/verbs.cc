@@ -25,17 +25,15 @@ struct Host {
 // Opens the device, joins it to those of the other ranks, and calls run(Job&).
 template <typename Run>
 void WithJob(Team& team, const DeviceRequest& request, Run run) {
-  const ReduceMethod method = ReduceMethodFromFlags();
+  const ReduceOptions reduce = ReduceOptionsFromFlags();
   const auto [device, is_gpu] = OpenDevice(team, request);
   CheckFlagsSuit(is_gpu);
-  const std::string_view reducer = team.UseReduceMethod(method, is_gpu);
+  const std::string reducer = team.UseReduceMethod(reduce, is_gpu);
   LOG(INFO) << "Using " << device->Describe();
   if (!is_gpu) LOG(INFO) << PinThreads(team.world(), request.cpu.threads);
   if (team.size() > 1) {
     device->Connect(team.exchange());
-    const World& world = team.world();
-    LOG(INFO) << fmt::format("{} ranks, started by {}; {} on host {}; reducer: {}", world.size,
-                             LauncherName(world.launcher), world.local_size, world.host, reducer);
+    LOG(INFO) << "Reducer: " << reducer;
   }
   std::optional<TraceFile> trace;
   if (const auto path = TracePath()) trace.emplace(team, *path);
@@ -91,8 +89,9 @@ struct FlagGroup {
 const FlagGroup kNetFlags = {
     "train, test, time and check",
     {"weights", "phase", "stage", "level", "threads", "optimize", "conv", "precision"}};
-const FlagGroup kRunFlags = {"train, test and time",
-                             {"reduce", "bucket_bytes", "tf32", "cuda_graph"}};
+const FlagGroup kRunFlags = {
+    "train, test and time",
+    {"reduce", "compress", "powersgd_rank", "bucket_bytes", "tf32", "cuda_graph"}};
 const FlagGroup kGpuFlags = {"train, test, time and device_query", {"gpu", "device"}};
 const std::vector<const FlagGroup*> kAllGroups = {&kNetFlags, &kRunFlags, &kGpuFlags};
 
@@ -164,6 +163,7 @@ void RunVerb(const Arguments& arguments, Team& team, int threads) {
   const Verb& verb = FindVerb(arguments.words);
   CheckFlags(verb, arguments.flags);
   CheckFlagValues(arguments.flags);
+  for (const std::string& line : team.Describe()) LOG(INFO) << line;
   verb.run({team, threads});
 }
 

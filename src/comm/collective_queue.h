@@ -30,7 +30,7 @@ namespace doppio {
 class CollectiveQueue {
  public:
   // Tells kinds of round apart in the roll call.
-  enum class Round { kSums, kSumOfDoubles, kBroadcast, kGather, kBarrier, kLeave };
+  enum class Round { kSums, kSumOfDoubles, kBroadcast, kGather, kMessages, kBarrier, kLeave };
 
   CollectiveQueue(std::unique_ptr<Transport> transport, const World& world,
                   std::chrono::milliseconds patience);

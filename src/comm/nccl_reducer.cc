@@ -29,8 +29,7 @@ std::unique_ptr<NcclReducer> NcclReducer::Connect(Team& team, CollectiveQueue& q
     problem =
         fmt::format("rank {} on {} has no NCCL: {}", team.rank(), team.world().host, error.cause());
   }
-  for (const std::string& cause : team.AllGather(problem)) {
-    if (cause.empty()) continue;
+  if (const std::string cause = team.FirstOf(problem); !cause.empty()) {
     if (required) {
       throw Error("--reduce=nccl", cause,
                   "install NCCL 2 where LD_LIBRARY_PATH finds it, or use --reduce=allreduce");
@@ -54,7 +53,7 @@ void NcclReducer::Guard(Body body) {
 }
 
 NcclReducer::NcclReducer(Team& team, CollectiveQueue& queue, const NcclModule& module)
-    : queue_(queue), hosts_(team.AllGather(team.world().host)) {
+    : queue_(queue), hosts_(team.size(), team.world().host) {
   Guard([&] {
     std::string id = team.rank() == 0 ? module.make_id() : "";
     team.Broadcast(id);

@@ -66,6 +66,8 @@ ReduceMethod ParseReduceMethod(std::string_view name) {
       SuggestWord(name, {"auto", "root", "allreduce", "nccl"}, "leave the flag out to get auto"));
 }
 
+Compression ParseCompression(std::string_view /*name*/) { return Compression::kNone; }
+
 std::string_view ReducerName(ReduceMethod method, const World& world) {
   if (UsesSlices(method, world)) return "slices";
   return method == ReduceMethod::kRoot ? "root" : "allreduce";

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "comm/communicator.h"
+#include "comm/reduce_options.h"
 #include "comm/team.h"
 
 namespace doppio {

@@ -1,5 +1,7 @@
 #include "comm/team.h"
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -19,13 +21,17 @@ class Team::Impl final : public Exchange {
  public:
   bool on_device() const override { return uses_nccl; }
 
-  void StartSum(std::span<float> bucket, void* stream) override {
+  void StartSum(std::span<float> bucket, int64_t /*begin*/, void* stream) override {
     if (!queue) return;
     if (uses_nccl) {
       nccl->StartSum(bucket, stream);
     } else {
       queue->QueueSum(bucket);
     }
+  }
+
+  std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override {
+    return std::make_shared<Buffer>(bytes);
   }
 
   void WaitForSums() override {
@@ -44,24 +50,30 @@ class Team::Impl final : public Exchange {
     if (nccl) queue->GiveUp(/*failed_here=*/true);
   }
 
+  std::vector<std::string> AllGather(const std::string& text);
+  int rank() const { return world.rank; }
+  int size() const { return world.size; }
+
   World world;
+  Attachment attachment;
   std::optional<CollectiveQueue> queue;  // A world of one has nothing to exchange.
   std::unique_ptr<NcclReducer> nccl;
   bool uses_nccl = false;
 };
 
-Team::Team(const World& world, const CoreShare& cores, std::chrono::milliseconds patience)
+Team::Team(const World& world, const CoreShare& cores, const JoinOptions& options)
     : impl_(std::make_unique<Impl>()) {
   impl_->world = world;
   if (world.size == 1) return;
-  impl_->queue.emplace(ConnectOverMpi(world, cores.oversubscribed), world, patience);
+  impl_->queue.emplace(ConnectOverMpi(world, cores.oversubscribed), world, options.patience);
 }
 
 Team::~Team() = default;
 
 const World& Team::world() const { return impl_->world; }
 
-std::string_view Team::UseReduceMethod(ReduceMethod method, bool on_gpu) {
+std::string Team::UseReduceMethod(const ReduceOptions& options, bool on_gpu) {
+  const ReduceMethod method = options.method;
   const bool asked = method == ReduceMethod::kNccl;
   if (asked && !on_gpu) {
     throw Error("--reduce=nccl", "NCCL adds gradients on GPUs, but this job computes on the CPU",
@@ -74,8 +86,17 @@ std::string_view Team::UseReduceMethod(ReduceMethod method, bool on_gpu) {
     if (!nccl) impl_->queue->UseReduceMethod(method);
   }
   impl_->uses_nccl = nccl;
-  return nccl ? "nccl" : ReducerName(method, world());
+  return std::string(nccl ? "nccl" : ReducerName(method, world()));
 }
+
+int Team::hosts() const { return size() / world().local_size; }
+const Attachment& Team::attachment() const { return impl_->attachment; }
+std::vector<std::string> Team::Describe() const {
+  return {fmt::format("{} ranks, started by {}", size(), LauncherName(world().launcher))};
+}
+void Team::UseCores(const CoreShare& /*cores*/) {}
+void Team::SetGradientMatrices(std::vector<GradientMatrix> /*matrices*/) {}
+CollectiveQueue* Team::queue() { return impl_->queue ? &*impl_->queue : nullptr; }
 
 Exchange& Team::exchange() { return *impl_; }
 
@@ -103,13 +124,30 @@ void Team::Barrier() {
   if (impl_->queue) impl_->queue->Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});
 }
 
+std::vector<std::string> Team::Gather(const std::string& text) {
+  std::vector<std::string> texts = impl_->AllGather(text);
+  if (rank() != 0) texts.clear();
+  return texts;
+}
+
+std::string Team::Consult(const std::string& text, const Decision& decide) {
+  return decide(impl_->AllGather(text))[rank()];
+}
+
+std::string Team::FirstOf(const std::string& text) {
+  return Consult(text, [](const std::vector<std::string>& texts) {
+    const auto first = std::ranges::find_if_not(texts, &std::string::empty);
+    return std::vector(texts.size(), first == texts.end() ? "" : *first);
+  });
+}
+
 // Each rank fills in its own part of an array that is otherwise as low as can be, so that the
 // maximum over ranks holds all parts.
-std::vector<std::string> Team::AllGather(const std::string& text) {
-  if (!impl_->queue) return {text};
+std::vector<std::string> Team::Impl::AllGather(const std::string& text) {
+  if (!queue) return {text};
   const auto merge = [this](std::vector<int64_t>& values) {
-    impl_->queue->Run(Round::kGather, values.size(),
-                      [&](Communicator& communicator) { communicator.AllMax(values); });
+    queue->Run(Round::kGather, values.size(),
+               [&](Communicator& communicator) { communicator.AllMax(values); });
   };
   std::vector<int64_t> lengths(size());
   lengths[rank()] = std::ssize(text);

@@ -2,11 +2,12 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "device/exchange.h"
@@ -15,10 +16,28 @@
 
 namespace doppio {
 
-enum class ReduceMethod { kAuto, kRoot, kAllReduce, kNccl };
+class CollectiveQueue;
+struct GradientMatrix;
+struct ReduceOptions;
 
-// The value of --reduce. Throws Error.
-ReduceMethod ParseReduceMethod(std::string_view name);
+inline constexpr std::chrono::seconds kDefaultTimeout{120};
+
+struct JoinOptions {
+  std::string interface;  // The network interface between hosts; empty for the one that routes.
+  std::string topology;   // A file that says which switch each host hangs from. Rank 0 reads it.
+  std::chrono::milliseconds connect_timeout = kDefaultConnectTimeout;
+  std::chrono::milliseconds timeout = kDefaultTimeout;  // How long a rank may be silent.
+  // How long a failed job waits for a busy rank.
+  std::chrono::milliseconds patience = std::chrono::seconds(10);
+  bool all_pairs = false;  // Connect the first ranks of all hosts with each other.
+};
+
+// How a rank is connected.
+struct Attachment {
+  std::string library;    // Such as "Gloo", or "Open MPI 4.1.4".
+  std::string interface;  // Such as "eth0".
+  std::string address;
+};
 
 // Thrown out of a collective when another rank has failed.
 class PeerFailure : public std::exception {
@@ -33,36 +52,54 @@ class PeerFailure : public std::exception {
 // error of its own, a rank may only call AgreeOnFailure. A world of one never starts MPI.
 class Team {
  public:
-  // Joins the job. Throws Error. `patience` is how long a failed job waits for a busy rank.
-  Team(const World& world, const CoreShare& cores,
-       std::chrono::milliseconds patience = std::chrono::seconds(10));
+  // Joins the job. Throws Error.
+  Team(const World& world, const CoreShare& cores, const JoinOptions& options = {});
   // Leaves it, together with the other ranks. If the job failed, that wait is bounded, and gives
   // the reporting rank time to print: do so before the Team is destroyed.
   ~Team();
 
+  // With the ranks that really share this host.
   const World& world() const;
   int rank() const { return world().rank; }
   int size() const { return world().size; }
+  int hosts() const;
+  const Attachment& attachment() const;
+  // On rank 0, lines for the log: the launcher, how the ranks lie on hosts, and the route.
+  std::vector<std::string> Describe() const;
+  // For when the share has changed, now that the host's ranks are known.
+  void UseCores(const CoreShare& cores);
 
   // Chooses how buckets are added, and returns the name of what kAuto came to: `on_gpu`, NCCL if
   // it loads on all ranks. NCCL takes this thread's current GPU. A collective; throws Error.
-  std::string_view UseReduceMethod(ReduceMethod method, bool on_gpu = false);
+  std::string UseReduceMethod(const ReduceOptions& options, bool on_gpu = false);
   // Adds by the method chosen last. A device drains its streams before the Team is destroyed.
   Exchange& exchange();
+  // Says which parts of the gradients may be compressed, in order. All else is added exactly.
+  void SetGradientMatrices(std::vector<GradientMatrix> matrices);
+  // For those who send messages of their own. Null in a world of one.
+  CollectiveQueue* queue();
 
-  // These wait for what is queued, and then for their own result.
+  // These wait for what is queued, and then for their own result. Apart from rank 0, none costs a
+  // rank more than the logarithm of their number.
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);  // From rank 0.
   void Broadcast(std::string& text);           // From rank 0, whose length the others take.
   void Barrier();
-  // The texts of all ranks, in their order.
-  std::vector<std::string> AllGather(const std::string& text);
+  // On rank 0, the texts of all ranks in their order. Elsewhere nothing.
+  std::vector<std::string> Gather(const std::string& text);
+  // Rank 0 calls `decide` on the texts of all ranks, and each rank gets its element of the result.
+  // If `decide` throws Error, all ranks throw it.
+  using Decision = std::function<std::vector<std::string>(const std::vector<std::string>&)>;
+  std::string Consult(const std::string& text, const Decision& decide);
+  // The text of the lowest rank whose text is not empty, if any.
+  std::string FirstOf(const std::string& text);
 
   // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
   // `failed_here` is false on a rank that caught PeerFailure.
   struct Verdict {
     bool report = false;      // This rank is the one to print its error.
     bool everywhere = false;  // Every rank failed by itself, so naming one would mislead.
+    int reporter = -1;        // The rank that prints, if it is known.
   };
   Verdict AgreeOnFailure(bool failed_here);
 

@@ -9,11 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "device/exchange.h"
 #include "graph/update_rule.h"
 #include "plan/plan.h"
 
 namespace doppio {
+
+class Exchange;
 
 // All that changes from one run of a Plan to the next. Kernels read it; no Plan holds any of it.
 struct StepState {

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <span>
+
+#include "base/buffer.h"
 
 namespace doppio {
 
@@ -12,15 +16,17 @@ class Exchange {
 
   // Whether buckets are summed in the GPU's memory, on a stream. Else they are in host memory.
   virtual bool on_device() const = 0;
-  // Queues replacing `bucket` with its sum. On the device, the sum is in `stream` (a cudaStream_t)
-  // when this returns; in host memory `stream` is null, and the sum is done after WaitForSums.
-  virtual void StartSum(std::span<float> bucket, void* stream) = 0;
+  // Zeroed host memory for a device's gradients, which other ranks of this host may add in place.
+  virtual std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) = 0;
+  // Queues replacing `bucket`, which starts `begin` floats into the gradients, with its sum. On the
+  // device, the sum is in `stream` (a cudaStream_t) when this returns; in host memory `stream` is
+  // null, and the sum is done after WaitForSums.
+  virtual void StartSum(std::span<float> bucket, int64_t begin, void* stream) = 0;
   virtual void WaitForSums() = 0;
   // For a device to call while it waits for a stream, which a lost peer would block for ever.
   virtual void Poll() = 0;
-  // Ends the sums that are in streams, and with them the job. A device that is destroyed by
-  // unwinding calls it first, since freeing device memory waits for them. Calls that throw have
-  // done so already.
+  // Ends the sums that are under way, and with them the job. A device calls it before unwinding
+  // frees their memory. Calls that throw have done so already.
   virtual void Abandon() noexcept = 0;
 };
 

@@ -16,7 +16,8 @@ struct CompileOptions {
   bool adds_shards = false;  // A rank may compute more than one shard of a step.
   bool optimize = true;      // Fuse, choose layouts and compute in place.
   int64_t bucket_bytes = kDefaultBucketBytes;
-  bool early_buckets = true;  // Else none leaves before the backward pass has ended.
+  bool early_buckets = true;   // Else none leaves before the backward pass has ended.
+  bool taper_buckets = false;  // Make the last ones small, since nothing is left to hide them.
 };
 
 // The Plan that computes one shard.

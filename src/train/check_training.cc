@@ -202,17 +202,17 @@ NetFiles ReadNets(const SolverDefinition& definition, const NetChoice& choice, P
   return files;
 }
 
-// The problems of all ranks. One that rank 0 does not have names the first rank that does.
+// On rank 0, the problems of all ranks. One that rank 0 does not have names the first that does.
 Problems Gather(Team& team, const Problems& own) {
   std::ostringstream sent;
   for (const Error& error : own.errors()) {
     sent << std::quoted(error.where()) << std::quoted(error.cause()) << std::quoted(error.fix());
   }
-  const std::vector<std::string> texts = team.AllGather(sent.str());
-  const std::vector<std::string> hosts = team.AllGather(team.world().host);
+  const std::vector<std::string> texts = team.Gather(sent.str());
+  const std::vector<std::string> hosts = team.Gather(team.world().host);
   Problems all;
   std::set<std::pair<std::string, std::string>> seen;
-  for (int rank = 0; rank < team.size(); ++rank) {
+  for (int rank = 0; rank < std::ssize(texts); ++rank) {
     std::istringstream text(texts[rank]);
     std::string where;
     std::string cause;
@@ -267,7 +267,7 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
   };
   const bool has_own_stores = rehearse(job.team.rank());
   if (job.team.size() > 1) {
-    records = job.team.AllGather(records.empty() ? "" : records[0]);
+    records = job.team.Gather(records.empty() ? "" : records[0]);
   } else if (has_own_stores) {
     for (int rank = 1; rank < ranks && !problems.full(); ++rank) rehearse(rank);
     LOG_IF(WARNING, ranks == 1) << "Each rank has a store of its own (%#), and only that of rank 0 "
@@ -276,7 +276,11 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
   if (job.is_root() && !records.empty() && files.contains(0)) {
     problems.Try([&] { RequireSameRecords(records, files.at(0).origin.Where()); });
   }
-  Gather(job.team, problems).ThrowIfAny();
+  const Problems all = Gather(job.team, problems);
+  // They are the whole job's, so all ranks fail, and the message names none as its source.
+  const bool any = !job.team.FirstOf(all.empty() ? "" : "problems").empty();
+  all.ThrowIfAny();
+  if (any) throw Error("", "the check has found problems", "see the log of rank 0");
 }
 
 }  // namespace doppio

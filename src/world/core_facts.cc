@@ -48,8 +48,8 @@ CoreFacts GatherCoreFacts(const World& world) {
   const bool placed_by_openmp = omp_get_num_places() > 0;
   CoreFacts facts{.cores = GroupByCore(BoundCpus()),
                   .quota = CpuQuota(),
-                  .local_rank = world.local_rank,
-                  .local_size = world.local_size,
+                  .local_rank = world.host_rank,
+                  .local_size = world.host_size,
                   .left_to_openmp = placed_by_openmp || !environment.Text("OMP_PROC_BIND").empty()};
   if (world.launcher == Launcher::kOpenMpi) AddOpenMpiFacts(placed_by_openmp, facts);
   if (world.launcher == Launcher::kSlurmPmix) {

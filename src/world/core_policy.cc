@@ -41,7 +41,8 @@ CoreDecision DecideCores(const CoreFacts& facts) {
 
   CoreDecision decision;
   const int threads = facts.threads.value_or(std::max(fair_share, 1));
-  decision.share = {.threads = threads, .oversubscribed = threads > fair_share};
+  decision.share = {
+      .threads = threads, .oversubscribed = threads > fair_share, .spare = threads < fair_share};
   if (facts.default_binding) {
     decision.bind_to = threads <= cores_each ? OwnSlice(facts) : CpusOf(facts.cores);
   } else {

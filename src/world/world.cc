@@ -140,8 +140,10 @@ std::string_view LauncherName(Launcher launcher) {
   return launcher == Launcher::kSlurmPmix ? "srun --mpi=pmix" : "no launcher";
 }
 
-World DetectWorld(const Environment& environment) {
+World DetectWorld(const Environment& environment, std::chrono::milliseconds /*connect_timeout*/) {
   World world = JoinableWorld(environment);
+  world.host_rank = world.local_rank;
+  world.host_size = world.local_size;
   for (const ForeignLauncher& foreign : kForeignLaunchers) {
     RefuseIfSeveral(foreign, environment, world);
   }
@@ -149,9 +151,9 @@ World DetectWorld(const Environment& environment) {
   return world;
 }
 
-World DetectWorld() {
+World DetectWorld(std::chrono::milliseconds connect_timeout) {
   const Environment environment = Environment::OfThisProcess();
-  World world = DetectWorld(environment);
+  World world = DetectWorld(environment, connect_timeout);
   world.host = HostName();
   const int tasks = ParseInt(environment.Text("SLURM_NTASKS")).value_or(1);
   if (world.launcher == Launcher::kNone && !InSlurmStep(environment) && tasks > 1) {

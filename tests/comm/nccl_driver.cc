@@ -18,6 +18,7 @@
 #include "comm/device_floats.h"
 #include "comm/nccl_module.h"
 #include "comm/nccl_stress.h"
+#include "comm/reduce_options.h"
 #include "comm/team.h"
 #include "sim/nccl/control.h"
 
@@ -46,13 +47,13 @@ void CheckSums(Team& team, ReduceMethod method, std::string_view fault) {
   }
 
   reach("start");
-  const std::string_view name = team.UseReduceMethod(method, /*on_gpu=*/true);
+  const std::string name = team.UseReduceMethod({method}, /*on_gpu=*/true);
   Exchange& exchange = team.exchange();
   const bool on_device = exchange.on_device();
   test::DeviceFloats device(values, exchange);
   std::span<float> rest = on_device ? device.floats() : values;
   for (const size_t size : kBuckets) {
-    exchange.StartSum(rest.first(size), on_device ? device.stream() : nullptr);
+    exchange.StartSum(rest.first(size), 0, on_device ? device.stream() : nullptr);
     rest = rest.subspan(size);
     if (size == 1025) reach("queued");
   }
@@ -117,7 +118,7 @@ void Run(Team& team, const Arguments& args) {
 int RunRank(const World& world, const Arguments& args) {
   // Only its patience tells a job that a rank died before it joined.
   const bool waits_it_out = args[0] == "kill" && args[1] == "before";
-  Team team(world, ClaimCores(world, 1), std::chrono::seconds(waits_it_out ? 1 : 60));
+  Team team(world, ClaimCores(world, 1), {.patience = std::chrono::seconds(waits_it_out ? 1 : 60)});
   try {
     Run(team, args);
     team.Barrier();

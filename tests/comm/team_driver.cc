@@ -17,6 +17,7 @@
 #include "base/logging.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "comm/reduce_options.h"
 #include "comm/team.h"
 
 namespace doppio {
@@ -38,11 +39,11 @@ std::vector<size_t> BucketSizes() {
 // Returns a hash of the sums' bits.
 uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& terms,
                    const std::vector<float>& in_rank_order) {
-  const bool exact = team.UseReduceMethod(method) == "slices";
+  const bool exact = team.UseReduceMethod({method}) == "slices";
   std::vector<float> values = terms;
   std::span<float> rest = values;
   for (const size_t size : BucketSizes()) {
-    team.exchange().StartSum(rest.first(size), nullptr);
+    team.exchange().StartSum(rest.first(size), 0, nullptr);
     rest = rest.subspan(size);
   }
   team.exchange().WaitForSums();
@@ -57,7 +58,7 @@ uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& te
 void CheckOtherCollectives(Team& team) {
   std::vector<float> queued = {1};
   std::vector<double> doubles = {1, 0x1p-40 * team.rank(), -2};
-  team.exchange().StartSum(queued, nullptr);
+  team.exchange().StartSum(queued, 0, nullptr);
   team.Sum(doubles);
   const double size = team.size();
   Require(queued[0] == size, "a sum queued before another collective");
@@ -72,9 +73,9 @@ void CheckOtherCollectives(Team& team) {
 
   // The first is empty, and the others are bytes that a signed maximum could lose.
   const auto text_of = [](int rank) { return std::string(5 * rank, rank % 2 ? '\x80' : '\0'); };
-  const std::vector<std::string> texts = team.AllGather(text_of(team.rank()));
-  Require(std::ssize(texts) == team.size(), "the number of gathered texts");
-  for (int rank = 0; rank < team.size(); ++rank) Require(texts[rank] == text_of(rank), "a text");
+  const std::vector<std::string> texts = team.Gather(text_of(team.rank()));
+  for (int rank = 0; rank < std::ssize(texts); ++rank)
+    Require(texts[rank] == text_of(rank), "a text");
 }
 
 void CheckCollectives(Team& team) {
@@ -104,9 +105,9 @@ void FailAt(Team& team, std::string_view moment, const std::vector<std::string>&
   team.Broadcast(gradients.As<std::byte>());
   reach("broadcast");
   for (int step = 0; step < 3; ++step) {
-    team.exchange().StartSum(gradients.As<float>().first(500'000), nullptr);
+    team.exchange().StartSum(gradients.As<float>().first(500'000), 0, nullptr);
     if (step == 1) reach("queued");
-    team.exchange().StartSum(gradients.As<float>().subspan(500'000), nullptr);
+    team.exchange().StartSum(gradients.As<float>().subspan(500'000), 0, nullptr);
     team.exchange().WaitForSums();
     if (step == 1) reach("summed");
   }
@@ -117,20 +118,20 @@ void Run(Team& team, const std::vector<std::string>& args) {
   if (args[0] == "sums") {
     CheckCollectives(team);
   } else if (args[0] == "fail") {
-    team.UseReduceMethod(ParseReduceMethod(args[1]));
+    team.UseReduceMethod({ParseReduceMethod(args[1])});
     FailAt(team, args[2], Split(args[3], ','));
   } else if (args[0] == "stuck") {
     if (std::to_string(team.rank()) == args[1]) pause();
     FailAt(team, "start", {"2"});
   } else if (args[0] == "mismatch") {
     std::vector<float> values(team.rank() == 1 ? 5 : 4);
-    team.exchange().StartSum(values, nullptr);
+    team.exchange().StartSum(values, 0, nullptr);
   }
 }
 
 int RunRank(const World& world, const std::vector<std::string>& args) {
   const std::chrono::milliseconds patience(args[0] == "stuck" ? 300 : 60'000);
-  Team team(world, ClaimCores(world, 1), patience);
+  Team team(world, ClaimCores(world, 1), {.patience = patience});
   if (args[0] == "leave" && team.rank() == 1) return 0;
   try {
     Run(team, args);

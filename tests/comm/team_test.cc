@@ -94,7 +94,7 @@ TEST(Team, RefusesAWorldThatMpiDoesNotSee) {
 
 TEST(ReduceMethod, NcclNeedsGpus) {
   Team team({}, {});
-  EXPECT_THAT(test::ErrorOf([&] { return team.UseReduceMethod(ParseReduceMethod("nccl")); }),
+  EXPECT_THAT(test::ErrorOf([&] { return team.UseReduceMethod({ParseReduceMethod("nccl")}); }),
               HasSubstr("--reduce=nccl: error: NCCL adds gradients on GPUs"));
 }
 

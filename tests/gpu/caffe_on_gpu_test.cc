@@ -47,7 +47,7 @@ TEST(CaffeOnGpu, ThreeRanksTrainToTheWeightsOfOneCpuProcess) {
     const ProcessResult result =
         job.Caffe(Train("solver_mode: GPU display: 4 clip_gradients: 2", flags), OnGpus(3, 4));
     ASSERT_EQ(result.status, 0) << result.output;
-    EXPECT_THAT(result.output, HasSubstr(fmt::format("reducer: {}", reducer)));
+    EXPECT_THAT(result.output, HasSubstr(fmt::format("Reducer: {}", reducer)));
     EXPECT_THAT(result.output, testing::ContainsRegex("Rank 2 on [^ ]* uses GPU 2"));
     EXPECT_THAT(Messages(result.output, 'W'), ElementsAre());
     EXPECT_THAT(job.Weights("gpu_iter_6.caffemodel"),

@@ -10,6 +10,7 @@
 #include "device/cpu/cpu_target.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/peak.h"
+#include "device/exchange.h"
 
 namespace doppio {
 namespace {
@@ -53,7 +54,7 @@ class CpuProgram : public Program {
         ++step;
       }
       for (; bucket != plan_.buckets.end() && bucket->after_step < step; ++bucket) {
-        exchange_->StartSum(MemoryOf(*bucket), nullptr);
+        exchange_->StartSum(MemoryOf(*bucket), bucket->range.begin, nullptr);
       }
     }
     if (sums) exchange_->WaitForSums();
@@ -62,7 +63,7 @@ class CpuProgram : public Program {
   void RunIdle() override {
     for (const Bucket& bucket : plan_.buckets) {
       std::ranges::fill(MemoryOf(bucket), 0.0F);
-      exchange_->StartSum(MemoryOf(bucket), nullptr);
+      exchange_->StartSum(MemoryOf(bucket), bucket.range.begin, nullptr);
     }
     exchange_->WaitForSums();
   }

@@ -9,6 +9,7 @@
 #include "device/cuda/libraries/cudnn_convolution.h"
 #include "device/cuda/runtime.h"
 #include "device/cuda/schedule.h"
+#include "device/exchange.h"
 #include "device/gpu.h"
 
 namespace doppio::cuda {

@@ -211,13 +211,13 @@ void CudaProgram::MoveBuckets(const Command& command) const {
     if (command.kind == Kind::kClearBuckets) {
       EnqueueClear(bucket.data(), bytes, stream);
     } else if (command.kind == Kind::kSumOnDevice) {
-      context_.exchange()->StartSum(bucket, stream);
+      context_.exchange()->StartSum(bucket, range.begin, stream);
     } else if (command.kind == Kind::kDownloadBuckets) {
       EnqueueDownload(within(context_.pinned_gradients()).data(), bucket.data(), bytes, stream);
     } else if (command.kind == Kind::kUploadBuckets) {
       EnqueueUpload(bucket.data(), within(context_.pinned_gradients()).data(), bytes, stream);
     } else {
-      context_.exchange()->StartSum(within(context_.pinned_gradients()), nullptr);
+      context_.exchange()->StartSum(within(context_.pinned_gradients()), range.begin, nullptr);
     }
   }
   if (command.kind == Kind::kSumOnHost) context_.exchange()->WaitForSums();

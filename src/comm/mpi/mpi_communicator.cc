@@ -1,4 +1,4 @@
-#include "comm/mpi_communicator.h"
+#include "comm/mpi/mpi_communicator.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "comm/mpi_mailbox.h"
+#include "comm/mpi/mpi_mailbox.h"
 
 namespace doppio {
 namespace {

@@ -3,8 +3,8 @@
 #include <mpi.h>
 
 #include "base/error.h"
-#include "comm/mpi_communicator.h"
-#include "comm/mpi_mailbox.h"
+#include "comm/mpi/mpi_communicator.h"
+#include "comm/mpi/mpi_mailbox.h"
 #include "comm/transport.h"
 #include "world/open_mpi.h"
 

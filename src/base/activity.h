@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+// Where a thread's time goes, apart from computing.
+namespace doppio {
+
+enum class Activity : uint8_t { kWaitingForData, kWaitingForRanks };
+
+// The calling thread does `activity` while this lives. Scopes within it count towards this one.
+class ActivityScope {
+ public:
+  explicit ActivityScope(Activity activity);
+  ActivityScope(const ActivityScope&) = delete;
+  ActivityScope& operator=(const ActivityScope&) = delete;
+  ~ActivityScope();
+
+ private:
+  Activity activity_;
+  std::chrono::steady_clock::time_point start_;
+};
+
+// How long the calling thread has spent in scopes of `activity` that have ended.
+std::chrono::nanoseconds TimeSpent(Activity activity);
+
+}  // namespace doppio
