@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
-#   scripts/install_deps.sh [lint] [data] [checks] [arm]
+#   scripts/install_deps.sh [lint] [data] [checks] [arm] [mpich] [slurm] [torchrun] [launchers]
 #
 # What the build and the tests need is always installed. `lint` adds the linters, `data` adds
 # Fashion-MNIST where the distribution has it, `checks` adds what full_check.sh runs, and `arm` a
-# compiler for 64-bit Arm.
+# compiler for 64-bit Arm. `launchers` stands for `mpich slurm torchrun`, without which the tests of
+# those launchers are skipped. Unless TORCHRUN or PATH leads to a torchrun, PyTorch is installed
+# into ~/.cache/doppio/torch: from conda-forge if micromamba is at hand, else, far larger, by pip.
 set -euo pipefail
 
 # "a|b": either will do, and the first that the distribution offers is installed.
@@ -14,7 +16,7 @@ readonly BUILD_PACKAGES=(
   libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
   'libopenblas-openmp-dev|libopenblas-pthread-dev|libopenblas-serial-dev'
   libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
-  libleveldb-dev libjpeg-dev libpng-dev
+  libleveldb-dev libjpeg-dev libpng-dev libgloo-dev libssl-dev nlohmann-json3-dev iproute2
 )
 readonly LINT_PACKAGES=(
   'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'
@@ -23,6 +25,9 @@ readonly LINT_PACKAGES=(
 readonly DATA_PACKAGES=(dataset-fashion-mnist)
 readonly CHECK_PACKAGES=(python3-venv valgrind)
 readonly ARM_PACKAGES=(g++-aarch64-linux-gnu)
+readonly MPICH_PACKAGES=(mpich libmpich-dev)
+readonly SLURM_PACKAGES=(slurmctld slurmd slurm-client munge libpmix-dev)
+readonly TORCH_FOLDER=${XDG_CACHE_HOME:-$HOME/.cache}/doppio/torch
 
 die() {
   printf 'error: %s\n  fix: %s\n' "$1" "$2" >&2
@@ -66,42 +71,73 @@ apt_get() {
   if ((EUID == 0)); then "${command[@]}"; else sudo "${command[@]}"; fi
 }
 
+# Installs what is missing of $required and $optional.
+install_packages() {
+  local names package
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "warning: this is not Debian or Ubuntu, so no package is installed." \
+      "You need the equivalents of: ${required[*]%%|*}" >&2
+    return 0
+  fi
+
+  mapfile -t required < <(missing_of "${required[@]}")
+  mapfile -t optional < <(missing_of "${optional[@]}")
+  ((${#required[@]} + ${#optional[@]} > 0)) || return 0
+
+  if ! can_be_root; then
+    ((${#required[@]} > 0)) || return 0
+    mapfile -t names < <(names_to_install "${required[@]}")
+    die 'packages are missing, and this user is not root and cannot use sudo' \
+      "run as root: apt-get update && apt-get install --no-install-recommends ${names[*]}"
+  fi
+
+  # One unreachable repository fails the update, although the others may have all that we need.
+  apt_get update || echo 'warning: apt-get update failed; going on with the lists at hand' >&2
+  if ((${#required[@]} > 0)); then
+    mapfile -t names < <(names_to_install "${required[@]}")
+    apt_get install -y --no-install-recommends "${names[@]}"
+  fi
+  for package in "${optional[@]}"; do
+    apt_get install -y --no-install-recommends "$package" ||
+      echo "warning: going on without the optional package $package" >&2
+  done
+}
+
+install_torchrun() {
+  if [[ -n ${TORCHRUN:-} ]]; then
+    command -v "$TORCHRUN" >/dev/null ||
+      die "TORCHRUN is \"$TORCHRUN\", which is no program" 'correct it, or unset it'
+  elif command -v torchrun >/dev/null || [[ -x $TORCH_FOLDER/bin/torchrun ]]; then
+    return 0
+  elif command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$TORCH_FOLDER" --override-channels \
+      --channel conda-forge 'pytorch >=2.4 cpu*'
+  else
+    python3 -m venv --clear "$TORCH_FOLDER"
+    "$TORCH_FOLDER/bin/pip" install --quiet --disable-pip-version-check 'torch>=2.4'
+  fi
+}
+
 required=("${BUILD_PACKAGES[@]}")
 optional=()
-for group in "$@"; do
-  case $group in
+wants_torchrun=false
+while (($# > 0)); do
+  case $1 in
     lint) required+=("${LINT_PACKAGES[@]}") ;;
     data) optional+=("${DATA_PACKAGES[@]}") ;;
     checks) required+=("${CHECK_PACKAGES[@]}") ;;
     arm) required+=("${ARM_PACKAGES[@]}") ;;
-    *) die "unknown group \"$group\"" 'name any of "lint", "data", "checks" and "arm", or none' ;;
+    mpich) required+=("${MPICH_PACKAGES[@]}") ;;
+    slurm) required+=("${SLURM_PACKAGES[@]}") ;;
+    torchrun) required+=(python3-venv) wants_torchrun=true ;;
+    launchers) set -- "$@" mpich slurm torchrun ;;
+    *)
+      die "unknown group \"$1\"" \
+        'name any of lint, data, checks, arm, mpich, slurm, torchrun and launchers, or none'
+      ;;
   esac
+  shift
 done
 
-if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
-  echo "warning: this is not Debian or Ubuntu, so nothing is installed." \
-    "You need the equivalents of: ${required[*]%%|*}" >&2
-  exit 0
-fi
-
-mapfile -t required < <(missing_of "${required[@]}")
-mapfile -t optional < <(missing_of "${optional[@]}")
-((${#required[@]} + ${#optional[@]} > 0)) || exit 0
-
-if ! can_be_root; then
-  ((${#required[@]} > 0)) || exit 0
-  mapfile -t names < <(names_to_install "${required[@]}")
-  die 'packages are missing, and this user is not root and cannot use sudo' \
-    "run as root: apt-get update && apt-get install --no-install-recommends ${names[*]}"
-fi
-
-# One unreachable repository fails the update, although the others may have all that we need.
-apt_get update || echo 'warning: apt-get update failed; going on with the lists at hand' >&2
-if ((${#required[@]} > 0)); then
-  mapfile -t names < <(names_to_install "${required[@]}")
-  apt_get install -y --no-install-recommends "${names[@]}"
-fi
-for package in "${optional[@]}"; do
-  apt_get install -y --no-install-recommends "$package" ||
-    echo "warning: going on without the optional package $package" >&2
-done
+install_packages
+if $wants_torchrun; then install_torchrun; fi
