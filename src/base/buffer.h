@@ -14,8 +14,8 @@ class Buffer {
   Buffer() = default;
   // Throws Error if the system refuses the memory.
   explicit Buffer(int64_t bytes);
-  // The start of an open file, shared with all who map it. Throws Error.
-  Buffer(int descriptor, int64_t bytes);
+  // Whole pages of an open file, shared with all who map them. Throws Error.
+  Buffer(int descriptor, int64_t offset, int64_t bytes);
   Buffer(Buffer&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Buffer& operator=(Buffer&& other) noexcept {
     std::swap(bytes_, other.bytes_);

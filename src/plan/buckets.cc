@@ -18,15 +18,25 @@ std::map<int64_t, int> FindWriters(const Graph& graph) {
   return writers;
 }
 
+// Less than this takes little longer to send than nothing does.
+constexpr int64_t kLeastTaperedFloats = 16 << 10;
+
+// Whether `bucket` holds as much as is left for those after it, so that each can hide behind the
+// computing of the next.
+bool HasItsShare(const Bucket& bucket) {
+  return bucket.range.count >= std::max(bucket.range.begin, kLeastTaperedFloats);
+}
+
 // Cuts from the end of the buffer, which the backward pass finishes first. A bucket may span
 // padding and frozen parameters. Here after_step still counts nodes.
-std::vector<Bucket> Cut(const Plan& plan, int64_t capacity) {
+std::vector<Bucket> Cut(const Plan& plan, int64_t capacity, bool taper) {
   const std::map<int64_t, int> writers = FindWriters(plan.graph);
   std::vector<Bucket> buckets;
   for (size_t index = plan.contributions.size(); index-- > 0;) {
     const Range& range = plan.contributions[index].range;
     for (int64_t end = range.end(); end > range.begin;) {
-      if (buckets.empty() || buckets.back().range.end() - end >= capacity) {
+      if (buckets.empty() || buckets.back().range.end() - end >= capacity ||
+          (taper && HasItsShare(buckets.back()))) {
         buckets.push_back({.range = {.begin = end}});
       }
       Bucket& bucket = buckets.back();
@@ -52,7 +62,8 @@ void AppendAddShard(Graph& graph, const std::vector<ValueId>& buffers, Range ran
 
 void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptions& options) {
   Graph& graph = plan.graph;
-  plan.buckets = Cut(plan, std::max<int64_t>(options.bucket_bytes / sizeof(float), 1));
+  plan.buckets = Cut(plan, std::max<int64_t>(options.bucket_bytes / sizeof(float), 1),
+                     options.taper_buckets && options.early_buckets);
   for (Bucket& bucket : plan.buckets) {
     if (!options.early_buckets) bucket.after_step = static_cast<int>(graph.nodes.size()) - 1;
   }

@@ -43,7 +43,7 @@ CompiledNet& Net::PlanFor(const PlanRequest& request) {
   compiled.front().request = request;
   compiled.front().plan = Compile(std::move(graph), job_.parameters, job_.device.target(),
                                   {request.backward, request.adds_shards, job_.optimize,
-                                   job_.bucket_bytes, request.early_buckets});
+                                   job_.bucket_bytes, request.early_buckets, /*taper_buckets=*/true});
   compiled.front().program = job_.device.Load(compiled.front().plan);
   plans_.splice(plans_.end(), compiled);
   return plans_.back();
