@@ -39,7 +39,7 @@ int RunTogether(const Arguments& arguments, const World& world, const CoreShare&
   } catch (const PeerFailure&) {
     team.AgreeOnFailure(/*failed_here=*/false);
   } catch (const std::exception& failure) {
-    const auto [report, everywhere] = team.AgreeOnFailure(/*failed_here=*/true);
+    const auto [report, everywhere, reporter] = team.AgreeOnFailure(/*failed_here=*/true);
     LOG_IF(ERROR, report) << (everywhere ? ""
                                          : fmt::format("rank {} on {}: ", world.rank, world.host))
                           << MessageOf(failure);
