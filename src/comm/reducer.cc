@@ -1,9 +1,5 @@
 #include "comm/reducer.h"
 
-#include <fmt/core.h>
-
-#include "base/error.h"
-#include "base/text.h"
 #include "base/trace.h"
 #include "comm/slice_reducer.h"
 
@@ -55,18 +51,6 @@ bool UsesSlices(ReduceMethod method, const World& world) {
 }
 
 }  // namespace
-
-ReduceMethod ParseReduceMethod(std::string_view name) {
-  if (name == "auto") return ReduceMethod::kAuto;
-  if (name == "root") return ReduceMethod::kRoot;
-  if (name == "allreduce") return ReduceMethod::kAllReduce;
-  if (name == "nccl") return ReduceMethod::kNccl;
-  throw Error(
-      "--reduce", fmt::format("\"{}\" is not one of auto, root, allreduce and nccl", name),
-      SuggestWord(name, {"auto", "root", "allreduce", "nccl"}, "leave the flag out to get auto"));
-}
-
-Compression ParseCompression(std::string_view /*name*/) { return Compression::kNone; }
 
 std::string_view ReducerName(ReduceMethod method, const World& world) {
   if (UsesSlices(method, world)) return "slices";

@@ -64,7 +64,7 @@ TEST(BadInput, OnTheCommandLine) {
       {"another verb's flag", kTrain + "--iterations=9", {"--iterations: ", "does not take"}},
       {"a word for a number", kTrain + "--level=high", {"--level: ", "whole number"}},
       {"no threads", kTrain + "--threads=0", {"--threads"}},
-      {"an unknown reducer", kTrain + "--reduce=ring", {"--reduce: ", "allreduce"}},
+      {"an unknown reducer", kTrain + "--reduce=tree", {"--reduce: ", "allreduce"}},
       {"forgotten quotes", kTrain + "--set=max_iter: 3", {R"("3" belongs to no flag)", "quotes"}},
       {"a value would be lost", kTrain + "--set=display:2 --set=snapshot:2", {"more than once"}},
       {"flags that no check would see", kTrain + "--flagfile=x", {"--flagfile: ", "not supported"}},

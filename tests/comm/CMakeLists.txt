@@ -5,6 +5,8 @@ doppio_add_test(comm_test collective_queue_test.cc ordered_queue_test.cc team_te
 add_dependencies(comm_test team_driver)
 target_compile_definitions(comm_test PRIVATE TEAM_DRIVER="$<TARGET_FILE:team_driver>")
 
+doppio_add_test(compressor_test compressor_test.cc)
+
 if(DOPPIO_HAS_CUDA)
   add_executable(nccl_driver nccl_driver.cc nccl_stress.cc)
   target_link_libraries(nccl_driver PRIVATE doppio doppio_sim)
