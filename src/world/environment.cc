@@ -5,14 +5,19 @@
 
 #include <charconv>
 #include <fstream>
-#include <limits>
 
 #include "base/error.h"
 
 namespace doppio {
 namespace {
 
-constexpr int kNoLimit = std::numeric_limits<int>::max();
+template <typename Integer>
+std::optional<Integer> ParseWhole(std::string_view text) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
 
 void AddAssignment(std::string_view assignment, Environment::Variables& variables) {
   const size_t equals = assignment.find('=');
@@ -47,28 +52,27 @@ std::string_view Environment::Text(std::string_view name) const {
   return found == variables_.end() ? std::string_view() : found->second;
 }
 
-int Environment::Count(std::string_view name) const { return Number(name, 1, kNoLimit); }
+int Environment::Count(std::string_view name, int most) const {
+  return static_cast<int>(Number(name, 1, most));
+}
 
-int Environment::Index(std::string_view name, int size) const { return Number(name, 0, size - 1); }
+int Environment::Index(std::string_view name, int size) const {
+  return static_cast<int>(Number(name, 0, size - 1));
+}
 
-int Environment::Number(std::string_view name, int low, int high) const {
-  const std::optional<int> value = ParseInt(Text(name));
+int64_t Environment::Number(std::string_view name, int64_t low, int64_t high) const {
+  const std::optional<int64_t> value = ParseWhole<int64_t>(Text(name));
   if (value && *value >= low && *value <= high) return *value;
   const std::string found = Has(name) ? fmt::format("\"{}\"", Text(name)) : "not set";
-  const std::string range = high == kNoLimit ? "up" : fmt::format("to {}", high);
+  const std::string range = high >= INT_MAX - 1 ? "up" : fmt::format("to {}", high);
   throw Error(
       name,
       fmt::format("the variable is {}, but must be a whole number from {} {}", found, low, range),
-      "leave it to the launcher, and unset launcher variables left over from another job");
+      "have the launcher or your script set it, or unset the variables left over from another job");
 }
 
 std::vector<std::string> CommandLineOf(int pid) { return ReadEntries(pid, "cmdline"); }
 
-std::optional<int> ParseInt(std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return value;
-}
+std::optional<int> ParseInt(std::string_view text) { return ParseWhole<int>(text); }
 
 }  // namespace doppio

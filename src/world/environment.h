@@ -1,5 +1,7 @@
 #pragma once
 
+#include <climits>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -22,13 +24,13 @@ class Environment {
 
   bool Has(std::string_view name) const { return !Text(name).empty(); }
   std::string_view Text(std::string_view name) const;
-  // Both throw Error unless the variable holds a whole number: at least 1, or in [0, size).
-  int Count(std::string_view name) const;
+  // These throw Error unless the variable holds a whole number in [1, most], [0, size) or
+  // [low, high].
+  int Count(std::string_view name, int most = INT_MAX) const;
   int Index(std::string_view name, int size) const;
+  int64_t Number(std::string_view name, int64_t low, int64_t high) const;
 
  private:
-  int Number(std::string_view name, int low, int high) const;
-
   Variables variables_;
 };
 

@@ -2,129 +2,118 @@
 
 #include <fmt/core.h>
 #include <glog/logging.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
-#include <optional>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "world/host_list.h"
+#include "world/launchers.h"
+#include "world/slurm.h"
 
+// Launchers nest, and the variables of the outer ones are passed on. The innermost counts. Which
+// that is must never depend on a rank's own number, or the ranks of one job would disagree.
 namespace doppio {
 namespace {
 
-// A launcher whose processes our MPI cannot join into one job.
-struct ForeignLauncher {
-  std::string_view name;
-  std::string_view marker;  // Gives it away even where `size` is not set.
-  std::string_view rank;
-  std::string_view size;
-};
-
-// Innermost first, as they are usually nested.
-constexpr ForeignLauncher kForeignLaunchers[] = {
-    {"torchrun or a launcher like it", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"},
-    {"a rank table launcher", "RANK_TABLE_FILE", "RANK_ID", "RANK_SIZE"},
-    {"MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
-    {"a PMI launcher (the Hydra mpirun of MPICH or Intel MPI, or srun --mpi=pmi2)", "PMI_FD",
-     "PMI_RANK", "PMI_SIZE"},
-    {"Hydra (the mpirun of MPICH or Intel MPI)", "PMI_PORT", "PMI_ID", "PMI_SIZE"},
-};
-
-// For a launcher that does not tell the job's size. Hydra still tells this host's part of it.
-std::string VagueSize(const Environment& environment) {
-  const int here = ParseInt(environment.Text("MPI_LOCALNRANKS")).value_or(1);
-  return here > 1 ? fmt::format("at least {}", here) : "an unknown number of";
-}
-
-Error CannotJoin(std::string_view launcher, std::string_view variable, std::optional<int> size,
-                 const Environment& environment, const World& ours) {
-  const std::string started = size ? std::to_string(*size) : VagueSize(environment);
-  return {"",
-          fmt::format("{} started {} processes ({}={}), but this program's MPI sees a world of {}, "
-                      "so they would not train as one job",
-                      launcher, started, variable, environment.Text(variable), ours.size),
-          fmt::format("start the job with Open MPI's mpirun (mpirun.openmpi) or with "
-                      "srun --mpi=pmix; if {} is left over from another job, unset it",
-                      variable)};
-}
-
-// A batch script and salloc's shell have Slurm's job variables too, but are one process each.
-bool InSlurmStep(const Environment& environment) {
-  constexpr std::string_view kInteractiveStep = "4294967290";
-  return environment.Has("SLURM_STEP_ID") && environment.Text("SLURM_STEP_ID") != kInteractiveStep;
-}
-
-// The entry for `node` in a list such as "4(x2),3", which means 4, 4 and 3.
-std::optional<int> TasksOnNode(std::string_view list, int node) {
-  for (const std::string& entry : Split(list, ',')) {
-    const size_t open = entry.find("(x");
-    std::optional<int> nodes = 1;
-    if (open != std::string::npos) {
-      if (!entry.ends_with(')')) return std::nullopt;
-      nodes = ParseInt(entry.substr(open + 2, entry.size() - open - 3));
-    }
-    if (!nodes || *nodes < 1) return std::nullopt;
-    if (node < *nodes) return ParseInt(entry.substr(0, open));
-    node -= *nodes;
-  }
-  return std::nullopt;
-}
-
-int SlurmLocalSize(const Environment& environment, int size) {
-  constexpr std::string_view kList = "SLURM_STEP_TASKS_PER_NODE";
-  const int node = environment.Index("SLURM_NODEID", size);
-  const std::optional<int> tasks = TasksOnNode(environment.Text(kList), node);
-  if (tasks && *tasks >= 1) return *tasks;
-  throw Error(kList,
-              fmt::format("\"{}\" has no task count for node {}", environment.Text(kList), node),
-              "leave the variable to srun");
-}
-
-// The world that our MPI would form. mpirun comes first: in an allocation it starts its daemons
-// through srun, whose variables the ranks then inherit.
-World JoinableWorld(const Environment& environment) {
-  World world;
+// The world of mpirun or srun. An mpirun comes first: in an allocation it starts its daemons
+// through srun.
+World ClusterWorld(const Environment& environment) {
+  const bool in_step = InSlurmStep(environment);
+  const bool hydra = environment.Has("PMI_FD") && (environment.Has("MPI_LOCALRANKID") || !in_step);
   if (environment.Has("OMPI_COMM_WORLD_SIZE") || environment.Has("OMPI_COMM_WORLD_RANK")) {
-    world.launcher = Launcher::kOpenMpi;
-    world.size = environment.Count("OMPI_COMM_WORLD_SIZE");
-    world.rank = environment.Index("OMPI_COMM_WORLD_RANK", world.size);
-    world.local_size = environment.Count("OMPI_COMM_WORLD_LOCAL_SIZE");
-    world.local_rank = environment.Index("OMPI_COMM_WORLD_LOCAL_RANK", world.local_size);
-  } else if (InSlurmStep(environment) && environment.Has("PMIX_RANK")) {
-    world.launcher = Launcher::kSlurmPmix;
-    world.size = environment.Count("SLURM_STEP_NUM_TASKS");
-    world.rank = environment.Index("SLURM_PROCID", world.size);
-    world.local_size = SlurmLocalSize(environment, world.size);
-    world.local_rank = environment.Index("SLURM_LOCALID", world.local_size);
+    World world = OpenMpiWorld(environment);
+    if (!hydra || environment.Count("PMI_SIZE") <= world.size) return world;
   }
+  if (hydra) return HydraWorld(environment);
+  return in_step ? SlurmWorld(environment) : World();
+}
+
+// Whether the launcher of a world of `size` runs inside `outer`, which started that launcher at
+// least once for each of its own processes. At the same size, a wrapper has only copied the
+// numbers, and an outer launcher that can bring its ranks together should do so.
+bool IsInside(int size, const World& outer) {
+  if (outer.launcher == Launcher::kNone) return true;
+  return size > outer.size || (size == outer.size && outer.launcher == Launcher::kSlurm);
+}
+
+bool UsesPyTorchVariables(const Environment& environment, const World& outer) {
+  const bool has_rank = environment.Has("RANK");
+  if (!has_rank && environment.Has("RANK_TABLE_FILE")) return false;
+  if (!environment.Has("WORLD_SIZE")) return has_rank && outer.launcher == Launcher::kNone;
+  const int size = environment.Count("WORLD_SIZE");
+  // These two start processes themselves, so they are inside whatever their size.
+  if (size > 1 && (environment.Has("TORCHELASTIC_RUN_ID") || environment.Has("DOPPIO_LAUNCH"))) {
+    return true;
+  }
+  // Batch scripts often export some of the variables, and leave the rest to srun.
+  const bool whole = has_rank && environment.Has("MASTER_ADDR") && environment.Has("MASTER_PORT");
+  return IsInside(size, outer) && (whole || size > outer.size || outer.launcher == Launcher::kNone);
+}
+
+World InnermostWorld(const Environment& environment, const World& outer,
+                     std::chrono::milliseconds wait) {
+  if (UsesPyTorchVariables(environment, outer)) return PyTorchWorld(environment);
+  // Platforms set RANK_TABLE_FILE for a whole container, whatever is started in it.
+  const bool numbered = ParseInt(environment.Text("RANK_ID")).has_value();
+  if (environment.Has("RANK_TABLE_FILE") && (numbered || outer.launcher == Launcher::kNone)) {
+    if (!environment.Has("RANK_SIZE") || outer.launcher == Launcher::kNone ||
+        IsInside(environment.Count("RANK_SIZE"), outer)) {
+      World world = RankTableWorld(environment, wait);
+      if (IsInside(world.size, outer)) return world;
+    }
+  }
+  World world = outer;
+  if (world.launcher == Launcher::kSlurm && world.size > 1) AddSlurmMaster(environment, world);
   return world;
 }
 
-void RefuseIfSeveral(const ForeignLauncher& foreign, const Environment& environment,
-                     const World& ours) {
-  if (!environment.Has(foreign.size)) {
-    if (!environment.Has(foreign.marker) || ours.launcher != Launcher::kNone) return;
-    throw CannotJoin(foreign.name, foreign.marker, std::nullopt, environment, ours);
+// Processes that cannot meet would each train alone, and overwrite each other's snapshots.
+void RefuseUnjoined(const Environment& environment, const World& ours) {
+  constexpr std::string_view kUseAnother = "start the job with mpirun, srun or caffe launch";
+  const auto refuse = [&](std::string_view launcher, std::string_view started,
+                          std::string_view variable, std::string_view fix) {
+    throw Error("",
+                fmt::format("{} started {} ({}={}), but this one finds a world of {}, so they "
+                            "would not train as one job",
+                            launcher, started, variable, environment.Text(variable), ours.size),
+                fmt::format("{}; if {} is left over from another job, unset it", fix, variable));
+  };
+  const auto refuse_if_larger = [&](std::string_view launcher, std::string_view size,
+                                    std::string_view fix) {
+    if (!environment.Has(size) || environment.Count(size) <= ours.size) return;
+    refuse(launcher, fmt::format("{} processes", environment.Count(size)), size, fix);
+  };
+
+  // In an allocation, the step that remains is that of Hydra's daemons.
+  const bool in_daemons_step =
+      environment.Has("MPI_LOCALRANKID") &&
+      (ours.launcher == Launcher::kSlurm || ours.launcher == Launcher::kSlurmPmix);
+  if (environment.Has("PMI_PORT") && (ours.launcher == Launcher::kNone || in_daemons_step)) {
+    refuse("Hydra's mpirun with -pmi-port", "its processes", "PMI_PORT", "leave -pmi-port out");
   }
-  const int size = environment.Count(foreign.size);
-  const int rank =
-      environment.Has(foreign.rank) && size > 1 ? environment.Index(foreign.rank, size) : ours.rank;
-  // Wrapper scripts often copy MPI's rank and size into PyTorch's variables.
-  if (size == 1 || (size == ours.size && rank == ours.rank)) return;
-  throw CannotJoin(foreign.name, foreign.size, size, environment, ours);
+  if (!environment.Has("PMI_FD")) {
+    refuse_if_larger("a PMI launcher such as Hydra's mpirun, with no PMI_FD,", "PMI_SIZE",
+                     "let mpirun or srun start caffe, or a script that passes all variables on");
+  }
+  refuse_if_larger("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_SIZE", kUseAnother);
+  if (ours.launcher != Launcher::kNone) return;
+  refuse_if_larger("a script", "RANK_SIZE", "set RANK_TABLE_FILE to the job's rank table");
+  if (environment.Has("PMIX_RANK")) {
+    refuse("a PMIx launcher", "its processes", "PMIX_RANK", kUseAnother);
+  }
 }
 
-// These two are also what mpirun and srun --mpi=pmix build on, so they count only without them.
-void RefuseBareSrunOrPmix(const Environment& environment, const World& ours) {
-  if (InSlurmStep(environment)) {
-    const int size = environment.Count("SLURM_STEP_NUM_TASKS");
-    if (size == 1) return;
-    throw CannotJoin("srun without --mpi=pmix", "SLURM_STEP_NUM_TASKS", size, environment, ours);
-  }
-  if (environment.Has("PMIX_RANK")) {
-    throw CannotJoin("a PMIx launcher", "PMIX_RANK", std::nullopt, environment, ours);
+void GuessHostPlace(World& world) {
+  if (IsLoopback(world.master.address) && world.launcher != Launcher::kRankTable) {
+    world.host_rank = world.rank;
+    world.host_size = world.size;
+  } else {
+    world.host_rank = std::max(world.local_rank, 0);
+    world.host_size = std::max(world.local_size, world.host_rank + 1);
   }
 }
 
@@ -133,21 +122,69 @@ std::string HostName() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
+void RequirePmiSocket(const World& world) {
+  struct stat status {};
+  if (world.pmi_descriptor < 0 || world.size == 1) return;
+  if (fstat(world.pmi_descriptor, &status) == 0 && S_ISSOCK(status.st_mode)) return;
+  throw Error("PMI_FD",
+              fmt::format("{} started {} processes, but its socket {} is not open in this one, "
+                          "which would be a world of 1",
+                          LauncherName(world.launcher), world.size, world.pmi_descriptor),
+              "keep it open in any script that starts caffe (in Python, close_fds=False); if the "
+              "PMI variables are left over from another job, unset them");
+}
+
+// Says so where processes were allotted or started that take no part in this job.
+void NoteIdleTasks(const Environment& environment, const World& world) {
+  const int tasks = ParseInt(environment.Text("SLURM_NTASKS")).value_or(1);
+  LOG_IF(WARNING, world.launcher == Launcher::kNone && tasks > 1)
+      << "Running as one process, although Slurm allotted " << tasks
+      << " tasks; to use them all, start the command with srun";
+  const World outer = ClusterWorld(environment);
+  LOG_IF(WARNING, world.rank == 0 && outer.size > world.size) << fmt::format(
+      "{} started {} {} times, but this job has {} ranks, so the others form jobs of their own; "
+      "for one job, give them --nnodes",
+      LauncherName(outer.launcher), LauncherName(world.launcher), outer.size, world.size);
+}
+
 }  // namespace
 
 std::string_view LauncherName(Launcher launcher) {
-  if (launcher == Launcher::kOpenMpi) return "Open MPI's mpirun";
-  return launcher == Launcher::kSlurmPmix ? "srun --mpi=pmix" : "no launcher";
+  switch (launcher) {
+    case Launcher::kNone:
+      break;
+    case Launcher::kOpenMpi:
+      return "Open MPI's mpirun";
+    case Launcher::kSlurmPmix:
+      return "srun --mpi=pmix";
+    case Launcher::kHydra:
+      return "Hydra's mpirun";
+    case Launcher::kSlurmPmi2:
+      return "srun --mpi=pmi2";
+    case Launcher::kSlurm:
+      return "srun --mpi=none";
+    case Launcher::kTorchrun:
+      return "torchrun";
+    case Launcher::kCaffeLaunch:
+      return "caffe launch";
+    case Launcher::kVariables:
+      return "RANK and WORLD_SIZE";
+    case Launcher::kRankTable:
+      return "a rank table";
+  }
+  return "no launcher";
 }
 
-World DetectWorld(const Environment& environment, std::chrono::milliseconds /*connect_timeout*/) {
-  World world = JoinableWorld(environment);
-  world.host_rank = world.local_rank;
-  world.host_size = world.local_size;
-  for (const ForeignLauncher& foreign : kForeignLaunchers) {
-    RefuseIfSeveral(foreign, environment, world);
+World DetectWorld(const Environment& environment, std::chrono::milliseconds connect_timeout) {
+  World world = InnermostWorld(environment, ClusterWorld(environment), connect_timeout);
+  RefuseUnjoined(environment, world);
+  GuessHostPlace(world);
+  if (world.switches.empty()) world.switches = SlurmSwitches(environment);
+  world.token = environment.Text("DOPPIO_JOB_TOKEN");
+  if (environment.Has("DOPPIO_JOB_ID")) {
+    std::string& id = world.master.job_id;
+    id = fmt::format("{}{}{}", environment.Text("DOPPIO_JOB_ID"), id.empty() ? "" : ", ", id);
   }
-  if (world.launcher == Launcher::kNone) RefuseBareSrunOrPmix(environment, world);
   return world;
 }
 
@@ -155,11 +192,13 @@ World DetectWorld(std::chrono::milliseconds connect_timeout) {
   const Environment environment = Environment::OfThisProcess();
   World world = DetectWorld(environment, connect_timeout);
   world.host = HostName();
-  const int tasks = ParseInt(environment.Text("SLURM_NTASKS")).value_or(1);
-  if (world.launcher == Launcher::kNone && !InSlurmStep(environment) && tasks > 1) {
-    LOG(WARNING) << "Running as one process, although Slurm allotted " << tasks
-                 << " tasks; to use them all, start the command with srun --mpi=pmix";
+  RequirePmiSocket(world);
+  // Hydra copies the variables of its own node to the others.
+  if (world.launcher == Launcher::kHydra && environment.Has("SLURMD_NODENAME") &&
+      ShortHostName(environment.Text("SLURMD_NODENAME")) != ShortHostName(world.host)) {
+    world.switches.clear();
   }
+  NoteIdleTasks(environment, world);
   return world;
 }
 
