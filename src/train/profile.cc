@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <string_view>
 
 #include "train/work.h"
@@ -35,6 +36,14 @@ double RoundsOf(const Plan& plan, int step) {
     if (step >= loop.begin && step < loop.end) return static_cast<double>(loop.count);
   }
   return 1;
+}
+
+// What a step in a loop writes is whole only when the loop ends.
+int StepsUntilDone(const Plan& plan, int step) {
+  for (const Plan::Loop& loop : plan.loops) {
+    if (step >= loop.begin && step < loop.end) return loop.end;
+  }
+  return step + 1;
 }
 
 Row RowOf(const Plan& plan, int step, double ms) {
@@ -107,6 +116,20 @@ std::vector<std::string> Profile(const Plan& plan, const RunTimes& times,
   for (const Row& sum : SumsByKernel(steps)) lines.push_back(sum_line(sum));
   lines.push_back(sum_line({.op = "Waiting for data", .ms = times.data_ms}));
   lines.push_back(sum_line(whole));
+  return lines;
+}
+
+std::vector<std::string> ProfileBuckets(const Plan& plan, const RunTimes& times) {
+  std::vector<double> end_ms(plan.size());
+  std::inclusive_scan(times.step_ms.begin(), times.step_ms.end(), end_ms.begin(), std::plus(),
+                      times.data_ms);
+  std::vector<std::string> lines;
+  for (const auto& [range, step] : plan.buckets) {
+    const std::string layers = LayerNames(plan.graph, plan.node(step));
+    lines.push_back(fmt::format("Bucket {}: {} bytes, ready at {:.3f} ms{}", lines.size(),
+                                range.count * sizeof(float), end_ms[StepsUntilDone(plan, step) - 1],
+                                layers.empty() ? "" : ", after " + layers));
+  }
   return lines;
 }
 

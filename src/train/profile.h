@@ -20,4 +20,7 @@ struct RunTimes {
 std::vector<std::string> Profile(const Plan& plan, const RunTimes& times,
                                  const std::optional<PeakRates>& peak);
 
+// Those that give each bucket's size, and the time into the run at which it can leave.
+std::vector<std::string> ProfileBuckets(const Plan& plan, const RunTimes& times);
+
 }  // namespace doppio

@@ -83,6 +83,7 @@ void Time(Job& job, const ModelRequest& request) {
   }
   compiled.program->Finish();
   for (const std::string& line : Profile(plan, times, job.device.MeasurePeak())) LOG(INFO) << line;
+  for (const std::string& line : ProfileBuckets(plan, times)) LOG(INFO) << line;
   LogLayers(plan, times);
   LOG(INFO) << "Average Forward-Backward: " << total_ms / request.iterations << " ms.";
   LOG(INFO) << "Total Time: " << total_ms << " ms.";

@@ -78,10 +78,21 @@ TEST(Profile, GivesNoRateForWhatTookNoTime) {
               Contains("5x 0.000 ms All 0.0%"));
 }
 
+TEST(Profile, SaysWhenEachBucketIsReady) {
+  Plan plan = ConvolutionsAndRelu();
+  plan.loops = {{.begin = 1, .end = 3, .count = 4}};
+  plan.buckets = {{{30, 10}, 0}, {{5, 25}, 1}, {{0, 5}, 4}};
+  EXPECT_THAT(ProfileBuckets(plan, kTimes),
+              ElementsAre("Bucket 0: 40 bytes, ready at 0.900 ms, after conv+relu",
+                          "Bucket 1: 100 bytes, ready at 3.400 ms, after conv",
+                          "Bucket 2: 20 bytes, ready at 4.000 ms, after relu"));
+}
+
 TEST(Profile, IsWhatCaffeTimeLogs) {
   const std::string log = TinyJob().Caffe("time --model=net.prototxt --iterations=2").output;
   EXPECT_THAT(log, ContainsRegex("[0-9] ms  ConvolutionWeightGrad [^\n]* GFLOP/s [^\n]* GB/s "));
   EXPECT_THAT(log, ContainsRegex("[0-9]x [^\n]* ms  All +100.0% "));
+  EXPECT_THAT(log, ContainsRegex("] Bucket 0: [0-9]+ bytes, ready at [0-9.]+ ms"));
 }
 
 }  // namespace
