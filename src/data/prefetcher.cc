@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/activity.h"
 #include "base/error.h"
 #include "base/trace.h"
 
@@ -34,6 +35,7 @@ Prefetcher::~Prefetcher() {
 
 int64_t Prefetcher::Next() {
   const TraceSpan span(Track::kData, "Wait for data");
+  const ActivityScope waiting(Activity::kWaitingForData);
   std::unique_lock lock(mutex_);
   const int64_t item = requested_++;
   if (RunningLow()) {

@@ -4,3 +4,4 @@ target_sources(doppio PRIVATE
   model.cc monitor.cc net.cc net_inputs.cc net_summary.cc parameter_values.cc preflight.cc
   profile.cc rate_schedule.cc report.cc scoring.cc snapshots.cc solver.cc solver_settings.cc
   step_trace.cc stepper.cc timing.cc trace_file.cc work.cc zero_weights.cc)
+target_sources(doppio PRIVATE speedometer.cc time_report.cc)

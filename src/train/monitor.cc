@@ -21,8 +21,13 @@ Error Divergence(int iteration, float loss) {
 
 }  // namespace
 
-Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration)
-    : job_(job), stepper_(stepper), settings_(settings), last_display_(iteration) {}
+Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
+                 std::optional<int64_t> batch_size)
+    : job_(job),
+      stepper_(stepper),
+      settings_(settings),
+      speedometer_(job, int64_t{settings.iter_size()} * job.team.size(), batch_size),
+      last_display_(iteration) {}
 
 void Monitor::Follow(int iteration, float rate, std::optional<Scores> outputs) {
   const int lookahead = outputs ? 0 : job_.device.lookahead();
@@ -33,6 +38,7 @@ void Monitor::Follow(int iteration, float rate, std::optional<Scores> outputs) {
 void Monitor::Settle() {
   stepper_.Finish();
   ReviewAllBut(0);
+  speedometer_.Pause();
   job_.team.Barrier();  // A bad label is known only to the rank that met it.
 }
 
@@ -79,6 +85,7 @@ void Monitor::LogProgress(Step& step, float loss) {
             << seconds << "s/" << settings_.display() << " iters), loss = " << loss;
   LogOutputs("Train", outputs);
   LOG(INFO) << "Iteration " << step.iteration << ", lr = " << step.rate;
+  speedometer_.Log();
 }
 
 }  // namespace doppio

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "train/evaluation.h"
+#include "train/speedometer.h"
 
 namespace caffe {
 class SolverParameter;
@@ -12,16 +13,20 @@ class SolverParameter;
 
 namespace doppio {
 
-// Follows the steps of training: it logs their loss, and stops a run that has diverged. A GPU is
-// left as many steps to work on as it wants, unless a step is displayed. All ranks make the same
-// calls; each may throw Error.
+// Follows the steps of training: it logs their loss and speed, and stops a run that has diverged.
+// A GPU is left as many steps to work on as it wants, unless a step is displayed. All ranks make
+// the same calls; each may throw Error.
 class Monitor {
  public:
-  Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration);
+  Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
+          std::optional<int64_t> batch_size);
 
+  // Before each Compute.
+  void BeginStep() { speedometer_.BeginStep(); }
   // After each Commit. `outputs` are those of the rank's last shard, if the step is displayed.
   void Follow(int iteration, float rate, std::optional<Scores> outputs);
-  // Waits for all steps. When it returns, none has failed on any rank.
+  // Waits for all steps. When it returns, none has failed on any rank. The time from here to the
+  // next step does not count in the speed.
   void Settle();
   // For the forward pass after the last step.
   void LogLastLoss(int iteration, float loss);
@@ -45,6 +50,7 @@ class Monitor {
   Job& job_;
   Stepper& stepper_;
   const caffe::SolverParameter& settings_;
+  Speedometer speedometer_;
   std::deque<Step> unreviewed_;
   std::deque<float> recent_losses_;
   float loss_ = 0;

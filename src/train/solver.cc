@@ -70,7 +70,9 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
 }
 
 void Solver::Step(int iterations) {
-  if (!monitor_) monitor_.emplace(job_, steppers_[0], settings_, iteration());
+  if (!monitor_) {
+    monitor_.emplace(job_, steppers_[0], settings_, iteration(), nets_[0]->inputs().batch_size());
+  }
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
                       int64_t{std::max(iterations, 0)} * settings_.iter_size());
   for (int i = 0; i < iterations; ++i) {
@@ -161,6 +163,7 @@ void Solver::LogBatch() const {
 }
 
 void Solver::Iterate() {
+  monitor_->BeginStep();
   const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration());
   Stepper& stepper = steppers_[0];
   const bool display = IsMultiple(position_.iteration, settings_.display());

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "train/job.h"
+#include "train/time_report.h"
+
+namespace doppio {
+
+// Times the steps of training, and says where the time goes. All ranks make the same calls, on the
+// thread that trains; each may throw Error.
+class Speedometer {
+ public:
+  // A step has `shards` batches over all ranks, each of `batch_size` images if that is known.
+  Speedometer(Job& job, int64_t shards, std::optional<int64_t> batch_size);
+
+  // Starts the clock if it is paused, on all ranks together.
+  void BeginStep();
+  // For tests, snapshots and whatever else is no part of a step.
+  void Pause();
+  // Logs the speed since the last call, and warns of a slow rank. Requires: no step is under way.
+  void Log();
+
+ private:
+  void Lap();
+
+  Job& job_;
+  int64_t shards_;
+  std::optional<int64_t> batch_size_;
+  Vantage vantage_;
+  SlowRankFinder finder_;
+  int64_t steps_ = 0;
+  Timesheet sheet_;
+  std::optional<Timesheet> lap_start_;  // None while paused.
+};
+
+}  // namespace doppio

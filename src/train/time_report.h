@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+// What the ranks' timesheets say about a job. Nothing here reads a clock.
+namespace doppio {
+
+// The seconds that a rank's training thread spent on a run of steps.
+struct Timesheet {
+  double total = 0;
+  double waiting_for_data = 0;
+  double waiting_for_ranks = 0;
+
+  Timesheet& operator+=(const Timesheet& other);
+  Timesheet& operator-=(const Timesheet& other);
+};
+
+// What the thread's waits mean.
+enum class Vantage : uint8_t {
+  kCpu,        // It computes, so each wait is lost time.
+  kGpu,        // The GPU may be working while it waits.
+  kGpuSumming  // The GPU also sums the gradients, unseen.
+};
+
+// `count` of `unit`, such as images, went through all ranks in their `sheets`, rank 0's first.
+// The line has none of the words that parsers of Caffe's log look for.
+std::string DescribeSpeed(double count, const std::string& unit, std::span<const Timesheet> sheets,
+                          Vantage vantage);
+
+struct SlowRank {
+  int rank = 0;
+  double delay = 0;         // What it needs beyond the median rank, as a share of the step.
+  bool lacks_data = false;  // Most of that is waiting for data.
+  int others = 0;           // How many more are slow.
+};
+
+// Finds ranks that hold the others up for long: by a fifth of the step or more, in three periods in
+// a row. A period ends at the first display after two seconds, so no single hiccup counts.
+class SlowRankFinder {
+ public:
+  explicit SlowRankFinder(Vantage vantage) : vantage_(vantage) {}
+
+  // Takes each rank's time since the last call. A rank is given once, and again only if it has kept
+  // up for three periods in between. Of several that turn slow together, it is the slowest.
+  std::optional<SlowRank> Add(std::span<const Timesheet> sheets);
+
+ private:
+  struct Record {
+    Timesheet period;
+    bool slow = false;
+    int periods_otherwise = 0;  // In a row.
+  };
+
+  double OwnTime(const Timesheet& sheet) const;
+  std::optional<SlowRank> ClosePeriod();
+
+  Vantage vantage_;
+  std::vector<Record> ranks_;
+};
+
+std::string Describe(const SlowRank& slow, const std::string& host);
+
+}  // namespace doppio
