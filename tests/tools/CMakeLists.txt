@@ -6,3 +6,5 @@ target_compile_definitions(tools_test PRIVATE DOPPIO_SOURCE_DIR="${PROJECT_SOURC
 add_dependencies(tools_test all_tools)
 
 add_test(NAME GpuCheck.ReportsEveryFailure COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
+add_test(NAME PredictStep.MatchesValuesWorkedByHand
+         COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/predict_step_test.py)
