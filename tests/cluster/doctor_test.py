@@ -1,0 +1,65 @@
+"""`caffe doctor` on healthy and on damaged networks."""
+
+from cluster.launchers import hydra, start_over_gloo, start_over_mpi
+from harness import CAFFE, ClusterTest, slow
+
+DOCTOR = [CAFFE, "doctor"]
+
+
+class Doctor(ClusterTest):
+    def assert_healthy(self, cluster, job):
+        report = self.finish(job)
+        self.assertEqual(report.count("net health status: Success"), 1, report)
+        self.assert_names(report, "eth0", *cluster.addresses(), *cluster.addresses().values())
+
+    def assert_fault(self, job, *facts):
+        """One line after the status, or that line itself, names the pair and no other host."""
+        for process in job:
+            self.assertEqual(process.wait(), 1, process)
+        _, status, verdict = job[0].output.partition("net health status: Fault")
+        self.assertTrue(status, job[0])
+        self.assert_names(verdict, "host1.*host2|host2.*host1", *facts)
+        self.assertNotRegex(verdict, "host[03]")
+
+    def test_healthy_over_gloo(self):
+        cluster = self.make_cluster(2)
+        self.assert_healthy(cluster, start_over_gloo(cluster, [2, 1], DOCTOR, self.folder))
+
+    @slow
+    def test_healthy_over_mpi(self):
+        cluster = self.make_cluster(3, megabits=500)
+        job = self.need(start_over_mpi, cluster, [1, 2, 1], DOCTOR, self.folder)
+        self.assert_healthy(cluster, job)
+
+    @slow
+    def test_healthy_under_hydra(self):
+        cluster = self.make_cluster(2)
+        job = cluster.hosts[0].start(*self.need(hydra, cluster, [1, 1]), *DOCTOR)
+        self.assert_healthy(cluster, [job])
+
+    def check_cut_pair(self, start):
+        cluster = self.make_cluster(4)
+        cluster.cut_between(*cluster.hosts[1:3])
+        command = [*DOCTOR, "--connect_timeout=10"]
+        self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], command, self.folder))
+
+    @slow
+    def test_cut_pair_over_gloo(self):
+        self.check_cut_pair(start_over_gloo)
+
+    @slow
+    def test_cut_pair_over_mpi(self):
+        self.check_cut_pair(start_over_mpi)
+
+    def check_slow_pair(self, start):
+        cluster = self.make_cluster(4, megabits=1000)
+        cluster.slow_between(*cluster.hosts[1:3], megabits=50)
+        self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], DOCTOR, self.folder), "(?i)slow")
+
+    @slow
+    def test_slow_pair_over_gloo(self):
+        self.check_slow_pair(start_over_gloo)
+
+    @slow
+    def test_slow_pair_over_mpi(self):
+        self.check_slow_pair(start_over_mpi)

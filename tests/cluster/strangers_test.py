@@ -1,0 +1,123 @@
+"""Only a job's own ranks get in."""
+
+import sys
+from pathlib import Path
+
+from cluster.launchers import (
+    MASTER_PORT,
+    find_torchrun,
+    hydra,
+    open_mpi,
+    pytorch_variables,
+    start_over_gloo,
+)
+from cluster.process import wait_until
+from cluster.usage import listeners, usage_of
+from harness import CAFFE, ENDLESS, TRAIN, UNDER_WAY, ClusterTest, slow
+
+STRAY = Path(__file__).with_name("stray.py")
+
+
+class OneHostListensOnLoopback(ClusterTest):
+    def setUp(self):
+        super().setUp()
+        self.cluster = self.make_cluster(1)
+        (self.host,) = self.cluster.hosts
+
+    def check(self, *launcher):
+        self.host.start(*launcher, cwd=self.folder).wait_for(UNDER_WAY)
+        self.assertGreaterEqual(len(self.cluster.processes_of(CAFFE)), 2)
+        for address, port in listeners(self.host, CAFFE):
+            self.assertRegex(address, r"^127\.|^\[::1\]$", f"port {port}")
+
+    def test_caffe_launch(self):
+        self.check(CAFFE, "launch", "--nproc_per_node=2", *ENDLESS[1:])
+        self.assertTrue(listeners(self.host, CAFFE), "not even the master's port was seen")
+
+    def test_open_mpi(self):
+        self.check(*self.need(open_mpi, self.cluster, [2]), *ENDLESS)
+
+    def test_hydra(self):
+        self.check(*self.need(hydra, self.cluster, [2]), *ENDLESS)
+
+    @slow
+    def test_torchrun(self):
+        torchrun = self.need(find_torchrun)
+        self.check(torchrun, "--standalone", "--no-python", "--nproc-per-node=2", *ENDLESS)
+
+
+class Strangers(ClusterTest):
+    """The job has a rank on each of two hosts. Strangers come from a third."""
+
+    def setUp(self):
+        super().setUp()
+        self.cluster = self.make_cluster(3)
+        self.places = pytorch_variables(self.cluster, [1, 1])
+        self.elsewhere = self.cluster.hosts[2]
+
+    def start_rank(self, rank, *flags, host=None, **variables):
+        own_host, usual = self.places[rank]
+        return (host or own_host).start(*TRAIN, *flags, env={**usual, **variables}, cwd=self.folder)
+
+    def start_master(self, **variables):
+        master = self.start_rank(0, **variables)
+        host = self.cluster.hosts[0]
+        is_ready = wait_until(lambda: (host.address, MASTER_PORT) in listeners(host, CAFFE))
+        self.assertTrue(is_ready, master)
+        return master
+
+    def pester_every_port(self):
+        before = usage_of(self.pid_of(self.cluster, 0))
+        strays = [
+            host.start(sys.executable, STRAY, address, port)
+            for host in self.cluster.hosts
+            for address, port in listeners(host, CAFFE)
+        ]
+        self.assertTrue(strays)
+        for stray in strays:
+            stray.wait_for("done")
+        after = usage_of(self.pid_of(self.cluster, 0))
+        self.assertLess(after.peak_bytes - before.peak_bytes, 16 << 20)
+
+    def test_garbage_and_idle_connections_while_ranks_meet(self):
+        master = self.start_master()
+        self.pester_every_port()
+        self.assert_trained([master, self.start_rank(1)], 2)
+
+    def test_garbage_and_idle_connections_while_ranks_train(self):
+        job = start_over_gloo(self.cluster, [1, 1], ENDLESS, self.folder)
+        job[0].wait_for(UNDER_WAY)
+        self.pester_every_port()
+        self.assert_goes_on(job)
+
+    @slow
+    def test_idle_connections_outnumber_the_masters_descriptors(self):
+        host, variables = self.places[0]
+        master = host.start("prlimit", "--nofile=200", *TRAIN, env=variables, cwd=self.folder)
+        self.assertTrue(wait_until(lambda: listeners(host, CAFFE)), master)
+        self.pester_every_port()
+        self.assert_trained([master, self.start_rank(1)], 2)
+
+    def test_rank_of_a_job_of_another_size(self):
+        master = self.start_master()
+        stranger = self.start_rank(1, "--connect_timeout=5", host=self.elsewhere, WORLD_SIZE=3)
+        self.assert_refused(stranger, MASTER_PORT)
+        self.assert_trained([master, self.start_rank(1)], 2)
+
+    def test_wrong_or_missing_token(self):
+        token = "a3f1-the-right-one"
+        master = self.start_master(DOPPIO_JOB_TOKEN=token)
+        for variables in ({"DOPPIO_JOB_TOKEN": token[:-1]}, {}):
+            stranger = self.start_rank(1, "--connect_timeout=5", host=self.elsewhere, **variables)
+            self.assert_refused(stranger, "DOPPIO_JOB_TOKEN")
+            self.assertNotIn(token[:-1], stranger.output)
+        log = self.assert_trained([master, self.start_rank(1, DOPPIO_JOB_TOKEN=token)], 2)
+        self.assertNotIn(token, log)
+
+    @slow
+    def test_rank_with_a_token_does_not_join_a_job_without(self):
+        master = self.start_master()
+        flags = ["--connect_timeout=5"]
+        stranger = self.start_rank(1, *flags, host=self.elsewhere, DOPPIO_JOB_TOKEN="mine")
+        self.assert_refused(stranger, "DOPPIO_JOB_TOKEN")
+        self.assert_trained([master, self.start_rank(1)], 2)
