@@ -3,7 +3,7 @@
 # the failed ones at the end.
 #
 #   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
-#                         [learning]
+#                         [learning] [launchers] [mpich] [scale]
 #
 # sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
 # wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
@@ -15,11 +15,14 @@
 # accuracy   the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #            reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning   that ResNet-20 learns CIFAR-10 as in PyTorch; set TORCH_PYTHON to a Python that has it
+# launchers  all cluster tests with the real launchers, none skipped; this needs root
+# mpich      that a build against MPICH, in build-mpich/, trains under Hydra
+# scale      speed and growth across hosts, on an idle machine; see check_scale.py --help
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide neon simulated growth interop accuracy learning)
+readonly STAGES=(sanitize wide neon simulated growth interop accuracy learning launchers mpich scale)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -113,6 +116,28 @@ check_learning() {
   data/cifar10/get_cifar10.sh
   examples/cifar10/create_cifar10.sh
   "${TORCH_PYTHON:-python3}" scripts/check_learning.py
+}
+
+check_launchers() {
+  build_tools launchers
+  DOPPIO_NO_SKIP=1 tests/cluster/run.py
+}
+
+# With ccache, only the few files that see mpi.h are compiled again.
+check_mpich() {
+  scripts/install_deps.sh mpich
+  cmake --preset release -B build-mpich -DMPI_EXECUTABLE_SUFFIX=.mpich
+  cmake --build build-mpich --target caffe convert_mnist_data
+  local libraries
+  libraries=$(ldd build-mpich/tools/caffe)
+  [[ $libraries == *libmpich.* && $libraries != *libmpi.* ]] ||
+    die 'build-mpich/tools/caffe is not linked to MPICH alone' 'remove build-mpich and try again'
+  DOPPIO_NO_SKIP=1 tests/cluster/run.py --tools=build-mpich/tools Hydra Variables
+}
+
+check_scale() {
+  build_tools
+  scripts/check_scale.py
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"
