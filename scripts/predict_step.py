@@ -33,6 +33,10 @@ class Profile:
     update: float
     buckets: list[Bucket]
 
+    def faster(self, times: int) -> "Profile":
+        buckets = [Bucket(bucket.size, bucket.ready / times) for bucket in self.buckets]
+        return Profile(self.compute / times, self.update / times, buckets)
+
 
 @dataclass(frozen=True)
 class Network:
@@ -117,6 +121,9 @@ def parse_arguments() -> argparse.Namespace:
         help="such as 2,6,20 (default: the powers of two up to 1024)",
     )
     parser.add_argument("--iter_size", type=count, default=1, help="as in the solver")
+    parser.add_argument(
+        "--faster", type=count, default=1, help="for hosts that compute this many times as fast"
+    )
     return parser.parse_args()
 
 
@@ -127,6 +134,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         sys.exit(f"{args.log}: error: {cause}\n  fix: write it with `caffe time ... 2>{args.log}`")
+    profile = profile.faster(args.faster)
     network = Network(args.bandwidth, args.latency)
     alone = step_time(profile, 1, network, args.iter_size)
     print("hosts   step, ms   exposed, ms   efficiency   speed-up")

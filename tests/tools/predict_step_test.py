@@ -51,6 +51,7 @@ class PredictStep(unittest.TestCase):
         self.assertAlmostEqual(step_time(profile, 2, NETWORK), 0.212)
         self.assertAlmostEqual(step_time(profile, 4, NETWORK), 0.243)
         self.assertAlmostEqual(step_time(profile, 2, NETWORK, iter_size=3), 0.612)
+        self.assertAlmostEqual(step_time(profile.faster(10), 2, NETWORK), 0.1281)
         self.assertAlmostEqual(step_time(profile, 2, Network(1e9, 1e-3)), 0.201)
 
     def test_prints_the_curve(self):
