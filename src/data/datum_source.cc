@@ -62,6 +62,8 @@ class DatumSource : public RecordSource {
     values[0] = static_cast<float>(store_.Parse(store_.At(record)).label);
   }
 
+  std::string ReadStored(int64_t record) override { return std::string(store_.At(record).value); }
+
  private:
   // A copy, since the store moves on while it is decoded.
   struct Fetched {

@@ -104,6 +104,12 @@ class Hdf5Source : public RecordSource {
     ReadRows(TableOf(record), field, record, 1, values.data());
   }
 
+  std::string ReadStored(int64_t record) override {
+    std::vector<float> row(traits_.fields[0].shape.Count());
+    ReadRows(TableOf(record), 0, record, 1, row.data());
+    return {reinterpret_cast<const char*>(row.data()), row.size() * sizeof(float)};
+  }
+
  private:
   Error AtLine(const ListedTable& table, std::string_view cause, std::string_view fix) const {
     return {fmt::format("{}:{}", options_.path, table.line), cause, fix};

@@ -55,6 +55,8 @@ class ListSource : public RecordSource {
     values[0] = static_cast<float>(images_[record].label);
   }
 
+  std::string ReadStored(int64_t record) override { return FileOf(record).Content(); }
+
  private:
   ListedFile FileOf(int64_t record) const {
     return {options_.path, images_[record].line, settings_.root_folder(), images_[record].name};

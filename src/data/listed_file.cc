@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "format/input_file.h"
+
 namespace doppio {
 
 Image ListedFile::Read(ColorMode mode) const {
@@ -20,6 +22,10 @@ Image ListedFile::Read(ColorMode mode) const {
     throw Error(fmt::format("{}:{}", list, line), error.cause(),
                 lacks_slash ? "end root_folder with a slash" : error.fix());
   }
+}
+
+std::string ListedFile::Content() const {
+  return ReadInputFile(root_folder + name, fmt::format("{}:{}", list, line)).content;
 }
 
 Error ListedFile::Fault(std::string_view problem, std::string_view fix) const {

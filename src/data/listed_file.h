@@ -15,8 +15,9 @@ struct ListedFile {
   const std::string& root_folder;  // Prefixed as it is.
   const std::string& name;
 
-  // Throws Error, whose place is the line.
+  // Both throw Error, whose place is the line.
   Image Read(ColorMode mode) const;
+  std::string Content() const;
   // An error at the line, whose cause is `image "PATH" PROBLEM`.
   Error Fault(std::string_view problem, std::string_view fix) const;
 };

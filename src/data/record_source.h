@@ -85,6 +85,10 @@ class RecordSource {
   // Throws Error.
   virtual void ReadLabels(int64_t record, int field, std::span<float> values) = 0;
 
+  // What is stored of a record's first field, such as an image file. It is not decoded, since
+  // libraries differ in the last bits. Throws Error.
+  virtual std::string ReadStored(int64_t record) = 0;
+
  protected:
   Traits traits_;
 };

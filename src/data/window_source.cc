@@ -95,6 +95,12 @@ class WindowSource : public RecordSource {
     values[0] = LabelOf(file_.windows[record]);
   }
 
+  std::string ReadStored(int64_t record) override {
+    const Window& window = file_.windows[record];
+    const Box& box = window.box;
+    return fmt::format("{} {} {} {} ", box.x1, box.y1, box.x2, box.y2) + FileOf(window).Content();
+  }
+
  private:
   struct Kind {
     int64_t first_record = 0;
@@ -142,11 +148,12 @@ class WindowSource : public RecordSource {
     }
   }
 
-  Image ImageOf(const Window& window) const {
+  ListedFile FileOf(const Window& window) const {
     const WindowFile::ImageEntry& entry = file_.images[window.image];
-    return ListedFile{options_.path, entry.line, settings_.root_folder(), entry.name}.Read(
-        ColorMode::kColor);
+    return {options_.path, entry.line, settings_.root_folder(), entry.name};
   }
+
+  Image ImageOf(const Window& window) const { return FileOf(window).Read(ColorMode::kColor); }
 
   // The rows, then the columns.
   std::pair<Stretch, Stretch> Place(const Box& box, const Image& image, bool mirror) const {

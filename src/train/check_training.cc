@@ -20,6 +20,7 @@
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/report.h"
+#include "train/same_job.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
 #include "train/zero_weights.h"
@@ -281,6 +282,13 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
   const bool any = !job.team.FirstOf(all.empty() ? "" : "problems").empty();
   all.ThrowIfAny();
   if (any) throw Error("", "the check has found problems", "see the log of rank 0");
+  if (job.team.size() == 1) return;
+  // Now every rank is known to be able to build its nets.
+  RequireSameSolver(job.team, definition);
+  for (const auto& [number, file] : files) {
+    Net net(job, file);
+    RequireSameNet(job.team, net);
+  }
 }
 
 }  // namespace doppio

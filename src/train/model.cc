@@ -3,6 +3,7 @@
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/report.h"
+#include "train/same_job.h"
 
 namespace doppio {
 
@@ -24,6 +25,7 @@ NetDefinition SelectModel(const Job& job, const ModelRequest& request) {
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
                                PlanRequest (*plan_of)(const Net&)) {
   auto net = std::make_unique<Net>(job, SelectModel(job, request));
+  RequireSameNet(job.team, *net);
   LogNotices(job, {net.get()});
   CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}});
   InitializeParameters(job, request.weights);

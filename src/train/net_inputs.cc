@@ -46,6 +46,13 @@ DataSurvey NetInputs::Survey() {
   return survey;
 }
 
+RecordSource* NetInputs::SourceOf(const caffe::LayerParameter& layer) {
+  for (const auto& [name, source] : sources_) {
+    if (source.layer.settings == &layer) return &source.feed->source();
+  }
+  return nullptr;
+}
+
 void NetInputs::Restore(const NetProgress& progress) {
   progress_.shards = progress.shards;
   for (auto& [name, records] : progress_.records) {

@@ -38,6 +38,8 @@ class NetInputs {
   RecordLayout Open(const DataSource& source);
   // Reads the labels of a few records of each source. Requires: no step has begun. Throws Error.
   DataSurvey Survey();
+  // The source of a layer of the net's definition, or null. Requires: no step has begun.
+  RecordSource* SourceOf(const caffe::LayerParameter& layer);
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
 

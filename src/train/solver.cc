@@ -10,6 +10,7 @@
 #include "train/preflight.h"
 #include "train/rate_schedule.h"
 #include "train/report.h"
+#include "train/same_job.h"
 #include "train/solver_settings.h"
 #include "train/zero_weights.h"
 
@@ -32,6 +33,7 @@ void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& 
 const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
                                 const TrainRequest& request) {
   CheckSolver(definition);
+  RequireSameSolver(job.team, definition);
   if (job.is_root()) WarnOfIdleSettings(definition, request);
   return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the Solver.
 }
@@ -113,6 +115,7 @@ void Solver::BuildNets(const NetChoice& choice) {
     owned_nets_.emplace_back(job_, std::move(test));
   }
   for (Net& net : owned_nets_) nets_.push_back(&net);
+  for (Net* net : nets_) RequireSameNet(job_.team, *net);
   LogNotices(job_, {nets_.begin(), nets_.end()});
   CheckBeforeTraining(job_, settings_, nets_, HistoryDepth(spec_.rule.kind));
 }

@@ -1,0 +1,206 @@
+#include "train/same_job.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iomanip>
+#include <optional>
+#include <sstream>
+#include <string_view>
+
+#include "base/random.h"
+#include "format/input_file.h"
+#include "format/message_difference.h"
+#include "format/solver_definition.h"
+#include "train/net.h"
+
+namespace doppio {
+namespace {
+
+using google::protobuf::Message;
+
+// Only the ends of a store can be reached without walking over the rest.
+constexpr int64_t kRecordsPerEnd = 8;
+
+struct Difference {
+  std::string where;
+  std::string subject;
+  std::string here;
+  std::string at_root;
+};
+
+void RefuseAny(Team& team, const std::optional<Difference>& own, std::string_view fix) {
+  std::ostringstream sent;
+  if (own) {
+    sent << std::quoted(own->where)
+         << std::quoted(fmt::format(
+                "the ranks were given different jobs: {} is {} on rank {} ({}), but {} on rank 0",
+                own->subject, own->here, team.rank(), team.world().host, own->at_root));
+  }
+  std::istringstream first(team.FirstOf(sent.str()));
+  std::string where;
+  std::string cause;
+  if (first >> std::quoted(where) >> std::quoted(cause)) throw Error(where, cause, fix);
+}
+
+template <typename Proto>
+Proto OfRankZero(Team& team, const Proto& own) {
+  std::string bytes = own.SerializePartialAsString();
+  team.Broadcast(bytes);
+  Proto proto;
+  proto.ParsePartialFromString(bytes);
+  return proto;
+}
+
+// The line of a field, or of the list that it lies in.
+std::string WhereIs(const TextOrigin& origin, const std::string& path) {
+  return origin.Where(path.substr(0, path.find('[')));
+}
+
+std::string Checksum(RandomStream stream) {
+  return fmt::format("checksum {:08x}", stream.Bits(0) >> 32);
+}
+
+std::string FingerprintOfFile(const std::string& path) {
+  try {
+    return "a file with " + Checksum(RandomStream(0).Fork(ReadInputFile(path).content));
+  } catch (const Error&) {
+    return "no file";  // The net was built, so its layer does not read it.
+  }
+}
+
+std::string FingerprintOfRecords(RecordSource& source) {
+  const RecordSource::Traits& traits = source.traits();
+  RandomStream sum(0);
+  const auto add = [&](int64_t record) {
+    sum = sum.Fork(source.ReadStored(record));
+    for (int field = 1; field < std::ssize(traits.fields); ++field) {
+      std::vector<float> labels(traits.fields[field].shape.Count());
+      source.ReadLabels(record, field, labels);
+      sum = sum.Fork(std::string_view(reinterpret_cast<const char*>(labels.data()),
+                                      labels.size() * sizeof(float)));
+    }
+  };
+  for (int64_t step = 0; step < std::min(kRecordsPerEnd, traits.records); ++step) {
+    add(step);
+    add(traits.records - 1 - step);
+  }
+  return fmt::format("{} records with {}", traits.records, Checksum(sum));
+}
+
+// What a path of a layer stands for. `records` is null unless it is a data layer.
+std::string ContentOf(std::string_view field, const std::string& path, RecordSource* records) {
+  if (field != "source" || records == nullptr) return FingerprintOfFile(path);
+  if (!IsPerRankSource(path)) return FingerprintOfRecords(*records);
+  return fmt::format("a store for each rank, with records of {}",
+                     records->traits().fields[0].shape.ToString());
+}
+
+// Puts the content of files in place of their paths, and drops what changes no result.
+void KeepMeaning(Message& message, RecordSource* records) {
+  constexpr std::string_view kDropped[] = {"include",   "exclude",          "backend",
+                                           "prefetch",  "engine",           "root_folder",
+                                           "file_name", "save_output_param"};
+  const auto& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const auto* field : fields) {
+    const std::string_view name = field->name();
+    if (std::ranges::count(kDropped, name) > 0) {
+      reflection.ClearField(&message, field);
+    } else if (name == "source" || name == "mean_file") {
+      reflection.SetString(&message, field,
+                           ContentOf(name, reflection.GetString(message, field), records));
+    } else if (field->message_type() != nullptr && !field->is_repeated()) {
+      KeepMeaning(*reflection.MutableMessage(&message, field), records);
+    }
+  }
+}
+
+caffe::NetParameter MeaningOf(Net& net) {
+  caffe::NetParameter meaning = net.definition().net;
+  meaning.clear_name();
+  meaning.clear_state();
+  for (int index = 0; index < meaning.layer_size(); ++index) {
+    KeepMeaning(*meaning.mutable_layer(index),
+                net.inputs().SourceOf(net.definition().net.layer(index)));
+  }
+  return meaning;
+}
+
+caffe::SolverParameter MeaningOf(caffe::SolverParameter solver) {
+  for (const char* name :
+       {"net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param",
+        "train_state", "test_state", "snapshot_prefix", "solver_mode", "device_id"}) {
+    caffe::SolverParameter::GetReflection()->ClearField(
+        &solver, caffe::SolverParameter::descriptor()->FindFieldByName(name));
+  }
+  for (std::string& file : *solver.mutable_weights()) file = "a file";  // Only rank 0 reads it.
+  return solver;
+}
+
+std::string LayerAt(const caffe::NetParameter& net, int index) {
+  if (index >= net.layer_size()) return "absent";
+  return fmt::format("\"{}\" ({})", net.layer(index).name(), net.layer(index).type());
+}
+
+std::optional<Difference> CompareNets(const NetDefinition& file, const caffe::NetParameter& own,
+                                      const caffe::NetParameter& root) {
+  const std::string net = fmt::format("the {} net", caffe::Phase_Name(file.net.state().phase()));
+  for (int index = 0; index < std::max(own.layer_size(), root.layer_size()); ++index) {
+    const TextOrigin& origin = index < own.layer_size() ? file.layer_origins[index] : file.origin;
+    if (LayerAt(own, index) != LayerAt(root, index)) {
+      return Difference{origin.Where(), fmt::format("layer {} of {}", index + 1, net),
+                        LayerAt(own, index), LayerAt(root, index)};
+    }
+    if (const auto found =
+            FirstDifference(own.layer(index), root.layer(index), /*blank_is_not_zero=*/true)) {
+      return Difference{
+          WhereIs(origin, found->path),
+          fmt::format("{} of layer \"{}\" in {}", found->path, own.layer(index).name(), net),
+          found->left, found->right};
+    }
+  }
+  const auto found = FirstDifference(own, root, /*blank_is_not_zero=*/true);
+  if (!found) return std::nullopt;
+  return Difference{WhereIs(file.origin, found->path), fmt::format("{} of {}", found->path, net),
+                    found->left, found->right};
+}
+
+}  // namespace
+
+void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings) {
+  std::ostringstream sent;
+  for (const SharedSetting& setting : settings) sent << std::quoted(setting.value);
+  std::string text = sent.str();
+  team.Broadcast(text);
+  std::istringstream received(text);
+  std::optional<Difference> difference;
+  for (const auto& [name, value] : settings) {
+    std::string at_root;
+    received >> std::quoted(at_root);
+    if (!difference && value != at_root) difference = Difference{"", name, value, at_root};
+  }
+  RefuseAny(team, difference, "run the same command, with the same version of caffe, on all hosts");
+}
+
+void RequireSameSolver(Team& team, const SolverDefinition& definition) {
+  if (team.size() == 1) return;
+  const caffe::SolverParameter own = MeaningOf(definition.solver);
+  std::optional<Difference> difference;
+  if (const auto found = FirstDifference(own, OfRankZero(team, own), /*blank_is_not_zero=*/false)) {
+    difference = Difference{WhereIs(definition.origin, found->path), "the solver's " + found->path,
+                            found->left, found->right};
+  }
+  RefuseAny(team, difference, "give all ranks the same solver and the same --set");
+}
+
+void RequireSameNet(Team& team, Net& net) {
+  if (team.size() == 1) return;
+  const caffe::NetParameter own = MeaningOf(net);
+  RefuseAny(team, CompareNets(net.definition(), own, OfRankZero(team, own)),
+            "give all ranks copies of the same net and data, and the same --phase, --stage and "
+            "--level; for a store that is one rank's own, write %# in its source");
+}
+
+}  // namespace doppio
