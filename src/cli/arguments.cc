@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/error.h"
 #include "base/text.h"
 
 namespace doppio {
@@ -36,40 +35,54 @@ void SetFlag(const gflags::CommandLineFlagInfo& flag, const std::string& value) 
               flag.type == "bool" ? "write true or false" : "write a whole number");
 }
 
+// Takes the flag that starts `rest`, and its value, off it.
+void TakeFlag(std::span<char* const>& rest, Arguments& parsed) {
+  const std::string argument = rest.front();
+  rest = rest.subspan(1);
+  const size_t begin = argument[1] == '-' ? 2 : 1;
+  const size_t equals = argument.find('=');
+  const std::string name = argument == "-h" ? "help" : argument.substr(begin, equals - begin);
+  if (IsUnsupported(name)) throw UnknownFlag(name);
+  std::optional<std::string> value;
+  if (equals != std::string::npos) value = argument.substr(equals + 1);
+
+  gflags::CommandLineFlagInfo flag;
+  if (!gflags::GetCommandLineFlagInfo(name.c_str(), &flag)) {
+    const bool negated = !value && name.starts_with("no") &&
+                         gflags::GetCommandLineFlagInfo(name.c_str() + 2, &flag) &&
+                         flag.type == "bool";
+    if (!negated) throw UnknownFlag(name);
+    value = "false";
+  }
+  if (!value && flag.type == "bool") value = "true";
+  if (!value) {
+    if (rest.empty()) {
+      throw Error("--" + name, "it has no value", fmt::format("write --{}=VALUE", name));
+    }
+    value = rest.front();
+    rest = rest.subspan(1);
+  }
+  SetFlag(flag, *value);
+  parsed.flags.push_back(flag.name);
+  parsed.values.push_back(*value);
+}
+
 }  // namespace
 
 Arguments ParseArguments(std::span<char* const> arguments) {
   Arguments parsed;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string argument = arguments[i];
+  while (!arguments.empty()) {
+    const std::string_view argument = arguments.front();
     if (argument.size() < 2 || argument[0] != '-') {
-      parsed.words.push_back(argument);
+      parsed.words.emplace_back(argument);
+      arguments = arguments.subspan(1);
       continue;
     }
-    const size_t begin = argument[1] == '-' ? 2 : 1;
-    const size_t equals = argument.find('=');
-    const std::string name = argument == "-h" ? "help" : argument.substr(begin, equals - begin);
-    if (IsUnsupported(name)) throw UnknownFlag(name);
-    std::optional<std::string> value;
-    if (equals != std::string::npos) value = argument.substr(equals + 1);
-
-    gflags::CommandLineFlagInfo flag;
-    if (!gflags::GetCommandLineFlagInfo(name.c_str(), &flag)) {
-      const bool negated = !value && name.starts_with("no") &&
-                           gflags::GetCommandLineFlagInfo(name.c_str() + 2, &flag) &&
-                           flag.type == "bool";
-      if (!negated) throw UnknownFlag(name);
-      value = "false";
+    try {
+      TakeFlag(arguments, parsed);
+    } catch (const Error& error) {
+      if (!parsed.fault) parsed.fault = error;
     }
-    if (!value && flag.type == "bool") value = "true";
-    if (!value) {
-      if (++i == arguments.size()) {
-        throw Error("--" + name, "it has no value", fmt::format("write --{}=VALUE", name));
-      }
-      value = arguments[i];
-    }
-    SetFlag(flag, *value);
-    parsed.flags.push_back(flag.name);
   }
   return parsed;
 }

@@ -5,73 +5,159 @@
 
 #include <algorithm>
 #include <exception>
+#include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "cli/failure_notice.h"
 #include "cli/flags.h"
 #include "cli/verbs.h"
+#include "cli/version.h"
 #include "format/atomic_file.h"
 
 namespace doppio {
 namespace {
 
+// How long a rank that is bound to fail waits for the others.
+constexpr std::chrono::milliseconds kBriefWait = std::chrono::seconds(10);
+
+// A fault found before the ranks have met is mostly the same on all. It waits until they have, so
+// that only one prints it and none is left waiting.
+class EarlyFailure {
+ public:
+  template <typename Step>
+  void Try(Step step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!first_) first_ = error;
+    }
+  }
+
+  bool happened() const { return first_.has_value(); }
+  void Rethrow() const {
+    if (first_) throw Error(*first_);
+  }
+
+ private:
+  std::optional<Error> first_;
+};
+
+bool SpeaksForAll() {
+  try {
+    return DetectWorld(std::chrono::milliseconds(0)).rank == 0;
+  } catch (const Error&) {
+    return true;  // Help is most needed when the launcher's variables are wrong.
+  }
+}
+
 // Answers --help or --version, if either was given.
-bool AnswerQuestion(const Arguments& arguments, const World& world) {
+bool AnswerQuestion(const Arguments& arguments) {
   // gflags defines several kinds of help, and there is one answer to all.
   const bool help = std::ranges::any_of(
       arguments.flags, [](const std::string& flag) { return flag.starts_with("help"); });
   if (!help && std::ranges::count(arguments.flags, "version") == 0) return false;
-  if (world.rank == 0) {
-    fmt::print("{}", help ? Usage() : "caffe version " DOPPIO_VERSION " (Doppio)\n");
+  if (SpeaksForAll()) {
+    fmt::print("{}", help ? Usage() : fmt::format("caffe version {}\n", Version()));
   }
   return true;
 }
 
-// Whatever fails on whichever rank, all end with status 1 and one of them says why.
-int RunTogether(const Arguments& arguments, const World& world, const CoreShare& cores,
-                const std::exception_ptr& early_failure) {
-  Team team(world, cores, JoinOptionsFromFlags());
-  try {
-    if (early_failure) std::rethrow_exception(early_failure);
-    RunVerb(arguments, team, cores.threads);
-    team.Barrier();
-    return 0;
-  } catch (const PeerFailure&) {
-    team.AgreeOnFailure(/*failed_here=*/false);
-  } catch (const std::exception& failure) {
-    const auto [report, everywhere, reporter] = team.AgreeOnFailure(/*failed_here=*/true);
-    LOG_IF(ERROR, report) << (everywhere ? ""
-                                         : fmt::format("rank {} on {}: ", world.rank, world.host))
-                          << MessageOf(failure);
+// One rank of a job. Whatever fails on whichever rank, all end with status 1 and one says why.
+class Rank {
+ public:
+  Rank(const Arguments& arguments, EarlyFailure early)
+      : arguments_(arguments), early_(std::move(early)), options_(JoinOptionsFromFlags()) {
+    early_.Try([&] { CheckCommand(arguments); });
+    options_.all_pairs = HasVerb(arguments, "doctor");
+    is_examination_ = options_.all_pairs && !early_.happened();
+    if (early_.happened())
+      options_.connect_timeout = std::min(options_.connect_timeout, kBriefWait);
   }
-  return 1;
-}
+
+  int Run() {
+    std::optional<Team> team;
+    try {
+      const World world = Prepare();
+      team.emplace(world, cores_, options_);
+      guessed_host_size_ = world.host_size;
+    } catch (const std::exception& failure) {
+      early_.Rethrow();  // It may be the reason.
+      Report("", failure);
+      return 1;
+    }
+    return RunTogether(*team);
+  }
+
+ private:
+  World Prepare() {
+    World world = DetectWorld(options_.connect_timeout);
+    TakeLocalRankFlag(world);
+    if (world.rank != 0) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
+    early_.Try([&] { cores_ = ClaimCores(world, RequestedThreads()); });
+    RestartForOpenMp(cores_);
+    return world;
+  }
+
+  int RunTogether(Team& team) {
+    const World& world = team.world();
+    std::optional<FailureNotice> notice;
+    Team::Verdict verdict;
+    try {
+      notice.emplace(team);
+      early_.Rethrow();
+      if (world.host_size != guessed_host_size_) {
+        cores_ = ClaimCores(world, RequestedThreads());
+        team.UseCores(cores_);
+      }
+      RunVerb(arguments_, team, cores_.threads);
+      team.Barrier();
+      return 0;
+    } catch (const PeerFailure&) {
+      verdict = team.AgreeOnFailure(/*failed_here=*/false);
+    } catch (const std::exception& failure) {
+      verdict = team.AgreeOnFailure(/*failed_here=*/true);
+      if (verdict.report) {
+        Report(verdict.everywhere ? "" : fmt::format("rank {} on {}: ", world.rank, world.host),
+               failure);
+      }
+    }
+    const std::string line = notice && !verdict.report ? notice->For(verdict.reporter) : "";
+    if (!line.empty()) Say(line);
+    return 1;
+  }
+
+  void Report(const std::string& lead, const std::exception& failure) const {
+    Say(lead + MessageOf(failure));
+  }
+
+  void Say(const std::string& bad_news) const {
+    LOG(ERROR) << bad_news;
+    if (is_examination_) PrintHealth(/*healthy=*/false);
+  }
+
+  const Arguments& arguments_;
+  EarlyFailure early_;
+  JoinOptions options_;
+  bool is_examination_ = false;
+  CoreShare cores_;
+  int guessed_host_size_ = 0;
+};
 
 int Run(int argc, char** argv) {
-  // A bad flag is the same on every rank. It waits until they have met, so that only one prints it.
-  std::exception_ptr early_failure;
-  Arguments arguments;
-  try {
-    arguments = ParseArguments({argv + 1, argv + argc});
-    // glog would only complain, line after line, and keep no log.
+  const Arguments arguments = ParseArguments({argv + 1, argv + argc});
+  EarlyFailure early;
+  // glog would only complain, line after line, and keep no log.
+  early.Try([] {
     if (!FLAGS_log_dir.empty()) PrepareOutputPath(FLAGS_log_dir + "/caffe.log", "--log_dir");
-  } catch (const Error&) {
-    early_failure = std::current_exception();
-    FLAGS_log_dir.clear();
-  }
+  });
+  if (early.happened() || arguments.fault) FLAGS_log_dir.clear();
   StartLogging(argv[0]);
-  const World world = DetectWorld();
-  if (AnswerQuestion(arguments, world)) return 0;
-  if (world.rank != 0) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
-
-  CoreShare cores;
-  try {
-    cores = ClaimCores(world, RequestedThreads());
-  } catch (const Error&) {
-    if (!early_failure) early_failure = std::current_exception();
-  }
-  RestartForOpenMp(cores);
-  return RunTogether(arguments, world, cores, early_failure);
+  if (!arguments.fault && AnswerQuestion(arguments)) return 0;
+  if (!HasVerb(arguments, "launch")) return Rank(arguments, early).Run();
+  early.Rethrow();
+  return RunLaunch(arguments);
 }
 
 }  // namespace

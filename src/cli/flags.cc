@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 #include <gflags/gflags.h>
+#include <net/if.h>
 
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/gpu_choice.h"
 #include "cli/input_shapes.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -40,6 +42,15 @@ DEFINE_int32(connect_timeout, doppio::kDefaultConnectTimeout.count(),
              "seconds to wait for all ranks to arrive");
 DEFINE_int32(timeout, doppio::kDefaultTimeout.count(),
              "seconds that a rank may be silent before the job ends");
+DEFINE_int32(local_rank, 0, "what torch.distributed.launch adds; it must agree with LOCAL_RANK");
+DEFINE_int32(nnodes, 1, "nodes of the job, each with one caffe launch");
+DEFINE_int32(node_rank, 0, "which of them this is, from 0");
+DEFINE_int32(nproc_per_node, 0, "ranks on each node (default: one for each GPU named, else 1)");
+DEFINE_string(master_addr, "", "the name or address of node 0 (default: this machine)");
+DEFINE_int32(master_port, 0, "a free port of node 0 (default: 29500, or any for a single node)");
+DEFINE_string(rank_table, "", "start the ranks that this rank table gives this server");
+DEFINE_int32(megabytes, 25, "size of the all-reduce that is timed");
+DEFINE_int32(slow_ratio, 4, "a link so many times slower than is typical is a fault; 0: none is");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
 DEFINE_string(
@@ -56,6 +67,11 @@ gflags::CommandLineFlagInfo FlagInfo(const std::string& name) {
 
 bool IsGiven(const char* flag) { return !FlagInfo(flag).is_default; }
 
+template <typename Value>
+std::optional<Value> IfGiven(const char* flag, const Value& value) {
+  return IsGiven(flag) ? std::optional(value) : std::nullopt;
+}
+
 std::string Required(const char* flag, const std::string& value) {
   if (!value.empty()) return value;
   throw Error(fmt::format("--{}", flag), "this flag is needed",
@@ -67,9 +83,7 @@ int Positive(const char* flag, int value) {
   throw Error(fmt::format("--{}", flag), fmt::format("it is {}", value), "make it at least 1");
 }
 
-NetChoice ChoiceFromFlags() {
-  return {Split(FLAGS_stage, ','), IsGiven("level") ? std::optional(FLAGS_level) : std::nullopt};
-}
+NetChoice ChoiceFromFlags() { return {Split(FLAGS_stage, ','), IfGiven("level", FLAGS_level)}; }
 
 bool IsTrainPhase(bool by_default) {
   if (FLAGS_phase.empty()) return by_default;
@@ -91,6 +105,22 @@ void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner) 
   }
 }
 
+bool HasInterface(const std::string& name) {
+  return !name.empty() && if_nametoindex(name.c_str()) != 0;
+}
+
+void RequireInterface(const std::string& name) {
+  if (name.empty() || HasInterface(name)) return;
+  std::string known;
+  struct if_nameindex* const list = if_nameindex();
+  for (const auto* entry = list; entry != nullptr && entry->if_name != nullptr; ++entry) {
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", entry->if_name);
+  }
+  if (list != nullptr) if_freenameindex(list);
+  throw Error("--interface", fmt::format("this host has no interface \"{}\"", name),
+              fmt::format("name one of {}, or leave the flag out", known));
+}
+
 }  // namespace
 
 void CheckFlagValues(const std::vector<std::string>& given) {
@@ -103,6 +133,10 @@ void CheckFlagValues(const std::vector<std::string>& given) {
                                                                                 ? "semicolons"
                                                                                 : "commas"));
   }
+  RequireInterface(FLAGS_interface);
+  Positive("connect_timeout", FLAGS_connect_timeout);
+  Positive("timeout", FLAGS_timeout);
+  ReduceOptionsFromFlags();
   if (FLAGS_bucket_bytes < 4) {
     throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
                 "make it at least 4, the size of one gradient");
@@ -117,20 +151,54 @@ void CheckFlagValues(const std::vector<std::string>& given) {
   }
 }
 
-std::optional<int> RequestedThreads() {
-  return IsGiven("threads") ? std::optional(FLAGS_threads) : std::nullopt;
+std::optional<int> RequestedThreads() { return IfGiven("threads", FLAGS_threads); }
+
+std::optional<std::string> TracePath() { return IfGiven("trace", FLAGS_trace); }
+
+void TakeLocalRankFlag(World& world) {
+  if (IsGiven("local_rank") && FLAGS_local_rank >= 0 && world.local_rank < 0) {
+    world.local_rank = FLAGS_local_rank;
+  }
 }
 
-std::optional<std::string> TracePath() {
-  return IsGiven("trace") ? std::optional(FLAGS_trace) : std::nullopt;
+void CheckLocalRankFlag(const World& world) {
+  if (!IsGiven("local_rank")) return;
+  constexpr const char* kFix = "remove the flag, or make it agree with LOCAL_RANK";
+  if (FLAGS_local_rank < 0 || FLAGS_local_rank >= world.local_size) {
+    throw Error("--local_rank",
+                fmt::format("it is {}, but this node has {} rank(s), counted from 0",
+                            FLAGS_local_rank, world.local_size),
+                kFix);
+  }
+  if (FLAGS_local_rank == world.local_rank) return;
+  throw Error("--local_rank",
+              fmt::format("it is {}, but the launcher says that this is local rank {}",
+                          FLAGS_local_rank, world.local_rank),
+              kFix);
+}
+
+std::vector<SharedSetting> SharedFlags() {
+  std::vector<SharedSetting> settings;
+  for (const std::string flag :
+       {"reduce", "compress", "powersgd_rank", "bucket_bytes", "optimize", "conv", "precision",
+        "tf32", "iterations", "syntax_only", "megabytes"}) {
+    settings.push_back({"--" + flag, FlagInfo(flag).current_value});
+  }
+  // Their paths may differ from host to host.
+  for (const std::string flag : {"solver", "weights", "snapshot", "trace"}) {
+    settings.push_back({"--" + flag, FlagInfo(flag).current_value.empty() ? "absent" : "given"});
+  }
+  return settings;
 }
 
 JoinOptions JoinOptionsFromFlags() {
-  return {
-      .interface = FLAGS_interface,
-      .topology = FLAGS_topology,
-      .connect_timeout = std::chrono::seconds(Positive("connect_timeout", FLAGS_connect_timeout)),
-      .timeout = std::chrono::seconds(Positive("timeout", FLAGS_timeout))};
+  JoinOptions options{.topology = FLAGS_topology};
+  if (HasInterface(FLAGS_interface)) options.interface = FLAGS_interface;
+  if (FLAGS_connect_timeout > 0) {
+    options.connect_timeout = std::chrono::seconds(FLAGS_connect_timeout);
+  }
+  if (FLAGS_timeout > 0) options.timeout = std::chrono::seconds(FLAGS_timeout);
+  return options;
 }
 
 ReduceOptions ReduceOptionsFromFlags() {
@@ -140,6 +208,45 @@ ReduceOptions ReduceOptionsFromFlags() {
   }
   return {ParseReduceMethod(FLAGS_reduce), compression,
           Positive("powersgd_rank", FLAGS_powersgd_rank)};
+}
+
+LaunchRequest LaunchFromFlags() {
+  LaunchRequest request{.nodes = IfGiven("nnodes", FLAGS_nnodes),
+                        .node_rank = IfGiven("node_rank", FLAGS_node_rank),
+                        .ranks_per_node = IfGiven("nproc_per_node", FLAGS_nproc_per_node),
+                        .master_address = FLAGS_master_addr,
+                        .master_port = IfGiven("master_port", FLAGS_master_port),
+                        .rank_table = FLAGS_rank_table,
+                        .wait = JoinOptionsFromFlags().connect_timeout};
+  if (IsGiven("rank_table")) {
+    Required("rank_table", FLAGS_rank_table);
+    RefuseFlags({"nnodes", "nproc_per_node"}, "--rank_table");
+  }
+  RefuseFlags({"local_rank"}, "caffe launch");
+  const DeviceRequest device = DeviceFromFlags(/*threads=*/1);
+  if (!device.gpu_flag.empty() && !request.ranks_per_node && request.rank_table.empty()) {
+    const size_t named = ParseGpuList(device.gpu_flag, device.gpu_list).size();
+    request.gpus = static_cast<int>(named > 0 ? named : LoadGpuBackend().list().size());
+  }
+  return request;
+}
+
+DoctorRequest DoctorFromFlags() {
+  constexpr int kMaxMegabytes = 4096;
+  if (Positive("megabytes", FLAGS_megabytes) > kMaxMegabytes) {
+    throw Error("--megabytes", fmt::format("it is {}", FLAGS_megabytes),
+                fmt::format("make it at most {}", kMaxMegabytes));
+  }
+  if (FLAGS_slow_ratio < 0 || FLAGS_slow_ratio == 1) {
+    throw Error("--slow_ratio", fmt::format("it is {}", FLAGS_slow_ratio),
+                "make it at least 2, or 0 to accept links of any speed");
+  }
+  const ReduceOptions reduce = ReduceOptionsFromFlags();
+  if (reduce.method == ReduceMethod::kNccl) {
+    throw Error("--reduce=nccl", "caffe doctor adds in host memory, where NCCL does not",
+                "choose another method, or leave --reduce out");
+  }
+  return {reduce, FLAGS_megabytes, FLAGS_slow_ratio};
 }
 
 DeviceRequest DeviceFromFlags(int threads) {

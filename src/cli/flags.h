@@ -6,8 +6,11 @@
 #include <vector>
 
 #include "cli/devices.h"
+#include "cli/doctor.h"
 #include "comm/reduce_options.h"
 #include "train/commands.h"
+#include "train/same_job.h"
+#include "world/launch_plan.h"
 
 // The flags of the `caffe` program, and what they ask for. Each function throws Error for a value
 // that cannot be honoured.
@@ -20,8 +23,17 @@ void CheckFlagsSuit(bool gpu);
 
 std::optional<int> RequestedThreads();
 std::optional<std::string> TracePath();
+// Gives --local_rank to a world whose launcher tells none.
+void TakeLocalRankFlag(World& world);
+// Refuses one that disagrees with the world of a Team.
+void CheckLocalRankFlag(const World& world);
+// The flags that change what a job computes or exchanges, so that its ranks must agree on them.
+std::vector<SharedSetting> SharedFlags();
+// Leaves out what CheckFlagValues refuses, so that the ranks can meet to report it.
 JoinOptions JoinOptionsFromFlags();
 ReduceOptions ReduceOptionsFromFlags();
+LaunchRequest LaunchFromFlags();
+DoctorRequest DoctorFromFlags();
 DeviceRequest DeviceFromFlags(int threads);
 Job JobFromFlags(Team& team, Device& device);
 

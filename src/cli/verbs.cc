@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "cli/flags.h"
+#include "cli/launch.h"
+#include "cli/version.h"
 #include "format/solver_definition.h"
 #include "train/planning_device.h"
 #include "train/trace_file.h"
@@ -81,6 +83,11 @@ void RunCheck(const Host& host) {
 
 void RunDeviceQuery(const Host& host) { QueryGpus(DeviceFromFlags(host.threads)); }
 
+void RunDoctor(const Host& host) {
+  const DoctorRequest request = DoctorFromFlags();
+  Examine(host.team, *OpenDevice(host.team, DeviceFromFlags(host.threads)).device, request);
+}
+
 // Flags that several verbs take.
 struct FlagGroup {
   std::string verbs;
@@ -89,11 +96,14 @@ struct FlagGroup {
 const FlagGroup kNetFlags = {
     "train, test, time and check",
     {"weights", "phase", "stage", "level", "threads", "optimize", "conv", "precision"}};
-const FlagGroup kRunFlags = {
-    "train, test and time",
-    {"reduce", "compress", "powersgd_rank", "bucket_bytes", "tf32", "cuda_graph"}};
-const FlagGroup kGpuFlags = {"train, test, time and device_query", {"gpu", "device"}};
-const std::vector<const FlagGroup*> kAllGroups = {&kNetFlags, &kRunFlags, &kGpuFlags};
+const FlagGroup kRunFlags = {"train, test and time",
+                             {"compress", "powersgd_rank", "bucket_bytes", "tf32", "cuda_graph"}};
+const FlagGroup kReduceFlags = {"train, test, time and doctor", {"reduce", "topology"}};
+const FlagGroup kGpuFlags = {"train, test, time, doctor and device_query", {"gpu", "device"}};
+const FlagGroup kJoinFlags = {"train, test, time, check, doctor and device_query",
+                              {"interface", "connect_timeout", "timeout", "local_rank"}};
+const std::vector<const FlagGroup*> kAllGroups = {&kNetFlags, &kRunFlags, &kReduceFlags, &kGpuFlags,
+                                                  &kJoinFlags};
 
 struct Verb {
   std::string name;
@@ -111,9 +121,18 @@ const std::vector<Verb> kVerbs = {
      "find the problems of a solver's job, or describe a net",
      {"solver", "snapshot", "set", "syntax_only", "ranks", "model", "input_shape", "json"},
      RunCheck,
-     {&kNetFlags}},
-    {"device_query", "describe the GPUs", {}, RunDeviceQuery, {&kGpuFlags}},
+     {&kNetFlags, &kJoinFlags}},
+    {"doctor",
+     "list a job's ranks, and measure the network between its hosts",
+     {"megabytes", "slow_ratio", "threads"},
+     RunDoctor,
+     {&kReduceFlags, &kGpuFlags, &kJoinFlags}},
+    {"device_query", "describe the GPUs", {}, RunDeviceQuery, {&kGpuFlags, &kJoinFlags}},
 };
+
+// Those of `caffe launch`, which stands before a verb.
+const Names kLaunchFlags = {"nnodes",      "node_rank",   "nproc_per_node",
+                            "master_addr", "master_port", "rank_table"};
 
 bool Takes(const Verb& verb, const std::string& flag) {
   const auto has = [&](const Names& flags) { return std::ranges::count(flags, flag) > 0; };
@@ -136,6 +155,10 @@ const Verb& FindVerb(const Names& words) {
 }
 
 void CheckFlags(const Verb& verb, const Names& given) {
+  if (const auto flag = std::ranges::find_first_of(given, kLaunchFlags); flag != given.end()) {
+    throw Error("--" + *flag, fmt::format("caffe {} does not take this flag", verb.name),
+                fmt::format("remove it, or use caffe launch --{}=... {}", *flag, verb.name));
+  }
   for (const Verb& other : kVerbs) {
     for (const std::string& flag : given) {
       if (Takes(other, flag) && !Takes(verb, flag)) {
@@ -146,25 +169,65 @@ void CheckFlags(const Verb& verb, const Names& given) {
   }
 }
 
+// What is left for the ranks of `caffe launch`.
+Arguments WithoutLaunch(const Arguments& arguments) {
+  Arguments rest{.fault = arguments.fault};
+  rest.words.assign(arguments.words.begin() + 1, arguments.words.end());
+  for (size_t i = 0; i < arguments.flags.size(); ++i) {
+    if (std::ranges::count(kLaunchFlags, arguments.flags[i]) > 0) continue;
+    rest.flags.push_back(arguments.flags[i]);
+    rest.values.push_back(arguments.values[i]);
+  }
+  return rest;
+}
+
 }  // namespace
 
 std::string Usage() {
-  std::string text = "usage: [mpirun -n RANKS] caffe COMMAND [FLAGS]\n\n";
+  std::string text =
+      "usage: [mpirun -n RANKS] caffe COMMAND [FLAGS]\n"
+      "       caffe launch [FLAGS OF LAUNCH] COMMAND [FLAGS]\n\n";
   for (const Verb& verb : kVerbs) {
     text += fmt::format("  {}: {}\n{}", verb.name, verb.summary, DescribeFlags(verb.flags));
   }
+  text += "  launch: start this node's ranks of a command\n" + DescribeFlags(kLaunchFlags);
   for (const FlagGroup* group : kAllGroups) {
     text += fmt::format("  for {}:\n{}", group->verbs, DescribeFlags(group->flags));
   }
   return text;
 }
 
-void RunVerb(const Arguments& arguments, Team& team, int threads) {
+bool HasVerb(const Arguments& arguments, std::string_view verb) {
+  return !arguments.words.empty() && arguments.words[0] == verb;
+}
+
+void CheckCommand(const Arguments& arguments) {
+  if (arguments.fault) throw Error(*arguments.fault);
   const Verb& verb = FindVerb(arguments.words);
   CheckFlags(verb, arguments.flags);
   CheckFlagValues(arguments.flags);
+  if (verb.run == RunDoctor) DoctorFromFlags();  // So that a bad flag is no fault of the network.
+}
+
+void RunVerb(const Arguments& arguments, Team& team, int threads) {
+  const Verb& verb = FindVerb(arguments.words);
   for (const std::string& line : team.Describe()) LOG(INFO) << line;
+  CheckLocalRankFlag(team.world());
+  RequireSameSettings(team, {{"the command", verb.name}});
+  // The doctor first lists the versions of all.
+  if (verb.run != RunDoctor) RequireSameSettings(team, {{"the version", std::string(Version())}});
+  RequireSameSettings(team, SharedFlags());
   verb.run({team, threads});
+}
+
+int RunLaunch(const Arguments& arguments) {
+  const Arguments command = WithoutLaunch(arguments);
+  CheckCommand(command);
+  Names words = command.words;
+  for (size_t i = 0; i < command.flags.size(); ++i) {
+    words.push_back(fmt::format("--{}={}", command.flags[i], command.values[i]));
+  }
+  return Launch(LaunchFromFlags(), words);
 }
 
 }  // namespace doppio

@@ -2,6 +2,7 @@ target_sources(doppio PRIVATE backoff.cc collective_queue.cc failure_protocol.cc
                               ordered_queue.cc reducer.cc slice_reducer.cc team.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX)
 
+target_sources(doppio PRIVATE link_survey.cc)
 add_subdirectory(mpi)
 if(DOPPIO_HAS_CUDA)
   add_subdirectory(nccl)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "comm/team.h"
+
+namespace doppio {
+
+// Whether this rank is the first of those whose output one reader sees. mpirun and srun bring the
+// output of all ranks together; under other launchers each node has a terminal or log of its own.
+bool LeadsALog(const World& world);
+
+// One rank prints why a job failed. This tells the readers of the other logs where to look.
+class FailureNotice {
+ public:
+  // A collective, since none can run after the failure.
+  explicit FailureNotice(Team& team);
+
+  // This rank's line, or "" if it has none. `reporter` is negative if it is not known.
+  std::string For(int reporter) const;
+
+ private:
+  const World& world_;
+  std::string hosts_;  // On a rank that leads a log: "RANK HOST" wherever the host changes.
+};
+
+}  // namespace doppio

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "world/launch_plan.h"
+
+namespace doppio {
+
+// Runs this program with `arguments` as each rank of this node, and says which of them failed.
+// Returns 0 if none did, 128 + N if our signal N killed them, and else 1. Throws Error.
+int Launch(const LaunchRequest& request, const std::vector<std::string>& arguments);
+
+}  // namespace doppio

@@ -1,0 +1,7 @@
+#include "cli/version.h"
+
+namespace doppio {
+
+std::string_view Version() { return DOPPIO_VERSION " (Doppio)"; }
+
+}  // namespace doppio

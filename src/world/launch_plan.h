@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "world/environment.h"
+
+// Which ranks `caffe launch` starts on this node, and what it tells them.
+namespace doppio {
+
+// The flags. What they leave out comes from the variables of Volcano and ModelArts, or of PyTorch.
+struct LaunchRequest {
+  std::optional<int> nodes;
+  std::optional<int> node_rank;
+  std::optional<int> ranks_per_node;
+  std::optional<int> gpus;  // How many the command names.
+  std::string master_address;
+  std::optional<int> master_port;
+  std::string rank_table;
+  std::chrono::milliseconds wait{0};  // For the table to be completed.
+};
+
+struct PlannedRank {
+  int rank = 0;
+  Environment::Variables variables;
+  std::string log_folder;  // Empty if it writes where the launcher does.
+};
+
+struct LaunchPlan {
+  std::string summary;  // For the log.
+  std::vector<PlannedRank> ranks;
+};
+
+// Throws Error, which names the flag or the variable.
+LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environment);
+
+// The rank's whole environment, as NAME=VALUE: this process's with the rank's own variables, and
+// without those by which an outer launcher would claim it.
+std::vector<std::string> EnvironmentOf(const PlannedRank& rank);
+
+// Whether a variable bears on the job and is known to hold no secret.
+bool MayBeLogged(std::string_view assignment);
+
+}  // namespace doppio
