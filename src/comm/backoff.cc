@@ -17,15 +17,17 @@ constexpr microseconds kOversubscribedYieldTime{200};
 // A sleep lengthens the wait by this fraction at most.
 constexpr int kSleepDivisor = 32;
 constexpr microseconds kLongestSleep{1000};
-// MPI moves a message on by one stage per poll, and most have several.
-constexpr int kPollsPerSleep = 4;
 
 }  // namespace
+
+bool Backoff::IsDrowsy() const {
+  return waited() >= (oversubscribed_ ? kOversubscribedYieldTime : kYieldTime);
+}
 
 void Backoff::Pause() {
   const Clock::duration time = waited();
   if (!oversubscribed_ && time < kSpinTime) return;
-  if (time < (oversubscribed_ ? kOversubscribedYieldTime : kYieldTime)) {
+  if (!IsDrowsy()) {
     std::this_thread::yield();
   } else if (++polls_since_sleep_ == kPollsPerSleep) {
     polls_since_sleep_ = 0;

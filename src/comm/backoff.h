@@ -9,12 +9,16 @@ namespace doppio {
 class Backoff {
  public:
   using Clock = std::chrono::steady_clock;
+  // MPI moves a message on by one stage per poll, and most have several.
+  static constexpr int kPollsPerSleep = 4;
 
   // `oversubscribed`: that rank may well need this very core.
   explicit Backoff(bool oversubscribed) : oversubscribed_(oversubscribed) {}
 
   // Call it after each poll that found nothing.
   void Pause();
+  // For a wait that can sleep until it is woken: whether the time has come for that.
+  bool IsDrowsy() const;
   Clock::duration waited() const { return Clock::now() - start_; }
 
  private:

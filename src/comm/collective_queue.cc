@@ -2,101 +2,112 @@
 
 #include <glog/logging.h>
 
+#include <cfenv>
 #include <exception>
-#include <thread>
 #include <utility>
 
-#include "base/error.h"
+#include "base/activity.h"
 #include "base/trace.h"
 #include "comm/backoff.h"
+#include "comm/out_of_step.h"
 
 namespace doppio {
 namespace {
 
-// How long a rank that can no longer listen gives the reporting rank to print.
-constexpr std::chrono::seconds kTimeToReport{1};
+// mpirun ends the other ranks a second after one has died, so the search for a cause gets half.
+constexpr std::chrono::milliseconds kTimeForNews{500};
 
 // Forking a random stream serves as a hash.
 RandomStream SignatureOf(CollectiveQueue::Round round) {
   return RandomStream(static_cast<uint64_t>(round));
 }
 
+// Ranks add the same terms on different threads, of which some flush denormal numbers to zero.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() {
+    std::fegetenv(&before_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultArithmetic(const DefaultArithmetic&) = delete;
+  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
+  ~DefaultArithmetic() { std::fesetenv(&before_); }
+
+ private:
+  std::fenv_t before_{};
+};
+
 }  // namespace
 
-CollectiveQueue::CollectiveQueue(std::unique_ptr<Transport> transport, const World& world,
-                                 std::chrono::milliseconds patience)
-    : world_(world),
-      patience_(patience),
-      transport_(std::move(transport)),
-      protocol_(transport_->mailbox(), world, patience),
-      reducer_(MakeReducer(method_, world, transport_->communicator())) {
-  transport_->communicator().InterruptWaitsWith([this] {
-    if (protocol_.MustStop(finished_rounds_)) throw PeerFailure();
-  });
+CollectiveQueue::CollectiveQueue(Connections connections, const Place& place,
+                                 const JoinOptions& options)
+    : patience_(options.patience),
+      has_other_hosts_(place.hosts > 1),
+      rendezvous_(std::move(connections.rendezvous)),
+      communicator_(std::move(connections.communicator)),
+      protocol_(communicator_->rank(), communicator_->size(), std::move(connections.neighbours),
+                options),
+      reducer_(*communicator_, place, std::move(connections.shared)),
+      line_([this](const BucketLine::Bucket& bucket) { SumBucket(bucket); }) {
+  communicator_->waits().InterruptWith(
+      [this](int /*awaited*/) { protocol_.ThrowIfOver(finished_rounds_); });
 }
 
 CollectiveQueue::~CollectiveQueue() {
-  if (!protocol_.announced() && std::uncaught_exceptions() == 0 && LeaveInOrder()) {
-    if (nccl_) CloseNccl();
-    transport_->Close();
-    return;
+  const bool unwinding = std::uncaught_exceptions() > 0;
+  if (protocol_.announced() || unwinding || has_queued_sums() || !LeaveInOrder()) {
+    AgreeOnFailure(unwinding);
+  } else if (nccl_) {
+    CloseNccl();
   }
-  const Team::Verdict verdict = AgreeOnFailure(std::uncaught_exceptions() > 0);
-  if (abandoned_) {
-    if (!verdict.report) std::this_thread::sleep_for(kTimeToReport);
-  } else if (protocol_.WaitToLeave()) {
-    transport_->Close();
-  }
+  const FailureProtocol::Departure departure = protocol_.WaitToLeave(tidy_);
+  if (departure.all_tidy) communicator_->Close();
+  if (departure.all_ready) rendezvous_->Close();
 }
 
-template <typename Body>
-void CollectiveQueue::RunRound(RandomStream signature, Body body) {
-  CHECK(!verdict_) << "a collective after the job has failed";
-  bool transferring = false;
-  const auto end_job = [&](bool failed_here) {
-    GiveUp(failed_here);
-    if (transferring) Abandon(failed_here);
-  };
-  try {
-    CallRoll(signature);
-    transferring = true;
-    const TraceSpan span(Track::kCommunication, "Exchange");
-    body();
-  } catch (const PeerFailure&) {
-    end_job(/*failed_here=*/false);
-    throw;
-  } catch (...) {
-    end_job(/*failed_here=*/true);
-    throw;
-  }
-  ++finished_rounds_;
-}
-
-void CollectiveQueue::UseReduceMethod(ReduceMethod method) {
+// Within a host, adding is all computing, so it can hide only on a core that would be idle.
+void CollectiveQueue::UseCores(const CoreShare& cores) {
   RunSums();
-  reducer_ = MakeReducer(method, world_, transport_->communicator());
-  method_ = method;
+  overlaps_ = has_other_hosts_ || cores.spare;
+  communicator_->waits().set_oversubscribed(cores.oversubscribed);
 }
 
-void CollectiveQueue::QueueSum(std::span<float> bucket) {
-  if (buckets_.empty()) buckets_sequence_ = order_.Reserve();
-  buckets_.push_back(bucket);
+void CollectiveQueue::UseReduceMethod(const ReduceOptions& options) {
+  RunSums();
+  reducer_.Use(options);
+  sums_signature_ = SignatureOf(Round::kSums)
+                        .Fork(static_cast<uint64_t>(options.method))
+                        .Fork(static_cast<uint64_t>(options.compression));
+}
+
+void CollectiveQueue::QueueSum(std::span<float> bucket, int64_t begin) {
+  const bool first = !has_queued_sums();
+  if (first) {
+    buckets_sequence_ = order_.Reserve();
+    communicator_->waits().SetBesideCompute(overlaps_);
+  }
+  line_.Add({.values = bucket, .begin = begin, .opens_step = first}, overlaps_);
 }
 
 void CollectiveQueue::RunSums() {
-  if (buckets_.empty()) return;
-  RandomStream signature = SignatureOf(Round::kSums).Fork(static_cast<uint64_t>(method_));
-  for (const std::span<float> bucket : buckets_) signature = signature.Fork(bucket.size());
-  order_.MarkReady(buckets_sequence_, [this, signature] {
-    RunRound(signature, [this] { reducer_->Sum(buckets_); });
-    buckets_.clear();
+  if (!has_queued_sums()) return;
+  order_.MarkReady(*std::exchange(buckets_sequence_, std::nullopt), [this] {
+    const ActivityScope activity(Activity::kWaitingForRanks);
+    communicator_->waits().SetBesideCompute(false);
+    GiveUpIfThrows([this] { line_.Finish(); });
   });
 }
 
 void CollectiveQueue::Run(Round round, size_t count,
                           const std::function<void(Communicator&)>& collective) {
   order_.MarkReady(order_.Reserve(), [&] {
-    RunRound(SignatureOf(round).Fork(count), [&] { collective(transport_->communicator()); });
+    const ActivityScope activity(Activity::kWaitingForRanks);
+    GiveUpIfThrows([&] {
+      RunRound(SignatureOf(round).Fork(count), [&] {
+        const TraceSpan span(Track::kCommunication, "Exchange");
+        collective(*communicator_);
+      });
+    });
   });
   RunSums();  // If any are queued, the collective has been waiting behind them.
 }
@@ -114,25 +125,62 @@ NcclCommunicator& CollectiveQueue::Adopt(std::unique_ptr<NcclCommunicator> commu
 }
 
 void CollectiveQueue::CheckPeers() {
-  if (protocol_.announced() || protocol_.MustStop(finished_rounds_)) StopForPeer();
+  GiveUpIfThrows([this] { protocol_.ThrowIfOver(finished_rounds_); });
 }
 
-std::vector<int> CollectiveQueue::FindLostRanks(std::chrono::milliseconds limit) {
-  std::optional<std::vector<int>> lost = protocol_.FindLostRanks(limit, finished_rounds_);
-  if (!lost) StopForPeer();
-  return *std::move(lost);
+void CollectiveQueue::SuspectPeers() {
+  GiveUpIfThrows([this] { protocol_.ThrowIfOverWithin(kTimeForNews); });
 }
 
 void CollectiveQueue::GiveUp(bool failed_here) noexcept {
-  // In this order, since an abort may wait for the other ranks to abort too.
+  // First, since it interrupts our sums, and an abort may wait for the other ranks to abort too.
   protocol_.Announce(failed_here, finished_rounds_);
+  line_.Cancel();
   if (nccl_) nccl_->Abort();
 }
 
 Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here) {
   GiveUp(failed_here);
-  if (!verdict_) verdict_ = protocol_.Agree(failed_here, finished_rounds_);
+  if (!verdict_) verdict_ = protocol_.AwaitVerdict();
   return *verdict_;
+}
+
+// A roll call before each bucket would leave the links idle. Theirs is the next step's.
+void CollectiveQueue::SumBucket(const BucketLine::Bucket& bucket) {
+  sums_signature_ = RandomStream(sums_signature_.Fork(bucket.values.size()).Bits(0));
+  RunRound(bucket.opens_step ? std::optional(sums_signature_) : std::nullopt, [&] {
+    const TraceSpan span(Track::kCommunication, "Sum bucket", "floats", std::ssize(bucket.values));
+    const DefaultArithmetic arithmetic;
+    reducer_.SumBucket(bucket.values, bucket.begin);
+  });
+}
+
+void CollectiveQueue::RunRound(std::optional<RandomStream> signature,
+                               const std::function<void()>& body) {
+  bool transferring = false;
+  const auto end_job = [&](bool failed_here) {
+    if (transferring && communicator_->has_loose_ends()) tidy_ = false;
+    protocol_.Announce(failed_here, finished_rounds_);
+  };
+  try {
+    try {
+      protocol_.ThrowIfOver(finished_rounds_);
+      if (signature) CallRoll(*signature);
+      transferring = true;
+      body();
+    } catch (const NetworkFault&) {
+      transferring = true;
+      protocol_.ThrowIfOverWithin(kTimeForNews);
+      throw;
+    }
+  } catch (const PeerFailure&) {
+    end_job(/*failed_here=*/false);
+    throw;
+  } catch (...) {
+    end_job(/*failed_here=*/true);
+    throw;
+  }
+  ++finished_rounds_;
 }
 
 // Returns once all ranks have entered this round. Ranks that mean different rounds would hang or
@@ -141,27 +189,29 @@ void CollectiveQueue::CallRoll(RandomStream signature) {
   const TraceSpan span(Track::kCommunication, "Wait for ranks");
   const auto own = static_cast<int64_t>(signature.Bits(0) >> 1);
   roll_call_ = {own, -own};
-  transport_->communicator().AllMax(roll_call_);
+  reducer_.Maximize(roll_call_);
   if (roll_call_[0] == -roll_call_[1]) return;
   ++finished_rounds_;  // So that all ranks finish the roll call, and find the fault themselves.
-  throw Error("", "the ranks are out of step: they tried to exchange different things",
-              "give every rank the same program, flags, solver and net");
+  throw OutOfStep();
 }
 
-void CollectiveQueue::Abandon(bool failed_here) {
-  AgreeOnFailure(failed_here);
-  abandoned_ = true;
-}
-
-void CollectiveQueue::StopForPeer() {
-  GiveUp(/*failed_here=*/false);
-  throw PeerFailure();
+void CollectiveQueue::GiveUpIfThrows(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const PeerFailure&) {
+    GiveUp(/*failed_here=*/false);
+    throw;
+  } catch (...) {
+    GiveUp(/*failed_here=*/true);
+    throw;
+  }
 }
 
 // False if other ranks have failed or still expect collectives; they report that.
 bool CollectiveQueue::LeaveInOrder() {
   try {
     CallRoll(SignatureOf(Round::kLeave));
+    ++finished_rounds_;
     return true;
   } catch (const std::exception&) {
     return false;

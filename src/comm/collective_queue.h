@@ -1,46 +1,48 @@
 #pragma once
 
-#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "base/random.h"
+#include "comm/bucket_line.h"
+#include "comm/communicator.h"
 #include "comm/failure_protocol.h"
+#include "comm/join/join.h"
 #include "comm/nccl_module.h"
 #include "comm/ordered_queue.h"
-#include "comm/reducer.h"
+#include "comm/reduce/reducer.h"
 #include "comm/team.h"
-#include "comm/transport.h"
 
 namespace doppio {
 
-// Runs the collectives of a rank, MPI's and NCCL's, in one order, and is all that touches its
-// Transport. Queued sums run on the caller's thread when it waits; a thread that calls RunSums
-// could take that over.
+// Runs the collectives of a rank, NCCL's too, in one order. Use from one thread.
 //
-// MPI's run in rounds, each opened by a roll call that uses only the queue's memory. A rank
-// that fails does so between rounds, so the others stop in the next roll call, and no transfer is
-// left pointing to memory that unwinding will free. Only a fault of the network can break off a
-// round later. Then the ranks agree before the exception leaves, and the transport is dropped.
+// Those in host memory are counted as rounds. Each, apart from the later buckets of a step, opens
+// with a roll call that uses only the queue's memory: ranks that mean different things find out
+// there, and most failures stop the others there, with nothing left half sent.
 class CollectiveQueue {
  public:
   // Tells kinds of round apart in the roll call.
   enum class Round { kSums, kSumOfDoubles, kBroadcast, kGather, kMessages, kBarrier, kLeave };
 
-  CollectiveQueue(std::unique_ptr<Transport> transport, const World& world,
-                  std::chrono::milliseconds patience);
+  CollectiveQueue(Connections connections, const Place& place, const JoinOptions& options);
   CollectiveQueue(const CollectiveQueue&) = delete;
   CollectiveQueue& operator=(const CollectiveQueue&) = delete;
   // Leaves the job. During unwinding, that counts as a failure of this rank.
   ~CollectiveQueue();
 
-  void UseReduceMethod(ReduceMethod method);
-  void QueueSum(std::span<float> bucket);
+  void UseCores(const CoreShare& cores);
+  void UseReduceMethod(const ReduceOptions& options);
+  // For rounds, and for settings while no sum is queued.
+  Reducer& reducer() { return reducer_; }
+
+  void QueueSum(std::span<float> bucket, int64_t begin);
+  bool has_queued_sums() const { return buckets_sequence_.has_value(); }
   void RunSums();
   // Runs the queued sums, then `collective`, which moves `count` elements.
   void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective);
@@ -50,39 +52,41 @@ class CollectiveQueue {
   // Keeps `communicator`, to abort it if the job fails and else to close it on leaving.
   NcclCommunicator& Adopt(std::unique_ptr<NcclCommunicator> communicator);
 
-  // These two serve waits outside rounds. They give up and throw PeerFailure if a rank has failed.
+  // These two serve waits outside rounds. They give up and throw if a rank has failed or is lost.
   void CheckPeers();
-  // The ranks that do not answer a call within `limit`.
-  std::vector<int> FindLostRanks(std::chrono::milliseconds limit);
-  std::chrono::milliseconds patience() const { return patience_; }
+  // After a fault of a library's, which may be only the echo of that: it waits a moment for news.
+  void SuspectPeers();
 
-  // Tells the others that the job is over, and aborts NCCL. Only the first call counts.
+  // Tells the others that the job is over, and ends the sums. Only the first call counts.
   void GiveUp(bool failed_here) noexcept;
   Team::Verdict AgreeOnFailure(bool failed_here);
 
  private:
-  template <typename Body>
-  void RunRound(RandomStream signature, Body body);
+  void SumBucket(const BucketLine::Bucket& bucket);
+  // Either thread may be in these two.
+  void RunRound(std::optional<RandomStream> signature, const std::function<void()>& body);
   void CallRoll(RandomStream signature);
-  void Abandon(bool failed_here);
-  [[noreturn]] void StopForPeer();
+  void GiveUpIfThrows(const std::function<void()>& body);
   bool LeaveInOrder();
   void CloseNccl();
 
-  World world_;
   std::chrono::milliseconds patience_;
-  OrderedQueue order_;
-  std::unique_ptr<Transport> transport_;
+  bool has_other_hosts_;
+  std::unique_ptr<Rendezvous> rendezvous_;
+  std::shared_ptr<Communicator> communicator_;
   FailureProtocol protocol_;
-  ReduceMethod method_ = ReduceMethod::kAuto;
-  std::unique_ptr<Reducer> reducer_;
-  std::vector<std::span<float>> buckets_;
-  int64_t buckets_sequence_ = 0;  // Their place in the order, which the first of them reserves.
+  Reducer reducer_;
   std::unique_ptr<NcclCommunicator> nccl_;
-  std::array<int64_t, 2> roll_call_{};
-  int64_t finished_rounds_ = 0;
+
+  OrderedQueue order_;
+  std::optional<int64_t> buckets_sequence_;  // Their place in the order, which the first reserves.
+  bool overlaps_ = false;
+  RandomStream sums_signature_{0};  // Of the method, and of the sizes of all buckets so far.
+  HostBoard::Pair roll_call_{};
+  std::atomic<int64_t> finished_rounds_ = 0;
+  bool tidy_ = true;  // No transfer is left that points to memory which may be gone.
   std::optional<Team::Verdict> verdict_;
-  bool abandoned_ = false;  // Transfers point to memory that may be gone: they must never move.
+  BucketLine line_;
 };
 
 }  // namespace doppio

@@ -2,44 +2,52 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
-#include <utility>
+#include <string_view>
+
+#include "base/error.h"
+#include "comm/waits.h"
 
 namespace doppio {
 
-// Moves host memory of any size among the ranks of one job. Collectives pair up by position, and
-// so do the sends and receives between two ranks; partners must have the same size. Use from one
-// thread at a time. Every call throws Error if the network fails. After any exception, transfers
-// may be left that still point to the caller's memory, and only destruction is valid.
+// A library has failed to move data. Often that is only the echo of another rank's end.
+class NetworkFault : public Error {
+ public:
+  explicit NetworkFault(std::string_view cause);
+};
+
+// Moves host memory of any size between the ranks that the job has linked. The sends and receives
+// between two ranks pair up by position, and partners must have the same size. Use from one thread
+// at a time. Calls throw NetworkFault, or what interrupts their waits. After any exception, no
+// call is valid but Close, and until then no transfer touches the caller's memory again.
 class Communicator {
  public:
+  // Transfers are numbered from 0 in the order of their starts, anew after WaitForTransfers.
+  using Ticket = size_t;
+
   virtual ~Communicator() = default;
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // These two return at once. The caller leaves the memory alone until WaitForTransfers returns.
-  virtual void StartSend(std::span<const std::byte> bytes, int to) = 0;
-  virtual void StartReceive(std::span<std::byte> bytes, int from) = 0;
+  // These two return at once. The memory must stay until WaitForTransfers has returned.
+  virtual Ticket StartSend(std::span<const std::byte> bytes, int to) = 0;
+  virtual Ticket StartReceive(std::span<std::byte> bytes, int from) = 0;
+  virtual void WaitFor(Ticket transfer) = 0;
   virtual void WaitForTransfers() = 0;
 
-  // The collectives work in place and wait for their result. Rank 0 is the root. The order of
-  // additions depends only on the sizes, and all ranks that get a sum get the same bits.
-  virtual void Broadcast(std::span<std::byte> bytes) = 0;
-  virtual void Reduce(std::span<float> values) = 0;
+  // The library's own all-reduce, in place. All ranks get the same bits.
   virtual void AllReduce(std::span<float> values) = 0;
-  virtual void AllReduce(std::span<double> values) = 0;
-  virtual void AllMax(std::span<int64_t> values) = 0;
 
-  // Every wait calls `check` between polls, and ends if that throws.
-  void InterruptWaitsWith(std::function<void()> check) { check_ = std::move(check); }
+  // Whether Close could still touch the memory of a transfer that was broken off.
+  virtual bool has_loose_ends() const = 0;
+  // Disconnects in good order. It waits without limit, so call it only if all ranks will.
+  virtual void Close() = 0;
 
- protected:
-  void CheckForInterruption() const { check_(); }
+  Waits& waits() { return waits_; }
 
  private:
-  std::function<void()> check_ = [] {};
+  Waits waits_;
 };
 
 }  // namespace doppio

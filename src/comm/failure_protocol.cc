@@ -1,136 +1,165 @@
 #include "comm/failure_protocol.h"
 
-#include <algorithm>
-#include <utility>
+#include <fmt/core.h>
 
-#include "comm/backoff.h"
+#include <algorithm>
+
+#include "base/error.h"
+#include "comm/join/wording.h"
+#include "comm/pack.h"
 
 namespace doppio {
 
-using enum Note::Kind;
-
-FailureProtocol::FailureProtocol(Mailbox& mailbox, const World& world,
-                                 std::chrono::milliseconds patience)
-    : mailbox_(mailbox),
-      rank_(world.rank),
-      size_(world.size),
-      patience_(world.rank == 0 ? patience : 2 * patience),
-      lowest_failed_(world.size) {}
-
-template <typename Condition>
-bool FailureProtocol::Await(Condition done) {
-  for (Backoff backoff(/*oversubscribed=*/true); backoff.waited() < patience_; backoff.Pause()) {
-    ReadNotes();
-    if (done()) return true;
-  }
-  return false;
+void FailureProtocol::Ending::Merge(const Ending& other) {
+  if (last_round == kNever) *this = other;
+  last_round = std::min(last_round, other.last_round);
 }
 
-bool FailureProtocol::MustStop(int64_t finished) {
-  ReadNotes();
-  return finished >= last_round_;
+void FailureProtocol::Tally::Add(const Tally& other) {
+  // Ranks that hear of a loss fail too, so here the loss comes first.
+  const int64_t last_round = std::min(ending.last_round, other.ending.last_round);
+  if (ending.lost == kNobody) ending = other.ending;
+  ending.last_round = last_round;
+  failed += other.failed;
+  stopped += other.stopped;
+  missing += other.missing;
+  impatient += other.impatient;
+  ready += other.ready;
+  tidy += other.tidy;
+  lowest_failed = std::min(lowest_failed, other.lowest_failed);
+}
+
+FailureProtocol::FailureProtocol(int rank, int size, std::vector<Lifeline::Neighbour> neighbours,
+                                 const JoinOptions& options)
+    : rank_(rank),
+      size_(size),
+      patience_(options.patience),
+      timeout_(options.timeout),
+      is_head_(rank == 0) {
+  for (const Lifeline::Neighbour& neighbour : neighbours) {
+    if (neighbour.rank > rank) branches_[neighbour.rank] = {};
+  }
+  const std::lock_guard lock(mutex_);  // Its thread may call at once.
+  lifeline_.emplace(std::move(neighbours), timeout_, static_cast<Listener&>(*this));
+}
+
+FailureProtocol::~FailureProtocol() { lifeline_->Hush(); }
+
+void FailureProtocol::ThrowIfOver(int64_t finished) const {
+  if (finished < last_round_ && !announced_) return;
+  const std::lock_guard lock(mutex_);
+  Throw();
+}
+
+void FailureProtocol::ThrowIfOverWithin(std::chrono::milliseconds limit) const {
+  std::unique_lock lock(mutex_);
+  if (changed_.wait_for(lock, limit, [this] { return last_round_ != kNever; })) Throw();
 }
 
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
-  if (!std::exchange(announced_, true)) TellRankZero(failed_here ? kFailed : kStopped, finished);
+  const std::lock_guard lock(mutex_);
+  if (announced_.exchange(true)) return;
+  own_.ending.Merge({.last_round = finished});
+  ++(failed_here ? own_.failed : own_.stopped);
+  if (failed_here) own_.lowest_failed = rank_;
+  Report();
 }
 
-std::optional<std::vector<int>> FailureProtocol::FindLostRanks(std::chrono::milliseconds limit,
-                                                               int64_t finished) {
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer == rank_) continue;
-    unanswered_.insert(peer);
-    mailbox_.Post({.kind = kCall, .sender = rank_}, peer);
+Team::Verdict FailureProtocol::AwaitVerdict() {
+  std::unique_lock lock(mutex_);
+  const auto is_judged = [this] { return decree_.judged; };
+  if (!changed_.wait_for(lock, patience_, is_judged)) {
+    own_.impatient = 1;
+    Report();
+    // Then the head is frozen or cut off.
+    if (!changed_.wait_for(lock, patience_, is_judged)) return {.report = own_.failed > 0};
   }
-  for (Backoff backoff(/*oversubscribed=*/true);; backoff.Pause()) {
-    if (MustStop(finished) || peer_gave_up_) return std::nullopt;
-    if (unanswered_.empty() || backoff.waited() >= limit) break;
-  }
-  for (const int lost : unanswered_) TellAll(kLost, lost);
-  // Rank 0 cannot pass the news on.
-  if (unanswered_.contains(0)) TellAll(kStop, finished);
-  return std::vector(unanswered_.begin(), unanswered_.end());
+  return {.report = decree_.reporter == rank_,
+          .everywhere = decree_.everywhere,
+          .reporter = decree_.reporter == kNobody ? -1 : decree_.reporter};
 }
 
-Team::Verdict FailureProtocol::Agree(bool failed_here, int64_t finished) {
-  Announce(failed_here, finished);
-  if (rank_ == 0) {
-    Await([this] { return failed_ + stopped_ + std::ssize(lost_) >= size_; });
-    TellAll(kVerdict, failed_ == size_ ? Note::kAllRanks : lowest_failed_);
+FailureProtocol::Departure FailureProtocol::WaitToLeave(bool tidy) {
+  std::unique_lock lock(mutex_);
+  if (announced_ && !decree_.judged) return {};
+  own_.ready = 1;
+  own_.tidy = tidy ? 1 : 0;
+  Report();
+  changed_.wait_for(lock, patience_, [this] { return decree_.may_leave; });
+  return decree_.departure;
+}
+
+void FailureProtocol::OnNote(int from, const std::string& note) {
+  const std::lock_guard lock(mutex_);
+  if (from < rank_) return Proclaim(Unpack<Decree>(note));
+  branches_[from] = Unpack<Tally>(note);
+  Report();
+}
+
+void FailureProtocol::OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End end) {
+  const std::lock_guard lock(mutex_);
+  if (decree_.may_leave) return;
+  Ending ending{.last_round = 0};
+  if (end != Lifeline::End::kLeft) {
+    ending.lost = neighbour.rank;
+    ending.lost_host = neighbour.host;
+    ending.lost_to_silence = end == Lifeline::End::kSilent;
+  }
+  if (neighbour.rank < rank_) {
+    is_head_ = true;
+    own_.ending.Merge(ending);
   } else {
-    Await([this] { return reporter_ || lost_.contains(0); });
-    if (!reporter_) return {.report = failed_here};
+    branches_[neighbour.rank] = {.ending = ending, .missing = CountInBranch(neighbour.rank, size_)};
   }
-  if (reporter_ == Note::kAllRanks) return {.report = rank_ == 0, .everywhere = true};
-  return {.report = reporter_ == rank_};
+  Report();
 }
 
-bool FailureProtocol::WaitToLeave() {
-  if (!reporter_) return false;  // Rank 0 is not listening.
-  TellRankZero(kReady);
-  if (rank_ != 0) return Await([this] { return may_leave_; }) && all_ready_;
-  // A rank that was missing at the verdict is not waited for again.
-  const int present = failed_ + stopped_;
-  Await([&] { return ready_ >= present; });
-  TellAll(kLeave, ready_);
-  return all_ready_;
-}
-
-void FailureProtocol::ReadNotes() {
-  while (const std::optional<Note> note = mailbox_.Take()) Handle(*note);
-}
-
-void FailureProtocol::Handle(const Note& note) {
-  switch (note.kind) {
-    case kFailed:
-      ++failed_;
-      lowest_failed_ = std::min(lowest_failed_, note.sender);
-      if (note.value < last_round_) TellAll(kStop, note.value);
-      break;
-    case kStopped:
-      ++stopped_;
-      break;
-    case kStop:
-      last_round_ = note.value;
-      break;
-    case kVerdict:
-      reporter_ = note.value;
-      break;
-    case kReady:
-      ++ready_;
-      break;
-    case kLeave:
-      may_leave_ = true;
-      all_ready_ = note.value == size_;
-      break;
-    case kCall:
-      mailbox_.Post({.kind = kAnswer, .sender = rank_, .value = announced_ ? 1 : 0}, note.sender);
-      break;
-    case kAnswer:
-      unanswered_.erase(note.sender);
-      if (note.value == 1) peer_gave_up_ = true;
-      break;
-    case kLost:
-      if (note.value != rank_) lost_.insert(static_cast<int>(note.value));
-      break;
-  }
-}
-
-void FailureProtocol::TellRankZero(Note::Kind kind, int64_t value) {
-  const Note note{.kind = kind, .sender = rank_, .value = value};
-  if (rank_ == 0) {
-    Handle(note);
+void FailureProtocol::Report() {
+  Tally tally = own_;
+  for (const auto& [child, branch] : branches_) tally.Add(branch);
+  if (is_head_) {
+    Decide(tally);
   } else {
-    mailbox_.Post(note, 0);
+    lifeline_->Post(Pack(tally), ParentInTree(rank_));
   }
 }
 
-void FailureProtocol::TellAll(Note::Kind kind, int64_t value) {
-  const Note note{.kind = kind, .sender = rank_, .value = value};
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer != rank_) mailbox_.Post(note, peer);
+void FailureProtocol::Decide(const Tally& tally) {
+  Decree decree = decree_;
+  decree.ending.Merge(tally.ending);
+  const int living = CountInBranch(rank_, size_) - tally.missing;
+  const int heard = tally.failed + tally.stopped;
+  if (!decree.judged && (heard == living || tally.impatient > 0)) {
+    decree.judged = true;
+    decree.reporter = tally.lowest_failed;
+    decree.everywhere = tally.failed == living;
   }
-  Handle(note);
+  // A rank that was too busy for the verdict is not waited for again.
+  if (!decree.may_leave && tally.ready >= (decree.judged ? heard : living)) {
+    decree.may_leave = true;
+    decree.departure = {.all_ready = tally.ready == size_, .all_tidy = tally.tidy == size_};
+  }
+  if (Pack(decree) != Pack(decree_)) Proclaim(decree);
+}
+
+void FailureProtocol::Proclaim(const Decree& decree) {
+  for (const auto& [child, branch] : branches_) lifeline_->Post(Pack(decree), child);
+  decree_ = decree;
+  last_round_ = decree.ending.last_round;
+  changed_.notify_all();
+}
+
+void FailureProtocol::Throw() const {
+  const Ending& ending = decree_.ending;
+  if (ending.lost == kNobody) throw PeerFailure();
+  const std::string who = fmt::format("rank {} on {} does not answer", ending.lost, ending.lost_host);
+  if (ending.lost_to_silence) {
+    throw Error("", fmt::format("{}: it has been silent for {}", who, InSeconds(timeout_)),
+                "see whether that host is frozen or cut off, or raise --timeout, and resume from "
+                "the last snapshot");
+  }
+  throw Error("", who + ": its process has ended",
+              "see on that host why it did, and resume from the last snapshot");
 }
 
 }  // namespace doppio

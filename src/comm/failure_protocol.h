@@ -1,70 +1,121 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <mutex>
 #include <optional>
-#include <set>
+#include <string>
+#include <tuple>
 #include <vector>
 
-#include "comm/mailbox.h"
+#include "comm/lifeline.h"
 #include "comm/team.h"
 
 namespace doppio {
 
-// Ends a failed job on all ranks, with one of them chosen to say why. Notes go to and from rank 0:
-//   1. A rank that fails says how many rounds of collectives it finished, and rank 0 tells all.
+// Ends a job on all ranks, and if it failed, chooses one of them to say why:
+//   1. A rank that fails says how many rounds of collectives it finished.
 //   2. The others finish those rounds too, stop in the next one, and say so.
-//   3. Rank 0 names the lowest rank that failed by itself, which prints its error.
+//   3. The lowest rank that failed by itself is named, and prints its error.
 //   4. All wait for that before they exit, since the launcher kills the rest once one has.
-// Rank 0 waits `patience` for the others in steps 3 and 4, and they wait twice as long for it.
-class FailureProtocol {
+// Each rank tells its parent in the tree the tally of its branch, and passes its parent's decree on.
+// The head decrees: rank 0, or a rank whose parent has gone. All this goes on while ranks are busy.
+// Any thread may call it.
+class FailureProtocol final : private Lifeline::Listener {
  public:
-  FailureProtocol(Mailbox& mailbox, const World& world, std::chrono::milliseconds patience);
+  FailureProtocol(int rank, int size, std::vector<Lifeline::Neighbour> neighbours,
+                  const JoinOptions& options);
+  ~FailureProtocol() override;
 
-  // Whether a failure is known that keeps the round after the first `finished` from finishing.
-  // It also passes news on, so every wait must call it.
-  bool MustStop(int64_t finished);
+  // Throws if the round after the first `finished` cannot finish: Error if a rank was lost, and
+  // else PeerFailure. Until then it costs two loads.
+  void ThrowIfOver(int64_t finished) const;
+  // The same if news of any failure arrives within `limit`.
+  void ThrowIfOverWithin(std::chrono::milliseconds limit) const;
+
   // Steps 1 and 2, without waiting. Only the first call counts.
   void Announce(bool failed_here, int64_t finished);
   bool announced() const { return announced_; }
-  // Calls all ranks, and returns those that do not answer within `limit`; nobody waits for them
-  // from then on. Returns nothing if it learns that another rank has failed.
-  std::optional<std::vector<int>> FindLostRanks(std::chrono::milliseconds limit, int64_t finished);
-  // Steps 1 to 3. If rank 0 does not answer, a rank that failed reports by itself.
-  Team::Verdict Agree(bool failed_here, int64_t finished);
-  // Step 4. Returns whether all ranks are known to have come this far.
-  bool WaitToLeave();
+  // Step 3, which waits for busy ranks only as long as the job's patience lasts.
+  // Requires: announced().
+  Team::Verdict AwaitVerdict();
+
+  struct Departure {
+    bool all_ready = false;  // Every rank of the job has come this far,
+    bool all_tidy = false;   // and has said that it is `tidy`.
+  };
+  // Step 4, also of a job that did not fail.
+  Departure WaitToLeave(bool tidy);
 
  private:
-  void ReadNotes();
-  void Handle(const Note& note);
-  void TellRankZero(Note::Kind kind, int64_t value = 0);
-  void TellAll(Note::Kind kind, int64_t value = 0);
-  // Reads notes until `done()`, or until this rank's patience ends.
-  template <typename Condition>
-  bool Await(Condition done);
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+  static constexpr int kNobody = std::numeric_limits<int>::max();
 
-  Mailbox& mailbox_;
+  // Why rounds end, and after which.
+  struct Ending {
+    int64_t last_round = kNever;
+    int lost = kNobody;  // Set if that is the first cause.
+    std::string lost_host;
+    bool lost_to_silence = false;
+
+    auto fields() { return std::tie(last_round, lost, lost_host, lost_to_silence); }
+    void Merge(const Ending& other);
+  };
+  struct Tally {
+    Ending ending;
+    int failed = 0;
+    int stopped = 0;
+    int missing = 0;
+    int impatient = 0;
+    int ready = 0;
+    int tidy = 0;
+    int lowest_failed = kNobody;
+
+    auto fields() {
+      return std::tie(ending, failed, stopped, missing, impatient, ready, tidy, lowest_failed);
+    }
+    void Add(const Tally& other);
+  };
+  struct Decree {
+    Ending ending;
+    bool judged = false;
+    int reporter = kNobody;
+    bool everywhere = false;
+    bool may_leave = false;
+    Departure departure;
+
+    auto fields() {
+      return std::tie(ending, judged, reporter, everywhere, may_leave, departure.all_ready,
+                      departure.all_tidy);
+    }
+  };
+
+  void OnNote(int from, const std::string& note) override;
+  void OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End end) override;
+  // These need the lock.
+  void Report();
+  void Decide(const Tally& tally);
+  void Proclaim(const Decree& decree);
+  [[noreturn]] void Throw() const;
+
   int rank_;
   int size_;
   std::chrono::milliseconds patience_;
+  std::chrono::milliseconds timeout_;
 
-  int64_t last_round_ = std::numeric_limits<int64_t>::max();
-  std::optional<int64_t> reporter_;
-  bool may_leave_ = false;
-  bool all_ready_ = false;
-  bool announced_ = false;
-
-  std::set<int> unanswered_;
-  bool peer_gave_up_ = false;
-  std::set<int> lost_;
-
-  // Rank 0's tally.
-  int failed_ = 0;
-  int stopped_ = 0;
-  int ready_ = 0;
-  int lowest_failed_;
+  mutable std::mutex mutex_;
+  mutable std::condition_variable changed_;
+  bool is_head_;
+  Tally own_;
+  std::map<int, Tally> branches_;  // By child.
+  Decree decree_;
+  std::atomic<int64_t> last_round_ = kNever;
+  std::atomic<bool> announced_ = false;
+  std::optional<Lifeline> lifeline_;
 };
 
 }  // namespace doppio

@@ -2,8 +2,6 @@
 
 #include <memory>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "comm/collective_queue.h"
 #include "comm/nccl_module.h"
@@ -29,11 +27,9 @@ class NcclReducer {
   template <typename Body>
   void Guard(Body body);
   bool CallHasFinished();
-  void WaitUntilJoined();
-  [[noreturn]] void Fail(std::string cause, const std::vector<int>& lost);
+  void AwaitCall();
 
   CollectiveQueue& queue_;
-  std::vector<std::string> hosts_;
   NcclCommunicator* communicator_ = nullptr;  // The queue owns it.
 };
 

@@ -1,38 +1,77 @@
 #include "comm/team.h"
 
 #include <fmt/core.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
+#include <cstdlib>
 #include <optional>
 
 #include "base/error.h"
-#include "base/shape.h"
 #include "comm/collective_queue.h"
+#include "comm/join/join.h"
 #include "comm/nccl_reducer.h"
-#include "comm/reducer.h"
-#include "comm/transport.h"
+#include "comm/reply.h"
+#include "comm/texts.h"
 
 namespace doppio {
+namespace {
 
 using Round = CollectiveQueue::Round;
 
+// With what only meeting the others has shown.
+World WithHost(World world, const Group& host) {
+  if (world.size == 1) return world;
+  world.host_rank = host.index;
+  world.host_size = host.size;
+  if (world.local_rank < 0) world.local_rank = host.index;
+  if (world.local_size == 0) world.local_size = std::max(host.size, world.local_rank + 1);
+  return world;
+}
+
+void CheckOptions(const ReduceOptions& options, bool on_gpu) {
+  const ReduceMethod method = options.method;
+  if (method == ReduceMethod::kNccl && !on_gpu) {
+    throw Error("--reduce=nccl", "NCCL adds gradients on GPUs, but this job computes on the CPU",
+                "train with --gpu, or leave --reduce out");
+  }
+  const bool knows_hosts = method == ReduceMethod::kAuto || method == ReduceMethod::kHierarchical;
+  if (options.compression != Compression::kNone && !knows_hosts) {
+    throw Error("--compress", "it acts between hosts, which this --reduce does not tell apart",
+                "use --reduce=hierarchical, or leave --reduce out");
+  }
+}
+
+}  // namespace
+
 class Team::Impl final : public Exchange {
  public:
+  Impl(const World& launched, const CoreShare& cores, const JoinOptions& options)
+      : membership(Join(launched, cores, options)),
+        world(WithHost(launched, membership.place.host)) {
+    if (world.size == 1) return;
+    queue.emplace(std::move(membership.connections), membership.place, options);
+    queue->UseCores(cores);
+    if (!options.interface.empty()) {
+      setenv("NCCL_SOCKET_IFNAME", ("=" + options.interface).c_str(), /*replace=*/1);
+    }
+  }
+
   bool on_device() const override { return uses_nccl; }
 
-  void StartSum(std::span<float> bucket, int64_t /*begin*/, void* stream) override {
+  std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override {
+    const std::shared_ptr<Buffer> shared = queue ? queue->reducer().AllocateShared(bytes) : nullptr;
+    return shared ? shared : std::make_shared<Buffer>(bytes);
+  }
+
+  void StartSum(std::span<float> bucket, int64_t begin, void* stream) override {
     if (!queue) return;
     if (uses_nccl) {
       nccl->StartSum(bucket, stream);
     } else {
-      queue->QueueSum(bucket);
+      queue->QueueSum(bucket, begin);
     }
-  }
-
-  std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override {
-    return std::make_shared<Buffer>(bytes);
   }
 
   void WaitForSums() override {
@@ -48,129 +87,124 @@ class Team::Impl final : public Exchange {
   }
 
   void Abandon() noexcept override {
-    if (nccl) queue->GiveUp(/*failed_here=*/true);
+    if (nccl || (queue && queue->has_queued_sums())) queue->GiveUp(/*failed_here=*/true);
   }
 
-  std::vector<std::string> AllGather(const std::string& text);
-  int rank() const { return world.rank; }
-  int size() const { return world.size; }
+  // Rank 0's first collective throws what it found wrong while the job formed.
+  void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective) {
+    if (membership.fault) std::rethrow_exception(membership.fault);
+    if (queue) queue->Run(round, count, collective);
+  }
 
+  Membership membership;
   World world;
-  Attachment attachment;
   std::optional<CollectiveQueue> queue;  // A world of one has nothing to exchange.
   std::unique_ptr<NcclReducer> nccl;
   bool uses_nccl = false;
 };
 
 Team::Team(const World& world, const CoreShare& cores, const JoinOptions& options)
-    : impl_(std::make_unique<Impl>()) {
-  impl_->world = world;
-  if (world.size == 1) return;
-  impl_->queue.emplace(ConnectOverMpi(world, cores.oversubscribed), world, options.patience);
-}
+    : impl_(std::make_unique<Impl>(world, cores, options)) {}
 
 Team::~Team() = default;
 
 const World& Team::world() const { return impl_->world; }
 
+int Team::hosts() const { return impl_->membership.place.hosts; }
+
+const Attachment& Team::attachment() const { return impl_->membership.attachment; }
+
+std::vector<std::string> Team::Describe() const {
+  if (rank() != 0) return {};
+  std::vector<std::string> lines = impl_->membership.description;
+  const std::string_view launcher = LauncherName(world().launcher);
+  lines.insert(lines.begin(),
+               size() == 1 ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
+                           : fmt::format("{} ranks on {} host{}, started by {}, connected by {}",
+                                         size(), hosts(), hosts() == 1 ? "" : "s", launcher,
+                                         attachment().library));
+  return lines;
+}
+
+void Team::UseCores(const CoreShare& cores) {
+  if (impl_->queue) impl_->queue->UseCores(cores);
+}
+
 std::string Team::UseReduceMethod(const ReduceOptions& options, bool on_gpu) {
-  const ReduceMethod method = options.method;
-  const bool asked = method == ReduceMethod::kNccl;
-  if (asked && !on_gpu) {
-    throw Error("--reduce=nccl", "NCCL adds gradients on GPUs, but this job computes on the CPU",
-                "train with --gpu, or leave --reduce out");
-  }
-  bool nccl = asked || (on_gpu && method == ReduceMethod::kAuto);
+  CheckOptions(options, on_gpu);
+  const bool asked = options.method == ReduceMethod::kNccl;
+  const bool compresses = options.compression != Compression::kNone;
+  LOG_IF(WARNING, compresses && hosts() == 1 && rank() == 0)
+      << "--compress has no effect: it acts between hosts, and this job has one";
+  bool nccl =
+      asked || (on_gpu && options.method == ReduceMethod::kAuto && !(compresses && hosts() > 1));
   if (impl_->queue) {
     if (nccl && !impl_->nccl) impl_->nccl = NcclReducer::Connect(*this, *impl_->queue, asked);
     nccl = nccl && impl_->nccl;
-    if (!nccl) impl_->queue->UseReduceMethod(method);
+    if (!nccl) impl_->queue->UseReduceMethod(options);
   }
   impl_->uses_nccl = nccl;
-  return std::string(nccl ? "nccl" : ReducerName(method, world()));
+  return std::string(nccl ? "nccl" : ReducerName(options.method, impl_->membership.place));
 }
-
-int Team::hosts() const { return size() / world().local_size; }
-const Attachment& Team::attachment() const { return impl_->attachment; }
-std::vector<std::string> Team::Describe() const {
-  return {fmt::format("{} ranks, started by {}", size(), LauncherName(world().launcher))};
-}
-void Team::UseCores(const CoreShare& /*cores*/) {}
-void Team::SetGradientMatrices(std::vector<GradientMatrix> /*matrices*/) {}
-CollectiveQueue* Team::queue() { return impl_->queue ? &*impl_->queue : nullptr; }
 
 Exchange& Team::exchange() { return *impl_; }
 
-void Team::Sum(std::span<double> values) {
+void Team::SetGradientMatrices(std::vector<GradientMatrix> matrices) {
   if (!impl_->queue) return;
-  impl_->queue->Run(Round::kSumOfDoubles, values.size(),
-                    [&](Communicator& communicator) { communicator.AllReduce(values); });
+  impl_->queue->RunSums();
+  impl_->queue->reducer().SetMatrices(std::move(matrices));
+}
+
+CollectiveQueue* Team::queue() { return impl_->queue ? &*impl_->queue : nullptr; }
+
+void Team::Sum(std::span<double> values) {
+  impl_->Run(Round::kSumOfDoubles, values.size(),
+             [&](Communicator& /*unused*/) { impl_->queue->reducer().Sum(values); });
 }
 
 void Team::Broadcast(std::span<std::byte> bytes) {
-  if (!impl_->queue) return;
-  impl_->queue->Run(Round::kBroadcast, bytes.size(),
-                    [&](Communicator& communicator) { communicator.Broadcast(bytes); });
+  impl_->Run(Round::kBroadcast, bytes.size(),
+             [&](Communicator& /*unused*/) { impl_->queue->reducer().Broadcast(bytes); });
 }
 
 void Team::Broadcast(std::string& text) {
   uint64_t length = text.size();
-  Broadcast(std::as_writable_bytes(std::span(&length, 1)));
+  Broadcast(BytesOf(length));
   text.resize(length);
   Broadcast(std::as_writable_bytes(std::span(text)));
 }
 
+// The roll call is all that it takes.
 void Team::Barrier() {
-  // The roll call is all that it takes.
-  if (impl_->queue) impl_->queue->Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});
+  impl_->Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});
 }
 
 std::vector<std::string> Team::Gather(const std::string& text) {
-  std::vector<std::string> texts = impl_->AllGather(text);
-  if (rank() != 0) texts.clear();
+  std::vector<std::string> texts = {text};
+  impl_->Run(Round::kGather, 0, [&](Communicator& links) { texts = GatherTexts(links, text); });
   return texts;
 }
 
 std::string Team::Consult(const std::string& text, const Decision& decide) {
-  return decide(impl_->AllGather(text))[rank()];
+  std::vector<std::string> texts = Gather(text);
+  if (size() == 1) return decide(texts)[0];
+  if (rank() == 0) texts = MakeReplies(size(), [&] { return decide(texts); });
+  std::string reply;
+  impl_->Run(Round::kGather, 1, [&](Communicator& links) { reply = ScatterTexts(links, texts); });
+  return OpenReply(reply);
 }
 
 std::string Team::FirstOf(const std::string& text) {
-  return Consult(text, [](const std::vector<std::string>& texts) {
-    const auto first = std::ranges::find_if_not(texts, &std::string::empty);
-    return std::vector(texts.size(), first == texts.end() ? "" : *first);
-  });
-}
-
-// Each rank fills in its own part of an array that is otherwise as low as can be, so that the
-// maximum over ranks holds all parts.
-std::vector<std::string> Team::Impl::AllGather(const std::string& text) {
-  if (!queue) return {text};
-  const auto merge = [this](std::vector<int64_t>& values) {
-    queue->Run(Round::kGather, values.size(),
-               [&](Communicator& communicator) { communicator.AllMax(values); });
-  };
-  std::vector<int64_t> lengths(size());
-  lengths[rank()] = std::ssize(text);
-  merge(lengths);
-
-  std::vector<int64_t> starts = {0};
-  for (const int64_t length : lengths) {
-    starts.push_back(starts.back() + CeilDiv(length, sizeof(int64_t)));
-  }
-  std::vector<int64_t> words(starts.back(), std::numeric_limits<int64_t>::min());
-  const auto part = [&](int of) { return reinterpret_cast<char*>(words.data() + starts[of]); };
-  text.copy(part(rank()), text.size());
-  merge(words);
-
-  std::vector<std::string> texts(size());
-  for (int peer = 0; peer < size(); ++peer) texts[peer].assign(part(peer), lengths[peer]);
-  return texts;
+  const std::vector<std::string> texts = Gather(text);
+  const auto found = std::ranges::find_if_not(texts, &std::string::empty);
+  std::string first = found == texts.end() ? "" : *found;
+  Broadcast(first);
+  return first;
 }
 
 Team::Verdict Team::AgreeOnFailure(bool failed_here) {
   if (impl_->queue) return impl_->queue->AgreeOnFailure(failed_here);
-  return {.report = failed_here, .everywhere = failed_here};
+  return {.report = failed_here, .everywhere = failed_here, .reporter = failed_here ? 0 : -1};
 }
 
 }  // namespace doppio

@@ -1,8 +1,29 @@
 #include "train/stepper.h"
 
+#include <map>
+
+#include "comm/reduce_options.h"
 #include "train/step_trace.h"
 
 namespace doppio {
+namespace {
+
+// The loss and BatchNorm's sums travel with them, but are not among them.
+std::vector<GradientMatrix> MatricesOf(const Plan& plan, const ParameterTable& parameters) {
+  std::map<int64_t, int64_t> rows;  // By the start of a parameter's range.
+  for (int index = 0; index < parameters.size(); ++index) {
+    const Parameter& parameter = parameters[index];
+    rows[parameter.range.begin] = parameter.shape.size() > 1 ? parameter.shape[0] : 1;
+  }
+  std::vector<GradientMatrix> matrices;
+  for (const auto& [kind, range, decay] : plan.contributions) {
+    if (kind != Contribution::Kind::kGradient || range.count == 0) continue;
+    matrices.push_back({range.begin, rows.at(range.begin), range.count / rows.at(range.begin)});
+  }
+  return matrices;
+}
+
+}  // namespace
 
 Stepper::Stepper(Job& job, Net& net, const Options& options)
     : job_(job),
@@ -16,6 +37,7 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
   if (compiled_.request.adds_shards && !plan().buckets.empty()) {
     job.device.Allocate(Space::kShardSums, job.parameters.floats());
   }
+  if (options.solver) job.team.SetGradientMatrices(MatricesOf(plan(), job.parameters));
 }
 
 void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {

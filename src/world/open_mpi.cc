@@ -101,6 +101,10 @@ std::optional<std::string> OpenMpiSettings::MtlWithoutPsm() const {
   return std::nullopt;
 }
 
+bool OpenMpiSettings::ChooseInterfaces() const {
+  return !Value("btl_tcp_if_include").empty() || !Value("btl_tcp_if_exclude").empty();
+}
+
 std::string OpenMpiSettings::Value(std::string_view name) const {
   const std::string variable = fmt::format("OMPI_MCA_{}", name);
   if (environment_.Has(variable)) return std::string(environment_.Text(variable));
@@ -127,6 +131,16 @@ void SkipAbsentFabrics() {
   if (HasFabricAdapter()) return;
   if (const std::optional<std::string> mtl = OpenMpiSettings::OfThisProcess().MtlWithoutPsm()) {
     setenv("OMPI_MCA_mtl", mtl->c_str(), /*replace=*/1);
+  }
+}
+
+void ConfineMpiTo(const std::string& interface) {
+  if (!interface.empty()) {
+    setenv("OMPI_MCA_btl_tcp_if_include", interface.c_str(), /*replace=*/1);
+    unsetenv("OMPI_MCA_btl_tcp_if_exclude");
+  } else if (!OpenMpiSettings::OfThisProcess().ChooseInterfaces()) {
+    // The first two are its default.
+    setenv("OMPI_MCA_btl_tcp_if_exclude", "127.0.0.1/8,sppp,docker0,virbr0", /*replace=*/1);
   }
 }
 

@@ -24,6 +24,8 @@ class OpenMpiSettings {
   bool ListCpus() const;
   // The `mtl` parameter with PSM and PSM2 left out too, unless that would override a choice.
   std::optional<std::string> MtlWithoutPsm() const;
+  // Whether they say which network interfaces its TCP uses.
+  bool ChooseInterfaces() const;
 
  private:
   std::string Value(std::string_view name) const;
@@ -42,5 +44,9 @@ bool HasBindingFlag(int launcher_pid);
 // Loading the PSM libraries takes 0.2 s, nine tenths of MPI_Init. This has Open MPI pass them
 // over on a host that has no adapter for them. Call it before MPI_Init.
 void SkipAbsentFabrics();
+
+// Has Open MPI's TCP use only `interface`. If that is empty and nobody has chosen, it keeps it off
+// the bridges that have one address on every host, on which it hangs. Call it before MPI_Init.
+void ConfineMpiTo(const std::string& interface);
 
 }  // namespace doppio

@@ -1,111 +1,195 @@
 #include "comm/mpi/mpi_communicator.h"
 
 #include <fmt/core.h>
+#include <glog/logging.h>
+#include <mpi.h>
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
-#include "base/error.h"
 #include "comm/backoff.h"
+#include "world/open_mpi.h"
 
 namespace doppio {
 namespace {
 
+using std::chrono::microseconds;
+
+#ifdef OPEN_MPI
+constexpr bool kIsOpenMpi = true;
+#else
+constexpr bool kIsOpenMpi = false;
+#endif
+
 constexpr int kTag = 0;
-// MPI counts in int, so everything is cut into pieces. Its non-blocking reductions allocate a
-// piece's worth of memory in each call, so the pieces are small.
-constexpr size_t kPieceBytes = size_t{1} << 20;
+// Under the 64 KiB that Open MPI sends over TCP unasked. A longer message waits for the receiver's
+// word, which queues behind that rank's own data, so the two directions of a link take turns.
+constexpr size_t kMessageBytes = 63 << 10;
+// MPI's non-blocking reductions allocate as much as they add in each call.
+constexpr size_t kReductionBytes = 1 << 20;
+constexpr microseconds kShortestNap{50};
+constexpr microseconds kLongestNap{1000};
 
 void Check(int status) {
   if (status == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
-  throw Error("", fmt::format("communication between ranks failed: {}", text.data()),
-              "check that all hosts are up and reach each other, and start the job again");
+  throw NetworkFault(text.data());
 }
 
 // Calls `action(data, count)` on each piece.
 template <typename T, typename Action>
-void ForEachPiece(std::span<T> values, Action action) {
-  constexpr size_t kCount = kPieceBytes / sizeof(T);
-  for (size_t begin = 0; begin < values.size(); begin += kCount) {
-    action(values.data() + begin, static_cast<int>(std::min(kCount, values.size() - begin)));
+void ForEachPiece(std::span<T> values, size_t piece_bytes, Action action) {
+  const size_t count = piece_bytes / sizeof(T);
+  for (size_t begin = 0; begin < values.size(); begin += count) {
+    action(values.data() + begin, static_cast<int>(std::min(count, values.size() - begin)));
   }
+}
+
+// Uses only MPI's non-blocking calls: the blocking ones spin, and cannot be interrupted. MPI moves
+// data only while it is called, which keeps what is broken off from the caller's memory.
+class MpiCommunicator final : public Communicator {
+ public:
+  MpiCommunicator() {
+    Check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+    Check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
+    Check(MPI_Comm_size(MPI_COMM_WORLD, &size_));
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  Ticket StartSend(std::span<const std::byte> bytes, int to) override {
+    return Start(to, [&] {
+      ForEachPiece(bytes, kMessageBytes, [&](const std::byte* data, int count) {
+        Check(MPI_Isend(data, count, MPI_BYTE, to, kTag, MPI_COMM_WORLD, NewRequest()));
+      });
+    });
+  }
+
+  Ticket StartReceive(std::span<std::byte> bytes, int from) override {
+    return Start(from, [&] {
+      ForEachPiece(bytes, kMessageBytes, [&](std::byte* data, int count) {
+        Check(MPI_Irecv(data, count, MPI_BYTE, from, kTag, MPI_COMM_WORLD, NewRequest()));
+      });
+    });
+  }
+
+  void WaitFor(Ticket ticket) override {
+    const Transfer& transfer = transfers_[ticket];
+    Backoff backoff(waits().oversubscribed());
+    int idle_polls = 0;
+    for (size_t request = transfer.first; request < transfer.end;) {
+      int done = 0;
+      // Testing any request moves all of them on.
+      Check(MPI_Test(&requests_[request], &done, MPI_STATUS_IGNORE));
+      if (done) {
+        ++request;
+        idle_polls = 0;
+        continue;
+      }
+      waits().Check(transfer.peer);
+      if (!waits().beside_compute()) {
+        backoff.Pause();
+      } else if (++idle_polls % Backoff::kPollsPerSleep == 0) {
+        Nap(backoff.waited());
+      }
+    }
+  }
+
+  void WaitForTransfers() override {
+    for (Ticket ticket = 0; ticket < transfers_.size(); ++ticket) WaitFor(ticket);
+    transfers_.clear();
+    requests_.clear();
+  }
+
+  void AllReduce(std::span<float> values) override {
+    ForEachPiece(values, kReductionBytes, [&](float* data, int count) {
+      Start(Waits::kSeveralRanks, [&] {
+        Check(MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
+                             NewRequest()));
+      });
+      WaitForTransfers();
+    });
+  }
+
+  bool has_loose_ends() const override { return !requests_.empty(); }
+  void Close() override { MPI_Finalize(); }
+
+ private:
+  // The requests of its pieces.
+  struct Transfer {
+    size_t first = 0;
+    size_t end = 0;
+    int peer = 0;
+  };
+
+  template <typename StartPieces>
+  Ticket Start(int peer, StartPieces start_pieces) {
+    const size_t first = requests_.size();
+    start_pieces();
+    transfers_.push_back({first, requests_.size(), peer});
+    return transfers_.size() - 1;
+  }
+
+  MPI_Request* NewRequest() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
+
+  // As long as the wait has been so far: a fast network is served often, and a slow one cheaply.
+  void Nap(Backoff::Clock::duration waited) {
+    waits().Nap(
+        std::clamp(std::chrono::duration_cast<microseconds>(waited), kShortestNap, kLongestNap));
+  }
+
+  int rank_ = 0;
+  int size_ = 0;
+  std::vector<MPI_Request> requests_;
+  std::vector<Transfer> transfers_;
+};
+
+void StartMpi(const std::string& interface) {
+  int started = 0;
+  MPI_Initialized(&started);
+  CHECK(!started) << "a process can join only one job";
+  SkipAbsentFabrics();
+  ConfineMpiTo(interface);
+  // One thread at a time calls it, which needs no locks inside MPI.
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
 }
 
 }  // namespace
 
-MpiCommunicator::MpiCommunicator(MPI_Comm comm, bool oversubscribed)
-    : comm_(comm), oversubscribed_(oversubscribed) {
-  Check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
-  Check(MPI_Comm_rank(comm_, &rank_));
-  Check(MPI_Comm_size(comm_, &size_));
+bool NeedsMpi(Launcher launcher) {
+  if (launcher == Launcher::kHydra || launcher == Launcher::kSlurmPmi2) return !kIsOpenMpi;
+  return launcher == Launcher::kOpenMpi || launcher == Launcher::kSlurmPmix;
 }
 
-void MpiCommunicator::StartSend(std::span<const std::byte> bytes, int to) {
-  ForEachPiece(bytes, [&](const std::byte* data, int count) {
-    Check(MPI_Isend(data, count, MPI_BYTE, to, kTag, comm_, NewRequest()));
-  });
+std::string MpiName() {
+#ifdef OPEN_MPI
+  return fmt::format("Open MPI {}.{}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                     OMPI_RELEASE_VERSION);
+#elif defined(MPICH_VERSION)
+  return "MPICH " MPICH_VERSION;
+#else
+  return "MPI";
+#endif
 }
 
-void MpiCommunicator::StartReceive(std::span<std::byte> bytes, int from) {
-  ForEachPiece(bytes, [&](std::byte* data, int count) {
-    Check(MPI_Irecv(data, count, MPI_BYTE, from, kTag, comm_, NewRequest()));
-  });
-}
-
-void MpiCommunicator::WaitForTransfers() {
-  Backoff backoff(oversubscribed_);
-  // Testing any request moves all of them on.
-  for (MPI_Request& request : requests_) {
-    while (true) {
-      int done = 0;
-      Check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
-      if (done) break;
-      CheckForInterruption();
-      backoff.Pause();
-    }
-  }
-  requests_.clear();
-}
-
-void MpiCommunicator::Broadcast(std::span<std::byte> bytes) {
-  ForEachPiece(bytes, [&](std::byte* data, int count) {
-    Check(MPI_Ibcast(data, count, MPI_BYTE, /*root=*/0, comm_, NewRequest()));
-    WaitForTransfers();
-  });
-}
-
-void MpiCommunicator::Reduce(std::span<float> values) {
-  ForEachPiece(values, [&](float* data, int count) {
-    const bool root = rank_ == 0;
-    Check(MPI_Ireduce(root ? MPI_IN_PLACE : data, root ? data : nullptr, count, MPI_FLOAT, MPI_SUM,
-                      /*root=*/0, comm_, NewRequest()));
-    WaitForTransfers();
-  });
-}
-
-template <typename T>
-void MpiCommunicator::Combine(std::span<T> values, MPI_Datatype type, MPI_Op op) {
-  ForEachPiece(values, [&](T* data, int count) {
-    Check(MPI_Iallreduce(MPI_IN_PLACE, data, count, type, op, comm_, NewRequest()));
-    WaitForTransfers();
-  });
-}
-
-void MpiCommunicator::AllReduce(std::span<float> values) { Combine(values, MPI_FLOAT, MPI_SUM); }
-
-void MpiCommunicator::AllReduce(std::span<double> values) { Combine(values, MPI_DOUBLE, MPI_SUM); }
-
-void MpiCommunicator::AllMax(std::span<int64_t> values) { Combine(values, MPI_INT64_T, MPI_MAX); }
-
-MPI_Comm MpiCommunicator::Duplicate() {
-  MPI_Comm duplicate = MPI_COMM_NULL;
-  Check(MPI_Comm_idup(comm_, &duplicate, NewRequest()));
-  WaitForTransfers();
-  Check(MPI_Comm_set_errhandler(duplicate, MPI_ERRORS_RETURN));
-  return duplicate;
+std::unique_ptr<Communicator> ConnectOverMpi(const World& world, const std::string& interface) {
+  StartMpi(interface);
+  auto mpi = std::make_unique<MpiCommunicator>();
+  if (mpi->rank() == world.rank && mpi->size() == world.size) return mpi;
+  // An MPI that does not know the launcher makes each process a world of its own.
+  if (mpi->size() == 1) mpi->Close();  // With others, it might wait for ranks that saw no fault.
+  throw Error("",
+              fmt::format("the variables of {} make this process rank {} of {}, but its MPI sees "
+                          "rank {} of {}",
+                          LauncherName(world.launcher), world.rank, world.size, mpi->rank(),
+                          mpi->size()),
+              "use the launcher of the MPI that the program was built with, and unset launcher "
+              "variables left over from another job");
 }
 
 }  // namespace doppio

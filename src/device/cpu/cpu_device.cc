@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <exception>
 #include <functional>
 #include <map>
 
@@ -15,7 +16,22 @@
 namespace doppio {
 namespace {
 
-using Spaces = std::map<Space, Buffer>;
+using Spaces = std::map<Space, std::shared_ptr<Buffer>>;
+
+// Ends the sums of a step that throws, before its gradients can be freed.
+class SumsGuard {
+ public:
+  explicit SumsGuard(Exchange* exchange) : exchange_(exchange) {}
+  SumsGuard(const SumsGuard&) = delete;
+  SumsGuard& operator=(const SumsGuard&) = delete;
+  ~SumsGuard() {
+    if (exchange_ != nullptr && std::uncaught_exceptions() > exceptions_) exchange_->Abandon();
+  }
+
+ private:
+  Exchange* exchange_;
+  int exceptions_ = std::uncaught_exceptions();
+};
 
 class CpuProgram : public Program {
  public:
@@ -38,8 +54,9 @@ class CpuProgram : public Program {
     SetLibraryThreads(threads_);
     const DenormalsFlushed flushed(threads_);
     const bool sums = exchange_ != nullptr && state.last_on_rank;
+    const SumsGuard guard(exchange_);
     auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
-    std::byte* arena = spaces_.at(Space::kArena).data();
+    std::byte* arena = spaces_.at(Space::kArena)->data();
     const auto address_of = [this](ValueId id) { return AddressOf(id); };
     auto loop = plan_.loops.begin();
     for (int step = 0; step < plan_.size();) {
@@ -79,7 +96,7 @@ class CpuProgram : public Program {
  private:
   std::span<float> MemoryOf(const Bucket& bucket) const {
     return spaces_.at(Space::kGradients)
-        .As<float>()
+        ->As<float>()
         .subspan(bucket.range.begin, bucket.range.count);
   }
 
@@ -92,7 +109,7 @@ class CpuProgram : public Program {
   const void* BaseOf(const Value& value) const {
     if (value.space == Space::kInput) return inputs_[value.input];
     if (value.space == Space::kConstants) return plan_.graph.constants.data();
-    return spaces_.at(value.space).data();
+    return spaces_.at(value.space)->data();
   }
 
   const Plan& plan_;
@@ -129,21 +146,24 @@ class CpuDevice : public Device {
   void Connect(Exchange& exchange) override { exchange_ = &exchange; }
 
   void Allocate(Space space, int64_t floats) override {
-    spaces_[space] = Buffer(floats * static_cast<int64_t>(sizeof(float)));
+    const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
+    spaces_[space] = space == Space::kGradients && exchange_ != nullptr
+                         ? exchange_->AllocateGradients(bytes)
+                         : std::make_shared<Buffer>(bytes);
   }
 
   void Write(Space space, int64_t begin, std::span<const float> values) override {
-    std::ranges::copy(values, spaces_.at(space).As<float>().subspan(begin, values.size()).begin());
+    std::ranges::copy(values, spaces_.at(space)->As<float>().subspan(begin, values.size()).begin());
   }
 
   std::vector<float> Read(Space space, Range range) override {
-    const std::span<float> values = spaces_.at(space).As<float>().subspan(range.begin, range.count);
+    const std::span<float> values = spaces_.at(space)->As<float>().subspan(range.begin, range.count);
     return {values.begin(), values.end()};
   }
 
   std::unique_ptr<Program> Load(const Plan& plan) override {
-    Buffer& arena = spaces_[Space::kArena];
-    if (arena.size() < plan.arena_bytes) arena = Buffer(plan.arena_bytes);
+    std::shared_ptr<Buffer>& arena = spaces_[Space::kArena];
+    if (!arena || arena->size() < plan.arena_bytes) arena = std::make_shared<Buffer>(plan.arena_bytes);
     return std::make_unique<CpuProgram>(plan, target_, spaces_, exchange_);
   }
 

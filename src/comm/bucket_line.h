@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <thread>
+
+namespace doppio {
+
+// Buckets that wait for their sums, which they get one at a time and in order: from a thread of its
+// own while the caller computes, and from the caller once that has nothing else to do.
+// Use from one thread.
+class BucketLine {
+ public:
+  struct Bucket {
+    std::span<float> values;
+    int64_t begin = 0;
+    bool opens_step = false;
+  };
+
+  explicit BucketLine(std::function<void(const Bucket&)> sum) : sum_(std::move(sum)) {}
+  ~BucketLine();
+
+  // Without `overlap`, it waits for Finish.
+  void Add(const Bucket& bucket, bool overlap);
+  // Returns when all are summed. If a sum has thrown, so does this, and the rest are dropped.
+  void Finish();
+  // Waits for the sum that is under way, and drops the rest.
+  void Cancel();
+
+ private:
+  void Work();
+  // Returns once the thread has let go, with what it left.
+  std::deque<Bucket> TakeOver();
+
+  std::function<void(const Bucket&)> sum_;
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable is_idle_;
+  std::deque<Bucket> waiting_;
+  bool busy_ = false;
+  bool closing_ = false;
+  std::exception_ptr failure_;
+  std::thread thread_;
+};
+
+}  // namespace doppio

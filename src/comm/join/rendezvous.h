@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/communicator.h"
+#include "world/world.h"
+
+namespace doppio {
+
+// How ranks talk to rank 0 before they are connected to each other. All ranks call Gather and
+// Scatter in turns. Each call waits for the connect timeout at most, and throws Error.
+class Rendezvous {
+ public:
+  virtual ~Rendezvous() = default;
+
+  // On rank 0, the texts of all ranks. Elsewhere nothing.
+  virtual std::vector<std::string> Gather(const std::string& text) = 0;
+  // This rank's element of rank 0's `texts`. It must follow even a Gather that threw on rank 0, so
+  // that the ranks which came learn why they wait in vain.
+  virtual std::string Scatter(const std::vector<std::string>& texts) = 0;
+
+  // This host's address on the way to the master. Empty if unknown.
+  virtual std::string routed_ip() const { return ""; }
+  // The job has formed, and this rank has `ip` in it.
+  virtual void Settle(const std::string& /*ip*/) {}
+  // Tells the launcher that this rank ends as agreed with the others, so that it kills none.
+  virtual void Close() {}
+};
+
+// What a rendezvous needs to know.
+struct Meeting {
+  World world;
+  std::chrono::milliseconds timeout{};
+
+  // Only those who hold it are of this job.
+  std::string key() const { return world.master.job_id + '\0' + world.token; }
+  // How long another rank waits for rank 0, which may be waiting for the rest.
+  std::chrono::milliseconds reply_timeout() const { return timeout + std::chrono::seconds(2); }
+};
+
+std::unique_ptr<Rendezvous> MeetByMessages(const Meeting& meeting,
+                                           std::shared_ptr<Communicator> communicator);
+std::unique_ptr<Rendezvous> MeetOverPmi(const Meeting& meeting);
+std::unique_ptr<Rendezvous> MeetInTorchStore(const Meeting& meeting);
+// At the port that rank 0 serves, and holds until the job ends.
+std::unique_ptr<Rendezvous> MeetAtRankZero(const Meeting& meeting);
+
+}  // namespace doppio

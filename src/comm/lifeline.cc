@@ -1,0 +1,166 @@
+#include "comm/lifeline.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "comm/join/wording.h"
+
+namespace doppio {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A frame is a kind, the length of a note, and the note.
+constexpr char kBeat = 'B';
+constexpr char kNote = 'N';
+constexpr char kGoodbye = 'G';
+constexpr size_t kHeaderBytes = 2;
+
+constexpr milliseconds kLongestInterval{1000};
+constexpr milliseconds kLongestUnremarkedSilence{10'000};
+// To close with a beat unread would reset the connection, which can destroy our last notes. So
+// the neighbour closes first, if it does so this soon.
+constexpr milliseconds kTimeForGoodbye{500};
+
+std::string Frame(char kind, const std::string& note = "") {
+  return std::string{kind, static_cast<char>(note.size())} + note;
+}
+
+}  // namespace
+
+std::vector<int> NeighboursInTree(int rank, int size) {
+  std::vector<int> neighbours;
+  if (rank > 0) neighbours.push_back(ParentInTree(rank));
+  const int64_t first = int64_t{rank} * kLifelineFanOut + 1;
+  for (int64_t child = first; child < std::min<int64_t>(first + kLifelineFanOut, size); ++child) {
+    neighbours.push_back(static_cast<int>(child));
+  }
+  return neighbours;
+}
+
+int CountInBranch(int rank, int size) {
+  int64_t count = 0;
+  for (int64_t first = rank, width = 1; first < size; width *= kLifelineFanOut) {
+    count += std::min(width, size - first);
+    first = first * kLifelineFanOut + 1;
+  }
+  return static_cast<int>(count);
+}
+
+Lifeline::Lifeline(std::vector<Neighbour> neighbours, milliseconds timeout, Listener& listener)
+    : timeout_(timeout),
+      interval_(std::clamp(timeout / 8, milliseconds(1), kLongestInterval)),
+      listener_(listener),
+      stop_(eventfd(0, EFD_CLOEXEC)) {
+  PCHECK(stop_.is_open());
+  for (Neighbour& neighbour : neighbours) lines_.push_back({.neighbour = std::move(neighbour)});
+  thread_ = std::thread([this] { Run(); });
+}
+
+Lifeline::~Lifeline() {
+  for (const Line& line : lines_) Send(line, Frame(kGoodbye));
+  const Deadline deadline = After(kTimeForGoodbye);
+  for (const Line& line : lines_) {
+    try {
+      // What it still says is of no interest, unless that is its own goodbye.
+      for (std::string unread = line.unread; line.neighbour.socket.is_open();) {
+        char next = 0;
+        line.neighbour.socket.Receive(BytesOf(next), deadline);
+        if ((unread += next).ends_with(Frame(kGoodbye))) break;
+      }
+    } catch (const SocketError&) {
+      continue;
+    }
+  }
+}
+
+void Lifeline::Hush() {
+  eventfd_write(stop_.descriptor(), 1);
+  thread_.join();
+}
+
+void Lifeline::Post(const std::string& note, int to) {
+  CHECK(!note.empty() && note.size() <= UINT8_MAX);
+  for (const Line& line : lines_) {
+    if (line.neighbour.rank == to) Send(line, Frame(kNote, note));
+  }
+}
+
+void Lifeline::Run() {
+  for (Deadline next_beat = After(interval_);;) {
+    std::vector<pollfd> entries = {{stop_.descriptor(), POLLIN, 0}};
+    for (const Line& line : lines_) entries.push_back({line.neighbour.socket.descriptor(), POLLIN, 0});
+    poll(entries.data(), entries.size(), MillisecondsUntil(next_beat));
+    if (entries[0].revents != 0) return;
+    for (size_t i = 0; i < lines_.size(); ++i) {
+      if (entries[i + 1].revents != 0) Read(lines_[i]);
+    }
+    if (MillisecondsUntil(next_beat) > 0) continue;
+    Beat();
+    next_beat = After(interval_);
+  }
+}
+
+void Lifeline::Read(Line& line) {
+  std::array<char, 1024> arrived{};
+  try {
+    line.unread.append(arrived.data(), line.neighbour.socket.ReceiveSome(
+                                           std::as_writable_bytes(std::span(arrived))));
+  } catch (const SocketError& error) {
+    return Cut(line, error.Is(std::errc::timed_out) ? End::kSilent : End::kClosed);
+  }
+  LOG_IF(WARNING, std::exchange(line.warned, false))
+      << fmt::format("Rank {} on {} answers again", line.neighbour.rank, line.neighbour.host);
+  line.silence = {};
+  while (line.unread.size() >= kHeaderBytes) {
+    const char kind = line.unread[0];
+    const size_t length = static_cast<uint8_t>(line.unread[1]);
+    if (line.unread.size() < kHeaderBytes + length) break;
+    if (kind == kGoodbye) return Cut(line, End::kLeft);
+    if (kind == kNote) listener_.OnNote(line.neighbour.rank, line.unread.substr(kHeaderBytes, length));
+    line.unread.erase(0, kHeaderBytes + length);
+  }
+}
+
+// Silence is counted in our own beats, so that a job that was suspended as a whole goes on.
+void Lifeline::Beat() {
+  for (Line& line : lines_) {
+    if (!line.neighbour.socket.is_open()) continue;
+    Send(line, Frame(kBeat));
+    const milliseconds silence = std::exchange(line.silence, line.silence + interval_);
+    if (silence >= timeout_) {
+      Cut(line, End::kSilent);
+    } else if (silence >= std::min(timeout_ / 2, kLongestUnremarkedSilence) && !line.warned) {
+      line.warned = true;
+      LOG(WARNING) << fmt::format("Rank {} on {} has been silent for {}; the job ends after {}",
+                                  line.neighbour.rank, line.neighbour.host, InSeconds(silence),
+                                  InSeconds(timeout_));
+    }
+  }
+}
+
+void Lifeline::Cut(Line& line, End end) {
+  {
+    const std::lock_guard lock(mutex_);
+    line.neighbour.socket = Socket();
+  }
+  listener_.OnEnd(line.neighbour, end);
+}
+
+void Lifeline::Send(const Line& line, const std::string& frame) {
+  const std::lock_guard lock(mutex_);
+  if (!line.neighbour.socket.is_open()) return;
+  try {
+    line.neighbour.socket.Send(std::as_bytes(std::span(frame)), Deadline());
+  } catch (const SocketError&) {
+    return;  // Reading finds out why.
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,152 @@
+#include "comm/net/doorman.h"
+
+#include <glog/logging.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <vector>
+
+namespace doppio {
+namespace {
+
+// The oldest makes way for a new one. A rank replies within a round trip, and else knocks again.
+constexpr size_t kMostPending = 256;
+
+using Magic = std::array<char, 8>;
+constexpr Magic kMagic = {'D', 'o', 'p', 'p', 'i', 'o', '/', '1'};
+
+using Proof = std::array<unsigned char, 32>;
+
+struct Greeting {
+  Magic magic = kMagic;
+  Nonce challenge{};
+};
+
+template <typename Claim>
+struct Proven {
+  Claim claim;
+  Proof proof;
+};
+
+struct Introduction {
+  Visitor visitor;
+  Nonce challenge{};  // For the doorman to meet.
+};
+
+// The two kinds of claim differ in length, so the proof of one never serves for the other.
+template <typename Claim>
+Proof Prove(const std::string& key, const Nonce& challenge, const Claim& claim) {
+  const std::pair<Nonce, Claim> message{challenge, claim};
+  static_assert(sizeof message == sizeof challenge + sizeof claim);
+  Proof proof{};
+  CHECK(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+             reinterpret_cast<const unsigned char*>(&message), sizeof message, proof.data(),
+             nullptr));
+  return proof;
+}
+
+template <typename Claim>
+bool Holds(const std::string& key, const Nonce& challenge, const Proven<Claim>& proven) {
+  const Proof expected = Prove(key, challenge, proven.claim);
+  return CRYPTO_memcmp(expected.data(), proven.proof.data(), expected.size()) == 0;
+}
+
+// So little always fits into a new connection's buffer.
+template <typename Message>
+void SendAtOnce(const Socket& socket, const Message& message) {
+  socket.Send(BytesOf(message), Deadline());
+}
+
+}  // namespace
+
+Nonce MakeNonce() {
+  Nonce nonce{};
+  PCHECK(getrandom(nonce.data(), nonce.size(), 0) == std::ssize(nonce));
+  return nonce;
+}
+
+Answer Knock(const Socket& socket, const std::string& key, const Visitor& visitor,
+             Deadline deadline) {
+  Greeting greeting;
+  socket.Receive(BytesOf(greeting), deadline);
+  if (greeting.magic != kMagic) throw SocketError("another program listens there");
+  const Introduction introduction{.visitor = visitor, .challenge = MakeNonce()};
+  SendAtOnce(socket,
+             Proven<Introduction>{introduction, Prove(key, greeting.challenge, introduction)});
+  Proven<Answer> answer{};
+  socket.Receive(BytesOf(answer), deadline);
+  return Holds(key, introduction.challenge, answer) ? answer.claim : Answer::kStranger;
+}
+
+Doorman::Doorman(const Endpoint& at, std::string key)
+    : listener_(Socket::Listen(at)), key_(std::move(key)) {}
+
+std::optional<Doorman::Guest> Doorman::Admit(Deadline deadline, const Judge& judge) {
+  do {
+    std::erase_if(pending_, [](const Pending& pending) { return !pending.socket.is_open(); });
+    std::vector<pollfd> entries;
+    entries.reserve(pending_.size() + 1);
+    for (const Pending& pending : pending_) {
+      entries.push_back({pending.socket.descriptor(), POLLIN, 0});
+    }
+    entries.push_back({listener_.descriptor(), POLLIN, 0});
+    if (poll(entries.data(), entries.size(), MillisecondsUntil(deadline)) <= 0) continue;
+    if (entries.back().revents & POLLHUP) break;
+    for (size_t i = 0; i < pending_.size(); ++i) {
+      if (entries[i].revents == 0) continue;
+      if (std::optional<Guest> guest = Hear(pending_[i], judge)) return guest;
+    }
+    if (entries.back().revents != 0) Greet();
+  } while (MillisecondsUntil(deadline) > 0);
+  return std::nullopt;
+}
+
+void Doorman::Dismiss() const { shutdown(listener_.descriptor(), SHUT_RDWR); }
+
+void Doorman::Greet() {
+  if (pending_.size() == kMostPending) pending_.pop_front();
+  Pending pending{.socket = listener_.Accept(), .challenge = MakeNonce(), .received = ""};
+  if (!pending.socket.is_open()) return;
+  try {
+    SendAtOnce(pending.socket, Greeting{.challenge = pending.challenge});
+  } catch (const SocketError&) {
+    return;
+  }
+  pending_.push_back(std::move(pending));
+}
+
+std::optional<Doorman::Guest> Doorman::Hear(Pending& pending, const Judge& judge) {
+  Guest guest{.visitor = {}, .socket = std::move(pending.socket)};
+  try {
+    Proven<Introduction> heard{};
+    const std::span<std::byte> bytes = BytesOf(heard);
+    std::memcpy(bytes.data(), pending.received.data(), pending.received.size());
+    const size_t count =
+        pending.received.size() + guest.socket.ReceiveSome(bytes.subspan(pending.received.size()));
+    if (count < bytes.size()) {
+      pending.received.assign(reinterpret_cast<const char*>(bytes.data()), count);
+      pending.socket = std::move(guest.socket);
+      return std::nullopt;
+    }
+    if (!Holds(key_, pending.challenge, heard)) {
+      ++strangers_;
+      // Without a proof, from which it could guess the key at leisure.
+      SendAtOnce(guest.socket, Proven<Answer>{Answer::kStranger, {}});
+      return std::nullopt;
+    }
+    guest.visitor = heard.claim.visitor;
+    const Answer answer = judge(guest.visitor);
+    SendAtOnce(guest.socket, Proven<Answer>{answer, Prove(key_, heard.claim.challenge, answer)});
+    if (answer != Answer::kWelcome) return std::nullopt;
+  } catch (const SocketError&) {
+    return std::nullopt;
+  }
+  return guest;
+}
+
+}  // namespace doppio

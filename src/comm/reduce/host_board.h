@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "comm/place.h"
+#include "comm/reduce/shared_file.h"
+#include "comm/waits.h"
+
+namespace doppio {
+
+// The collectives of one host's ranks, through the memory that they share. Each takes a function
+// that the host's first rank applies to the host's result, to make it the job's; it is empty if
+// there is only one host. Use from one thread at a time, apart from Allocate.
+class HostBoard {
+ public:
+  using Pair = std::array<int64_t, 2>;
+
+  HostBoard(std::shared_ptr<SharedFile> file, const Group& host, const Waits& waits);
+
+  // Zeroed memory in which Sum needs no copy, or null if there is not enough.
+  std::shared_ptr<Buffer> Allocate(int64_t bytes);
+
+  void Maximize(Pair& values, const std::function<void()>& between_hosts);
+  // Adds in the order of the ranks, so the bits do not depend on where buckets are cut.
+  void Sum(std::span<float> bucket, const std::function<void(std::span<float>)>& between_hosts);
+
+ private:
+  struct Header;
+  struct Seat;
+  // Bytes of the file.
+  struct Region {
+    int64_t offset = 0;
+    int64_t bytes = 0;
+  };
+  struct Allocation {
+    Region region;
+    std::weak_ptr<Buffer> memory;
+  };
+
+  Header& header() const;
+  Seat& seat(int index) const;
+  void Barrier();
+  // Tells the others where `bucket` lies, or returns false if that is not in the file.
+  bool Offer(std::span<float> bucket);
+  void SumOffered(std::span<float> bucket,
+                  const std::function<void(std::span<float>)>& between_hosts);
+  void FindBuckets(std::span<float> own);
+  void AddOwnSlice(size_t count, int receivers) const;
+
+  std::shared_ptr<SharedFile> file_;
+  int size_;
+  int index_;
+  const Waits& waits_;
+  Buffer board_;
+  uint32_t barriers_ = 0;
+
+  std::mutex allocations_mutex_;
+  std::vector<Allocation> allocations_;
+  std::shared_ptr<Buffer> staging_;     // For buckets that lie elsewhere, as a GPU's do.
+  std::map<int64_t, Buffer> mappings_;  // Of the others' regions, by offset.
+  std::vector<float*> buckets_;         // Of all ranks, in the current sum.
+};
+
+}  // namespace doppio
