@@ -13,7 +13,7 @@ std::vector<GradientMatrix> MatricesOf(const Plan& plan, const ParameterTable& p
   std::map<int64_t, int64_t> rows;  // By the start of a parameter's range.
   for (int index = 0; index < parameters.size(); ++index) {
     const Parameter& parameter = parameters[index];
-    rows[parameter.range.begin] = parameter.shape.size() > 1 ? parameter.shape[0] : 1;
+    rows[parameter.range.begin] = parameter.shape.rank() > 1 ? parameter.shape[0] : 1;
   }
   std::vector<GradientMatrix> matrices;
   for (const auto& [kind, range, decay] : plan.contributions) {

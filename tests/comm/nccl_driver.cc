@@ -116,9 +116,7 @@ void Run(Team& team, const Arguments& args) {
 }
 
 int RunRank(const World& world, const Arguments& args) {
-  // Only its patience tells a job that a rank died before it joined.
-  const bool waits_it_out = args[0] == "kill" && args[1] == "before";
-  Team team(world, ClaimCores(world, 1), {.patience = std::chrono::seconds(waits_it_out ? 1 : 60)});
+  Team team(world, ClaimCores(world, 1), {.patience = std::chrono::seconds(60)});
   try {
     Run(team, args);
     team.Barrier();

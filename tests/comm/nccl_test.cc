@@ -67,7 +67,7 @@ TEST(Nccl, ConnectsAtStartUpUnlessTheUserSaysOtherwise) {
 TEST(Nccl, IsLeftOutByAllRanksIfOneLacksIt) {
   const std::string lack = "[ $r = 1 ] && DOPPIO_MODULE_DIR=.";
   std::string output = Drive(3, "sums auto", lack);
-  EXPECT_EQ(CountOf(output, "right sums by slices on the host"), 3) << output;
+  EXPECT_EQ(CountOf(output, "right sums by shared on the host"), 3) << output;
   EXPECT_EQ(CountOf(output, "has no NCCL"), 1) << output;
 
   output = Drive(3, "sums nccl", lack);

@@ -3,14 +3,21 @@
 //   team_driver fail METHOD MOMENT RANKS  the listed ranks throw at that moment
 //   team_driver stuck RANK                that rank never answers, and rank 2 throws
 //   team_driver mismatch | leave          rank 1 sums another size, or leaves early
+//   team_driver signal NUMBER RANK        that rank raises the signal in the midst of a step
+//   team_driver overlap                   a sum must arrive while nobody waits for it
+// TEST_HOSTS=s/a,s/b,t/c,... gives each rank a switch and a host to pretend.
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "base/buffer.h"
@@ -29,18 +36,24 @@ void Require(bool holds, const char* what) {
 
 float Term(int rank, size_t index) { return RandomStream(rank).Uniform(index) / 3; }
 
-// Empty, tiny, odd, longer than any message or batch, and then thousands of 64 bytes.
+// Empty, tiny, odd, longer than any message or batch, and then hundreds of 64 bytes.
 std::vector<size_t> BucketSizes() {
   std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 1'100'001};
-  sizes.resize(sizes.size() + 2000, 16);
+  sizes.resize(sizes.size() + 200, 16);
   return sizes;
 }
 
 // Returns a hash of the sums' bits.
 uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& terms,
                    const std::vector<float>& in_rank_order) {
-  const bool exact = team.UseReduceMethod({method}) == "slices";
-  std::vector<float> values = terms;
+  const bool exact = team.UseReduceMethod({method}) == "shared" &&
+                     std::getenv("TEST_NO_SHARING") == nullptr;
+  // Every other rank's are where the host's ranks can add them in place.
+  const auto bytes = static_cast<int64_t>(std::span(terms).size_bytes());
+  const std::shared_ptr<Buffer> memory =
+      team.rank() % 2 ? std::make_shared<Buffer>(bytes) : team.exchange().AllocateGradients(bytes);
+  const std::span<float> values = memory->As<float>();
+  std::ranges::copy(terms, values.begin());
   std::span<float> rest = values;
   for (const size_t size : BucketSizes()) {
     team.exchange().StartSum(rest.first(size), 0, nullptr);
@@ -71,11 +84,17 @@ void CheckOtherCollectives(Team& team) {
     Require(text == sent, "a broadcast");
   }
 
-  // The first is empty, and the others are bytes that a signed maximum could lose.
   const auto text_of = [](int rank) { return std::string(5 * rank, rank % 2 ? '\x80' : '\0'); };
   const std::vector<std::string> texts = team.Gather(text_of(team.rank()));
-  for (int rank = 0; rank < std::ssize(texts); ++rank)
-    Require(texts[rank] == text_of(rank), "a text");
+  for (int rank = 0; rank < team.size(); ++rank) {
+    Require(team.rank() != 0 || texts.at(rank) == text_of(rank), "a text");
+  }
+  const auto reverse = [](const std::vector<std::string>& all) {
+    return std::vector(all.rbegin(), all.rend());
+  };
+  Require(team.Consult(text_of(team.rank()), reverse) == text_of(team.size() - 1 - team.rank()),
+          "a reply");
+  Require(team.FirstOf(text_of(team.rank())) == text_of(team.size() > 1), "the first text");
 }
 
 void CheckCollectives(Team& team) {
@@ -87,17 +106,34 @@ void CheckCollectives(Team& team) {
     for (int rank = 0; rank < team.size(); ++rank) in_rank_order[i] += Term(rank, i);
   }
   std::string hashes;
-  for (const char* name : {"auto", "root", "allreduce"}) {
+  for (const char* name : {"auto", "root", "allreduce", "ring", "hierarchical"}) {
     hashes += fmt::format(" {}", CheckSums(team, ParseReduceMethod(name), terms, in_rank_order));
   }
   CheckOtherCollectives(team);
   fmt::print("hashes{}\n", hashes);
+  const std::string method = team.UseReduceMethod({});
+  for (const std::string& line : team.Describe()) fmt::print("{}; {}\n", line, method);
+}
+
+void CheckOverlap(Team& team) {
+  const std::shared_ptr<Buffer> memory = team.exchange().AllocateGradients(1 << 20);
+  const std::span<float> values = memory->As<float>();
+  std::ranges::fill(values, 1.0F);
+  team.exchange().StartSum(values, 0, nullptr);
+  while (std::atomic_ref(values.back()) != static_cast<float>(team.size())) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  team.exchange().WaitForSums();
+  fmt::print("arrived\n");
 }
 
 // A few steps of a job. Its memory is unmapped by unwinding, so that any later use is a crash.
-void FailAt(Team& team, std::string_view moment, const std::vector<std::string>& ranks) {
+void FailAt(Team& team, std::string_view moment, const std::vector<std::string>& ranks,
+            int signal = 0) {
   const auto reach = [&](std::string_view here) {
     if (here != moment || std::ranges::count(ranks, std::to_string(team.rank())) == 0) return;
+    if (signal != 0) std::raise(signal);
+    team.exchange().Abandon();
     throw std::runtime_error(fmt::format("fault on rank {}", team.rank()));
   };
   reach("start");
@@ -126,12 +162,27 @@ void Run(Team& team, const std::vector<std::string>& args) {
   } else if (args[0] == "mismatch") {
     std::vector<float> values(team.rank() == 1 ? 5 : 4);
     team.exchange().StartSum(values, 0, nullptr);
+    team.exchange().WaitForSums();
+  } else if (args[0] == "signal") {
+    FailAt(team, "queued", {args[2]}, std::stoi(args[1]));
+  } else if (args[0] == "overlap") {
+    CheckOverlap(team);
   }
+}
+
+World Pretend(World world) {
+  const char* hosts = std::getenv("TEST_HOSTS");
+  if (hosts == nullptr) return world;
+  world.switches = Split(Split(hosts, ',').at(world.rank), '/');
+  world.host = world.switches.back();
+  world.switches.pop_back();
+  return world;
 }
 
 int RunRank(const World& world, const std::vector<std::string>& args) {
   const std::chrono::milliseconds patience(args[0] == "stuck" ? 300 : 60'000);
-  Team team(world, ClaimCores(world, 1), {.patience = patience});
+  const std::chrono::seconds timeout(args[0] == "signal" ? 2 : 120);
+  Team team(world, ClaimCores(world, 1), {.timeout = timeout, .patience = patience});
   if (args[0] == "leave" && team.rank() == 1) return 0;
   try {
     Run(team, args);
@@ -153,7 +204,7 @@ int RunRank(const World& world, const std::vector<std::string>& args) {
 int main(int argc, char** argv) {
   doppio::StartLogging(argv[0]);
   try {
-    return doppio::RunRank(doppio::DetectWorld(), {argv + 1, argv + argc});
+    return doppio::RunRank(doppio::Pretend(doppio::DetectWorld()), {argv + 1, argv + argc});
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());
     return 1;

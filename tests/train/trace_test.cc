@@ -79,7 +79,7 @@ TEST(Trace, OfAFailedJobIsWhole) {
   const TinyJob job;
   const std::string train = "train --solver=solver.prototxt --set=base_lr:1e30 --trace=t";
   EXPECT_EQ(job.Caffe(train, {.ranks = 2}).status, 1);
-  EXPECT_THAT(CountEvents(job.Read("t.rank1")), Contains(Key("communication: Sum slices")));
+  EXPECT_THAT(CountEvents(job.Read("t.rank1")), Contains(Key("communication: Sum bucket")));
 }
 
 TEST(Trace, TakesEventsFromSeveralThreads) {

@@ -83,8 +83,8 @@ class WatchfulBuffer final : public tcp::UnboundBuffer {
 
 class Transport final : public tcp::Context {
  public:
-  Transport(const std::shared_ptr<tcp::Device>& device, int rank, int size, const Waits& waits)
-      : tcp::Context(device, rank, size), waits_(waits) {}
+  Transport(const std::shared_ptr<tcp::Device>& device, int own_rank, int ranks, const Waits& waits)
+      : tcp::Context(device, own_rank, ranks), waits_(waits) {}
 
   void Adopt(int peer, const Socket& socket) {
     pairs_[peer] = std::make_unique<AdoptedPair>(this, device_.get(), peer, socket);

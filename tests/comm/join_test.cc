@@ -1,0 +1,81 @@
+// The parts of forming a job that need no second process.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <future>
+
+#include "comm/join/addresses.h"
+#include "comm/join/wording.h"
+#include "comm/net/doorman.h"
+#include "comm/pack.h"
+#include "support/expect_error.h"
+
+namespace doppio {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+std::string Chosen(const std::vector<HostNetwork>& hosts) {
+  std::string ips;
+  for (const Interface& address : ChooseAddresses(hosts)) ips += address.ip + " ";
+  return ips;
+}
+
+TEST(Addresses, AreThoseThatReachTheOtherHosts) {
+  const Interface lo{"lo", "127.0.0.1", "127"};
+  const Interface bridge{"docker0", "172.17.0.1", "172.17"};
+  HostNetwork a{"a", "A", {lo, bridge, {"wan", "192.0.2.1", "192"}, {"eth0", "10.0.0.1", "10"}}};
+  HostNetwork b{"b", "B", {lo, bridge, {"eth0", "10.0.0.2", "10"}}};
+  EXPECT_EQ(Chosen({a, a}), "127.0.0.1 127.0.0.1 ");
+  EXPECT_EQ(Chosen({a, b}), "10.0.0.1 10.0.0.2 ");
+
+  a.interfaces.push_back({"ib0", "11.0.0.1", "11"});
+  b.interfaces.push_back({"ib0", "11.0.0.2", "11"});
+  b.routed_ip = "11.0.0.2";
+  EXPECT_EQ(Chosen({a, b}), "11.0.0.1 11.0.0.2 ");
+
+  b.interfaces = {lo, bridge};
+  EXPECT_THAT(test::ErrorOf([&] { return Chosen({a, b}); }), HasSubstr("b has no address"));
+}
+
+TEST(Doorman, AdmitsOnlyWhoHoldsTheKeyWhateverElseComes) {
+  Doorman doorman({"127.0.0.1", 0}, "key");
+  auto admitted = std::async(std::launch::async, [&] {
+    return doorman.Admit(After(60s), [](const Visitor& visitor) {
+      return visitor.size == 4 ? Answer::kWelcome : Answer::kWrongSize;
+    });
+  });
+  const auto connect = [&] { return Socket::Connect({"127.0.0.1", doorman.port()}, After(60s)); };
+  std::vector<Socket> strays(400);
+  std::ranges::generate(strays, connect);
+  const std::string garbage(1000, 'x');
+  strays[399].Send(std::as_bytes(std::span(garbage)), After(60s));
+  strays[398].Send(std::as_bytes(std::span(garbage)).first(5), After(60s));
+
+  EXPECT_EQ(Knock(connect(), "other", {1, 4}, After(60s)), Answer::kStranger);
+  EXPECT_EQ(Knock(connect(), "key", {1, 5}, After(60s)), Answer::kWrongSize);
+  EXPECT_EQ(Knock(connect(), "key", {3, 4}, After(60s)), Answer::kWelcome);
+  EXPECT_EQ(admitted.get()->visitor.rank, 3);
+  EXPECT_EQ(doorman.strangers(), 2);
+  EXPECT_TRUE(strays[0].PeerHasClosed()) << "the oldest makes way";
+}
+
+TEST(Pack, RefusesEveryTextThatIsCutShort) {
+  using Value = std::map<int, std::vector<Interface>>;
+  const std::string text = Pack(Value{{-3, {{"eth0", std::string(3, '\0'), ""}}}, {7, {}}});
+  EXPECT_EQ(Unpack<Value>(text).at(-3).at(0).ip, std::string(3, '\0'));
+  for (size_t length = 0; length < text.size(); ++length) {
+    EXPECT_THROW(Unpack<Value>(text.substr(0, length)), Error) << length;
+  }
+}
+
+TEST(ListRanks, JoinsRunsAndStaysShort) {
+  EXPECT_EQ(ListRanks({3}), "rank 3");
+  EXPECT_EQ(ListRanks({0, 1, 2, 5, 7, 8}), "ranks 0-2, 5, 7, 8");
+  EXPECT_EQ(ListRanks({0, 2, 4, 6, 8, 10, 12, 14, 16, 17}),
+            "ranks 0, 2, 4, 6, 8, 10, 12, 14 and 2 more");
+}
+
+}  // namespace
+}  // namespace doppio
