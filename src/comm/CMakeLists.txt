@@ -17,3 +17,10 @@ add_subdirectory(mpi)
 if(DOPPIO_HAS_CUDA)
   add_subdirectory(nccl)
 endif()
+
+target_sources(doppio PRIVATE bf16_sum.cc compressor.cc reduce_options.cc)
+target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.cc
+                              compress/low_rank_matrix.cc compress/power_sgd.cc)
+# Their loops need the vectoriser, and must give the same bits on CPUs with and without FMA.
+set_source_files_properties(bf16_sum.cc compress/low_rank_matrix.cc TARGET_DIRECTORY doppio
+  PROPERTIES COMPILE_OPTIONS "$<IF:$<CONFIG:Debug>,-O1,-O3>;-ffp-contract=off")

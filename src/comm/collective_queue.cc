@@ -39,14 +39,13 @@ class DefaultArithmetic {
 
 }  // namespace
 
-CollectiveQueue::CollectiveQueue(Connections connections, const Place& place,
+CollectiveQueue::CollectiveQueue(const World& world, Connections connections, const Place& place,
                                  const JoinOptions& options)
     : patience_(options.patience),
       has_other_hosts_(place.hosts > 1),
       rendezvous_(std::move(connections.rendezvous)),
       communicator_(std::move(connections.communicator)),
-      protocol_(communicator_->rank(), communicator_->size(), std::move(connections.neighbours),
-                options),
+      protocol_(world, std::move(connections.neighbours), options),
       reducer_(*communicator_, place, std::move(connections.shared)),
       line_([this](const BucketLine::Bucket& bucket) { SumBucket(bucket); }) {
   communicator_->waits().InterruptWith(

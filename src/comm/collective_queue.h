@@ -30,7 +30,8 @@ class CollectiveQueue {
   // Tells kinds of round apart in the roll call.
   enum class Round { kSums, kSumOfDoubles, kBroadcast, kGather, kMessages, kBarrier, kLeave };
 
-  CollectiveQueue(Connections connections, const Place& place, const JoinOptions& options);
+  CollectiveQueue(const World& world, Connections connections, const Place& place,
+                  const JoinOptions& options);
   CollectiveQueue(const CollectiveQueue&) = delete;
   CollectiveQueue& operator=(const CollectiveQueue&) = delete;
   // Leaves the job. During unwinding, that counts as a failure of this rank.

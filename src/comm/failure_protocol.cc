@@ -9,6 +9,11 @@
 #include "comm/pack.h"
 
 namespace doppio {
+namespace {
+
+constexpr size_t kLongestHostName = 64;  // Notes are short.
+
+}  // namespace
 
 void FailureProtocol::Ending::Merge(const Ending& other) {
   if (last_round == kNever) *this = other;
@@ -29,15 +34,16 @@ void FailureProtocol::Tally::Add(const Tally& other) {
   lowest_failed = std::min(lowest_failed, other.lowest_failed);
 }
 
-FailureProtocol::FailureProtocol(int rank, int size, std::vector<Lifeline::Neighbour> neighbours,
+FailureProtocol::FailureProtocol(const World& world, std::vector<Lifeline::Neighbour> neighbours,
                                  const JoinOptions& options)
-    : rank_(rank),
-      size_(size),
+    : rank_(world.rank),
+      size_(world.size),
+      host_(world.host),
       patience_(options.patience),
       timeout_(options.timeout),
-      is_head_(rank == 0) {
+      is_head_(world.rank == 0) {
   for (const Lifeline::Neighbour& neighbour : neighbours) {
-    if (neighbour.rank > rank) branches_[neighbour.rank] = {};
+    if (neighbour.rank > rank_) branches_[neighbour.rank] = {};
   }
   const std::lock_guard lock(mutex_);  // Its thread may call at once.
   lifeline_.emplace(std::move(neighbours), timeout_, static_cast<Listener&>(*this));
@@ -101,9 +107,10 @@ void FailureProtocol::OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End 
   if (decree_.may_leave) return;
   Ending ending{.last_round = 0};
   if (end != Lifeline::End::kLeft) {
-    ending.lost = neighbour.rank;
-    ending.lost_host = neighbour.host;
-    ending.lost_to_silence = end == Lifeline::End::kSilent;
+    const bool dismissed = end == Lifeline::End::kDismissed;
+    ending.lost = dismissed ? rank_ : neighbour.rank;
+    ending.lost_host = (dismissed ? host_ : neighbour.host).substr(0, kLongestHostName);
+    ending.lost_to_silence = end != Lifeline::End::kClosed;
   }
   if (neighbour.rank < rank_) {
     is_head_ = true;
@@ -152,7 +159,8 @@ void FailureProtocol::Proclaim(const Decree& decree) {
 void FailureProtocol::Throw() const {
   const Ending& ending = decree_.ending;
   if (ending.lost == kNobody) throw PeerFailure();
-  const std::string who = fmt::format("rank {} on {} does not answer", ending.lost, ending.lost_host);
+  const std::string who =
+      fmt::format("rank {} on {} does not answer", ending.lost, ending.lost_host);
   if (ending.lost_to_silence) {
     throw Error("", fmt::format("{}: it has been silent for {}", who, InSeconds(timeout_)),
                 "see whether that host is frozen or cut off, or raise --timeout, and resume from "

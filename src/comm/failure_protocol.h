@@ -22,12 +22,12 @@ namespace doppio {
 //   2. The others finish those rounds too, stop in the next one, and say so.
 //   3. The lowest rank that failed by itself is named, and prints its error.
 //   4. All wait for that before they exit, since the launcher kills the rest once one has.
-// Each rank tells its parent in the tree the tally of its branch, and passes its parent's decree on.
-// The head decrees: rank 0, or a rank whose parent has gone. All this goes on while ranks are busy.
-// Any thread may call it.
+// Each rank tells its parent in the tree the tally of its branch, and passes its parent's decree
+// on. The head decrees: rank 0, or a rank whose parent has gone. All this goes on while ranks are
+// busy. Any thread may call it.
 class FailureProtocol final : private Lifeline::Listener {
  public:
-  FailureProtocol(int rank, int size, std::vector<Lifeline::Neighbour> neighbours,
+  FailureProtocol(const World& world, std::vector<Lifeline::Neighbour> neighbours,
                   const JoinOptions& options);
   ~FailureProtocol() override;
 
@@ -104,6 +104,7 @@ class FailureProtocol final : private Lifeline::Listener {
 
   int rank_;
   int size_;
+  std::string host_;
   std::chrono::milliseconds patience_;
   std::chrono::milliseconds timeout_;
 

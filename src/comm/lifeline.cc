@@ -20,6 +20,7 @@ using std::chrono::milliseconds;
 constexpr char kBeat = 'B';
 constexpr char kNote = 'N';
 constexpr char kGoodbye = 'G';
+constexpr char kDismissal = 'D';
 constexpr size_t kHeaderBytes = 2;
 
 constexpr milliseconds kLongestInterval{1000};
@@ -95,7 +96,8 @@ void Lifeline::Post(const std::string& note, int to) {
 void Lifeline::Run() {
   for (Deadline next_beat = After(interval_);;) {
     std::vector<pollfd> entries = {{stop_.descriptor(), POLLIN, 0}};
-    for (const Line& line : lines_) entries.push_back({line.neighbour.socket.descriptor(), POLLIN, 0});
+    for (const Line& line : lines_)
+      entries.push_back({line.neighbour.socket.descriptor(), POLLIN, 0});
     poll(entries.data(), entries.size(), MillisecondsUntil(next_beat));
     if (entries[0].revents != 0) return;
     for (size_t i = 0; i < lines_.size(); ++i) {
@@ -123,7 +125,9 @@ void Lifeline::Read(Line& line) {
     const size_t length = static_cast<uint8_t>(line.unread[1]);
     if (line.unread.size() < kHeaderBytes + length) break;
     if (kind == kGoodbye) return Cut(line, End::kLeft);
-    if (kind == kNote) listener_.OnNote(line.neighbour.rank, line.unread.substr(kHeaderBytes, length));
+    if (kind == kDismissal) return Cut(line, End::kDismissed);
+    if (kind == kNote)
+      listener_.OnNote(line.neighbour.rank, line.unread.substr(kHeaderBytes, length));
     line.unread.erase(0, kHeaderBytes + length);
   }
 }
@@ -135,6 +139,7 @@ void Lifeline::Beat() {
     Send(line, Frame(kBeat));
     const milliseconds silence = std::exchange(line.silence, line.silence + interval_);
     if (silence >= timeout_) {
+      Send(line, Frame(kDismissal));  // So that it does not blame us if it wakes.
       Cut(line, End::kSilent);
     } else if (silence >= std::min(timeout_ / 2, kLongestUnremarkedSilence) && !line.warned) {
       line.warned = true;

@@ -27,7 +27,8 @@ class Lifeline {
     std::string host;
     Socket socket;
   };
-  enum class End { kLeft, kClosed, kSilent };
+  // With kDismissed, it was this rank that was silent for too long.
+  enum class End { kLeft, kClosed, kSilent, kDismissed };
 
   // The thread calls these.
   class Listener {

@@ -17,7 +17,7 @@ Group GroupOf(const std::vector<int>& ranks, int index) {
   return group;
 }
 
-void AssignGroup(const std::vector<int>& ranks, Group Place::* member, std::vector<Place>& places) {
+void AssignGroup(const std::vector<int>& ranks, Group Place::*member, std::vector<Place>& places) {
   for (int index = 0; index < std::ssize(ranks); ++index) {
     places[ranks[index]].*member = GroupOf(ranks, index);
   }

@@ -41,7 +41,9 @@ struct Place {
   bool has_clusters = false;  // The hosts have switches, but none in common.
   std::vector<int> peers;     // Whom it exchanges data with, in order. They list it too.
 
-  auto fields() { return std::tie(all, host, leaders, switches, leader, hosts, has_clusters, peers); }
+  auto fields() {
+    return std::tie(all, host, leaders, switches, leader, hosts, has_clusters, peers);
+  }
 };
 
 struct Host {

@@ -51,7 +51,7 @@ class Team::Impl final : public Exchange {
       : membership(Join(launched, cores, options)),
         world(WithHost(launched, membership.place.host)) {
     if (world.size == 1) return;
-    queue.emplace(std::move(membership.connections), membership.place, options);
+    queue.emplace(world, std::move(membership.connections), membership.place, options);
     queue->UseCores(cores);
     if (!options.interface.empty()) {
       setenv("NCCL_SOCKET_IFNAME", ("=" + options.interface).c_str(), /*replace=*/1);
@@ -119,10 +119,10 @@ std::vector<std::string> Team::Describe() const {
   std::vector<std::string> lines = impl_->membership.description;
   const std::string_view launcher = LauncherName(world().launcher);
   lines.insert(lines.begin(),
-               size() == 1 ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
-                           : fmt::format("{} ranks on {} host{}, started by {}, connected by {}",
-                                         size(), hosts(), hosts() == 1 ? "" : "s", launcher,
-                                         attachment().library));
+               size() == 1
+                   ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
+                   : fmt::format("{} ranks on {} host{}, started by {}, connected by {}", size(),
+                                 hosts(), hosts() == 1 ? "" : "s", launcher, attachment().library));
   return lines;
 }
 

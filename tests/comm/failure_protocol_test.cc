@@ -31,7 +31,9 @@ class Tree : public testing::Test {
       lines_[parent].push_back({rank, "h" + std::to_string(rank), Socket(ends[1])});
     }
     for (int rank = 0; rank < kRanks; ++rank) {
-      if (rank != absent) ranks_.try_emplace(rank, rank, kRanks, std::move(lines_[rank]), options);
+      if (rank == absent) continue;
+      ranks_.try_emplace(rank, World{.rank = rank, .size = kRanks}, std::move(lines_[rank]),
+                         options);
     }
   }
 

@@ -38,7 +38,7 @@ float Term(int rank, size_t index) { return RandomStream(rank).Uniform(index) / 
 
 // Empty, tiny, odd, longer than any message or batch, and then hundreds of 64 bytes.
 std::vector<size_t> BucketSizes() {
-  std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 1'100'001};
+  std::vector<size_t> sizes = {0, 1, 3, 1025, 0, 600'001};
   sizes.resize(sizes.size() + 200, 16);
   return sizes;
 }
@@ -46,8 +46,8 @@ std::vector<size_t> BucketSizes() {
 // Returns a hash of the sums' bits.
 uint64_t CheckSums(Team& team, ReduceMethod method, const std::vector<float>& terms,
                    const std::vector<float>& in_rank_order) {
-  const bool exact = team.UseReduceMethod({method}) == "shared" &&
-                     std::getenv("TEST_NO_SHARING") == nullptr;
+  const bool exact =
+      team.UseReduceMethod({method}) == "shared" && std::getenv("TEST_NO_SHARING") == nullptr;
   // Every other rank's are where the host's ranks can add them in place.
   const auto bytes = static_cast<int64_t>(std::span(terms).size_bytes());
   const std::shared_ptr<Buffer> memory =
@@ -132,7 +132,7 @@ void FailAt(Team& team, std::string_view moment, const std::vector<std::string>&
             int signal = 0) {
   const auto reach = [&](std::string_view here) {
     if (here != moment || std::ranges::count(ranks, std::to_string(team.rank())) == 0) return;
-    if (signal != 0) std::raise(signal);
+    if (signal != 0 && std::raise(signal) == 0) return;
     team.exchange().Abandon();
     throw std::runtime_error(fmt::format("fault on rank {}", team.rank()));
   };

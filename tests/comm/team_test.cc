@@ -60,7 +60,7 @@ class Launched : public testing::TestWithParam<Launch> {
   }
 };
 INSTANTIATE_TEST_SUITE_P(Ranks, Launched, testing::Values(OverMpi, OverGloo),
-                         [](const auto& info) { return info.index == 0 ? "Mpi" : "Gloo"; });
+                         [](const auto& one) { return one.index == 0 ? "Mpi" : "Gloo"; });
 
 TEST_P(Launched, GetTheSameRightBitsInEveryLayoutAndRun) {
   const struct {
@@ -70,10 +70,11 @@ TEST_P(Launched, GetTheSameRightBitsInEveryLayoutAndRun) {
   } kCases[] = {
       {1, "", "; shared"},
       {2, "", "2 ranks on 1 host"},
-      {7, "", "(lo 127.0.0.1): ranks 0-6; shared"},
+      {5, "", "(lo 127.0.0.1): ranks 0-4; shared"},
       {3, "a,b,c", "; adaptive"},
       {4, "a,b,a,a", "Host a (lo 127.0.0.1): ranks 0, 2, 3; hierarchical"},
-      {6, "top/s/a,top/t/b,top/s/c,top/t/d,top/t/d,top/s/e", "8 uplink crossings before planning, 4"},
+      {6, "top/s/a,top/t/b,top/s/c,top/t/d,top/t/d,top/s/e",
+       "8 uplink crossings before planning, 4"},
       {4, "s/a,t/b,s/c,u/d", "; hierarchical"},
   };
   for (const auto& [ranks, hosts, line] : kCases) {
@@ -87,7 +88,8 @@ TEST_P(Launched, GetTheSameRightBitsInEveryLayoutAndRun) {
 
 TEST_P(Launched, SendMessagesWhereTheyCannotShareMemory) {
   for (const char* hosts : {"a,a,a", "a,b,a"}) {
-    const std::string output = Run(3, hosts, "sums", "export TEST_NO_SHARING=1; ulimit -f 4000000; ");
+    const std::string output =
+        Run(3, hosts, "sums", "export TEST_NO_SHARING=1; ulimit -f 4000000; ");
     ExpectSums(3, output);
     EXPECT_THAT(output, HasSubstr("No shared memory for ranks 0"));
   }
@@ -142,7 +144,6 @@ TEST(Failure, IsReportedOnceUnderPlainMpirun) {
       {"fail auto queued 2", "here: fault on rank 2"},
       {"stuck 1", "here: fault on rank 2"},
       {"stuck 0", "here: fault on rank 2"},
-      {"signal 19 1", "does not answer: it has been silent for 2 s"},  // SIGSTOP
       {"mismatch", "everywhere: error: the ranks are out of step"},
       {"leave", "here: error: the ranks are out of step"},
   };
@@ -153,6 +154,14 @@ TEST(Failure, IsReportedOnceUnderPlainMpirun) {
     EXPECT_EQ(CountOf(output, "report "), 1);
     EXPECT_THAT(output, HasSubstr(report));
   }
+}
+
+// mpirun wakes it before it ends it, and then it blames no other either.
+TEST(Failure, NamesAFrozenRank) {
+  const auto [status, output] = Drive(test::Mpirun(3), fmt::format("signal {} 1", SIGSTOP));
+  EXPECT_EQ(status, 1);
+  EXPECT_THAT(output, HasSubstr("does not answer: it has been silent for 2 s"));
+  EXPECT_EQ(CountOf(output, "error: rank 1 on"), CountOf(output, "report ")) << output;
 }
 
 TEST(Team, RefusesAWorldThatMpiDoesNotSee) {

@@ -214,7 +214,8 @@ Membership Join(const World& world, const CoreShare& cores, const JoinOptions& o
   // who wait for the outcome.
   Links links = MakeLinks(world, LinksOf(world.rank, place), directory, doorman, key,
                           std::min(options.connect_timeout / 2, kLongestLinking));
-  if (place.host.index > 0) connections.shared = SharedFile::Open(directory.at(place.leader).shared);
+  if (place.host.index > 0)
+    connections.shared = SharedFile::Open(directory.at(place.leader).shared);
   const Outcome outcome{links.failed_call, links.missed_call, connections.shared != nullptr};
   if (!Unpack<bool>(consult(Pack(outcome), &Planner::Confirm))) connections.shared.reset();
   connections.rendezvous->Settle(address.ip);

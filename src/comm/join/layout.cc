@@ -76,7 +76,8 @@ std::string Route(std::vector<Host>& hosts, const std::string& topology) {
   } else if (std::ranges::all_of(paths, &SwitchPath::empty)) {
     return "";
   }
-  if (is_small) return fmt::format("Route planning is skipped under {} hosts", kFewestHostsForRoute);
+  if (is_small)
+    return fmt::format("Route planning is skipped under {} hosts", kFewestHostsForRoute);
 
   std::vector<int> before(hosts.size());
   std::iota(before.begin(), before.end(), 0);

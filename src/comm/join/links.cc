@@ -56,7 +56,8 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted, const Direc
     if (link.first > world.rank) awaited.insert(link);
   }
   // Beside the calls, or each rank would wait for all those below it.
-  auto received = std::async(std::launch::async, [&] { return Receive(doorman, awaited, deadline); });
+  auto received =
+      std::async(std::launch::async, [&] { return Receive(doorman, awaited, deadline); });
 
   Links links;
   for (const Link& link : wanted) {

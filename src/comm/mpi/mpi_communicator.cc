@@ -183,13 +183,13 @@ std::unique_ptr<Communicator> ConnectOverMpi(const World& world, const std::stri
   if (mpi->rank() == world.rank && mpi->size() == world.size) return mpi;
   // An MPI that does not know the launcher makes each process a world of its own.
   if (mpi->size() == 1) mpi->Close();  // With others, it might wait for ranks that saw no fault.
-  throw Error("",
-              fmt::format("the variables of {} make this process rank {} of {}, but its MPI sees "
-                          "rank {} of {}",
-                          LauncherName(world.launcher), world.rank, world.size, mpi->rank(),
-                          mpi->size()),
-              "use the launcher of the MPI that the program was built with, and unset launcher "
-              "variables left over from another job");
+  throw Error(
+      "",
+      fmt::format("the variables of {} make this process rank {} of {}, but its MPI sees "
+                  "rank {} of {}",
+                  LauncherName(world.launcher), world.rank, world.size, mpi->rank(), mpi->size()),
+      "use the launcher of the MPI that the program was built with, and unset launcher "
+      "variables left over from another job");
 }
 
 }  // namespace doppio

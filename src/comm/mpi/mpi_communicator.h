@@ -8,7 +8,8 @@
 
 namespace doppio {
 
-// Whether `launcher` is one that the MPI of this build belongs to, or one that only an MPI can join.
+// Whether `launcher` is one that the MPI of this build belongs to, or one that only an MPI can
+// join.
 bool NeedsMpi(Launcher launcher);
 // Such as "Open MPI 4.1.4".
 std::string MpiName();

@@ -85,7 +85,7 @@ class Socket {
 
 // The bytes of a plain value. All hosts of a job have the same byte order.
 template <typename T>
-  requires std::has_unique_object_representations_v<T>
+requires std::has_unique_object_representations_v<T>
 auto BytesOf(T& value) {
   if constexpr (std::is_const_v<T>) {
     return std::as_bytes(std::span(&value, 1));

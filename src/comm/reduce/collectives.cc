@@ -39,7 +39,8 @@ int DepthOfTree(int ranks) { return std::bit_width(static_cast<unsigned>(ranks -
 
 // Each level of a tree takes as long as all the bytes, each link of a chain only as one segment.
 bool PrefersChain(int ranks, size_t bytes) {
-  return bytes >= 2 * kSegmentBytes && (ranks - 2) * kSegmentBytes <= (DepthOfTree(ranks) - 1) * bytes;
+  return bytes >= 2 * kSegmentBytes &&
+         (ranks - 2) * kSegmentBytes <= (DepthOfTree(ranks) - 1) * bytes;
 }
 
 }  // namespace
@@ -75,7 +76,8 @@ void Collectives::AllReduce(const Group& group, const Terms& terms, Algorithm al
 void Collectives::Reduce(const Group& group, const Terms& terms) {
   if (group.size == 1) return;
   ForEachPiece(terms.bytes, kSlabBytes, [&](std::span<std::byte> slab) {
-    if (PrefersChain(group.size, slab.size())) return ReduceAlongChain(group, {slab, terms.combine});
+    if (PrefersChain(group.size, slab.size()))
+      return ReduceAlongChain(group, {slab, terms.combine});
     for (int bit = 1; bit < group.size; bit *= 2) {
       const int partner = group.index ^ bit;
       if (partner < group.index) return Send(slab, group.ranks.at(partner));

@@ -20,7 +20,8 @@ enum class Algorithm {
 Algorithm ChooseAlgorithm(int ranks, size_t bytes);
 
 // Collectives within a group, made of sends and receives. They work in place and wait for their
-// result. The order of additions depends only on the sizes, and all who get a sum get the same bits.
+// result. The order of additions depends only on the sizes, and all who get a sum get the same
+// bits.
 class Collectives {
  public:
   explicit Collectives(Communicator& communicator) : communicator_(communicator) {}

@@ -197,7 +197,8 @@ void HostBoard::AddOwnSlice(size_t count, int receivers) const {
 #pragma omp simd
       for (size_t i = 0; i < floats; ++i) sum[i] += term[i];
     }
-    for (int other = 1; other < receivers; ++other) std::copy_n(sum, floats, buckets_[other] + begin);
+    for (int other = 1; other < receivers; ++other)
+      std::copy_n(sum, floats, buckets_[other] + begin);
   }
 }
 

@@ -54,7 +54,9 @@ void Reducer::SumBucket(std::span<float> bucket, int64_t begin) {
 
 void Reducer::Maximize(HostBoard::Pair& values) {
   const Terms terms = Terms::ToMaximize(values);
-  const std::function<void()> between_hosts = [&] { collectives_.AllReduce(place_.leaders, terms); };
+  const std::function<void()> between_hosts = [&] {
+    collectives_.AllReduce(place_.leaders, terms);
+  };
   if (!board_) return CombineByMessages(terms, between_hosts);
   board_->Maximize(values, place_.hosts > 1 ? between_hosts : nullptr);
 }

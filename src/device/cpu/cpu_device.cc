@@ -157,13 +157,15 @@ class CpuDevice : public Device {
   }
 
   std::vector<float> Read(Space space, Range range) override {
-    const std::span<float> values = spaces_.at(space)->As<float>().subspan(range.begin, range.count);
+    const std::span<float> values =
+        spaces_.at(space)->As<float>().subspan(range.begin, range.count);
     return {values.begin(), values.end()};
   }
 
   std::unique_ptr<Program> Load(const Plan& plan) override {
     std::shared_ptr<Buffer>& arena = spaces_[Space::kArena];
-    if (!arena || arena->size() < plan.arena_bytes) arena = std::make_shared<Buffer>(plan.arena_bytes);
+    if (!arena || arena->size() < plan.arena_bytes)
+      arena = std::make_shared<Buffer>(plan.arena_bytes);
     return std::make_unique<CpuProgram>(plan, target_, spaces_, exchange_);
   }
 
