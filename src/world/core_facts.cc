@@ -25,7 +25,7 @@ Cpus OpenMpPlaces() {
 // Open MPI binds ranks without regard to its own mask, so a taskset shows only on the launcher.
 void AddOpenMpiFacts(bool placed_by_openmp, CoreFacts& facts) {
   const OpenMpiSettings settings = OpenMpiSettings::OfThisProcess();
-  const int launcher = OpenMpiLauncherPid();
+  const int launcher = LauncherPid("OMPI_COMM_WORLD_RANK");
   const Cpus host = AllowedCpus(launcher);
   if (host.empty()) return;
   if (!placed_by_openmp && !settings.ChooseCores() && !HasBindingFlag(launcher)) {
@@ -34,6 +34,12 @@ void AddOpenMpiFacts(bool placed_by_openmp, CoreFacts& facts) {
   }
   facts.host_cpus = static_cast<int>(host.size());
   facts.shared_cores = settings.ListCpus();
+}
+
+// Hydra and torchrun bind only on request, but Intel's Hydra by default. A rank that has fewer CPUs
+// than its launcher then has them to itself.
+int CpusOfLauncher(std::string_view variable) {
+  return static_cast<int>(AllowedCpus(LauncherPid(variable)).size());
 }
 
 }  // namespace
@@ -52,7 +58,11 @@ CoreFacts GatherCoreFacts(const World& world) {
                   .local_size = world.host_size,
                   .left_to_openmp = placed_by_openmp || !environment.Text("OMP_PROC_BIND").empty()};
   if (world.launcher == Launcher::kOpenMpi) AddOpenMpiFacts(placed_by_openmp, facts);
-  if (world.launcher == Launcher::kSlurmPmix) {
+  if (world.launcher == Launcher::kHydra) facts.host_cpus = CpusOfLauncher("PMI_FD");
+  if (world.launcher == Launcher::kTorchrun)
+    facts.host_cpus = CpusOfLauncher("TORCHELASTIC_RUN_ID");
+  if (world.launcher == Launcher::kSlurmPmix || world.launcher == Launcher::kSlurmPmi2 ||
+      world.launcher == Launcher::kSlurm) {
     facts.host_cpus = ParseInt(environment.Text("SLURM_CPUS_ON_NODE")).value_or(0);
   }
   return facts;

@@ -33,7 +33,8 @@ Cpus OwnSlice(const CoreFacts& facts) {
 CoreDecision DecideCores(const CoreFacts& facts) {
   const int cores = static_cast<int>(facts.cores.size());
   const int cpus = static_cast<int>(CpusOf(facts.cores).size());
-  const int cores_each = cores / RanksSharing(cpus, facts);
+  const int sharing = RanksSharing(cpus, facts);
+  const int cores_each = cores / sharing;
   int fair_share = cores_each;
   if (facts.quota) {
     fair_share = std::min(fair_share, static_cast<int>(*facts.quota / facts.local_size));
@@ -41,8 +42,11 @@ CoreDecision DecideCores(const CoreFacts& facts) {
 
   CoreDecision decision;
   const int threads = facts.threads.value_or(std::max(fair_share, 1));
-  decision.share = {
-      .threads = threads, .oversubscribed = threads > fair_share, .spare = threads < fair_share};
+  const bool has_spare_time =
+      !facts.quota || int64_t{threads} * facts.local_size + 1 <= static_cast<int64_t>(*facts.quota);
+  decision.share = {.threads = threads,
+                    .oversubscribed = threads > fair_share,
+                    .spare = int64_t{threads} * sharing < cores && has_spare_time};
   if (facts.default_binding) {
     decision.bind_to = threads <= cores_each ? OwnSlice(facts) : CpusOf(facts.cores);
   } else {

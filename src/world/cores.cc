@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 #include <utility>
@@ -26,10 +27,28 @@ int CheckedThreads(std::string_view where, std::string_view text, std::optional<
               fmt::format("give a whole number from 1 to {}, or leave it out", kMaxThreads));
 }
 
-std::optional<int> ChosenThreads(std::optional<int> requested, const Environment& environment) {
+// Where the user has not set OMP_NUM_THREADS, torchrun sets it to 1 so that ranks do not each take
+// the whole machine. That would leave all but a few cores idle, and ours share them anyway.
+bool IsTorchrunsDefault(const World& world, std::string_view threads) {
+  if (world.launcher != Launcher::kTorchrun || world.local_size < 2 || threads != "1") return false;
+  const int agent = LauncherPid("TORCHELASTIC_RUN_ID");
+  const auto is_torch = [](const std::string& word) {
+    return word.ends_with("torchrun") || word.starts_with("torch.distributed.");
+  };
+  return std::ranges::any_of(CommandLineOf(agent), is_torch) &&
+         !Environment::OfProcess(agent).Has("OMP_NUM_THREADS");
+}
+
+std::optional<int> ChosenThreads(std::optional<int> requested, const World& world) {
   if (requested) return CheckedThreads("--threads", std::to_string(*requested), requested);
+  const Environment environment = Environment::OfThisProcess();
   const std::string_view text = environment.Text("OMP_NUM_THREADS");
   if (text.empty()) return std::nullopt;
+  if (IsTorchrunsDefault(world, text)) {
+    LOG_FIRST_N(INFO, 1) << "OMP_NUM_THREADS=1 is only torchrun's default, so each rank takes its "
+                            "share of the cores; to choose, set it yourself or give --threads";
+    return std::nullopt;
+  }
   // A list has one count for each level of nesting, and blanks are allowed.
   std::string outermost(text.substr(0, text.find(',')));
   outermost.erase(0, outermost.find_first_not_of(' '));
@@ -42,7 +61,7 @@ std::optional<int> ChosenThreads(std::optional<int> requested, const Environment
 CoreShare ClaimCores(const World& world, std::optional<int> requested) {
   const Cpus bound = BoundCpus();
   CoreFacts facts = GatherCoreFacts(world);
-  facts.threads = ChosenThreads(requested, Environment::OfThisProcess());
+  facts.threads = ChosenThreads(requested, world);
 
   CoreDecision decision = DecideCores(facts);
   const bool outgrown = std::cmp_greater(decision.share.threads, bound.size());

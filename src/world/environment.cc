@@ -33,6 +33,16 @@ std::vector<std::string> ReadEntries(int pid, std::string_view name) {
   return entries;
 }
 
+int ParentOf(int pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::string word;
+  while (status >> word && word != "PPid:") {
+  }
+  int parent = 0;
+  status >> parent;
+  return parent;
+}
+
 }  // namespace
 
 Environment Environment::OfThisProcess() {
@@ -72,6 +82,12 @@ int64_t Environment::Number(std::string_view name, int64_t low, int64_t high) co
 }
 
 std::vector<std::string> CommandLineOf(int pid) { return ReadEntries(pid, "cmdline"); }
+
+int LauncherPid(std::string_view variable) {
+  int pid = getppid();
+  while (pid > 1 && Environment::OfProcess(pid).Has(variable)) pid = ParentOf(pid);
+  return pid;
+}
 
 std::optional<int> ParseInt(std::string_view text) { return ParseWhole<int>(text); }
 

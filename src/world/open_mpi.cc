@@ -1,7 +1,6 @@
 #include "world/open_mpi.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -22,16 +21,6 @@ bool MappingNamesCores(std::string policy) {
                                          "package", "socket",  "numa",     "rankfile"};
   return std::ranges::any_of(
       kWords, [&](std::string_view word) { return policy.find(word) != std::string::npos; });
-}
-
-int ParentOf(int pid) {
-  std::ifstream status(fmt::format("/proc/{}/status", pid));
-  std::string word;
-  while (status >> word && word != "PPid:") {
-  }
-  int parent = 0;
-  status >> parent;
-  return parent;
 }
 
 // InfiniBand, Omni-Path, TrueScale, RoCE and EFA adapters all register here.
@@ -110,12 +99,6 @@ std::string OpenMpiSettings::Value(std::string_view name) const {
   if (environment_.Has(variable)) return std::string(environment_.Text(variable));
   const auto found = from_files_.find(name);
   return found == from_files_.end() ? "" : found->second;
-}
-
-int OpenMpiLauncherPid() {
-  int pid = getppid();
-  while (pid > 1 && Environment::OfProcess(pid).Has("OMPI_COMM_WORLD_RANK")) pid = ParentOf(pid);
-  return pid;
 }
 
 bool HasBindingFlag(int launcher_pid) {

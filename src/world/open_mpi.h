@@ -34,9 +34,6 @@ class OpenMpiSettings {
   std::map<std::string, std::string, std::less<>> from_files_;
 };
 
-// The mpirun or daemon that started this rank, seen through any wrapper scripts.
-int OpenMpiLauncherPid();
-
 // Open MPI 5 keeps its binding flags out of the ranks' variables; this finds them on its command
 // line, which only the ranks on mpirun's own host can see.
 bool HasBindingFlag(int launcher_pid);

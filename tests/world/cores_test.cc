@@ -22,6 +22,7 @@ std::string Describe(const CoreDecision& decision) {
   std::string text = std::to_string(decision.share.threads);
   if (!decision.bind_to.empty()) text += fmt::format(" on {}", fmt::join(decision.bind_to, ","));
   if (decision.share.oversubscribed) text += " oversubscribed";
+  if (decision.share.spare) text += " spare";
   if (decision.too_narrow) text += " narrow";
   return text;
 }
@@ -36,6 +37,8 @@ TEST(DecideCores, GivesEachRankItsShare) {
   } kCases[] = {
       {"hyperthreads count once", {.cores = four}, "4"},
       {"the user's number stands", {.cores = four, .threads = 9}, "9 oversubscribed"},
+      {"fewer threads than cores", {.cores = four, .threads = 3}, "3 spare"},
+      {"free cores, but no time on them", {.cores = four, .quota = 3.5, .threads = 3}, "3"},
       {"a quota rounds down", {.cores = four, .quota = 2.5}, "2"},
       {"a quota below one CPU", {.cores = four, .quota = 0.5}, "1 oversubscribed"},
       {"ranks share the quota", {.cores = four, .quota = 2, .local_size = 2}, "1"},
@@ -46,7 +49,7 @@ TEST(DecideCores, GivesEachRankItsShare) {
        "2 on 2,3,6,7"},
       {"cores that do not divide",
        {.cores = four, .default_binding = true, .local_rank = 2, .local_size = 3},
-       "1 on 2,3,6,7"},
+       "1 on 2,3,6,7 spare"},
       {"more threads than a slice has",
        {.cores = four, .default_binding = true, .local_size = 2, .threads = 3},
        "3 on 0,1,2,3,4,5,6,7 oversubscribed"},
@@ -165,6 +168,30 @@ TEST(ClaimCores, StaysWithinATasksetOnMpirun) {
   const int cpu = AllowedCpus(0).back();
   const std::string output = Probe(fmt::format("taskset -c {} {}", cpu, test::Mpirun(2)));
   EXPECT_EQ(test::CountOf(output, fmt::format("of 2: threads 1, cpus {}.", cpu)), 2) << output;
+}
+
+TEST(ClaimCores, KeepsHydrasSocketAcrossARestartAndGivesABoundRankItsCores) {
+  const test::TempDir dir;
+  if (test::RunShell(dir.path(), "command -v mpirun.mpich").status != 0) {
+    GTEST_SKIP() << "needs MPICH's mpirun";
+  }
+  const std::string hydra = "mpirun.mpich -host 127.0.0.1 -n 2";
+  EXPECT_EQ(test::CountOf(Probe(hydra, "4000"), "of 2: threads 4000,"), 2);
+  if (GroupByCore(AllowedCpus(0)).size() < 2) return;
+  EXPECT_THAT(Probe(hydra + " -bind-to core"), HasSubstr("of 2: threads 1, cpus"));
+  EXPECT_THAT(Probe(hydra + " -bind-to core", "64"), HasSubstr("but is bound to CPU"));
+}
+
+TEST(ChosenThreads, AreNotTheOneThatTorchrunMadeUp) {
+  const test::TempDir dir;
+  const std::string script =
+      "OMP_NUM_THREADS=1 TORCHELASTIC_RUN_ID=x RANK=0 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 "
+      "MASTER_ADDR=127.0.0.1 MASTER_PORT=1 \"$@\"; true";
+  const std::string torchrun = "sh " + dir.Write("torchrun", script);
+  const auto passed_over = HasSubstr("OMP_NUM_THREADS=1 is only torchrun's default");
+  EXPECT_THAT(Probe(torchrun), passed_over);
+  EXPECT_THAT(Probe("OMP_NUM_THREADS=1 " + torchrun), testing::Not(passed_over));
+  EXPECT_THAT(Probe("sh " + dir.Write("by_hand", script)), testing::Not(passed_over));
 }
 
 TEST(ClaimCores, KeepsAnExplicitBindingAndWarnsIfItIsTooNarrow) {
