@@ -17,6 +17,7 @@ namespace {
 
 GpuWish WishOf(const World& world, const DeviceRequest& request) {
   GpuWish wish{.host = world.host, .local_rank = world.local_rank, .local_size = world.local_size};
+  wish.cards = world.device_ids;
   wish.is_flag = !request.gpu_flag.empty();
   wish.setting = wish.is_flag ? request.gpu_flag : request.solver_mode;
   if (wish.setting.empty()) return wish;
@@ -96,7 +97,12 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
 }
 
 void RelaunchForGpus(const World& world, const DeviceRequest& request) {
-  if (world.launcher != Launcher::kNone || request.gpu_flag.empty()) return;
+  // srun, or a pod's variables, say nothing of GPUs by making a world of one.
+  const bool alone = world.launcher == Launcher::kNone ||
+                     (world.size == 1 && (world.launcher == Launcher::kSlurm ||
+                                          world.launcher == Launcher::kSlurmPmi2 ||
+                                          world.launcher == Launcher::kVariables));
+  if (!alone || request.gpu_flag.empty()) return;
   const GpuWish wish = WishOf(world, request);
   const size_t gpus = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
   // Without any GPU, the one process that there is says so.

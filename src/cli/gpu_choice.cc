@@ -38,8 +38,29 @@ Error TooFewGpus(const GpuWish& wish, size_t gpus, std::string_view which) {
       "start one rank for each GPU, or name a GPU for each rank, as in --gpu=0,1"};
 }
 
+// A rank table outranks the solver's device_id, but not the ids in a flag.
+bool FollowsTable(const GpuWish& wish) {
+  return !wish.cards.empty() && (!wish.is_flag || wish.ids.empty());
+}
+
+// A table numbers the machine's cards. A container that is given cards 6 and 7 sees 0 and 1, and a
+// script may show each rank only its own.
+int IndexFromTable(const GpuWish& wish) {
+  const int card = wish.cards[wish.local_rank];
+  if (wish.uuids.size() == 1) return 0;
+  if (wish.uuids.size() == wish.cards.size()) {
+    return static_cast<int>(std::ranges::count_if(wish.cards, [&](int id) { return id < card; }));
+  }
+  if (std::cmp_less(card, wish.uuids.size())) return card;
+  throw Error(wish.setting,
+              fmt::format("the rank table names device {}, but host {} shows {} GPU(s)", card,
+                          wish.host, wish.uuids.size()),
+              "correct the table, show the ranks just its devices, or name GPUs as in --gpu=0,1");
+}
+
 // The GPU that a rank's own words give it.
 int IndexFor(const GpuWish& wish) {
+  if (FollowsTable(wish)) return IndexFromTable(wish);
   const int visible = static_cast<int>(wish.uuids.size());
   for (const int id : wish.ids) {
     if (id >= 0 && id < visible) continue;
@@ -53,6 +74,20 @@ int IndexFor(const GpuWish& wish) {
   const size_t offered = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
   if (std::cmp_less(offered, wish.local_size)) throw TooFewGpus(wish, offered, "to use");
   return wish.ids.empty() ? wish.local_rank : wish.ids[wish.local_rank];
+}
+
+// What a rank was told that has no effect, if anything.
+std::string IdleWords(const GpuWish& wish) {
+  if (std::ssize(wish.ids) > wish.local_size) {
+    return fmt::format("{}: it names {} GPUs, but host {} has {} rank(s), each of which uses one",
+                       wish.setting, wish.ids.size(), wish.host, wish.local_size);
+  }
+  if (wish.cards.empty() || wish.ids.empty() || wish.ids == wish.cards) return "";
+  if (!wish.is_flag) return wish.setting + ": device_id has no effect: the rank table replaces it";
+  // Scripts pass each rank its own: --gpu=$DEVICE_ID.
+  if (wish.ids == std::vector{wish.cards[wish.local_rank]}) return "";
+  return fmt::format("{}: it replaces the devices of the rank table, {} on host {}", wish.setting,
+                     fmt::join(wish.cards, ","), wish.host);
 }
 
 // Two ranks on one GPU, which NCCL refuses.
@@ -72,7 +107,7 @@ std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
 void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
   for (size_t rank = 0; rank < wishes.size(); ++rank) {
     const GpuWish& wish = wishes[rank];
-    if (wish.ids.size() > 1) continue;
+    if (wish.ids.size() > 1 || FollowsTable(wish)) continue;
     const int first = wish.ids.empty() ? 0 : wish.ids[0];
     const size_t left = wish.uuids.size() - first;
     if (std::cmp_less(left, wish.local_size)) {
@@ -95,7 +130,7 @@ std::string GpuWish::Serialize() const {
   text << local_rank << ' ' << local_size << ' ' << is_flag;
   for (const std::string& field :
        {host, setting, why_none, nccl_host_id, fmt::format("{}", fmt::join(ids, ",")),
-        fmt::format("{}", fmt::join(uuids, ","))}) {
+        fmt::format("{}", fmt::join(uuids, ",")), fmt::format("{}", fmt::join(cards, ","))}) {
     text << ' ' << std::quoted(field);
   }
   return text.str();
@@ -105,13 +140,15 @@ GpuWish GpuWish::Parse(const std::string& text) {
   GpuWish wish;
   std::string id_list;
   std::string uuid_list;
+  std::string card_list;
   std::istringstream stream(text);
   stream >> wish.local_rank >> wish.local_size >> wish.is_flag;
-  for (std::string* field :
-       {&wish.host, &wish.setting, &wish.why_none, &wish.nccl_host_id, &id_list, &uuid_list}) {
+  for (std::string* field : {&wish.host, &wish.setting, &wish.why_none, &wish.nccl_host_id,
+                             &id_list, &uuid_list, &card_list}) {
     stream >> std::quoted(*field);
   }
   for (const std::string& id : Split(id_list, ',')) wish.ids.push_back(std::stoi(id));
+  for (const std::string& card : Split(card_list, ',')) wish.cards.push_back(std::stoi(card));
   wish.uuids = Split(uuid_list, ',');
   return wish;
 }
@@ -135,11 +172,7 @@ GpuChoice ChooseGpus(const Wishes& wishes) {
   GpuChoice choice;
   for (const GpuWish& wish : wishes) {
     choice.indices.push_back(IndexFor(wish));
-    if (std::ssize(wish.ids) > wish.local_size) {
-      choice.warning =
-          fmt::format("{}: it names {} GPUs, but host {} has {} rank(s), each of which uses one",
-                      wish.setting, wish.ids.size(), wish.host, wish.local_size);
-    }
+    if (choice.warning.empty()) choice.warning = IdleWords(wish);
   }
   if (FindCollision(wishes, choice.indices)) SpreadOut(wishes, choice);
   if (const auto collision = FindCollision(wishes, choice.indices)) {

@@ -17,6 +17,7 @@ struct GpuWish {
   std::vector<std::string> uuids;  // Of the GPUs that it sees.
   std::string why_none;            // If it sees none.
   std::string nccl_host_id;        // Ranks that differ in this may share a GPU.
+  std::vector<int> cards;          // Of the local ranks, if a rank table gives them.
 
   // To send to the other ranks.
   std::string Serialize() const;

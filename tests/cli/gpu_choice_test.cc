@@ -42,6 +42,13 @@ void FromSolver(GpuWish& wish) {
   wish.is_flag = false;
 }
 
+Wishes InTable(const Wishes& wishes, const std::vector<int>& cards) {
+  return With(wishes, [&](GpuWish& wish) {
+    wish.cards = cards;
+    wish = GpuWish::Parse(wish.Serialize());
+  });
+}
+
 TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
   const struct {
     const char* why;
@@ -66,6 +73,25 @@ TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
             [](GpuWish& wish) { wish.nccl_host_id = std::to_string(wish.local_rank); }),
        {0, 0},
        ""},
+      {"a rank table", InTable(Host(2, 8, {}), {5, 4}), {5, 4}, ""},
+      {"a container numbers its cards anew", InTable(Host(2, 2, {}), {7, 6}), {1, 0}, ""},
+      {"a script shows each its card",
+       InTable(With(Host(2, 1, {}), OwnGpuOnly), {6, 7}),
+       {0, 0},
+       ""},
+      {"a script passes each its card",
+       InTable(With(Host(2, 8, {}), [](GpuWish& wish) { wish.ids = {6 + wish.local_rank}; }),
+               {6, 7}),
+       {6, 7},
+       ""},
+      {"the table outranks device_id",
+       InTable(With(Host(2, 8, {0}), FromSolver), {5, 4}),
+       {5, 4},
+       "device_id has no effect"},
+      {"a flag outranks the table",
+       InTable(Host(2, 8, {0, 1}), {5, 4}),
+       {0, 1},
+       "replaces the devices of the rank table, 5,4 on host a"},
       {"nothing asks for a GPU",
        With(Host(2, 2, {}), [](GpuWish& wish) { wish.setting.clear(); }),
        {},
@@ -96,6 +122,10 @@ TEST(GpuChoice, RefusesWhatCannotWork) {
       {"the list is too short", Host(3, 4, {0, 1}), "host a has 3 ranks but 2 GPU(s)"},
       {"an id twice", Host(3, 4, {1, 2, 1}), "ranks 0 and 2 on host a would share GPU 1"},
       {"no such id", Host(1, 2, {2}), "there is no GPU 2: host a shows 2"},
+      {"no such card", InTable(Host(2, 4, {}), {3, 4}),
+       "rank table names device 4, but host a shows 4"},
+      {"one GPU for a table's two", InTable(Host(2, 1, {}), {3, 4}),
+       "ranks 0 and 1 on host a would share"},
       {"a negative device_id", With(Host(1, 2, {-1}), FromSolver), "there is no GPU -1"},
       {"one host has none", With(Both(Host(1, 1, {}), Host(1, 0, {}, "b")), FromSolver),
        "rank 0 on a has a GPU but rank 1 on b does not"},
