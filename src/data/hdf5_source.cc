@@ -14,6 +14,7 @@
 #include "caffe.pb.h"
 #include "data/text_lines.h"
 #include "format/hdf5_table.h"
+#include "format/input_path.h"
 
 namespace doppio {
 namespace {
@@ -34,11 +35,11 @@ struct ListedTable {
 
 bool Exists(std::string_view path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return std::filesystem::exists(FindInput(std::string(path)), ignored);
 }
 
 std::vector<ListedTable> ReadTableList(const std::string& path) {
-  if (Hdf5Table::IsHdf5File(path)) {
+  if (Hdf5Table::IsHdf5File(FindInput(path))) {
     throw Error(path, "this is an HDF5 file, but source names a list of them",
                 "write its path into a text file, and make that the source");
   }
@@ -118,7 +119,8 @@ class Hdf5Source : public RecordSource {
   std::unique_ptr<Hdf5Table> Open(const ListedTable& table) {
     std::unique_ptr<Hdf5Table> file;
     try {
-      file = std::make_unique<Hdf5Table>(table.path, names_, kChunkCacheBytes / most_open_);
+      file =
+          std::make_unique<Hdf5Table>(FindInput(table.path), names_, kChunkCacheBytes / most_open_);
     } catch (const Error& error) {
       throw AtLine(table, error.cause(), error.fix());
     }

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "format/input_file.h"
+#include "format/input_path.h"
 
 namespace doppio {
 
@@ -18,7 +19,7 @@ Image ListedFile::Read(ColorMode mode) const {
     }
     std::error_code ignored;
     const bool lacks_slash = !root_folder.empty() && !root_folder.ends_with('/') &&
-                             std::filesystem::exists(root_folder + "/" + name, ignored);
+                             std::filesystem::exists(FindInput(root_folder + "/" + name), ignored);
     throw Error(fmt::format("{}:{}", list, line), error.cause(),
                 lacks_slash ? "end root_folder with a slash" : error.fix());
   }

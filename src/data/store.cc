@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "data/leveldb_store.h"
 #include "data/lmdb_store.h"
+#include "format/input_path.h"
 
 namespace doppio {
 namespace {
@@ -54,14 +55,15 @@ std::optional<Backend> BackendIn(const std::string& folder) {
   return std::nullopt;
 }
 
-std::unique_ptr<Store> OpenStore(const StoreOrigin& origin, Access access) {
+std::unique_ptr<Store> OpenStore(const StoreOrigin& given, Access access) {
+  StoreOrigin origin = given;
+  origin.path = FindInput(given.path);
   if (origin.path.empty()) throw origin.Fault("has an empty name", kGiveAStore);
   const fs::path path = origin.path;
   const fs::file_type type = TypeOf(path, origin);
   if (type == fs::file_type::not_found) {
     throw origin.Fault("does not exist",
-                       "create it, or correct the path; a relative one starts at the working "
-                       "directory");
+                       "create it, or correct the path; " + WhereRelativePathsStart());
   }
   if (type == fs::file_type::regular) {
     if (path.extension() != ".mdb" && BackendIn(path.parent_path()) == Backend::kLevelDb) {

@@ -49,6 +49,6 @@ class Store {
 
 // Opens a store's folder or an LMDB's data file, telling the back end from what it finds there.
 // Takes no lock and writes nothing, so nothing else may write to it meanwhile. Throws Error.
-std::unique_ptr<Store> OpenStore(const StoreOrigin& origin, Access access);
+std::unique_ptr<Store> OpenStore(const StoreOrigin& given, Access access);
 
 }  // namespace doppio

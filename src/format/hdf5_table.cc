@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "format/hdf5_handle.h"
+#include "format/input_path.h"
 #include "format/text_scanner.h"
 
 namespace doppio {
@@ -41,8 +42,7 @@ Error OpenFault(const std::string& path) {
   if (access(path.c_str(), R_OK) != 0) {
     const std::string reason = std::generic_category().message(errno);
     return {"", fmt::format("cannot read \"{}\": {}", Printable(path), reason),
-            fmt::format("check the path; a relative one starts at the working directory, {}",
-                        std::filesystem::current_path(ignored).string())};
+            "check the path; " + WhereRelativePathsStart()};
   }
   if (!Hdf5Table::IsHdf5File(path)) {
     return {"", fmt::format("\"{}\" is not an HDF5 file", path), "list only HDF5 files"};

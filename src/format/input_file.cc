@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "format/file_kind.h"
+#include "format/input_path.h"
 
 namespace doppio {
 namespace {
@@ -26,9 +27,7 @@ std::string FixFor(const std::string& path, int code) {
   if (path.find('\\') != std::string::npos) return "write the path with forward slashes";
   if (path.starts_with('~')) return "write the home folder in full; only a shell expands \"~\"";
   if (path.starts_with('/')) return "check the path";
-  std::error_code ignored;
-  return fmt::format("check the path, which is relative to the working directory, {}",
-                     fs::current_path(ignored).string());
+  return "check the path; " + WhereRelativePathsStart();
 }
 
 Error ReadFault(const std::string& path, const std::string& where, int code) {
@@ -61,7 +60,8 @@ void RequireTextFits(const std::string& path, size_t bytes, size_t max_bytes) {
               "check the path; the values of blobs belong in a .caffemodel");
 }
 
-InputFile ReadInputFile(const std::string& path, const std::string& where, size_t max_text_bytes) {
+InputFile ReadInputFile(const std::string& given, const std::string& where, size_t max_text_bytes) {
+  const std::string path = FindInput(given);
   const std::unique_ptr<std::FILE, CloseFile> stream(std::fopen(path.c_str(), "rbe"));
   if (!stream) throw ReadFault(path, where, errno);
   std::error_code size_unknown;

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <utility>
 
 #include "format/atomic_file.h"
+#include "format/input_path.h"
 #include "train/parameter_values.h"
 
 namespace doppio {
@@ -43,7 +43,7 @@ void RequireFiniteWeights(const Job& job, int iteration) {
 
 }  // namespace
 
-Resumption::Resumption(const Job& job, std::string path) : path_(std::move(path)) {
+Resumption::Resumption(const Job& job, const std::string& path) : path_(FindInput(path)) {
   if (!job.is_root()) return;
   LOG(INFO) << "Resuming from " << path_;
   state_ = ReadSolverState(path_);
@@ -55,7 +55,7 @@ Resumption::Resumption(const Job& job, std::string path) : path_(std::move(path)
   std::error_code ignored;
   if (fs::exists(beside, ignored)) {
     state_.learned_net = beside;
-  } else if (!fs::exists(state_.learned_net, ignored)) {
+  } else if (!fs::exists(FindInput(state_.learned_net), ignored)) {
     throw Error(path_, fmt::format("its weights \"{}\" are missing", state_.learned_net),
                 "put that file in the same folder as the state");
   }

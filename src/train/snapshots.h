@@ -20,7 +20,7 @@ struct SolverPosition {
 class Resumption {
  public:
   // Throws Error.
-  Resumption(const Job& job, std::string path);
+  Resumption(const Job& job, const std::string& path);
 
   // These two have a value on rank 0 only. The weights are looked for beside the state first: if
   // the two were moved, a later run may have written other weights where the state says.
