@@ -12,6 +12,7 @@
 #include "base/logging.h"
 #include "cli/failure_notice.h"
 #include "cli/flags.h"
+#include "cli/ranktable.h"
 #include "cli/verbs.h"
 #include "cli/version.h"
 #include "format/atomic_file.h"
@@ -155,9 +156,13 @@ int Run(int argc, char** argv) {
   if (early.happened() || arguments.fault) FLAGS_log_dir.clear();
   StartLogging(argv[0]);
   if (!arguments.fault && AnswerQuestion(arguments)) return 0;
-  if (!HasVerb(arguments, "launch")) return Rank(arguments, early).Run();
+  const bool launches = HasVerb(arguments, "launch");
+  if (!launches && !HasVerb(arguments, "ranktable")) return Rank(arguments, early).Run();
   early.Rethrow();
-  return RunLaunch(arguments);
+  if (launches) return RunLaunch(arguments);
+  CheckCommand(arguments);
+  PrintRankTable();
+  return 0;
 }
 
 }  // namespace

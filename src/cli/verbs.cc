@@ -8,6 +8,7 @@
 #include "cli/flags.h"
 #include "cli/launch.h"
 #include "cli/version.h"
+#include "format/input_path.h"
 #include "format/solver_definition.h"
 #include "train/planning_device.h"
 #include "train/trace_file.h"
@@ -43,11 +44,17 @@ void WithJob(Team& team, const DeviceRequest& request, Run run) {
   run(job);
 }
 
+SolverDefinition SolverOf(const SolverFlags& flags) {
+  SolverDefinition definition = ReadSolver(flags.path, flags.overrides);
+  AlsoLookBeside(flags.path);
+  return definition;
+}
+
 void RunTrain(const Host& host) {
   const SolverFlags solver = SolverFromFlags();
   DeviceRequest device = DeviceFromFlags(host.threads);
   RelaunchForGpus(host.team.world(), device);
-  const SolverDefinition definition = ReadSolver(solver.path, solver.overrides);
+  const SolverDefinition definition = SolverOf(solver);
   AddSolverSettings(definition, host.team.rank() == 0, device);
   WithJob(host.team, device, [&](Job& job) { Train(job, definition, solver.request); });
 }
@@ -72,7 +79,7 @@ void RunCheck(const Host& host) {
     return;
   }
   const auto& [solver, syntax_only, ranks] = std::get<SolverCheckFlags>(request);
-  const SolverDefinition definition = ReadSolver(solver.path, solver.overrides);
+  const SolverDefinition definition = SolverOf(solver);
   if (syntax_only) {
     CheckSolverFields(job, definition);
   } else {
@@ -108,8 +115,8 @@ const std::vector<const FlagGroup*> kAllGroups = {&kNetFlags, &kRunFlags, &kRedu
 struct Verb {
   std::string name;
   std::string summary;
-  Names flags;  // Its own.
-  void (*run)(const Host&);
+  Names flags;               // Its own.
+  void (*run)(const Host&);  // Null if it joins no job.
   std::vector<const FlagGroup*> groups = kAllGroups;
 };
 
@@ -128,6 +135,11 @@ const std::vector<Verb> kVerbs = {
      RunDoctor,
      {&kReduceFlags, &kGpuFlags, &kJoinFlags}},
     {"device_query", "describe the GPUs", {}, RunDeviceQuery, {&kGpuFlags, &kJoinFlags}},
+    {"ranktable",
+     "print a rank table, or with --topology the planned node ranks",
+     {"hosts", "topology"},
+     nullptr,
+     {}},
 };
 
 // Those of `caffe launch`, which stands before a verb.

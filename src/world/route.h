@@ -21,4 +21,7 @@ int CountCrossings(const std::vector<SwitchPath>& hosts, const std::vector<int>&
 std::vector<SwitchPath> ReadSwitchPaths(const std::string& file,
                                         const std::vector<std::string>& hosts);
 
+// All the hosts of such a file, in its order. Throws Error.
+std::vector<std::string> ReadTopologyHosts(const std::string& file);
+
 }  // namespace doppio

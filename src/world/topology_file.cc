@@ -1,4 +1,4 @@
-// Reads Slurm's topology.conf, and what `scontrol show topology` prints, for ReadSwitchPaths.
+// Reads Slurm's topology.conf, and what `scontrol show topology` prints, for route.h.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -219,6 +219,17 @@ std::vector<SwitchPath> ReadSwitchPaths(const std::string& file,
   paths.reserve(hosts.size());
   for (const std::string& host : hosts) paths.push_back(tree.PathOf(host));
   return paths;
+}
+
+std::vector<std::string> ReadTopologyHosts(const std::string& file) {
+  Names hosts;
+  std::set<std::string> seen;
+  for (const Switch& one : ParseSwitches(file)) {
+    for (const std::string& node : one.nodes) {
+      if (seen.insert(LowerCase(node)).second) hosts.push_back(node);
+    }
+  }
+  return hosts;
 }
 
 }  // namespace doppio

@@ -1,3 +1,3 @@
-doppio_add_test(cli_test bad_input_test.cc check_test.cc command_line_test.cc gpu_choice_test.cc
-                precision_test.cc)
-target_link_libraries(cli_test PRIVATE doppio_tiny_job)
+doppio_add_test(cli_test bad_input_test.cc check_test.cc cluster_files_test.cc command_line_test.cc
+                gpu_choice_test.cc precision_test.cc)
+target_link_libraries(cli_test PRIVATE doppio_tiny_job HDF5::HDF5)
