@@ -107,8 +107,8 @@ void RelaunchForGpus(const World& world, const DeviceRequest& request) {
   const size_t gpus = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
   // Without any GPU, the one process that there is says so.
   if (gpus < 2 || wish.uuids.empty()) return;
-  LOG(INFO) << "Starting again under mpirun, with one rank for each of " << gpus << " GPUs";
-  RelaunchUnderMpirun(static_cast<int>(gpus));
+  LOG(INFO) << "Starting again under caffe launch, with one rank for each of " << gpus << " GPUs";
+  RelaunchAsRanks(static_cast<int>(gpus));
 }
 
 void QueryGpus(const DeviceRequest& request) {

@@ -37,8 +37,8 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request);
 // The same where only the CPU is wanted.
 std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request);
 
-// If no launcher started this process and the request names several GPUs, replaces it by mpirun
-// with one rank for each. Throws Error.
+// If no launcher started this process and the request names several GPUs, replaces it by
+// `caffe launch` with one rank for each. Throws Error.
 void RelaunchForGpus(const World& world, const DeviceRequest& request);
 
 // Logs the properties of the GPUs that the request names, or of all. Throws Error.

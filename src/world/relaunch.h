@@ -5,11 +5,12 @@
 
 namespace doppio {
 
-// Replaces this process by `launcher`, if any, followed by this program and its arguments. Returns,
-// with errno set, only if it cannot.
-void ExecuteSelf(const std::vector<std::string>& launcher);
+// Replaces this process by this program, with `first` before its arguments. Returns, with errno
+// set, only if it cannot.
+void ExecuteSelf(const std::vector<std::string>& first);
 
-// Replaces this process by mpirun, which starts that many ranks of it on this host. Throws Error.
-[[noreturn]] void RelaunchUnderMpirun(int ranks);
+// Replaces this process by `caffe launch`, which starts that many ranks of it on this host. Throws
+// Error.
+[[noreturn]] void RelaunchAsRanks(int ranks);
 
 }  // namespace doppio

@@ -96,18 +96,29 @@ TEST(CaffeOnGpu, RefusesAPrecisionThatItCannotHonour) {
                 "--precision: error: the plain Plan");
 }
 
-TEST(CaffeOnGpu, StartsItselfUnderMpirunForSeveralGpus) {
+TEST(CaffeOnGpu, StartsARankForEachOfSeveralGpus) {
   const TinyJob job;
   for (const char* flag : {"--gpu=2,0", "--device=2,0"}) {
-    const ProcessResult result = job.Caffe(Train("", flag), OnGpus(1, 3, kMpiLeaks));
+    const ProcessResult result = job.Caffe(Train("", flag), OnGpus(1, 3));
     ASSERT_EQ(result.status, 0) << result.output;
     EXPECT_THAT(result.output, HasSubstr("2 ranks x 4 = 8"));
     EXPECT_THAT(result.output, HasSubstr("Using GPU 2"));
   }
   const ProcessResult all =
-      job.Caffe(Train("", "--gpu=all"),
-                OnGpus(1, 4, fmt::format("CUDA_VISIBLE_DEVICES=1,3,0 {}", kMpiLeaks)));
+      job.Caffe(Train("", "--gpu=all"), OnGpus(1, 4, "CUDA_VISIBLE_DEVICES=1,3,0"));
   EXPECT_THAT(all.output, HasSubstr("3 ranks x 4 = 12"));
+}
+
+TEST(CaffeOnGpu, TakesTheDevicesOfARankTable) {
+  const TinyJob job;
+  job.Write("table.json", R"({"server_list": [{"server_id": "127.0.0.1", "device": [
+      {"device_id": 3, "rank_id": 0}, {"device_id": 1, "rank_id": 1}]}]})");
+  const ProcessResult result =
+      job.Caffe("launch --rank_table=table.json " + Train("solver_mode: GPU"), OnGpus(1, 4));
+  ASSERT_EQ(result.status, 0) << result.output;
+  const std::string log = job.Read("device_3/train.log");
+  EXPECT_THAT(log, testing::ContainsRegex("Rank 0 on [^ ]* uses GPU 3"));
+  EXPECT_THAT(log, testing::ContainsRegex("Rank 1 on [^ ]* uses GPU 1"));
 }
 
 TEST(CaffeOnGpu, SpreadsRanksThatAllAskForOneGpu) {
