@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
 #include <set>
 
+#include "base/random.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 #include "world/host_list.h"
@@ -39,13 +39,14 @@ int CrossingsByLink(const std::vector<SwitchPath>& hosts, const std::vector<int>
 }
 
 TEST(PlanRoute, CrossesAsSeldomAsTheBestOfAllRings) {
-  std::mt19937 random(1);
+  const RandomStream random(1);
+  uint64_t draws = 0;
   for (int trial = 0; trial < 150; ++trial) {
     // Trees of uneven depth, in which names repeat under different parents.
     std::vector<SwitchPath> hosts(1 + trial % 7);
     for (SwitchPath& path : hosts) {
-      path.resize(random() % 4);
-      for (std::string& name : path) name = std::to_string(random() % 2);
+      path.resize(random.Below(draws++, 4));
+      for (std::string& name : path) name = std::to_string(random.Below(draws++, 2));
     }
     std::vector<int> order(hosts.size());
     std::iota(order.begin(), order.end(), 0);
