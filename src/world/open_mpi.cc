@@ -32,6 +32,14 @@ bool HasFabricAdapter() {
          std::filesystem::exists("/dev/ipath", absent);
 }
 
+// Open MPI takes 4 MB of it for each rank, and needs TCP within a host if that fails.
+bool HasRoomInDevShm(int ranks) {
+  constexpr uintmax_t kBytesPerRank = 8 << 20;
+  std::error_code absent;
+  const uintmax_t room = std::filesystem::space("/dev/shm", absent).capacity;
+  return !absent && room >= kBytesPerRank * ranks;
+}
+
 }  // namespace
 
 OpenMpiSettings::OpenMpiSettings(Environment environment, const std::vector<std::string>& files)
@@ -84,9 +92,14 @@ std::optional<std::string> OpenMpiSettings::MtlWithoutPsm() const {
   // The cm layer runs on nothing but an mtl.
   const std::string pml = Value("pml");
   if (!pml.starts_with('^') && pml.find("cm") != std::string::npos) return std::nullopt;
-  const std::string mtl = Value("mtl");
-  if (mtl.empty()) return "^psm,psm2";
-  if (mtl.starts_with('^')) return mtl + ",psm,psm2";
+  return Without("mtl", "psm,psm2");
+}
+
+std::optional<std::string> OpenMpiSettings::Without(std::string_view framework,
+                                                    std::string_view components) const {
+  const std::string chosen = Value(framework);
+  if (chosen.empty()) return fmt::format("^{}", components);
+  if (chosen.starts_with('^')) return fmt::format("{},{}", chosen, components);
   return std::nullopt;
 }
 
@@ -117,11 +130,18 @@ void SkipAbsentFabrics() {
   }
 }
 
-void ConfineMpiTo(const std::string& interface) {
+void ConfineMpi(const World& world, const std::string& interface) {
+  const OpenMpiSettings settings = OpenMpiSettings::OfThisProcess();
+  // Its TCP listens on all interfaces, whichever it uses.
+  const std::optional<std::string> btl = settings.Without("btl", "tcp");
+  if (world.local_size == world.size && btl && btl->find("vader") == std::string::npos &&
+      HasRoomInDevShm(world.size)) {
+    setenv("OMPI_MCA_btl", btl->c_str(), /*replace=*/1);
+  }
   if (!interface.empty()) {
     setenv("OMPI_MCA_btl_tcp_if_include", interface.c_str(), /*replace=*/1);
     unsetenv("OMPI_MCA_btl_tcp_if_exclude");
-  } else if (!OpenMpiSettings::OfThisProcess().ChooseInterfaces()) {
+  } else if (!settings.ChooseInterfaces()) {
     // The first two are its default.
     setenv("OMPI_MCA_btl_tcp_if_exclude", "127.0.0.1/8,sppp,docker0,virbr0", /*replace=*/1);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "world/environment.h"
+#include "world/world.h"
 
 namespace doppio {
 
@@ -24,6 +25,8 @@ class OpenMpiSettings {
   bool ListCpus() const;
   // The `mtl` parameter with PSM and PSM2 left out too, unless that would override a choice.
   std::optional<std::string> MtlWithoutPsm() const;
+  // The parameter `framework` with `components` left out too, unless it lists those to use.
+  std::optional<std::string> Without(std::string_view framework, std::string_view components) const;
   // Whether they say which network interfaces its TCP uses.
   bool ChooseInterfaces() const;
 
@@ -42,8 +45,9 @@ bool HasBindingFlag(int launcher_pid);
 // over on a host that has no adapter for them. Call it before MPI_Init.
 void SkipAbsentFabrics();
 
-// Has Open MPI's TCP use only `interface`. If that is empty and nobody has chosen, it keeps it off
-// the bridges that have one address on every host, on which it hangs. Call it before MPI_Init.
-void ConfineMpiTo(const std::string& interface);
+// Has Open MPI's TCP use only `interface`, and leaves TCP out of a job on one host. If nobody has
+// chosen an interface, it keeps TCP off the bridges that have the same address on every host, where
+// it would hang. Call it before MPI_Init.
+void ConfineMpi(const World& world, const std::string& interface);
 
 }  // namespace doppio

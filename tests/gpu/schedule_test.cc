@@ -31,7 +31,10 @@ class Peers : public Exchange {
   explicit Peers(bool on_device) : on_device_(on_device) {}
 
   bool on_device() const override { return on_device_; }
-  void StartSum(std::span<float> bucket, void* stream) override {
+  std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override {
+    return std::make_shared<Buffer>(bytes);
+  }
+  void StartSum(std::span<float> bucket, int64_t /*begin*/, void* stream) override {
     const auto sum = [bucket] {
       for (float& value : bucket) value = 1.5F * value + 0.25F;
       return true;
@@ -214,7 +217,7 @@ TEST(Schedule, QueuesAWholeStepWithoutWaitingForIt) {
   class CountingPeers : public Peers {
    public:
     CountingPeers() : Peers(/*on_device=*/true) {}
-    void StartSum(std::span<float> /*bucket*/, void* stream) override {
+    void StartSum(std::span<float> /*bucket*/, int64_t /*begin*/, void* stream) override {
       ++queued;
       sim::Enqueue(static_cast<cudaStream_t>(stream), [this] { return ++done > 0; });
     }

@@ -148,12 +148,12 @@ class MpiCommunicator final : public Communicator {
   std::vector<Transfer> transfers_;
 };
 
-void StartMpi(const std::string& interface) {
+void StartMpi(const World& world, const std::string& interface) {
   int started = 0;
   MPI_Initialized(&started);
   CHECK(!started) << "a process can join only one job";
   SkipAbsentFabrics();
-  ConfineMpiTo(interface);
+  ConfineMpi(world, interface);
   // One thread at a time calls it, which needs no locks inside MPI.
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
@@ -178,7 +178,7 @@ std::string MpiName() {
 }
 
 std::unique_ptr<Communicator> ConnectOverMpi(const World& world, const std::string& interface) {
-  StartMpi(interface);
+  StartMpi(world, interface);
   auto mpi = std::make_unique<MpiCommunicator>();
   if (mpi->rank() == world.rank && mpi->size() == world.size) return mpi;
   // An MPI that does not know the launcher makes each process a world of its own.
