@@ -45,6 +45,7 @@ TEST(Log, OfTrainHasCaffesLinesOnceForAllRanks) {
                      "    Test net output #1: loss = ~ (* 1 = ~ loss)",
                      "Iteration 0 (0 iter/s, ~s/2 iters), loss = ~",
                      "    Train net output #0: loss = ~ (* 1 = ~ loss)", "Iteration 0, lr = 0.02",
+                     "Speed: ~ images/s; compute ~%, waiting for data ~%, communication ~%",
                      "Snapshotting to binary proto file run_iter_2.caffemodel",
                      "Snapshotting solver state to binary proto file run_iter_2.solverstate",
                      "Iteration 2, loss = ~", "Iteration 2, Testing net (#0)",
