@@ -286,8 +286,10 @@ TEST(PowerSgd, DeliversEverythingInTheEnd) {
 
 TEST(PowerSgd, IsExactForAGradientOfLowerRank) {
   Hosts hosts(2, PowerSgdOf(4), {{0, 24, 30}});
-  Floats product(720);
-  for (int at = 0; at < 720; ++at) product[at] = static_cast<float>(at / 30 * (at % 30 - 7));
+  Floats product;
+  for (int row = 0; row < 24; ++row) {
+    for (int column = 0; column < 30; ++column) product.push_back(row * (column - 7));
+  }
   for (int step = 0; step < 3; ++step) {
     EXPECT_LT(Distance(hosts.Sum({product, Floats(720)}), product), 1e-5);
   }
