@@ -18,6 +18,8 @@ from pathlib import Path
 PAYLOAD_SHARE = 0.94
 # SGD reads the gradients twice, and reads and writes the weights and the momentum.
 UPDATE_PASSES = 6
+# With this much of a bucket for each host, the engine takes a ring whatever the latency.
+RING_BYTES = 128 << 10
 NUMBER = r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 
 
@@ -60,7 +62,7 @@ def read_profile(log: str) -> Profile:
 
 
 def sum_time(size: int, hosts: int, network: Network) -> float:
-    """The quickest of three ways to add `size` bytes over the hosts."""
+    """Of adding `size` bytes over the hosts, in the best of three ways."""
     whole = 8 * size / (PAYLOAD_SHARE * network.bits_per_second)
     levels = hosts.bit_length() - 1
     # Hosts beyond a power of two hand their bucket to a partner, and get the sum back.
@@ -68,6 +70,8 @@ def sum_time(size: int, hosts: int, network: Network) -> float:
     doubling = levels * (network.latency + whole)
     halving_doubling = 2 * (levels * network.latency + whole * (1 - 1 / (1 << levels)))
     ring = 2 * (hosts - 1) * (network.latency + whole / hosts)
+    if size >= hosts * RING_BYTES:
+        return ring
     return min(doubling + handover, halving_doubling + handover, ring)
 
 

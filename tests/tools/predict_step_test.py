@@ -35,11 +35,12 @@ class PredictStep(unittest.TestCase):
     def test_takes_the_quickest_way_to_add(self):
         for why, size, hosts, ms in [
             ("nothing to add", 940_000, 1, 0),
-            ("one exchange", 940_000, 2, 1 + 80),
+            ("one exchange", 94_000, 2, 1 + 8),
             ("small: three rounds of the whole", 940, 8, 3 * (1 + 0.08)),
             ("small, with a handover", 940, 9, 5 * (1 + 0.08)),
             ("halving and doubling", 940_000, 8, 6 + 2 * (40 + 20 + 10)),
-            ("a ring, which needs no handover", 940_000, 5, 8 * (1 + 16)),
+            ("a ring, which needs no handover", 470_000, 5, 8 * (1 + 8)),
+            ("large: always a ring", 940_000, 4, 6 * (1 + 20)),
         ]:
             with self.subTest(why):
                 self.assertAlmostEqual(sum_time(size, hosts, NETWORK), ms / 1e3)
@@ -47,11 +48,11 @@ class PredictStep(unittest.TestCase):
     def test_queues_buckets_behind_backward_and_each_other(self):
         profile = read_profile(LOG)
         self.assertAlmostEqual(step_time(profile, 1, NETWORK), 0.201)
-        # The buckets are done at 131, 152 and 211 ms; on four hosts at 174, 208 and 242 ms.
+        # The buckets are done at 132, 153 and 211 ms; on four hosts at 176, 210 and 244 ms.
         self.assertAlmostEqual(step_time(profile, 2, NETWORK), 0.212)
-        self.assertAlmostEqual(step_time(profile, 4, NETWORK), 0.243)
+        self.assertAlmostEqual(step_time(profile, 4, NETWORK), 0.245)
         self.assertAlmostEqual(step_time(profile, 2, NETWORK, iter_size=3), 0.612)
-        self.assertAlmostEqual(step_time(profile.faster(10), 2, NETWORK), 0.1281)
+        self.assertAlmostEqual(step_time(profile.faster(10), 2, NETWORK), 0.1291)
         self.assertAlmostEqual(step_time(profile, 2, Network(1e9, 1e-3)), 0.201)
 
     def test_prints_the_curve(self):
