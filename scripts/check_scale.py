@@ -24,7 +24,7 @@ from cluster.usage import Usage, rank_of, usage_of
 from cluster.weights import read_weights, training_error
 
 SCRIPTS = Path(__file__).resolve().parent
-ALL_REDUCE_LINE = re.compile(r"All-reduce of 25 MB by (.+?): ([\d.]+) ms")
+ALL_REDUCE_LINE = re.compile(r"All-reduce of 25 MB by .+?: ([\d.]+) ms")
 ALL_REDUCE_BITS = 8 * 25e6
 WARM_UP_STEPS = 3
 RANKS_PER_HOST = 4
@@ -61,12 +61,11 @@ class Job:
         return statistics.median((end - start) % DAY for start, end in itertools.pairwise(times))
 
     def all_reduce_seconds(self, cluster: Cluster, transport: str, *flags: Word) -> float:
-        processes = self.start(cluster, transport, [self.caffe, "doctor", *flags])
-        for process in processes:
-            process.wait()  # The status may be 1, since the doctor objects to a slow uplink.
-        if not (match := ALL_REDUCE_LINE.search(processes[0].output)):
-            raise Failed(f"no all-reduce was timed:\n{processes[0]}")
-        return float(match[2]) / 1000
+        # An uplink is slow on purpose here, which the doctor would call a fault.
+        report = self.run(cluster, transport, [self.caffe, "doctor", "--slow_ratio=0", *flags])
+        if not (match := ALL_REDUCE_LINE.search(report)):
+            raise Failed(f"no all-reduce was timed:\n{report}")
+        return float(match[1]) / 1000
 
 
 def check_wire(job: Job) -> Iterator[Finding]:
@@ -145,7 +144,7 @@ def check_ranks(job: Job) -> Iterator[Finding]:
 
 def check_route(job: Job) -> Iterator[Finding]:
     """on 8 hosts that alternate between two switches, --topology halves a 25 MB all-reduce"""
-    with Cluster(Layout(hosts=8, megabits=1000, switches=2, uplink_megabits=400)) as cluster:
+    with Cluster(Layout(hosts=8, megabits=1000, switches=2, uplink_megabits=500)) as cluster:
         topology = job.folder / "topology.conf"
         topology.write_text(cluster.topology())
         for transport in TRANSPORTS:
@@ -156,12 +155,33 @@ def check_route(job: Job) -> Iterator[Finding]:
             yield Finding(f"{text}: {gain:.1f} times as fast; at least 2 is needed", gain >= 2)
 
 
+def check_prediction(job: Job) -> Iterator[Finding]:
+    """predict_step.py is within 15% of LeNet's step on two hosts, at 100 Mbit/s and 1 Gbit/s"""
+    profile = job.folder / "time.log"
+    for megabits, steps in ((100, 20), (1000, 100)):
+        with Cluster(Layout(hosts=2, megabits=megabits)) as cluster:
+            # On both hosts at once, since in training they share the machine's caches and memory.
+            command: list[Word] = [job.caffe, "time", f"--model={caffe_job.NET}"]
+            timers = [host.start(*command, cwd=job.folder) for host in cluster.hosts]
+            profile.write_text([timer.succeed() for timer in timers][0])
+            predictor: list[Word] = [sys.executable, SCRIPTS / "predict_step.py", profile]
+            table = cluster.hosts[0].run(*predictor, "--hosts=2", f"--bandwidth={megabits}mbit")
+            predicted = float(table.splitlines()[-1].split()[1])
+            for transport in TRANSPORTS:
+                measured = 1000 * job.step_seconds(cluster, transport, steps)
+                text = f"at {megabits} Mbit/s over {transport}, {predicted:.1f} ms"
+                miss = predicted / measured - 1
+                text += f" for a measured {measured:.1f} ms: {miss:+.1%}; 15% is allowed"
+                yield Finding(text, abs(miss) <= 0.15)
+
+
 CHECKS: dict[str, Callable[[Job], Iterator[Finding]]] = {
     "wire": check_wire,
     "powersgd": check_powersgd,
     "bf16": check_bf16,
     "ranks": check_ranks,
     "route": check_route,
+    "prediction": check_prediction,
 }
 
 

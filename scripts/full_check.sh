@@ -3,26 +3,29 @@
 # the failed ones at the end.
 #
 #   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
-#                         [learning] [launchers] [mpich] [scale]
+#                         [learning] [launchers] [mpich] [scale] [compression]
 #
-# sanitize   all tests under AddressSanitizer and UBSan, in build-debug/
-# wide       all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
-# neon       that the vector kernels compile for 64-bit Arm
-# simulated  the GPU check, on the simulated GPU
-# growth     that a net of 10,000 layers costs about ten times as much to load as one of 1,000
-# interop    that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
-#            BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features
-# accuracy   the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
-#            reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
-# learning   that ResNet-20 learns CIFAR-10 as in PyTorch; set TORCH_PYTHON to a Python that has it
-# launchers  all cluster tests with the real launchers, none skipped; this needs root
-# mpich      that a build against MPICH, in build-mpich/, trains under Hydra
-# scale      speed and growth across hosts, on an idle machine; see check_scale.py --help
+# sanitize     all tests under AddressSanitizer and UBSan, in build-debug/
+# wide         all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
+# neon         that the vector kernels compile for 64-bit Arm
+# simulated    the GPU check, on the simulated GPU
+# growth       that a net of 10,000 layers costs about ten times as much to load as one of 1,000
+# interop      that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
+#              BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features
+# accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
+#              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+# learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
+# launchers    all cluster tests with the real launchers, none skipped; this needs root
+# mpich        that a build against MPICH, in build-mpich/, trains under Hydra
+# scale        speed and growth across hosts, on an idle machine; see check_scale.py --help
+# compression  that LeNet keeps its accuracy with compressed gradients
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
-readonly STAGES=(sanitize wide neon simulated growth interop accuracy learning launchers mpich scale)
+readonly STAGES=(
+  sanitize wide neon simulated growth interop accuracy learning launchers mpich scale compression
+)
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
@@ -138,6 +141,11 @@ check_mpich() {
 check_scale() {
   build_tools
   scripts/check_scale.py
+}
+
+check_compression() {
+  build_tools data
+  scripts/check_compression.py
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"

@@ -13,11 +13,11 @@ class Doctor(ClusterTest):
         self.assert_names(report, "eth0", *cluster.addresses(), *cluster.addresses().values())
 
     def assert_fault(self, job, *facts):
-        """One line after the status, or that line itself, names the pair and no other host."""
+        """The error names the second and third host, and no other."""
         for process in job:
             self.assertEqual(process.wait(), 1, process)
-        _, status, verdict = job[0].output.partition("net health status: Fault")
-        self.assertTrue(status, job[0])
+        self.assertIn("net health status: Fault", job[0].output, job[0])
+        verdict = "".join(process.output.partition("error: ")[2] for process in job)
         self.assert_names(verdict, "host1.*host2|host2.*host1", *facts)
         self.assertNotRegex(verdict, "host[03]")
 
