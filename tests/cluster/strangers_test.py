@@ -59,11 +59,12 @@ class Strangers(ClusterTest):
         own_host, usual = self.places[rank]
         return (host or own_host).start(*TRAIN, *flags, env={**usual, **variables}, cwd=self.folder)
 
-    def start_master(self, **variables):
-        master = self.start_rank(0, **variables)
-        host = self.cluster.hosts[0]
-        is_ready = wait_until(lambda: (host.address, MASTER_PORT) in listeners(host, CAFFE))
-        self.assertTrue(is_ready, master)
+    def start_master(self, *wrapper, **variables):
+        """Returns once it listens."""
+        host, usual = self.places[0]
+        master = host.start(*wrapper, *TRAIN, env={**usual, **variables}, cwd=self.folder)
+        wait_until(lambda: (host.address, MASTER_PORT) in listeners(host, CAFFE) or not master.is_running())
+        self.assertTrue(master.is_running(), master)
         return master
 
     def pester_every_port(self):
@@ -92,9 +93,7 @@ class Strangers(ClusterTest):
 
     @slow
     def test_idle_connections_outnumber_the_masters_descriptors(self):
-        host, variables = self.places[0]
-        master = host.start("prlimit", "--nofile=200", *TRAIN, env=variables, cwd=self.folder)
-        self.assertTrue(wait_until(lambda: listeners(host, CAFFE)), master)
+        master = self.start_master("prlimit", "--nofile=200")
         self.pester_every_port()
         self.assert_trained([master, self.start_rank(1)], 2)
 
