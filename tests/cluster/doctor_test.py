@@ -9,7 +9,8 @@ DOCTOR = [CAFFE, "doctor"]
 class Doctor(ClusterTest):
     def assert_healthy(self, cluster, job):
         report = self.finish(job)
-        self.assertEqual(report.count("net health status: Success"), 1, report)
+        self.assertIn("net health status: Success", job[0].output)
+        self.assertNotIn("Fault", report)
         self.assert_names(report, "eth0", *cluster.addresses(), *cluster.addresses().values())
 
     def assert_fault(self, job, *facts):

@@ -27,9 +27,12 @@ TOLERANCE = 1e-4
 # Shuffling, Dropout and BatchNorm all show it if a rank takes another's place. No layer has a kink
 # at which a last bit could change the result much.
 NET = f"""name: "small"
-layer {{ name: "data" type: "Data" top: "data" top: "label"
+layer {{ name: "data" type: "Data" top: "data" top: "label" include {{ phase: TRAIN }}
   transform_param {{ scale: 0.01 mean_value: 128 }}
   data_param {{ source: "lmdb" backend: LMDB batch_size: 4 shuffle: true }} }}
+layer {{ name: "data" type: "Data" top: "data" top: "label" include {{ phase: TEST }}
+  transform_param {{ scale: 0.01 mean_value: 128 }}
+  data_param {{ source: "lmdb" backend: LMDB batch_size: 4 }} }}
 layer {{ name: "conv" type: "Convolution" bottom: "data" top: "conv"
   convolution_param {{ num_output: 4 kernel_size: 3 weight_filler {{ type: "xavier" }} }} }}
 layer {{ name: "norm" type: "BatchNorm" bottom: "conv" top: "conv"
