@@ -43,7 +43,8 @@ def listeners(host: Host, program: Path) -> list[tuple[str, int]]:
     found = []
     table = host.run("ss", "--tcp", "--listening", "--numeric", "--processes", "--no-header")
     for line in table.splitlines():
-        if f'("{program.name}",' in line:
+        # Hydra leaves a socket of its own open in the programs that it starts.
+        if set(re.findall(r'\("([^"]+)",pid=', line)) == {program.name}:
             address, port = line.split()[3].rsplit(":", 1)
             found.append((address, int(port)))
     return found
