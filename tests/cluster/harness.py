@@ -51,7 +51,8 @@ base_lr: 0.02
 lr_policy: "fixed"
 momentum: 0.9
 max_iter: {STEPS}
-display: 1
+# Not a divisor of max_iter, or one more pass would move BatchNorm after the snapshot.
+display: {STEPS - 1}
 test_iter: {TEST_BATCHES}
 test_interval: {STEPS}
 test_initialization: false
