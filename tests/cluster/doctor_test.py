@@ -55,7 +55,8 @@ class Doctor(ClusterTest):
     def check_slow_pair(self, start):
         cluster = self.make_cluster(4, megabits=1000)
         cluster.slow_between(*cluster.hosts[1:3], megabits=50)
-        self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], DOCTOR, self.folder), "(?i)slow")
+        command = [*DOCTOR, "--megabytes=1"]
+        self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], command, self.folder), "(?i)slow")
 
     @slow
     def test_slow_pair_over_gloo(self):

@@ -146,7 +146,7 @@ class Torchrun(ClusterTest):
 
     def train(self, hosts, flags_of_node, program=None, command=TRAIN):
         """Two ranks on each host."""
-        common = [*(program or [self.torchrun]), "--no-python", "--nproc-per-node=2"]
+        common = [*(program or [self.torchrun, "--no-python"]), "--nproc-per-node=2"]
         agents = [
             host.start(*common, *flags_of_node(node), *command, cwd=self.folder)
             for node, host in enumerate(self.make_cluster(hosts).hosts)
@@ -170,11 +170,21 @@ class Torchrun(ClusterTest):
         flags = ["--nnodes=2", "--rdzv-backend=c10d", f"--rdzv-endpoint=host0:{MASTER_PORT}"]
         self.assert_introduces(self.train(2, lambda _: flags), "torchrun", ranks=4, hosts=2)
 
+    def distributed_launch(self):
+        python = self.need(find_program, str(self.torchrun.with_name("python3")), "python3")
+        return [python, "-m", "torch.distributed.launch"]
+
+    @slow
+    def test_distributed_launch(self):
+        log = self.train(2, self.static, [*self.distributed_launch(), "--no-python", "--use-env"])
+        self.assert_introduces(log, "torch", ranks=4, hosts=2)
+
     @slow
     def test_distributed_launch_puts_local_rank_before_the_verb(self):
-        python = self.need(find_program, str(self.torchrun.with_name("python3")), "python3")
-        log = self.train(2, self.static, program=[python, "-m", "torch.distributed.launch"])
-        self.assert_introduces(log, "torch", ranks=4, hosts=2)
+        # It passes that flag only to a Python script.
+        script = f"import os, sys\nos.execv({str(CAFFE)!r}, ['caffe', *sys.argv[1:]])\n"
+        (self.folder / "run.py").write_text(script)
+        self.train(1, lambda _: [], self.distributed_launch(), ["run.py", *TRAIN[1:]])
 
     @slow
     def test_restart_ignores_the_keys_of_the_first_try(self):

@@ -67,7 +67,7 @@ class Strangers(ClusterTest):
         self.assertTrue(master.is_running(), master)
         return master
 
-    def pester_every_port(self):
+    def pester_every_port(self, master):
         before = usage_of(self.pid_of(self.cluster, 0))
         strays = [
             host.start(sys.executable, STRAY, address, port)
@@ -77,24 +77,25 @@ class Strangers(ClusterTest):
         self.assertTrue(strays)
         for stray in strays:
             stray.wait_for("done")
+        self.assertTrue(master.is_running(), master)
         after = usage_of(self.pid_of(self.cluster, 0))
         self.assertLess(after.peak_bytes - before.peak_bytes, 16 << 20)
 
     def test_garbage_and_idle_connections_while_ranks_meet(self):
         master = self.start_master()
-        self.pester_every_port()
+        self.pester_every_port(master)
         self.assert_trained([master, self.start_rank(1)], 2)
 
     def test_garbage_and_idle_connections_while_ranks_train(self):
         job = start_over_gloo(self.cluster, [1, 1], ENDLESS, self.folder)
         job[0].wait_for(UNDER_WAY)
-        self.pester_every_port()
+        self.pester_every_port(job[0])
         self.assert_goes_on(job)
 
     @slow
     def test_idle_connections_outnumber_the_masters_descriptors(self):
         master = self.start_master("prlimit", "--nofile=200")
-        self.pester_every_port()
+        self.pester_every_port(master)
         self.assert_trained([master, self.start_rank(1)], 2)
 
     def test_rank_of_a_job_of_another_size(self):
