@@ -1,5 +1,3 @@
 target_sources(doppio PRIVATE
   arguments.cc command_line.cc devices.cc doctor.cc failure_notice.cc flags.cc gpu_choice.cc
-  input_shapes.cc launch.cc ranktable.cc verbs.cc version.cc)
-set_property(SOURCE version.cc TARGET_DIRECTORY doppio APPEND
-             PROPERTY COMPILE_DEFINITIONS DOPPIO_VERSION="${PROJECT_VERSION}")
+  input_shapes.cc launch.cc ranktable.cc verbs.cc)

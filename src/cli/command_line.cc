@@ -10,11 +10,11 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/version.h"
 #include "cli/failure_notice.h"
 #include "cli/flags.h"
 #include "cli/ranktable.h"
 #include "cli/verbs.h"
-#include "cli/version.h"
 #include "format/atomic_file.h"
 
 namespace doppio {
@@ -134,8 +134,11 @@ class Rank {
   }
 
   void Say(const std::string& bad_news) const {
-    LOG(ERROR) << bad_news;
-    if (is_examination_) PrintHealth(/*healthy=*/false);
+    if (is_examination_) {
+      PrintFault(bad_news);
+    } else {
+      LOG(ERROR) << bad_news;
+    }
   }
 
   const Arguments& arguments_;

@@ -12,12 +12,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/failure_notice.h"
-#include "cli/version.h"
+#include "base/version.h"
 #include "comm/link_survey.h"
 #include "comm/team.h"
 #include "device/gpu.h"
-#include "train/same_job.h"
 
 namespace doppio {
 namespace {
@@ -184,7 +182,6 @@ void ExamineAllReduce(Team& team, const DoctorRequest& request) {
 
 void Examine(Team& team, const Device& device, const DoctorRequest& request) {
   const std::vector<std::string> hosts = ListRanks(team, device);
-  RequireSameSettings(team, {{"the version", std::string(Version())}});
   const LinkSurvey survey = SurveyLinks(team, request.slow_ratio);
   PrintLinks(survey, hosts);
   if (team.size() > 1) ExamineAllReduce(team, request);
@@ -194,11 +191,9 @@ void Examine(Team& team, const Device& device, const DoctorRequest& request) {
                 "check those hosts' cables, ports and --interface; if the network is built so, add "
                 "--slow_ratio=0");
   }
-  if (LeadsALog(team.world())) PrintHealth(/*healthy=*/true);
+  if (team.rank() == 0) Print("net health status: Success");
 }
 
-void PrintHealth(bool healthy) {
-  Print(fmt::format("net health status: {}", healthy ? "Success" : "Fault"));
-}
+void PrintFault(const std::string& reason) { Print("net health status: Fault\n" + reason); }
 
 }  // namespace doppio

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "comm/reduce_options.h"
 
 // `caffe doctor`. Its report goes to stdout.
@@ -18,7 +20,8 @@ struct DoctorRequest {
 // Error for a fault. Requires: the team was joined with all_pairs.
 void Examine(Team& team, const Device& device, const DoctorRequest& request);
 
-// The report's last line. Examine prints it only if all is well.
-void PrintHealth(bool healthy);
+// Ends the report of a job that has failed. The reason goes to stdout too, since a launcher keeps
+// no order between two streams.
+void PrintFault(const std::string& reason);
 
 }  // namespace doppio

@@ -9,9 +9,9 @@
 namespace doppio {
 namespace {
 
-bool HasOneLog(Launcher launcher) {
-  return launcher != Launcher::kTorchrun && launcher != Launcher::kCaffeLaunch &&
-         launcher != Launcher::kVariables && launcher != Launcher::kRankTable;
+bool HasLogsApart(Launcher launcher) {
+  return launcher == Launcher::kTorchrun || launcher == Launcher::kCaffeLaunch ||
+         launcher == Launcher::kVariables || launcher == Launcher::kRankTable;
 }
 
 // Each text is a rank's host, after a '+' if it wants the list or a '-'.
@@ -30,12 +30,8 @@ std::vector<std::string> ListHosts(const std::vector<std::string>& texts) {
 
 }  // namespace
 
-bool LeadsALog(const World& world) {
-  return world.rank == 0 || (!HasOneLog(world.launcher) && world.local_rank == 0);
-}
-
 FailureNotice::FailureNotice(Team& team) : world_(team.world()) {
-  const bool speaks = LeadsALog(world_) && !HasOneLog(world_.launcher);
+  const bool speaks = world_.local_rank == 0 && HasLogsApart(world_.launcher);
   hosts_ = team.Consult((speaks ? '+' : '-') + world_.host, ListHosts);
 }
 

@@ -6,11 +6,8 @@
 
 namespace doppio {
 
-// Whether this rank is the first of those whose output one reader sees. mpirun and srun bring the
-// output of all ranks together; under other launchers each node has a terminal or log of its own.
-bool LeadsALog(const World& world);
-
-// One rank prints why a job failed. This tells the readers of the other logs where to look.
+// One rank prints why a job failed. mpirun and srun bring the output of all ranks together, but
+// under other launchers each node has a log of its own. This tells its reader where to look.
 class FailureNotice {
  public:
   // A collective, since none can run after the failure.
@@ -21,7 +18,7 @@ class FailureNotice {
 
  private:
   const World& world_;
-  std::string hosts_;  // On a rank that leads a log: "RANK HOST" wherever the host changes.
+  std::string hosts_;  // On a node's first rank: "RANK HOST" wherever the host changes.
 };
 
 }  // namespace doppio

@@ -7,7 +7,6 @@
 
 #include "cli/flags.h"
 #include "cli/launch.h"
-#include "cli/version.h"
 #include "format/input_path.h"
 #include "format/solver_definition.h"
 #include "train/planning_device.h"
@@ -226,8 +225,6 @@ void RunVerb(const Arguments& arguments, Team& team, int threads) {
   for (const std::string& line : team.Describe()) LOG(INFO) << line;
   CheckLocalRankFlag(team.world());
   RequireSameSettings(team, {{"the command", verb.name}});
-  // The doctor first lists the versions of all.
-  if (verb.run != RunDoctor) RequireSameSettings(team, {{"the version", std::string(Version())}});
   RequireSameSettings(team, SharedFlags());
   verb.run({team, threads});
 }
@@ -235,6 +232,10 @@ void RunVerb(const Arguments& arguments, Team& team, int threads) {
 int RunLaunch(const Arguments& arguments) {
   const Arguments command = WithoutLaunch(arguments);
   CheckCommand(command);
+  if (FindVerb(command.words).run == nullptr) {
+    throw Error("", fmt::format("caffe {} has no ranks to launch", command.words[0]),
+                "leave the word launch out");
+  }
   Names words = command.words;
   for (size_t i = 0; i < command.flags.size(); ++i) {
     words.push_back(fmt::format("--{}={}", command.flags[i], command.values[i]));

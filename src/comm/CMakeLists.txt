@@ -8,8 +8,6 @@ target_sources(doppio PRIVATE
   net/doorman.cc net/interfaces.cc net/socket.cc
   reduce/collectives.cc reduce/host_board.cc reduce/reducer.cc reduce/shared_file.cc
   reduce/terms.cc)
-set_property(SOURCE join/join.cc TARGET_DIRECTORY doppio APPEND
-             PROPERTY COMPILE_DEFINITIONS DOPPIO_VERSION="${PROJECT_VERSION}")
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX OpenSSL::Crypto)
 
 add_subdirectory(gloo)

@@ -84,7 +84,7 @@ void CheckModel(Job& job, const ModelCheck& request) {
   std::fflush(stdout);  // Else a warning could land inside a line of the table.
 
   const std::optional<Error> shortage = Shortage(summary.memory, HostMemory::Measure(),
-                                                 job.team.world().local_size, request.model.model);
+                                                 job.team.world().host_size, request.model.model);
   LOG_IF(WARNING, shortage) << shortage->where()
                             << ": it would not run here: " << shortage->cause();
   if (VLOG_IS_ON(1)) {

@@ -95,7 +95,7 @@ class Rehearsal {
   Rehearsal(const Job& job, const SolverDefinition& definition, Problems& problems)
       : definition_(definition),
         problems_(problems),
-        team_({.local_size = job.team.world().local_size}, {}),
+        team_({.host_size = job.team.world().host_size}, {}),
         job_{team_, job.device, job.optimize, job.bucket_bytes} {}
 
   void Run(NetFiles files, const TrainRequest& request, int rank, int ranks) {

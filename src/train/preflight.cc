@@ -40,7 +40,7 @@ void CheckMemory(const Job& job, const std::vector<NetUse>& uses, int history_de
   const std::string where = uses[0].net->definition().origin.Where();
   const auto require_room = [&](const MemoryNeed& need) {
     if (dynamic_cast<const CpuTarget*>(&job.device.target()) == nullptr) return;
-    if (const auto shortage = Shortage(need, host, job.team.world().local_size, where)) {
+    if (const auto shortage = Shortage(need, host, job.team.world().host_size, where)) {
       throw Error(*shortage);
     }
   };

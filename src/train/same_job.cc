@@ -181,7 +181,7 @@ void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings)
     received >> std::quoted(at_root);
     if (!difference && value != at_root) difference = Difference{"", name, value, at_root};
   }
-  RefuseAny(team, difference, "run the same command, with the same version of caffe, on all hosts");
+  RefuseAny(team, difference, "give all ranks the same command and flags");
 }
 
 void RequireSameSolver(Team& team, const SolverDefinition& definition) {

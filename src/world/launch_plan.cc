@@ -104,17 +104,6 @@ std::string MasterAddress(const LaunchRequest& request, const Environment& envir
                      environment.Text("MA_TASK_NAME"), MasterIndex(environment));
 }
 
-// One that the system has just found free. It does not listen.
-int FreePort() {
-  const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  sockaddr_in address{.sin_family = AF_INET};
-  socklen_t size = sizeof(address);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  const bool found = bind(probe, generic, size) == 0 && getsockname(probe, generic, &size) == 0;
-  close(probe);
-  return found ? ntohs(address.sin_port) : kUsualPort;
-}
-
 // What all ranks of the node get. A job of one node needs no agreement with another launcher, so
 // it can have a port and a name that no other job has.
 Environment::Variables Common(const LaunchRequest& request, const Environment& environment,
@@ -259,6 +248,16 @@ std::vector<std::string> EnvironmentOf(const PlannedRank& rank) {
     assignments.emplace_back(*entry);
   }
   return assignments;
+}
+
+int FreePort() {
+  const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in address{.sin_family = AF_INET};
+  socklen_t size = sizeof(address);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  const bool found = bind(probe, generic, size) == 0 && getsockname(probe, generic, &size) == 0;
+  close(probe);
+  return found ? ntohs(address.sin_port) : kUsualPort;
 }
 
 bool MayBeLogged(std::string_view assignment) { return IsListed(NameIn(assignment), kLoggable); }

@@ -41,6 +41,9 @@ LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environme
 // without those by which an outer launcher would claim it.
 std::vector<std::string> EnvironmentOf(const PlannedRank& rank);
 
+// A TCP port that the system has just found free.
+int FreePort();
+
 // Whether a variable bears on the job and is known to hold no secret.
 bool MayBeLogged(std::string_view assignment);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/version.h"
 #include "comm/gloo/gloo_communicator.h"
 #include "comm/join/layout.h"
 #include "comm/join/links.h"
@@ -40,7 +41,7 @@ struct Outcome {
 };
 
 Card CardOf(const World& world, const JoinOptions& options, std::string routed_ip) {
-  Card card{.version = DOPPIO_VERSION, .host = world.host};
+  Card card{.version = std::string(Version()), .host = world.host};
   card.network = NetworkIdentity();
   card.interfaces = ListInterfaces();
   card.routed_ip = std::move(routed_ip);
@@ -70,10 +71,10 @@ class Planner {
     std::vector<Card> cards;
     for (const std::string& text : texts) {
       const auto version = Unpack<std::string>(text);
-      if (version != DOPPIO_VERSION) {
+      if (version != Version()) {
         throw Error("",
                     fmt::format("rank {} runs version {}, but rank 0 runs version {}", cards.size(),
-                                version, DOPPIO_VERSION),
+                                version, Version()),
                     "install the same version on all hosts");
       }
       cards.push_back(Unpack<Card>(text));
