@@ -1,0 +1,67 @@
+# Trains on four hosts of a Kubernetes cluster that runs Volcano.
+#
+#   kubectl create secret generic doppio --from-literal=token="$(head -c 24 /dev/urandom | base64)"
+#   kubectl create -f examples/cluster/volcano-job.yaml
+#
+# The image is that of the Dockerfile beside this file. The volume claim doppio-data, which all pods
+# mount, holds solver.prototxt with its net and stores, and takes the snapshots.
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata:
+  name: &job doppio
+spec:
+  schedulerName: volcano
+  minAvailable: &hosts 4  # All pods start together, or none does. Change MA_NUM_HOSTS with it.
+  maxRetry: 5
+  policies:
+    - event: PodEvicted
+      action: RestartJob
+  plugins:
+    env: []  # Sets VC_TASK_INDEX.
+    svc: ["--publish-not-ready-addresses=true"]  # Names the pods JOB-TASK-INDEX.JOB.
+  tasks:
+    - name: &task worker
+      replicas: *hosts
+      template:
+        spec:
+          restartPolicy: Never
+          affinity:
+            podAntiAffinity:  # One pod on each host.
+              requiredDuringSchedulingIgnoredDuringExecution:
+                - topologyKey: kubernetes.io/hostname
+                  labelSelector:
+                    matchLabels:
+                      volcano.sh/job-name: *job
+          containers:
+            - name: caffe
+              image: doppio
+              imagePullPolicy: IfNotPresent
+              workingDir: /data
+              command:
+                - sh
+                - -c
+                # After a restart, it goes on from the newest snapshot. For GPUs, put --gpu=all in
+                # place of --nproc_per_node, and add nvidia.com/gpu to the limits.
+                - |
+                  state=$(ls -t snapshots/*.solverstate 2>/dev/null | head -n 1)
+                  exec caffe launch --nproc_per_node=2 train --solver=solver.prototxt \
+                    --set='snapshot_prefix: "snapshots/" snapshot_format: BINARYPROTO' \
+                    ${state:+"--snapshot=$state"}
+              env:
+                # ModelArts sets these three itself.
+                - {name: MA_NUM_HOSTS, value: "4"}
+                - {name: MA_VJ_NAME, value: *job}
+                - {name: MA_TASK_NAME, value: *task}
+                - name: DOPPIO_JOB_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: doppio, key: token}
+              resources:
+                limits: {cpu: "8", memory: 16Gi}
+              volumeMounts:
+                - {name: data, mountPath: /data}
+                - {name: shm, mountPath: /dev/shm}
+          volumes:
+            - name: data
+              persistentVolumeClaim: {claimName: doppio-data}
+            - name: shm  # A pod's ranks add their gradients there, and the default is only 64 MB.
+              emptyDir: {medium: Memory}
