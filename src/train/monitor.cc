@@ -1,32 +1,24 @@
 #include "train/monitor.h"
 
-#include <fmt/core.h>
 #include <glog/logging.h>
 
 #include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "train/divergence.h"
 #include "train/report.h"
 
 namespace doppio {
-namespace {
-
-Error Divergence(int iteration, float loss) {
-  return {"",
-          fmt::format("training diverged at iteration {}: the loss is {:g}{}", iteration, loss,
-                      std::isfinite(loss) ? ", but a gradient or a statistic is not finite" : ""),
-          "lower base_lr or set clip_gradients; the snapshots so far are sound"};
-}
-
-}  // namespace
 
 Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-                 std::optional<int64_t> batch_size)
+                 Net& net, CallerInputs* caller)
     : job_(job),
       stepper_(stepper),
       settings_(settings),
-      speedometer_(job, int64_t{settings.iter_size()} * job.team.size(), batch_size),
+      net_(net),
+      caller_(caller),
+      speedometer_(job, int64_t{settings.iter_size()} * job.team.size(), net.inputs().batch_size()),
       last_display_(iteration) {}
 
 void Monitor::Follow(int iteration, float rate, std::optional<Scores> outputs) {
@@ -43,7 +35,7 @@ void Monitor::Settle() {
 }
 
 void Monitor::LogLastLoss(int iteration, float loss) {
-  if (!std::isfinite(loss)) throw Divergence(iteration, loss);
+  if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, caller_, {iteration, loss});
   LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
 }
 
@@ -57,7 +49,10 @@ void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
   loss_ = outcome.loss;
   const float smoothed = Smoothed(outcome.loss);
   if (step.outputs) LogProgress(step, smoothed);
-  if (std::isnan(outcome.norm)) throw Divergence(step.iteration, outcome.loss);
+  if (std::isnan(outcome.norm)) {
+    const int steps_since = static_cast<int>(unreviewed_.size()) - 1;
+    throw ExplainDivergence(job_, net_, caller_, {step.iteration, outcome.loss, steps_since});
+  }
 
   const float norm = outcome.norm / static_cast<float>(job_.team.size());
   const float bound = settings_.clip_gradients();

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "train/caller_inputs.h"
 #include "train/evaluation.h"
 #include "train/speedometer.h"
 
@@ -18,8 +19,9 @@ namespace doppio {
 // the same calls; each may throw Error.
 class Monitor {
  public:
+  // `stepper` runs `net`, which `caller` feeds unless it is null.
   Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-          std::optional<int64_t> batch_size);
+          Net& net, CallerInputs* caller);
 
   // Before each Compute.
   void BeginStep() { speedometer_.BeginStep(); }
@@ -50,6 +52,8 @@ class Monitor {
   Job& job_;
   Stepper& stepper_;
   const caffe::SolverParameter& settings_;
+  Net& net_;
+  CallerInputs* caller_;
   Speedometer speedometer_;
   std::deque<Step> unreviewed_;
   std::deque<float> recent_losses_;

@@ -39,6 +39,8 @@ class Net {
   Net(Job& job, NetDefinition definition);
 
   const NetDefinition& definition() const { return definition_; }
+  // Before any pass.
+  const Graph& graph() const { return built_.graph; }
   // For each layer, its blobs.
   const std::vector<std::vector<ParameterTable::Use>>& layer_blobs() const {
     return built_.layer_blobs;

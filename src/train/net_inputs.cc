@@ -98,11 +98,22 @@ std::span<const void* const> NetInputs::Next(const Graph& graph) {
 }
 
 void NetInputs::EndStep(const Deal& deal) {
+  last_deal_ = deal;
   progress_.shards += deal.shards;
   for (auto& [name, source] : sources_) {
     progress_.records.at(name) += deal.shards * source.layer.batch_size;
     source.own_position += deal.count * source.layer.batch_size;
   }
+}
+
+Deal NetInputs::Rewind(int steps) {
+  const int64_t shards = steps * last_deal_.shards;
+  progress_.shards -= shards;
+  for (const auto& [name, source] : sources_) {
+    progress_.records.at(name) -= shards * source.layer.batch_size;
+  }
+  scheduled_shards_ = 0;
+  return last_deal_;
 }
 
 }  // namespace doppio

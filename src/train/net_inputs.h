@@ -52,6 +52,8 @@ class NetInputs {
   std::span<const void* const> Next(const Graph& graph);
   // Counts the step's shards as consumed.
   void EndStep(const Deal& deal);
+  // Takes back the last steps, and returns their deal. Requires: they all had the same.
+  Deal Rewind(int steps);
 
  private:
   struct Source {
@@ -68,6 +70,7 @@ class NetInputs {
   std::map<std::pair<Graph::Input::Kind, std::string>, std::pair<const Source*, int>> fields_;
   std::optional<int64_t> batch_size_;
   NetProgress progress_;
+  Deal last_deal_;
   int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.
   Buffer zeros_;                  // What Input layers hold.
   std::vector<const void*> addresses_;

@@ -73,7 +73,8 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
 
 void Solver::Step(int iterations) {
   if (!monitor_) {
-    monitor_.emplace(job_, steppers_[0], settings_, iteration(), nets_[0]->inputs().batch_size());
+    monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
+                     feeder_ == Feeder::kCaller ? &inputs(0) : nullptr);
   }
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
                       int64_t{std::max(iterations, 0)} * settings_.iter_size());

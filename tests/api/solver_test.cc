@@ -135,7 +135,8 @@ TEST(ApiSolver, StepsOnWhatItsInputsHold) {
   EXPECT_THAT(ApiErrorOf([&] { solver.Step(-1); }), HasSubstr("-1 iterations"));
 
   net.SetInput("x", std::vector{1e30F});
-  EXPECT_THAT(ApiErrorOf([&] { solver.Step(); }), HasSubstr("diverged at iteration 2"));
+  EXPECT_THAT(ApiErrorOf([&] { solver.Step(); }),
+              testing::ContainsRegex("diverged at iteration 2.*EuclideanLoss.*forward pass"));
   EXPECT_THAT(net.Parameters("y")[0].values, ElementsAre(FloatEq(1.5)));
   EXPECT_THAT(ApiErrorOf([&] { solver.Step(); }), HasSubstr("an earlier run"));
 }
