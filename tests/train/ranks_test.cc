@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <set>
+
+#include "support/hdf5_dataset.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
 
@@ -133,6 +136,55 @@ TEST(Ranks, KeepTwoShuffledStoresPaired) {
   const std::vector<float> losses = NumbersAfter(job.Train("run", "base_lr: 0", 3), kTrainLoss);
   EXPECT_THAT(losses, SizeIs(6));
   EXPECT_THAT(losses, Each(2.0F));
+}
+
+TEST(Ranks, DrawOtherMasksAndCropsOnEachRankAndInEachStep) {
+  const TinyJob job;
+  WriteRandomStore(job.Path("one"), 1, {3, 8, 8}, TinyJob::kClasses, /*seed=*/1);
+  job.Write("net.prototxt", R"(
+    layer { name: "x" type: "Data" top: "x" transform_param { crop_size: 3 mirror: true }
+            data_param { source: "one" batch_size: 4 } }
+    layer { name: "ones" type: "DummyData" top: "ones"
+            dummy_data_param { shape { dim: [4, 16] } data_filler { value: 1 } } }
+    layer { name: "drop" type: "Dropout" bottom: "ones" top: "mask" }
+    layer { name: "seen" type: "HDF5Output" bottom: "x" bottom: "mask"
+            hdf5_output_param { file_name: "seen%#.h5" } }
+    layer { name: "shift" type: "Bias" bottom: "x" top: "shifted" }
+    layer { name: "loss" type: "Reduction" bottom: "shifted" top: "loss" loss_weight: 1 })");
+  job.Train("run", "test_iter: [] test_interval: 0 display: 0", 2);
+  for (const char* dataset : {"data", "label"}) {
+    std::set<std::vector<float>> batches;
+    for (const char* file : {"seen0.h5", "seen1.h5"}) {
+      const std::vector<float> all = ReadHdf5Dataset(job.Path(file), dataset).data;
+      const auto size = std::ssize(all) / 6;
+      for (auto at = all.begin(); at != all.end(); at += size) batches.emplace(at, at + size);
+    }
+    EXPECT_THAT(batches, SizeIs(12)) << dataset;
+  }
+}
+
+TEST(Ranks, AllCountInTheRunningStatistics) {
+  const TinyJob job;
+  WriteStore(job.Path("part0"), {1, 1, 1}, {{.pixels = {10}}});
+  WriteStore(job.Path("part1"), {1, 1, 1}, {{.pixels = {200}}});
+  job.Write("net.prototxt", R"(
+    layer { name: "x" type: "Data" top: "x" data_param { source: "part%#" batch_size: 2 } }
+    layer { name: "norm" type: "BatchNorm" bottom: "x" top: "y"
+            batch_norm_param { moving_average_fraction: 1 } }
+    layer { name: "shift" type: "Bias" bottom: "y" top: "shifted" }
+    layer { name: "loss" type: "Reduction" bottom: "shifted" top: "loss" loss_weight: 1 })");
+  job.Train("run", "test_iter: [] test_interval: 0", 2);
+  const std::vector<float> sums = job.Weights("run_iter_6.caffemodel");  // Mean, variance, count.
+  EXPECT_FLOAT_EQ(sums.at(0) / sums.at(2), 105);
+}
+
+TEST(Ranks, LeaveASnapshotThatRepeatsTheLoggedScore) {
+  const TinyJob job;
+  for (int layer = 0; layer < 2; ++layer) job.Edit("net.prototxt", " mirror: true", "");
+  const std::string log = job.Train("run", "snapshot: 3 test_initialization: false", 2);
+  const ProcessResult score =
+      job.Caffe("test --model=net.prototxt --weights=run_iter_3.caffemodel --iterations=5");
+  EXPECT_THAT(NumbersAfter(score.output, "Loss: "), CloseTo({NumbersAfter(log, kTestLoss).at(0)}));
 }
 
 TEST(Ranks, RepeatARunFromItsLoggedSeed) {
