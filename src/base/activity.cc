@@ -20,7 +20,10 @@ Timesheet& OfThread() {
 
 }  // namespace
 
-ActivityScope::ActivityScope(Activity activity) : activity_(activity), start_(Clock::now()) {
+ActivityScope::ActivityScope(Activity activity)
+    : activity_(activity),
+      awaiting_(activity == Activity::kWaitingForData ? Awaited::kData : Awaited::kRanks),
+      start_(Clock::now()) {
   ++OfThread().open_scopes;
 }
 

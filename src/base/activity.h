@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "base/progress.h"
+
 // Where a thread's time goes, apart from computing.
 namespace doppio {
 
@@ -18,6 +20,7 @@ class ActivityScope {
 
  private:
   Activity activity_;
+  AwaitScope awaiting_;
   std::chrono::steady_clock::time_point start_;
 };
 

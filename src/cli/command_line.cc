@@ -117,6 +117,12 @@ class Rank {
       return 0;
     } catch (const PeerFailure&) {
       verdict = team.AgreeOnFailure(/*failed_here=*/false);
+    } catch (const RankLost& loss) {
+      const bool repeats =
+          is_examination_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
+      if (repeats) Report("", loss);
+      team.AgreeOnFailure(/*failed_here=*/true);
+      return 1;
     } catch (const std::exception& failure) {
       verdict = team.AgreeOnFailure(/*failed_here=*/true);
       if (verdict.report) {

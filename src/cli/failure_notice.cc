@@ -9,11 +9,6 @@
 namespace doppio {
 namespace {
 
-bool HasLogsApart(Launcher launcher) {
-  return launcher == Launcher::kTorchrun || launcher == Launcher::kCaffeLaunch ||
-         launcher == Launcher::kVariables || launcher == Launcher::kRankTable;
-}
-
 // Each text is a rank's host, after a '+' if it wants the list or a '-'.
 std::vector<std::string> ListHosts(const std::vector<std::string>& texts) {
   std::ostringstream list;
@@ -30,9 +25,15 @@ std::vector<std::string> ListHosts(const std::vector<std::string>& texts) {
 
 }  // namespace
 
+bool SpeaksInALogApart(const World& world) {
+  const Launcher launcher = world.launcher;
+  return world.local_rank == 0 &&
+         (launcher == Launcher::kTorchrun || launcher == Launcher::kCaffeLaunch ||
+          launcher == Launcher::kVariables || launcher == Launcher::kRankTable);
+}
+
 FailureNotice::FailureNotice(Team& team) : world_(team.world()) {
-  const bool speaks = world_.local_rank == 0 && HasLogsApart(world_.launcher);
-  hosts_ = team.Consult((speaks ? '+' : '-') + world_.host, ListHosts);
+  hosts_ = team.Consult((SpeaksInALogApart(world_) ? '+' : '-') + world_.host, ListHosts);
 }
 
 std::string FailureNotice::For(int reporter) const {

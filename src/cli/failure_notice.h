@@ -6,8 +6,11 @@
 
 namespace doppio {
 
-// One rank prints why a job failed. mpirun and srun bring the output of all ranks together, but
-// under other launchers each node has a log of its own. This tells its reader where to look.
+// mpirun and srun bring the output of all ranks together, but under other launchers each node has
+// a log of its own, for which its first rank speaks.
+bool SpeaksInALogApart(const World& world);
+
+// One rank prints why a job failed. This tells the readers of the other logs where to look.
 class FailureNotice {
  public:
   // A collective, since none can run after the failure.

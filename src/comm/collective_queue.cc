@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <cfenv>
+#include <climits>
 #include <exception>
 #include <utility>
 
@@ -40,13 +41,14 @@ class DefaultArithmetic {
 }  // namespace
 
 CollectiveQueue::CollectiveQueue(const World& world, Connections connections, const Place& place,
-                                 const JoinOptions& options)
+                                 const JoinOptions& options, std::atomic<uint8_t>& own_requests)
     : patience_(options.patience),
       has_other_hosts_(place.hosts > 1),
       rendezvous_(std::move(connections.rendezvous)),
       communicator_(std::move(connections.communicator)),
       protocol_(world, std::move(connections.neighbours), options),
       reducer_(*communicator_, place, std::move(connections.shared)),
+      own_requests_(own_requests),
       line_([this](const BucketLine::Bucket& bucket) { SumBucket(bucket); }) {
   communicator_->waits().InterruptWith(
       [this](int /*awaited*/) { protocol_.ThrowIfOver(finished_rounds_); });
@@ -109,6 +111,12 @@ void CollectiveQueue::Run(Round round, size_t count,
     });
   });
   RunSums();  // If any are queued, the collective has been waiting behind them.
+}
+
+uint8_t CollectiveQueue::TakeRequests() {
+  RunSums();
+  if (!requests_) Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});
+  return *std::exchange(requests_, std::nullopt);
 }
 
 void CollectiveQueue::Issue(const std::function<void()>& operation) {
@@ -183,13 +191,15 @@ void CollectiveQueue::RunRound(std::optional<RandomStream> signature,
 }
 
 // Returns once all ranks have entered this round. Ranks that mean different rounds would hang or
-// mix up their data, so it compares the largest signature with the smallest.
+// mix up their data, so it checks that no bit is set in one signature and clear in another.
 void CollectiveQueue::CallRoll(RandomStream signature) {
   const TraceSpan span(Track::kCommunication, "Wait for ranks");
-  const auto own = static_cast<int64_t>(signature.Bits(0) >> 1);
-  roll_call_ = {own, -own};
-  reducer_.Maximize(roll_call_);
-  if (roll_call_[0] == -roll_call_[1]) return;
+  // The lowest byte carries the requests.
+  const uint64_t own = signature.Bits(0) << CHAR_BIT;
+  roll_call_ = {own | own_requests_.exchange(0), ~own};
+  reducer_.Unite(roll_call_);
+  requests_ = requests_.value_or(0) | static_cast<uint8_t>(roll_call_[0]);
+  if ((roll_call_[0] & roll_call_[1]) >> CHAR_BIT == 0) return;
   ++finished_rounds_;  // So that all ranks finish the roll call, and find the fault themselves.
   throw OutOfStep();
 }

@@ -31,7 +31,7 @@ class CollectiveQueue {
   enum class Round { kSums, kSumOfDoubles, kBroadcast, kGather, kMessages, kBarrier, kLeave };
 
   CollectiveQueue(const World& world, Connections connections, const Place& place,
-                  const JoinOptions& options);
+                  const JoinOptions& options, std::atomic<uint8_t>& own_requests);
   CollectiveQueue(const CollectiveQueue&) = delete;
   CollectiveQueue& operator=(const CollectiveQueue&) = delete;
   // Leaves the job. During unwinding, that counts as a failure of this rank.
@@ -47,6 +47,9 @@ class CollectiveQueue {
   void RunSums();
   // Runs the queued sums, then `collective`, which moves `count` elements.
   void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective);
+
+  // See Team::TakeRequests.
+  uint8_t TakeRequests();
 
   // Runs the queued sums, then `operation`: a call of NCCL's, which has no roll call.
   void Issue(const std::function<void()>& operation);
@@ -84,6 +87,9 @@ class CollectiveQueue {
   bool overlaps_ = false;
   RandomStream sums_signature_{0};  // Of the method, and of the sizes of all buckets so far.
   HostBoard::Pair roll_call_{};
+  std::atomic<uint8_t>& own_requests_;
+  std::optional<uint8_t>
+      requests_;  // Of all ranks, if there was a roll call since they were taken.
   std::atomic<int64_t> finished_rounds_ = 0;
   bool tidy_ = true;  // No transfer is left that points to memory which may be gone.
   std::optional<Team::Verdict> verdict_;

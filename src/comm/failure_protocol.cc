@@ -1,20 +1,14 @@
 #include "comm/failure_protocol.h"
 
-#include <fmt/core.h>
+#include <glog/logging.h>
+#include <unistd.h>
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "comm/join/wording.h"
+#include "base/logging.h"
 #include "comm/pack.h"
 
 namespace doppio {
-namespace {
-
-constexpr size_t kLongestHostName = 64;  // Notes are short.
-
-}  // namespace
-
 void FailureProtocol::Ending::Merge(const Ending& other) {
   if (last_round == kNever) *this = other;
   last_round = std::min(last_round, other.last_round);
@@ -23,7 +17,7 @@ void FailureProtocol::Ending::Merge(const Ending& other) {
 void FailureProtocol::Tally::Add(const Tally& other) {
   // Ranks that hear of a loss fail too, so here the loss comes first.
   const int64_t last_round = std::min(ending.last_round, other.ending.last_round);
-  if (ending.lost == kNobody) ending = other.ending;
+  if (ending.loss.cause.empty()) ending = other.ending;
   ending.last_round = last_round;
   failed += other.failed;
   stopped += other.stopped;
@@ -32,16 +26,20 @@ void FailureProtocol::Tally::Add(const Tally& other) {
   ready += other.ready;
   tidy += other.tidy;
   lowest_failed = std::min(lowest_failed, other.lowest_failed);
+  stalled += other.stalled;
+  on_gpu += other.on_gpu;
+  if (first_on_gpu.empty()) first_on_gpu = other.first_on_gpu;
 }
 
 FailureProtocol::FailureProtocol(const World& world, std::vector<Lifeline::Neighbour> neighbours,
                                  const JoinOptions& options)
     : rank_(world.rank),
       size_(world.size),
-      host_(world.host),
+      name_(NameOfRank(world.rank, world.host)),
       patience_(options.patience),
       timeout_(options.timeout),
-      is_head_(world.rank == 0) {
+      is_head_(world.rank == 0),
+      watchdog_(world.rank, world.host, timeout_) {
   for (const Lifeline::Neighbour& neighbour : neighbours) {
     if (neighbour.rank > rank_) branches_[neighbour.rank] = {};
   }
@@ -65,6 +63,7 @@ void FailureProtocol::ThrowIfOverWithin(std::chrono::milliseconds limit) const {
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
   const std::lock_guard lock(mutex_);
   if (announced_.exchange(true)) return;
+  own_.missing = 0;  // It may have been stuck.
   own_.ending.Merge({.last_round = finished});
   ++(failed_here ? own_.failed : own_.stopped);
   if (failed_here) own_.lowest_failed = rank_;
@@ -95,6 +94,26 @@ FailureProtocol::Departure FailureProtocol::WaitToLeave(bool tidy) {
   return decree_.departure;
 }
 
+void FailureProtocol::OnBeat(const Progress& own, std::chrono::milliseconds interval) {
+  const Watchdog::Finding finding = watchdog_.Examine(own, interval);
+  const std::lock_guard lock(mutex_);
+  if (announced_) return;
+  if (own_.missing > 0) {
+    // Nothing interrupts the thread that is stuck, and there may be no launcher to kill it.
+    if (decree_.may_leave || (stuck_for_ += interval) > 2 * patience_) _exit(1);
+  } else if (finding == Watchdog::Finding::kStuck) {
+    own_.missing = 1;
+    own_.ending.Merge({0, Loss::Stuck(name_, own, timeout_)});
+    Report();
+  } else if (const bool stalled = finding == Watchdog::Finding::kStalled;
+             stalled != (own_.stalled > 0)) {
+    own_.stalled = stalled ? 1 : 0;
+    own_.on_gpu = stalled && own.awaited == Awaited::kGpu ? 1 : 0;
+    own_.first_on_gpu = own_.on_gpu > 0 ? name_ : "";
+    Report();
+  }
+}
+
 void FailureProtocol::OnNote(int from, const std::string& note) {
   const std::lock_guard lock(mutex_);
   if (from < rank_) return Proclaim(Unpack<Decree>(note));
@@ -105,13 +124,7 @@ void FailureProtocol::OnNote(int from, const std::string& note) {
 void FailureProtocol::OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End end) {
   const std::lock_guard lock(mutex_);
   if (decree_.may_leave) return;
-  Ending ending{.last_round = 0};
-  if (end != Lifeline::End::kLeft) {
-    const bool dismissed = end == Lifeline::End::kDismissed;
-    ending.lost = dismissed ? rank_ : neighbour.rank;
-    ending.lost_host = (dismissed ? host_ : neighbour.host).substr(0, kLongestHostName);
-    ending.lost_to_silence = end != Lifeline::End::kClosed;
-  }
+  const Ending ending{0, LossOf(neighbour, end)};
   if (neighbour.rank < rank_) {
     is_head_ = true;
     own_.ending.Merge(ending);
@@ -119,6 +132,18 @@ void FailureProtocol::OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End 
     branches_[neighbour.rank] = {.ending = ending, .missing = CountInBranch(neighbour.rank, size_)};
   }
   Report();
+}
+
+Loss FailureProtocol::LossOf(const Lifeline::Neighbour& neighbour, Lifeline::End end) const {
+  if (end == Lifeline::End::kLeft) return {};
+  const Progress own = CurrentProgress();
+  if (end == Lifeline::End::kDismissed) return Loss::Dismissed(name_, own.iteration, timeout_);
+  // Its last beat is a little old, and ranks keep in step.
+  Progress last = neighbour.last_seen;
+  last.iteration = std::max(last.iteration, own.iteration);
+  const std::string name = NameOfRank(neighbour.rank, neighbour.host);
+  return end == Lifeline::End::kClosed ? Loss::Died(name, last)
+                                       : Loss::Silent(name, last, timeout_);
 }
 
 void FailureProtocol::Report() {
@@ -134,6 +159,10 @@ void FailureProtocol::Report() {
 void FailureProtocol::Decide(const Tally& tally) {
   Decree decree = decree_;
   decree.ending.Merge(tally.ending);
+  if (tally.stalled == size_) {
+    decree.ending.Merge({0, Loss::Standstill(tally.on_gpu < size_ ? tally.first_on_gpu : "",
+                                             CurrentProgress().iteration, timeout_)});
+  }
   const int living = CountInBranch(rank_, size_) - tally.missing;
   const int heard = tally.failed + tally.stopped;
   if (!decree.judged && (heard == living || tally.impatient > 0)) {
@@ -146,7 +175,12 @@ void FailureProtocol::Decide(const Tally& tally) {
     decree.may_leave = true;
     decree.departure = {.all_ready = tally.ready == size_, .all_tidy = tally.tidy == size_};
   }
-  if (Pack(decree) != Pack(decree_)) Proclaim(decree);
+  if (Pack(decree) == Pack(decree_)) return;
+  if (decree.ending.loss.cause != decree_.ending.loss.cause) {
+    LOG(ERROR) << MessageOf(Error("", decree.ending.loss.cause, decree.ending.loss.fix));
+    logged_loss_ = true;
+  }
+  Proclaim(decree);
 }
 
 void FailureProtocol::Proclaim(const Decree& decree) {
@@ -157,17 +191,9 @@ void FailureProtocol::Proclaim(const Decree& decree) {
 }
 
 void FailureProtocol::Throw() const {
-  const Ending& ending = decree_.ending;
-  if (ending.lost == kNobody) throw PeerFailure();
-  const std::string who =
-      fmt::format("rank {} on {} does not answer", ending.lost, ending.lost_host);
-  if (ending.lost_to_silence) {
-    throw Error("", fmt::format("{}: it has been silent for {}", who, InSeconds(timeout_)),
-                "see whether that host is frozen or cut off, or raise --timeout, and resume from "
-                "the last snapshot");
-  }
-  throw Error("", who + ": its process has ended",
-              "see on that host why it did, and resume from the last snapshot");
+  const Loss& loss = decree_.ending.loss;
+  if (loss.cause.empty()) throw PeerFailure();
+  throw RankLost(loss.cause, loss.fix, logged_loss_);
 }
 
 }  // namespace doppio

@@ -13,7 +13,9 @@
 #include <vector>
 
 #include "comm/lifeline.h"
+#include "comm/loss.h"
 #include "comm/team.h"
+#include "comm/watchdog.h"
 
 namespace doppio {
 
@@ -24,14 +26,15 @@ namespace doppio {
 //   4. All wait for that before they exit, since the launcher kills the rest once one has.
 // Each rank tells its parent in the tree the tally of its branch, and passes its parent's decree
 // on. The head decrees: rank 0, or a rank whose parent has gone. All this goes on while ranks are
-// busy. Any thread may call it.
+// busy. The head logs a lost rank at once. A rank that is stuck counts as lost, and its process is
+// ended when the others leave. Any thread may call it.
 class FailureProtocol final : private Lifeline::Listener {
  public:
   FailureProtocol(const World& world, std::vector<Lifeline::Neighbour> neighbours,
                   const JoinOptions& options);
   ~FailureProtocol() override;
 
-  // Throws if the round after the first `finished` cannot finish: Error if a rank was lost, and
+  // Throws if the round after the first `finished` cannot finish: RankLost if a rank was lost, and
   // else PeerFailure. Until then it costs two loads.
   void ThrowIfOver(int64_t finished) const;
   // The same if news of any failure arrives within `limit`.
@@ -58,11 +61,9 @@ class FailureProtocol final : private Lifeline::Listener {
   // Why rounds end, and after which.
   struct Ending {
     int64_t last_round = kNever;
-    int lost = kNobody;  // Set if that is the first cause.
-    std::string lost_host;
-    bool lost_to_silence = false;
+    Loss loss;  // Empty unless that came first.
 
-    auto fields() { return std::tie(last_round, lost, lost_host, lost_to_silence); }
+    auto fields() { return std::tie(last_round, loss); }
     void Merge(const Ending& other);
   };
   struct Tally {
@@ -74,9 +75,13 @@ class FailureProtocol final : private Lifeline::Listener {
     int ready = 0;
     int tidy = 0;
     int lowest_failed = kNobody;
+    int stalled = 0;
+    int on_gpu = 0;            // Of those that are stalled, the ones that wait for their GPU,
+    std::string first_on_gpu;  // and the name of the first of these.
 
     auto fields() {
-      return std::tie(ending, failed, stopped, missing, impatient, ready, tidy, lowest_failed);
+      return std::tie(ending, failed, stopped, missing, impatient, ready, tidy, lowest_failed,
+                      stalled, on_gpu, first_on_gpu);
     }
     void Add(const Tally& other);
   };
@@ -94,8 +99,10 @@ class FailureProtocol final : private Lifeline::Listener {
     }
   };
 
+  void OnBeat(const Progress& own, std::chrono::milliseconds interval) override;
   void OnNote(int from, const std::string& note) override;
   void OnEnd(const Lifeline::Neighbour& neighbour, Lifeline::End end) override;
+  Loss LossOf(const Lifeline::Neighbour& neighbour, Lifeline::End end) const;
   // These need the lock.
   void Report();
   void Decide(const Tally& tally);
@@ -104,7 +111,7 @@ class FailureProtocol final : private Lifeline::Listener {
 
   int rank_;
   int size_;
-  std::string host_;
+  std::string name_;  // Such as "rank 3 on a".
   std::chrono::milliseconds patience_;
   std::chrono::milliseconds timeout_;
 
@@ -114,8 +121,11 @@ class FailureProtocol final : private Lifeline::Listener {
   Tally own_;
   std::map<int, Tally> branches_;  // By child.
   Decree decree_;
+  bool logged_loss_ = false;
   std::atomic<int64_t> last_round_ = kNever;
   std::atomic<bool> announced_ = false;
+  Watchdog watchdog_;
+  std::chrono::milliseconds stuck_for_{};  // Since it was found so.
   std::optional<Lifeline> lifeline_;
 };
 

@@ -10,27 +10,28 @@
 #include <cstdint>
 
 #include "comm/join/wording.h"
+#include "comm/pack.h"
+#include "comm/watchdog.h"
 
 namespace doppio {
 namespace {
 
 using std::chrono::milliseconds;
 
-// A frame is a kind, the length of a note, and the note.
+// A frame is a kind, the length of a note, and the note. That of a beat is its Progress.
 constexpr char kBeat = 'B';
 constexpr char kNote = 'N';
 constexpr char kGoodbye = 'G';
 constexpr char kDismissal = 'D';
-constexpr size_t kHeaderBytes = 2;
+constexpr size_t kHeaderBytes = 1 + sizeof(uint16_t);
 
-constexpr milliseconds kLongestInterval{1000};
-constexpr milliseconds kLongestUnremarkedSilence{10'000};
+constexpr milliseconds kLongestInterval{250};
 // To close with a beat unread would reset the connection, which can destroy our last notes. So
 // the neighbour closes first, if it does so this soon.
 constexpr milliseconds kTimeForGoodbye{500};
 
 std::string Frame(char kind, const std::string& note = "") {
-  return std::string{kind, static_cast<char>(note.size())} + note;
+  return kind + Pack(static_cast<uint16_t>(note.size())) + note;
 }
 
 }  // namespace
@@ -87,7 +88,7 @@ void Lifeline::Hush() {
 }
 
 void Lifeline::Post(const std::string& note, int to) {
-  CHECK(!note.empty() && note.size() <= UINT8_MAX);
+  CHECK_LE(note.size(), UINT16_MAX);
   for (const Line& line : lines_) {
     if (line.neighbour.rank == to) Send(line, Frame(kNote, note));
   }
@@ -122,26 +123,29 @@ void Lifeline::Read(Line& line) {
   line.silence = {};
   while (line.unread.size() >= kHeaderBytes) {
     const char kind = line.unread[0];
-    const size_t length = static_cast<uint8_t>(line.unread[1]);
+    const size_t length = Unpack<uint16_t>(std::string_view(line.unread).substr(1));
     if (line.unread.size() < kHeaderBytes + length) break;
     if (kind == kGoodbye) return Cut(line, End::kLeft);
     if (kind == kDismissal) return Cut(line, End::kDismissed);
-    if (kind == kNote)
-      listener_.OnNote(line.neighbour.rank, line.unread.substr(kHeaderBytes, length));
+    const std::string note = line.unread.substr(kHeaderBytes, length);
+    if (kind == kNote) listener_.OnNote(line.neighbour.rank, note);
+    if (kind == kBeat) line.neighbour.last_seen = Unpack<Progress>(note);
     line.unread.erase(0, kHeaderBytes + length);
   }
 }
 
 // Silence is counted in our own beats, so that a job that was suspended as a whole goes on.
 void Lifeline::Beat() {
+  const Progress own = CurrentProgress();
+  listener_.OnBeat(own, interval_);
   for (Line& line : lines_) {
     if (!line.neighbour.socket.is_open()) continue;
-    Send(line, Frame(kBeat));
+    Send(line, Frame(kBeat, Pack(own)));
     const milliseconds silence = std::exchange(line.silence, line.silence + interval_);
     if (silence >= timeout_) {
       Send(line, Frame(kDismissal));  // So that it does not blame us if it wakes.
       Cut(line, End::kSilent);
-    } else if (silence >= std::min(timeout_ / 2, kLongestUnremarkedSilence) && !line.warned) {
+    } else if (silence >= WarningTime(timeout_) && !line.warned) {
       line.warned = true;
       LOG(WARNING) << fmt::format("Rank {} on {} has been silent for {}; the job ends after {}",
                                   line.neighbour.rank, line.neighbour.host, InSeconds(silence),

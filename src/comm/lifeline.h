@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/progress.h"
 #include "comm/net/socket.h"
 
 namespace doppio {
@@ -26,6 +27,7 @@ class Lifeline {
     int rank = 0;
     std::string host;
     Socket socket;
+    Progress last_seen;  // As of its latest beat.
   };
   // With kDismissed, it was this rank that was silent for too long.
   enum class End { kLeft, kClosed, kSilent, kDismissed };
@@ -34,6 +36,8 @@ class Lifeline {
   class Listener {
    public:
     virtual ~Listener() = default;
+    // Before each beat.
+    virtual void OnBeat(const Progress& own, std::chrono::milliseconds interval) = 0;
     virtual void OnNote(int from, const std::string& note) = 0;
     virtual void OnEnd(const Neighbour& neighbour, End end) = 0;
   };
@@ -46,7 +50,7 @@ class Lifeline {
 
   // Ends the thread, so that the listener hears no more. It must come before destruction.
   void Hush();
-  // Never waits or throws: a note that cannot travel is lost. Requires: 1 to 255 bytes.
+  // Never waits or throws: a note that cannot travel is lost. Requires: it is under 64 kB.
   void Post(const std::string& note, int to);
 
  private:

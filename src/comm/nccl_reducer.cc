@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/module.h"
+#include "base/progress.h"
 #include "base/trace.h"
 #include "comm/backoff.h"
 
@@ -79,6 +80,7 @@ bool NcclReducer::CallHasFinished() {
 
 // A thread of NCCL's does the work, and may need this core.
 void NcclReducer::AwaitCall() {
+  const AwaitScope awaiting(Awaited::kRanks);
   for (Backoff backoff(/*oversubscribed=*/true); !CallHasFinished();) backoff.Pause();
 }
 

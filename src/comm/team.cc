@@ -51,7 +51,7 @@ class Team::Impl final : public Exchange {
       : membership(Join(launched, cores, options)),
         world(WithHost(launched, membership.place.host)) {
     if (world.size == 1) return;
-    queue.emplace(world, std::move(membership.connections), membership.place, options);
+    queue.emplace(world, std::move(membership.connections), membership.place, options, requests);
     queue->UseCores(cores);
     if (!options.interface.empty()) {
       setenv("NCCL_SOCKET_IFNAME", ("=" + options.interface).c_str(), /*replace=*/1);
@@ -98,6 +98,7 @@ class Team::Impl final : public Exchange {
 
   Membership membership;
   World world;
+  std::atomic<uint8_t> requests = 0;
   std::optional<CollectiveQueue> queue;  // A world of one has nothing to exchange.
   std::unique_ptr<NcclReducer> nccl;
   bool uses_nccl = false;
@@ -200,6 +201,12 @@ std::string Team::FirstOf(const std::string& text) {
   std::string first = found == texts.end() ? "" : *found;
   Broadcast(first);
   return first;
+}
+
+std::atomic<uint8_t>& Team::requests() { return impl_->requests; }
+
+uint8_t Team::TakeRequests() {
+  return impl_->queue ? impl_->queue->TakeRequests() : impl_->requests.exchange(0);
 }
 
 Team::Verdict Team::AgreeOnFailure(bool failed_here) {

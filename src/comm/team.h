@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "device/exchange.h"
 #include "world/cores.h"
 #include "world/world.h"
@@ -26,7 +28,7 @@ struct JoinOptions {
   std::string interface;  // The network interface between hosts; empty for the one that routes.
   std::string topology;   // A file that says which switch each host hangs from. Rank 0 reads it.
   std::chrono::milliseconds connect_timeout = kDefaultConnectTimeout;
-  std::chrono::milliseconds timeout = kDefaultTimeout;  // How long a rank may be silent.
+  std::chrono::milliseconds timeout = kDefaultTimeout;  // How long a rank may be silent or stuck.
   // How long a failed job waits for a busy rank.
   std::chrono::milliseconds patience = std::chrono::seconds(10);
   bool all_pairs = false;  // Connect the first ranks of all hosts with each other.
@@ -43,6 +45,18 @@ struct Attachment {
 class PeerFailure : public std::exception {
  public:
   const char* what() const noexcept override { return "another rank failed"; }
+};
+
+// Thrown instead if a rank has died, fallen silent or got stuck. One rank has logged it already,
+// since it may be too busy to catch this before the launcher ends it.
+class RankLost : public Error {
+ public:
+  RankLost(std::string_view cause, std::string_view fix, bool logged_here)
+      : Error("", cause, fix), logged_here_(logged_here) {}
+  bool logged_here() const { return logged_here_; }
+
+ private:
+  bool logged_here_;
 };
 
 // The ranks of a job, and the one queue that all their collectives go through. Calls pair up by
@@ -93,6 +107,12 @@ class Team {
   std::string Consult(const std::string& text, const Decision& decide);
   // The text of the lowest rank whose text is not empty, if any.
   std::string FirstOf(const std::string& text);
+
+  // Bits that any thread or signal handler may set. The next collective takes them to all ranks.
+  std::atomic<uint8_t>& requests();
+  // The bits that have come since the last call, the same on all ranks. If no collective has run
+  // since then, this is one.
+  uint8_t TakeRequests();
 
   // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
   // `failed_here` is false on a rank that caught PeerFailure.

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/progress.h"
 #include "caffe.pb.h"
 #include "data/augment.h"
 #include "data/datum_store.h"
@@ -44,7 +45,10 @@ class DatumSource : public RecordSource {
 
   Work Read(std::span<const Sample> samples, Batch batch) override {
     if (!traits_.is_laborious) {
-      for (const Sample& sample : samples) Write(store_.At(sample.record), sample, batch, scratch_);
+      for (const Sample& sample : samples) {
+        Write(store_.At(sample.record), sample, batch, scratch_);
+        NoteProgress();
+      }
       return nullptr;
     }
     std::vector<Fetched> fetched;

@@ -6,6 +6,7 @@
 
 #include "base/activity.h"
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/trace.h"
 
 namespace doppio {
@@ -69,6 +70,7 @@ void Prefetcher::Run() {
     } catch (...) {
       failure = std::current_exception();
     }
+    NoteProgress();
     Finish(*task, failure);
   }
 }

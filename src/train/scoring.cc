@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/progress.h"
 #include "train/batch_files.h"
 #include "train/caller_inputs.h"
 #include "train/model.h"
@@ -21,6 +22,7 @@ void Score(Job& job, const ModelRequest& request) {
   files.Record(*net, stepper.plan(), CeilDiv(request.iterations, round));
   LOG(INFO) << "Running for " << request.iterations << " iterations.";
 
+  const PhaseScope phase(Phase::kTesting);
   Scores total(stepper.plan());
   for (int batch = 0; batch < request.iterations;) {
     for (const Scores& scores :

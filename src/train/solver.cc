@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "base/progress.h"
 #include "base/trace.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
@@ -50,6 +51,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       snapshots_(job, definition),
       feeder_(feeder),
       batch_files_(job) {
+  const PhaseScope phase(Phase::kStartingUp);
   std::optional<Resumption> resumption;
   if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
   std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
@@ -72,6 +74,8 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
 }
 
 void Solver::Step(int iterations) {
+  const PhaseScope phase(Phase::kTraining);
+  NoteIteration(iteration());
   if (!monitor_) {
     monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
                      feeder_ == Feeder::kCaller ? &inputs(0) : nullptr);
@@ -103,6 +107,7 @@ void Solver::Solve() {
 
 void Solver::Snapshot() {
   if (monitor_) monitor_->Settle();
+  const PhaseScope phase(Phase::kSnapshotting);
   const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
   snapshots_.Write(position_, spec_, nets_);
   batch_files_.Save();
@@ -181,7 +186,7 @@ void Solver::Iterate() {
     stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
   }
   monitor_->Follow(position_.iteration, rate, std::move(outputs));
-  ++position_.iteration;
+  NoteIteration(++position_.iteration);
 }
 
 // At the start, and from test_offset on at each test_interval.
@@ -191,6 +196,7 @@ bool Solver::IsTestDue() const {
 }
 
 void Solver::Test() {
+  const PhaseScope phase(Phase::kTesting);
   monitor_->Settle();
   for (int test = 0; test < settings_.test_iter_size(); ++test) {
     if (settings_.test_iter(test) == 0) continue;

@@ -5,6 +5,10 @@
 //   team_driver mismatch | leave          rank 1 sums another size, or leaves early
 //   team_driver signal NUMBER RANK        that rank raises the signal in the midst of a step
 //   team_driver overlap                   a sum must arrive while nobody waits for it
+//   team_driver starve RANK               that rank waits for data that never come
+//   team_driver standstill RANK           all wait for good: that rank for its GPU, others for
+//   ranks team_driver slow                      rank 1 takes far longer than the timeout, but lives
+//   team_driver requests                  checks that any rank's requests reach all at one call
 // TEST_HOSTS=s/a,s/b,t/c,... gives each rank a switch and a host to pretend.
 #include <fmt/core.h>
 #include <unistd.h>
@@ -16,12 +20,14 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
 #include "base/buffer.h"
 #include "base/logging.h"
+#include "base/progress.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "comm/reduce_options.h"
@@ -29,6 +35,10 @@
 
 namespace doppio {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kShortTimeout = 1000ms;
 
 void Require(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(fmt::format("wrong: {}", what));
@@ -150,6 +160,41 @@ void FailAt(Team& team, std::string_view moment, const std::vector<std::string>&
   reach("end");
 }
 
+// Stays in the eighth iteration, without a sign of progress, until the job ends.
+void Await(Team& team, Awaited awaited) {
+  const PhaseScope phase(Phase::kTraining);
+  NoteIteration(7);
+  const AwaitScope awaiting(awaited);
+  while (true) {
+    if (awaited != Awaited::kData) team.exchange().Poll();
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+void BeSlow() {
+  for (const Phase phase : {Phase::kSnapshotting, Phase::kTraining}) {
+    const PhaseScope scope(phase);
+    for (auto spent = 0ms; spent < kShortTimeout * 3 / 2; spent += 10ms) {
+      if (phase == Phase::kTraining) NoteProgress();
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+}
+
+void CheckRequests(Team& team) {
+  const int all = (1 << team.size()) - 1;
+  team.requests() |= 1 << team.rank();
+  Require(team.TakeRequests() == all, "requests without a collective");
+  Require(team.TakeRequests() == 0, "requests that were taken");
+  if (team.rank() == 1) team.requests() |= 0x80;
+  std::vector<float> values = {1};
+  team.exchange().StartSum(values, 0, nullptr);
+  team.exchange().WaitForSums();
+  if (team.rank() == 2) team.requests() |= 1;
+  Require(team.TakeRequests() == 0x80, "requests that came with a sum");
+  Require(team.TakeRequests() == 1, "a request after the sum");
+}
+
 void Run(Team& team, const std::vector<std::string>& args) {
   if (args[0] == "sums") {
     CheckCollectives(team);
@@ -167,6 +212,14 @@ void Run(Team& team, const std::vector<std::string>& args) {
     FailAt(team, "queued", {args[2]}, std::stoi(args[1]));
   } else if (args[0] == "overlap") {
     CheckOverlap(team);
+  } else if (args[0] == "starve") {
+    if (std::to_string(team.rank()) == args[1]) Await(team, Awaited::kData);
+  } else if (args[0] == "standstill") {
+    Await(team, std::to_string(team.rank()) == args[1] ? Awaited::kGpu : Awaited::kRanks);
+  } else if (args[0] == "slow") {
+    if (team.rank() == 1) BeSlow();
+  } else if (args[0] == "requests") {
+    CheckRequests(team);
   }
 }
 
@@ -181,7 +234,8 @@ World Pretend(World world) {
 
 int RunRank(const World& world, const std::vector<std::string>& args) {
   const std::chrono::milliseconds patience(args[0] == "stuck" ? 300 : 60'000);
-  const std::chrono::seconds timeout(args[0] == "signal" ? 2 : 120);
+  const std::set<std::string> brief = {"signal", "starve", "standstill", "slow"};
+  const auto timeout = brief.contains(args[0]) ? kShortTimeout : JoinOptions().timeout;
   Team team(world, ClaimCores(world, 1), {.timeout = timeout, .patience = patience});
   if (args[0] == "leave" && team.rank() == 1) return 0;
   try {
@@ -190,6 +244,8 @@ int RunRank(const World& world, const std::vector<std::string>& args) {
     return 0;
   } catch (const PeerFailure&) {
     team.AgreeOnFailure(false);
+  } catch (const RankLost&) {
+    team.AgreeOnFailure(true);
   } catch (const std::exception& error) {
     const Team::Verdict verdict = team.AgreeOnFailure(true);
     const char* where = verdict.everywhere ? "everywhere" : "here";

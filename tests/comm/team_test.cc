@@ -136,6 +136,41 @@ TEST_P(Launched, NameARankThatIsKilled) {
   }
 }
 
+TEST_P(Launched, NameARankThatIsStuckAndEndIt) {
+  for (const auto& [rank, name] : {std::pair(0, "0 on b"), std::pair(2, "2 on a")}) {
+    const std::string output = Run(3, "b,c,a", fmt::format("starve {}", rank));
+    SCOPED_TRACE(output);
+    EXPECT_EQ(CountOf(output, "status 1."), 3);
+    EXPECT_EQ(CountOf(output, "error: "), 1);
+    EXPECT_THAT(output, HasSubstr(fmt::format("Rank {} has been waiting for data for", name)));
+    EXPECT_THAT(output, HasSubstr(fmt::format("error: rank {} is stuck at iteration 7: it has been "
+                                              "waiting for data for 1 s",
+                                              name)));
+  }
+}
+
+TEST(Failure, EndsAJobWhoseRanksAllWait) {
+  for (const auto& [on_gpu, cause] :
+       {std::pair("none", "the job stands still at iteration 7"),
+        std::pair("1", "rank 1 on b is stuck at iteration 7: it has been waiting for its GPU")}) {
+    const std::string output =
+        Drive("TEST_HOSTS=a,b,c " + OverGloo(3), fmt::format("standstill {}", on_gpu)).output;
+    EXPECT_EQ(CountOf(output, "status 1."), 3) << output;
+    EXPECT_EQ(CountOf(output, cause), 1) << output;
+  }
+}
+
+TEST(Failure, IsNotARankThatIsSlow) {
+  const std::string output = Drive(OverGloo(2), "slow").output;
+  EXPECT_EQ(CountOf(output, "status 0."), 2) << output;
+  EXPECT_THAT(output, HasSubstr("writing a snapshot for 1 s without progress; the job waits"));
+}
+
+TEST(Team, TakesAnyRanksRequestsToAll) {
+  const std::string output = Drive("TEST_HOSTS=a,a,b " + OverGloo(3), "requests").output;
+  EXPECT_EQ(CountOf(output, "status 0."), 3) << output;
+}
+
 TEST(Failure, IsReportedOnceUnderPlainMpirun) {
   const struct {
     const char* args;
@@ -160,8 +195,8 @@ TEST(Failure, IsReportedOnceUnderPlainMpirun) {
 TEST(Failure, NamesAFrozenRank) {
   const auto [status, output] = Drive(test::Mpirun(3), fmt::format("signal {} 1", SIGSTOP));
   EXPECT_EQ(status, 1);
-  EXPECT_THAT(output, HasSubstr("does not answer: it has been silent for 2 s"));
-  EXPECT_EQ(CountOf(output, "error: rank 1 on"), CountOf(output, "report ")) << output;
+  EXPECT_THAT(output, HasSubstr("does not answer: it has been silent for 1 s"));
+  EXPECT_EQ(CountOf(output, "error: rank 1 on"), CountOf(output, "error: ")) << output;
 }
 
 TEST(Team, RefusesAWorldThatMpiDoesNotSee) {

@@ -19,6 +19,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/progress.h"
+
 namespace doppio {
 namespace {
 
@@ -75,6 +77,7 @@ class WatchfulBuffer final : public tcp::UnboundBuffer {
       changed.wait_for(lock, Waits::kCheckInterval);
     }
     --completions;
+    NoteProgress();
     return true;
   }
 

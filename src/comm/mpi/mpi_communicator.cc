@@ -8,6 +8,7 @@
 #include <array>
 #include <vector>
 
+#include "base/progress.h"
 #include "comm/backoff.h"
 #include "world/open_mpi.h"
 
@@ -86,6 +87,7 @@ class MpiCommunicator final : public Communicator {
       // Testing any request moves all of them on.
       Check(MPI_Test(&requests_[request], &done, MPI_STATUS_IGNORE));
       if (done) {
+        NoteProgress();
         ++request;
         idle_polls = 0;
         continue;

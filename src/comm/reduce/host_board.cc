@@ -82,13 +82,13 @@ std::shared_ptr<Buffer> HostBoard::Allocate(int64_t bytes) {
   return memory;
 }
 
-void HostBoard::Maximize(Pair& values, const std::function<void()>& between_hosts) {
+void HostBoard::Unite(Pair& values, const std::function<void()>& between_hosts) {
   const uint32_t turn = barriers_ % 2;
   seat(index_).values[turn] = values;
   Barrier();
   for (int other = 0; other < size_; ++other) {
     const Pair& theirs = seat(other).values[turn];
-    values = {std::max(values[0], theirs[0]), std::max(values[1], theirs[1])};
+    values = {values[0] | theirs[0], values[1] | theirs[1]};
   }
   if (!between_hosts) return;
   if (index_ == 0) {

@@ -21,14 +21,14 @@ namespace doppio {
 // there is only one host. Use from one thread at a time, apart from Allocate.
 class HostBoard {
  public:
-  using Pair = std::array<int64_t, 2>;
+  using Pair = std::array<uint64_t, 2>;
 
   HostBoard(std::shared_ptr<SharedFile> file, const Group& host, const Waits& waits);
 
   // Zeroed memory in which Sum needs no copy, or null if there is not enough.
   std::shared_ptr<Buffer> Allocate(int64_t bytes);
 
-  void Maximize(Pair& values, const std::function<void()>& between_hosts);
+  void Unite(Pair& values, const std::function<void()>& between_hosts);
   // Adds in the order of the ranks, so the bits do not depend on where buckets are cut.
   void Sum(std::span<float> bucket, const std::function<void(std::span<float>)>& between_hosts);
 

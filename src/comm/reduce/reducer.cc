@@ -52,13 +52,13 @@ void Reducer::SumBucket(std::span<float> bucket, int64_t begin) {
   }
 }
 
-void Reducer::Maximize(HostBoard::Pair& values) {
-  const Terms terms = Terms::ToMaximize(values);
+void Reducer::Unite(HostBoard::Pair& values) {
+  const Terms terms = Terms::ToUnite(values);
   const std::function<void()> between_hosts = [&] {
     collectives_.AllReduce(place_.leaders, terms);
   };
   if (!board_) return CombineByMessages(terms, between_hosts);
-  board_->Maximize(values, place_.hosts > 1 ? between_hosts : nullptr);
+  board_->Unite(values, place_.hosts > 1 ? between_hosts : nullptr);
 }
 
 void Reducer::Sum(std::span<double> values) {

@@ -34,7 +34,7 @@ class Reducer {
 
   // By the method in use. `bucket` starts `begin` floats into the gradients.
   void SumBucket(std::span<float> bucket, int64_t begin);
-  void Maximize(HostBoard::Pair& values);
+  void Unite(HostBoard::Pair& values);
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);
 

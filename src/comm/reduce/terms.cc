@@ -1,6 +1,5 @@
 #include "comm/reduce/terms.h"
 
-#include <algorithm>
 #include <functional>
 
 #include "comm/bf16_sum.h"
@@ -16,10 +15,6 @@ void Combine(std::span<std::byte> into, const std::byte* other) {
 #pragma omp simd
   for (size_t i = 0; i < count; ++i) to[i] = Operation()(to[i], from[i]);
 }
-
-struct Larger {
-  int64_t operator()(int64_t a, int64_t b) const { return std::max(a, b); }
-};
 
 void CombineBf16(std::span<std::byte> into, const std::byte* other) {
   const size_t count = into.size() / sizeof(uint16_t);
@@ -41,8 +36,8 @@ Terms Terms::ToAddAsBf16(std::span<uint16_t> values) {
   return {std::as_writable_bytes(values), CombineBf16};
 }
 
-Terms Terms::ToMaximize(std::span<int64_t> values) {
-  return {std::as_writable_bytes(values), Combine<int64_t, Larger>};
+Terms Terms::ToUnite(std::span<uint64_t> values) {
+  return {std::as_writable_bytes(values), Combine<uint64_t, std::bit_or<>>};
 }
 
 }  // namespace doppio

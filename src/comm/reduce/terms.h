@@ -17,7 +17,7 @@ struct Terms {
   static Terms ToAdd(std::span<float> values);
   static Terms ToAdd(std::span<double> values);
   static Terms ToAddAsBf16(std::span<uint16_t> values);
-  static Terms ToMaximize(std::span<int64_t> values);
+  static Terms ToUnite(std::span<uint64_t> values);  // Bit by bit.
 };
 
 }  // namespace doppio

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/buffer.h"
+#include "base/progress.h"
 #include "device/cpu/cpu_target.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/peak.h"
@@ -70,6 +71,7 @@ class CpuProgram : public Program {
         if (after_step) after_step(step);
         ++step;
       }
+      NoteProgress();
       for (; bucket != plan_.buckets.end() && bucket->after_step < step; ++bucket) {
         exchange_->StartSum(MemoryOf(*bucket), bucket->range.begin, nullptr);
       }

@@ -1,5 +1,7 @@
 #include "device/cpu/lanes.h"
 
+#include "base/progress.h"
+
 namespace doppio {
 namespace {
 
@@ -44,6 +46,7 @@ void LaneRunner::Run(const Plan::Loop& loop, const Context& context) {
         RunSlice(loop, step, slices, slice, context);
         if (lane == 0 && context.after_step) context.after_step(step);
       }
+      NoteProgress();
     }
   });
   if (lanes() == 1) return;

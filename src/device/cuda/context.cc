@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/progress.h"
+
 namespace doppio::cuda {
 namespace {
 
@@ -51,6 +53,7 @@ void Context::PollUntilDone(Query query) {
   using namespace std::chrono_literals;
   // Short steps are waited for awake; after that, a nap costs little of the wait.
   const auto awake_until = std::chrono::steady_clock::now() + 2ms;
+  const AwaitScope awaiting(Awaited::kGpu);
   cudaError_t status = cudaSuccess;
   while ((status = query()) == cudaErrorNotReady) {
     if (exchange_ != nullptr) exchange_->Poll();
