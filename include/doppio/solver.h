@@ -17,6 +17,8 @@ struct SolverOptions {
   std::string overrides{};             // --set
   std::vector<std::string> stages{};   // --stage
   std::optional<int> level{};          // --level
+  std::optional<int> global_batch{};   // --global_batch
+  bool reproducible = false;           // --reproducible
 };
 
 // Trains as `caffe train` does, on the session's device and over all its ranks. Every method may

@@ -47,12 +47,11 @@ Session::Impl::Impl(const SessionOptions& options, const char* gpu_setting, cons
               .cpu = {.threads = cores_.threads}},
       team_(world, cores_) {}
 
-std::unique_ptr<Device> Session::Impl::OpenDevice() {
+OpenedDevice Session::Impl::OpenDevice(bool reproducible) {
   OpenedDevice opened = doppio::OpenDevice(team_, device_);
-  team_.UseReduceMethod({}, opened.is_gpu);
-  if (team_.size() > 1) opened.device->Connect(team_.exchange());
+  ConnectDevice(team_, opened, {}, reproducible);
   LOG(INFO) << "Using " << opened.device->Describe();
-  return std::move(opened.device);
+  return opened;
 }
 
 void Session::Impl::Together(const std::function<void()>& work) {
@@ -77,10 +76,14 @@ void Session::Impl::Together(const std::function<void()>& work) {
   }
 }
 
-OpenJob::OpenJob(std::shared_ptr<Session::Impl> session)
+OpenJob::OpenJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch)
     : session_(std::move(session)),
-      device_(session_->OpenDevice()),
-      job_{.team = session_->team(), .device = *device_} {}
+      device_(session_->OpenDevice(batch.reproducible)),
+      job_{.team = session_->team(),
+           .device = *device_.device,
+           .batch = batch,
+           .tree = device_.tree.get(),
+           .device_kind = device_.kind} {}
 
 void OpenJob::RequireSound() const {
   if (!failed_) return;

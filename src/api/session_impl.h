@@ -36,7 +36,7 @@ class Session::Impl {
   Team& team() { return team_; }
   bool on_gpu() const { return !device_.gpu_list.empty(); }
   // A device of its own for each job, since a device holds one set of parameters. A collective.
-  std::unique_ptr<Device> OpenDevice();
+  OpenedDevice OpenDevice(bool reproducible);
 
   // For work that the ranks do together. If it fails on one, all throw, now or in their next such
   // call, and the session is over. One rank alone may go on.
@@ -54,7 +54,7 @@ class Session::Impl {
 // A Job with the device and the session that it needs.
 class OpenJob {
  public:
-  explicit OpenJob(std::shared_ptr<Session::Impl> session);
+  explicit OpenJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch = {});
 
   Job& job() { return job_; }
 
@@ -69,7 +69,7 @@ class OpenJob {
   void RequireSound() const;
 
   std::shared_ptr<Session::Impl> session_;
-  std::unique_ptr<Device> device_;
+  OpenedDevice device_;
   Job job_;
   bool failed_ = false;
 };

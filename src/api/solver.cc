@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "api/net_impl.h"
+#include "train/batching.h"
 #include "train/solver.h"
 
 namespace doppio::api {
@@ -17,6 +18,12 @@ TrainRequest RequestOf(const SolverOptions& options) {
                         "give a snapshot to resume a run, or weights to start one from them");
   }
   return {options.weights, options.snapshot, {options.stages, options.level}};
+}
+
+BatchOptions BatchOf(const SolverOptions& options) {
+  const BatchOptions batch{options.global_batch, options.reproducible};
+  CheckBatchOptions(batch);
+  return batch;
 }
 
 void WarnOfDeviceSettings(const SolverDefinition& definition, bool on_gpu) {
@@ -37,7 +44,7 @@ class Solver::Impl {
   Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
        const SolverOptions& options)
       : definition(ReadSolver(path, options.overrides)),
-        job(session),
+        job(session, BatchOf(options)),
         solver(job.job(), definition, RequestOf(options), doppio::Solver::Feeder::kCaller) {
     if (job.job().is_root()) WarnOfDeviceSettings(definition, session->on_gpu());
   }

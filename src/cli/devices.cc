@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <numeric>
 
 #include "cli/gpu_choice.h"
 #include "device/cpu/cpu_device.h"
 #include "format/solver_definition.h"
+#include "train/same_job.h"
 #include "world/relaunch.h"
 
 namespace doppio {
@@ -50,6 +52,17 @@ std::vector<std::string> DealGpus(const std::vector<std::string>& texts) {
   return indices;
 }
 
+// Libraries choose their kernels by it.
+std::string CpuModel() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    const size_t colon = line.find(": ");
+    const bool names_it = line.starts_with("model name") || line.starts_with("CPU part");
+    if (names_it && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "an unknown";
+}
+
 // Ranks must compile the same Plan, so one that lacks bfloat16 decides for all.
 bool AllHaveBf16(Team& team, bool here, std::string_view device, std::string_view requirement) {
   const std::string lack =
@@ -84,16 +97,38 @@ std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   const std::string gpu_index = team.Consult(WishOf(team.world(), request).Serialize(), DealGpus);
-  if (gpu_index.empty()) return {OpenCpu(team, request)};
+  OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
+  if (!opened.is_gpu) {
+    opened.device = OpenCpu(team, request);
+    opened.kind = fmt::format("{} {}", CpuModel(), opened.device->Describe());
+    return opened;
+  }
 
   GpuOptions options = request.gpu;
   options.index = std::stoi(gpu_index);
+  const GpuInfo gpu = LoadGpuBackend().list()[options.index];
   if (request.bf16) {
-    const GpuInfo gpu = LoadGpuBackend().list()[options.index];
     options.bf16 = AllHaveBf16(team, gpu.has_bf16, fmt::format("GPU {}", options.index),
                                "compute capability 8.0");
   }
-  return {LoadGpuBackend().open(options), /*is_gpu=*/true};
+  opened.device = LoadGpuBackend().open(options);
+  opened.kind = gpu.name;
+  return opened;
+}
+
+std::string ConnectDevice(Team& team, OpenedDevice& opened, const ReduceOptions& reduce,
+                          bool reproducible) {
+  if (!reproducible) {
+    std::string method = team.UseReduceMethod(reduce, opened.is_gpu);
+    if (team.size() > 1) opened.device->Connect(team.exchange());
+    return method;
+  }
+  RequireSameSettings(team,
+                      {{"the device, which --reproducible needs to be of one kind,", opened.kind}},
+                      "run on one model of CPU or GPU, and give all ranks the same --threads");
+  opened.tree = std::make_unique<TreeExchange>(team, opened.threads);
+  opened.device->Connect(*opened.tree);
+  return "tree";
 }
 
 void RelaunchForGpus(const World& world, const DeviceRequest& request) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "comm/team.h"
+#include "comm/tree_exchange.h"
 #include "device/cpu/cpu_options.h"
 #include "device/gpu.h"
 
@@ -27,8 +28,11 @@ struct DeviceRequest {
 void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request);
 
 struct OpenedDevice {
+  std::unique_ptr<TreeExchange> tree;  // Once connected, if reproducibly. It outlives the device.
   std::unique_ptr<Device> device;
   bool is_gpu = false;
+  std::string kind;  // Devices of one kind compute the same bits.
+  int threads = 1;   // Of the host.
 };
 
 // All ranks decide together between the CPU and GPUs, and each opens its own. Throws Error.
@@ -36,6 +40,11 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request);
 
 // The same where only the CPU is wanted.
 std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request);
+
+// Has the device sum its buckets over the ranks, and returns the name of the method. If that is to
+// be reproducible, it refuses devices of different kinds. A collective; throws Error.
+std::string ConnectDevice(Team& team, OpenedDevice& opened, const ReduceOptions& reduce,
+                          bool reproducible);
 
 // If no launcher started this process and the request names several GPUs, replaces it by
 // `caffe launch` with one rank for each. Throws Error.

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/gpu_choice.h"
 #include "cli/input_shapes.h"
+#include "train/batching.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 DEFINE_string(solver, "", "the solver's prototxt");
@@ -16,6 +17,9 @@ DEFINE_string(model, "", "the net's prototxt");
 DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
 DEFINE_string(snapshot, "", "a .solverstate to resume from");
 DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
+DEFINE_int32(global_batch, 0,
+             "records in a step, on any number of ranks; a multiple of batch_size");
+DEFINE_bool(reproducible, false, "with --global_batch, get the same bits on any number of ranks");
 DEFINE_int32(iterations, 50, "batches to run");
 DEFINE_bool(json, false, "with --model, print one JSON object instead of the table");
 DEFINE_string(input_shape, "", "with --model, shapes of inputs: \"data:1,3,224,224;label:1\"");
@@ -137,6 +141,7 @@ void CheckFlagValues(const std::vector<std::string>& given) {
   Positive("connect_timeout", FLAGS_connect_timeout);
   Positive("timeout", FLAGS_timeout);
   ReduceOptionsFromFlags();
+  BatchOptionsFromFlags();
   if (FLAGS_bucket_bytes < 4) {
     throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
                 "make it at least 4, the size of one gradient");
@@ -181,7 +186,7 @@ std::vector<SharedSetting> SharedFlags() {
   std::vector<SharedSetting> settings;
   for (const std::string flag :
        {"reduce", "compress", "powersgd_rank", "bucket_bytes", "optimize", "conv", "precision",
-        "tf32", "iterations", "syntax_only", "megabytes"}) {
+        "tf32", "global_batch", "reproducible", "iterations", "syntax_only", "megabytes"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value});
   }
   // Their paths may differ from host to host.
@@ -272,11 +277,27 @@ void CheckFlagsSuit(bool gpu) {
   }
 }
 
+BatchOptions BatchOptionsFromFlags() {
+  const BatchOptions options{IfGiven("global_batch", FLAGS_global_batch), FLAGS_reproducible};
+  CheckBatchOptions(options);
+  if (options.reproducible && FLAGS_compress != "none") {
+    throw Error("--compress",
+                "it cannot go with --reproducible: what it drops depends on the hosts",
+                "remove one of the two");
+  }
+  if (options.reproducible && FLAGS_reduce != "auto") {
+    throw Error("--reduce", "it cannot go with --reproducible, which adds in an order of its own",
+                "remove one of the two");
+  }
+  return options;
+}
+
 Job JobFromFlags(Team& team, Device& device) {
   return {.team = team,
           .device = device,
           .optimize = FLAGS_optimize,
-          .bucket_bytes = FLAGS_bucket_bytes};
+          .bucket_bytes = FLAGS_bucket_bytes,
+          .batch = BatchOptionsFromFlags()};
 }
 
 SolverFlags SolverFromFlags() {
@@ -306,13 +327,16 @@ std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
                 "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
   }
   if (!FLAGS_model.empty()) {
-    RefuseFlags({"weights", "snapshot", "set", "syntax_only", "ranks"}, "--model");
+    RefuseFlags(
+        {"weights", "snapshot", "set", "syntax_only", "ranks", "global_batch", "reproducible"},
+        "--model");
     return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
                       ParseInputShapes(FLAGS_input_shape), FLAGS_json};
   }
   RefuseFlags({"json", "input_shape"}, "--solver");
   if (FLAGS_syntax_only) {
-    RefuseFlags({"weights", "snapshot", "stage", "level", "ranks"}, "--syntax_only");
+    RefuseFlags({"weights", "snapshot", "stage", "level", "ranks", "global_batch"},
+                "--syntax_only");
   }
   constexpr int kMaxRanks = 1 << 16;
   const int ranks = IsGiven("ranks") ? FLAGS_ranks : world.size;

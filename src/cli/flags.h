@@ -35,6 +35,7 @@ ReduceOptions ReduceOptionsFromFlags();
 LaunchRequest LaunchFromFlags();
 DoctorRequest DoctorFromFlags();
 DeviceRequest DeviceFromFlags(int threads);
+BatchOptions BatchOptionsFromFlags();
 Job JobFromFlags(Team& team, Device& device);
 
 struct SolverFlags {

@@ -4,6 +4,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "cli/flags.h"
 #include "cli/launch.h"
@@ -24,22 +25,31 @@ struct Host {
   int threads;
 };
 
+void LogWhatBitsDependOn(const OpenedDevice& opened) {
+  LOG(INFO) << "Reproducible on any number of ranks that each use " << opened.kind;
+  if (opened.is_gpu || RequestedThreads() || std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  LOG(WARNING) << "--reproducible: the bits depend on the threads of each rank, whose default "
+                  "changes with the ranks on a host; add --threads="
+               << opened.threads << " to keep it";
+}
+
 // Opens the device, joins it to those of the other ranks, and calls run(Job&).
 template <typename Run>
 void WithJob(Team& team, const DeviceRequest& request, Run run) {
   const ReduceOptions reduce = ReduceOptionsFromFlags();
-  const auto [device, is_gpu] = OpenDevice(team, request);
-  CheckFlagsSuit(is_gpu);
-  const std::string reducer = team.UseReduceMethod(reduce, is_gpu);
-  LOG(INFO) << "Using " << device->Describe();
-  if (!is_gpu) LOG(INFO) << PinThreads(team.world(), request.cpu.threads);
-  if (team.size() > 1) {
-    device->Connect(team.exchange());
-    LOG(INFO) << "Reducer: " << reducer;
-  }
+  const bool reproducible = BatchOptionsFromFlags().reproducible;
+  OpenedDevice opened = OpenDevice(team, request);
+  CheckFlagsSuit(opened.is_gpu);
+  const std::string reducer = ConnectDevice(team, opened, reduce, reproducible);
+  LOG(INFO) << "Using " << opened.device->Describe();
+  if (!opened.is_gpu) LOG(INFO) << PinThreads(team.world(), request.cpu.threads);
+  LOG_IF(INFO, team.size() > 1) << "Reducer: " << reducer;
+  if (reproducible && team.rank() == 0) LogWhatBitsDependOn(opened);
   std::optional<TraceFile> trace;
   if (const auto path = TracePath()) trace.emplace(team, *path);
-  Job job = JobFromFlags(team, *device);
+  Job job = JobFromFlags(team, *opened.device);
+  job.tree = opened.tree.get();
+  job.device_kind = opened.kind;
   run(job);
 }
 
@@ -120,12 +130,16 @@ struct Verb {
 };
 
 const std::vector<Verb> kVerbs = {
-    {"train", "train or fine-tune a net", {"solver", "snapshot", "set", "trace"}, RunTrain},
+    {"train",
+     "train or fine-tune a net",
+     {"solver", "global_batch", "reproducible", "snapshot", "set", "trace"},
+     RunTrain},
     {"test", "score a model", {"model", "iterations"}, RunTest},
     {"time", "time a net's layers", {"model", "iterations", "trace"}, RunTime},
     {"check",
      "find the problems of a solver's job, or describe a net",
-     {"solver", "snapshot", "set", "syntax_only", "ranks", "model", "input_shape", "json"},
+     {"solver", "global_batch", "reproducible", "snapshot", "set", "syntax_only", "ranks", "model",
+      "input_shape", "json"},
      RunCheck,
      {&kNetFlags, &kJoinFlags}},
     {"doctor",

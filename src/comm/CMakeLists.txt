@@ -16,6 +16,7 @@ if(DOPPIO_HAS_CUDA)
   add_subdirectory(nccl)
 endif()
 
+target_sources(doppio PRIVATE tree_exchange.cc reduce/shard_tree.cc reduce/tree_reducer.cc)
 target_sources(doppio PRIVATE bf16_sum.cc compressor.cc reduce_options.cc)
 target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.cc
                               compress/low_rank_matrix.cc compress/power_sgd.cc)

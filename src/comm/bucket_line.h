@@ -6,8 +6,11 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
+
+#include "comm/reduce/tree_reducer.h"
 
 namespace doppio {
 
@@ -20,6 +23,7 @@ class BucketLine {
     std::span<float> values;
     int64_t begin = 0;
     bool opens_step = false;
+    std::optional<ShardStack> stack{};  // What to sum in its place, along the tree of shards.
   };
 
   explicit BucketLine(std::function<void(const Bucket&)> sum) : sum_(std::move(sum)) {}

@@ -2,7 +2,6 @@
 
 #include <glog/logging.h>
 
-#include <cfenv>
 #include <climits>
 #include <exception>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "base/trace.h"
 #include "comm/backoff.h"
 #include "comm/out_of_step.h"
+#include "comm/reduce/default_arithmetic.h"
 
 namespace doppio {
 namespace {
@@ -22,21 +22,6 @@ constexpr std::chrono::milliseconds kTimeForNews{500};
 RandomStream SignatureOf(CollectiveQueue::Round round) {
   return RandomStream(static_cast<uint64_t>(round));
 }
-
-// Ranks add the same terms on different threads, of which some flush denormal numbers to zero.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&before_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultArithmetic(const DefaultArithmetic&) = delete;
-  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
-  ~DefaultArithmetic() { std::fesetenv(&before_); }
-
- private:
-  std::fenv_t before_{};
-};
 
 }  // namespace
 
@@ -81,13 +66,14 @@ void CollectiveQueue::UseReduceMethod(const ReduceOptions& options) {
                         .Fork(static_cast<uint64_t>(options.compression));
 }
 
-void CollectiveQueue::QueueSum(std::span<float> bucket, int64_t begin) {
+void CollectiveQueue::QueueSum(std::span<float> bucket, int64_t begin,
+                               const std::optional<ShardStack>& stack) {
   const bool first = !has_queued_sums();
   if (first) {
     buckets_sequence_ = order_.Reserve();
     communicator_->waits().SetBesideCompute(overlaps_);
   }
-  line_.Add({.values = bucket, .begin = begin, .opens_step = first}, overlaps_);
+  line_.Add({.values = bucket, .begin = begin, .opens_step = first, .stack = stack}, overlaps_);
 }
 
 void CollectiveQueue::RunSums() {
@@ -157,6 +143,7 @@ void CollectiveQueue::SumBucket(const BucketLine::Bucket& bucket) {
   sums_signature_ = RandomStream(sums_signature_.Fork(bucket.values.size()).Bits(0));
   RunRound(bucket.opens_step ? std::optional(sums_signature_) : std::nullopt, [&] {
     const TraceSpan span(Track::kCommunication, "Sum bucket", "floats", std::ssize(bucket.values));
+    if (bucket.stack) return reducer_.SumTree(*bucket.stack, bucket.values);
     const DefaultArithmetic arithmetic;
     reducer_.SumBucket(bucket.values, bucket.begin);
   });

@@ -42,7 +42,9 @@ class CollectiveQueue {
   // For rounds, and for settings while no sum is queued.
   Reducer& reducer() { return reducer_; }
 
-  void QueueSum(std::span<float> bucket, int64_t begin);
+  // Given a stack, the bucket gets the sum of all ranks' stacks, not of their buckets.
+  void QueueSum(std::span<float> bucket, int64_t begin,
+                const std::optional<ShardStack>& stack = std::nullopt);
   bool has_queued_sums() const { return buckets_sequence_.has_value(); }
   void RunSums();
   // Runs the queued sums, then `collective`, which moves `count` elements.

@@ -56,9 +56,24 @@ void AssignLevels(const std::vector<Host>& hosts, std::vector<Place>& places) {
   }
 }
 
+void AssignRings(const std::vector<int>& leaders, std::vector<Place>& places) {
+  const int hosts = static_cast<int>(leaders.size());
+  for (int stride = 1, size = 2; stride < hosts; stride *= size) {
+    while (hosts / stride % size != 0) ++size;
+    for (int host = 0; host < hosts; ++host) {
+      Group ring{.size = size, .index = host / stride % size, .ranks = {}};
+      for (const int other : {(ring.index + 1) % size, (ring.index + size - 1) % size}) {
+        ring.ranks[other] = leaders[host + (other - ring.index) * stride];
+      }
+      places[leaders[host]].rings.push_back(std::move(ring));
+    }
+  }
+}
+
 std::set<int> PartnersIn(const Place& place) {
   std::vector<const Group*> groups = {&place.all, &place.host, &place.leaders};
   for (const Level& level : place.switches) groups.push_back(&level.group);
+  for (const Group& ring : place.rings) groups.push_back(&ring);
   std::set<int> partners;
   for (const Group* group : groups) {
     for (const auto& [index, rank] : group->ranks) partners.insert(rank);
@@ -84,6 +99,7 @@ std::vector<Place> PlanPlaces(const std::vector<Host>& hosts, bool all_pairs) {
     for (const int rank : host.ranks) places[rank].leader = host.ranks[0];
   }
   AssignLevels(hosts, places);
+  AssignRings(leaders, places);
 
   const bool has_clusters = std::ranges::any_of(hosts, [&](const Host& host) {
     return !host.switches.empty() && !ShareSwitch(hosts[0], host, 1);

@@ -34,15 +34,18 @@ struct Level {
 struct Place {
   Group all;                    // Along the route, from rank 0.
   Group host;                   // In the order of their ranks.
-  Group leaders;                // Along the route. Only leaders have this and the next.
+  Group leaders;                // Along the route. Only leaders have this and the next two.
   std::vector<Level> switches;  // The leaders under each switch above this host, upwards.
-  int leader = 0;               // Of this host.
+  // A ring for each prime factor of the number of hosts, rising. The first is of adjacent leaders,
+  // and each other one joins adjacent blocks of the one before. They know only their neighbours.
+  std::vector<Group> rings;
+  int leader = 0;  // Of this host.
   int hosts = 1;
   bool has_clusters = false;  // The hosts have switches, but none in common.
   std::vector<int> peers;     // Whom it exchanges data with, in order. They list it too.
 
   auto fields() {
-    return std::tie(all, host, leaders, switches, leader, hosts, has_clusters, peers);
+    return std::tie(all, host, leaders, switches, rings, leader, hosts, has_clusters, peers);
   }
 };
 

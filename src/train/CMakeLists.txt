@@ -1,3 +1,4 @@
+target_sources(doppio PRIVATE batching.cc reproducible.cc)
 target_sources(doppio PRIVATE
   batch_files.cc caller_inputs.cc check_model.cc check_training.cc data_survey.cc evaluation.cc
   feature_sinks.cc features.cc forward_pass.cc host_memory.cc label_check.cc memory_need.cc

@@ -78,7 +78,7 @@ void CheckModel(Job& job, const ModelCheck& request) {
   summary.backward = request.model.train_phase && std::ranges::any_of(graph.results, is_loss);
   const Plan plan = Compile(std::move(graph), job.parameters, job.device.target(),
                             {.backward = summary.backward, .optimize = job.optimize});
-  summary.memory = MemoryNeed::Of(job.parameters, /*history_depth=*/0, /*adds_shards=*/false);
+  summary.memory = MemoryNeed::Of(job.parameters, /*history_depth=*/0, /*shard_sums=*/0);
   summary.memory.Add(definition, plan);
   fmt::print("{}", request.json ? ToJson(summary) : ToTable(summary));
   std::fflush(stdout);  // Else a warning could land inside a line of the table.

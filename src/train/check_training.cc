@@ -15,11 +15,13 @@
 
 #include "base/problems.h"
 #include "train/batch_files.h"
+#include "train/batching.h"
 #include "train/caller_inputs.h"
 #include "train/memory_need.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/report.h"
+#include "train/reproducible.h"
 #include "train/same_job.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
@@ -96,10 +98,10 @@ class Rehearsal {
       : definition_(definition),
         problems_(problems),
         team_({.host_size = job.team.world().host_size}, {}),
-        job_{team_, job.device, job.optimize, job.bucket_bytes} {}
+        job_{team_, job.device, job.optimize, job.bucket_bytes, job.batch} {}
 
   void Run(NetFiles files, const TrainRequest& request, int rank, int ranks) {
-    problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, ranks); });
+    problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, shards_); });
     for (auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
     const auto check = [&] {
@@ -126,21 +128,30 @@ class Rehearsal {
 
  private:
   void Build(int number, NetDefinition& file, int rank, int ranks) {
+    if (job_.batch.reproducible && !problems_.Try([&] { RequireReproducible(file); })) return;
     has_own_stores_ = NameStoresFor(rank, ranks, file.net) || has_own_stores_;
     if (!problems_.Try([&] { nets_.push_back(&owned_nets_.emplace_back(job_, file)); })) {
       CheckMeanFiles(file, problems_);
       return;
     }
-    uses_.push_back(SolverUse(definition_.solver, *nets_.back(), number, ranks));
-    if (number > 0) return;
+    if (number == 0) AdoptTrainNet(rank, ranks);
+    uses_.push_back(SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards_));
+  }
+
+  void AdoptTrainNet(int rank, int ranks) {
     train_ = nets_.back();
     spec_.parameters = job_.parameters.size();
     problems_.Try([&] { RequireLoss(*train_); });
+    problems_.Try([&] {
+      shards_ = ShardsPerStep(job_, definition_, *train_, ranks);
+      if (rank == 0 && job_.batch.global_batch)
+        LogBatch(job_, definition_, *train_, shards_, ranks);
+    });
   }
 
   void CheckOutputFiles(int ranks) {
-    for (const auto& [net, plan] : uses_) {
-      for (const Node& node : net->PlanFor(plan).plan.graph.nodes) {
+    for (const NetUse& use : uses_) {
+      for (const Node& node : use.net->PlanFor(use.plan).plan.graph.nodes) {
         const Hdf5Output* output = Hdf5Output::Of(node);
         if (output != nullptr) problems_.Try([&] { RequireOwnFile(*output, ranks); });
       }
@@ -165,9 +176,8 @@ class Rehearsal {
     const std::vector<std::string> files = resumption ? std::vector{resumption->weights_path()}
                                                       : WeightFilesOf(definition_.solver, request);
     const int depth = HistoryDepth(spec_.rule.kind);
-    const bool can_load =
-        train_ != nullptr &&
-        !Shortage(MemoryNeed::Of(job_.parameters, depth, false), HostMemory::Measure(), 1, "");
+    const bool can_load = train_ != nullptr && !Shortage(MemoryNeed::Of(job_.parameters, depth, 0),
+                                                         HostMemory::Measure(), 1, "");
     const bool loaded =
         !files.empty() && can_load && problems_.Try([&] { InitializeParameters(job_, files); });
     if (train_ != nullptr && (loaded || files.empty())) WarnOfZeroWeights(job_, *train_, loaded);
@@ -186,6 +196,7 @@ class Rehearsal {
   Team team_;
   Job job_;
   SolverSpec spec_;
+  int64_t shards_ = 1;
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;
   std::vector<NetUse> uses_;
@@ -246,7 +257,7 @@ void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
   if (problems.Try([&] { CheckSolver(definition); }) && job.is_root()) {
     for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
   }
-  problems.Try([&] { UpdateRuleOf(definition, job.team.size()); });
+  problems.Try([&] { UpdateRuleOf(definition, /*shards=*/1); });
   problems.ThrowIfAny();
 }
 

@@ -82,6 +82,25 @@ void Scores::SumOverRanks(Team& team, std::span<Scores> scores) {
   }
 }
 
+StepScores::StepScores(const Job& job, const Plan& plan, int64_t shards, Of which)
+    : team_(&job.team),
+      which_(which),
+      terms_(which == Of::kAllShards ? shards : job.team.size()),
+      sums_(job.batch.reproducible ? shards : 1, Scores(plan)) {}
+
+void StepScores::Add(const StepState& state, const CompiledNet& net) {
+  if (which_ == Of::kLastOfEachRank && !state.last_on_rank) return;
+  sums_[state.shard % std::ssize(sums_)].Add(Scores(net));
+}
+
+Scores StepScores::Mean() {
+  Scores::SumOverRanks(*team_, sums_);
+  Scores mean = sums_[0];
+  for (size_t i = 1; i < sums_.size(); ++i) mean.Add(sums_[i]);
+  mean.Divide(terms_);
+  return mean;
+}
+
 std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
   std::vector<Scores> scores(batches, Scores(stepper.plan()));
   stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
@@ -94,14 +113,12 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
 }
 
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches) {
-  // In doubles, the order of the sum is far below the last digit of a float.
-  Scores sum(stepper.plan());
-  stepper.Compute(batches, [&](const StepState&, const CompiledNet& net) { sum.Add(Scores(net)); });
+  StepScores scores(job, stepper.plan(), batches);
+  stepper.Compute(batches,
+                  [&](const StepState& state, const CompiledNet& net) { scores.Add(state, net); });
   stepper.Commit(0);
   stepper.Finish();
-  Scores::SumOverRanks(job.team, {&sum, 1});
-  sum.Divide(batches);
-  return sum;
+  return scores.Mean();
 }
 
 }  // namespace doppio

@@ -41,6 +41,27 @@ class Scores {
   std::vector<double> values_;
 };
 
+// Gathers the scores of a step's shards. All ranks make one, also those without a shard.
+class StepScores {
+ public:
+  enum class Of { kAllShards, kLastOfEachRank };
+
+  StepScores(const Job& job, const Plan& plan, int64_t shards, Of which = Of::kAllShards);
+
+  // After each shard that this rank computes.
+  void Add(const StepState& state, const CompiledNet& net);
+  // A collective, for one call.
+  Scores Mean();
+
+ private:
+  Team* team_;
+  Of which_;
+  int64_t terms_;
+  // A reproducible job has one for each shard, so that they are added in order. For others one is
+  // enough: in doubles, the order of the sum is far below the last digit of a float.
+  std::vector<Scores> sums_;
+};
+
 // Runs a step forward, spreading its batches over the ranks. Returns each batch's scores.
 std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches);
 

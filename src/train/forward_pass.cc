@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "plan/update_plan.h"
+#include "train/batching.h"
 #include "train/evaluation.h"
 
 namespace doppio {
@@ -17,7 +18,7 @@ ForwardPass::ForwardPass(Job& job, Net& net, const CompiledNet& compiled)
 
 std::map<std::string, StoredBlob> ForwardPass::Run() {
   const Graph& graph = compiled_.plan.graph;
-  const Deal deal = Deal::For(job_.team.size(), job_.team.rank(), job_.team.size());
+  const Deal deal = DealStep(job_, job_.team.size());
   NetInputs& inputs = net_.inputs();
   inputs.BeginStep(deal);
   compiled_.program->Run({.seed = job_.seed,

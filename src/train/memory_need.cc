@@ -31,10 +31,10 @@ int64_t BatchesHeld(const caffe::NetParameter& net, const Graph::Input& input) {
 
 }  // namespace
 
-MemoryNeed MemoryNeed::Of(const ParameterTable& table, int history_depth, bool adds_shards) {
+MemoryNeed MemoryNeed::Of(const ParameterTable& table, int history_depth, int shard_sums) {
   const int64_t buffer = table.floats() * static_cast<int64_t>(sizeof(float));
   return {.parameters = buffer,
-          .gradients = (adds_shards ? 2 : 1) * buffer,
+          .gradients = (1 + shard_sums) * buffer,
           .history = history_depth * buffer};
 }
 

@@ -21,8 +21,8 @@ struct MemoryNeed {
   int64_t history = 0;
   int64_t batches = 0;  // Inputs, those that are read ahead too.
 
-  // Without any Plan yet.
-  static MemoryNeed Of(const ParameterTable& table, int history_depth, bool adds_shards);
+  // Without any Plan yet. `shard_sums` are copies of the gradients.
+  static MemoryNeed Of(const ParameterTable& table, int history_depth, int shard_sums);
   void Add(const NetDefinition& net, const Plan& plan);
 
   int64_t total() const { return activations + parameters + gradients + history + batches; }

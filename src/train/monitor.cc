@@ -8,6 +8,7 @@
 
 #include "train/divergence.h"
 #include "train/report.h"
+#include "train/solver_settings.h"
 
 namespace doppio {
 
@@ -18,10 +19,10 @@ Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& setti
       settings_(settings),
       net_(net),
       caller_(caller),
-      speedometer_(job, int64_t{settings.iter_size()} * job.team.size(), net.inputs().batch_size()),
+      speedometer_(job, stepper.most_shards(), net.inputs().batch_size()),
       last_display_(iteration) {}
 
-void Monitor::Follow(int iteration, float rate, std::optional<Scores> outputs) {
+void Monitor::Follow(int iteration, float rate, std::optional<StepScores> outputs) {
   const int lookahead = outputs ? 0 : job_.device.lookahead();
   unreviewed_.push_back({iteration, rate, std::move(outputs)});
   ReviewAllBut(lookahead);
@@ -54,7 +55,7 @@ void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
     throw ExplainDivergence(job_, net_, caller_, {step.iteration, outcome.loss, steps_since});
   }
 
-  const float norm = outcome.norm / static_cast<float>(job_.team.size());
+  const float norm = outcome.norm / ClippedSumsIn(settings_, stepper_.most_shards());
   const float bound = settings_.clip_gradients();
   LOG_IF(INFO, bound >= 0 && norm > bound)
       << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << bound
@@ -70,9 +71,7 @@ float Monitor::Smoothed(float loss) {
 }
 
 void Monitor::LogProgress(Step& step, float loss) {
-  Scores& outputs = *step.outputs;
-  Scores::SumOverRanks(job_.team, {&outputs, 1});
-  outputs.Divide(job_.team.size());
+  const Scores outputs = step.outputs->Mean();
   const int iterations = step.iteration - std::exchange(last_display_, step.iteration);
   const Clock::time_point then = std::exchange(last_display_time_, Clock::now());
   const double seconds = std::chrono::duration<double>(last_display_time_ - then).count();

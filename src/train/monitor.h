@@ -25,8 +25,8 @@ class Monitor {
 
   // Before each Compute.
   void BeginStep() { speedometer_.BeginStep(); }
-  // After each Commit. `outputs` are those of the rank's last shard, if the step is displayed.
-  void Follow(int iteration, float rate, std::optional<Scores> outputs);
+  // After each Commit. There are `outputs` if the step is displayed.
+  void Follow(int iteration, float rate, std::optional<StepScores> outputs);
   // Waits for all steps. When it returns, none has failed on any rank. The time from here to the
   // next step does not count in the speed.
   void Settle();
@@ -41,7 +41,7 @@ class Monitor {
   struct Step {
     int iteration = 0;
     float rate = 0;
-    std::optional<Scores> outputs;
+    std::optional<StepScores> outputs;
   };
 
   void ReviewAllBut(int newest);

@@ -3,12 +3,22 @@
 #include <algorithm>
 #include <utility>
 
+#include "train/reproducible.h"
+
 namespace doppio {
+namespace {
+
+NetDefinition Checked(const Job& job, NetDefinition definition) {
+  if (job.batch.reproducible) RequireReproducible(definition);
+  return definition;
+}
+
+}  // namespace
 
 Net::Net(Job& job, NetDefinition definition)
     : job_(job),
       number_(job.nets++),
-      definition_(std::move(definition)),
+      definition_(Checked(job, std::move(definition))),
       inputs_(job),
       built_(Build({})) {
   job.gain_places.merge(FindGainPlaces(definition_.net));
@@ -41,9 +51,10 @@ CompiledNet& Net::PlanFor(const PlanRequest& request) {
   // In a list of its own until it has loaded, since the Program keeps the Plan's address.
   std::list<CompiledNet> compiled(1);
   compiled.front().request = request;
-  compiled.front().plan = Compile(std::move(graph), job_.parameters, job_.device.target(),
-                                  {request.backward, request.adds_shards, job_.optimize,
-                                   job_.bucket_bytes, request.early_buckets, /*taper_buckets=*/true});
+  compiled.front().plan =
+      Compile(std::move(graph), job_.parameters, job_.device.target(),
+              {request.backward, request.adds_shards, job_.optimize, job_.bucket_bytes,
+               request.early_buckets, /*taper_buckets=*/true});
   compiled.front().program = job_.device.Load(compiled.front().plan);
   plans_.splice(plans_.end(), compiled);
   return plans_.back();

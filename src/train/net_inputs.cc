@@ -6,11 +6,6 @@
 
 namespace doppio {
 
-Deal Deal::For(int64_t shards, int rank, int ranks) {
-  const int64_t first = CeilDiv(shards * rank, ranks);
-  return {shards, first, CeilDiv(shards * (rank + 1), ranks) - first};
-}
-
 RecordLayout NetInputs::Open(const DataSource& source) {
   if (!sources_.contains(source.name)) {
     Source opened{.layer = source, .per_rank = IsPerRankSource(source.path)};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "comm/deal.h"
 #include "data/batch_feed.h"
 #include "format/solver_state.h"
 #include "layers/build_net.h"
@@ -17,16 +18,6 @@
 #include "train/job.h"
 
 namespace doppio {
-
-// The shards of a step that one rank computes.
-struct Deal {
-  int64_t shards = 1;  // Over all ranks.
-  int64_t first = 0;
-  int64_t count = 1;
-
-  // Runs of shards in rank order, as even as can be; rank 0 always has one.
-  static Deal For(int64_t shards, int rank, int ranks);
-};
 
 // Feeds one net, and counts what it has consumed. The count is the only position there is: the
 // feeds are started from it, so reading ahead leaves no trace.

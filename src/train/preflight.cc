@@ -10,6 +10,7 @@
 #include "base/problems.h"
 #include "base/text.h"
 #include "device/cpu/cpu_target.h"
+#include "train/batching.h"
 #include "train/label_check.h"
 #include "train/memory_need.h"
 #include "train/planning_device.h"
@@ -19,9 +20,8 @@ namespace doppio {
 namespace {
 
 MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
-  const bool adds_shards = uses[0].plan.adds_shards;
-  MemoryNeed need = MemoryNeed::Of(job.parameters, history_depth, adds_shards);
-  for (const auto& [net, request] : uses) need.Add(net->definition(), net->PlanFor(request).plan);
+  MemoryNeed need = MemoryNeed::Of(job.parameters, history_depth, uses[0].shard_sums);
+  for (const NetUse& use : uses) need.Add(use.net->definition(), use.net->PlanFor(use.plan).plan);
   return need;
 }
 
@@ -59,12 +59,15 @@ void CheckMemory(const Job& job, const std::vector<NetUse>& uses, int history_de
 
 }  // namespace
 
-NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int ranks) {
-  if (number > 0) return {&net, {.adds_shards = solver.test_iter(number - 1) > ranks}};
+NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
+                 int ranks, int64_t shards) {
+  if (number > 0)
+    return {&net, {.adds_shards = AddsShards(job, solver.test_iter(number - 1), ranks)}};
   return {&net,
           {.backward = true,
-           .adds_shards = solver.iter_size() > 1,
-           .early_buckets = solver.layer_wise_reduce()}};
+           .adds_shards = AddsShards(job, shards, ranks),
+           .early_buckets = solver.layer_wise_reduce()},
+          CopiesForShards(job, shards, ranks)};
 }
 
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
@@ -82,11 +85,12 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
 }
 
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
-                         const std::vector<Net*>& nets, int history_depth) {
+                         const std::vector<Net*>& nets, int64_t shards, int history_depth) {
   std::vector<NetUse> uses;
   uses.reserve(nets.size());
   for (Net* net : nets) {
-    uses.push_back(SolverUse(solver, *net, static_cast<int>(uses.size()), job.team.size()));
+    uses.push_back(
+        SolverUse(job, solver, *net, static_cast<int>(uses.size()), job.team.size(), shards));
   }
   CheckBeforeRunning(job, uses, {history_depth, job.is_root()});
 }

@@ -15,10 +15,13 @@ namespace doppio {
 struct NetUse {
   Net* net = nullptr;
   PlanRequest plan;
+  int shard_sums = 0;  // The copies of the gradients in which a rank adds its shards.
 };
 
-// How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks.
-NetUse SolverUse(const caffe::SolverParameter& solver, Net& net, int number, int ranks);
+// How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks,
+// whose steps of training have that many shards.
+NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
+                 int ranks, int64_t shards);
 
 struct RunChecks {
   int history_depth = 0;  // Of the solver's rule.
@@ -31,7 +34,7 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
 
 // The same for a solver's nets, the train net first.
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
-                         const std::vector<Net*>& nets, int history_depth);
+                         const std::vector<Net*>& nets, int64_t shards, int history_depth);
 
 // Throws Error for a net that has nothing to train for.
 void RequireLoss(const Net& train);

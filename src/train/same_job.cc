@@ -169,7 +169,8 @@ std::optional<Difference> CompareNets(const NetDefinition& file, const caffe::Ne
 
 }  // namespace
 
-void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings) {
+void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
+                         std::string_view fix) {
   std::ostringstream sent;
   for (const SharedSetting& setting : settings) sent << std::quoted(setting.value);
   std::string text = sent.str();
@@ -181,7 +182,7 @@ void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings)
     received >> std::quoted(at_root);
     if (!difference && value != at_root) difference = Difference{"", name, value, at_root};
   }
-  RefuseAny(team, difference, "give all ranks the same command and flags");
+  RefuseAny(team, difference, fix);
 }
 
 void RequireSameSolver(Team& team, const SolverDefinition& definition) {

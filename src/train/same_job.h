@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 // Refuses ranks that were given different jobs. What counts is meaning: paths, comments and the
@@ -17,7 +18,8 @@ struct SharedSetting {
   std::string value;
 };
 
-void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings);
+void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
+                         std::string_view fix = "give all ranks the same command and flags");
 
 // All but its nets, its devices and where its files lie.
 void RequireSameSolver(Team& team, const SolverDefinition& definition);

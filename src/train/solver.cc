@@ -1,12 +1,12 @@
 #include "train/solver.h"
 
-#include <fmt/core.h>
 #include <glog/logging.h>
 
 #include <utility>
 
 #include "base/progress.h"
 #include "base/trace.h"
+#include "train/batching.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/rate_schedule.h"
@@ -46,8 +46,6 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
     : job_(job),
       definition_(Checked(job, definition, request)),
       settings_(definition.solver),
-      spec_{.rule = UpdateRuleOf(definition, job.team.size())},
-      shards_(int64_t{settings_.iter_size()} * job.team.size()),
       snapshots_(job, definition),
       feeder_(feeder),
       batch_files_(job) {
@@ -70,7 +68,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       << " and the snapshot is at iteration " << position_.iteration
       << ", so nothing is trained; raise max_iter to go on";
   CompileNets();
-  LogBatch();
+  LogBatch(job, definition, *nets_[0], shards_, job.team.size());
 }
 
 void Solver::Step(int iterations) {
@@ -81,7 +79,7 @@ void Solver::Step(int iterations) {
                      feeder_ == Feeder::kCaller ? &inputs(0) : nullptr);
   }
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
-                      int64_t{std::max(iterations, 0)} * settings_.iter_size());
+                      int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
   for (int i = 0; i < iterations; ++i) {
     if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
     Iterate();
@@ -116,14 +114,15 @@ void Solver::Snapshot() {
 void Solver::BuildNets(const NetChoice& choice) {
   WarnOfUnknownStages(job_, definition_, choice);
   RequireLoss(owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level)));
-  spec_.parameters = job_.parameters.size();
+  shards_ = ShardsPerStep(job_, definition_, owned_nets_.front(), job_.team.size());
+  spec_ = {UpdateRuleOf(definition_, shards_), job_.parameters.size()};
   for (NetDefinition& test : TestNetsOf(definition_)) {
     owned_nets_.emplace_back(job_, std::move(test));
   }
   for (Net& net : owned_nets_) nets_.push_back(&net);
   for (Net* net : nets_) RequireSameNet(job_.team, *net);
   LogNotices(job_, {nets_.begin(), nets_.end()});
-  CheckBeforeTraining(job_, settings_, nets_, HistoryDepth(spec_.rule.kind));
+  CheckBeforeTraining(job_, settings_, nets_, shards_, HistoryDepth(spec_.rule.kind));
 }
 
 std::vector<std::string> Solver::StartingWeights(const TrainRequest& request) const {
@@ -149,11 +148,7 @@ Stepper& Solver::AddStepper(size_t net, const Stepper::Options& options) {
   Stepper& stepper = steppers_.emplace_back(job_, *nets_[net], options);
   batch_files_.Record(*nets_[net], stepper.plan());
   if (feeder_ == Feeder::kNobody) return stepper;
-  CompiledNet& compiled =
-      nets_[net]->PlanFor({.backward = options.solver.has_value(),
-                           .adds_shards = options.most_shards > job_.team.size(),
-                           .early_buckets = options.sum_during_backward});
-  CHECK_EQ(&compiled.plan, &stepper.plan());
+  CompiledNet& compiled = stepper.compiled();
   if (net == caller_inputs_.size()) {
     caller_inputs_.emplace_back(*nets_[net], compiled.plan.graph, /*may_reshape=*/false);
   }
@@ -161,24 +156,19 @@ Stepper& Solver::AddStepper(size_t net, const Stepper::Options& options) {
   return stepper;
 }
 
-void Solver::LogBatch() const {
-  const std::optional<int64_t> batch = nets_[0]->inputs().batch_size();
-  if (!batch) return;
-  const int ranks = job_.team.size();
-  const int parts = settings_.iter_size();
-  LOG(INFO) << fmt::format("Effective batch: {} rank{} x {}{} = {}", ranks, ranks == 1 ? "" : "s",
-                           parts == 1 ? "" : fmt::format("iter_size {} x ", parts), *batch,
-                           shards_ * *batch);
-}
-
 void Solver::Iterate() {
   monitor_->BeginStep();
   const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration());
   Stepper& stepper = steppers_[0];
   const bool display = IsMultiple(position_.iteration, settings_.display());
-  std::optional<Scores> outputs;
+  std::optional<StepScores> outputs;
+  if (display) {
+    using enum StepScores::Of;
+    outputs.emplace(job_, stepper.plan(), shards_,
+                    job_.batch.global_batch ? kAllShards : kLastOfEachRank);
+  }
   stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
-    if (display && state.last_on_rank) outputs.emplace(net);
+    if (outputs) outputs->Add(state, net);
   });
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
   {

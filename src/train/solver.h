@@ -50,7 +50,6 @@ class Solver {
   std::vector<std::string> StartingWeights(const TrainRequest& request) const;
   void CompileNets();
   Stepper& AddStepper(size_t net, const Stepper::Options& options);
-  void LogBatch() const;
   void Iterate();
   bool IsTestDue() const;
   void Test();
@@ -59,7 +58,7 @@ class Solver {
   const SolverDefinition& definition_;
   const caffe::SolverParameter& settings_;
   SolverSpec spec_;
-  int64_t shards_;
+  int64_t shards_ = 0;  // In a step, over all ranks.
   SnapshotWriter snapshots_;
   Feeder feeder_;
   BatchFiles batch_files_;

@@ -195,7 +195,11 @@ std::vector<std::string> IdleSettings(const SolverDefinition& definition) {
   return notices.messages();
 }
 
-UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks) {
+float ClippedSumsIn(const SolverParameter& solver, int64_t shards) {
+  return static_cast<float>(shards) / static_cast<float>(solver.iter_size());
+}
+
+UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards) {
   const SolverParameter& solver = definition.solver;
   FieldChecks checks(definition.origin);
   CheckRule(solver, checks);
@@ -208,8 +212,7 @@ UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks) {
                   .delta = solver.delta(),
                   .weight_decay = solver.weight_decay(),
                   .l1_decay = solver.regularization_type() == "L1",
-                  // The threshold is for the mean over the ranks, and the op sees their sum.
-                  .clip_norm = solver.clip_gradients() * static_cast<float>(ranks),
+                  .clip_norm = solver.clip_gradients() * ClippedSumsIn(solver, shards),
                   .keep_step = solver.snapshot_diff()};
   // The papers' default. Adam keeps Caffe's, which is 0.
   if (DecouplesDecay(kind) && !solver.has_momentum()) rule.momentum = 0.9F;

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "graph/update_rule.h"
+
+namespace caffe {
+class SolverParameter;
+}
 
 namespace doppio {
 
@@ -20,7 +25,10 @@ void RequireMaxIter(const SolverDefinition& definition);
 // A message for each field that is written but that nothing reads. Requires: CheckSolver passed.
 std::vector<std::string> IdleSettings(const SolverDefinition& definition);
 
-// The solver's rule for a job of that many ranks. Throws Error, unless CheckSolver passed.
-UpdateRule UpdateRuleOf(const SolverDefinition& definition, int ranks);
+// clip_gradients bounds the norm of a sum of iter_size gradients. A step's sum is so many of those.
+float ClippedSumsIn(const caffe::SolverParameter& solver, int64_t shards);
+
+// The solver's rule for steps of that many shards. Throws Error, unless CheckSolver passed.
+UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards);
 
 }  // namespace doppio

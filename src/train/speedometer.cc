@@ -63,6 +63,7 @@ void Speedometer::Log() {
   }
   LOG(INFO) << DescribeSpeed(batches * static_cast<double>(batch_size_.value_or(1)),
                              batch_size_ ? "images" : "batches", sheets, vantage_);
+  if (shards_ % job_.team.size() != 0) return;  // A rank with one shard more would seem slow.
   if (const std::optional<SlowRank> slow = finder_.Add(sheets)) {
     LOG(WARNING) << Describe(*slow, notes[slow->rank].substr(sizeof(own)));
   }

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "comm/reduce_options.h"
+#include "comm/tree_exchange.h"
+#include "train/batching.h"
 #include "train/step_trace.h"
 
 namespace doppio {
@@ -28,8 +30,9 @@ std::vector<GradientMatrix> MatricesOf(const Plan& plan, const ParameterTable& p
 Stepper::Stepper(Job& job, Net& net, const Options& options)
     : job_(job),
       net_(net),
+      most_shards_(options.most_shards),
       compiled_(net.PlanFor({.backward = options.solver.has_value(),
-                             .adds_shards = options.most_shards > job.team.size(),
+                             .adds_shards = AddsShards(job, most_shards_, job.team.size()),
                              .early_buckets = options.sum_during_backward})),
       update_plan_(
           CompileUpdate(plan().contributions, job.parameters, options.solver, job.device.target())),
@@ -41,7 +44,7 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
 }
 
 void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
-  deal_ = Deal::For(shards, job_.team.rank(), job_.team.size());
+  deal_ = DealStep(job_, shards);
   NetInputs& inputs = net_.inputs();
   inputs.BeginStep(deal_);
   if (deal_.count == 0) compiled_.program->RunIdle();
@@ -52,10 +55,18 @@ void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
                           .shards = shards,
                           .first_on_rank = i == 0,
                           .last_on_rank = i + 1 == deal_.count};
-    const std::span<const void* const> batch = inputs.Next(plan().graph);
-    compiled_.program->Run(state, batch, TraceSteps(plan()));
+    RunShard(state);
     if (after_shard) after_shard(state, compiled_);
   }
+}
+
+void Stepper::RunShard(StepState state) {
+  if (job_.tree != nullptr) {
+    job_.tree->BeginShard(state.shard);
+    state.first_on_rank = state.last_on_rank = true;  // So that the device hands over its buckets.
+  }
+  const std::span<const void* const> batch = net_.inputs().Next(plan().graph);
+  compiled_.program->Run(state, batch, TraceSteps(plan()));
 }
 
 void Stepper::Commit(float rate, const RuleCorrections& corrections) {

@@ -28,6 +28,8 @@ class Stepper {
   Stepper& operator=(const Stepper&) = delete;
 
   const Plan& plan() const { return compiled_.plan; }
+  CompiledNet& compiled() const { return compiled_; }
+  int64_t most_shards() const { return most_shards_; }
 
   // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
   void Compute(int64_t shards, const ShardObserver& after_shard);
@@ -44,8 +46,11 @@ class Stepper {
   void Finish() const { compiled_.program->Finish(); }
 
  private:
+  void RunShard(StepState state);
+
   Job& job_;
   Net& net_;
+  int64_t most_shards_;
   CompiledNet& compiled_;
   Plan update_plan_;
   std::unique_ptr<Program> update_;

@@ -1,5 +1,6 @@
 #include "comm/reduce/host_board.h"
 
+#include <glog/logging.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -113,6 +114,13 @@ void HostBoard::Sum(std::span<float> bucket,
   Offer(copy);
   SumOffered(copy, between_hosts);
   std::ranges::copy(copy, bucket.begin());
+}
+
+std::span<float* const> HostBoard::Share(std::span<float> own) {
+  CHECK(Offer(own));
+  Barrier();
+  FindBuckets(own);
+  return buckets_;
 }
 
 // Counts arrivals without ever resetting, so that no rank can overtake another's barrier.

@@ -32,6 +32,11 @@ class HostBoard {
   // Adds in the order of the ranks, so the bits do not depend on where buckets are cut.
   void Sum(std::span<float> bucket, const std::function<void(std::span<float>)>& between_hosts);
 
+  // Waits for all ranks, and returns where the `own` of each lies in this process. That is valid
+  // until the next sum or call. Requires: `own` is in memory from Allocate.
+  std::span<float* const> Share(std::span<float> own);
+  void Barrier();
+
  private:
   struct Header;
   struct Seat;
@@ -47,7 +52,6 @@ class HostBoard {
 
   Header& header() const;
   Seat& seat(int index) const;
-  void Barrier();
   // Tells the others where `bucket` lies, or returns false if that is not in the file.
   bool Offer(std::span<float> bucket);
   void SumOffered(std::span<float> bucket,

@@ -61,6 +61,11 @@ void Reducer::Unite(HostBoard::Pair& values) {
   board_->Unite(values, place_.hosts > 1 ? between_hosts : nullptr);
 }
 
+void Reducer::SumTree(const ShardStack& stack, std::span<float> bucket) {
+  if (!tree_) tree_.emplace(communicator_, place_, collectives_, board_ ? &*board_ : nullptr);
+  tree_->Sum(stack, bucket);
+}
+
 void Reducer::Sum(std::span<double> values) {
   collectives_.AllReduce(place_.all, Terms::ToAdd(values));
 }

@@ -12,6 +12,7 @@
 #include "comm/place.h"
 #include "comm/reduce/collectives.h"
 #include "comm/reduce/host_board.h"
+#include "comm/reduce/tree_reducer.h"
 #include "comm/reduce_options.h"
 
 namespace doppio {
@@ -26,6 +27,9 @@ class Reducer {
   // Without a `shared` file, the ranks of this host send each other messages.
   Reducer(Communicator& communicator, const Place& place, std::shared_ptr<SharedFile> shared);
 
+  const Place& place() const { return place_; }
+  bool shares_memory() const { return board_.has_value(); }
+
   // Requires: options.method is not kNccl.
   void Use(const ReduceOptions& options);
   void SetMatrices(std::vector<GradientMatrix> matrices);
@@ -34,6 +38,8 @@ class Reducer {
 
   // By the method in use. `bucket` starts `begin` floats into the gradients.
   void SumBucket(std::span<float> bucket, int64_t begin);
+  // Whatever the method in use.
+  void SumTree(const ShardStack& stack, std::span<float> bucket);
   void Unite(HostBoard::Pair& values);
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);
@@ -53,6 +59,7 @@ class Reducer {
   ReduceOptions options_;
   std::vector<GradientMatrix> matrices_;
   std::unique_ptr<Compressor> compressor_;  // Made when it is first needed.
+  std::optional<TreeReducer> tree_;         // Likewise.
 };
 
 }  // namespace doppio
