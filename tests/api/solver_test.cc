@@ -75,6 +75,24 @@ TEST(ApiSolver, TrainsFromMemoryAsCaffeDoesFromAStore) {
             1e-5);
 }
 
+TEST(ApiSolver, GivesTheBitsOfAReproducibleJob) {
+  const TinyJob job;
+  for (const char* store : {"train_lmdb", "test_lmdb"})
+    job.Edit("net.prototxt", store, job.Path(store));
+  job.Train("ranks", "", 2, "--global_batch=20 --reproducible");
+  const api::Session session(TestSession());
+  const std::string path = job.Path("solver.prototxt");
+  api::SolverOptions options{.overrides = fmt::format("net: '{}'", job.Path("net.prototxt")),
+                             .reproducible = true};
+  EXPECT_THAT(ApiErrorOf([&] { api::Solver(session, path, options); }),
+              HasSubstr("it needs --global_batch"));
+  options.global_batch = 20;
+  api::Solver solver(session, path, options);
+  solver.Solve();
+  EXPECT_EQ(job.Weights("solver_iter_6.caffemodel"), job.Weights("ranks_iter_6.caffemodel"));
+  EXPECT_GT(solver.train_net().Forward({"loss"}).at("loss").values[0], 0);
+}
+
 TEST(ApiSolver, ThrowsOnEveryRankWhenOneFails) {
   const auto [status, log] = MemoryJob().Drive(R"(weights: "absent.caffemodel")", 2);
   EXPECT_EQ(status, 1);

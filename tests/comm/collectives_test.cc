@@ -2,47 +2,25 @@
 #include "comm/reduce/collectives.h"
 
 #include <gtest/gtest.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <barrier>
 #include <bit>
 #include <numeric>
-#include <thread>
 
 #include "base/random.h"
-#include "comm/gloo/gloo_communicator.h"
+#include "comm/rank_threads.h"
 
 namespace doppio {
 namespace {
 
-// Runs `body` on each rank, which is linked to its place's peers and to no other.
 void OnRanks(int ranks, const std::function<void(Collectives&, const Group&)>& body) {
   Host host{.ranks = std::vector<int>(ranks)};
   std::iota(host.ranks.begin(), host.ranks.end(), 0);
   std::reverse(host.ranks.begin() + 1, host.ranks.end());  // So that no index is its rank.
-  const std::vector<Place> places = PlanPlaces({host}, /*all_pairs=*/false);
-  std::vector<std::map<int, Socket>> links(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (const int peer : places[rank].peers) {
-      if (peer < rank) continue;
-      int ends[2];
-      ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-      links[rank][peer] = Socket(ends[0]);
-      links[peer][rank] = Socket(ends[1]);
-    }
-  }
-  std::barrier all_done(ranks);
-  std::vector<std::jthread> threads;
-  threads.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    threads.emplace_back([&, rank] {
-      const auto communicator = ConnectOverGloo(rank, ranks, std::move(links[rank]));
-      Collectives collectives(*communicator);
-      body(collectives, places[rank].all);
-      all_done.arrive_and_wait();
-    });
-  }
+  test::OnRankThreads({host}, [&](Communicator& communicator, const Place& place) {
+    Collectives collectives(communicator);
+    body(collectives, place.all);
+  });
 }
 
 // Whole numbers, whose sum is the same in any order.

@@ -1,0 +1,76 @@
+"""--reproducible gives one result, wherever the ranks lie and whatever connects them."""
+
+from cluster.launchers import open_mpi, start_over_gloo, start_over_mpi
+from harness import GRADIENT_BYTES, STEPS, TRAIN, ClusterTest, slow
+
+BATCH_SIZE = 4
+# A limit on the size of files keeps ranks from sharing memory.
+WITHOUT_SHARING = ["sh", "-c", 'ulimit -f 4000000; exec "$0" "$@"']
+
+
+class Reproducible(ClusterTest):
+    def setUp(self):
+        super().setUp()
+        net = self.folder / "net.prototxt"
+        crops = "mean_value: 128 crop_size: 13 mirror: true"
+        net.write_text(net.read_text().replace("mean_value: 128", crops))
+
+    def train_alone(self, shards):
+        flags = [f"--global_batch={shards * BATCH_SIZE}", "--reproducible", "--threads=1"]
+        self.command = [*TRAIN, *flags, "--set=clip_gradients: 1"]
+        self.assertIn("Gradient clipping", self.run_alone(*self.command))
+        self.expected = self.take_snapshot()
+
+    def take_snapshot(self):
+        files = [self.snapshot, self.snapshot.with_suffix(".solverstate")]
+        contents = [file.read_bytes() for file in files]
+        for file in files:
+            file.unlink()
+        return contents
+
+    def assert_same_bits(self, job):
+        log = self.finish(job)
+        self.assertTrue(self.take_snapshot() == self.expected, log)
+        return log
+
+    def check(self, start, cluster, ranks, prefix=()):
+        job = self.need(start, cluster, ranks, [*prefix, *self.command], self.folder)
+        return self.assert_same_bits(job)
+
+    def test_on_several_hosts(self):
+        self.train_alone(shards=11)
+        cluster = self.make_cluster(3)
+        self.check(start_over_mpi, cluster, [2, 1])
+        log = self.check(start_over_gloo, cluster, [3, 1, 4], WITHOUT_SHARING)
+        self.assertIn("No shared memory", log)
+
+    @slow
+    def test_in_every_layout(self):
+        self.train_alone(shards=7)
+        cluster = self.make_cluster(4)
+        for start in (start_over_mpi, start_over_gloo):
+            for ranks in ([2], [3], [4], [8], [1, 1], [1, 1, 1], [1, 3], [2, 2, 2, 2]):
+                for prefix in ((), WITHOUT_SHARING):
+                    with self.subTest(start=start.__name__, ranks=ranks, sharing=not prefix):
+                        self.check(start, cluster, ranks, prefix)
+
+    @slow
+    def test_with_ranks_dealt_round_the_hosts_of_a_planned_route(self):
+        self.train_alone(shards=11)
+        cluster = self.make_cluster(4, switches=2)
+        (self.folder / "topology.conf").write_text(cluster.topology())
+        mpirun = [*self.need(open_mpi, cluster, [2, 2, 2, 2]), "--map-by", "node"]
+        command = [*mpirun, *self.command, "--topology=topology.conf"]
+        self.assert_same_bits([cluster.hosts[0].start(*command, cwd=self.folder)])
+
+    @slow
+    def test_sends_about_as_much_as_a_ring(self):
+        for hosts, bound in ((4, 1.05), (6, 1.15)):
+            self.train_alone(shards=hosts)
+            sent = []
+            for command in (self.command, [w for w in self.command if w != "--reproducible"]):
+                cluster = self.make_cluster(hosts)
+                self.finish(start_over_gloo(cluster, [1] * hosts, command, self.folder))
+                sent.append(sum(host.bytes_sent() for host in cluster.hosts))
+            self.assertGreater(sent[0], STEPS * hosts * GRADIENT_BYTES)
+            self.assertLess(sent[0], bound * sent[1], hosts)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/socket.h>
+
+#include <barrier>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "comm/gloo/gloo_communicator.h"
+#include "comm/place.h"
+
+namespace doppio::test {
+
+// Runs `body` on a thread for each rank, which Gloo links to its place's peers and to no other.
+inline void OnRankThreads(const std::vector<Host>& hosts,
+                          const std::function<void(Communicator&, const Place&)>& body) {
+  const std::vector<Place> places = PlanPlaces(hosts, /*all_pairs=*/false);
+  const int ranks = static_cast<int>(places.size());
+  std::vector<std::map<int, Socket>> links(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (const int peer : places[rank].peers) {
+      if (peer < rank) continue;
+      int ends[2];
+      ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+      links[rank][peer] = Socket(ends[0]);
+      links[peer][rank] = Socket(ends[1]);
+    }
+  }
+  std::barrier all_done(ranks);
+  std::vector<std::jthread> threads;
+  threads.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads.emplace_back([&, rank] {
+      const auto communicator = ConnectOverGloo(rank, ranks, std::move(links[rank]));
+      communicator->waits().set_oversubscribed(true);
+      body(*communicator, places[rank]);
+      all_done.arrive_and_wait();
+    });
+  }
+}
+
+}  // namespace doppio::test

@@ -1,0 +1,176 @@
+// --global_batch and --reproducible: one experiment on any number of ranks.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <regex>
+
+#include "support/tiny_job.h"
+
+namespace doppio::test {
+namespace {
+
+using ::testing::Contains;
+using ::testing::FloatNear;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+// Six shards, so that the tree is not a full one.
+const std::string kReproducible = "--global_batch=24 --reproducible ";
+constexpr const char* kClipping = "clip_gradients: 1 ";
+
+auto CloseTo(const std::vector<float>& expected) {
+  return ::testing::Pointwise(FloatNear(5e-5F), expected);
+}
+
+// The losses, scores and norms of a log, without its speeds.
+std::vector<std::string> ResultsIn(const std::string& log) {
+  const std::regex result("(loss = |net output|Gradient clipping).*");
+  std::vector<std::string> results;
+  std::smatch match;
+  for (const std::string& line : Messages(log, 'I')) {
+    if (std::regex_search(line, match, result)) results.push_back(match.str());
+  }
+  return results;
+}
+
+TEST(GlobalBatch, TrainsAsOneProcessWithIterSize) {
+  const struct {
+    const char* why;
+    int ranks;
+    const char* fields;
+    const char* flags;
+    const char* warning;
+  } kCases[] = {
+      {"an even deal", 1, "clip_gradients: 1", "", nullptr},
+      {"an uneven one", 2, "clip_gradients: 1", "", "wait 25% of the time; a step of 4 shards"},
+      {"a rank without a shard", 4, "clip_gradients: 1", "", "25% of the time; 3 ranks would"},
+      {"iter_size still scales the norm", 3, "iter_size: 2 clip_gradients: 2", "",
+       "iter_size has no effect on the batch"},
+      {"the tree", 3, "clip_gradients: 1", "--reproducible", nullptr},
+  };
+  const TinyJob job;
+  const std::string one = job.Train("one", "iter_size: 3 clip_gradients: 3");
+  ASSERT_THAT(one, HasSubstr("Gradient clipping"));
+  for (const auto& [why, ranks, fields, flags, warning] : kCases) {
+    SCOPED_TRACE(why);
+    const std::string log =
+        job.Train("many", fields, ranks, fmt::format("--global_batch=12 {}", flags));
+    EXPECT_THAT(job.Weights("many_iter_6.caffemodel"),
+                CloseTo(job.Weights("one_iter_6.caffemodel")));
+    EXPECT_THAT(log,
+                HasSubstr(fmt::format("Effective batch: 3 shards x 4 = 12, on {} rank", ranks)));
+    EXPECT_EQ(CountOf(log, "Gradient clipping"), CountOf(one, "Gradient clipping"));
+    // The displayed outputs too are means over all shards.
+    EXPECT_THAT(NumbersAfter(log, "Train net output #0: loss = "),
+                CloseTo(NumbersAfter(one, "iters), loss = ")));
+    if (warning != nullptr) {
+      EXPECT_THAT(Messages(log, 'W'), Contains(HasSubstr(warning)));
+    } else {
+      EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+    }
+  }
+}
+
+TEST(Reproducible, GivesTheSameBitsOnAnyNumberOfRanks) {
+  const struct {
+    const char* why;
+    int ranks;
+    const char* flags;
+  } kCases[] = {
+      {"runs that are not nodes of the tree", 2, ""},
+      {"tiny buckets", 3, "--bucket_bytes=100"},
+      {"an uneven deal", 4, ""},
+      {"ranks without a shard", 8, ""},
+  };
+  const TinyJob job;
+  // So that a test pass has sums to add too, and moves them.
+  job.Edit("net.prototxt", "moving_average_fraction",
+           "use_global_stats: false moving_average_fraction");
+  const auto files = [&] {
+    return job.Read("run_iter_6.caffemodel") + job.Read("run_iter_6.solverstate");
+  };
+  const std::string one = job.Train("run", kClipping, 1, kReproducible);
+  const std::string expected = files();
+  ASSERT_THAT(one, HasSubstr("Gradient clipping"));
+  for (const auto& [why, ranks, flags] : kCases) {
+    SCOPED_TRACE(why);
+    EXPECT_EQ(ResultsIn(job.Train("run", kClipping, ranks, kReproducible + flags)), ResultsIn(one));
+    EXPECT_TRUE(files() == expected);
+  }
+  job.Train("run", kClipping, 2, "--global_batch=24");
+  const std::vector<float> in_another_order = job.Weights("run_iter_6.caffemodel");
+  job.Train("run", kClipping, 1, kReproducible);
+  EXPECT_NE(job.Weights("run_iter_6.caffemodel"), in_another_order);
+}
+
+TEST(Reproducible, ResumesOnAnotherNumberOfRanks) {
+  const TinyJob job;
+  job.Train("whole", "snapshot: 3", 2, kReproducible);
+  const std::string log =
+      job.Train("rest", "", 3, kReproducible + "--snapshot=whole_iter_3.solverstate");
+  EXPECT_EQ(job.Weights("rest_iter_6.caffemodel"), job.Weights("whole_iter_6.caffemodel"));
+  EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+}
+
+TEST(GlobalBatch, RefusesByName) {
+  const struct {
+    std::string flags;
+    const char* message;
+    const char* from = "";  // Text of the net, and what replaces it.
+    const char* to = "";
+  } kCases[] = {
+      {"--global_batch=0", "--global_batch: error: it is 0"},
+      {"--global_batch=10",
+       "not a multiple of batch_size 4 in net.prototxt\n  fix: make it 8 or 12"},
+      {"--reproducible", "it needs --global_batch"},
+      {kReproducible + "--compress=bf16", "--compress: error: it cannot go with --reproducible"},
+      {kReproducible + "--reduce=ring", "--reduce: error: it cannot go with --reproducible"},
+      {kReproducible, R"(the %# in source "train_%#")", "train_lmdb", "train_%#"},
+      {kReproducible, R"(the %* in source "test_%*")", "test_lmdb", "test_%*"},
+      {kReproducible, R"("drop" (LSTM): --reproducible cannot go with recurrent state)", "Dropout",
+       "LSTM"},
+  };
+  const TinyJob job;
+  const std::string net = job.Read("net.prototxt");
+  for (const auto& [flags, message, from, to] : kCases) {
+    job.Write("net.prototxt", net);
+    job.Edit("net.prototxt", from, to);
+    for (const std::string verb : {"train", "check"}) {
+      if (verb == "check" && flags.find("--", kReproducible.size()) != std::string::npos) continue;
+      const ProcessResult result =
+          job.Caffe(fmt::format("{} --solver=solver.prototxt {}", verb, flags));
+      EXPECT_EQ(result.status, 1) << verb << " " << flags;
+      EXPECT_THAT(result.output, HasSubstr(message)) << verb;
+    }
+  }
+}
+
+TEST(GlobalBatch, TakesTheBatchOfDummyDataButNotOfInputs) {
+  const TinyJob job;
+  job.Write("net.prototxt", R"(
+    layer { name: "x" type: "DummyData" top: "x" dummy_data_param { shape { dim: [5, 2] } } }
+    layer { name: "shift" type: "Bias" bottom: "x" top: "y" loss_weight: 1 })");
+  EXPECT_THAT(job.Train("run", "", 1, "--global_batch=10"), HasSubstr("2 shards x 5 = 10"));
+  job.Edit("net.prototxt", R"("DummyData" top: "x" dummy_data)", R"("Input" top: "x" input)");
+  const ProcessResult result = job.Caffe("train --solver=solver.prototxt --global_batch=10");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.output, HasSubstr("--global_batch: error: the train net has no data layer"));
+}
+
+TEST(Reproducible, RefusesRanksWithOtherThreadsOrBatches) {
+  const TinyJob job;
+  for (const auto& [flag, message] :
+       {std::pair("--threads=", "2 threads) on rank 1"),
+        std::pair("--global_batch=4", "--global_batch is 42 on rank 1")}) {
+    const ProcessResult result = RunShell(
+        job.path(),
+        fmt::format("{}sh -c '{} train --solver=solver.prototxt {}{}$((OMPI_COMM_WORLD_RANK + 1))'",
+                    Mpirun(2), Tool("caffe"), kReproducible, flag));
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.output, HasSubstr(message));
+  }
+}
+
+}  // namespace
+}  // namespace doppio::test
