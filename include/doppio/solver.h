@@ -19,6 +19,7 @@ struct SolverOptions {
   std::optional<int> level{};          // --level
   std::optional<int> global_batch{};   // --global_batch
   bool reproducible = false;           // --reproducible
+  bool resume = false;                 // --resume
 };
 
 // Trains as `caffe train` does, on the session's device and over all its ranks. Every method may
@@ -41,6 +42,7 @@ class Solver {
   // Steps to max_iter, and closes with the last snapshot and test.
   void Solve();
   // Writes a .caffemodel and a .solverstate under the solver's snapshot_prefix.
+  // When any of these three returns on rank 0, its snapshots are on disk.
   void Snapshot();
 
   // How many iterations are done.

@@ -17,7 +17,7 @@ TrainRequest RequestOf(const SolverOptions& options) {
     throw doppio::Error("SolverOptions::snapshot", "it cannot go with weights",
                         "give a snapshot to resume a run, or weights to start one from them");
   }
-  return {options.weights, options.snapshot, {options.stages, options.level}};
+  return {options.weights, options.snapshot, {options.stages, options.level}, options.resume};
 }
 
 BatchOptions BatchOf(const SolverOptions& options) {

@@ -18,7 +18,7 @@ bool IsUnsupported(const std::string& name) {
 }
 
 Error UnknownFlag(const std::string& name) {
-  if (IsUnsupported(name) || name == "sigint_effect" || name == "sighup_effect") {
+  if (IsUnsupported(name)) {
     return {"--" + name, "this flag of Caffe's is not supported", "remove it; see caffe --help"};
   }
   std::vector<gflags::CommandLineFlagInfo> flags;

@@ -16,6 +16,9 @@ DEFINE_string(solver, "", "the solver's prototxt");
 DEFINE_string(model, "", "the net's prototxt");
 DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
 DEFINE_string(snapshot, "", "a .solverstate to resume from");
+DEFINE_bool(resume, false, "go on from the newest whole snapshot under snapshot_prefix, if any");
+DEFINE_string(sigint_effect, "stop", "what SIGINT (Ctrl-C) does: stop, snapshot or none");
+DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");
 DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
 DEFINE_int32(global_batch, 0,
              "records in a step, on any number of ranks; a multiple of batch_size");
@@ -142,6 +145,7 @@ void CheckFlagValues(const std::vector<std::string>& given) {
   Positive("timeout", FLAGS_timeout);
   ReduceOptionsFromFlags();
   BatchOptionsFromFlags();
+  SignalEffectsFromFlags();
   if (FLAGS_bucket_bytes < 4) {
     throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
                 "make it at least 4, the size of one gradient");
@@ -184,9 +188,9 @@ void CheckLocalRankFlag(const World& world) {
 
 std::vector<SharedSetting> SharedFlags() {
   std::vector<SharedSetting> settings;
-  for (const std::string flag :
-       {"reduce", "compress", "powersgd_rank", "bucket_bytes", "optimize", "conv", "precision",
-        "tf32", "global_batch", "reproducible", "iterations", "syntax_only", "megabytes"}) {
+  for (const std::string flag : {"reduce", "compress", "powersgd_rank", "bucket_bytes", "optimize",
+                                 "conv", "precision", "tf32", "global_batch", "reproducible",
+                                 "iterations", "syntax_only", "megabytes", "resume"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value});
   }
   // Their paths may differ from host to host.
@@ -310,7 +314,16 @@ SolverFlags SolverFromFlags() {
   }
   return {Required("solver", FLAGS_solver),
           FLAGS_set,
-          {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags()}};
+          {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags(), FLAGS_resume}};
+}
+
+SignalEffects SignalEffectsFromFlags() {
+  return {{SIGINT, ParseSignalEffect("--sigint_effect", FLAGS_sigint_effect)},
+          {SIGHUP, ParseSignalEffect("--sighup_effect", FLAGS_sighup_effect)},
+          {SIGTERM, SignalEffect::kStop},
+          // Open MPI's mpirun passes on only these two without also ending the job.
+          {SIGUSR1, SignalEffect::kSnapshot},
+          {SIGUSR2, SignalEffect::kStop}};
 }
 
 ModelRequest ModelFromFlags(bool train_phase, bool needs_weights) {
@@ -327,15 +340,15 @@ std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
                 "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
   }
   if (!FLAGS_model.empty()) {
-    RefuseFlags(
-        {"weights", "snapshot", "set", "syntax_only", "ranks", "global_batch", "reproducible"},
-        "--model");
+    RefuseFlags({"weights", "snapshot", "resume", "set", "syntax_only", "ranks", "global_batch",
+                 "reproducible"},
+                "--model");
     return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
                       ParseInputShapes(FLAGS_input_shape), FLAGS_json};
   }
   RefuseFlags({"json", "input_shape"}, "--solver");
   if (FLAGS_syntax_only) {
-    RefuseFlags({"weights", "snapshot", "stage", "level", "ranks", "global_batch"},
+    RefuseFlags({"weights", "snapshot", "resume", "stage", "level", "ranks", "global_batch"},
                 "--syntax_only");
   }
   constexpr int kMaxRanks = 1 << 16;

@@ -7,6 +7,7 @@
 
 #include "cli/devices.h"
 #include "cli/doctor.h"
+#include "cli/signals.h"
 #include "comm/reduce_options.h"
 #include "train/commands.h"
 #include "train/same_job.h"
@@ -44,6 +45,7 @@ struct SolverFlags {
   TrainRequest request;
 };
 SolverFlags SolverFromFlags();
+SignalEffects SignalEffectsFromFlags();
 // `train_phase` is the default of --phase.
 ModelRequest ModelFromFlags(bool train_phase, bool needs_weights);
 

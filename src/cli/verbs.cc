@@ -63,9 +63,11 @@ void RunTrain(const Host& host) {
   const SolverFlags solver = SolverFromFlags();
   DeviceRequest device = DeviceFromFlags(host.threads);
   RelaunchForGpus(host.team.world(), device);
+  SignalHandlers signals(SignalEffectsFromFlags(), host.team.requests());
   const SolverDefinition definition = SolverOf(solver);
   AddSolverSettings(definition, host.team.rank() == 0, device);
-  WithJob(host.team, device, [&](Job& job) { Train(job, definition, solver.request); });
+  WithJob(host.team, device,
+          [&](Job& job) { Train(job, definition, solver.request, [&] { signals.CatchStops(); }); });
 }
 
 void RunTest(const Host& host) {
@@ -132,14 +134,15 @@ struct Verb {
 const std::vector<Verb> kVerbs = {
     {"train",
      "train or fine-tune a net",
-     {"solver", "global_batch", "reproducible", "snapshot", "set", "trace"},
+     {"solver", "global_batch", "reproducible", "snapshot", "resume", "set", "sigint_effect",
+      "sighup_effect", "trace"},
      RunTrain},
     {"test", "score a model", {"model", "iterations"}, RunTest},
     {"time", "time a net's layers", {"model", "iterations", "trace"}, RunTime},
     {"check",
      "find the problems of a solver's job, or describe a net",
-     {"solver", "global_batch", "reproducible", "snapshot", "set", "syntax_only", "ranks", "model",
-      "input_shape", "json"},
+     {"solver", "global_batch", "reproducible", "snapshot", "resume", "set", "syntax_only", "ranks",
+      "model", "input_shape", "json"},
      RunCheck,
      {&kNetFlags, &kJoinFlags}},
     {"doctor",

@@ -46,6 +46,7 @@ class CollectiveQueue {
   void QueueSum(std::span<float> bucket, int64_t begin,
                 const std::optional<ShardStack>& stack = std::nullopt);
   bool has_queued_sums() const { return buckets_sequence_.has_value(); }
+  bool has_given_up() const { return protocol_.announced(); }
   void RunSums();
   // Runs the queued sums, then `collective`, which moves `count` elements.
   void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective);

@@ -81,7 +81,7 @@ class Team::Impl final : public Exchange {
   void Poll() override {
     if (nccl) {
       nccl->Poll();
-    } else if (queue) {
+    } else if (queue && !queue->has_given_up()) {  // Then the device may be read for a snapshot.
       queue->CheckPeers();
     }
   }

@@ -5,5 +5,5 @@ target_sources(doppio PRIVATE
   json.cc layer_selection.cc layer_types.cc net_definition.cc net_upgrade.cc npy_writer.cc
   old_layer_types.cc old_layers.cc prototxt.cc solver_definition.cc solver_nets.cc solver_state.cc
   stored_blob.cc text_advice.cc text_checker.cc text_findings.cc text_origin.cc text_scanner.cc
-  message_difference.cc upgrade_files.cc weights.cc)
-target_link_libraries(doppio PRIVATE HDF5::HDF5)
+  message_difference.cc seal.cc snapshot_series.cc upgrade_files.cc weights.cc)
+target_link_libraries(doppio PRIVATE HDF5::HDF5 ZLIB::ZLIB)

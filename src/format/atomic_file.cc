@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
-#include <filesystem>
 #include <random>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/progress.h"
+#include "base/random.h"
 
 namespace doppio {
 namespace {
@@ -21,56 +21,52 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void Fail(int code) { throw std::system_error(code, std::generic_category()); }
 
-fs::path FolderOf(const fs::path& path) {
-  return path.has_parent_path() ? path.parent_path() : ".";
+// So much is written between two syncs, so that a slow disk is seen to get on.
+constexpr size_t kBytesPerSync = 32 << 20;
+
+std::string StartOfDrafts(std::string_view family) {
+  return fmt::format(".doppio-{:08x}-", RandomStream(0).Fork(family).Bits(0) >> 32);
 }
 
-// A new file in the folder of `target`. It is removed again unless it becomes the target.
-// Failures throw std::system_error.
-class DraftFile {
- public:
-  explicit DraftFile(fs::path target)
-      : target_(std::move(target)),
-        // Random, since jobs on several hosts may share the folder and a process id.
-        path_(FolderOf(target_) / fmt::format(".doppio-{:08x}.tmp", std::random_device()())),
-        descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-    if (descriptor_ < 0) Fail(errno);
-  }
-  DraftFile(const DraftFile&) = delete;
-  DraftFile& operator=(const DraftFile&) = delete;
-  ~DraftFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-    unlink(path_.c_str());
-  }
+// Random, since jobs on several hosts may share the folder and a process id.
+fs::path DraftBeside(const fs::path& target, std::string_view family) {
+  return FolderOf(target) /
+         fmt::format("{}{:08x}.tmp", StartOfDrafts(family), std::random_device()());
+}
 
-  void Write(std::string_view content) const {
-    // A write beyond the limit would raise SIGXFSZ, whose handling belongs to the program.
-    rlimit limit{};
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) Fail(EFBIG);
-    while (!content.empty()) {
-      const ssize_t written = write(descriptor_, content.data(), content.size());
-      if (written < 0 && errno != EINTR) Fail(errno);
-      if (written > 0) content.remove_prefix(written);
-    }
+// These two return 0 or an errno.
+int WriteAll(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return errno;
+    if (written > 0) bytes.remove_prefix(written);
   }
+  return 0;
+}
 
-  void BecomeTarget() {
+int WriteAndSync(int descriptor, std::string_view content) {
+  for (size_t done = 0; done < content.size(); done += kBytesPerSync) {
+    if (const int code = WriteAll(descriptor, content.substr(done, kBytesPerSync))) return code;
     // Network file systems report a full disk only here. EINVAL means that syncing is unsupported.
-    if (fsync(descriptor_) != 0 && errno != EINVAL) Fail(errno);
-    if (close(std::exchange(descriptor_, -1)) != 0) Fail(errno);
-    if (std::rename(path_.c_str(), target_.c_str()) != 0) Fail(errno);
-    // Makes the new name durable, where the file system can.
-    if (const int folder = open(FolderOf(target_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
-      fsync(folder);
-      close(folder);
-    }
+    if (fsync(descriptor) != 0 && errno != EINVAL) return errno;
+    NoteProgress();
   }
+  return 0;
+}
 
- private:
-  fs::path target_;
-  fs::path path_;
-  int descriptor_;
-};
+// Throws std::system_error, and then leaves no file.
+void CreateFile(const fs::path& path, std::string_view content) {
+  // A write beyond the limit would raise SIGXFSZ, whose handling belongs to the program.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) Fail(EFBIG);
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) Fail(errno);
+  int code = WriteAndSync(descriptor, content);
+  if (close(descriptor) != 0 && code == 0) code = errno;
+  if (code == 0) return;
+  unlink(path.c_str());
+  Fail(code);
+}
 
 // The file that writing to `path` replaces: a symbolic link stays, and its target changes.
 fs::path TargetOf(const std::string& path, const std::string& where) {
@@ -106,24 +102,56 @@ Error WriteFault(const std::string& path, const std::string& where, std::error_c
 
 }  // namespace
 
-void WriteFileAtomically(const std::string& path, std::string_view content) {
+DraftFile::DraftFile(std::string path, std::string_view content, std::string_view family)
+    : path_(std::move(path)) {
   try {
-    DraftFile draft(TargetOf(path, ""));
-    draft.Write(content);
-    draft.BecomeTarget();
+    target_ = TargetOf(path_, "");
+    draft_ = DraftBeside(target_, family);
+    CreateFile(draft_, content);
   } catch (const std::system_error& failure) {
-    throw WriteFault(path, "", failure.code());
+    throw WriteFault(path_, "", failure.code());
   }
+}
+
+DraftFile::~DraftFile() { unlink(draft_.c_str()); }
+
+void DraftFile::Publish() {
+  std::error_code failure;
+  fs::rename(draft_, target_, failure);
+  if (failure) throw WriteFault(path_, "", failure);
+  // Makes the new name durable, where the file system can.
+  if (const int folder = open(FolderOf(target_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
+    fsync(folder);
+    close(folder);
+  }
+}
+
+void DraftFile::RemoveAll(const fs::path& folder, std::string_view family) {
+  const std::string start = StartOfDrafts(family);
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored)) {
+    if (entry->path().filename().string().starts_with(start)) unlink(entry->path().c_str());
+  }
+}
+
+void WriteFileAtomically(const std::string& path, std::string_view content) {
+  DraftFile(path, content).Publish();
 }
 
 void PrepareOutputPath(const std::string& path, const std::string& where) {
   if (path.empty()) throw Error(where, "the output path is empty", "give the path of a file");
   try {
     fs::create_directories(FolderOf(path));
-    const DraftFile probe(TargetOf(path, where));
+    const fs::path probe = DraftBeside(TargetOf(path, where), {});
+    CreateFile(probe, {});
+    fs::remove(probe);
   } catch (const std::system_error& failure) {
     throw WriteFault(path, where, failure.code());
   }
+}
+
+fs::path FolderOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
 }
 
 }  // namespace doppio

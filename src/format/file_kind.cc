@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string>
 
+#include "format/seal.h"
+
 namespace doppio {
 namespace {
 
@@ -69,6 +71,7 @@ bool IsText(std::string_view content) {
 }
 
 FileKind BinaryProtoKind(std::string_view content) {
+  if (SealOf(content)) content.remove_prefix(kSealBytes);
   google::protobuf::io::CodedInputStream wire(
       reinterpret_cast<const uint8_t*>(content.data()),
       static_cast<int>(std::min(content.size(), kHeadBytes)));
@@ -78,7 +81,7 @@ FileKind BinaryProtoKind(std::string_view content) {
       const bool is_blob = wire.ReadVarint64(&skipped) && wire.ReadTag() == NumberTag(2);
       return is_blob ? FileKind::kBlob : FileKind::kSolverState;
     }
-    case NumberTag(1000):  // random_seed
+    case NumberTag(1000):  // random_seed, which comes first in our states without a seal
     case BytesTag(1001):   // progress
       return FileKind::kSolverState;
     case BytesTag(5):  // data

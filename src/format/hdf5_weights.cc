@@ -101,7 +101,7 @@ std::vector<LayerWeights> ReadHdf5Weights(InputFile& file) {
   return layers;
 }
 
-void WriteHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers) {
+std::string EncodeHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers) {
   Hdf5Writer writer(path);
   writer.AddGroup("data");
   std::set<std::string> names;
@@ -115,7 +115,7 @@ void WriteHdf5Weights(const std::string& path, const std::vector<LayerWeights>& 
     }
     WriteLayer(layer, writer);
   }
-  writer.Save();
+  return writer.Finish();
 }
 
 }  // namespace doppio

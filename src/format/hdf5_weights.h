@@ -8,8 +8,8 @@
 
 namespace doppio {
 
-// The HDF5 halves of ReadWeights and WriteWeights. Both throw Error.
+// The HDF5 halves of ReadWeights and EncodeWeights. Both throw Error.
 std::vector<LayerWeights> ReadHdf5Weights(InputFile& file);
-void WriteHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers);
+std::string EncodeHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers);
 
 }  // namespace doppio

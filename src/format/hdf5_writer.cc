@@ -53,10 +53,12 @@ void Hdf5Writer::AddString(const std::string& name, const std::string& value) {
   AddDataset(name, type.id(), Shape(), value.c_str());
 }
 
-void Hdf5Writer::Save() {
+std::string Hdf5Writer::Finish() {
   Require(H5Fflush(file_.id(), H5F_SCOPE_LOCAL) >= 0 && file_.Close(), "/");
-  WriteFileAtomically(path_, image_);
+  return std::move(image_);
 }
+
+void Hdf5Writer::Save() { WriteFileAtomically(path_, Finish()); }
 
 void Hdf5Writer::AddDataset(const std::string& name, hid_t type, const Shape& shape,
                             const void* values) {

@@ -28,7 +28,8 @@ class Hdf5Writer {
   void AddInteger(const std::string& name, uint64_t value);
   void AddString(const std::string& name, const std::string& value);
 
-  // Writes the file atomically. Nothing can be added afterwards.
+  // Returns the file's content, or writes it atomically. Nothing can be added after either.
+  std::string Finish();
   void Save();
 
  private:

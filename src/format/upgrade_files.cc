@@ -9,6 +9,7 @@
 #include "format/atomic_file.h"
 #include "format/binary_proto.h"
 #include "format/net_upgrade.h"
+#include "format/seal.h"
 #include "format/solver_definition.h"
 #include "format/text_source.h"
 
@@ -31,6 +32,7 @@ std::string TextOf(const google::protobuf::Message& message) {
 
 NetDefinition ReadBinaryNet(const std::string& path) {
   const InputFile file = ReadInputFile(path);
+  CheckSeal(file);
   if (IsHdf5(file.content)) {
     throw file.Fault("this is HDF5 data, which has no older form", "use the file as it is");
   }

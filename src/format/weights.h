@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,9 +24,12 @@ struct LayerWeights {
 // and may leave out those without blobs. Throws Error.
 std::vector<LayerWeights> ReadWeights(const std::string& path);
 
-// Writes HDF5 if `path` ends in ".h5", else binaryproto, which needs every blob to be present.
-// `layers` has one entry for each of net.layer(). The file is whole or absent. Throws Error.
-void WriteWeights(const std::string& path, const caffe::NetParameter& net,
-                  const std::vector<LayerWeights>& layers);
+// Reads the file likewise, and returns the checksum of its seal if it has one. Throws Error.
+std::optional<uint32_t> CheckWeights(const std::string& path);
+
+// The sealed content for `path`: HDF5 if that ends in ".h5", else binaryproto, which needs every
+// blob to be present. `layers` has one entry for each of net.layer(). Throws Error.
+std::string EncodeWeights(const std::string& path, caffe::NetParameter net,
+                          std::vector<LayerWeights> layers);
 
 }  // namespace doppio

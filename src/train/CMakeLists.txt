@@ -6,4 +6,4 @@ target_sources(doppio PRIVATE
   profile.cc rate_schedule.cc report.cc same_job.cc scoring.cc snapshots.cc solver.cc
   solver_settings.cc step_trace.cc stepper.cc timing.cc trace_file.cc work.cc zero_weights.cc)
 target_sources(doppio PRIVATE speedometer.cc time_report.cc)
-target_sources(doppio PRIVATE divergence.cc probes.cc)
+target_sources(doppio PRIVATE divergence.cc probes.cc requests.cc resumption.cc)

@@ -22,6 +22,7 @@
 #include "train/preflight.h"
 #include "train/report.h"
 #include "train/reproducible.h"
+#include "train/resumption.h"
 #include "train/same_job.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
@@ -35,7 +36,7 @@ namespace fs = std::filesystem;
 // Training makes the folder, so what counts is the nearest one above it that exists.
 void CheckSnapshotFolder(const SolverDefinition& definition) {
   const caffe::SolverParameter& solver = definition.solver;
-  if (solver.snapshot() <= 0 && !solver.snapshot_after_train()) return;
+  if (!WantsSnapshots(solver)) return;
   const fs::path prefix =
       solver.snapshot_prefix().empty() ? definition.path : solver.snapshot_prefix();
   std::error_code ignored;
@@ -169,11 +170,8 @@ class Rehearsal {
 
   void CheckStartingState(const TrainRequest& request) {
     std::optional<Resumption> resumption;
-    if (!request.snapshot.empty() &&
-        !problems_.Try([&] { resumption.emplace(job_, request.snapshot); })) {
-      return;
-    }
-    const std::vector<std::string> files = resumption ? std::vector{resumption->weights_path()}
+    if (!problems_.Try([&] { resumption = Resumption::For(job_, definition_, request); })) return;
+    const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                       : WeightFilesOf(definition_.solver, request);
     const int depth = HistoryDepth(spec_.rule.kind);
     const bool can_load = train_ != nullptr && !Shortage(MemoryNeed::Of(job_.parameters, depth, 0),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -22,8 +23,11 @@ struct TrainRequest {
   std::vector<std::string> weights;
   std::string snapshot;
   NetChoice choice;
+  bool resume = false;  // A snapshot under the solver's prefix comes before those two.
 };
-void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request);
+// Calls `on_start` once all is ready for the first step.
+void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+           const std::function<void()>& on_start);
 
 struct ModelRequest {
   std::string model;

@@ -112,10 +112,15 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
   return scores;
 }
 
-Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches) {
+Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
+                 const std::function<void()>& between_batches) {
   StepScores scores(job, stepper.plan(), batches);
-  stepper.Compute(batches,
-                  [&](const StepState& state, const CompiledNet& net) { scores.Add(state, net); });
+  // Only before batches that every rank has, since a rank's last one may start sums.
+  int64_t pauses = between_batches ? batches / job.team.size() - 1 : 0;
+  stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
+    scores.Add(state, net);
+    if (pauses-- > 0) between_batches();
+  });
   stepper.Commit(0);
   stepper.Finish();
   return scores.Mean();

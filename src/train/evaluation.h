@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -65,7 +66,9 @@ class StepScores {
 // Runs a step forward, spreading its batches over the ranks. Returns each batch's scores.
 std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches);
 
-// The same, but returns only their mean.
-Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches);
+// The same, but returns only their mean. All ranks call `between_batches` equally often, so it may
+// run collectives. If it throws, the step leaves no trace.
+Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
+                 const std::function<void()>& between_batches = nullptr);
 
 }  // namespace doppio

@@ -40,6 +40,24 @@ void Monitor::LogLastLoss(int iteration, float loss) {
   LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
 }
 
+void Monitor::Recall(const std::vector<float>& losses) {
+  const auto count = std::min<int64_t>(std::ssize(losses), settings_.average_loss());
+  recent_losses_.assign(losses.end() - count, losses.end());
+}
+
+int Monitor::Salvage() {
+  for (; !unreviewed_.empty(); unreviewed_.pop_front()) {
+    Step& step = unreviewed_.front();
+    if (!step.applied) {
+      const Stepper::Outcome outcome = stepper_.OutcomeOf(static_cast<int>(unreviewed_.size()) - 1);
+      step.applied = !std::isnan(outcome.norm);
+      if (*step.applied) Smoothed(outcome.loss);
+    }
+    if (!*step.applied) break;
+  }
+  return static_cast<int>(unreviewed_.size());
+}
+
 void Monitor::ReviewAllBut(int newest) {
   for (; std::ssize(unreviewed_) > newest; unreviewed_.pop_front()) {
     Review(unreviewed_.front(), stepper_.OutcomeOf(static_cast<int>(unreviewed_.size()) - 1));
@@ -48,6 +66,7 @@ void Monitor::ReviewAllBut(int newest) {
 
 void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
   loss_ = outcome.loss;
+  step.applied = !std::isnan(outcome.norm);
   const float smoothed = Smoothed(outcome.loss);
   if (step.outputs) LogProgress(step, smoothed);
   if (std::isnan(outcome.norm)) {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "train/caller_inputs.h"
 #include "train/evaluation.h"
@@ -35,6 +36,15 @@ class Monitor {
   // Of the last step that was waited for; 0 before the first.
   float loss() const { return loss_; }
 
+  // Those that average_loss smooths, oldest first; and the same of the run that this one resumes.
+  std::vector<float> recent_losses() const {
+    return {recent_losses_.begin(), recent_losses_.end()};
+  }
+  void Recall(const std::vector<float>& losses);
+  // In place of Settle once a rank is lost: it runs no collective. Returns how many of the last
+  // steps changed nothing.
+  int Salvage();
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -42,6 +52,7 @@ class Monitor {
     int iteration = 0;
     float rate = 0;
     std::optional<StepScores> outputs;
+    std::optional<bool> applied;  // Known once its loss has been counted.
   };
 
   void ReviewAllBut(int newest);

@@ -1,57 +1,42 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <future>
 
+#include "format/snapshot_series.h"
 #include "format/solver_definition.h"
-#include "format/solver_state.h"
 #include "plan/update_plan.h"
 #include "train/net.h"
 
 namespace doppio {
 
-// Where a run stands, beside its weights, its history and its data positions.
-struct SolverPosition {
-  int iteration = 0;
-  int current_step = 0;  // Of the rate's schedule.
-};
+// Those under its snapshot_prefix.
+SnapshotSeries SnapshotsOf(const SolverDefinition& definition);
+// False if the solver turns all of them off.
+bool WantsSnapshots(const caffe::SolverParameter& solver);
 
-// A solver state to go on from. Only rank 0 reads it; all ranks call each method.
-class Resumption {
- public:
-  // Throws Error.
-  Resumption(const Job& job, const std::string& path);
-
-  // These two have a value on rank 0 only. The weights are looked for beside the state first: if
-  // the two were moved, a later run may have written other weights where the state says.
-  std::optional<uint64_t> seed() const { return state_.random_seed; }
-  const std::string& weights_path() const { return state_.learned_net; }
-
-  // Gives every rank the history and the nets' data positions; `nets` starts with the train net.
-  // Throws Error if the state does not suit the solver.
-  SolverPosition Restore(Job& job, const SolverSpec& solver, const std::vector<Net*>& nets) const;
-
- private:
-  void CopyHistory(const Job& job, const SolverSpec& solver, std::span<float> history) const;
-
-  std::string path_;
-  SolverState state_;
-};
-
-// Writes snapshots, on rank 0; elsewhere it does nothing.
+// Writes snapshots in the background, one at a time, on rank 0; elsewhere it does nothing. It runs
+// no collective. Each method throws Error if the last write has failed, once.
 class SnapshotWriter {
  public:
   // Throws Error, before any work is done, if the solver's snapshots could not be written.
   SnapshotWriter(const Job& job, const SolverDefinition& definition);
+  SnapshotWriter(const SnapshotWriter&) = delete;
+  SnapshotWriter& operator=(const SnapshotWriter&) = delete;
+  // Waits, and only logs a failure.
+  ~SnapshotWriter();
 
-  // Throws Error.
-  void Write(const SolverPosition& position, const SolverSpec& solver,
-             const std::vector<Net*>& nets) const;
+  // Waits for the last write, copies the weights and the history, and starts to write them with
+  // the rest of `state`. Throws Error if a weight is not finite.
+  void Start(SolverState state, const SolverSpec& solver, const Net& train_net);
+  // Never waits.
+  void Check();
+  void Wait();
 
  private:
   const Job& job_;
-  std::string prefix_;
-  bool hdf5_;
+  SnapshotSeries series_;
+  int keep_;
+  std::future<void> write_;
 };
 
 }  // namespace doppio

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/logging.h"
 #include "base/progress.h"
 #include "base/trace.h"
 #include "train/batching.h"
@@ -17,6 +18,9 @@
 
 namespace doppio {
 namespace {
+
+// Leaves a test that a request to stop has cut short.
+struct TestAbandoned : std::exception {};
 
 bool IsMultiple(int64_t iteration, int interval) {
   return interval > 0 && iteration % interval == 0;
@@ -48,21 +52,26 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       settings_(definition.solver),
       snapshots_(job, definition),
       feeder_(feeder),
-      batch_files_(job) {
+      batch_files_(job),
+      requests_(job.team, settings_.snapshot_minutes()) {
   const PhaseScope phase(Phase::kStartingUp);
-  std::optional<Resumption> resumption;
-  if (!request.snapshot.empty()) resumption.emplace(job, request.snapshot);
-  std::optional<uint64_t> seed = resumption ? resumption->seed() : std::nullopt;
+  const std::optional<Resumption> resumption = Resumption::For(job, definition, request);
+  std::optional<uint64_t> seed = resumption ? resumption->state().random_seed : std::nullopt;
   if (settings_.random_seed() >= 0) seed = settings_.random_seed();
   job.seed = AgreeOnSeed(job.team, seed);
   LOG(INFO) << "Random seed: " << job.seed;
 
   BuildNets(request.choice);
   InitializeParameters(
-      job, resumption ? std::vector{resumption->weights_path()} : StartingWeights(request));
+      job, resumption ? std::vector{resumption->state().learned_net} : StartingWeights(request));
   WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
-  if (resumption) position_ = resumption->Restore(job, spec_, nets_);
+  if (resumption) {
+    position_ = resumption->Restore(job, spec_, nets_);
+    first_iteration_ = iteration();
+    resumed_losses_ = resumption->state().recent_losses;
+    if (resumption->is_own()) saved_iteration_ = iteration();
+  }
   LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
       << definition.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
       << " and the snapshot is at iteration " << position_.iteration
@@ -77,15 +86,31 @@ void Solver::Step(int iterations) {
   if (!monitor_) {
     monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
                      feeder_ == Feeder::kCaller ? &inputs(0) : nullptr);
+    monitor_->Recall(resumed_losses_);
   }
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
                       int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
-  for (int i = 0; i < iterations; ++i) {
-    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
-    Iterate();
-    if (IsMultiple(iteration(), settings_.snapshot())) Snapshot();
+  Mark();
+  try {
+    for (int i = 0; i < iterations && !requests_.stop(); ++i) {
+      if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
+      if (requests_.stop()) break;
+      Iterate();
+      requests_.Collect();
+      if (requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot())) {
+        requests_.NoteSnapshot();
+        monitor_->Settle();
+        StartSnapshot();
+        saved_iteration_ = iteration();
+      }
+      snapshots_.Check();
+    }
+    monitor_->Settle();
+  } catch (const RankLost&) {
+    if (job_.is_root() && WantsSnapshots(settings_)) SaveCommittedWork();
+    throw;
   }
-  monitor_->Settle();
+  snapshots_.Wait();
 }
 
 void Solver::Solve() {
@@ -93,22 +118,24 @@ void Solver::Solve() {
   LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
   LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
   Step(settings_.max_iter() - iteration());
+  LOG_IF(INFO, requests_.stop()) << "Stopping at iteration " << iteration() << ", as a signal asks";
+  const bool wanted =
+      requests_.stop() ? WantsSnapshots(settings_) : settings_.snapshot_after_train();
   const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
-  if (settings_.snapshot_after_train() && !just_written) Snapshot();
-  if (IsMultiple(iteration(), settings_.display())) {
-    monitor_->LogLastLoss(iteration(), ScoreMean(job_, AddStepper(0, {}), 1).loss());
-  }
-  if (IsTestDue()) Test();
+  if (wanted && !just_written && saved_iteration_ != iteration()) StartSnapshot();
+  snapshots_.Wait();
+  if (!requests_.stop()) Close();
   batch_files_.Save();
-  LOG(INFO) << "Optimization Done.";
+  // A rank that left early would shorten the time that its launcher gives rank 0.
+  job_.team.Barrier();
+  LOG(INFO) << (requests_.stop() ? "Optimization stopped early." : "Optimization Done.");
 }
 
 void Solver::Snapshot() {
+  requests_.NoteSnapshot();
   if (monitor_) monitor_->Settle();
-  const PhaseScope phase(Phase::kSnapshotting);
-  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
-  snapshots_.Write(position_, spec_, nets_);
-  batch_files_.Save();
+  StartSnapshot();
+  snapshots_.Wait();
 }
 
 void Solver::BuildNets(const NetChoice& choice) {
@@ -175,8 +202,11 @@ void Solver::Iterate() {
     const TraceSpan update(Track::kCompute, "Update");
     stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
   }
-  monitor_->Follow(position_.iteration, rate, std::move(outputs));
-  NoteIteration(++position_.iteration);
+  const int done = position_.iteration++;
+  position_.tests_done = 0;
+  Mark();
+  monitor_->Follow(done, rate, std::move(outputs));
+  NoteIteration(iteration());
 }
 
 // At the start, and from test_offset on at each test_interval.
@@ -188,18 +218,97 @@ bool Solver::IsTestDue() const {
 void Solver::Test() {
   const PhaseScope phase(Phase::kTesting);
   monitor_->Settle();
-  for (int test = 0; test < settings_.test_iter_size(); ++test) {
-    if (settings_.test_iter(test) == 0) continue;
-    LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
-    const TraceSpan span(Track::kCompute, "Test", "net", test);
-    const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test));
-    LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
-    LogOutputs("Test", scores);
+  while (position_.tests_done < settings_.test_iter_size()) {
+    requests_.Collect();
+    if (requests_.stop() || !RunTest(position_.tests_done)) return;
+    ++position_.tests_done;
+    Mark();
   }
 }
 
-void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request) {
-  Solver(job, definition, request).Solve();
+// False if it was cut short, and so has not happened.
+bool Solver::RunTest(int test) {
+  if (settings_.test_iter(test) == 0) return true;
+  LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
+  const TraceSpan span(Track::kCompute, "Test", "net", test);
+  try {
+    const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test), [this] {
+      requests_.Collect();
+      if (requests_.stop()) throw TestAbandoned();
+    });
+    LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
+    LogOutputs("Test", scores);
+    return true;
+  } catch (const TestAbandoned&) {
+    LOG(INFO) << "Test interrupted.";
+    return false;
+  }
+}
+
+// It follows the last snapshot, since a longer run would not compute this loss.
+void Solver::Close() {
+  if (IsMultiple(iteration(), settings_.display())) {
+    monitor_->LogLastLoss(iteration(), ScoreMean(job_, AddStepper(0, {}), 1).loss());
+  }
+  if (IsTestDue()) Test();
+  position_.tests_done = 0;  // As in Caffe, a further Step tests again.
+}
+
+SolverState Solver::State() const {
+  SolverState state{.iteration = position_.iteration,
+                    .current_step = position_.current_step,
+                    .random_seed = job_.seed,
+                    .tests_done = position_.tests_done,
+                    .shards_per_step = shards_,
+                    .reproducible = job_.batch.reproducible,
+                    .device_kind = job_.batch.reproducible ? job_.device_kind : ""};
+  for (Net* net : nets_) state.progress.push_back(net->inputs().progress());
+  return state;
+}
+
+void Solver::Mark() {
+  if (!marks_.empty() && marks_.back().iteration == iteration()) marks_.pop_back();
+  marks_.push_back(State());
+  if (std::ssize(marks_) > job_.device.lookahead() + 2) marks_.pop_front();
+}
+
+// Requires: the monitor has settled.
+void Solver::StartSnapshot() {
+  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
+  SolverState state = State();
+  state.recent_losses = monitor_ ? monitor_->recent_losses() : resumed_losses_;
+  snapshots_.Start(std::move(state), spec_, *nets_[0]);
+  batch_files_.Save();
+}
+
+// After the loss of a rank, so without collectives. The job fails whatever comes of it.
+void Solver::SaveCommittedWork() {
+  // An aborted NCCL sum leaves garbage, which the update that was queued behind it applies.
+  if (job_.team.exchange().on_device()) return;
+  try {
+    SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
+    state.recent_losses = monitor_->recent_losses();
+    // A test that was committed but not marked may have changed BatchNorm's sums.
+    const size_t tested = 1 + static_cast<size_t>(state.tests_done);
+    const bool is_between_marks = tested < nets_.size() &&
+                                  !steppers_[tested].plan().buckets.empty() &&
+                                  nets_[tested]->inputs().progress() != state.progress[tested];
+    if (is_between_marks || state.iteration == saved_iteration_.value_or(first_iteration_)) return;
+    LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
+    SolverSpec spec = spec_;
+    spec.rule.keep_step = false;  // The broken step has written over the last update.
+    snapshots_.Start(std::move(state), spec, *nets_[0]);
+    snapshots_.Wait();
+  } catch (const std::exception& failure) {
+    LOG(ERROR) << MessageOf(failure);
+  }
+}
+
+void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+           const std::function<void()>& on_start) {
+  Solver solver(job, definition, request);
+  on_start();
+  solver.Solve();
 }
 
 }  // namespace doppio

@@ -11,6 +11,8 @@
 #include "train/caller_inputs.h"
 #include "train/commands.h"
 #include "train/monitor.h"
+#include "train/requests.h"
+#include "train/resumption.h"
 #include "train/snapshots.h"
 
 namespace doppio {
@@ -39,10 +41,13 @@ class Solver {
   float loss() const { return monitor_ ? monitor_->loss() : 0; }
 
   // Runs that many iterations, whatever max_iter is, with the tests and snapshots that fall due.
+  // It ends early if the job is asked to stop. If a rank is lost, rank 0 saves what is committed.
   void Step(int iterations);
-  // Steps to max_iter, and closes with the last snapshot, loss and test.
+  // Steps to max_iter, and closes with the last snapshot, loss and test. If the job is asked to
+  // stop, it closes with only a snapshot.
   void Solve();
   // Writes the weights and the state, and the files of HDF5Output layers.
+  // When any of these three returns on rank 0, all its snapshots are on disk.
   void Snapshot();
 
  private:
@@ -53,6 +58,13 @@ class Solver {
   void Iterate();
   bool IsTestDue() const;
   void Test();
+  bool RunTest(int test);
+  void Close();
+  // Without the history.
+  SolverState State() const;
+  void Mark();
+  void StartSnapshot();
+  void SaveCommittedWork();
 
   Job& job_;
   const SolverDefinition& definition_;
@@ -67,7 +79,12 @@ class Solver {
   std::deque<CallerInputs> caller_inputs_;  // One for each net, or none.
   std::deque<Stepper> steppers_;            // One for each net, then any for the closing loss.
   SolverPosition position_;
-  std::optional<Monitor> monitor_;  // From the first step on, which starts its clock.
+  std::optional<Monitor> monitor_;     // From the first step on, which starts its clock.
+  std::vector<float> resumed_losses_;  // For the monitor.
+  Requests requests_;
+  int first_iteration_ = 0;
+  std::optional<int> saved_iteration_;  // Of the last snapshot that fell due, or was resumed.
+  std::deque<SolverState> marks_;       // The state now, and before each step that may yet fail.
 };
 
 }  // namespace doppio

@@ -52,6 +52,8 @@ void CheckCounts(const SolverParameter& solver, FieldChecks& checks) {
   checks.RequireAtLeast("average_loss", solver.average_loss(), 1);
   checks.RequireAtLeast("display", solver.display(), 0);
   checks.RequireAtLeast("snapshot", solver.snapshot(), 0);
+  checks.RequireAtLeast("snapshot_minutes", solver.snapshot_minutes(), 0);
+  checks.RequireAtLeast("snapshot_keep", solver.snapshot_keep(), 0);
   checks.RequireAtLeast("test_interval", solver.test_interval(),
                         solver.test_iter().empty() ? 0 : 1);
   for (const int batches : solver.test_iter()) checks.RequireAtLeast("test_iter", batches, 0);

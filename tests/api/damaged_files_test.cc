@@ -167,14 +167,15 @@ TEST_F(DamagedJob, WithDamagedWeightsStatesOrMeans) {
   };
   for (const auto& row : cases) {
     SCOPED_TRACE(row.first);
-    const std::string sound = job_.Read(row.first);
+    const std::string whole = job_.Read(row.first);
+    const std::string sound = SealOf(whole) ? Unsealed(whole) : whole;
     ExpectEachEndsWell(60, [&](int seed) {
       // Shapes and counts come first, and random places would mostly hit values.
       const size_t head = seed % 2 == 0 ? sound.size() : 64;
       job_.Write(row.first, Mutant(sound.substr(0, head), seed) + sound.substr(head));
       return row.second;
     });
-    job_.Write(row.first, sound);
+    job_.Write(row.first, whole);
   }
 }
 
@@ -192,7 +193,7 @@ TEST_F(DamagedJob, WithAwkwardCountsInItsState) {
     if (seed % 5 == 2) progress.shards = count;
     if (seed % 5 == 3) progress.records["data"] = count;
     if (seed % 5 == 4) state.progress.resize(seed % 4);
-    WriteSolverState("state", state);
+    job_.Write("state", EncodeSolverState("state", state));
     return api::SolverOptions{.snapshot = "state", .overrides = OneOf(kSchedules, random.Fork(1))};
   });
 }
@@ -203,7 +204,7 @@ TEST_F(DamagedJob, WithWeightsCutAtAnyLength) {
     layer { name: "a" type: "Bias" bottom: "x" top: "a" }
     layer { name: "b" type: "Bias" bottom: "a" top: "b" loss_weight: 1 })");
   job_.Train("old", "max_iter: 1");
-  const std::string whole = job_.Read("old_iter_1.caffemodel");
+  const std::string whole = Unsealed(job_.Read("old_iter_1.caffemodel"));
   caffe::NetParameter first_two;
   ASSERT_TRUE(first_two.ParseFromString(whole));
   first_two.mutable_layer()->RemoveLast();

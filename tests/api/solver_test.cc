@@ -147,6 +147,8 @@ TEST(ApiSolver, StepsOnWhatItsInputsHold) {
                        {.weights = {dir.Path("line_iter_2.caffemodel")}});
   EXPECT_EQ(saved.Parameters("y")[0].values, net.Parameters("y")[0].values);
 
+  EXPECT_EQ(api::Solver(session, dir.Path("solver.prototxt"), {.resume = true}).iteration(), 2);
+
   const std::vector<float> two(2);
   EXPECT_THAT(ApiErrorOf([&] { net.SetInput("x", two, {2, 1}); }), HasSubstr("cannot be reshaped"));
   EXPECT_THAT(ApiErrorOf([&] { solver.test_net(1); }), HasSubstr("no test net #1"));

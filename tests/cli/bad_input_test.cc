@@ -67,6 +67,9 @@ TEST(BadInput, OnTheCommandLine) {
       {"an unknown reducer", kTrain + "--reduce=tree", {"--reduce: ", "allreduce"}},
       {"forgotten quotes", kTrain + "--set=max_iter: 3", {R"("3" belongs to no flag)", "quotes"}},
       {"a value would be lost", kTrain + "--set=display:2 --set=snapshot:2", {"more than once"}},
+      {"an effect that Caffe lacks",
+       kTrain + "--sigint_effect=x",
+       {"--sigint_effect: ", "or none"}},
       {"flags that no check would see", kTrain + "--flagfile=x", {"--flagfile: ", "not supported"}},
       {"a log that cannot be kept", kTrain + "--log_dir=net.prototxt", {"--log_dir: ", "cannot"}},
       {"two starts", kTrain + "--snapshot=a --weights=b", {"--snapshot: ", "--weights"}},
@@ -99,6 +102,8 @@ TEST(BadInput, InTheSolver) {
       {"a misspelt solver", set(R"(type: "adam")"), {R"(mean "Adam")"}},
       {"momentum where it has no place", set(R"(type: "AdaGrad")"), {":4: ", "momentum"}},
       {"tests that never run", set("test_interval: 0"), {"test_interval is 0"}},
+      {"a negative count of snapshots", set("snapshot_keep: -1"), {"snapshot_keep is -1"}},
+      {"a negative time", set("snapshot_minutes: -0.5"), {"snapshot_minutes is -0.5"}},
       {"a field that we cannot honour", set("debug_info: true"), {"debug_info is not supported"}},
       {"a snapshot folder that cannot be made, which only rank 0 tries",
        set(R"(snapshot_prefix: "net.prototxt/run")"),
@@ -278,14 +283,14 @@ TEST(BadInput, InWeightsAndStates) {
   ExpectRefusals(job, refusals);
 }
 
-TEST(FineTuning, TakesAFileCutBetweenLayersAsASmallerModel) {
+TEST(FineTuning, SaysWhichLayersAreCopiedFreshOrUnused) {
   const TinyJob job;
   job.Train("old");
   caffe::NetParameter model;
   ASSERT_TRUE(model.ParseFromString(job.Read("old_iter_6.caffemodel")));
   while (model.layer().rbegin()->name() != "score") model.mutable_layer()->RemoveLast();
   model.mutable_layer()->RemoveLast();
-  job.Write("cut", job.Read("old_iter_6.caffemodel").substr(0, model.ByteSizeLong()));
+  job.Write("cut", model.SerializeAsString());
   job.Edit("net.prototxt", R"(name: "fc1")", R"(name: "fc1_new")");
   const std::string log = job.Train("new", "", 1, "--weights=cut");
   EXPECT_THAT(log, testing::ContainsRegex("copied +[0-9]+  conv, "));

@@ -188,14 +188,22 @@ TEST(Launch, TellsEachTerminalWhichRankFailed) {
 }
 
 TEST(Launch, PassesSignalsOn) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  const struct {
+    int signal;
+    int status;
+    const char* says;
+  } kCases[] = {
+      {SIGINT, 0, "Optimization stopped early."},
+      {SIGQUIT, 128 + SIGQUIT, "died of signal 3"},
+  };
+  for (const auto& [signal, status, says] : kCases) {
     const TinyJob job;
     EXPECT_THAT(
-        Shell(job, fmt::format(R"sh(start --nproc_per_node=2; echo "before: $(alive)"
+        Shell(job, fmt::format(R"sh(ulimit -c 0; start --nproc_per_node=2; echo "before: $(alive)"
         kill -{} $launcher; wait $launcher; echo "status $?, after: $(alive)")sh",
                                signal)),
-        AllOf(HasSubstr("before: 2"), HasSubstr(fmt::format("status {}, after: 0", 128 + signal))));
-    EXPECT_THAT(job.Read("log"), HasSubstr(fmt::format("died of signal {}", signal)));
+        AllOf(HasSubstr("before: 2"), HasSubstr(fmt::format("status {}, after: 0", status))));
+    EXPECT_THAT(job.Read("log"), HasSubstr(says));
   }
 }
 

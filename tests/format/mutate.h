@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "base/random.h"
+#include "format/file_kind.h"
+#include "format/seal.h"
 
 namespace doppio::test {
 
@@ -20,6 +22,11 @@ inline std::string Mutate(std::string content, uint64_t seed, std::string_view a
     content.replace(at, kind == 0 ? 0 : 1, kind == 1 ? 0 : 1, byte);
   }
   return content;
+}
+
+// One of our snapshot files as Caffe would write it, so that damage gets past the checksum.
+inline std::string Unsealed(const std::string& content) {
+  return content.substr(IsHdf5(content) ? 0 : kSealBytes, content.size() - kSealBytes);
 }
 
 }  // namespace doppio::test

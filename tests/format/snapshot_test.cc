@@ -8,7 +8,9 @@
 #include <thread>
 
 #include "caffe.pb.h"
+#include "format/atomic_file.h"
 #include "format/binary_proto.h"
+#include "format/seal.h"
 #include "format/solver_state.h"
 #include "format/weights.h"
 #include "mutate.h"
@@ -48,7 +50,11 @@ std::map<std::string, std::vector<std::string>> BlobsByLayer(
 void Save(const std::string& path, const std::vector<LayerWeights>& layers) {
   caffe::NetParameter net;
   for (const LayerWeights& layer : layers) net.add_layer()->set_name(layer.name);
-  WriteWeights(path, net, layers);
+  WriteFileAtomically(path, EncodeWeights(path, net, layers));
+}
+
+void Save(const std::string& path, const SolverState& state) {
+  WriteFileAtomically(path, EncodeSolverState(path, state));
 }
 
 SolverState SampleState() {
@@ -57,7 +63,13 @@ SolverState SampleState() {
           .learned_net = "out/a.caffemodel",
           .history = {Ramp({2, 3}), Ramp({})},
           .random_seed = ~uint64_t{0},
-          .progress = {{.shards = 1L << 40, .records = {{"a/b", 1L << 41}, {"", 3}}}, {}}};
+          .progress = {{.shards = 1L << 40, .records = {{"a/b", 1L << 41}, {"", 3}}}, {}},
+          .recent_losses = {0.25F, 3},
+          .tests_done = 1,
+          .weights_checksum = ~uint32_t{0},
+          .shards_per_step = 12,
+          .reproducible = true,
+          .device_kind = "abacus"};
 }
 
 std::string Fixture(const std::string& suffix) {
@@ -139,13 +151,19 @@ TEST_P(Snapshot, WeightsRoundTripUnderAnyName) {
 
 TEST_P(Snapshot, StateRoundTrips) {
   for (const SolverState& state : {SampleState(), SolverState()}) {
-    WriteSolverState(Path("s"), state);
+    Save(Path("s"), state);
     const SolverState read = ReadSolverState(Path("s"));
     EXPECT_EQ(read.iteration, state.iteration);
     EXPECT_EQ(read.current_step, state.current_step);
     EXPECT_EQ(read.learned_net, state.learned_net);
     EXPECT_EQ(read.random_seed, state.random_seed);
     EXPECT_EQ(read.progress, state.progress);
+    EXPECT_EQ(read.recent_losses, state.recent_losses);
+    EXPECT_EQ(read.tests_done, state.tests_done);
+    EXPECT_EQ(read.weights_checksum, state.weights_checksum);
+    EXPECT_EQ(read.shards_per_step, state.shards_per_step);
+    EXPECT_EQ(read.reproducible, state.reproducible);
+    EXPECT_EQ(read.device_kind, state.device_kind);
     ASSERT_EQ(read.history.size(), state.history.size());
     for (size_t i = 0; i < read.history.size(); ++i) {
       EXPECT_EQ(TextOf(read.history[i]), TextOf(state.history[i]));
@@ -172,24 +190,25 @@ TEST_P(Snapshot, ReadsWhatCaffeWrote) {
 TEST_P(Snapshot, NamesTheFlagForAFileOfTheOtherKind) {
   EXPECT_THAT(ErrorOf([&] { ReadSolverState(Fixture(Name(".caffemodel"))); }),
               AllOf(StartsWith(Fixture(Name(".caffemodel"))), HasSubstr("goes to --weights")));
-  WriteSolverState(Path("s"), SampleState());
+  Save(Path("s"), SampleState());
   for (const std::string& path : {Path("s"), Fixture(Name(".solverstate"))}) {
     EXPECT_THAT(ErrorOf([&] { ReadWeights(path); }), HasSubstr("goes to --snapshot"));
   }
 }
 
 TEST_P(Snapshot, RefusesANegativeIteration) {
-  WriteSolverState(Path("s"), {.iteration = -1});
+  Save(Path("s"), SolverState{.iteration = -1});
   EXPECT_THAT(ErrorOf([&] { ReadSolverState(Path("s")); }), HasSubstr("negative count"));
 }
 
 TEST_P(Snapshot, RefusesEveryTruncationSilently) {
-  WriteSolverState(Path("s"), SampleState());
+  Save(Path("s"), SampleState());
   Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
   testing::internal::CaptureStderr();
   for (const std::string stem : {"s", "w"}) {
     const std::string whole = dir_.Read(Name(stem));
-    for (size_t size = 0; size < whole.size(); size += IsHdf5Run() ? 37 : 1) {
+    const size_t needed = whole.size() - (IsHdf5Run() ? kSealBytes : 0);
+    for (size_t size = 0; size < needed; size += IsHdf5Run() ? 37 : 1) {
       const std::string cut = dir_.Write("cut", whole.substr(0, size));
       EXPECT_THAT(
           stem == "s" ? ErrorOf([&] { ReadSolverState(cut); }) : ErrorOf([&] { ReadWeights(cut); }),
@@ -199,9 +218,53 @@ TEST_P(Snapshot, RefusesEveryTruncationSilently) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
+TEST_P(Snapshot, RefusesAChangeOfAnyByte) {
+  Save(Path("s"), SampleState());
+  Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
+  for (const std::string stem : {"s", "w"}) {
+    const std::string whole = dir_.Read(Name(stem));
+    for (size_t at = 0; at < whole.size(); ++at) {
+      std::string content = whole;
+      content[at] = static_cast<char>(content[at] ^ (1 << at % 8));
+      const std::string bad = dir_.Write("bad", content);
+      ASSERT_THAT(
+          stem == "s" ? ErrorOf([&] { ReadSolverState(bad); }) : ErrorOf([&] { ReadWeights(bad); }),
+          StartsWith(bad))
+          << stem << " at " << at;
+    }
+  }
+}
+
+// The seal as docs/formats.md describes it, with a CRC-32 that goes bit by bit.
+std::string SealedByHand(const std::string& payload, bool hdf5, uint32_t version) {
+  const auto bytes = [](auto value) {
+    return std::string(reinterpret_cast<const char*>(&value), sizeof(value));
+  };
+  const std::string before = (hdf5 ? payload : "") + "\x85\x7d";
+  const std::string after = "\x8d\x7d" + bytes(version) + "\x91\x7d" +
+                            bytes(uint64_t{payload.size() + 22}) + (hdf5 ? "" : payload);
+  uint32_t crc = ~0U;
+  for (const unsigned char byte : before + after) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc % 2 * 0xEDB88320);
+  }
+  return before + bytes(~crc) + after;
+}
+
+TEST_P(Snapshot, HasTheDocumentedSealAndRefusesAStateOfALaterVersion) {
+  const std::string state = EncodeSolverState(Name("s"), SampleState());
+  EXPECT_TRUE(state == SealedByHand(test::Unsealed(state), IsHdf5Run(), 1));
+  const std::string later = dir_.Write("s", SealedByHand(test::Unsealed(state), IsHdf5Run(), 2));
+  EXPECT_THROW(ReadSolverState(later), LaterVersion);
+
+  Save(Path("w"), {{"a", {Ramp({2})}}});
+  dir_.Write("later", SealedByHand(test::Unsealed(dir_.Read(Name("w"))), IsHdf5Run(), 2));
+  EXPECT_EQ(BlobsByLayer(ReadWeights(dir_.Path("later"))), BlobsByLayer(ReadWeights(Path("w"))));
+}
+
 TEST_P(Snapshot, DamageGivesAnErrorOrConsistentBlobs) {
   Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}, {"b/c", {Ramp({4})}}});
-  WriteSolverState(Path("s"), SampleState());
+  Save(Path("s"), SampleState());
   int refused = 0;
   const auto expect_consistent = [](const StoredBlob& blob) {
     EXPECT_EQ(blob.shape.Count(), std::ssize(blob.data));
@@ -209,8 +272,8 @@ TEST_P(Snapshot, DamageGivesAnErrorOrConsistentBlobs) {
   testing::internal::CaptureStderr();
   for (uint64_t seed = 0; seed < 400; ++seed) {
     const bool is_state = seed % 2 == 0;
-    const std::string path =
-        dir_.Write("bad", test::Mutate(dir_.Read(Name(is_state ? "s" : "w")), seed));
+    const std::string path = dir_.Write(
+        "bad", test::Mutate(test::Unsealed(dir_.Read(Name(is_state ? "s" : "w"))), seed));
     const std::string error = ErrorOf([&] {
       if (is_state) {
         for (const StoredBlob& blob : ReadSolverState(path).history) expect_consistent(blob);
@@ -224,6 +287,18 @@ TEST_P(Snapshot, DamageGivesAnErrorOrConsistentBlobs) {
   }
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_GT(refused, 100);
+}
+
+// Protobuf keeps the fields that it does not know, as it does in pycaffe's caffe_pb2.
+TEST(Weights, LoadAfterAnotherProgramHasEditedThem) {
+  const TempDir dir;
+  Save(dir.Path("w"), {{"a", {Ramp({2})}}});
+  caffe::NetParameter net;
+  ASSERT_TRUE(net.ParseFromString(dir.Read("w")));
+  net.mutable_layer(0)->mutable_blobs(0)->set_data(1, 9);
+  ASSERT_EQ(net.ByteSizeLong(), dir.Read("w").size());
+  EXPECT_THAT(BlobsByLayer(ReadWeights(dir.Write("w", net.SerializeAsString())))["a"],
+              ElementsAre("2 { 0.5, 9 }"));
 }
 
 TEST(Weights, SaysWhatAWrongFileIs) {
@@ -302,7 +377,7 @@ TEST(Hdf5, HoldsNoTimeOfDay) {
   const auto bytes = [&](const std::string& name) {
     Save(dir.Path(name), {{"a/b", {Ramp({2, 3})}}});
     const std::string weights = dir.Read(name);
-    WriteSolverState(dir.Path(name), SampleState());
+    Save(dir.Path(name), SampleState());
     return weights + dir.Read(name);
   };
   const std::string first = bytes("first.h5");

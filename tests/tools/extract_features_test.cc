@@ -34,7 +34,7 @@ class FeatureJob : public TempDir {
               more_layers);
     caffe::NetParameter net;
     net.add_layer()->set_name("twice");
-    WriteWeights(Path("w"), net, {{"twice", {StoredBlob{{2}, {2, 2}}}}});
+    Write("w", EncodeWeights("w", net, {{"twice", {StoredBlob{{2}, {2, 2}}}}}));
   }
 
   ProcessResult Extract(const std::string& arguments, const std::string& before = "") const {

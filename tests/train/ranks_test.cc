@@ -207,8 +207,8 @@ TEST(Resume, GivesTheBitsOfAnUnbrokenRun) {
     const char* fields;
     const char* suffix;
   } kCases[] = {
-      {"the seed comes from the state", 1, "random_seed: -1", ""},
-      {"and from an HDF5 one", 1, "random_seed: -1 snapshot_format: HDF5", ".h5"},
+      {"the seed and past losses come from the state", 1, "random_seed: -1 average_loss: 3", ""},
+      {"and from an HDF5 one", 1, "random_seed: -1 average_loss: 5 snapshot_format: HDF5", ".h5"},
       {"a schedule with state", 1, R"(lr_policy: "multistep" gamma: 0.5 stepvalue: [1, 2, 5])", ""},
       {"two histories, and a correction by the iteration", 1, R"(type: "Adam" iter_size: 2)", ""},
       {"rank 0 must hand all to the others", 3, "random_seed: -1", ""},
@@ -223,6 +223,10 @@ TEST(Resume, GivesTheBitsOfAnUnbrokenRun) {
     EXPECT_EQ(job.Read(fmt::format("rest_iter_6.caffemodel{}", suffix)),
               job.Read(fmt::format("whole_iter_6.caffemodel{}", suffix)));
     EXPECT_THAT(NumbersAfter(rest, kTrainLoss), SizeIs(3));
+    const std::vector<float> smoothed = NumbersAfter(whole, "iters), loss = ");
+    ASSERT_THAT(smoothed, SizeIs(6));
+    EXPECT_EQ(NumbersAfter(rest, "iters), loss = "),
+              std::vector(smoothed.begin() + 3, smoothed.end()));
     // The test net goes on from its position too.
     const std::vector<float> tests = NumbersAfter(whole, kTestLoss);
     ASSERT_THAT(tests, SizeIs(3));

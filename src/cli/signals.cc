@@ -1,0 +1,75 @@
+#include "cli/signals.h"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <utility>
+
+#include "base/error.h"
+#include "train/requests.h"
+
+namespace doppio {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// One Ctrl-C can arrive twice: from the terminal, and from a parent that passes it on.
+constexpr std::chrono::seconds kEchoTime{1};
+
+std::atomic<std::atomic<uint8_t>*> own_requests = nullptr;
+std::atomic<Clock::time_point> first_interrupt;  // The clock's epoch until there was one.
+
+void Ask(Requests::Bit bit) {
+  if (std::atomic<uint8_t>* requests = own_requests) *requests |= bit;
+}
+
+void AskForSnapshot(int /*signal*/) { Ask(Requests::kSnapshot); }
+
+void AskToStop(int signal) {
+  Ask(Requests::kStop);
+  if (signal != SIGINT) return;
+  const Clock::time_point now = Clock::now();
+  Clock::time_point first;
+  if (first_interrupt.compare_exchange_strong(first, now) || now - first < kEchoTime) return;
+  std::signal(SIGINT, SIG_DFL);
+  std::raise(SIGINT);
+}
+
+}  // namespace
+
+SignalEffect ParseSignalEffect(const std::string& flag, const std::string& name) {
+  if (name == "stop") return SignalEffect::kStop;
+  if (name == "snapshot") return SignalEffect::kSnapshot;
+  if (name == "none") return SignalEffect::kNone;
+  throw Error(flag, fmt::format("there is no effect \"{}\"", name), "use stop, snapshot or none");
+}
+
+SignalHandlers::SignalHandlers(SignalEffects effects, std::atomic<uint8_t>& requests)
+    : effects_(std::move(effects)) {
+  own_requests = &requests;
+  // Ctrl-C on `caffe train | tee log` ends tee first.
+  std::signal(SIGPIPE, SIG_IGN);
+  Catch(SignalEffect::kNone, SIG_IGN);
+  Catch(SignalEffect::kSnapshot, AskForSnapshot);
+}
+
+SignalHandlers::~SignalHandlers() {
+  for (const auto& [signal, action] : before_) {
+    // A late request for a snapshot must not kill a job that has finished.
+    if (effects_.at(signal) == SignalEffect::kStop) sigaction(signal, &action, nullptr);
+  }
+  own_requests = nullptr;
+}
+
+void SignalHandlers::CatchStops() { Catch(SignalEffect::kStop, AskToStop); }
+
+void SignalHandlers::Catch(SignalEffect effect, void (*handler)(int)) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  for (const auto& [signal, its_effect] : effects_) {
+    if (its_effect == effect) sigaction(signal, &action, &before_[signal]);
+  }
+}
+
+}  // namespace doppio
