@@ -52,15 +52,21 @@ std::vector<std::string> DealGpus(const std::vector<std::string>& texts) {
   return indices;
 }
 
-// Libraries choose their kernels by it.
+// Libraries choose their kernels by it. A virtual machine's name for it may say little, so this
+// adds the numbers of x86 or Arm.
 std::string CpuModel() {
   std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    const size_t colon = line.find(": ");
-    const bool names_it = line.starts_with("model name") || line.starts_with("CPU part");
-    if (names_it && colon != std::string::npos) return line.substr(colon + 2);
+  std::string name = "a CPU";
+  std::string numbers;
+  for (std::string line; std::getline(facts, line) && !line.empty();) {
+    const std::string key = line.substr(0, line.find('\t'));
+    const std::string value = line.substr(std::min(line.find(':') + 2, line.size()));
+    if (key == "model name") name = value;
+    if (key == "cpu family" || key == "model" || key == "CPU implementer" || key == "CPU part") {
+      numbers += (numbers.empty() ? "" : "/") + value;
+    }
   }
-  return "an unknown";
+  return fmt::format("{} (model {})", name, numbers);
 }
 
 // Ranks must compile the same Plan, so one that lacks bfloat16 decides for all.
@@ -100,7 +106,7 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
     opened.device = OpenCpu(team, request);
-    opened.kind = fmt::format("{} {}", CpuModel(), opened.device->Describe());
+    opened.kind = fmt::format("{}, {}", CpuModel(), opened.device->Describe());
     return opened;
   }
 

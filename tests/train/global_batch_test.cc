@@ -23,6 +23,13 @@ auto CloseTo(const std::vector<float>& expected) {
   return ::testing::Pointwise(FloatNear(5e-5F), expected);
 }
 
+// But for the one that a run on several simulated GPUs always has.
+std::vector<std::string> WarningsIn(const std::string& log) {
+  std::vector<std::string> warnings = Messages(log, 'W');
+  std::erase_if(warnings, [](const std::string& line) { return line.starts_with("--gpu"); });
+  return warnings;
+}
+
 // The losses, scores and norms of a log, without its speeds.
 std::vector<std::string> ResultsIn(const std::string& log) {
   const std::regex result("(loss = |net output|Gradient clipping).*");
@@ -65,9 +72,9 @@ TEST(GlobalBatch, TrainsAsOneProcessWithIterSize) {
     EXPECT_THAT(NumbersAfter(log, "Train net output #0: loss = "),
                 CloseTo(NumbersAfter(one, "iters), loss = ")));
     if (warning != nullptr) {
-      EXPECT_THAT(Messages(log, 'W'), Contains(HasSubstr(warning)));
+      EXPECT_THAT(WarningsIn(log), Contains(HasSubstr(warning)));
     } else {
-      EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+      EXPECT_THAT(WarningsIn(log), IsEmpty());
     }
   }
 }
@@ -110,7 +117,7 @@ TEST(Reproducible, ResumesOnAnotherNumberOfRanks) {
   const std::string log =
       job.Train("rest", "", 3, kReproducible + "--snapshot=whole_iter_3.solverstate");
   EXPECT_EQ(job.Weights("rest_iter_6.caffemodel"), job.Weights("whole_iter_6.caffemodel"));
-  EXPECT_THAT(Messages(log, 'W'), IsEmpty());
+  EXPECT_THAT(WarningsIn(log), IsEmpty());
 }
 
 TEST(GlobalBatch, RefusesByName) {

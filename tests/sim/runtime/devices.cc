@@ -54,7 +54,7 @@ cudaError_t CheckOrdinal(int device) {
 // The limits are those of compute capability 8.0.
 cudaDeviceProp PropertiesOf(int physical) {
   cudaDeviceProp p{};
-  fmt::format_to_n(p.name, sizeof(p.name) - 1, "Simulated GPU {}", physical);
+  fmt::format_to_n(p.name, sizeof(p.name) - 1, "Simulated GPU");
   std::ranges::fill(p.uuid.bytes, 0x51);
   p.uuid.bytes[15] = static_cast<char>(physical);
   p.pciBusID = physical + 1;

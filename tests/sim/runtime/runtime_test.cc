@@ -243,7 +243,7 @@ TEST_F(SimRuntime, DevicesFollowTheEnvironment) {
   Ok(cudaGetDeviceProperties(&first, 0));
   unsetenv("CUDA_VISIBLE_DEVICES");
   Ok(cudaGetDeviceProperties(&physical, 3));
-  EXPECT_STREQ(first.name, "Simulated GPU 3");
+  EXPECT_EQ(first.pciBusID, 4);
   EXPECT_EQ(std::memcmp(first.uuid.bytes, physical.uuid.bytes, sizeof(first.uuid)), 0);
 }
 
