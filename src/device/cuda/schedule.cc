@@ -21,7 +21,7 @@ class CommandWriter {
     const int buckets = summing_ == Summing::kNone ? 0 : static_cast<int>(plan_.buckets.size());
     for (int begin = 0, end = 0; begin < buckets; begin = end) {
       const int last_step = plan_.buckets[begin].after_step;
-      while (end < buckets && plan_.buckets[end].after_step == last_step) ++end;
+      end = EndOfGroup(begin);
       Add({Kind::kCompute, Lane::kCompute, std::exchange(step, last_step + 1), last_step + 1});
       StartSums(begin, end);
     }
@@ -36,8 +36,11 @@ class CommandWriter {
   std::vector<Command> Idle() {
     const int buckets = static_cast<int>(plan_.buckets.size());
     if (summing_ == Summing::kNone || buckets == 0) return {};
-    Add({Kind::kClearBuckets, Lane::kCompute, 0, buckets});
-    StartSums(0, buckets);
+    // In the groups of the ranks that have a shard, since on the host each is a round of its own.
+    for (int begin = 0; begin < buckets; begin = EndOfGroup(begin)) {
+      Add({Kind::kClearBuckets, Lane::kCompute, begin, EndOfGroup(begin)});
+      StartSums(begin, EndOfGroup(begin));
+    }
     FinishSums();
     return std::move(commands_);
   }
@@ -46,6 +49,14 @@ class CommandWriter {
 
  private:
   void Add(Command command) { commands_.push_back(command); }
+
+  // Of the buckets that leave together.
+  int EndOfGroup(int begin) const {
+    const std::vector<Bucket>& buckets = plan_.buckets;
+    const auto end =
+        std::ranges::upper_bound(buckets, buckets[begin].after_step, {}, &Bucket::after_step);
+    return static_cast<int>(end - buckets.begin());
+  }
 
   int Record(Lane lane) {
     Add({Kind::kRecord, lane, events_});
