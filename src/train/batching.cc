@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -40,6 +41,30 @@ void WarnOfUnevenDeal(int64_t shards, int ranks) {
       100 * (1 - static_cast<double>(shards) / static_cast<double>(most * ranks)),
       CeilDiv(shards, most) < ranks ? Counted(CeilDiv(shards, most), "rank")
                                     : fmt::format("a step of {} shards", most * ranks));
+}
+
+// Whether some data layer has always had batches of that size, or none has read anything.
+bool HadBatchesOf(int64_t size, const NetProgress& progress) {
+  return progress.records.empty() || std::ranges::any_of(progress.records, [&](const auto& layer) {
+           return layer.second % size == 0 && layer.second / size == progress.shards;
+         });
+}
+
+void WarnOfAnotherBatch(const SolverState& state, int64_t shards, std::optional<int64_t> size) {
+  const int64_t before = state.shards_per_step;
+  if (size && !state.progress.empty() && !HadBatchesOf(*size, state.progress[0])) {
+    LOG(WARNING) << fmt::format(
+        "The snapshot was trained with another batch_size than {}, so this is another experiment",
+        *size);
+  } else if (before != shards && size) {
+    LOG(WARNING) << fmt::format(
+        "The snapshot's steps had {0} records, and this job's have {1}; to go on with the same "
+        "experiment, give {2}={0}",
+        Shape{before, *size}.Count(), shards * *size, kFlag);
+  } else if (before != shards) {
+    LOG(WARNING) << fmt::format("The snapshot's steps had {}, and this job's have {}",
+                                Counted(before, "shard"), shards);
+  }
 }
 
 }  // namespace
@@ -103,6 +128,19 @@ void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, in
                              << ": iter_size has no effect on the batch: " << kFlag
                              << " replaces it";
   WarnOfUnevenDeal(shards, ranks);
+}
+
+void WarnOfAnotherExperiment(const Job& job, const SolverState& state, Net& train, int64_t shards) {
+  if (state.shards_per_step == 0) return;  // Caffe does not record it, and only rank 0 reads it.
+  WarnOfAnotherBatch(state, shards, BatchSizeOf(train));
+  if (!state.reproducible) return;
+  LOG_IF(WARNING, !job.batch.reproducible)
+      << "The snapshot was trained with --reproducible; without it, the bits will differ from an "
+         "unbroken run's";
+  LOG_IF(WARNING, job.tree != nullptr && job.device_kind != state.device_kind) << fmt::format(
+      "--reproducible: the snapshot was trained on {}, and this job runs on {}, so the bits will "
+      "differ from an unbroken run's",
+      state.device_kind, job.device_kind);
 }
 
 }  // namespace doppio

@@ -28,4 +28,7 @@ Deal DealStep(const Job& job, int64_t shards);
 void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, int64_t shards,
               int ranks);
 
+// Warns if a job with steps of that many shards is not the experiment that wrote `state`.
+void WarnOfAnotherExperiment(const Job& job, const SolverState& state, Net& train, int64_t shards);
+
 }  // namespace doppio

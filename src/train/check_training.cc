@@ -102,7 +102,7 @@ class Rehearsal {
         job_{team_, job.device, job.optimize, job.bucket_bytes, job.batch} {}
 
   void Run(NetFiles files, const TrainRequest& request, int rank, int ranks) {
-    problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, shards_); });
+    problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, /*shards=*/1); });
     for (auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
     const auto check = [&] {
@@ -136,7 +136,8 @@ class Rehearsal {
       return;
     }
     if (number == 0) AdoptTrainNet(rank, ranks);
-    uses_.push_back(SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards_));
+    uses_.push_back(
+        SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards_.value_or(1)));
   }
 
   void AdoptTrainNet(int rank, int ranks) {
@@ -146,7 +147,7 @@ class Rehearsal {
     problems_.Try([&] {
       shards_ = ShardsPerStep(job_, definition_, *train_, ranks);
       if (rank == 0 && job_.batch.global_batch)
-        LogBatch(job_, definition_, *train_, shards_, ranks);
+        LogBatch(job_, definition_, *train_, *shards_, ranks);
     });
   }
 
@@ -186,6 +187,7 @@ class Rehearsal {
     problems_.Try([&] {
       job_.device.Allocate(Space::kHistory, depth * job_.parameters.floats());
       resumption->Restore(job_, spec_, nets_);
+      if (shards_) WarnOfAnotherExperiment(job_, resumption->state(), *train_, *shards_);
     });
   }
 
@@ -194,7 +196,7 @@ class Rehearsal {
   Team team_;
   Job job_;
   SolverSpec spec_;
-  int64_t shards_ = 1;
+  std::optional<int64_t> shards_;  // Of a step, if that could be settled.
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;
   std::vector<NetUse> uses_;

@@ -68,6 +68,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
   if (resumption) {
     position_ = resumption->Restore(job, spec_, nets_);
+    WarnOfAnotherExperiment(job, resumption->state(), *nets_[0], shards_);
     first_iteration_ = iteration();
     resumed_losses_ = resumption->state().recent_losses;
     if (resumption->is_own()) saved_iteration_ = iteration();

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <regex>
 
 #include "support/tiny_job.h"
@@ -11,6 +12,7 @@ namespace doppio::test {
 namespace {
 
 using ::testing::Contains;
+using ::testing::ElementsAre;
 using ::testing::FloatNear;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -120,6 +122,25 @@ TEST(Reproducible, ResumesOnAnotherNumberOfRanks) {
   EXPECT_THAT(WarningsIn(log), IsEmpty());
 }
 
+TEST(GlobalBatch, WarnsOfAResumedJobThatIsAnotherExperiment) {
+  const TinyJob job;
+  job.Train("run", "max_iter: 1", 1, kReproducible);
+  const auto warnings = [&](const std::string& flags) {
+    return WarningsIn(
+        job.Train("rest", "max_iter: 2", 1, flags + " --snapshot=run_iter_1.solverstate"));
+  };
+  EXPECT_THAT(warnings("--global_batch=8 --reproducible"),
+              ElementsAre(HasSubstr("had 24 records, and this job's have 8")));
+  EXPECT_THAT(warnings("--global_batch=24"), ElementsAre(HasSubstr("trained with --reproducible")));
+  if (std::getenv("DOPPIO_SIM_GPUS") == nullptr) {
+    EXPECT_THAT(warnings(kReproducible + "--threads=2"),
+                Contains(HasSubstr("1 thread), and this job runs on")));
+  }
+  job.Edit("net.prototxt", "batch_size: 4", "batch_size: 2");
+  EXPECT_THAT(warnings("--global_batch=12 --reproducible"),
+              ElementsAre(HasSubstr("another batch_size than 2")));
+}
+
 TEST(GlobalBatch, RefusesByName) {
   const struct {
     std::string flags;
@@ -144,6 +165,7 @@ TEST(GlobalBatch, RefusesByName) {
     job.Write("net.prototxt", net);
     job.Edit("net.prototxt", from, to);
     for (const std::string verb : {"train", "check"}) {
+      // Only train takes the flags for reducers.
       if (verb == "check" && flags.find("--", kReproducible.size()) != std::string::npos) continue;
       const ProcessResult result =
           job.Caffe(fmt::format("{} --solver=solver.prototxt {}", verb, flags));
