@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/text.h"
 #include "cli/gpu_choice.h"
@@ -56,6 +57,7 @@ DEFINE_int32(nproc_per_node, 0, "ranks on each node (default: one for each GPU n
 DEFINE_string(master_addr, "", "the name or address of node 0 (default: this machine)");
 DEFINE_int32(master_port, 0, "a free port of node 0 (default: 29500, or any for a single node)");
 DEFINE_string(rank_table, "", "start the ranks that this rank table gives this server");
+DEFINE_int32(max_restarts, 0, "restart a failed train so many times; it adds --resume");
 DEFINE_int32(megabytes, 25, "size of the all-reduce that is timed");
 DEFINE_int32(slow_ratio, 4, "a link so many times slower than is typical is a fault; 0: none is");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
@@ -226,7 +228,20 @@ LaunchRequest LaunchFromFlags() {
                         .master_address = FLAGS_master_addr,
                         .master_port = IfGiven("master_port", FLAGS_master_port),
                         .rank_table = FLAGS_rank_table,
-                        .wait = JoinOptionsFromFlags().connect_timeout};
+                        .wait = JoinOptionsFromFlags().connect_timeout,
+                        .timeout = JoinOptionsFromFlags().timeout,
+                        .max_restarts = FLAGS_max_restarts,
+                        .stop_signals = {SIGQUIT}};
+  for (const auto& [signal, effect] : SignalEffectsFromFlags()) {
+    if (effect == SignalEffect::kStop) request.stop_signals.insert(signal);
+  }
+  if (FLAGS_max_restarts < 0) {
+    throw Error("--max_restarts", fmt::format("it is {}", FLAGS_max_restarts), "make it at least 0");
+  }
+  if (FLAGS_max_restarts > 0 && IsGiven("resume") && !FLAGS_resume) {
+    throw Error("--max_restarts", "a restart resumes, but --resume is turned off",
+                "remove one of the two flags");
+  }
   if (IsGiven("rank_table")) {
     Required("rank_table", FLAGS_rank_table);
     RefuseFlags({"nnodes", "nproc_per_node"}, "--rank_table");

@@ -23,6 +23,8 @@
 namespace doppio {
 namespace {
 
+constexpr std::string_view kRestartMark = "---- restart ";
+
 // A file in a rank's folder. It starts empty, unless the launcher of another server is writing to
 // it: servers number their devices alike, and may share a file system.
 class RankFile {
@@ -65,14 +67,17 @@ std::string LoggableOf(std::vector<std::string> environment) {
   return fmt::format("{}\n", fmt::join(environment, "\n"));
 }
 
-// A log's last error, with its fix and without glog's prefix.
+// A log's last error, with its fix and without glog's prefix, unless it came before a restart.
 std::string LastErrorIn(const std::string& path) {
   std::ifstream log(path);
   std::string error;
   bool continues = false;
   for (std::string line; std::getline(log, line);) {
     const size_t prefix = line.find("] ");
-    if (line.starts_with('E') && prefix != std::string::npos) {
+    if (line.starts_with(kRestartMark)) {
+      error.clear();
+      continues = false;
+    } else if (line.starts_with('E') && prefix != std::string::npos) {
       error = line.substr(prefix + 2);
       continues = true;
     } else {
@@ -84,6 +89,7 @@ std::string LastErrorIn(const std::string& path) {
 }
 
 std::string Fate(const ChildEnd& end) {
+  if (end.frozen) return "stood still and had to be killed";
   if (end.dismissed) return "had to be ended";
   if (end.signal != 0)
     return fmt::format("died of signal {} ({})", end.signal, strsignal(end.signal));
@@ -117,27 +123,56 @@ void ReportFailure(const Supervision& run, const LaunchPlan& plan) {
   LOG(ERROR) << "caffe launch: " << Describe(run.ends, plan);
 }
 
+// The ranks of this node. Their logs go on from one start to the next.
+class NodeRanks {
+ public:
+  NodeRanks(const LaunchPlan& plan, const std::vector<std::string>& arguments)
+      : plan_(plan), words_{std::filesystem::read_symlink("/proc/self/exe")} {
+    words_.insert(words_.end(), arguments.begin(), arguments.end());
+    for (const PlannedRank& rank : plan.ranks) {
+      if (rank.log_folder.empty()) continue;
+      settings_.emplace_back(rank.log_folder + "/env.log")
+          .Append(LoggableOf(EnvironmentOf(rank, /*restarts=*/0)));
+      logs_.try_emplace(rank.rank, LogOf(rank));
+    }
+  }
+
+  Supervision Run(int restarts, std::chrono::milliseconds timeout) const {
+    std::vector<ChildCommand> commands;
+    for (const PlannedRank& rank : plan_.ranks) {
+      commands.push_back({words_, EnvironmentOf(rank, restarts)});
+      if (rank.log_folder.empty()) continue;
+      const RankFile& log = logs_.at(rank.rank);
+      if (restarts > 0) log.Append(fmt::format("{}{}\n", kRestartMark, restarts));
+      commands.back().output = log.descriptor();
+    }
+    return Supervise(commands, timeout);
+  }
+
+ private:
+  const LaunchPlan& plan_;
+  std::vector<std::string> words_;
+  std::deque<RankFile> settings_;
+  std::map<int, RankFile> logs_;  // By rank.
+};
+
 }  // namespace
 
 int Launch(const LaunchRequest& request, const std::vector<std::string>& arguments) {
   const LaunchPlan plan = PlanLaunch(request, Environment::OfThisProcess());
-  std::vector<std::string> words = {std::filesystem::read_symlink("/proc/self/exe")};
-  words.insert(words.end(), arguments.begin(), arguments.end());
-
-  std::deque<RankFile> files;
-  std::vector<ChildCommand> commands;
-  for (const PlannedRank& rank : plan.ranks) {
-    commands.push_back({words, EnvironmentOf(rank)});
-    if (rank.log_folder.empty()) continue;
-    files.emplace_back(rank.log_folder + "/env.log")
-        .Append(LoggableOf(commands.back().environment));
-    commands.back().output = files.emplace_back(LogOf(rank)).descriptor();
-  }
+  const NodeRanks ranks(plan, arguments);
   LOG(INFO) << plan.summary;
-  const Supervision run = Supervise(commands);
-  if (std::ranges::none_of(run.ends, &ChildEnd::failed)) return 0;
-  ReportFailure(run, plan);
-  return run.stop_signal != 0 ? 128 + run.stop_signal : 1;
+  for (int restarts = 0;; ++restarts) {
+    const Supervision run = ranks.Run(restarts, request.timeout);
+    if (std::ranges::none_of(run.ends, &ChildEnd::failed)) return 0;
+    ReportFailure(run, plan);
+    if (run.stop_signal != 0) return 128 + run.stop_signal;
+    const bool stopped =
+        std::ranges::find_first_of(run.passed_on, request.stop_signals) != run.passed_on.end();
+    if (stopped || restarts == request.max_restarts) return 1;
+    LOG(WARNING) << fmt::format("Restarting the job, with --resume: restart {} of {}", restarts + 1,
+                                request.max_restarts);
+  }
 }
 
 }  // namespace doppio

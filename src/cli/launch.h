@@ -8,7 +8,7 @@
 namespace doppio {
 
 // Runs this program with `arguments` as each rank of this node, and says which of them failed.
-// Returns 0 if none did, 128 + N if our signal N killed them, and else 1. Throws Error.
+// It restarts them as often as the request allows. Returns 0 if none failed the last time, 128 + N if our signal N killed them, and else 1. Throws Error.
 int Launch(const LaunchRequest& request, const std::vector<std::string>& arguments);
 
 }  // namespace doppio

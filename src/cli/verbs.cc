@@ -160,7 +160,7 @@ const std::vector<Verb> kVerbs = {
 
 // Those of `caffe launch`, which stands before a verb.
 const Names kLaunchFlags = {"nnodes",      "node_rank",   "nproc_per_node",
-                            "master_addr", "master_port", "rank_table"};
+                            "master_addr", "master_port", "rank_table", "max_restarts"};
 
 bool Takes(const Verb& verb, const std::string& flag) {
   const auto has = [&](const Names& flags) { return std::ranges::count(flags, flag) > 0; };
@@ -257,7 +257,16 @@ int RunLaunch(const Arguments& arguments) {
   for (size_t i = 0; i < command.flags.size(); ++i) {
     words.push_back(fmt::format("--{}={}", command.flags[i], command.values[i]));
   }
-  return Launch(LaunchFromFlags(), words);
+  const LaunchRequest request = LaunchFromFlags();
+  if (request.max_restarts > 0) {
+    if (!HasVerb(command, "train")) {
+      throw Error("--max_restarts", fmt::format("caffe {} has nothing to resume", command.words[0]),
+                  "remove it, or use caffe train");
+    }
+    // From the first start on, since the launchers of a job need not have restarted equally often.
+    words.emplace_back("--resume");
+  }
+  return Launch(request, words);
 }
 
 }  // namespace doppio

@@ -11,7 +11,6 @@
 #include <array>
 #include <climits>
 #include <random>
-#include <set>
 #include <span>
 
 #include "base/error.h"
@@ -25,6 +24,7 @@ constexpr int kUsualPort = 29500;  // PyTorch's.
 constexpr int kMaxPort = 65535;
 constexpr int kMaxNodes = 1 << 16;
 constexpr int kMaxRanksPerNode = 1024;
+constexpr const char* kRestartCount = "DOPPIO_RESTART_COUNT";
 
 // In these lists, a name that ends in '_' stands for all that begin with it.
 constexpr std::string_view kOfOuterLaunchers[] = {
@@ -236,7 +236,8 @@ LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environme
                                     : PlanServer(request, environment);
 }
 
-std::vector<std::string> EnvironmentOf(const PlannedRank& rank) {
+std::vector<std::string> EnvironmentOf(PlannedRank rank, int restarts) {
+  rank.variables[kRestartCount] = std::to_string(restarts);
   std::vector<std::string> assignments;
   assignments.reserve(rank.variables.size());
   for (const auto& [name, value] : rank.variables) {
@@ -248,6 +249,10 @@ std::vector<std::string> EnvironmentOf(const PlannedRank& rank) {
     assignments.emplace_back(*entry);
   }
   return assignments;
+}
+
+bool IsRestart(const Environment& environment) {
+  return ParseInt(environment.Text(kRestartCount)).value_or(0) > 0;
 }
 
 int FreePort() {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,9 @@ struct LaunchRequest {
   std::optional<int> master_port;
   std::string rank_table;
   std::chrono::milliseconds wait{0};  // For the table to be completed.
+  std::chrono::milliseconds timeout{0};  // How long a rank may be frozen.
+  int max_restarts = 0;
+  std::set<int> stop_signals;  // After one of these, the job is not restarted.
 };
 
 struct PlannedRank {
@@ -39,7 +43,9 @@ LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environme
 
 // The rank's whole environment, as NAME=VALUE: this process's with the rank's own variables, and
 // without those by which an outer launcher would claim it.
-std::vector<std::string> EnvironmentOf(const PlannedRank& rank);
+std::vector<std::string> EnvironmentOf(PlannedRank rank, int restarts);
+// For a rank: whether its launcher has started the job before.
+bool IsRestart(const Environment& environment);
 
 // A TCP port that the system has just found free.
 int FreePort();

@@ -10,11 +10,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
+#include <climits>
 #include <csignal>
 #include <map>
 #include <optional>
-#include <set>
 #include <system_error>
 
 #include "base/error.h"
@@ -52,7 +51,7 @@ std::vector<char*> Pointers(const std::vector<std::string>& texts) {
 
 class Supervisor {
  public:
-  Supervisor() {
+  explicit Supervisor(std::chrono::milliseconds timeout) : timeout_(timeout) {
     if (pipe2(signal_pipe.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw CannotStart(errno);
     Catch(SIGCHLD);
     for (const int signal : kPassedOn) {
@@ -90,12 +89,12 @@ class Supervisor {
     const int error = errno;
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (pid < 0) throw CannotStart(error);
-    running_[pid] = child;
+    running_[pid] = {.index = child};
   }
 
   Supervision Wait() {
     for (Reap(); !running_.empty(); Reap()) {
-      if (deadline_ && Clock::now() >= *deadline_) Dismiss();
+      if (Clock::now() >= Deadline()) Dismiss();
       pollfd signals{signal_pipe[0], POLLIN, 0};
       poll(&signals, 1, MillisecondsLeft());
       for (char signal = 0; read(signal_pipe[0], &signal, 1) == 1;) PassOn(signal);
@@ -105,6 +104,12 @@ class Supervisor {
 
  private:
   static constexpr int kCannotExecute = 127;  // As in a shell.
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
+  struct Child {
+    int index = 0;
+    std::optional<Clock::time_point> frozen_since;
+  };
 
   void Catch(int signal) {
     struct sigaction action {};
@@ -134,48 +139,68 @@ class Supervisor {
   void PassOn(int signal) {
     if (signal == SIGCHLD) return;
     SendToAll(signal);
-    passed_on_.insert(signal);
+    result_.passed_on.insert(signal);
     if (signal == SIGTSTP) raise(SIGSTOP);
   }
 
   void Reap() {
-    std::erase_if(running_, [this](const auto& entry) {
-      int status = 0;
-      if (waitpid(entry.first, &status, WNOHANG) <= 0) return false;
-      const ChildEnd end{entry.second, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                         WIFSIGNALED(status) ? WTERMSIG(status) : 0, dismissing_};
-      result_.ends.push_back(end);
-      if (passed_on_.contains(end.signal)) result_.stop_signal = end.signal;
-      if (end.failed() && !deadline_) deadline_ = Clock::now() + kGrace;
-      return true;
-    });
+    for (auto entry = running_.begin(); entry != running_.end();) {
+      entry = HasEnded(entry->first, entry->second) ? running_.erase(entry) : std::next(entry);
+    }
   }
 
+  bool HasEnded(pid_t pid, Child& child) {
+    int status = 0;
+    if (waitpid(pid, &status, WNOHANG | WUNTRACED | WCONTINUED) <= 0) return false;
+    if (WIFSTOPPED(status)) child.frozen_since = Clock::now();
+    if (WIFCONTINUED(status)) child.frozen_since.reset();
+    if (WIFSTOPPED(status) || WIFCONTINUED(status)) return false;
+    const ChildEnd end{child.index, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                       WIFSIGNALED(status) ? WTERMSIG(status) : 0, dismissing_,
+                       dismissing_ && child.frozen_since};
+    result_.ends.push_back(end);
+    if (result_.passed_on.contains(end.signal)) result_.stop_signal = end.signal;
+    if (end.failed() && deadline_ == kNever) deadline_ = Clock::now() + kGrace;
+    return true;
+  }
+
+  // A frozen rank is not woken: the job has gone on to its end without it.
   void Dismiss() {
-    SendToAll(dismissing_ ? SIGKILL : SIGTERM);
-    SendToAll(SIGCONT);  // A stopped process would not take SIGTERM.
+    for (const auto& [pid, child] : running_) {
+      kill(pid, dismissing_ || child.frozen_since ? SIGKILL : SIGTERM);
+    }
     dismissing_ = true;
     deadline_ = Clock::now() + kGrace;
   }
 
-  int MillisecondsLeft() const {
-    if (!deadline_) return -1;
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(*deadline_ - Clock::now());
-    return std::max(static_cast<int>(left.count()), 0);
+  // If all ranks of this node are frozen, none fails by itself.
+  Clock::time_point Deadline() const {
+    Clock::time_point deadline = deadline_;
+    for (const auto& [pid, child] : running_) {
+      if (dismissing_ || !child.frozen_since) continue;
+      deadline = std::min(deadline, *child.frozen_since + timeout_ + kGrace);
+    }
+    return deadline;
   }
 
+  int MillisecondsLeft() const {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(Deadline() - Clock::now());
+    return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT_MAX));
+  }
+
+  std::chrono::milliseconds timeout_;
   std::vector<int> caught_;
-  std::map<pid_t, int> running_;
-  std::set<int> passed_on_;
-  std::optional<Clock::time_point> deadline_;
+  std::map<pid_t, Child> running_;
+  Clock::time_point deadline_ = kNever;
   bool dismissing_ = false;
   Supervision result_;
 };
 
 }  // namespace
 
-Supervision Supervise(const std::vector<ChildCommand>& commands) {
-  Supervisor supervisor;
+Supervision Supervise(const std::vector<ChildCommand>& commands,
+                      std::chrono::milliseconds timeout) {
+  Supervisor supervisor(timeout);
   for (int child = 0; child < std::ssize(commands); ++child) {
     supervisor.Start(commands[child], child);
   }

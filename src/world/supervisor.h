@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +17,8 @@ struct ChildEnd {
   int child = 0;           // Its index among the commands.
   int status = 0;          // If it exited.
   int signal = 0;          // If one killed it.
-  bool dismissed = false;  // It still ran when we ended the rest.
+  bool dismissed = false;  // It still ran when we ended the rest,
+  bool frozen = false;     // or it stood still then, as after SIGSTOP.
 
   bool failed() const { return status != 0 || signal != 0; }
 };
@@ -23,11 +26,13 @@ struct ChildEnd {
 struct Supervision {
   std::vector<ChildEnd> ends;  // In the order of time.
   int stop_signal = 0;         // The last that we passed on and that killed a child.
+  std::set<int> passed_on;
 };
 
 // Runs the commands side by side until all have ended, and passes signals on to them. Once one has
-// failed, the others have a moment to say why, and are then ended. They die with this process, even
-// if it is killed. Call it once, from the main thread. Throws Error if one cannot be started.
-Supervision Supervise(const std::vector<ChildCommand>& commands);
+// failed, or has been frozen for `timeout`, the others have a moment to say why, and are then ended.
+// They die with this process, even if it is killed. Call it from the main thread. Throws Error if
+// one cannot be started.
+Supervision Supervise(const std::vector<ChildCommand>& commands, std::chrono::milliseconds timeout);
 
 }  // namespace doppio

@@ -214,7 +214,7 @@ TEST(Launch, EndsTheOthersWhenOneDies) {
       wait $launcher; echo "status $?, alive: $(alive)")sh"),
               HasSubstr("status 1, alive: 0"));
   EXPECT_THAT(job.Read("log"),
-              HasSubstr("rank 1 died of signal 9 (Killed); rank 0 had to be ended"));
+              HasSubstr("rank 1 died of signal 9 (Killed); rank 0 stood still and had to be killed"));
 }
 
 TEST(Launch, LeavesNoOrphanWhenItIsKilled) {

@@ -11,6 +11,7 @@
 #include "comm/join/rendezvous.h"
 #include "comm/join/wording.h"
 #include "comm/net/doorman.h"
+#include "world/launch_plan.h"
 
 namespace doppio {
 namespace {
@@ -199,7 +200,12 @@ class Client final : public Rendezvous {
     const World& world = meeting.world;
     socket_ = ReachMaster(meeting, [&](const Socket& socket, Deadline deadline) {
       const Answer answer = Knock(socket, meeting.key(), {world.rank, world.size}, deadline);
-      if (answer != Answer::kWelcome) throw Refusal(answer, world);
+      if (answer == Answer::kWelcome) return;
+      const bool may_pass = answer == Answer::kJobRunning || answer == Answer::kRankTaken;
+      if (may_pass && IsRestart(Environment::OfThisProcess())) {
+        throw SocketError("the job's last start has not ended there");
+      }
+      throw Refusal(answer, world);
     });
   }
 
