@@ -3,7 +3,8 @@
 # the failed ones at the end.
 #
 #   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
-#                         [learning] [launchers] [mpich] [scale] [compression]
+#                         [learning] [launchers] [mpich] [scale] [compression] [faults] [soak]
+#                         [threads]
 #
 # sanitize     all tests under AddressSanitizer and UBSan, in build-debug/
 # wide         all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
@@ -19,12 +20,16 @@
 # mpich        that a build against MPICH, in build-mpich/, trains under Hydra
 # scale        speed and growth across hosts, on an idle machine; see check_scale.py --help
 # compression  that LeNet keeps its accuracy with compressed gradients
+# faults       240 killed, frozen and cut-off ranks; see fault_campaign.py --help
+# soak         that 100,000 iterations on two ranks leak neither memory nor descriptors
+# threads      the threaded parts under ThreadSanitizer, in build-threads/
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
 readonly STAGES=(
   sanitize wide neon simulated growth interop accuracy learning launchers mpich scale compression
+  faults soak threads
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -146,6 +151,16 @@ check_scale() {
 check_compression() {
   build_tools data
   scripts/check_compression.py
+}
+
+check_faults() {
+  build_tools
+  scripts/fault_campaign.py --timed
+}
+
+check_soak() {
+  build_tools
+  scripts/check_soak.py
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"

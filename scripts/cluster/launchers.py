@@ -14,12 +14,15 @@ def _host_list(cluster: Cluster, ranks: Sequence[int]) -> str:
     return ",".join(f"{cluster.hosts[index].name}:{count}" for index, count in enumerate(ranks))
 
 
-def open_mpi(cluster: Cluster, ranks: Sequence[int] = ()) -> list[Word]:
-    """For the first host. `ranks` has a count for each host; without it, add flags that place."""
+def local_open_mpi() -> list[Word]:
     command: list[Word] = [find_program("mpirun.openmpi", "orterun"), "--allow-run-as-root"]
     # All hosts have the same cores, and each would bind its first rank to the first of them.
-    command += ["--oversubscribe", "--bind-to", "none"]
-    command += ["--mca", "plm_rsh_agent", cluster.remote_shell]
+    return [*command, "--oversubscribe", "--bind-to", "none"]
+
+
+def open_mpi(cluster: Cluster, ranks: Sequence[int] = ()) -> list[Word]:
+    """For the first host. `ranks` has a count for each host; without it, add flags that place."""
+    command = [*local_open_mpi(), "--mca", "plm_rsh_agent", cluster.remote_shell]
     if ranks:
         command += ["-host", _host_list(cluster, ranks), "-n", sum(ranks)]
     return command

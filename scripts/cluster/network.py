@@ -23,7 +23,7 @@ SUBNET = "10.90.0"
 # Two whole offloaded segments. With less the link stays under its rate; with more, short messages
 # exceed it.
 BURST_BYTES = 140_000
-INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS")
+INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
 
 Word = str | int | Path
 
@@ -35,6 +35,17 @@ class Layout:
     switches: int = 1  # Host i hangs from switch i % switches.
     uplink_megabits: int | None = None  # From each of several switches to the one above them.
     shm_bytes: int = 1 << 30
+
+
+def bare_environment(scratch: Path) -> dict[str, str]:
+    return {
+        **{name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
+        "PATH": SEARCH_PATH,
+        # Open MPI names its folders by host and process id, which all clusters share.
+        "TMPDIR": str(scratch),
+        "OMP_NUM_THREADS": "1",
+        "LSAN_OPTIONS": "detect_leaks=0",  # MPI's plug-ins do not free all that they take.
+    }
 
 
 def _limit(device: str, megabits: int | None) -> list[str]:
@@ -133,14 +144,7 @@ class Cluster:
         self._processes: list[Process] = []
         with contextlib.ExitStack() as undo:
             self.folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="cluster-")))
-            self._environment = {
-                **{name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
-                "PATH": SEARCH_PATH,
-                # Open MPI names its folders by host and process id, which all clusters share.
-                "TMPDIR": str(self.folder),
-                "OMP_NUM_THREADS": "1",
-                "LSAN_OPTIONS": "detect_leaks=0",  # MPI's plug-ins do not free all that they take.
-            }
+            self._environment = bare_environment(self.folder)
             self._start_first_process(undo)
             self._write_files()
             self._make_switches()

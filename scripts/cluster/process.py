@@ -31,12 +31,14 @@ def find_program(*names: str) -> str:
     raise Unavailable(f"{names[0]} is not installed; run scripts/install_deps.sh launchers")
 
 
-def wait_until(condition: Callable[[], object], seconds: float = PATIENCE_SECONDS) -> bool:
+def wait_until(
+    condition: Callable[[], object], seconds: float = PATIENCE_SECONDS, pause: float = 0.05
+) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.05)
+        time.sleep(pause)
     return True
 
 

@@ -16,6 +16,7 @@ class Usage:
     peak_bytes: int  # Resident, shared memory and mapped files included.
     descriptors: int
     connections: int  # Over TCP.
+    threads: int
 
 
 def rank_of(pid: int) -> int | None:
@@ -35,7 +36,9 @@ def usage_of(pid: int) -> Usage:
     tables = [table.read_text().splitlines()[1:] for table in (process / "net").glob("tcp*")]
     rows = [line.split() for table in tables for line in table]
     connected = {f"socket:[{row[9]}]" for row in rows if row[3] == ESTABLISHED}
-    return Usage(1024 * int(peak_kib), len(open_files), len(connected.intersection(open_files)))
+    connections = len(connected.intersection(open_files))
+    threads = len(list((process / "task").iterdir()))
+    return Usage(1024 * int(peak_kib), len(open_files), connections, threads)
 
 
 def listeners(host: Host, program: Path) -> list[tuple[str, int]]:

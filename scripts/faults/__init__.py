@@ -1,0 +1,1 @@
+"""The parts of fault_campaign.py and check_soak.py."""
