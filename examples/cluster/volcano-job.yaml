@@ -25,6 +25,7 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          terminationGracePeriodSeconds: 120  # An evicted job stops with a snapshot.
           affinity:
             podAntiAffinity:  # One pod on each host.
               requiredDuringSchedulingIgnoredDuringExecution:
@@ -37,16 +38,17 @@ spec:
               image: doppio
               imagePullPolicy: IfNotPresent
               workingDir: /data
+              # Every start resumes from the newest snapshot. For GPUs, put --gpu=all in place of
+              # --nproc_per_node, and add nvidia.com/gpu to the limits.
               command:
-                - sh
-                - -c
-                # After a restart, it goes on from the newest snapshot. For GPUs, put --gpu=all in
-                # place of --nproc_per_node, and add nvidia.com/gpu to the limits.
-                - |
-                  state=$(ls -t snapshots/*.solverstate 2>/dev/null | head -n 1)
-                  exec caffe launch --nproc_per_node=2 train --solver=solver.prototxt \
-                    --set='snapshot_prefix: "snapshots/" snapshot_format: BINARYPROTO' \
-                    ${state:+"--snapshot=$state"}
+                - caffe
+                - launch
+                - --nproc_per_node=2
+                - --max_restarts=3
+                - train
+                - --solver=solver.prototxt
+                - --resume
+                - '--set=snapshot_prefix: "snapshots/" snapshot_minutes: 15 snapshot_keep: 3'
               env:
                 # ModelArts sets these three itself.
                 - {name: MA_NUM_HOSTS, value: "4"}

@@ -96,6 +96,11 @@ class Process:
         if text not in self.output:
             raise Failed(f'this did not print "{text}":\n{self}')
 
+    def wake(self, pid: int) -> None:
+        """For when the program, which has that id, has been stopped. nsenter then stops too."""
+        os.kill(pid, signal.SIGCONT)
+        self._child.send_signal(signal.SIGCONT)
+
     def reap(self) -> None:
         """For once the program has been killed. nsenter stops itself when its child is stopped."""
         self._child.send_signal(signal.SIGCONT)

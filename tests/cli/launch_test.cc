@@ -100,6 +100,9 @@ TEST(Launch, RefusesBeforeItStartsARank) {
       {"PMI_FD=9 PMI_SIZE=2 PMI_RANK=0", "launch " + kTrain, "started caffe launch 2 times"},
       {"", "launch --rank_table=t --nnodes=2 " + kTrain, "--nnodes: error: it has no effect"},
       {"", "launch --local_rank=0 " + kTrain, "--local_rank: error: it has no effect"},
+      {"", "launch --max_restarts=-1 " + kTrain, "--max_restarts: error: it is -1"},
+      {"", "launch --max_restarts=1 doctor", "--max_restarts: error: caffe doctor has nothing"},
+      {"", "launch --max_restarts=1 --resume=false " + kTrain, "--resume is turned off"},
       {"", kTrain + "--nnodes=2", "use caffe launch --nnodes"},
       {"", kTrain + "--interface=nosuch", R"(no interface "nosuch")"},
       {"", kTrain + "--connect_timeout=0", "--connect_timeout: error: it is 0"},
@@ -215,6 +218,22 @@ TEST(Launch, EndsTheOthersWhenOneDies) {
               HasSubstr("status 1, alive: 0"));
   EXPECT_THAT(job.Read("log"),
               HasSubstr("rank 1 died of signal 9 (Killed); rank 0 stood still and had to be killed"));
+}
+
+TEST(Launch, GivesUpAfterItsRestarts) {
+  const TinyJob job;
+  const auto [status, log] = job.Caffe("launch --max_restarts=2 train --solver=absent");
+  EXPECT_EQ(status, 1);
+  EXPECT_EQ(CountOf(log, R"(cannot read "absent")"), 3) << log;
+}
+
+TEST(Launch, DoesNotRestartAJobThatItWasToldToStop) {
+  const TinyJob job;
+  // The frozen rank cannot stop in order, so the job fails.
+  EXPECT_THAT(Shell(job, R"sh(start --nproc_per_node=2 --max_restarts=1; kill -STOP $(rank 1)
+      kill -TERM $launcher; kill -KILL $(rank 1); wait $launcher; echo "status $?")sh"),
+              HasSubstr("status 1"));
+  EXPECT_THAT(job.Read("log"), Not(HasSubstr("Restarting")));
 }
 
 TEST(Launch, LeavesNoOrphanWhenItIsKilled) {

@@ -7,3 +7,10 @@ endif()
 # Each quick case is a CTest test of its own, so that each is reported as skipped or not.
 configure_file(register.cmake.in register.cmake @ONLY)
 set_directory_properties(PROPERTIES TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/register.cmake)
+
+add_library(slow_disk MODULE slow_disk.cc)
+
+add_test(NAME FaultCampaign.Short
+         COMMAND ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/fault_campaign.py
+                 --tools=${PROJECT_BINARY_DIR}/tools --runs=3 --faults=2)
+set_tests_properties(FaultCampaign.Short PROPERTIES TIMEOUT 600)

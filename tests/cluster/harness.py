@@ -64,6 +64,11 @@ TRAIN = [CAFFE, "train", "--solver=solver.prototxt"]
 # Runs until the cluster goes. Its log has UNDER_WAY once the ranks have trained together.
 ENDLESS = [*TRAIN, "--set=max_iter: 1000000000 display: 20 test_interval: 1000000000"]
 UNDER_WAY = "Iteration 20,"
+# Variables with which a rank's first snapshot takes three seconds.
+SLOW_DISK = {
+    "LD_PRELOAD": TOOLS.parent / "tests/cluster/libslow_disk.so",
+    "ASAN_OPTIONS": "verify_asan_link_order=0",
+}
 
 
 def slow(test):

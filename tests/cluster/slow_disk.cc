@@ -1,0 +1,13 @@
+// Preloaded into a rank, it makes the first file that is synced take three seconds.
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+
+// NOLINTNEXTLINE(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+extern "C" int fsync(int descriptor) {
+  static std::atomic<bool> has_waited = false;
+  if (!has_waited.exchange(true)) sleep(3);
+  return static_cast<int>(syscall(SYS_fsync, descriptor));
+}
