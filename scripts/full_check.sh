@@ -163,6 +163,14 @@ check_soak() {
   scripts/check_soak.py
 }
 
+# A rank that meets a race logs it in a file, since many tests expect their ranks to fail.
+check_threads() {
+  scripts/install_deps.sh
+  cmake --preset debug -B build-threads -DDOPPIO_SANITIZE=thread -DDOPPIO_CUDA=OFF
+  cmake --build build-threads --target caffe convert_mnist_data slow_disk
+  scripts/check_threads.sh build-threads
+}
+
 (($# > 0)) || set -- "${STAGES[@]}"
 for stage in "$@"; do
   declare -F "check_$stage" >/dev/null || die "there is no stage \"$stage\"" "use ${STAGES[*]}"
