@@ -16,6 +16,7 @@
 #include "cli/ranktable.h"
 #include "cli/verbs.h"
 #include "format/atomic_file.h"
+#include "world/mpirun_guard.h"
 
 namespace doppio {
 namespace {
@@ -121,6 +122,7 @@ class Rank {
       const bool repeats =
           is_examination_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
       if (repeats) Report("", loss);
+      if (team.hosts() > 1) EndMpirunIfItLingers(world);
       team.AgreeOnFailure(/*failed_here=*/true);
       return 1;
     } catch (const std::exception& failure) {
