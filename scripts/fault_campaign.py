@@ -15,7 +15,7 @@ import random
 import statistics
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -108,11 +108,13 @@ def compare_with_unbroken(campaign: Campaign, runs: list[Run]) -> None:
 def print_summary(outcomes: list[Outcome]) -> None:
     print("Seconds until a rank is named, the launcher shows that and all ends: median / worst")
     print(f"{'fault':8}{'launcher':14}count{'named':>16}{'shown':>16}{'ended':>16}")
-    for kind, launcher in sorted({(o.fault.kind, o.fault.placement.launcher) for o in outcomes}):
-        own = [o for o in outcomes if (o.fault.kind, o.fault.placement.launcher) == (kind, launcher)]
-        columns = zip(*((o.report_seconds, o.show_seconds, o.end_seconds) for o in own), strict=True)
-        times = [f"{statistics.median(column):8.2f} /{max(column):6.2f}" for column in columns]
-        print(f"{kind:8}{launcher:14}{len(own):5}{''.join(times)}")
+    groups = defaultdict(list)
+    for o in outcomes:
+        seconds = (o.report_seconds, o.show_seconds, o.end_seconds)
+        groups[o.fault.kind, o.fault.placement.launcher].append(seconds)
+    for (kind, launcher), rows in sorted(groups.items()):
+        times = [f"{statistics.median(c):8.2f} /{max(c):6.2f}" for c in zip(*rows, strict=True)]
+        print(f"{kind:8}{launcher:14}{len(rows):5}{''.join(times)}")
     moments = Counter(outcome.fault.moment for outcome in outcomes)
     print(", ".join(f"{count} while {moment}" for moment, count in moments.items()), end="; ")
     print(sum(o.hit_a_snapshot for o in outcomes), "just after a snapshot's file was seen open")

@@ -13,6 +13,7 @@ from cluster.launchers import local_open_mpi, open_mpi
 from cluster.network import Cluster, Layout, Word, bare_environment
 from cluster.process import Process, Unavailable
 from cluster.usage import rank_of
+
 from faults.job import Job
 
 MPIRUN = "mpirun"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cluster.network import Word
 from cluster.process import Failed, Process, wait_until
+
 from faults.job import DISPLAY, SNAPSHOT, displayed_iterations
 from faults.site import Placement, Site
 

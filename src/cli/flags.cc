@@ -236,7 +236,8 @@ LaunchRequest LaunchFromFlags() {
     if (effect == SignalEffect::kStop) request.stop_signals.insert(signal);
   }
   if (FLAGS_max_restarts < 0) {
-    throw Error("--max_restarts", fmt::format("it is {}", FLAGS_max_restarts), "make it at least 0");
+    throw Error("--max_restarts", fmt::format("it is {}", FLAGS_max_restarts),
+                "make it at least 0");
   }
   if (FLAGS_max_restarts > 0 && IsGiven("resume") && !FLAGS_resume) {
     throw Error("--max_restarts", "a restart resumes, but --resume is turned off",

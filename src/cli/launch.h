@@ -7,8 +7,9 @@
 
 namespace doppio {
 
-// Runs this program with `arguments` as each rank of this node, and says which of them failed.
-// It restarts them as often as the request allows. Returns 0 if none failed the last time, 128 + N if our signal N killed them, and else 1. Throws Error.
+// Runs this program with `arguments` as each rank of this node, says which of them failed, and
+// restarts them as often as the request allows. Returns 0 if none failed the last time, 128 + N if
+// our signal N killed them, and else 1. Throws Error.
 int Launch(const LaunchRequest& request, const std::vector<std::string>& arguments);
 
 }  // namespace doppio

@@ -159,8 +159,8 @@ const std::vector<Verb> kVerbs = {
 };
 
 // Those of `caffe launch`, which stands before a verb.
-const Names kLaunchFlags = {"nnodes",      "node_rank",   "nproc_per_node",
-                            "master_addr", "master_port", "rank_table", "max_restarts"};
+const Names kLaunchFlags = {"nnodes",      "node_rank",  "nproc_per_node", "master_addr",
+                            "master_port", "rank_table", "max_restarts"};
 
 bool Takes(const Verb& verb, const std::string& flag) {
   const auto has = [&](const Names& flags) { return std::ranges::count(flags, flag) > 0; };

@@ -21,7 +21,7 @@ struct LaunchRequest {
   std::string master_address;
   std::optional<int> master_port;
   std::string rank_table;
-  std::chrono::milliseconds wait{0};  // For the table to be completed.
+  std::chrono::milliseconds wait{0};     // For the table to be completed.
   std::chrono::milliseconds timeout{0};  // How long a rank may be frozen.
   int max_restarts = 0;
   std::set<int> stop_signals;  // After one of these, the job is not restarted.

@@ -18,7 +18,7 @@ struct ChildEnd {
   int status = 0;          // If it exited.
   int signal = 0;          // If one killed it.
   bool dismissed = false;  // It still ran when we ended the rest,
-  bool frozen = false;     // or it stood still then, as after SIGSTOP.
+  bool frozen = false;     // and stood still, as after SIGSTOP.
 
   bool failed() const { return status != 0 || signal != 0; }
 };
@@ -30,9 +30,9 @@ struct Supervision {
 };
 
 // Runs the commands side by side until all have ended, and passes signals on to them. Once one has
-// failed, or has been frozen for `timeout`, the others have a moment to say why, and are then ended.
-// They die with this process, even if it is killed. Call it from the main thread. Throws Error if
-// one cannot be started.
+// failed, or has been frozen for `timeout`, the others have a moment to say why, and are then
+// ended. They die with this process, even if it is killed. Call it from the main thread. Throws
+// Error if one cannot be started.
 Supervision Supervise(const std::vector<ChildCommand>& commands, std::chrono::milliseconds timeout);
 
 }  // namespace doppio

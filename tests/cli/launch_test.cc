@@ -216,8 +216,9 @@ TEST(Launch, EndsTheOthersWhenOneDies) {
   EXPECT_THAT(Shell(job, R"sh(start --nproc_per_node=2; kill -STOP $(rank 0); kill -KILL $(rank 1)
       wait $launcher; echo "status $?, alive: $(alive)")sh"),
               HasSubstr("status 1, alive: 0"));
-  EXPECT_THAT(job.Read("log"),
-              HasSubstr("rank 1 died of signal 9 (Killed); rank 0 stood still and had to be killed"));
+  EXPECT_THAT(
+      job.Read("log"),
+      HasSubstr("rank 1 died of signal 9 (Killed); rank 0 stood still and had to be killed"));
 }
 
 TEST(Launch, GivesUpAfterItsRestarts) {

@@ -34,8 +34,8 @@ class LivenessCases:
     def start(self, command, on_rank_0=None):
         job = []
         for host, variables in pytorch_variables(self.cluster, [4]):
-            variables = {**variables, **self.variables, **(on_rank_0 if on_rank_0 and not job else {})}
-            job.append(host.start(*command, *self.flags, env=variables, cwd=self.folder))
+            env = {**variables, **self.variables, **(on_rank_0 if on_rank_0 and not job else {})}
+            job.append(host.start(*command, *self.flags, env=env, cwd=self.folder))
         return job
 
     def write_lists(self, pipes=()):

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-// NOLINTNEXTLINE(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTNEXTLINE(readability-*): the C library has named it and its parameter.
 extern "C" int fsync(int descriptor) {
   static std::atomic<bool> has_waited = false;
   if (!has_waited.exchange(true)) sleep(3);
