@@ -129,17 +129,18 @@ def train_many(job: Job, hosts: int) -> tuple[float, Usage]:
 
 def check_ranks(job: Job) -> Iterator[Finding]:
     """64 ranks on 16 hosts train as one process does, and each holds about what one of 8 holds"""
-    (_, few), (error, many) = train_many(job, hosts=2), train_many(job, hosts=16)
+    few, half = train_many(job, hosts=2)[1], train_many(job, hosts=8)[1]
+    error, many = train_many(job, hosts=16)
     text = f"64 ranks miss the weights of iter_size 64 by {error:.1e} of what training changed"
     yield Finding(f"{text}; at most 1e-03 is allowed", error <= 1e-3)
     text = f"from 8 to 64 ranks, memory goes from {few.peak_bytes >> 20} to {many.peak_bytes >> 20}"
     yield Finding(f"{text} MiB; 25% more is allowed", many.peak_bytes <= 1.25 * few.peak_bytes)
-    # Fewer than one more for each of the 14 hosts that are added, let alone for each rank.
+    # By 32 ranks the tree of heartbeats has nearly its full width. Beyond that, each doubling of
+    # the hosts adds a partner or two.
     for kind in ("descriptors", "connections"):
-        before, after = getattr(few, kind), getattr(many, kind)
-        yield Finding(
-            f"{kind} go from {before} to {after}; 13 more are allowed", after < before + 14
-        )
+        before, after = getattr(half, kind), getattr(many, kind)
+        text = f"from 32 to 64 ranks, {kind} go from {before} to {after}"
+        yield Finding(f"{text}; 4 more are allowed", after <= before + 4)
 
 
 def check_route(job: Job) -> Iterator[Finding]:

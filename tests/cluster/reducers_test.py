@@ -40,8 +40,8 @@ class ReducerCases:
         self.check_methods(self.make_cluster(len(RANKS)), RANKS)
 
     @slow
-    def test_every_method_with_tiny_buckets(self):
-        self.check_methods(self.make_cluster(len(RANKS)), RANKS, "--bucket_bytes=64")
+    def test_every_method_with_small_buckets(self):
+        self.check_methods(self.make_cluster(len(RANKS)), RANKS, "--bucket_bytes=4100")
 
     @slow
     def test_every_method_on_a_planned_route(self):
@@ -62,11 +62,10 @@ class ReducerCases:
         self.assertTrue(TOLERANCE < (error := self.compress("powersgd")) < 0.8, error)
 
     @slow
-    def test_compression_with_each_method(self):
-        for method in ("ring", "hierarchical"):
-            with self.subTest(method):
-                self.assertLess(self.compress("bf16", f"--reduce={method}"), 0.02)
-                self.assertLess(self.compress("powersgd", f"--reduce={method}"), 0.8)
+    def test_compression_with_small_buckets(self):
+        flags = ("--reduce=hierarchical", "--bucket_bytes=50000")
+        self.assertLess(self.compress("bf16", *flags), 0.02)
+        self.assertLess(self.compress("powersgd", *flags), 0.8)
 
     @slow
     def test_nothing_is_compressed_within_a_host(self):

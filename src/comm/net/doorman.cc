@@ -6,8 +6,10 @@
 #include <openssl/hmac.h>
 #include <poll.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -15,7 +17,12 @@ namespace doppio {
 namespace {
 
 // The oldest makes way for a new one. A rank replies within a round trip, and else knocks again.
-constexpr size_t kMostPending = 256;
+// Most of the process's descriptors stay free for the job.
+size_t MostPending() {
+  rlimit descriptors{};
+  PCHECK(getrlimit(RLIMIT_NOFILE, &descriptors) == 0);
+  return std::clamp<rlim_t>(descriptors.rlim_cur / 8, 1, 256);
+}
 
 using Magic = std::array<char, 8>;
 constexpr Magic kMagic = {'D', 'o', 'p', 'p', 'i', 'o', '/', '1'};
@@ -109,7 +116,7 @@ std::optional<Doorman::Guest> Doorman::Admit(Deadline deadline, const Judge& jud
 void Doorman::Dismiss() const { shutdown(listener_.descriptor(), SHUT_RDWR); }
 
 void Doorman::Greet() {
-  if (pending_.size() == kMostPending) pending_.pop_front();
+  if (pending_.size() >= MostPending()) pending_.pop_front();
   Pending pending{.socket = listener_.Accept(), .challenge = MakeNonce(), .received = ""};
   if (!pending.socket.is_open()) return;
   try {
