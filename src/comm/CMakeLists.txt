@@ -1,6 +1,6 @@
 target_sources(doppio PRIVATE
   backoff.cc bucket_line.cc collective_queue.cc communicator.cc failure_protocol.cc lifeline.cc
-  link_survey.cc loss.cc
+  link_survey.cc loss.cc quick_wakeup.cc
   nccl_reducer.cc ordered_queue.cc place.cc reply.cc team.cc texts.cc waits.cc watchdog.cc
   join/addresses.cc join/join.cc join/layout.cc join/links.cc join/master.cc
   join/message_rendezvous.cc join/pmi_rendezvous.cc join/rank_zero_rendezvous.cc

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "comm/quick_wakeup.h"
+
 namespace doppio {
 
 BucketLine::~BucketLine() {
@@ -34,6 +36,7 @@ void BucketLine::Finish() {
 void BucketLine::Cancel() { TakeOver(); }
 
 void BucketLine::Work() {
+  AskForQuickWakeups();
   std::unique_lock lock(mutex_);
   while (true) {
     has_work_.wait(lock, [this] { return closing_ || (!waiting_.empty() && !failure_); });

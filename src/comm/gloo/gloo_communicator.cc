@@ -16,10 +16,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 #include <vector>
 
 #include "base/progress.h"
+#include "comm/quick_wakeup.h"
 
 namespace doppio {
 namespace {
@@ -127,14 +129,22 @@ std::string CauseOf(const std::exception& error) {
   return text.starts_with('[') && end != std::string::npos ? text.substr(end + 2) : text;
 }
 
+// Gloo's thread takes after the one that starts it.
+std::shared_ptr<tcp::Device> StartDevice() {
+  const auto start = [] {
+    AskForQuickWakeups();
+    tcp::attr loopback("127.0.0.1");
+    loopback.ai_family = AF_INET;
+    return std::static_pointer_cast<tcp::Device>(tcp::CreateDevice(loopback));
+  };
+  return std::async(std::launch::async, start).get();
+}
+
 class GlooCommunicator final : public Communicator {
  public:
   GlooCommunicator(int rank, int size, std::map<int, Socket> links) : links_(std::move(links)) {
     Guard([&] {
-      tcp::attr loopback("127.0.0.1");
-      loopback.ai_family = AF_INET;
-      transport_ = std::make_shared<Transport>(
-          std::static_pointer_cast<tcp::Device>(tcp::CreateDevice(loopback)), rank, size, waits());
+      transport_ = std::make_shared<Transport>(StartDevice(), rank, size, waits());
       context_ = std::make_shared<Context>(transport_);
       for (const auto& [peer, socket] : links_) transport_->Adopt(peer, socket);
     });
