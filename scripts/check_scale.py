@@ -80,7 +80,7 @@ def check_wire(job: Job) -> Iterator[Finding]:
 
 def check_powersgd(job: Job) -> Iterator[Finding]:
     """at 100 Mbit/s, PowerSGD makes LeNet's step 5 times shorter"""
-    with Cluster(Layout(hosts=2, megabits=100)) as cluster:
+    with Cluster(Layout(hosts=2, megabits=100, own_cores=True)) as cluster:
         for transport in TRANSPORTS:
             exact = job.step_seconds(cluster, transport, 20)
             low_rank = job.step_seconds(cluster, transport, 60, "--compress=powersgd")
@@ -160,7 +160,7 @@ def check_prediction(job: Job) -> Iterator[Finding]:
     """predict_step.py is within 15% of LeNet's step on two hosts, at 100 Mbit/s and 1 Gbit/s"""
     profile = job.folder / "time.log"
     for megabits, steps in ((100, 20), (1000, 100)):
-        with Cluster(Layout(hosts=2, megabits=megabits)) as cluster:
+        with Cluster(Layout(hosts=2, megabits=megabits, own_cores=True)) as cluster:
             # On both hosts at once, since in training they share the machine's caches and memory.
             command: list[Word] = [job.caffe, "time", f"--model={caffe_job.NET}"]
             timers = [host.start(*command, cwd=job.folder) for host in cluster.hosts]

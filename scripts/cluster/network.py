@@ -35,6 +35,7 @@ class Layout:
     switches: int = 1  # Host i hangs from switch i % switches.
     uplink_megabits: int | None = None  # From each of several switches to the one above them.
     shm_bytes: int = 1 << 30
+    own_cores: bool = False  # Each host keeps to one core, so that none takes another's time.
 
 
 def bare_environment(scratch: Path) -> dict[str, str]:
@@ -58,6 +59,7 @@ class Host:
         self.name = f"host{index}"
         self.address = f"{SUBNET}.{index + 1}"
         self.switch = f"leaf{index % cluster.layout.switches}"
+        self._index = index
         self._cluster = cluster
         self._hosts_file = cluster.folder / f"{self.name}.hosts"
         self._entry = cluster.folder / "enter" / self.name
@@ -108,7 +110,10 @@ class Host:
         except Failed as failure:
             raise Unavailable(f"cannot make a host: {holder.output.strip()}") from failure
         self._pid = int(holder.output.split()[0])
-        self._entry.write_text(f'#!/bin/sh\nexec nsenter -t {self._pid} --net --uts --mount "$@"\n')
+        cores = sorted(os.sched_getaffinity(0))
+        pin = f"taskset -c {cores[self._index % len(cores)]} " if layout.own_cores else ""
+        enter = f"{pin}nsenter -t {self._pid} --net --uts --mount"
+        self._entry.write_text(f'#!/bin/sh\nexec {enter} "$@"\n')
         self._entry.chmod(0o755)
         self._entry.with_name(self.address).symlink_to(self.name)
         self.run("ip", "link", "set", "dev", "lo", "up")
