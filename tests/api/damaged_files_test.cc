@@ -169,7 +169,7 @@ TEST_F(DamagedJob, WithDamagedWeightsStatesOrMeans) {
     SCOPED_TRACE(row.first);
     const std::string whole = job_.Read(row.first);
     const std::string sound = SealOf(whole) ? Unsealed(whole) : whole;
-    ExpectEachEndsWell(60, [&](int seed) {
+    ExpectEachEndsWell(120, [&](int seed) {
       // Shapes and counts come first, and random places would mostly hit values.
       const size_t head = seed % 2 == 0 ? sound.size() : 64;
       job_.Write(row.first, Mutant(sound.substr(0, head), seed) + sound.substr(head));
