@@ -143,7 +143,10 @@ void CollectiveQueue::SumBucket(const BucketLine::Bucket& bucket) {
   sums_signature_ = RandomStream(sums_signature_.Fork(bucket.values.size()).Bits(0));
   RunRound(bucket.opens_step ? std::optional(sums_signature_) : std::nullopt, [&] {
     const TraceSpan span(Track::kCommunication, "Sum bucket", "floats", std::ssize(bucket.values));
-    if (bucket.stack) return reducer_.SumTree(*bucket.stack, bucket.values);
+    if (bucket.stack) {
+      reducer_.SumTree(*bucket.stack, bucket.values);
+      return;
+    }
     const DefaultArithmetic arithmetic;
     reducer_.SumBucket(bucket.values, bucket.begin);
   });

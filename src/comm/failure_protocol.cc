@@ -100,7 +100,8 @@ void FailureProtocol::OnBeat(const Progress& own, std::chrono::milliseconds inte
   if (announced_) return;
   if (own_.missing > 0) {
     // Nothing interrupts the thread that is stuck, and there may be no launcher to kill it.
-    if (decree_.may_leave || (stuck_for_ += interval) > 2 * patience_) _exit(1);
+    stuck_for_ += interval;
+    if (decree_.may_leave || stuck_for_ > 2 * patience_) _exit(1);
   } else if (finding == Watchdog::Finding::kStuck) {
     own_.missing = 1;
     own_.ending.Merge({0, Loss::Stuck(name_, own, timeout_)});
@@ -116,7 +117,10 @@ void FailureProtocol::OnBeat(const Progress& own, std::chrono::milliseconds inte
 
 void FailureProtocol::OnNote(int from, const std::string& note) {
   const std::lock_guard lock(mutex_);
-  if (from < rank_) return Proclaim(Unpack<Decree>(note));
+  if (from < rank_) {
+    Proclaim(Unpack<Decree>(note));
+    return;
+  }
   branches_[from] = Unpack<Tally>(note);
   Report();
 }

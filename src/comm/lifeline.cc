@@ -74,7 +74,8 @@ Lifeline::~Lifeline() {
       for (std::string unread = line.unread; line.neighbour.socket.is_open();) {
         char next = 0;
         line.neighbour.socket.Receive(BytesOf(next), deadline);
-        if ((unread += next).ends_with(Frame(kGoodbye))) break;
+        unread += next;
+        if (unread.ends_with(Frame(kGoodbye))) break;
       }
     } catch (const SocketError&) {
       continue;
@@ -116,7 +117,8 @@ void Lifeline::Read(Line& line) {
     line.unread.append(arrived.data(), line.neighbour.socket.ReceiveSome(
                                            std::as_writable_bytes(std::span(arrived))));
   } catch (const SocketError& error) {
-    return Cut(line, error.Is(std::errc::timed_out) ? End::kSilent : End::kClosed);
+    Cut(line, error.Is(std::errc::timed_out) ? End::kSilent : End::kClosed);
+    return;
   }
   LOG_IF(WARNING, std::exchange(line.warned, false))
       << fmt::format("Rank {} on {} answers again", line.neighbour.rank, line.neighbour.host);
@@ -125,8 +127,14 @@ void Lifeline::Read(Line& line) {
     const char kind = line.unread[0];
     const size_t length = Unpack<uint16_t>(std::string_view(line.unread).substr(1));
     if (line.unread.size() < kHeaderBytes + length) break;
-    if (kind == kGoodbye) return Cut(line, End::kLeft);
-    if (kind == kDismissal) return Cut(line, End::kDismissed);
+    if (kind == kGoodbye) {
+      Cut(line, End::kLeft);
+      return;
+    }
+    if (kind == kDismissal) {
+      Cut(line, End::kDismissed);
+      return;
+    }
     const std::string note = line.unread.substr(kHeaderBytes, length);
     if (kind == kNote) listener_.OnNote(line.neighbour.rank, note);
     if (kind == kBeat) line.neighbour.last_seen = Unpack<Progress>(note);

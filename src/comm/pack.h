@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <string>
 #include <string_view>
@@ -44,7 +43,7 @@ T Take(std::string_view& text) {
       throw Error("", "another rank sent a message that this one cannot read",
                   "run the same version of the program on all hosts");
     }
-    std::memcpy(&value, text.data(), sizeof value);
+    text.copy(reinterpret_cast<char*>(&value), sizeof value);
     text.remove_prefix(sizeof value);
   } else if constexpr (std::ranges::range<T>) {
     for (auto left = Take<uint32_t>(text); left > 0; --left) {

@@ -138,7 +138,7 @@ std::string Team::UseReduceMethod(const ReduceOptions& options, bool on_gpu) {
   LOG_IF(WARNING, compresses && hosts() == 1 && rank() == 0)
       << "--compress has no effect: it acts between hosts, and this job has one";
   bool nccl =
-      asked || (on_gpu && options.method == ReduceMethod::kAuto && !(compresses && hosts() > 1));
+      asked || (on_gpu && options.method == ReduceMethod::kAuto && (!compresses || hosts() == 1));
   if (impl_->queue) {
     if (nccl && !impl_->nccl) impl_->nccl = NcclReducer::Connect(*this, *impl_->queue, asked);
     nccl = nccl && impl_->nccl;

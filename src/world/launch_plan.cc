@@ -205,7 +205,7 @@ const RankTable::Server& ThisServer(const RankTable& table, const LaunchRequest&
               fmt::format("{} of its {} servers have the name or an address of this host ({})",
                           matches == 0 ? "none" : std::to_string(matches), last + 1,
                           fmt::join(names, ", ")),
-              fmt::format("say which this is: --node_rank=0 for \"{}\", up to {} for \"{}\"",
+              fmt::format(R"(say which this is: --node_rank=0 for "{}", up to {} for "{}")",
                           table.servers.front().id, last, table.servers.back().id));
 }
 

@@ -104,7 +104,7 @@ void CheckOtherCollectives(Team& team) {
   };
   Require(team.Consult(text_of(team.rank()), reverse) == text_of(team.size() - 1 - team.rank()),
           "a reply");
-  Require(team.FirstOf(text_of(team.rank())) == text_of(team.size() > 1), "the first text");
+  Require(team.FirstOf(text_of(team.rank())) == text_of(team.size() > 1 ? 1 : 0), "the first text");
 }
 
 void CheckCollectives(Team& team) {

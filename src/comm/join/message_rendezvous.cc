@@ -12,8 +12,8 @@ namespace {
 
 class MessageRendezvous final : public Rendezvous {
  public:
-  MessageRendezvous(const Meeting& meeting, std::shared_ptr<Communicator> communicator)
-      : meeting_(meeting), communicator_(std::move(communicator)) {}
+  MessageRendezvous(Meeting meeting, std::shared_ptr<Communicator> communicator)
+      : meeting_(std::move(meeting)), communicator_(std::move(communicator)) {}
 
   std::vector<std::string> Gather(const std::string& text) override {
     LimitWaits(meeting_.timeout);

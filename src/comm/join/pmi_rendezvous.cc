@@ -32,7 +32,8 @@ std::string FromHex(std::string_view digits) {
   std::string bytes;
   for (; digits.size() >= 2; digits.remove_prefix(2)) {
     uint8_t byte = 0;
-    std::from_chars(digits.data(), digits.data() + 2, byte, 16);
+    const std::string_view pair = digits.substr(0, 2);
+    std::from_chars(pair.data(), pair.data() + pair.size(), byte, 16);
     bytes += static_cast<char>(byte);
   }
   return bytes;

@@ -38,7 +38,10 @@ class TorchRendezvous final : public Rendezvous {
     ++turn_;
     std::vector<std::string> texts;
     Talk([&] {
-      if (meeting_.world.rank != 0) return Set(meeting_.world.rank, text);
+      if (meeting_.world.rank != 0) {
+        Set(meeting_.world.rank, text);
+        return;
+      }
       AwaitAll();
       texts = {text};
       for (int rank = 1; rank < meeting_.world.size; ++rank) texts.push_back(Get(rank));

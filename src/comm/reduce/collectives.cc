@@ -76,11 +76,16 @@ void Collectives::AllReduce(const Group& group, const Terms& terms, Algorithm al
 void Collectives::Reduce(const Group& group, const Terms& terms) {
   if (group.size == 1) return;
   ForEachPiece(terms.bytes, kSlabBytes, [&](std::span<std::byte> slab) {
-    if (PrefersChain(group.size, slab.size()))
-      return ReduceAlongChain(group, {slab, terms.combine});
+    if (PrefersChain(group.size, slab.size())) {
+      ReduceAlongChain(group, {slab, terms.combine});
+      return;
+    }
     for (int bit = 1; bit < group.size; bit *= 2) {
       const int partner = group.index ^ bit;
-      if (partner < group.index) return Send(slab, group.ranks.at(partner));
+      if (partner < group.index) {
+        Send(slab, group.ranks.at(partner));
+        return;
+      }
       if (partner < group.size) ReceiveAndCombine({slab, terms.combine}, group.ranks.at(partner));
     }
   });
@@ -89,7 +94,10 @@ void Collectives::Reduce(const Group& group, const Terms& terms) {
 void Collectives::Broadcast(const Group& group, std::span<std::byte> bytes) {
   if (group.size == 1) return;
   ForEachPiece(bytes, kSlabBytes, [&](std::span<std::byte> slab) {
-    if (PrefersChain(group.size, slab.size())) return BroadcastAlongChain(group, slab);
+    if (PrefersChain(group.size, slab.size())) {
+      BroadcastAlongChain(group, slab);
+      return;
+    }
     for (int bit = CoreOf(group.size - 1); bit > 0; bit /= 2) {
       const int partner = group.index ^ bit;
       if (group.index % bit != 0 || partner >= group.size) continue;

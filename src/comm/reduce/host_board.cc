@@ -102,7 +102,10 @@ void HostBoard::Unite(Pair& values, const std::function<void()>& between_hosts) 
 
 void HostBoard::Sum(std::span<float> bucket,
                     const std::function<void(std::span<float>)>& between_hosts) {
-  if (Offer(bucket)) return SumOffered(bucket, between_hosts);
+  if (Offer(bucket)) {
+    SumOffered(bucket, between_hosts);
+    return;
+  }
   const auto bytes = static_cast<int64_t>(bucket.size_bytes());
   if (!staging_ || staging_->size() < bytes) staging_ = Allocate(bytes);
   if (!staging_) {
