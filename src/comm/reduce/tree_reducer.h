@@ -51,7 +51,8 @@ class TreeReducer {
   Interval RunOfHosts(int begin, int end) const;
 
   void StartSending(const Sums& sums, int64_t floats, int to);
-  // Into a scratch buffer that has that number.
+  // Into the scratch buffer of that number. Each ring takes turns with two, since what it has
+  // received goes on while more arrives. Those after them serve within the host.
   Sums StartReceiving(std::span<const Interval> nodes, int64_t floats, int from, size_t scratch);
   void Join(Sums& sums, const Sums& more, int64_t floats) const;
 
