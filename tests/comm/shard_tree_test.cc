@@ -95,7 +95,7 @@ Floats SumOverRanks(Reducer& reducer, int64_t shards, size_t count) {
 }
 
 TEST(ShardTree, IsSummedAlikeInRandomLayouts) {
-  std::mt19937_64 random(RandomStream(8).Bits(0));
+  std::mt19937 random(8);  // NOLINT(bugprone-random-generator-seed): so that a failure repeats.
   // Rings of two, of odd sizes, and both in turn.
   for (const size_t host_count : {1, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12}) {
     std::vector<int> ranks(host_count + 1 + random() % 6);
