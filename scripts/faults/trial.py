@@ -148,7 +148,7 @@ class Trial:
         log, placement = self._launchers[host].output, self._fault.placement
         culprits = self._culprits_seen_from(host)
         errors = [line for line in log.splitlines() if "error: " in line]
-        # Where the victim was alone, only its launcher is left to speak.
+        # If the victim was the rank that speaks for its node, the launcher does instead.
         if not errors and not re.search(rf"caffe launch: rank {self._fault.victim} ", log):
             raise Failed(f"the log of host {host} names no rank")
         iterations = [0]

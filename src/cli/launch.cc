@@ -96,11 +96,11 @@ std::string Fate(const ChildEnd& end) {
   return fmt::format("exited with status {}", end.status);
 }
 
-// The ranks by their fate. Those that died come first, since they printed no reason.
+// The ranks by their fate. Those that died or froze come first, since they printed no reason.
 std::string Describe(std::vector<ChildEnd> ends, const LaunchPlan& plan) {
   std::erase_if(ends, [](const ChildEnd& end) { return !end.failed(); });
   std::ranges::stable_partition(
-      ends, [](const ChildEnd& end) { return end.signal != 0 && !end.dismissed; });
+      ends, [](const ChildEnd& end) { return end.frozen || (end.signal != 0 && !end.dismissed); });
   std::vector<std::string> fates;
   std::map<std::string, std::vector<int>> ranks;
   for (const ChildEnd& end : ends) {
