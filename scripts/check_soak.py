@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Trains for long on two hosts, with tests and snapshots, and checks that no rank grows.
 
-It looks at each rank's peak memory, descriptors and threads after each tenth of the run, over MPI
+It looks at each rank's resident memory, descriptors and threads after each tenth of the run, over MPI
 and over Gloo. Without the right to make namespaces, the two ranks share this machine.
 """
 
@@ -58,12 +58,12 @@ def soak(job: Job, placement: Placement, iterations: int) -> list[list[Usage]]:
 def is_flat(name: str, history: list[Usage]) -> bool:
     first, last = history[0], history[-1]
     flat = (
-        last.peak_bytes - first.peak_bytes <= MOST_GROWTH_BYTES
+        last.resident_bytes - first.resident_bytes <= MOST_GROWTH_BYTES
         and last.descriptors <= first.descriptors
         and last.threads <= first.threads
     )
     print(f"{name}: {'flat' if flat else 'GROWS'}")
-    print("  peak KiB   ", *(f"{usage.peak_bytes >> 10:6}" for usage in history))
+    print("  memory, KiB", *(f"{usage.resident_bytes >> 10:6}" for usage in history))
     print("  descriptors", *(f"{usage.descriptors:6}" for usage in history))
     print("  threads    ", *(f"{usage.threads:6}" for usage in history), flush=True)
     return flat

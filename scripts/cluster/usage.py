@@ -17,6 +17,7 @@ class Usage:
     descriptors: int
     connections: int  # Over TCP.
     threads: int
+    resident_bytes: int  # Now.
 
 
 def rank_of(pid: int) -> int | None:
@@ -28,7 +29,7 @@ def rank_of(pid: int) -> int | None:
 
 def usage_of(pid: int) -> Usage:
     process = Path(f"/proc/{pid}")
-    (peak_kib,) = re.findall(r"VmHWM:\s+(\d+)", (process / "status").read_text())
+    peak_kib, kib = re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", (process / "status").read_text())
     open_files = []
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # It has just been closed.
@@ -38,7 +39,7 @@ def usage_of(pid: int) -> Usage:
     connected = {f"socket:[{row[9]}]" for row in rows if row[3] == ESTABLISHED}
     connections = len(connected.intersection(open_files))
     threads = len(list((process / "task").iterdir()))
-    return Usage(1024 * int(peak_kib), len(open_files), connections, threads)
+    return Usage(1024 * int(peak_kib), len(open_files), connections, threads, 1024 * int(kib))
 
 
 def listeners(host: Host, program: Path) -> list[tuple[str, int]]:
