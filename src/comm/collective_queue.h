@@ -56,6 +56,8 @@ class CollectiveQueue {
 
   // Runs the queued sums, then `operation`: a call of NCCL's, which has no roll call.
   void Issue(const std::function<void()>& operation);
+  // See Exchange::FlagLossIn.
+  void FlagLossIn(int32_t* flag) { protocol_.FlagLossIn(flag); }
   // Keeps `communicator`, to abort it if the job fails and else to close it on leaving.
   NcclCommunicator& Adopt(std::unique_ptr<NcclCommunicator> communicator);
 

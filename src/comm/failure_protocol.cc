@@ -60,6 +60,11 @@ void FailureProtocol::ThrowIfOverWithin(std::chrono::milliseconds limit) const {
   if (changed_.wait_for(lock, limit, [this] { return last_round_ != kNever; })) Throw();
 }
 
+void FailureProtocol::FlagLossIn(int32_t* flag) {
+  const std::lock_guard lock(mutex_);
+  loss_flag_ = flag;
+}
+
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
   const std::lock_guard lock(mutex_);
   if (announced_.exchange(true)) return;
@@ -188,6 +193,8 @@ void FailureProtocol::Decide(const Tally& tally) {
 }
 
 void FailureProtocol::Proclaim(const Decree& decree) {
+  if (loss_flag_ != nullptr && !decree.ending.loss.cause.empty())
+    std::atomic_ref<int32_t>(*loss_flag_).store(1);
   for (const auto& [child, branch] : branches_) lifeline_->Post(Pack(decree), child);
   decree_ = decree;
   last_round_ = decree.ending.last_round;

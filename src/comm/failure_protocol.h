@@ -40,6 +40,9 @@ class FailureProtocol final : private Lifeline::Listener {
   // The same if news of any failure arrives within `limit`.
   void ThrowIfOverWithin(std::chrono::milliseconds limit) const;
 
+  // Has `flag` set on news of a lost rank, before that is passed on. Null withdraws it.
+  void FlagLossIn(int32_t* flag);
+
   // Steps 1 and 2, without waiting. Only the first call counts.
   void Announce(bool failed_here, int64_t finished);
   bool announced() const { return announced_; }
@@ -122,6 +125,7 @@ class FailureProtocol final : private Lifeline::Listener {
   std::map<int, Tally> branches_;  // By child.
   Decree decree_;
   bool logged_loss_ = false;
+  int32_t* loss_flag_ = nullptr;
   std::atomic<int64_t> last_round_ = kNever;
   std::atomic<bool> announced_ = false;
   Watchdog watchdog_;

@@ -79,11 +79,16 @@ class Team::Impl final : public Exchange {
   }
 
   void Poll() override {
+    if (!queue || queue->has_given_up()) return;  // Then the device may be read for a snapshot.
     if (nccl) {
       nccl->Poll();
-    } else if (queue && !queue->has_given_up()) {  // Then the device may be read for a snapshot.
+    } else {
       queue->CheckPeers();
     }
+  }
+
+  void FlagLossIn(int32_t* flag) override {
+    if (queue) queue->FlagLossIn(uses_nccl ? flag : nullptr);
   }
 
   void Abandon() noexcept override {
@@ -146,6 +151,11 @@ std::string Team::UseReduceMethod(const ReduceOptions& options, bool on_gpu) {
   }
   impl_->uses_nccl = nccl;
   return std::string(nccl ? "nccl" : ReducerName(options.method, impl_->membership.place));
+}
+
+// A rank that aborts NCCL may pass garbage on, so rank 0 must be the first to hear of the loss.
+bool Team::KeepsWeightsThroughALoss() const {
+  return !impl_->uses_nccl || size() <= 1 + kLifelineFanOut;
 }
 
 Exchange& Team::exchange() { return *impl_; }

@@ -88,6 +88,8 @@ class Team {
   std::string UseReduceMethod(const ReduceOptions& options, bool on_gpu = false);
   // Adds by the method chosen last. A device drains its streams before the Team is destroyed.
   Exchange& exchange();
+  // Whether, after RankLost, each update on rank 0 has had whole sums or was left out.
+  bool KeepsWeightsThroughALoss() const;
   // Says which parts of the gradients may be compressed, in order. All else is added exactly.
   void SetGradientMatrices(std::vector<GradientMatrix> matrices);
   // For those who send messages of their own. Null in a world of one.

@@ -284,8 +284,7 @@ void Solver::StartSnapshot() {
 
 // After the loss of a rank, so without collectives. The job fails whatever comes of it.
 void Solver::SaveCommittedWork() {
-  // An aborted NCCL sum leaves garbage, which the update that was queued behind it applies.
-  if (job_.team.exchange().on_device()) return;
+  if (!job_.team.KeepsWeightsThroughALoss()) return;
   try {
     SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
     state.recent_losses = monitor_->recent_losses();

@@ -333,12 +333,15 @@ TEST(Signals, EndAJobThatIsStartingOrThatASecondCtrlCGivesUpOn) {
 }
 
 TEST(LostRank, RankZeroSavesTheLastCommittedIteration) {
-  // On a GPU these sums go through the host, while it is ahead of the device.
-  const EndlessJob job(3, "--reduce=hierarchical");
-  EXPECT_EQ(job.Run("await 'Iteration 8 '; kill -KILL $(rank 2)"), 1);
-  EXPECT_THAT(job.Read("log"), HasSubstr("rank 2 on "));
-  EXPECT_THAT(States(job), SizeIs(1));
-  job.ExpectExactResume();
+  // On a GPU the first are NCCL's sums, and the second go through the host.
+  for (const char* flags : {"--bucket_bytes=256", "--reduce=hierarchical"}) {
+    SCOPED_TRACE(flags);
+    const EndlessJob job(3, flags);
+    EXPECT_EQ(job.Run("await 'Iteration 8 '; kill -KILL $(rank 2)"), 1);
+    EXPECT_THAT(job.Read("log"), HasSubstr("rank 2 on "));
+    EXPECT_THAT(States(job), SizeIs(1));
+    job.ExpectExactResume();
+  }
 }
 
 TEST(LostRank, IsAFailureThoughTheLauncherThenAsksToStop) {
@@ -348,8 +351,7 @@ TEST(LostRank, IsAFailureThoughTheLauncherThenAsksToStop) {
             1);
   const std::string log = job.Read("log");
   EXPECT_THAT(log, AllOf(HasSubstr("rank 1 on "), HasSubstr("rank 0 exited with status 1")));
-  // An aborted NCCL sum may have spoilt the weights.
-  EXPECT_THAT(States(job), SizeIs(CountOf(log, "Reducer: nccl") > 0 ? 0 : 1));
+  EXPECT_THAT(States(job), SizeIs(1));
 }
 
 }  // namespace

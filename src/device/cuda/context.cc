@@ -31,7 +31,20 @@ Context::Context(const GpuOptions& options)
       streams_(OpenStreams(options.index)),
       cudnn_(stream(Lane::kCompute), options.tf32),
       cublas_(stream(Lane::kCompute), ProductInputsOf(options)),
-      staging_(AllocatePinned(kStagingBytes)) {}
+      staging_(AllocatePinned(kStagingBytes)),
+      loss_flag_(AllocatePinned(sizeof(int32_t))) {
+  *loss_flag() = 0;
+}
+
+Context::~Context() {
+  Settle();
+  if (exchange_ != nullptr) exchange_->FlagLossIn(nullptr);
+}
+
+void Context::Connect(Exchange& exchange) {
+  exchange_ = &exchange;
+  exchange.FlagLossIn(loss_flag());
+}
 
 Summing Context::summing() const {
   if (exchange_ == nullptr) return Summing::kNone;

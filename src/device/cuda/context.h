@@ -20,16 +20,18 @@ class Context {
   explicit Context(const GpuOptions& options);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
-  ~Context() { Settle(); }
+  ~Context();
 
   const GpuOptions& options() const { return options_; }
   cudaStream_t stream(Lane lane) const { return streams_.at(static_cast<size_t>(lane)).get(); }
   const Cudnn& cudnn() const { return cudnn_; }
   const Cublas& cublas() const { return cublas_; }
 
-  void Connect(Exchange& exchange) { exchange_ = &exchange; }
+  void Connect(Exchange& exchange);
   Exchange* exchange() const { return exchange_; }
   Summing summing() const;
+  // In host memory that kernels can read; see Exchange::FlagLossIn.
+  int32_t* loss_flag() const { return reinterpret_cast<int32_t*>(loss_flag_.get()); }
 
   // Replaces a space with zeros, once nothing is in flight: allocating beside a collective can
   // deadlock.
@@ -62,6 +64,7 @@ class Context {
   Cudnn cudnn_;
   Cublas cublas_;
   PinnedMemory staging_;
+  PinnedMemory loss_flag_;
   Exchange* exchange_ = nullptr;
   std::map<Space, DeviceMemory> spaces_;
   PinnedMemory pinned_gradients_;

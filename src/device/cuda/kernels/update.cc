@@ -198,6 +198,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/)
             const Chunk* chunks = ChunksOf(m);
             const float* gradients = m.in(0);
             Status* status = m.status;
+            const volatile int32_t* loss_flag = m.loss_flag;
             float* norm = m.out();
             Reduce(
                 m.stream, all, m.workspace,
@@ -208,8 +209,8 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/)
                               std::isfinite(value) ? 0.0F : 1.0F};
                 },
                 [=] DOPPIO_DEVICE(Index, Pair sums) {
-                  const bool finite =
-                      std::isfinite(sums.first) && sums.second == 0 && status->diverged == 0;
+                  const bool finite = std::isfinite(sums.first) && sums.second == 0 &&
+                                      status->diverged == 0 && *loss_flag == 0;
                   if (!finite && trains) status->diverged = 1;
                   *norm = finite ? std::sqrt(sums.first) : std::numeric_limits<float>::quiet_NaN();
                 });
