@@ -128,6 +128,7 @@ check_learning() {
 
 check_launchers() {
   build_tools launchers
+  cmake --build --preset release --target slow_disk doppio_cuda_simulated doppio_sim_nccl
   DOPPIO_NO_SKIP=1 tests/cluster/run.py
 }
 
@@ -163,7 +164,6 @@ check_soak() {
   scripts/check_soak.py
 }
 
-# A rank that meets a race logs it in a file, since many tests expect their ranks to fail.
 check_threads() {
   scripts/install_deps.sh
   cmake --preset debug -B build-threads -DDOPPIO_SANITIZE=thread -DDOPPIO_CUDA=OFF
