@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 namespace doppio {
 namespace {
@@ -14,12 +15,27 @@ namespace {
 constexpr int kGraceMilliseconds = 10'000;
 constexpr int kSignalMilliseconds = 1000;
 
-// On its other hosts, the parent is orted or prted.
-bool IsMpirun(pid_t pid) {
+std::string ProgramOf(pid_t pid) {
   std::error_code ignored;
-  const std::string name =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), ignored).filename();
-  return name == "orterun" || name == "prte" || name == "prterun";
+  return std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), ignored).filename();
+}
+
+pid_t ParentOf(pid_t pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  pid_t parent = 0;
+  for (std::string word; parent == 0 && status >> word;) {
+    if (word == "PPid:") status >> parent;
+  }
+  return parent;
+}
+
+// 0 on its other hosts, and where a script stands in between, which may have more to do.
+pid_t FindMpirun() {
+  pid_t pid = getppid();
+  if (ProgramOf(pid) == "hydra_pmi_proxy") pid = ParentOf(pid);
+  const std::string name = ProgramOf(pid);
+  const bool is_open_mpi = name == "orterun" || name == "prte" || name == "prterun";
+  return is_open_mpi || name == "mpiexec.hydra" ? pid : 0;
 }
 
 // Unlike its id, this can never come to mean another process.
@@ -41,7 +57,7 @@ bool EndsWithin(int process, int milliseconds) {
   closefrom(kMpirun + 1);
   EndsWithin(kRank, -1);
   if (EndsWithin(kMpirun, kGraceMilliseconds)) _exit(0);
-  // It takes a second SIGTERM as the order to stop waiting.
+  // Open MPI takes a second SIGTERM as the order to stop waiting.
   for (const int signal : {SIGTERM, SIGTERM, SIGKILL}) {
     syscall(SYS_pidfd_send_signal, kMpirun, signal, nullptr, 0);
     if (EndsWithin(kMpirun, kSignalMilliseconds)) break;
@@ -52,13 +68,12 @@ bool EndsWithin(int process, int milliseconds) {
 }  // namespace
 
 void EndMpirunIfItLingers(const World& world) {
-  if (world.launcher != Launcher::kOpenMpi || world.host_rank != 0) return;
-  const pid_t parent = getppid();
-  const int mpirun = Watch(parent);
+  const pid_t pid = world.host_rank == 0 ? FindMpirun() : 0;
+  if (pid == 0) return;
+  const int mpirun = Watch(pid);
   const int rank = Watch(getpid());
-  // Asked after it is watched, in case it has just ended.
-  const bool applies = mpirun >= 0 && rank >= 0 && IsMpirun(parent) && getppid() == parent;
-  if (applies && fork() == 0) Guard(rank, mpirun);
+  // It is sought again, in case it ended before it was watched.
+  if (mpirun >= 0 && rank >= 0 && FindMpirun() == pid && fork() == 0) Guard(rank, mpirun);
   close(mpirun);
   close(rank);
 }

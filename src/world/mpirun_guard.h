@@ -4,8 +4,8 @@
 
 namespace doppio {
 
-// After a job has failed, Open MPI's mpirun waits for its daemon on each host, and for a quarter of
-// an hour if that host is cut off. If mpirun is this rank's parent, this leaves a process behind
+// After a job has failed, the mpirun of Open MPI or Hydra waits for its daemon on each host, even
+// on one that is cut off. If mpirun started this rank on its own host, this leaves a process behind
 // that ends it, should it outlive the rank by 10 seconds. That process goes when mpirun does.
 void EndMpirunIfItLingers(const World& world);
 

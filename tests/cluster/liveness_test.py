@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from cluster.launchers import pytorch_variables, start_over_gloo, start_over_mpi
+from cluster.launchers import hydra, pytorch_variables, start_over_gloo, start_over_mpi
 from cluster.process import wait_until
 from harness import ENDLESS, SLOW_DISK, TOOLS, TRAIN, UNDER_WAY, ClusterTest, slow
 
@@ -158,3 +158,13 @@ class Outage(ClusterTest):
     @slow
     def test_a_short_cut_is_survived_over_mpi(self):
         self.survive(start_over_mpi)
+
+    @slow
+    def test_a_lasting_cut_ends_hydra(self):
+        cluster = self.make_cluster(2)
+        launcher = self.need(hydra, cluster, [1, 1])
+        job = cluster.hosts[0].start(*launcher, *ENDLESS, "--timeout=2", cwd=self.folder)
+        job.wait_for(UNDER_WAY)
+        cluster.cut(cluster.hosts[1])
+        self.assertNotEqual(job.wait(), 0, job)
+        self.assert_names(job.output, "error: rank 1 on host1 does not answer")
