@@ -86,25 +86,32 @@ TEST(Nccl, SharesAGpuOnlyBetweenHostIds) {
   EXPECT_EQ(CountOf(output, "right sums by nccl"), 2) << output;
 }
 
+// Whoever has a communicator aborts it at once. A rank that hears the news first never makes one.
+void ExpectAborts(const std::string& output, int least) {
+  const int aborts = CountOf(output, "aborts before the catch: 1");
+  EXPECT_GE(aborts, least);
+  EXPECT_EQ(aborts, CountOf(output, "aborts in all: 1"));
+}
+
 TEST(NcclTrouble, AbortsEveryRankAndIsReportedByItsCause) {
   const struct {
     const char* args;
     const char* report;
-    int aborts;
+    int least_aborts;
   } kCases[] = {
       {"throw start 1", "report from 1: own fault", 0},
       {"throw queued 2", "report from 2: own fault", 3},   // The others wait in MPI.
       {"throw barrier 0", "report from 0: own fault", 3},  // They wait for their streams.
       {"throw barrier 2", "report from 2: own fault", 3},
-      {"fail before 2", "report from 2: error: NCCL failed in ncclCommInitRankConfig", 3},
-      {"fail joining 1", "report from 1: error: NCCL failed in ncclCommInitRankConfig", 3},
+      {"fail before 2", "report from 2: error: NCCL failed in ncclCommInitRankConfig", 1},
+      {"fail joining 1", "report from 1: error: NCCL failed in ncclCommInitRankConfig", 1},
       {"fail sum 2", "report from 2: error: NCCL failed in ncclAllReduce", 3},
   };
-  for (const auto& [args, report, aborts] : kCases) {
+  for (const auto& [args, report, least_aborts] : kCases) {
     const std::string output = Drive(3, args);
     SCOPED_TRACE(fmt::format("{}:\n{}", args, output));
     EXPECT_EQ(CountOf(output, "status 1."), 3);
-    EXPECT_EQ(CountOf(output, "aborts before the catch: 1"), aborts);
+    ExpectAborts(output, least_aborts);
     EXPECT_EQ(CountOf(output, "report "), 1);
     EXPECT_THAT(output, HasSubstr(report));
   }
@@ -120,7 +127,7 @@ TEST(NcclTrouble, NamesAKilledRankAndItsHost) {
     SCOPED_TRACE(fmt::format("rank {}, {}:\n{}", rank, moment, output));
     EXPECT_EQ(CountOf(output, "status 137."), 1);
     EXPECT_EQ(CountOf(output, "status 1."), 3);
-    EXPECT_EQ(CountOf(output, "aborts before the catch: 1"), 3);
+    ExpectAborts(output, moment == std::string("sum") ? 3 : 0);
     EXPECT_THAT(output,
                 HasSubstr(fmt::format("rank {} on {} does not answer", rank, DetectWorld().host)));
   }
