@@ -10,7 +10,7 @@
 namespace doppio {
 
 std::unique_ptr<Compressor> MakeCompressor(const ReduceOptions& options,
-                                           std::vector<GradientMatrix> matrices, int /*hosts*/) {
+                                           std::vector<GradientMatrix> matrices) {
   if (options.compression == Compression::kBf16) {
     return std::make_unique<Bf16Compressor>(std::move(matrices));
   }

@@ -29,6 +29,6 @@ class Compressor {
 
 // Requires: options.compression is not kNone, and `matrices` are in order.
 std::unique_ptr<Compressor> MakeCompressor(const ReduceOptions& options,
-                                           std::vector<GradientMatrix> matrices, int hosts);
+                                           std::vector<GradientMatrix> matrices);
 
 }  // namespace doppio

@@ -31,7 +31,7 @@ class Hosts {
  public:
   Hosts(int count, const ReduceOptions& options, const std::vector<GradientMatrix>& matrices)
       : barrier_(count), floats_(count), halves_(count) {
-    for (int i = 0; i < count; ++i) hosts_.push_back(MakeCompressor(options, matrices, count));
+    for (int i = 0; i < count; ++i) hosts_.push_back(MakeCompressor(options, matrices));
   }
 
   // Sums a bucket for each host, and checks that all get the same bits.

@@ -87,7 +87,7 @@ void Reducer::SumUpAndDown(std::span<float> bucket, int64_t begin) {
 
 void Reducer::SumBetweenHosts(std::span<float> bucket, int64_t begin) {
   if (options_.compression == Compression::kNone) return CombineBetweenHosts(Terms::ToAdd(bucket));
-  if (!compressor_) compressor_ = MakeCompressor(options_, matrices_, place_.hosts);
+  if (!compressor_) compressor_ = MakeCompressor(options_, matrices_);
   compressor_->Sum(
       bucket, begin,
       {.of_floats = [this](std::span<float> part) { CombineBetweenHosts(Terms::ToAdd(part)); },
