@@ -63,7 +63,9 @@ class Strangers(ClusterTest):
         """Returns once it listens."""
         host, usual = self.places[0]
         master = host.start(*wrapper, *TRAIN, env={**usual, **variables}, cwd=self.folder)
-        wait_until(lambda: (host.address, MASTER_PORT) in listeners(host, CAFFE) or not master.is_running())
+        wait_until(
+            lambda: (host.address, MASTER_PORT) in listeners(host, CAFFE) or not master.is_running()
+        )
         self.assertTrue(master.is_running(), master)
         return master
 

@@ -57,7 +57,10 @@ void Reducer::Unite(HostBoard::Pair& values) {
   const std::function<void()> between_hosts = [&] {
     collectives_.AllReduce(place_.leaders, terms);
   };
-  if (!board_) return CombineByMessages(terms, between_hosts);
+  if (!board_) {
+    CombineByMessages(terms, between_hosts);
+    return;
+  }
   board_->Unite(values, place_.hosts > 1 ? between_hosts : nullptr);
 }
 
@@ -86,7 +89,10 @@ void Reducer::SumUpAndDown(std::span<float> bucket, int64_t begin) {
 }
 
 void Reducer::SumBetweenHosts(std::span<float> bucket, int64_t begin) {
-  if (options_.compression == Compression::kNone) return CombineBetweenHosts(Terms::ToAdd(bucket));
+  if (options_.compression == Compression::kNone) {
+    CombineBetweenHosts(Terms::ToAdd(bucket));
+    return;
+  }
   if (!compressor_) compressor_ = MakeCompressor(options_, matrices_);
   compressor_->Sum(
       bucket, begin,
@@ -107,14 +113,20 @@ void Reducer::CombineBetweenHosts(const Terms& terms) {
 
 void Reducer::CombineFrom(std::span<const Level> levels, const Terms& terms) {
   const Group& group = levels.front().group;
-  if (levels.front().top) return collectives_.AllReduce(group, terms);
+  if (levels.front().top) {
+    collectives_.AllReduce(group, terms);
+    return;
+  }
   collectives_.Reduce(group, terms);
   if (group.index == 0) CombineFrom(levels.subspan(1), terms);
   collectives_.Broadcast(group, terms.bytes);
 }
 
 void Reducer::CombineByMessages(const Terms& terms, const std::function<void()>& between_hosts) {
-  if (place_.hosts == 1) return collectives_.AllReduce(place_.host, terms);
+  if (place_.hosts == 1) {
+    collectives_.AllReduce(place_.host, terms);
+    return;
+  }
   collectives_.Reduce(place_.host, terms);
   if (place_.host.index == 0) between_hosts();
   collectives_.Broadcast(place_.host, terms.bytes);
