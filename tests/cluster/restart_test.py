@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 from cluster.process import wait_until
@@ -115,6 +116,8 @@ class SlurmExample(RestartCase):
             return slurm.start("squeue", "--noheader", "--format=%T").succeed().strip()
 
         self.assertTrue(wait_until(lambda: state() == "PENDING"), log.read_text()[-3000:])
+        # Slurm would wait two minutes. A start in the second of the requeue fails at launch.
+        time.sleep(2)
         slurm.start("scontrol", "update", f"JobId={number}", "StartTime=now").succeed()
         await_start(3)
         slurm.start("scancel", number).succeed()
