@@ -1,6 +1,8 @@
 // All that calls oneDNN, for its versions 2 and 3.
 
+#include <algorithm>
 #include <dnnl.hpp>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <utility>
@@ -48,8 +50,10 @@ class Sequence {
   template <typename PrimitiveDesc>
   void Append(const PrimitiveDesc& primitive, Arguments arguments) {
     arguments.emplace(DNNL_ARG_SCRATCHPAD, Temporary(primitive.scratchpad_desc()));
-    steps_.emplace_back(dnnl::primitive(primitive.get()), std::move(arguments));
+    Append([step = dnnl::primitive(primitive.get()), stream = stream_,
+            operands = std::move(arguments)] { step.execute(stream, operands); });
   }
+  void Append(std::function<void()> step) { steps_.push_back(std::move(step)); }
 
   void AppendReorder(const dnnl::memory& from, const dnnl::memory& to) {
     Append(dnnl::reorder::primitive_desc(from, to, Attributes(false)),
@@ -97,13 +101,13 @@ class Sequence {
                              : place.kind == Place::Kind::kOutput ? m.out(place.index)
                                                                   : m.workspace + place.index);
     }
-    for (const auto& [primitive, arguments] : steps_) primitive.execute(stream_, arguments);
+    for (const std::function<void()>& step : steps_) step();
     stream_.wait();
   }
 
   dnnl::stream stream_{Engine()};
   std::vector<std::pair<dnnl::memory, Place>> memories_;
-  std::vector<std::pair<dnnl::primitive, Arguments>> steps_;
+  std::vector<std::function<void()>> steps_;
   int64_t workspace_floats_ = 0;
 };
 
@@ -130,20 +134,44 @@ auto PlanBackward(const dnnl::convolution_forward::primitive_desc& forward,
 #endif
 }
 
+bool SkipsPixels(const Window& window) {
+  const auto& [rows, columns] = window;
+  return rows.size * columns.size == 1 && rows.pad + columns.pad == 0 &&
+         rows.stride * columns.stride > 1;
+}
+
+// Copies the pixels of x that such a kernel meets.
+void GatherPixels(const ConvolutionProblem& problem, const float* x, float* pixels) {
+  const auto& [rows, columns] = problem.window;
+  const int64_t channels = problem.x[1];
+  for (int64_t image = 0; image < problem.x[0]; ++image) {
+    for (int64_t row = 0; row < problem.y[2]; ++row) {
+      const float* line = x + (image * problem.x[2] + row * rows.stride) * problem.x[3] * channels;
+      for (int64_t column = 0; column < problem.y[3]; ++column) {
+        pixels = std::copy_n(line + column * columns.stride * channels, channels, pixels);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
   using Dims = dnnl::memory::dims;
   const auto& [rows, columns] = problem.window;
+  // oneDNN 2.6 would gather the pixels itself, but for the weights' gradient over few channels it
+  // then reads what is left in its scratchpad.
+  const bool gathered = problem.pass == Pass::kWeightGradient && SkipsPixels(problem.window);
   Dims filters = {problem.y[1] / problem.groups, problem.x[1] / problem.groups, rows.size,
                   columns.size};
   if (problem.groups > 1) filters.insert(filters.begin(), problem.groups);
   const Desc blob = Describe(filters, problem.groups > 1 ? Tag::goihw : Tag::oihw);
   const Desc any = Describe(filters, Tag::any);
-  const Desc x = Describe(problem.x.dims(), Tag::nhwc);
+  const Dims pixels = {problem.x[0], problem.x[1], problem.y[2], problem.y[3]};
+  const Desc x = Describe(gathered ? pixels : problem.x.dims(), Tag::nhwc);
   const Desc y = Describe(problem.y.dims(), Tag::nhwc);
   const Desc bias = problem.bias ? Describe({problem.y[1]}, Tag::x) : Desc();
-  const Dims strides = {rows.stride, columns.stride};
+  const Dims strides = gathered ? Dims{1, 1} : Dims{rows.stride, columns.stride};
   const Dims gaps = {rows.dilation - 1, columns.dilation - 1};
   const Dims pads = {rows.pad, columns.pad};
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
@@ -170,7 +198,15 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
     const auto plan = PlanBackward<dnnl::convolution_backward_weights>(forward, kDirect, x, any, y,
                                                                        strides, gaps, pads, pads);
     const dnnl::memory packed = sequence.Temporary(plan.diff_weights_desc());
-    sequence.Append(plan, {{DNNL_ARG_SRC, sequence.Input(0, x)},
+    const dnnl::memory image = sequence.Input(0, Describe(problem.x.dims(), Tag::nhwc));
+    const dnnl::memory source = gathered ? sequence.Temporary(x) : image;
+    if (gathered) {
+      sequence.Append([problem, image, source] {
+        GatherPixels(problem, static_cast<const float*>(image.get_data_handle()),
+                     static_cast<float*>(source.get_data_handle()));
+      });
+    }
+    sequence.Append(plan, {{DNNL_ARG_SRC, source},
                            {DNNL_ARG_DIFF_DST, sequence.Input(1, y)},
                            {DNNL_ARG_DIFF_WEIGHTS, packed}});
     sequence.AppendReorder(packed, sequence.Output(blob));
