@@ -6,12 +6,23 @@ option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 set(DOPPIO_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 include(cmake/CompilerOptions.cmake)
+include(cmake/Batches.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+
+# An installed tree may be moved.
+include(GNUInstallDirs)
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/${libraries})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
 add_subdirectory(proto)
 add_subdirectory(src)
 add_subdirectory(tools)
+add_subdirectory(python)
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(BUILD_TESTING)
   enable_testing()

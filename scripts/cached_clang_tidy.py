@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -30,6 +31,13 @@ class Unit:
     flags: tuple[str, ...]
 
 
+def members_of(source: Path) -> list[Path]:
+    """The files of a batch are linted one by one, which also proves that each compiles alone."""
+    if source.parent.name != "Unity":
+        return [source]
+    return [Path(name).resolve() for name in re.findall('#include "(.*)"', source.read_text())]
+
+
 def read_units(build: Path) -> dict[Path, Unit]:
     """Of a file that is compiled once per instruction set, only the first entry counts."""
     units: dict[Path, Unit] = {}
@@ -37,9 +45,11 @@ def read_units(build: Path) -> dict[Path, Unit]:
         source = Path(entry["file"]).resolve()
         compiler, *words = shlex.split(entry["command"])
         # Warnings are the compiler's business, and differ between CI and other builds.
-        flags = tuple(word for word in words[: words.index("-o")] if not word.startswith("-W"))
-        if build not in source.parents:
-            units.setdefault(source, Unit(source, compiler, flags))
+        others = ("-W", "-fmacro-prefix-map")
+        flags = tuple(word for word in words[: words.index("-o")] if not word.startswith(others))
+        for member in members_of(source):
+            if build not in member.parents:
+                units.setdefault(member, Unit(member, compiler, flags))
     return units
 
 

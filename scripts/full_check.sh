@@ -4,7 +4,7 @@
 #
 #   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
 #                         [learning] [launchers] [mpich] [scale] [compression] [faults] [soak]
-#                         [threads]
+#                         [threads] [browser] [install] [fresh]
 #
 # sanitize     all tests under AddressSanitizer and UBSan, in build-debug/
 # wide         all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
@@ -12,7 +12,8 @@
 # simulated    the GPU check, on the simulated GPU
 # growth       that a net of 10,000 layers costs about ten times as much to load as one of 1,000
 # interop      that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
-#              BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features
+#              BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features; and that pycaffe
+#              prints what our package does, in PYCAFFE_PYTHON or the python of that folder
 # accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
@@ -23,13 +24,16 @@
 # faults       240 killed, frozen and cut-off ranks; see fault_campaign.py --help
 # soak         that 100,000 iterations on two ranks leak neither memory nor descriptors
 # threads      the threaded parts under ThreadSanitizer, in build-threads/
+# browser      that Chromium shows the reports without an error or a request
+# install      that cmake --install and pip install each train outside the checkout
+# fresh        the README's two commands and the .deb in a new Debian 12; this needs root
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/example_helpers.sh
 
 readonly STAGES=(
   sanitize wide neon simulated growth interop accuracy learning launchers mpich scale compression
-  faults soak threads
+  faults soak threads browser install fresh
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -38,14 +42,14 @@ export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}
 export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$jobs}
 
 check_sanitize() {
-  scripts/install_deps.sh
+  scripts/install_deps.sh python
   cmake --preset debug
   cmake --build --preset debug
   ctest --preset debug --no-tests=error
 }
 
 check_wide() {
-  scripts/install_deps.sh
+  scripts/install_deps.sh python
   cmake --preset release -B build-wide -DDOPPIO_BASELINE_LANES=16 -DDOPPIO_CUDA=OFF
   cmake --build build-wide
   DOPPIO_ISA=baseline ctest --test-dir build-wide --output-on-failure --no-tests=error
@@ -81,12 +85,14 @@ check_interop() {
   [[ -x $extractor ]] ||
     die "BVLC_CAFFE_TOOLS is \"${BVLC_CAFFE_TOOLS:-}\", which holds no extract_features" \
       "set it to Caffe's build/tools, or to the bin folder of conda-forge's caffe package"
-  build_tools checks
-  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/doppio/interop-venv
-  [[ -x $venv/bin/pip ]] || python3 -m venv --clear "$venv"
-  # OpenCV 5 no longer reads Caffe's files.
-  "$venv/bin/pip" install --quiet --disable-pip-version-check 'opencv-python-headless>=4.8,<5'
-  "$venv/bin/python" scripts/check_interop.py build/tools "$extractor"
+  build_tools checks python
+  local status=0
+  "$(scripts/venv.sh interop)/bin/python" scripts/check_interop.py build/tools "$extractor" ||
+    status=1
+  cmake --build --preset release --target doppio_python
+  PYCAFFE_PYTHON=${PYCAFFE_PYTHON:-$BVLC_CAFFE_TOOLS/python} \
+    tests/python/run.sh build pycaffe_test || status=1
+  return "$status"
 }
 
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT
@@ -169,6 +175,21 @@ check_threads() {
   cmake --preset debug -B build-threads -DDOPPIO_SANITIZE=thread -DDOPPIO_CUDA=OFF
   cmake --build build-threads --target caffe convert_mnist_data slow_disk
   scripts/check_threads.sh build-threads
+}
+
+check_browser() {
+  build_tools browser
+  "$(scripts/venv.sh browser)/bin/python" tests/report/browser_test.py build/tools build/screenshots
+}
+
+check_install() {
+  build_tools data packages
+  scripts/check_install.sh
+}
+
+check_fresh() {
+  build_tools packages
+  scripts/check_fresh_system.sh
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"

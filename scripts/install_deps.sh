@@ -2,8 +2,10 @@
 # Installs the Debian or Ubuntu packages that are missing, as root or through sudo.
 #
 #   scripts/install_deps.sh [lint] [data] [checks] [arm] [mpich] [slurm] [torchrun] [launchers]
+#                           [python] [browser] [packages]
 #
-# What the build and the tests need is always installed. `lint` adds the linters, `data` adds
+# What the build needs is always installed. `python` adds what the Python package and its tests need,
+# `browser` Chromium, and `packages` what makes and tries a .deb. `lint` adds the linters, `data` adds
 # Fashion-MNIST where the distribution has it, `checks` adds what full_check.sh runs, and `arm` a
 # compiler for 64-bit Arm. `launchers` stands for `mpich slurm torchrun`, without which the tests of
 # those launchers are skipped. Unless TORCHRUN or PATH leads to a torchrun, PyTorch is installed
@@ -22,6 +24,9 @@ readonly LINT_PACKAGES=(
   'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'
   shellcheck python3-venv git
 )
+readonly PYTHON_PACKAGES=(python3-dev python3-venv pybind11-dev)
+readonly BROWSER_PACKAGES=(chromium fonts-dejavu-core python3-venv)
+readonly PACKAGING_PACKAGES=(debootstrap dpkg-dev file git man-db)
 readonly DATA_PACKAGES=(dataset-fashion-mnist)
 readonly CHECK_PACKAGES=(python3-venv valgrind)
 readonly ARM_PACKAGES=(g++-aarch64-linux-gnu)
@@ -124,6 +129,9 @@ wants_torchrun=false
 while (($# > 0)); do
   case $1 in
     lint) required+=("${LINT_PACKAGES[@]}") ;;
+    python) required+=("${PYTHON_PACKAGES[@]}") ;;
+    browser) required+=("${BROWSER_PACKAGES[@]}") ;;
+    packages) required+=("${PACKAGING_PACKAGES[@]}" "${PYTHON_PACKAGES[@]}") ;;
     data) optional+=("${DATA_PACKAGES[@]}") ;;
     checks) required+=("${CHECK_PACKAGES[@]}") ;;
     arm) required+=("${ARM_PACKAGES[@]}") ;;
@@ -133,7 +141,7 @@ while (($# > 0)); do
     launchers) set -- "$@" mpich slurm torchrun ;;
     *)
       die "unknown group \"$1\"" \
-        'name any of lint, data, checks, arm, mpich, slurm, torchrun and launchers, or none'
+        'name any of those at the top of scripts/install_deps.sh, or none'
       ;;
   esac
   shift

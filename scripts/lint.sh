@@ -6,21 +6,12 @@ set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/doppio
-venv=$cache/lint-venv
-readonly PYTHON_LINTERS=(mypy==2.5.0 ruff==0.17.8)
 
 first_command() {
   local name
   for name in "$@"; do command -v "$name" && return 0; done
   echo "error: none of these is installed: $*" >&2
   return 1
-}
-
-install_python_linters() {
-  [[ -f $venv/versions && $(<"$venv/versions") == "${PYTHON_LINTERS[*]}" ]] && return 0
-  python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check "${PYTHON_LINTERS[@]}"
-  echo "${PYTHON_LINTERS[*]}" >"$venv/versions"
 }
 
 # Runs a linter and notes its failure, so that one run shows everything that is wrong.
@@ -32,15 +23,16 @@ lint_cpp() {
   format=$(first_command clang-format-14 clang-format)
   tidy=$(first_command clang-tidy-{22..19})
   check clang-format "$format" --dry-run --Werror "$@"
-  # clang-tidy needs the compiler's flags and the generated header, but no object files.
+  # clang-tidy needs the compiler's flags and the generated headers, but no object files.
   [[ -f build/build.ninja ]] || cmake --preset release >/dev/null
-  cmake --build build --target proto/caffe.pb.h
+  cmake --build build --target proto_headers
   check clang-tidy python3 scripts/cached_clang_tidy.py --clang-tidy "$tidy" --build build \
     --cache "$cache/clang-tidy" "$@"
 }
 
 lint_python() {
-  install_python_linters
+  local venv
+  venv=$(scripts/venv.sh lint)
   check ruff "$venv/bin/ruff" check --quiet --no-cache --line-length 100 \
     --select E,F,W,B,I,UP,SIM "$@"
   check 'ruff format' "$venv/bin/ruff" format --quiet --no-cache --line-length 100 --diff "$@"
@@ -55,7 +47,7 @@ language_of() {
   case $1 in
     *.cc | *.h) echo cpp ;;
     *.sh) echo shell ;;
-    *.py) echo python ;;
+    *.py | *.pyi) echo python ;;
     *)
       case $(head -c 80 "$1" | head -n 1 | tr -d '\0') in
         '#!'*python*) echo python ;;

@@ -1,9 +1,17 @@
 # One shared library, so that layers can register themselves and programs link quickly.
 add_library(doppio SHARED)
-target_include_directories(doppio PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(doppio PUBLIC doppio_proto fmt::fmt PkgConfig::GLOG PkgConfig::GFLAGS
-                                    Threads::Threads)
+# An installed Doppio shows only its public headers, which need no other library.
+target_include_directories(doppio PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${CMAKE_CURRENT_SOURCE_DIR}>"
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(doppio INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
+target_link_libraries(doppio PUBLIC
+  "$<BUILD_INTERFACE:doppio_proto;fmt::fmt;PkgConfig::GLOG;PkgConfig::GFLAGS;Threads::Threads>")
 
-foreach(folder base format data graph layers plan device world comm train cli api)
+foreach(folder base format data graph layers plan device world comm export report train cli api)
   add_subdirectory(${folder})
 endforeach()
+
+# What the compiler inlines in a kernel should not depend on its neighbours, the commit changes
+# often, and the headers of quick_wakeup.cc clash with libc's.
+doppio_compile_in_batches(doppio "^src/device/|/(commit|quick_wakeup).cc$")

@@ -11,7 +11,18 @@ foreach(tool ${tools})
 endforeach()
 
 add_executable(caffe caffe.cc)
-target_link_libraries(caffe PRIVATE doppio)
+target_link_libraries(caffe PRIVATE doppio_command_line)
 if(DOPPIO_HAS_CUDA)
   add_dependencies(caffe doppio_cuda doppio_nccl)  # It loads them when a GPU is asked for.
 endif()
+install(TARGETS caffe ${tools})
+
+# The manual page and the completion come from the table that the help does.
+add_executable(describe_caffe describe_caffe.cc)
+target_link_libraries(describe_caffe PRIVATE doppio_command_line)
+add_custom_command(OUTPUT caffe.1 caffe.bash COMMAND describe_caffe caffe.1 caffe.bash
+                   DEPENDS describe_caffe doppio_command_line)
+add_custom_target(caffe_descriptions ALL DEPENDS caffe.1 caffe.bash)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/caffe.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/caffe.bash RENAME caffe
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

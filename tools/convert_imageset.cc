@@ -29,7 +29,7 @@ DEFINE_int32(resize_width, 0, "The width to resize to.");
 DEFINE_uint64(seed, 0, "Chooses the shuffled order.");
 DEFINE_int32(shards, 0, "Write this many disjoint stores, numbered where DB has %#, else DB_0...");
 DEFINE_bool(shuffle, false, "Shuffle the images. Class folders are, unless --noshuffle is given.");
-DECLARE_int32(threads);
+DEFINE_int32(threads, 0, "How many images to decode at once; by default one for each core.");
 
 namespace doppio {
 namespace {
@@ -187,7 +187,7 @@ int main(int argc, char** argv) {
       .usage = "convert_imageset [FLAGS] ROOT/ [LIST] DB",
       .description =
           "Converts images to a new store. Each line of LIST is a file's name below ROOT/ and its\n"
-          "label. Without LIST, ROOT holds a folder for each class. --threads=N limits the cores.",
+          "label. Without LIST, ROOT holds a folder for each class.",
       .min_arguments = 2,
       .max_arguments = 3,
       .run = doppio::Convert};

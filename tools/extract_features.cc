@@ -13,10 +13,9 @@
 #include "tool_main.h"
 #include "train/features.h"
 
-// --stage, --level and --threads are those of `caffe`, which the library defines.
-DECLARE_string(stage);
-DECLARE_int32(level);
-DECLARE_int32(threads);
+DEFINE_string(stage, "", "The net's stages, separated by commas.");
+DEFINE_int32(level, 0, "The net's level.");
+DEFINE_int32(threads, 0, "By default OMP_NUM_THREADS, else one for each core.");
 
 namespace doppio {
 namespace {
@@ -45,18 +44,6 @@ std::string GpuOf(const std::vector<std::string>& arguments) {
   return arguments.size() > 7 ? arguments[7] : "0";
 }
 
-void RefuseOtherFlagsOfCaffe() {
-  const std::set<std::string> taken = {"stage", "level", "threads"};
-  const std::string home = gflags::GetCommandLineFlagInfoOrDie("stage").filename;
-  std::vector<gflags::CommandLineFlagInfo> flags;
-  gflags::GetAllFlags(&flags);
-  for (const gflags::CommandLineFlagInfo& flag : flags) {
-    if (flag.filename != home || flag.is_default || taken.contains(flag.name)) continue;
-    throw Error("--" + flag.name, "extract_features does not take this flag",
-                "remove it, and see extract_features --help");
-  }
-}
-
 void CheckOutputs(const FeatureRequest& request) {
   if (request.blobs.empty() || request.blobs.size() != request.outputs.size()) {
     throw Error("",
@@ -72,7 +59,6 @@ void CheckOutputs(const FeatureRequest& request) {
 }
 
 void Extract(const std::vector<std::string>& arguments) {
-  RefuseOtherFlagsOfCaffe();
   // Not as one initialiser: GCC 12 destroys a nested aggregate twice if a later member throws.
   FeatureRequest request;
   request.model.weights = Split(arguments[0], ',');
@@ -105,8 +91,7 @@ int main(int argc, char** argv) {
       .description =
           "Runs the net in phase TEST, and writes each blob to its output.\n"
           "  BATCHES  how many to run, or \"all\" for each record of the net's data once\n"
-          "  TYPE     lmdb or leveldb: a float Datum for each sample; npy: one NumPy array\n"
-          "--stage, --level and --threads are as for caffe.",
+          "  TYPE     lmdb or leveldb: a float Datum for each sample; npy: one NumPy array",
       .min_arguments = 6,
       .max_arguments = 8,
       .run = doppio::Extract};

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/logging.h"
+#include "base/progress_bar.h"
 
 DECLARE_bool(help);
 
@@ -41,6 +42,7 @@ int RunTool(const Tool& tool, int argc, char** argv) {
   }
   gflags::HandleCommandLineHelpFlags();
   StartLogging(argv[0]);
+  ShowProgressBars();
   // A write beyond `ulimit -f` then fails like one to a full disk, and is cleaned up after.
   std::signal(SIGXFSZ, SIG_IGN);
   try {

@@ -14,6 +14,7 @@ COPY CMakeLists.txt CMakePresets.json ./
 COPY cmake cmake
 COPY include include
 COPY proto proto
+COPY python python
 COPY src src
 COPY tools tools
 RUN export CCACHE_DISABLE=1 \

@@ -27,6 +27,27 @@ struct NetOptions {
   std::optional<int> level{};
 };
 
+struct LayerInfo {
+  std::string name;
+  std::string type;
+  std::vector<std::string> bottoms;
+  std::vector<std::string> tops;
+  std::vector<float> loss_weights;  // For each top.
+  std::vector<std::vector<int64_t>> parameter_shapes;
+};
+
+struct BackwardOptions {
+  // Gradients to start from, by blob. That of a loss takes the place of its loss_weight.
+  std::map<std::string, std::span<const float>> gradients{};
+  bool losses = true;                // Whether the net's other losses count too.
+  std::vector<std::string> blobs{};  // Those whose gradients are wanted.
+};
+
+struct Gradients {
+  std::map<std::string, Blob> blobs;
+  std::map<std::string, std::vector<Blob>> parameters;  // By layer. A frozen one's is zero.
+};
+
 // A net with its weights. Every method may throw Error. One for a bad name, size or shape changes
 // nothing. After one in mid-run, such as for a bad label, the net cannot run again.
 class Net {
@@ -41,6 +62,11 @@ class Net {
   std::vector<std::string> layer_names() const;
   std::vector<std::string> blob_names() const;
   std::vector<std::string> input_names() const;
+  std::vector<LayerInfo> layers() const;
+  // The tops that no layer takes, sorted.
+  std::vector<std::string> output_names() const;
+  // As the inputs' present shapes make them.
+  std::map<std::string, std::vector<int64_t>> blob_shapes() const;
 
   // Copies `values` into a top of an Input layer, which holds zeros until then. The second form
   // also reshapes it, and with it the net; a solver's nets keep the shapes of their files.
@@ -61,8 +87,22 @@ class Net {
   // each rank a batch of its own. Each new set of input shapes and `blobs` is compiled once.
   std::map<std::string, Blob> Forward(const std::vector<std::string>& blobs = {});
 
+  // The calls from here to Save are this rank's own business: the others need not make them.
+
+  // Whether there is a last batch: from Forward, or from a solver with keep_last_batch.
+  bool has_batch() const;
+  // Any blobs of that batch. They are computed again, with the weights that it ran with.
+  std::map<std::string, Blob> Blobs(const std::vector<std::string>& names);
+  // The gradients of the loss for that batch and those weights. It changes nothing.
+  Gradients Backward(const BackwardOptions& options = {});
+
   // The layer's weights, biases and statistics, in Caffe's order.
   std::vector<Blob> Parameters(const std::string& layer) const;
+  // These two change the weights of all nets of a solver. Its next step starts from rank 0's.
+  void SetParameter(const std::string& layer, int index, std::span<const float> values);
+  void LoadWeights(const std::string& path);  // By the names of layers.
+  // Writes a .caffemodel; in HDF5 if the name ends in ".h5".
+  void Save(const std::string& path) const;
 
   // Writes the files of HDF5Output layers, with all batches so far. Destroying the net, or its
   // solver, does so too, but can only log a failure.

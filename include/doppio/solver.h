@@ -20,6 +20,11 @@ struct SolverOptions {
   std::optional<int> global_batch{};   // --global_batch
   bool reproducible = false;           // --reproducible
   bool resume = false;                 // --resume
+  std::string report_dir{};            // --report_dir
+
+  // No flag: the nets keep the last batch of each Step and each test, for Net::Blobs. That costs a
+  // copy of the batch and of the weights.
+  bool keep_last_batch = false;
 };
 
 // Trains as `caffe train` does, on the session's device and over all its ranks. Every method may
@@ -44,6 +49,15 @@ class Solver {
   // Writes a .caffemodel and a .solverstate under the solver's snapshot_prefix.
   // When any of these three returns on rank 0, its snapshots are on disk.
   void Snapshot();
+
+  // Makes Step or Solve return on all ranks after the iteration that is under way; Solve writes a
+  // snapshot first. Any thread or signal handler may call it.
+  void RequestStop() noexcept;
+  // Whether the last Step or Solve was asked to.
+  bool stopped() const;
+
+  // What the last iteration took off the layer's weights. Requires: keep_last_batch.
+  std::vector<Blob> LastUpdate(const std::string& layer) const;
 
   // How many iterations are done.
   int iteration() const;

@@ -1,1 +1,2 @@
-target_sources(doppio PRIVATE net.cc session.cc solver.cc)
+target_sources(doppio PRIVATE
+  last_batch.cc layer.cc net.cc net_weights.cc session.cc solver.cc weight_keeper.cc)

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <utility>
 
 #include "api/net_impl.h"
 #include "base/text.h"
 #include "train/model.h"
-#include "train/parameter_values.h"
 
 namespace doppio::api {
 namespace {
@@ -39,7 +39,24 @@ std::vector<std::string> LayerNamesOf(const caffe::NetParameter& net) {
 
 Net::Impl::Impl(OpenJob& job, doppio::Net& net, CallerInputs& inputs, BatchFiles& files,
                 std::shared_ptr<void> owner)
-    : owner_(std::move(owner)), job_(job), net_(net), inputs_(inputs), files_(files) {}
+    : owner_(std::move(owner)),
+      job_(job),
+      net_(net),
+      inputs_(inputs),
+      files_(files),
+      last_batch_(job.job(), net, job.weights()) {
+  inputs.Observe(std::bind_front(&Impl::AfterRun, this));
+}
+
+void Net::Impl::AfterRun(const CompiledNet& net, const StepState* state,
+                         std::span<const void* const> inputs) {
+  if (state != nullptr && state->last_on_rank && (in_forward_ || (wanted_ && wanted_(net)))) {
+    last_batch_.Keep(net, *state, inputs, /*outputs=*/!in_forward_);
+  } else {
+    last_batch_.Forget();
+  }
+  if (!net.plan.contributions.empty()) job_.weights().BeforeChange();  // An update follows.
+}
 
 std::map<std::string, Blob> Net::Impl::Forward(std::vector<std::string> blobs) {
   inputs_.RequireRecords();
@@ -52,28 +69,26 @@ std::map<std::string, Blob> Net::Impl::Forward(std::vector<std::string> blobs) {
   std::map<std::string, Blob> results;
   job_.Run([&] {
     ForwardPass& pass = passes_.try_emplace(&compiled, job_.job(), net_, compiled).first->second;
+    in_forward_ = true;
     for (auto& [name, blob] : pass.Run()) results[name] = {blob.shape.dims(), std::move(blob.data)};
+    in_forward_ = false;
   });
   return results;
 }
 
-std::vector<Blob> Net::Impl::Parameters(const std::string& layer) const {
+const std::vector<ParameterTable::Use>& Net::Impl::BlobsOf(const std::string& layer) const {
+  static const std::vector<ParameterTable::Use> kNone;
   const std::vector<std::string> names = LayerNamesOf(layers());
   if (std::ranges::count(names, layer) == 0) {
     throw doppio::Error(net_.definition().origin.Where(),
                         fmt::format("the net has no layer \"{}\"", layer),
                         SuggestWord(layer, names, "name one of its layers"));
   }
-  const Job& job = job_.job();
-  std::vector<Blob> blobs;
   for (size_t index = 0; index < names.size(); ++index) {
-    if (names[index] != layer) continue;
-    for (const auto& [parameter, shape] : net_.layer_blobs()[index]) {
-      blobs.push_back(
-          {shape.dims(), ExportBlob(job, Space::kParameters, job.parameters[parameter]).data});
-    }
+    if (names[index] == layer && !net_.layer_blobs()[index].empty())
+      return net_.layer_blobs()[index];
   }
-  return blobs;
+  return kNone;
 }
 
 void Net::Impl::Flush() {
@@ -112,6 +127,44 @@ std::vector<std::string> Net::blob_names() const {
 
 std::vector<std::string> Net::input_names() const { return impl_->inputs().blob_names(); }
 
+std::vector<LayerInfo> Net::layers() const {
+  const NetOutline outline = Public([&] { return impl_->Outline(); });
+  std::vector<LayerInfo> layers;
+  for (const caffe::LayerParameter& layer : impl_->layers().layer()) {
+    LayerInfo info{layer.name(),
+                   layer.type(),
+                   {layer.bottom().begin(), layer.bottom().end()},
+                   {layer.top().begin(), layer.top().end()}};
+    for (int i = 0; i < layer.top_size(); ++i)
+      info.loss_weights.push_back(outline.tops[layers.size()][i].loss_weight);
+    for (const auto& [parameter, shape] : outline.net.layer_blobs[layers.size()]) {
+      info.parameter_shapes.push_back(shape.dims());
+    }
+    layers.push_back(std::move(info));
+  }
+  return layers;
+}
+
+std::vector<std::string> Net::output_names() const {
+  std::set<std::string> names;
+  for (const caffe::LayerParameter& layer : impl_->layers().layer()) {
+    for (const std::string& bottom : layer.bottom()) names.erase(bottom);
+    names.insert(layer.top().begin(), layer.top().end());
+  }
+  return {names.begin(), names.end()};
+}
+
+std::map<std::string, std::vector<int64_t>> Net::blob_shapes() const {
+  const NetOutline outline = Public([&] { return impl_->Outline(); });
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const std::vector<Graph::Blob>& tops : outline.tops) {
+    for (const Graph::Blob& top : tops)
+      shapes[top.name] = outline.net.graph.shape(top.value).dims();
+  }
+  shapes.erase("");
+  return shapes;
+}
+
 void Net::SetInput(const std::string& blob, std::span<const float> values) {
   SetInput(blob, values, input_shape(blob));
 }
@@ -138,8 +191,14 @@ std::map<std::string, Blob> Net::Forward(const std::vector<std::string>& blobs) 
   return Public([&] { return impl_->Forward(blobs); });
 }
 
-std::vector<Blob> Net::Parameters(const std::string& layer) const {
-  return Public([&] { return impl_->Parameters(layer); });
+bool Net::has_batch() const { return impl_->last_batch().moment() != nullptr; }
+
+std::map<std::string, Blob> Net::Blobs(const std::vector<std::string>& names) {
+  return Public([&] { return impl_->last_batch().Blobs(names); });
+}
+
+Gradients Net::Backward(const BackwardOptions& options) {
+  return Public([&] { return impl_->last_batch().Backward(options); });
 }
 
 void Net::FlushHdf5Output() {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "api/weight_keeper.h"
 #include "base/error.h"
 #include "cli/devices.h"
 #include "doppio/session.h"
@@ -57,6 +58,7 @@ class OpenJob {
   explicit OpenJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch = {});
 
   Job& job() { return job_; }
+  WeightKeeper& weights() { return weights_; }
 
   // For work that moves the job on. A failure may leave it between two steps, so it ends the job.
   void Run(const std::function<void()>& work);
@@ -71,6 +73,7 @@ class OpenJob {
   std::shared_ptr<Session::Impl> session_;
   OpenedDevice device_;
   Job job_;
+  WeightKeeper weights_{job_};
   bool failed_ = false;
 };
 

@@ -17,7 +17,11 @@ TrainRequest RequestOf(const SolverOptions& options) {
     throw doppio::Error("SolverOptions::snapshot", "it cannot go with weights",
                         "give a snapshot to resume a run, or weights to start one from them");
   }
-  return {options.weights, options.snapshot, {options.stages, options.level}, options.resume};
+  return {options.weights,
+          options.snapshot,
+          {options.stages, options.level},
+          options.resume,
+          options.report_dir};
 }
 
 BatchOptions BatchOf(const SolverOptions& options) {
@@ -52,11 +56,17 @@ class Solver::Impl {
   Impl& operator=(const Impl&) = delete;
   ~Impl() { job.SaveAtEnd(solver.batch_files()); }
 
-  void Train(const std::function<void()>& work) {
+  // `work` is to end before that iteration.
+  void Train(int64_t end, const std::function<void()>& work) {
+    last_iteration = end - 1;
     Public([&] {
       // Test nets too, which might otherwise fail hours into the run.
       for (size_t i = 0; i < nets.size(); ++i) solver.inputs(i).RequireRecords();
-      job.Run(work);
+      job.Run([&] {
+        job.weights().ShareEdits();
+        work();
+      });
+      stopped = solver.TakeStop();
     });
   }
 
@@ -64,6 +74,9 @@ class Solver::Impl {
   OpenJob job;
   doppio::Solver solver;
   std::vector<Net> nets;
+  int64_t last_iteration = 0;          // Of the call that is under way.
+  WeightKeeper::Moment before_update;  // Of that iteration, with keep_last_batch.
+  bool stopped = false;
 };
 
 Solver::Solver(const Session& session, const std::string& solver, const SolverOptions& options) {
@@ -75,6 +88,13 @@ Solver::Solver(const Session& session, const std::string& solver, const SolverOp
   for (size_t i = 0; i < inner.nets().size(); ++i) {
     impl_->nets.push_back(Net(std::make_unique<Net::Impl>(impl_->job, *inner.nets()[i],
                                                           inner.inputs(i), inner.batch_files())));
+    if (!options.keep_last_batch) continue;
+    impl_->nets.back().impl_->KeepIf([&self = *impl_](const CompiledNet& net) {
+      if (!net.request.backward) return true;
+      const bool is_last = self.solver.iteration() == self.last_iteration;
+      self.before_update = is_last ? self.job.weights().Now() : nullptr;
+      return is_last;
+    });
   }
 }
 
@@ -100,15 +120,35 @@ void Solver::Step(int iterations) {
     throw PublicError("", fmt::format("Step is asked for {} iterations", iterations),
                       fmt::format("ask for 0 to {}", most));
   }
-  impl_->Train([&] { impl_->solver.Step(iterations); });
+  impl_->Train(iteration() + iterations, [&] { impl_->solver.Step(iterations); });
 }
 
 void Solver::Solve() {
-  impl_->Train([&] { impl_->solver.Solve(); });
+  impl_->Train(impl_->definition.solver.max_iter(), [&] { impl_->solver.Solve(); });
 }
 
 void Solver::Snapshot() {
   Public([&] { impl_->job.Save([&] { impl_->solver.Snapshot(); }); });
+}
+
+void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Requests::kStop; }
+
+bool Solver::stopped() const { return impl_->stopped; }
+
+std::vector<Blob> Solver::LastUpdate(const std::string& layer) const {
+  if (!impl_->before_update) {
+    throw PublicError(impl_->definition.path, "the solver has kept no iteration",
+                      "set SolverOptions::keep_last_batch, and let a Step run to its end");
+  }
+  std::vector<Blob> blobs = impl_->nets[0].Parameters(layer);
+  for (size_t i = 0; i < blobs.size(); ++i) {
+    const Parameter& parameter =
+        impl_->job.job().parameters[impl_->nets[0].impl_->BlobsOf(layer)[i].parameter];
+    const float* before = impl_->before_update->data() + parameter.range.begin;
+    // BatchNorm's sums move too, but not by an update.
+    for (float& value : blobs[i].values) value = parameter.lr_mult == 0 ? 0 : *before++ - value;
+  }
+  return blobs;
 }
 
 int Solver::iteration() const { return impl_->solver.iteration(); }

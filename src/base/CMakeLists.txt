@@ -1,6 +1,14 @@
 target_sources(doppio PRIVATE
-  activity.cc buffer.cc error.cc logging.cc module.cc problems.cc progress.cc shape.cc text.cc trace.cc
-  version.cc)
+  activity.cc buffer.cc error.cc logging.cc module.cc problems.cc progress.cc progress_bar.cc
+  progress_line.cc shape.cc text.cc trace.cc version.cc)
+target_link_libraries(doppio PRIVATE ${CMAKE_DL_LIBS})
+
+# Asked with every build, but rewritten only when it changes.
+set(commit_source ${CMAKE_CURRENT_BINARY_DIR}/commit.cc)
+add_custom_target(doppio_commit BYPRODUCTS ${commit_source} COMMENT "Noting the commit"
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${commit_source}
+          -P ${PROJECT_SOURCE_DIR}/cmake/NoteCommit.cmake)
+add_dependencies(doppio doppio_commit)
+target_sources(doppio PRIVATE ${commit_source})
 set_property(SOURCE version.cc TARGET_DIRECTORY doppio APPEND
              PROPERTY COMPILE_DEFINITIONS DOPPIO_VERSION="${PROJECT_VERSION}")
-target_link_libraries(doppio PRIVATE ${CMAKE_DL_LIBS})

@@ -4,6 +4,9 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 #include <new>
 
 #include "base/error.h"
@@ -17,6 +20,13 @@ void StartLogging(const char* program) {
   FLAGS_logtostderr = FLAGS_log_dir.empty();
   FLAGS_alsologtostderr = true;
   google::InitGoogleLogging(program);
+}
+
+void PrintAnswer(std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  if (written && std::fflush(stdout) == 0) return;
+  throw Error("", fmt::format("cannot write to the standard output: {}", std::strerror(errno)),
+              "send it to a file on a disk that has room");
 }
 
 std::string MessageOf(const std::exception& failure) {

@@ -2,11 +2,15 @@
 
 #include <exception>
 #include <string>
+#include <string_view>
 
 namespace doppio {
 
 // Sends the log to stderr with Caffe's line prefix, which has no year. Call once, from main.
 void StartLogging(const char* program);
+
+// Writes a command's answer to stdout, and flushes it. Throws Error.
+void PrintAnswer(std::string_view text);
 
 // What a program says last when `failure` ends it.
 std::string MessageOf(const std::exception& failure);

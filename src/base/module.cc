@@ -21,11 +21,20 @@ std::filesystem::path ModuleFolder() {
   return std::filesystem::path(library.dli_fname).parent_path();
 }
 
+std::string ModulePath(const std::string& name) {
+  return ModuleFolder() / fmt::format("libdoppio_{}.so", name);
+}
+
 }  // namespace
 
+bool HasModule(const std::string& name) {
+  std::error_code ignored;
+  return std::filesystem::exists(ModulePath(name), ignored);
+}
+
 void* LoadModuleSymbol(const std::string& name, const char* symbol) {
-  const std::string path = ModuleFolder() / fmt::format("libdoppio_{}.so", name);
-  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+  const std::string path = ModulePath(name);
+  if (!HasModule(name)) {
     throw Error("", fmt::format("this build has no {} module ({})", name, path),
                 "build where CMake finds the CUDA toolkit, cuDNN 9 and NCCL");
   }

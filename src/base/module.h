@@ -9,4 +9,7 @@ namespace doppio {
 // the main library, or in the folder that DOPPIO_MODULE_DIR names. Throws Error.
 void* LoadModuleSymbol(const std::string& name, const char* symbol);
 
+// Whether its file is there.
+bool HasModule(const std::string& name);
+
 }  // namespace doppio

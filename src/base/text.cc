@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -53,6 +54,46 @@ std::string SuggestWord(std::string_view word, const std::vector<std::string>& c
                         std::string_view otherwise) {
   const std::string closest = ClosestWord(word, candidates);
   return closest.empty() ? std::string(otherwise) : fmt::format("did you mean \"{}\"?", closest);
+}
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string Grouped(double number) {
+  std::string text = fmt::format("{:.0f}", number);
+  const int sign = text.starts_with('-') ? 1 : 0;
+  for (auto at = std::ssize(text) - 3; at > sign; at -= 3) text.insert(at, 1, ',');
+  return text;
+}
+
+std::string ClockTime(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e12));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string AlignColumns(const std::vector<std::vector<std::string>>& rows,
+                         std::string_view alignments) {
+  const auto characters = [](const std::string& cell) {
+    return std::ranges::count_if(cell, [](unsigned char c) { return (c & 0xC0) != 0x80; });
+  };
+  std::vector<int64_t> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters(row[i]));
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string gap(widths[i] - characters(row[i]), ' ');
+      line += alignments[std::min(i, alignments.size() - 1)] == '>' ? gap + row[i] : row[i] + gap;
+      line += "  ";
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
 }
 
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,5 +16,18 @@ std::string ClosestWord(std::string_view word, const std::vector<std::string>& c
 // A fix for an unknown `word`: `did you mean "X"?` if a candidate is close, else `otherwise`.
 std::string SuggestWord(std::string_view word, const std::vector<std::string>& candidates,
                         std::string_view otherwise);
+
+// "1 rank" or "4 ranks"
+std::string Counted(int64_t count, std::string_view noun);
+
+// "1,234,567"
+std::string Grouped(double number);
+
+// "0:07" or "26:03:07"
+std::string ClockTime(double seconds);
+
+// A line for each row. `alignments` has a '<' or a '>' for each column; its last serves the rest.
+std::string AlignColumns(const std::vector<std::vector<std::string>>& rows,
+                         std::string_view alignments);
 
 }  // namespace doppio

@@ -1,3 +1,10 @@
-target_sources(doppio PRIVATE
-  arguments.cc command_line.cc devices.cc doctor.cc failure_notice.cc flags.cc gpu_choice.cc
-  input_shapes.cc launch.cc ranktable.cc signals.cc verbs.cc)
+target_sources(doppio PRIVATE devices.cc gpu_choice.cc)
+
+# A library of its own, so that a program which links Doppio can have flags of the same names.
+add_library(doppio_command_line SHARED
+  arguments.cc command_line.cc doctor.cc failure_notice.cc flag_values.cc flags.cc help.cc
+  input_shapes.cc launch.cc model_flags.cc plot.cc ranktable.cc signals.cc verb_runs.cc
+  verb_table.cc verbs.cc)
+target_link_libraries(doppio_command_line PUBLIC doppio)
+set_target_properties(doppio_command_line PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:doppio>)
+doppio_compile_in_batches(doppio_command_line)

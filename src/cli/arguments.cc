@@ -73,6 +73,10 @@ Arguments ParseArguments(std::span<char* const> arguments) {
   Arguments parsed;
   while (!arguments.empty()) {
     const std::string_view argument = arguments.front();
+    if (argument == "--") {  // What follows may start with a dash, as an image's name can.
+      parsed.words.insert(parsed.words.end(), arguments.begin() + 1, arguments.end());
+      break;
+    }
     if (argument.size() < 2 || argument[0] != '-') {
       parsed.words.emplace_back(argument);
       arguments = arguments.subspan(1);

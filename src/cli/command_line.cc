@@ -10,10 +10,10 @@
 
 #include "base/error.h"
 #include "base/logging.h"
-#include "base/version.h"
+#include "base/progress_bar.h"
 #include "cli/failure_notice.h"
 #include "cli/flags.h"
-#include "cli/ranktable.h"
+#include "cli/help.h"
 #include "cli/verbs.h"
 #include "format/atomic_file.h"
 #include "world/mpirun_guard.h"
@@ -54,15 +54,19 @@ bool SpeaksForAll() {
   }
 }
 
-// Answers --help or --version, if either was given.
+// Answers `caffe help`, --help or --version, if one was given.
 bool AnswerQuestion(const Arguments& arguments) {
   // gflags defines several kinds of help, and there is one answer to all.
-  const bool help = std::ranges::any_of(
+  const bool asks = std::ranges::any_of(
       arguments.flags, [](const std::string& flag) { return flag.starts_with("help"); });
+  const bool help = asks || HasVerb(arguments, "help");
   if (!help && std::ranges::count(arguments.flags, "version") == 0) return false;
-  if (SpeaksForAll()) {
-    fmt::print("{}", help ? Usage() : fmt::format("caffe version {}\n", Version()));
-  }
+  const size_t topic = !asks || (HasVerb(arguments, "help") && arguments.words.size() > 1) ? 1 : 0;
+  const std::string answer = !help ? VersionText()
+                             : topic < arguments.words.size()
+                                 ? HelpOn(VerbNamed(arguments.words[topic]))
+                                 : Overview();
+  if (SpeaksForAll()) PrintAnswer(answer);
   return true;
 }
 
@@ -99,6 +103,10 @@ class Rank {
     if (world.rank != 0) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
     early_.Try([&] { cores_ = ClaimCores(world, RequestedThreads()); });
     RestartForOpenMp(cores_);
+    // Other launchers merge the output of their ranks, or put their own words before each line.
+    const bool owns_terminal =
+        world.launcher == Launcher::kNone || world.launcher == Launcher::kCaffeLaunch;
+    if (world.rank == 0 && owns_terminal) ShowProgressBars();
     return world;
   }
 
@@ -168,11 +176,10 @@ int Run(int argc, char** argv) {
   StartLogging(argv[0]);
   if (!arguments.fault && AnswerQuestion(arguments)) return 0;
   const bool launches = HasVerb(arguments, "launch");
-  if (!launches && !HasVerb(arguments, "ranktable")) return Rank(arguments, early).Run();
+  if (!launches && !RunsAlone(arguments)) return Rank(arguments, early).Run();
   early.Rethrow();
   if (launches) return RunLaunch(arguments);
-  CheckCommand(arguments);
-  PrintRankTable();
+  RunAlone(arguments);
   return 0;
 }
 

@@ -27,18 +27,7 @@ void Print(const std::string& line) {
   std::fflush(stdout);
 }
 
-void PrintTable(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) table += fmt::format("{:{}}  ", row[i], widths[i]);
-    table += row.back() + "\n";
-  }
-  Print(table);
-}
+void PrintTable(const std::vector<Row>& rows) { Print(AlignColumns(rows, "<")); }
 
 std::string CountGpus() {
   try {

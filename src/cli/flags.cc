@@ -7,31 +7,17 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/text.h"
+#include "cli/flag_values.h"
 #include "cli/gpu_choice.h"
-#include "cli/input_shapes.h"
 #include "train/batching.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
-DEFINE_string(solver, "", "the solver's prototxt");
-DEFINE_string(model, "", "the net's prototxt");
-DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
-DEFINE_string(snapshot, "", "a .solverstate to resume from");
 DEFINE_bool(resume, false, "go on from the newest whole snapshot under snapshot_prefix, if any");
 DEFINE_string(sigint_effect, "stop", "what SIGINT (Ctrl-C) does: stop, snapshot or none");
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");
-DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
 DEFINE_int32(global_batch, 0,
              "records in a step, on any number of ranks; a multiple of batch_size");
 DEFINE_bool(reproducible, false, "with --global_batch, get the same bits on any number of ranks");
-DEFINE_int32(iterations, 50, "batches to run");
-DEFINE_bool(json, false, "with --model, print one JSON object instead of the table");
-DEFINE_string(input_shape, "", "with --model, shapes of inputs: \"data:1,3,224,224;label:1\"");
-DEFINE_bool(syntax_only, false, "with --solver, read the solver and no other file");
-DEFINE_int32(ranks, 0, "with --solver and no mpirun, check the stores of that many ranks");
-DEFINE_string(phase, "", "TRAIN or TEST");
-DEFINE_string(stage, "", "the net's stages, separated by commas");
-DEFINE_int32(level, 0, "the net's level");
 DEFINE_string(gpu, "", "the GPUs to use, one for each rank of a host: 0,1 or all");
 DEFINE_string(device, "", "the same as --gpu");
 DEFINE_bool(tf32, false, "on a GPU, let convolutions and products round their inputs to TF32");
@@ -70,48 +56,10 @@ DEFINE_string(
 namespace doppio {
 namespace {
 
-gflags::CommandLineFlagInfo FlagInfo(const std::string& name) {
-  return gflags::GetCommandLineFlagInfoOrDie(name.c_str());
-}
-
-bool IsGiven(const char* flag) { return !FlagInfo(flag).is_default; }
-
-template <typename Value>
-std::optional<Value> IfGiven(const char* flag, const Value& value) {
-  return IsGiven(flag) ? std::optional(value) : std::nullopt;
-}
-
-std::string Required(const char* flag, const std::string& value) {
-  if (!value.empty()) return value;
-  throw Error(fmt::format("--{}", flag), "this flag is needed",
-              fmt::format("add --{}=FILE ({})", flag, FlagInfo(flag).description));
-}
-
-int Positive(const char* flag, int value) {
-  if (value >= 1) return value;
-  throw Error(fmt::format("--{}", flag), fmt::format("it is {}", value), "make it at least 1");
-}
-
-NetChoice ChoiceFromFlags() { return {Split(FLAGS_stage, ','), IfGiven("level", FLAGS_level)}; }
-
-bool IsTrainPhase(bool by_default) {
-  if (FLAGS_phase.empty()) return by_default;
-  if (FLAGS_phase == "TRAIN" || FLAGS_phase == "TEST") return FLAGS_phase == "TRAIN";
-  throw Error("--phase", fmt::format("there is no phase \"{}\"", FLAGS_phase), "use TRAIN or TEST");
-}
-
 bool WantsBf16() {
   if (FLAGS_precision == "fp32" || FLAGS_precision == "bf16") return FLAGS_precision == "bf16";
   throw Error("--precision", fmt::format("there is no precision \"{}\"", FLAGS_precision),
               "use fp32 or bf16");
-}
-
-void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner) {
-  for (const char* flag : flags) {
-    if (!IsGiven(flag)) continue;
-    throw Error(fmt::format("--{}", flag), fmt::format("it has no effect with {}", owner),
-                "remove it; see caffe --help");
-  }
 }
 
 bool HasInterface(const std::string& name) {
@@ -134,7 +82,7 @@ void RequireInterface(const std::string& name) {
 
 void CheckFlagValues(const std::vector<std::string>& given) {
   // These take lists, so one who repeats them means both values, and gflags would keep the last.
-  for (const std::string flag : {"set", "weights", "stage", "input_shape"}) {
+  for (const std::string flag : {"set", "weights", "stage", "input_shape", "outputs"}) {
     if (std::ranges::count(given, flag) < 2) continue;
     throw Error("--" + flag, "it is given more than once",
                 fmt::format("give all its values at once, separated by {}", flag == "set" ? "spaces"
@@ -192,11 +140,11 @@ std::vector<SharedSetting> SharedFlags() {
   std::vector<SharedSetting> settings;
   for (const std::string flag : {"reduce", "compress", "powersgd_rank", "bucket_bytes", "optimize",
                                  "conv", "precision", "tf32", "global_batch", "reproducible",
-                                 "iterations", "syntax_only", "megabytes", "resume"}) {
+                                 "iterations", "syntax_only", "megabytes", "resume", "per_class"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value});
   }
   // Their paths may differ from host to host.
-  for (const std::string flag : {"solver", "weights", "snapshot", "trace"}) {
+  for (const std::string flag : {"solver", "weights", "snapshot", "trace", "confusion"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value.empty() ? "absent" : "given"});
   }
   return settings;
@@ -320,19 +268,6 @@ Job JobFromFlags(Team& team, Device& device) {
           .batch = BatchOptionsFromFlags()};
 }
 
-SolverFlags SolverFromFlags() {
-  if (!FLAGS_snapshot.empty() && !FLAGS_weights.empty()) {
-    throw Error("--snapshot", "it cannot go with --weights",
-                "give --snapshot to resume a run, or --weights to start one from those weights");
-  }
-  if (!IsTrainPhase(true)) {
-    throw Error("--phase", "training runs in phase TRAIN", "remove it, or use caffe test");
-  }
-  return {Required("solver", FLAGS_solver),
-          FLAGS_set,
-          {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags(), FLAGS_resume}};
-}
-
 SignalEffects SignalEffectsFromFlags() {
   return {{SIGINT, ParseSignalEffect("--sigint_effect", FLAGS_sigint_effect)},
           {SIGHUP, ParseSignalEffect("--sighup_effect", FLAGS_sighup_effect)},
@@ -340,55 +275,6 @@ SignalEffects SignalEffectsFromFlags() {
           // Open MPI's mpirun passes on only these two without also ending the job.
           {SIGUSR1, SignalEffect::kSnapshot},
           {SIGUSR2, SignalEffect::kStop}};
-}
-
-ModelRequest ModelFromFlags(bool train_phase, bool needs_weights) {
-  Positive("iterations", FLAGS_iterations);
-  Required("model", FLAGS_model);
-  if (needs_weights) Required("weights", Split(FLAGS_weights, ',').empty() ? "" : FLAGS_weights);
-  return {FLAGS_model, Split(FLAGS_weights, ','), FLAGS_iterations, IsTrainPhase(train_phase),
-          ChoiceFromFlags()};
-}
-
-std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
-  if (FLAGS_solver.empty() == FLAGS_model.empty()) {
-    throw Error("", "caffe check takes either --solver or --model",
-                "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
-  }
-  if (!FLAGS_model.empty()) {
-    RefuseFlags({"weights", "snapshot", "resume", "set", "syntax_only", "ranks", "global_batch",
-                 "reproducible"},
-                "--model");
-    return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
-                      ParseInputShapes(FLAGS_input_shape), FLAGS_json};
-  }
-  RefuseFlags({"json", "input_shape"}, "--solver");
-  if (FLAGS_syntax_only) {
-    RefuseFlags({"weights", "snapshot", "resume", "stage", "level", "ranks", "global_batch"},
-                "--syntax_only");
-  }
-  constexpr int kMaxRanks = 1 << 16;
-  const int ranks = IsGiven("ranks") ? FLAGS_ranks : world.size;
-  if (ranks < 1 || ranks > kMaxRanks) {
-    throw Error("--ranks", fmt::format("it is {}", ranks),
-                fmt::format("set it between 1 and {}", kMaxRanks));
-  }
-  if (world.size > 1 && ranks != world.size) {
-    throw Error("--ranks", fmt::format("it is {}, but {} ranks were started", ranks, world.size),
-                "remove the flag");
-  }
-  return SolverCheckFlags{SolverFromFlags(), FLAGS_syntax_only, ranks};
-}
-
-std::string DescribeFlags(const std::vector<std::string>& flags) {
-  std::string text;
-  for (const std::string& name : flags) {
-    const gflags::CommandLineFlagInfo flag = FlagInfo(name);
-    const bool has_default = !flag.default_value.empty() && flag.default_value != "0";
-    text += fmt::format("    --{:17}{}{}\n", name, flag.description,
-                        has_default ? fmt::format(" (default: {})", flag.default_value) : "");
-  }
-  return text;
 }
 
 }  // namespace doppio

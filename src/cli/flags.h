@@ -2,19 +2,18 @@
 
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "cli/devices.h"
 #include "cli/doctor.h"
 #include "cli/signals.h"
 #include "comm/reduce_options.h"
-#include "train/commands.h"
+#include "train/job.h"
 #include "train/same_job.h"
 #include "world/launch_plan.h"
 
-// The flags of the `caffe` program, and what they ask for. Each function throws Error for a value
-// that cannot be honoured.
+// The flags that say how a job runs: its ranks, devices and signals. Each function throws Error for
+// a value that cannot be honoured.
 namespace doppio {
 
 // What holds for every verb. `given` names the flags on the command line.
@@ -39,24 +38,6 @@ DeviceRequest DeviceFromFlags(int threads);
 BatchOptions BatchOptionsFromFlags();
 Job JobFromFlags(Team& team, Device& device);
 
-struct SolverFlags {
-  std::string path;
-  std::string overrides;
-  TrainRequest request;
-};
-SolverFlags SolverFromFlags();
 SignalEffects SignalEffectsFromFlags();
-// `train_phase` is the default of --phase.
-ModelRequest ModelFromFlags(bool train_phase, bool needs_weights);
-
-struct SolverCheckFlags {
-  SolverFlags solver;
-  bool syntax_only = false;
-  int ranks = 1;
-};
-std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world);
-
-// A line of help for each.
-std::string DescribeFlags(const std::vector<std::string>& flags);
 
 }  // namespace doppio

@@ -5,8 +5,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <numeric>
 #include <set>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/logging.h"
 #include "world/environment.h"
 #include "world/host_list.h"
 #include "world/rank_table.h"
@@ -31,14 +30,14 @@ namespace {
 constexpr int kMaxDevicesPerHost = 1024;
 constexpr int kMaxRanks = 1 << 18;
 
-struct Host {
+struct ListedHost {
   std::string name;
   int devices = 1;
 };
 
-Host ParseHost(const std::string& entry) {
+ListedHost ParseHost(const std::string& entry) {
   const size_t colon = entry.rfind(':');
-  Host host{entry.substr(0, colon)};
+  ListedHost host{entry.substr(0, colon)};
   if (colon != std::string::npos) host.devices = ParseInt(entry.substr(colon + 1)).value_or(0);
   if (IsHostOrAddress(host.name) && host.devices >= 1 && host.devices <= kMaxDevicesPerHost) {
     return host;
@@ -48,11 +47,11 @@ Host ParseHost(const std::string& entry) {
                           kMaxDevicesPerHost));
 }
 
-std::vector<Host> HostsFromFlag() {
-  std::vector<Host> hosts;
+std::vector<ListedHost> HostsFromFlag() {
+  std::vector<ListedHost> hosts;
   std::set<std::string> seen;
   for (const std::string& entry : ExpandHostList(FLAGS_hosts, "--hosts")) {
-    const Host& host = hosts.emplace_back(ParseHost(entry));
+    const ListedHost& host = hosts.emplace_back(ParseHost(entry));
     if (seen.insert(LowerCase(host.name)).second) continue;
     throw Error("--hosts", fmt::format("it names {} twice", host.name),
                 "name each host once, with all its devices");
@@ -60,9 +59,9 @@ std::vector<Host> HostsFromFlag() {
   return hosts;
 }
 
-std::string TableText(std::vector<Host> hosts) {
+std::string TableText(std::vector<ListedHost> hosts) {
   // Digits compare as numbers, so 10.0.0.10 follows 10.0.0.9.
-  std::ranges::sort(hosts, [](const Host& a, const Host& b) {
+  std::ranges::sort(hosts, [](const ListedHost& a, const ListedHost& b) {
     return strverscmp(a.name.c_str(), b.name.c_str()) < 0;
   });
   RankTable table;
@@ -83,7 +82,7 @@ std::string NodeRanksText(const std::string& topology) {
   if (FLAGS_hosts.empty()) {
     names = ReadTopologyHosts(topology);
   } else {
-    for (const Host& host : HostsFromFlag()) names.push_back(host.name);
+    for (const ListedHost& host : HostsFromFlag()) names.push_back(host.name);
   }
   const std::vector<SwitchPath> paths = ReadSwitchPaths(topology, names);
   std::vector<int> given(names.size());
@@ -106,12 +105,7 @@ void PrintRankTable() {
     throw Error("--hosts", "caffe ranktable needs this flag, or --topology",
                 "give --hosts=a:8,b:8 for a rank table, or --topology=FILE for node ranks");
   }
-  const std::string text =
-      FLAGS_topology.empty() ? TableText(HostsFromFlag()) : NodeRanksText(FLAGS_topology);
-  if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) != 0) {
-    throw Error("", fmt::format("cannot write to the standard output: {}", std::strerror(errno)),
-                "send it to a file on a disk that has room");
-  }
+  PrintAnswer(FLAGS_topology.empty() ? TableText(HostsFromFlag()) : NodeRanksText(FLAGS_topology));
 }
 
 }  // namespace doppio

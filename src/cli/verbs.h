@@ -1,15 +1,12 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "cli/arguments.h"
 #include "comm/team.h"
 
-// The verbs of the `caffe` program, and which flags each takes.
+// Checks a command against its verb, and runs it.
 namespace doppio {
-
-std::string Usage();
 
 bool HasVerb(const Arguments& arguments, std::string_view verb);
 
@@ -19,6 +16,10 @@ void CheckCommand(const Arguments& arguments);
 // Runs a checked command on this rank, if all ranks were given the same. Throws Error or
 // PeerFailure.
 void RunVerb(const Arguments& arguments, Team& team, int threads);
+
+// For a verb that joins no job. Throws Error.
+bool RunsAlone(const Arguments& arguments);
+void RunAlone(const Arguments& arguments);
 
 // Runs `caffe launch`, and returns its exit status. Throws Error.
 int RunLaunch(const Arguments& arguments);

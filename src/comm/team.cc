@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "comm/collective_queue.h"
 #include "comm/join/join.h"
 #include "comm/nccl_reducer.h"
@@ -125,10 +126,9 @@ std::vector<std::string> Team::Describe() const {
   std::vector<std::string> lines = impl_->membership.description;
   const std::string_view launcher = LauncherName(world().launcher);
   lines.insert(lines.begin(),
-               size() == 1
-                   ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
-                   : fmt::format("{} ranks on {} host{}, started by {}, connected by {}", size(),
-                                 hosts(), hosts() == 1 ? "" : "s", launcher, attachment().library));
+               size() == 1 ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
+                           : fmt::format("{} ranks on {}, started by {}, connected by {}", size(),
+                                         Counted(hosts(), "host"), launcher, attachment().library));
   return lines;
 }
 

@@ -25,17 +25,6 @@ Interpolation DrawMethod(const caffe::ResizeParameter& p, RandomStream random) {
   }
 }
 
-// In floats, so that the longer side is rounded down as Intel Caffe rounds it.
-Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method) {
-  const float ratio =
-      static_cast<float>(std::max(height, width)) / static_cast<float>(std::min(height, width));
-  const auto longer_side = static_cast<int64_t>(ratio * static_cast<float>(shorter_side));
-  return {.part = {0, 0, height, width},
-          .height = height < width ? shorter_side : longer_side,
-          .width = height < width ? longer_side : shorter_side,
-          .method = method};
-}
-
 Resampling DrawSize(const caffe::RandomResizeParameter& p, int64_t height, int64_t width,
                     RandomStream random) {
   // A bound that is left out comes from the image, and yields to the one that is given.
@@ -69,6 +58,17 @@ Resampling DrawPart(const caffe::RandomAspectRatioParameter& p, int64_t crop, in
 }
 
 }  // namespace
+
+// In floats, so that the longer side is rounded down as Intel Caffe rounds it.
+Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method) {
+  const float ratio =
+      static_cast<float>(std::max(height, width)) / static_cast<float>(std::min(height, width));
+  const auto longer_side = static_cast<int64_t>(ratio * static_cast<float>(shorter_side));
+  return {.part = {0, 0, height, width},
+          .height = height < width ? shorter_side : longer_side,
+          .width = height < width ? longer_side : shorter_side,
+          .method = method};
+}
 
 bool Resamples(const caffe::TransformationParameter& transform) {
   return transform.has_random_resize_param() || transform.has_random_aspect_ratio_param();

@@ -27,4 +27,7 @@ bool Resamples(const caffe::TransformationParameter& transform);
 Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
                           int64_t width, RandomStream random);
 
+// Gives the shorter side that length, and keeps the proportions.
+Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method);
+
 }  // namespace doppio

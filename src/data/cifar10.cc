@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/progress_bar.h"
 #include "base/shape.h"
 #include "data/datum.h"
 #include "data/gzip_reader.h"
@@ -39,10 +40,10 @@ GzipReader OpenBatchFile(const fs::path& folder, const std::string& name) {
 
 // A file has no header. Each record is a label byte, then the red, green and blue planes, and
 // Caffe keeps them in that order.
-void AppendBatchFile(GzipReader& file, int first_key, StoreWriter& writer) {
+void AppendBatchFile(GzipReader& file, int first_key, StoreWriter& writer, ProgressBar& bar) {
   const Shape shape{3, 32, 32};
   std::vector<uint8_t> record(1 + shape.Count());
-  for (int i = 0; i < kImagesPerFile; ++i) {
+  for (int i = 0; i < kImagesPerFile; ++i, bar.Advance()) {
     if (!file.Read(record)) {
       throw Error(file.path(),
                   fmt::format("the file is cut short: it holds {} of {} images", i, kImagesPerFile),
@@ -73,8 +74,11 @@ void ConvertCifar10(const std::string& input_folder, const std::string& output_f
   const std::string suffix(NameOf(backend));
   StoreWriter train(fs::path(output_folder) / ("cifar10_train_" + suffix), backend);
   StoreWriter test(fs::path(output_folder) / ("cifar10_test_" + suffix), backend);
-  for (int i = 0; i < kTrainFiles; ++i) AppendBatchFile(train_files[i], i * kImagesPerFile, train);
-  AppendBatchFile(test_file, 0, test);
+  ProgressBar bar({"Converting", (kTrainFiles + 1) * kImagesPerFile});
+  for (int i = 0; i < kTrainFiles; ++i) {
+    AppendBatchFile(train_files[i], i * kImagesPerFile, train, bar);
+  }
+  AppendBatchFile(test_file, 0, test, bar);
   test.Close();
   train.Finish();
   test.Finish();

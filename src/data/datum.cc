@@ -26,7 +26,7 @@ constexpr uint32_t kFixed32 = 5;
 constexpr uint8_t kFloatTag = Datum::kFloatDataFieldNumber << 3 | kFixed32;
 constexpr size_t kTaggedFloatBytes = 1 + sizeof(float);
 
-struct Field {
+struct WireField {
   uint32_t number = 0;
   uint32_t type = 0;
   uint64_t varint = 0;
@@ -38,10 +38,10 @@ struct Field {
 };
 
 // Takes one field off the front of `rest`.
-std::optional<Field> TakeField(std::span<const uint8_t>& rest) {
+std::optional<WireField> TakeField(std::span<const uint8_t>& rest) {
   CodedInputStream input(rest.data(), static_cast<int>(rest.size()));
   const uint32_t tag = input.ReadTag();
-  Field field{.number = tag >> 3, .type = tag & 7};
+  WireField field{.number = tag >> 3, .type = tag & 7};
   int size = field.type == kFixed32 ? 4 : field.type == kFixed64 ? 8 : 0;
   const bool known = size > 0 || (field.type == kVarint && input.ReadVarint64(&field.varint)) ||
                      (field.type == kBytes && input.ReadVarintSizeAsInt(&size));
@@ -60,7 +60,7 @@ std::span<const uint8_t> TakeTaggedFloats(std::span<const uint8_t>& rest) {
   return run;
 }
 
-void SetNumber(const Field& field, DatumView& datum) {
+void SetNumber(const WireField& field, DatumView& datum) {
   const auto value = static_cast<int32_t>(field.varint);
   if (field.number == Datum::kChannelsFieldNumber) datum.channels = value;
   if (field.number == Datum::kHeightFieldNumber) datum.height = value;
@@ -83,7 +83,7 @@ Datum ShapedDatum(const Shape& shape, int label) {
 void DatumView::CopyFloats(std::span<float> values) const {
   float* next = values.data();
   for (std::span<const uint8_t> rest = float_fields; !rest.empty();) {
-    const Field field = *TakeField(rest);
+    const WireField field = *TakeField(rest);
     if (field.HoldsFloats() && !field.bytes.empty()) {
       std::memcpy(next, field.bytes.data(), field.bytes.size());
       const size_t count = field.bytes.size() / sizeof(float);
@@ -103,7 +103,7 @@ std::optional<DatumView> ParseDatum(std::string_view bytes) {
   DatumView datum;
   while (!rest.empty()) {
     const uint8_t* const start = rest.data();
-    const std::optional<Field> field = TakeField(rest);
+    const std::optional<WireField> field = TakeField(rest);
     if (!field) return std::nullopt;
     if (field->type == kVarint) SetNumber(*field, datum);
     if (field->type == kBytes && field->number == Datum::kDataFieldNumber) {

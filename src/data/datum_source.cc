@@ -14,12 +14,6 @@
 namespace doppio {
 namespace {
 
-ColorMode ColorModeOf(const caffe::LayerParameter& layer) {
-  const caffe::TransformationParameter& p = layer.transform_param();
-  if (p.force_color() || layer.data_param().force_encoded_color()) return ColorMode::kColor;
-  return p.force_gray() ? ColorMode::kGray : ColorMode::kAsStored;
-}
-
 class DatumSource : public RecordSource {
  public:
   explicit DatumSource(const SourceOptions& options)
@@ -96,6 +90,12 @@ class DatumSource : public RecordSource {
 };
 
 }  // namespace
+
+ColorMode ColorModeOf(const caffe::LayerParameter& layer) {
+  const caffe::TransformationParameter& p = layer.transform_param();
+  if (p.force_color() || layer.data_param().force_encoded_color()) return ColorMode::kColor;
+  return p.force_gray() ? ColorMode::kGray : ColorMode::kAsStored;
+}
 
 std::unique_ptr<RecordSource> OpenDatumSource(const SourceOptions& options) {
   return std::make_unique<DatumSource>(options);

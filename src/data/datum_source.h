@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "data/image.h"
 #include "data/record_source.h"
 
 namespace doppio {
@@ -9,5 +10,8 @@ namespace doppio {
 // A Data layer's store of raw, encoded or float Datums: an image and a label for each.
 // Throws Error.
 std::unique_ptr<RecordSource> OpenDatumSource(const SourceOptions& options);
+
+// How a Data layer decodes its encoded records.
+ColorMode ColorModeOf(const caffe::LayerParameter& layer);
 
 }  // namespace doppio

@@ -72,4 +72,8 @@ std::vector<std::string> ReadClassNames(const std::string& path, const std::stri
   return names;
 }
 
+std::string ClassesPath(const std::string& store) {
+  return store.substr(0, store.find_last_not_of('/') + 1) + ".classes.txt";
+}
+
 }  // namespace doppio

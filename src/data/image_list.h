@@ -19,4 +19,7 @@ std::vector<ListedImage> ReadImageList(const std::string& path, const std::strin
 // empty line between names.
 std::vector<std::string> ReadClassNames(const std::string& path, const std::string& where);
 
+// Where convert_imageset leaves the names of a store's classes.
+std::string ClassesPath(const std::string& store);
+
 }  // namespace doppio

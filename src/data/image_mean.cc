@@ -2,12 +2,15 @@
 
 #include <numeric>
 
+#include "base/progress_bar.h"
+
 namespace doppio {
 
 StoredBlob MeanImage(RecordReader& records) {
   // Doubles, since a float sum stops being exact at about 66,000 bright images.
   std::vector<double> sums(records.shape().Count());
-  for (int64_t index = 0; index < records.size(); ++index) {
+  ProgressBar bar({"Averaging", records.size()});
+  for (int64_t index = 0; index < records.size(); ++index, bar.Advance()) {
     const Record record = records.At(index);
     for (size_t i = 0; i < record.pixels.size(); ++i) sums[i] += record.pixels[i];
     for (size_t i = 0; i < record.floats.size(); ++i) sums[i] += record.floats[i];

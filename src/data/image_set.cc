@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/progress_bar.h"
 #include "data/sampler.h"
 #include "format/atomic_file.h"
 
@@ -30,10 +31,6 @@ struct Converted {
   std::exception_ptr failure;
 };
 
-std::string ClassesPath(const std::string& store) {
-  return store.substr(0, store.find_last_not_of('/') + 1) + ".classes.txt";
-}
-
 class Converter {
  public:
   Converter(const ImageSet& set, const ConversionOptions& options)
@@ -43,7 +40,8 @@ class Converter {
                                            ? std::optional(RandomStream(*options.shuffle_seed))
                                            : std::nullopt),
         threads_(options.threads > 0 ? options.threads : omp_get_max_threads()),
-        key_digits_(std::max<size_t>(8, std::to_string(set.images.size() - 1).size())) {}
+        key_digits_(std::max<size_t>(8, std::to_string(set.images.size() - 1).size())),
+        bar_({"Converting", std::ssize(set.images)}) {}
 
   ConversionCounts Run() {
     std::deque<StoreWriter> writers;
@@ -85,6 +83,7 @@ class Converter {
         chunk.push_back({.position = next});
       }
       Convert(chunk);
+      bar_.Advance(std::ssize(chunk));
       writing.get();
       writing = std::async(std::launch::async, [this, &writer, ready = std::move(chunk)]() mutable {
         for (Converted& each : ready) Write(each, writer);
@@ -170,6 +169,7 @@ class Converter {
   Sampler order_;
   int threads_;
   size_t key_digits_;
+  ProgressBar bar_;
   // While a chunk is being written, only its thread touches these.
   ConversionCounts counts_;
   std::string first_fix_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/progress_bar.h"
 #include "base/shape.h"
 #include "data/datum.h"
 #include "data/gzip_reader.h"
@@ -108,7 +109,8 @@ int64_t ConvertMnist(const std::string& images_path, const std::string& labels_p
   }
   const Shape record_shape = images.shape().With(0, 1);
   StoreWriter writer(store_path, backend);
-  for (int64_t i = 0; i < count; ++i) {
+  ProgressBar bar({"Converting", count});
+  for (int64_t i = 0; i < count; ++i, bar.Advance()) {
     const int label = labels.NextItem()[0];
     writer.Append(fmt::format("{:08}", i), SerializeDatum(record_shape, images.NextItem(), label));
   }

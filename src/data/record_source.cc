@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <optional>
+#include <utility>
 
 #include "caffe.pb.h"
 #include "data/datum_source.h"
@@ -18,6 +19,17 @@ Sampler SourceOptions::SamplerFor(int64_t records) const {
 
 Error SourceOptions::Fault(const Error& error) const {
   return error.where().empty() ? layer.Fault(error.cause(), error.fix()) : layer.Fault(error);
+}
+
+RecordSource::Work WorkFor(const SourceOptions& options, std::span<const Sample> samples,
+                           std::function<void(const Sample&)> write) {
+  return [&options, kept = std::vector(samples.begin(), samples.end()), write = std::move(write)] {
+    try {
+      for (const Sample& sample : kept) write(sample);
+    } catch (const Error& error) {
+      throw options.Fault(error);
+    }
+  };
 }
 
 std::unique_ptr<RecordSource> OpenSource(const SourceOptions& options) {

@@ -93,6 +93,10 @@ class RecordSource {
   Traits traits_;
 };
 
+// The work of calling `write` with each sample, whose Errors become the layer's own.
+RecordSource::Work WorkFor(const SourceOptions& options, std::span<const Sample> samples,
+                           std::function<void(const Sample&)> write);
+
 // Opens the source of a Data, ImageData, HDF5Data or WindowData layer, and reads as much as tells
 // its fields. Throws Error, also if it has no records.
 std::unique_ptr<RecordSource> OpenSource(const SourceOptions& options);

@@ -82,13 +82,8 @@ class WindowSource : public RecordSource {
   }
 
   Work Read(std::span<const Sample> samples, Batch batch) override {
-    return [this, batch, kept = std::vector(samples.begin(), samples.end())] {
-      try {
-        for (const Sample& sample : kept) Write(sample, batch);
-      } catch (const Error& error) {
-        throw options_.Fault(error);
-      }
-    };
+    return WorkFor(options_, samples,
+                   [this, batch](const Sample& sample) { Write(sample, batch); });
   }
 
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {

@@ -154,4 +154,13 @@ fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+void RefuseToReplace(const std::string& path, const std::vector<std::string>& inputs,
+                     const std::string& where) {
+  for (const std::string& input : inputs) {
+    if (std::error_code ignored; !std::filesystem::equivalent(path, input, ignored)) continue;
+    throw Error(where, fmt::format("writing \"{}\" would replace a file that is read", path),
+                "choose another name");
+  }
+}
+
 }  // namespace doppio

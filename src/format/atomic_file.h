@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace doppio {
 
@@ -35,6 +36,10 @@ void WriteFileAtomically(const std::string& path, std::string_view content);
 // job learns of a bad output path before it does any work. `where` is the setting that gave the
 // path. Throws Error.
 void PrepareOutputPath(const std::string& path, const std::string& where);
+
+// Throws Error if `path` leads to one of `inputs`, which writing it would destroy.
+void RefuseToReplace(const std::string& path, const std::vector<std::string>& inputs,
+                     const std::string& where);
 
 // "." for a bare name.
 std::filesystem::path FolderOf(const std::filesystem::path& path);

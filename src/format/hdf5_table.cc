@@ -53,7 +53,8 @@ Error OpenFault(const std::string& path) {
           "copy or write the file again, and close it before training"};
 }
 
-herr_t CollectName(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* names) {
+herr_t CollectPrintableName(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/,
+                            void* names) {
   try {
     static_cast<std::vector<std::string>*>(names)->push_back(Printable(name));
   } catch (const std::bad_alloc&) {
@@ -65,7 +66,7 @@ herr_t CollectName(hid_t /*group*/, const char* name, const H5L_info_t* /*link*/
 Error MissingDataset(const Hdf5Handle& file, const std::string& path, const std::string& name) {
   constexpr size_t kMostShown = 20;
   std::vector<std::string> names;
-  H5Literate(file.id(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, CollectName, &names);
+  H5Literate(file.id(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, CollectPrintableName, &names);
   std::erase(names, name);
   const std::span shown(names.data(), std::min(names.size(), kMostShown));
   return {"", fmt::format(R"("{}" has no readable dataset "{}")", path, name),

@@ -1,6 +1,8 @@
 #include "format/prototxt.h"
 
+#include <glog/logging.h>
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
 
 #include <memory>
 #include <string_view>
@@ -127,6 +129,15 @@ TextOrigin ParsePrototxt(const InputFile& file, Message& message,
 TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text, Message& message,
                              std::vector<std::string>* notices) {
   return Parse(text, flag, /*is_file=*/false, message, notices);
+}
+
+std::string ToPrototxt(const google::protobuf::Message& message) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetHideUnknownFields(true);  // They would be printed by number, which nothing reads.
+  std::string text;
+  const bool printed = printer.PrintToString(message, &text);
+  CHECK(printed);
+  return text;
 }
 
 }  // namespace doppio

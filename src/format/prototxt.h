@@ -25,4 +25,6 @@ TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text,
                              google::protobuf::Message& message,
                              std::vector<std::string>* notices = nullptr);
 
+std::string ToPrototxt(const google::protobuf::Message& message);
+
 }  // namespace doppio

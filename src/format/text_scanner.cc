@@ -90,10 +90,9 @@ int ColumnAt(std::string_view text, size_t offset) {
   return 1 + static_cast<int>(std::ssize(line) - std::ranges::count_if(line, IsContinuation));
 }
 
-std::string Printable(std::string_view text) {
-  constexpr size_t kLongest = 200;
+std::string ValidText(std::string_view text, size_t longest) {
   std::string result;
-  while (!text.empty() && result.size() < kLongest) {
+  while (!text.empty() && result.size() < longest) {
     const size_t length = CharacterLength(text);
     if (const unsigned char c = text[0]; length == 1 && (c < ' ' || c > '~')) {
       result += fmt::format("\\x{:02x}", c);
@@ -104,5 +103,7 @@ std::string Printable(std::string_view text) {
   }
   return text.empty() ? result : result + "...";
 }
+
+std::string Printable(std::string_view text) { return ValidText(text, /*longest=*/200); }
 
 }  // namespace doppio

@@ -45,7 +45,9 @@ class TextScanner {
 int LineAt(std::string_view text, size_t offset);
 int ColumnAt(std::string_view text, size_t offset);
 
-// `text` made fit for a message: short, valid UTF-8 and without control characters.
+// `text` as valid UTF-8 without control characters, cut off after about `longest` bytes.
+std::string ValidText(std::string_view text, size_t longest = std::string::npos);
+// The same, short enough for a message.
 std::string Printable(std::string_view text);
 
 }  // namespace doppio

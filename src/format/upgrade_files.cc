@@ -1,7 +1,6 @@
 #include "format/upgrade_files.h"
 
 #include <glog/logging.h>
-#include <google/protobuf/text_format.h>
 
 #include <memory>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "format/atomic_file.h"
 #include "format/binary_proto.h"
 #include "format/net_upgrade.h"
+#include "format/prototxt.h"
 #include "format/seal.h"
 #include "format/solver_definition.h"
 #include "format/text_source.h"
@@ -21,13 +21,6 @@ void Save(const std::string& path, const std::string& content,
   for (const std::string& notice : notices) LOG(WARNING) << notice;
   PrepareOutputPath(path, "");
   WriteFileAtomically(path, content);
-}
-
-std::string TextOf(const google::protobuf::Message& message) {
-  std::string text;
-  const bool printed = google::protobuf::TextFormat::PrintToString(message, &text);
-  CHECK(printed);
-  return text;
 }
 
 NetDefinition ReadBinaryNet(const std::string& path) {
@@ -51,7 +44,7 @@ NetDefinition ReadBinaryNet(const std::string& path) {
 
 void UpgradeNetText(const std::string& input, const std::string& output) {
   const NetDefinition definition = ReadNet(input);
-  Save(output, TextOf(definition.net), definition.notices);
+  Save(output, ToPrototxt(definition.net), definition.notices);
   LOG(INFO) << "Wrote upgraded NetParameter text proto to " << output;
 }
 
@@ -72,7 +65,7 @@ void UpgradeSolverText(const std::string& input, const std::string& output) {
   if (definition.solver.ByteSizeLong() == 0) {
     throw Error(input, "the solver is empty", "check that this is the right file");
   }
-  Save(output, TextOf(definition.solver), definition.notices);
+  Save(output, ToPrototxt(definition.solver), definition.notices);
   LOG(INFO) << "Wrote upgraded SolverParameter text proto to " << output;
 }
 

@@ -7,7 +7,7 @@
 namespace doppio {
 namespace {
 
-using Kind = ops::Activation::Kind;
+using Function = ops::Activation::Kind;
 
 void Apply(LayerBuilder& b, const ops::Activation& function) {
   b.ExpectBlobs(1, 1);
@@ -35,36 +35,38 @@ void BuildPReLU(const caffe::LayerParameter& layer, LayerBuilder& b) {
 DOPPIO_REGISTER_LAYER(PReLU, "prelu_param");
 
 void BuildSigmoid(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
-  Apply(b, {Kind::kSigmoid});
+  Apply(b, {Function::kSigmoid});
 }
 DOPPIO_REGISTER_LAYER(Sigmoid, "sigmoid_param");
 
-void BuildTanH(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) { Apply(b, {Kind::kTanh}); }
+void BuildTanH(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  Apply(b, {Function::kTanh});
+}
 DOPPIO_REGISTER_LAYER(TanH, "tanh_param");
 
 // BNLL: log(1 + exp(x)).
 void BuildBNLL(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
-  Apply(b, {Kind::kSoftplus});
+  Apply(b, {Function::kSoftplus});
 }
 DOPPIO_REGISTER_LAYER(BNLL);
 
 void BuildAbsVal(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
-  Apply(b, {Kind::kAbs});
+  Apply(b, {Function::kAbs});
 }
 DOPPIO_REGISTER_LAYER(AbsVal);
 
 void BuildELU(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  Apply(b, {Kind::kElu, layer.elu_param().alpha()});
+  Apply(b, {Function::kElu, layer.elu_param().alpha()});
 }
 DOPPIO_REGISTER_LAYER(ELU, "elu_param");
 
 void BuildSwish(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  Apply(b, {Kind::kSwish, layer.swish_param().beta()});
+  Apply(b, {Function::kSwish, layer.swish_param().beta()});
 }
 DOPPIO_REGISTER_LAYER(Swish, "swish_param");
 
 void BuildThreshold(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  Apply(b, {Kind::kThreshold, layer.threshold_param().threshold()});
+  Apply(b, {Function::kThreshold, layer.threshold_param().threshold()});
 }
 DOPPIO_REGISTER_LAYER(Threshold, "threshold_param");
 
@@ -74,14 +76,14 @@ void BuildClip(const caffe::LayerParameter& layer, LayerBuilder& b) {
     throw b.ErrorAt("clip_param", "it needs a min and a max that is no smaller",
                     "write them, e.g. clip_param { min: 0 max: 6 }");
   }
-  Apply(b, {Kind::kClip, p.min(), p.max()});
+  Apply(b, {Function::kClip, p.min(), p.max()});
 }
 DOPPIO_REGISTER_LAYER(Clip, "clip_param");
 
 // Power: (shift + scale * x) ^ power.
 void BuildPower(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::PowerParameter& p = layer.power_param();
-  Apply(b, {Kind::kPower, p.scale(), p.shift(), p.power()});
+  Apply(b, {Function::kPower, p.scale(), p.shift(), p.power()});
 }
 DOPPIO_REGISTER_LAYER(Power, "power_param");
 
@@ -95,7 +97,7 @@ float LogOfBase(const LayerBuilder& b, float base) {
 void BuildExp(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::ExpParameter& p = layer.exp_param();
   const float log = LogOfBase(b, p.base());
-  Apply(b, {Kind::kExp, log * p.scale(), log * p.shift()});
+  Apply(b, {Function::kExp, log * p.scale(), log * p.shift()});
 }
 DOPPIO_REGISTER_LAYER(Exp, "exp_param");
 
@@ -104,7 +106,7 @@ void BuildLog(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::LogParameter& p = layer.log_param();
   const float log = LogOfBase(b, p.base());
   if (log == 0) throw b.ErrorAt("base", "base is 1", "choose another, or -1 for e");
-  Apply(b, {Kind::kLog, p.scale(), p.shift(), 1 / log});
+  Apply(b, {Function::kLog, p.scale(), p.shift(), 1 / log});
 }
 DOPPIO_REGISTER_LAYER(Log, "log_param");
 

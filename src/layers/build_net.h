@@ -49,6 +49,7 @@ struct BuildOptions {
   std::map<std::string, Shape> input_shapes;
   std::vector<std::string> keep;  // Blobs to make results of, beside the outputs.
   int net_number = 0;             // Within the job: nets share no recurrent state.
+  int64_t samples = 0;            // Unless 0, only the first so many of each batch are taken.
 };
 
 struct BuiltNet {

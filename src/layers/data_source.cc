@@ -36,8 +36,8 @@ ValueId FieldInput(LayerBuilder& b, const DataSource& source, const RecordLayout
                    int field) {
   const Graph::Input input = source.InputOf(field);
   const TensorSpec& record = layout.fields.at(field);
-  return b.Input(input.kind, input.name,
-                 {Shape{source.batch_size}.Append(record.shape), record.type});
+  const int64_t samples = b.options().samples > 0 ? b.options().samples : source.batch_size;
+  return b.Input(input.kind, input.name, {Shape{samples}.Append(record.shape), record.type});
 }
 
 }  // namespace doppio

@@ -5,18 +5,18 @@ namespace {
 
 // Reduction: coeff times one number for all the axes from `axis` on.
 void BuildReduction(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  using Parameters = caffe::ReductionParameter;
-  const Parameters& p = layer.reduction_param();
+  using Reduction = caffe::ReductionParameter;
+  const Reduction& p = layer.reduction_param();
   b.ExpectBlobs(1, 1);
   const Shape x = b.shape(b.bottom(0));
   const int axis = b.CanonicalAxis("axis", p.axis());
   std::vector<ValueId> factors = b.bottoms();
   float coefficient = p.coeff();
-  if (p.operation() == Parameters::ASUM) {
+  if (p.operation() == Reduction::ASUM) {
     factors = {b.Emit(ops::Activation{ops::Activation::Kind::kAbs}, factors)};
-  } else if (p.operation() == Parameters::SUMSQ) {
+  } else if (p.operation() == Reduction::SUMSQ) {
     factors.push_back(b.bottom(0));
-  } else if (p.operation() == Parameters::MEAN) {
+  } else if (p.operation() == Reduction::MEAN) {
     coefficient /= static_cast<float>(x.CountFrom(axis));
   }
   const ValueId sums = b.Emit(ops::SumAround{0, axis}, factors, x.Axes(0, axis));

@@ -45,8 +45,9 @@ void BuildMemoryData(const caffe::LayerParameter& layer, LayerBuilder& b) {
               extent("height", p.height()), extent("width", p.width())};
   const auto given = b.options().input_shapes.find(layer.top(0));
   if (given != b.options().input_shapes.end()) shape = given->second;
+  if (shape.rank() == 0) throw b.ErrorAt("top", "its shape is given no axes", "give at least one");
   b.SetTop(0, b.Input(Graph::Input::Kind::kBlob, layer.top(0), {shape}));
-  b.SetTop(1, b.Input(Graph::Input::Kind::kBlob, layer.top(1), {shape.Axes(0, 1)}));
+  b.SetTop(1, b.Input(Graph::Input::Kind::kBlob, layer.top(1), {{shape[0], 1, 1, 1}}));
 }
 DOPPIO_REGISTER_LAYER(MemoryData, "memory_data_param");
 

@@ -14,21 +14,19 @@ class LayoutChooser {
   void Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const Layout layout = LayoutOf(node);
-      const OperandTypes types = TypesOf(node, layout);
+      const DataType type = TypeOf(node, layout);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const bool is_filters = i == 1 && node.Is<ops::Convolution, ops::ConvolutionDataGrad>();
         node.inputs[i] =
             IsImageOperand(node, i)
-                ? Converted(node.inputs[i], layout, types.images, node.layers)
-                : Converted(node.inputs[i], Layout::kRowMajor,
-                            is_filters ? types.weights : DataType::kFloat, node.layers);
+                ? Converted(node.inputs[i], layout, type, node.layers)
+                : Converted(node.inputs[i], Layout::kRowMajor, DataType::kFloat, node.layers);
       }
       for (const ValueId output : node.outputs) {
         // What is permuted is seldom an image afterwards.
         if (graph_.shape(output).rank() != 4 || node.Is<ops::Permute>()) continue;
         TensorSpec& spec = graph_.values[output].spec;
         spec.layout = layout;
-        if (IsReal(spec.type)) spec.type = types.images;
+        if (IsReal(spec.type)) spec.type = type;
       }
       graph_.nodes.push_back(std::move(node));
     }
@@ -73,10 +71,10 @@ class LayoutChooser {
     return Layout::kRowMajor;
   }
 
-  OperandTypes TypesOf(const Node& node, Layout layout) const {
-    if (layout == Layout::kRowMajor) return {};
-    if (node.Is<ops::View>()) return {.images = graph_.spec(node.inputs[0]).type};
-    return target_.TypesOf(graph_, node);
+  DataType TypeOf(const Node& node, Layout layout) const {
+    if (layout == Layout::kRowMajor) return DataType::kFloat;
+    if (node.Is<ops::View>()) return graph_.spec(node.inputs[0]).type;
+    return target_.ImageType(graph_, node);
   }
 
   // Bytes and integers keep their type.

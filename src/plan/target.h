@@ -12,12 +12,6 @@ struct KernelChoice {
   int64_t workspace_bytes = 0;
 };
 
-// The types that a node and the ops that compute its gradients work on.
-struct OperandTypes {
-  DataType images = DataType::kFloat;
-  DataType weights = DataType::kFloat;  // Of a convolution.
-};
-
 // The cores that take slices of a batch side by side.
 struct Lanes {
   int count = 1;
@@ -35,8 +29,10 @@ class Target {
   // The layout of the images of a convolution, pooling, normalisation or transform, and of the ops
   // that compute its gradients.
   virtual Layout ImageLayout(const Graph& graph, const Node& node) const = 0;
-  // For a node whose images are channels-last.
-  virtual OperandTypes TypesOf(const Graph& /*graph*/, const Node& /*node*/) const { return {}; }
+  // The type of those images, if they are channels-last.
+  virtual DataType ImageType(const Graph& /*graph*/, const Node& /*node*/) const {
+    return DataType::kFloat;
+  }
   // Whether the node's kernel can take that operand with a pitch.
   virtual bool TakesPitch(const Graph& /*graph*/, const Node& /*node*/, ValueId /*operand*/) const {
     return false;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "base/text.h"
 #include "comm/tree_exchange.h"
 #include "format/solver_definition.h"
 
@@ -14,10 +15,6 @@ namespace doppio {
 namespace {
 
 constexpr const char* kFlag = "--global_batch";
-
-std::string Counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 // That of the first data layer, else of the first DummyData layer.
 std::optional<int64_t> BatchSizeOf(Net& net) {

@@ -60,16 +60,20 @@ void RefuseMemoryData(const Net& net) {
 // Puts the caller's blobs in place of the zeros that each run is given for them.
 class CallerInputs::FedProgram final : public Program {
  public:
-  FedProgram(CallerInputs& inputs, const Graph& graph, std::unique_ptr<Program> program)
-      : inputs_(inputs), graph_(graph), program_(std::move(program)) {}
+  FedProgram(CallerInputs& inputs, const CompiledNet& net, std::unique_ptr<Program> program)
+      : inputs_(inputs), net_(net), program_(std::move(program)) {}
 
   void Run(const StepState& state, std::span<const void* const> inputs,
            const StepObserver& after_step) override {
     addresses_.assign(inputs.begin(), inputs.end());
-    inputs_.Fill(state.serial, graph_, addresses_);
+    inputs_.Fill(state.serial, net_.plan.graph, addresses_);
     program_->Run(state, addresses_, after_step);
+    if (inputs_.observer_) inputs_.observer_(net_, &state, addresses_);
   }
-  void RunIdle() override { program_->RunIdle(); }
+  void RunIdle() override {
+    program_->RunIdle();
+    if (inputs_.observer_) inputs_.observer_(net_, nullptr, {});
+  }
   std::vector<float> Read(ValueId value, int runs_ago) override {
     return program_->Read(value, runs_ago);
   }
@@ -77,7 +81,7 @@ class CallerInputs::FedProgram final : public Program {
 
  private:
   CallerInputs& inputs_;
-  const Graph& graph_;
+  const CompiledNet& net_;
   std::unique_ptr<Program> program_;
   std::vector<const void*> addresses_;
 };
@@ -161,8 +165,7 @@ void CallerInputs::RequireRecords() const {
 
 void CallerInputs::Serve(CompiledNet& compiled) {
   if (!served_.insert(&compiled).second) return;
-  compiled.program =
-      std::make_unique<FedProgram>(*this, compiled.plan.graph, std::move(compiled.program));
+  compiled.program = std::make_unique<FedProgram>(*this, compiled, std::move(compiled.program));
 }
 
 const Shape& CallerInputs::CurrentShape(const std::string& top) const {

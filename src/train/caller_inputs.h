@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/buffer.h"
@@ -44,6 +46,11 @@ class CallerInputs {
   // Makes the runs of this Plan of the net read these inputs. Requires: it has their shapes.
   void Serve(CompiledNet& compiled);
 
+  // Is called after each of those runs, with all its inputs; none if the rank had no shard.
+  using RunObserver =
+      std::function<void(const CompiledNet&, const StepState*, std::span<const void* const>)>;
+  void Observe(RunObserver observer) { observer_ = std::move(observer); }
+
  private:
   class FedProgram;
 
@@ -75,6 +82,7 @@ class CallerInputs {
   std::map<std::string, Shape> changed_shapes_;
   std::vector<MemorySource> sources_;
   std::set<const CompiledNet*> served_;
+  RunObserver observer_;
 };
 
 }  // namespace doppio

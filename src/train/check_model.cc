@@ -2,19 +2,19 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <utility>
 
+#include "base/logging.h"
 #include "base/problems.h"
 #include "base/text.h"
+#include "train/log_lines.h"
 #include "train/model.h"
 #include "train/net_summary.h"
-#include "train/report.h"
 
 namespace doppio {
 namespace {
 
-constexpr const char* kFlag = "--input_shape";
+constexpr const char* kShapeFlag = "--input_shape";
 
 // Before the net is built: a misspelt name would show only as a store that is missing.
 void RequireInputsExist(const caffe::NetParameter& net, const ModelCheck& request) {
@@ -25,7 +25,7 @@ void RequireInputsExist(const caffe::NetParameter& net, const ModelCheck& reques
   Problems problems;
   for (const auto& [name, shape] : request.input_shapes) {
     if (std::ranges::count(inputs, name) > 0) continue;
-    problems.Add({kFlag, fmt::format("the net has no input \"{}\"", name),
+    problems.Add({kShapeFlag, fmt::format("the net has no input \"{}\"", name),
                   SuggestWord(name, inputs, "name a top of a data layer or an Input layer")});
   }
   problems.ThrowIfAny();
@@ -39,7 +39,7 @@ void RequireShapesTaken(const caffe::NetParameter& net, const NetSummary& summar
     for (const auto& [name, shape] : layer.tops) {
       const auto given = request.input_shapes.find(name);
       if (given == request.input_shapes.end() || given->second == shape) continue;
-      throw Error(kFlag,
+      throw Error(kShapeFlag,
                   fmt::format(R"(layer "{}" ({}) keeps "{}" at {})", layer.name, layer.type, name,
                               shape.ToString()),
                   "change the shape in the net's file");
@@ -54,7 +54,7 @@ NetOutline Outline(Job& job, const NetDefinition& definition, const ModelCheck& 
       return inputs.Open(source);
     } catch (const Error& error) {
       throw Error(error.where(), error.cause(),
-                  fmt::format("{}; or give the layer's tops with {}", error.fix(), kFlag));
+                  fmt::format("{}; or give the layer's tops with {}", error.fix(), kShapeFlag));
     }
   };
   return OutlineNet(definition, job.parameters,
@@ -80,8 +80,7 @@ void CheckModel(Job& job, const ModelCheck& request) {
                             {.backward = summary.backward, .optimize = job.optimize});
   summary.memory = MemoryNeed::Of(job.parameters, /*history_depth=*/0, /*shard_sums=*/0);
   summary.memory.Add(definition, plan);
-  fmt::print("{}", request.json ? ToJson(summary) : ToTable(summary));
-  std::fflush(stdout);  // Else a warning could land inside a line of the table.
+  PrintAnswer(request.json ? ToJson(summary) : ToTable(summary));
 
   const std::optional<Error> shortage = Shortage(summary.memory, HostMemory::Measure(),
                                                  job.team.world().host_size, request.model.model);

@@ -8,7 +8,7 @@
 
 #include "train/job.h"
 
-// What `caffe train`, `test`, `time` and `check` do. Every rank calls them alike. All throw Error.
+// What the verbs of `caffe` do with a job. Every rank calls them alike. All throw Error.
 namespace doppio {
 
 struct SolverDefinition;
@@ -24,6 +24,7 @@ struct TrainRequest {
   std::string snapshot;
   NetChoice choice;
   bool resume = false;  // A snapshot under the solver's prefix comes before those two.
+  std::string report_dir;
 };
 // Calls `on_start` once all is ready for the first step.
 void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
@@ -36,8 +37,42 @@ struct ModelRequest {
   bool train_phase = false;
   NetChoice choice;
 };
-void Score(Job& job, const ModelRequest& request);
 void Time(Job& job, const ModelRequest& request);
+
+struct ScoreRequest {
+  ModelRequest model;
+  bool one_pass = false;  // In place of a number of iterations.
+  bool per_class = false;
+  std::string confusion;  // A file for the matrix.
+  std::string classes;    // A file of their names.
+};
+void Score(Job& job, const ScoreRequest& request);
+
+// A trained net as it runs on new data. These verbs need a team of one.
+struct DeployRequest {
+  ModelRequest model;
+  std::vector<std::string> outputs;
+  std::map<std::string, Shape> input_shapes;
+  std::optional<bool> rgb;
+  std::string classes;
+};
+
+struct PredictRequest {
+  DeployRequest net;
+  std::vector<std::string> images;
+  int top = 5;
+  bool json = false;
+};
+// Prints the classes of all images that can be read, and then throws if some cannot.
+void Predict(Job& job, const PredictRequest& request);
+
+struct ExportRequest {
+  DeployRequest net;
+  std::string output;
+  bool fold_batch_norm = false;
+  bool preprocess = true;
+};
+void Export(Job& job, const ExportRequest& request);
 
 struct ModelCheck {
   ModelRequest model;

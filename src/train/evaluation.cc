@@ -101,10 +101,12 @@ Scores StepScores::Mean() {
   return mean;
 }
 
-std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
+std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
+                                 const Stepper::ShardObserver& after_batch) {
   std::vector<Scores> scores(batches, Scores(stepper.plan()));
   stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
     scores[state.shard] = Scores(net);
+    if (after_batch) after_batch(state, net);
   });
   stepper.Commit(0);
   stepper.Finish();
@@ -113,13 +115,13 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches) {
 }
 
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
-                 const std::function<void()>& between_batches) {
+                 const std::function<void(float loss)>& between_batches) {
   StepScores scores(job, stepper.plan(), batches);
   // Only before batches that every rank has, since a rank's last one may start sums.
   int64_t pauses = between_batches ? batches / job.team.size() - 1 : 0;
   stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
     scores.Add(state, net);
-    if (pauses-- > 0) between_batches();
+    if (pauses-- > 0) between_batches(net.program->Read(net.plan.loss)[0]);
   });
   stepper.Commit(0);
   stepper.Finish();

@@ -64,11 +64,12 @@ class StepScores {
 };
 
 // Runs a step forward, spreading its batches over the ranks. Returns each batch's scores.
-std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches);
+std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
+                                 const Stepper::ShardObserver& after_batch = nullptr);
 
-// The same, but returns only their mean. All ranks call `between_batches` equally often, so it may
-// run collectives. If it throws, the step leaves no trace.
+// The same, but returns only their mean. All ranks call `between_batches` equally often, with the
+// loss of their last batch, so it may run collectives. If it throws, the step leaves no trace.
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
-                 const std::function<void()>& between_batches = nullptr);
+                 const std::function<void(float loss)>& between_batches = nullptr);
 
 }  // namespace doppio

@@ -7,12 +7,13 @@
 #include <memory>
 #include <set>
 
+#include "base/progress_bar.h"
 #include "train/batch_files.h"
 #include "train/caller_inputs.h"
 #include "train/feature_sinks.h"
 #include "train/forward_pass.h"
+#include "train/log_lines.h"
 #include "train/model.h"
-#include "train/report.h"
 
 namespace doppio {
 namespace {
@@ -30,23 +31,11 @@ struct Extent {
   }
 };
 
-std::optional<int64_t> CountRecords(const Net& net) {
-  for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
-    if (layer.type() != "Data") continue;
-    return OpenStore({SourceForRank(layer.data_param().source(), 0, 1)}, Access::kInOrder)->size();
-  }
-  return std::nullopt;
-}
-
 Extent ExtentOf(Net& net, std::optional<int64_t> batches) {
   const int64_t batch_size = net.inputs().batch_size().value_or(0);
   if (batches) return {*batches, batch_size};
-  const std::optional<int64_t> records = CountRecords(net);
-  if (!records) {
-    throw Error(net.definition().origin.Where(), "the net reads no store, so \"all\" has no end",
-                "give a number of batches");
-  }
-  return {CeilDiv(*records, batch_size), batch_size, records};
+  const int64_t records = net.inputs().RecordsInOnePass(net.definition().origin.Where());
+  return {CeilDiv(records, batch_size), batch_size, records};
 }
 
 // One blob on its way to its output.
@@ -135,7 +124,8 @@ void ExtractFeatures(Job& job, const FeatureRequest& request) {
 
   LOG(INFO) << "Extracting Features";
   ForwardPass pass(job, *net, compiled);
-  for (int64_t batch = 0; batch < extent.batches; ++batch) {
+  ProgressBar bar({"Extracting", extent.batches, 0, extent.batch_size});
+  for (int64_t batch = 0; batch < extent.batches; ++batch, bar.Advance()) {
     const auto results = pass.Run();
     for (Feature& feature : features) feature.Append(batch, results.at(feature.name()));
   }

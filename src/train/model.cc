@@ -1,14 +1,17 @@
 #include "train/model.h"
 
+#include "train/log_lines.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
-#include "train/report.h"
 #include "train/same_job.h"
 
 namespace doppio {
 
 NetDefinition SelectModel(const Job& job, const ModelRequest& request) {
-  const NetDefinition file = ReadNet(request.model, "--model");
+  return SelectModel(job, request, ReadNet(request.model, "--model"));
+}
+
+NetDefinition SelectModel(const Job& job, const ModelRequest& request, const NetDefinition& file) {
   WarnOfUnknownStages(job, file.net, request.choice.stages);
   caffe::NetState state = file.net.state();
   state.set_phase(request.train_phase ? caffe::TRAIN : caffe::TEST);

@@ -9,6 +9,7 @@ namespace doppio {
 
 // The layers of the net file that the request chooses. Throws Error.
 NetDefinition SelectModel(const Job& job, const ModelRequest& request);
+NetDefinition SelectModel(const Job& job, const ModelRequest& request, const NetDefinition& file);
 
 // Makes the job's one net from a net file, checks it, and gives it its weights. `plan_of` tells
 // which Plan will run, unless it is the forward one. Throws Error.

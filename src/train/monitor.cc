@@ -7,18 +7,19 @@
 #include <utility>
 
 #include "train/divergence.h"
-#include "train/report.h"
+#include "train/log_lines.h"
 #include "train/solver_settings.h"
 
 namespace doppio {
 
 Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-                 Net& net, CallerInputs* caller)
+                 Net& net, CallerInputs* caller, RunReport& report)
     : job_(job),
       stepper_(stepper),
       settings_(settings),
       net_(net),
       caller_(caller),
+      report_(report),
       speedometer_(job, stepper.most_shards(), net.inputs().batch_size()),
       last_display_(iteration) {}
 
@@ -37,7 +38,9 @@ void Monitor::Settle() {
 
 void Monitor::LogLastLoss(int iteration, float loss) {
   if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, caller_, {iteration, loss});
-  LOG(INFO) << "Iteration " << iteration << ", loss = " << Smoothed(loss);
+  const float smoothed = Smoothed(loss);
+  LOG(INFO) << "Iteration " << iteration << ", loss = " << smoothed;
+  report_.AddLoss(iteration, smoothed);
 }
 
 void Monitor::Recall(const std::vector<float>& losses) {
@@ -98,7 +101,7 @@ void Monitor::LogProgress(Step& step, float loss) {
             << seconds << "s/" << settings_.display() << " iters), loss = " << loss;
   LogOutputs("Train", outputs);
   LOG(INFO) << "Iteration " << step.iteration << ", lr = " << step.rate;
-  speedometer_.Log();
+  report_.AddDisplay(step.iteration, loss, step.rate, outputs, speedometer_.Log());
 }
 
 }  // namespace doppio

@@ -7,6 +7,7 @@
 
 #include "train/caller_inputs.h"
 #include "train/evaluation.h"
+#include "train/run_report.h"
 #include "train/speedometer.h"
 
 namespace caffe {
@@ -22,7 +23,7 @@ class Monitor {
  public:
   // `stepper` runs `net`, which `caller` feeds unless it is null.
   Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-          Net& net, CallerInputs* caller);
+          Net& net, CallerInputs* caller, RunReport& report);
 
   // Before each Compute.
   void BeginStep() { speedometer_.BeginStep(); }
@@ -65,6 +66,7 @@ class Monitor {
   const caffe::SolverParameter& settings_;
   Net& net_;
   CallerInputs* caller_;
+  RunReport& report_;
   Speedometer speedometer_;
   std::deque<Step> unreviewed_;
   std::deque<float> recent_losses_;

@@ -20,7 +20,7 @@ Net::Net(Job& job, NetDefinition definition)
       number_(job.nets++),
       definition_(Checked(job, std::move(definition))),
       inputs_(job),
-      built_(Build({})) {
+      built_(Outline().net) {
   job.gain_places.merge(FindGainPlaces(definition_.net));
   built_.notices.insert(built_.notices.begin(), definition_.notices.begin(),
                         definition_.notices.end());
@@ -31,20 +31,29 @@ bool Net::has_loss() const {
                              [](const Graph::Blob& result) { return result.loss_weight != 0; });
 }
 
-BuiltNet Net::Build(const PlanRequest& request) {
-  return BuildNet(definition_, job_.parameters,
-                  {.open_source = [this](const DataSource& source) { return inputs_.Open(source); },
-                   .input_shapes = request.input_shapes,
-                   .keep = request.keep,
-                   .net_number = number_});
+NetOutline Net::Outline(const PlanRequest& request) {
+  std::vector<std::string> keep = request.keep;
+  keep.insert(keep.end(), request.watch.begin(), request.watch.end());
+  NetOutline outline =
+      OutlineNet(definition_, job_.parameters,
+                 {.open_source = [this](const DataSource& source) { return inputs_.Open(source); },
+                  .input_shapes = request.input_shapes,
+                  .keep = keep,
+                  .net_number = number_,
+                  .samples = request.samples});
+  for (Graph::Blob& watched : std::span(outline.net.graph.results).last(request.watch.size())) {
+    watched.name.clear();
+  }
+  return outline;
 }
 
 CompiledNet& Net::PlanFor(const PlanRequest& request) {
   const auto cached = std::ranges::find(plans_, request, &CompiledNet::request);
   if (cached != plans_.end()) return *cached;
 
-  const bool as_written = request.input_shapes.empty() && request.keep.empty();
-  Graph graph = as_written ? built_.graph : Build(request).graph;
+  const bool as_written = request.input_shapes.empty() && request.keep.empty() &&
+                          request.watch.empty() && request.samples == 0;
+  Graph graph = as_written ? built_.graph : Outline(request).net.graph;
   if (request.outputs_as_loss) {
     for (Graph::Blob& result : graph.results) result.loss_weight = 1;
   }

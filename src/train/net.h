@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "format/net_definition.h"
-#include "layers/build_net.h"
+#include "layers/net_outline.h"
 #include "train/job.h"
 #include "train/net_inputs.h"
 
@@ -21,6 +21,9 @@ struct PlanRequest {
   bool outputs_as_loss = false;  // So that a net without a loss has a backward pass to time.
   std::map<std::string, Shape> input_shapes;
   std::vector<std::string> keep;
+  // Blobs that layers take, to be the last results. They get no names there, and so are no scores.
+  std::vector<std::string> watch;
+  int64_t samples = 0;  // Unless 0, only the first so many of each batch are run.
 
   bool operator==(const PlanRequest&) const = default;
 };
@@ -49,12 +52,12 @@ class Net {
   bool has_loss() const;
   NetInputs& inputs() { return inputs_; }
 
+  // With the blobs of each layer, and before any pass. Throws Error.
+  NetOutline Outline(const PlanRequest& request = {});
   // Compiles on the first request; the result lives as long as the net. Throws Error.
   CompiledNet& PlanFor(const PlanRequest& request);
 
  private:
-  BuiltNet Build(const PlanRequest& request);
-
   Job& job_;
   int number_;
   NetDefinition definition_;

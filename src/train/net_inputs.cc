@@ -1,7 +1,9 @@
 #include "train/net_inputs.h"
 
+#include <fmt/core.h>
 #include <omp.h>
 
+#include "caffe.pb.h"
 #include "device/formulas.h"
 
 namespace doppio {
@@ -46,6 +48,30 @@ RecordSource* NetInputs::SourceOf(const caffe::LayerParameter& layer) {
     if (source.layer.settings == &layer) return &source.feed->source();
   }
   return nullptr;
+}
+
+int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
+  constexpr const char* kFix = "give a number of batches in place of \"all\"";
+  if (sources_.empty()) throw Error(where, "the net reads no store, so \"all\" has no end", kFix);
+  const Source& first = sources_.begin()->second;
+  const int64_t records = first.feed->source().traits().records;
+  for (const auto& [name, source] : sources_) {
+    const DataSource& layer = source.layer;
+    const auto refuse = [&](std::string_view cause) { return layer.layer.Fault(cause, kFix); };
+    if (layer.layer.type == "WindowData") throw refuse("it draws its windows, and has no one pass");
+    if (layer.shuffle && layer.settings->image_data_param().rand_skip() > 0) {
+      throw refuse("with shuffle and rand_skip, a pass starts in one order and ends in another");
+    }
+    if (source.per_rank && job_.team.size() > 1) {
+      throw refuse("each rank has a store of its own, and their passes may end apart");
+    }
+    const int64_t own = source.feed->source().traits().records;
+    if (own == records && layer.batch_size == first.layer.batch_size) continue;
+    throw refuse(fmt::format(
+        R"(it has {} records in batches of {}, but layer "{}" {} in batches of {})", own,
+        layer.batch_size, first.layer.layer.name, records, first.layer.batch_size));
+  }
+  return records;
 }
 
 void NetInputs::Restore(const NetProgress& progress) {

@@ -34,6 +34,10 @@ class NetInputs {
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
 
+  // How many records make one pass over each source. Throws Error, with `where` as its place, if
+  // there is no such number.
+  int64_t RecordsInOnePass(const std::string& where) const;
+
   const NetProgress& progress() const { return progress_; }
   // Requires: no step has begun.
   void Restore(const NetProgress& progress);

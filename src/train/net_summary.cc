@@ -3,12 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "base/text.h"
 #include "format/json.h"
 #include "train/work.h"
 
@@ -16,16 +15,9 @@ namespace doppio {
 namespace {
 
 // A list has one row until the net has run, as in Caffe.
-NetSummary::Blob Describe(const Graph& graph, const Graph::Blob& blob) {
+NetSummary::Blob SummaryOf(const Graph& graph, const Graph::Blob& blob) {
   const Shape& shape = graph.shape(blob.value);
   return {blob.name, blob.is_list ? shape.With(shape.rank() - 2, 1) : shape};
-}
-
-// "1,234,567"
-std::string Grouped(double number) {
-  std::string text = fmt::format("{:.0f}", number);
-  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, 1, ',');
-  return text;
 }
 
 std::string Listed(const std::vector<NetSummary::Blob>& blobs) {
@@ -57,7 +49,7 @@ NetSummary Summarize(const NetDefinition& definition, const NetOutline& outline)
     NetSummary::Layer layer{written.name(), written.type()};
     for (const std::string& bottom : written.bottom()) unconsumed.erase(bottom);
     for (const Graph::Blob& top : outline.tops[index]) {
-      layer.tops.push_back(Describe(graph, top));
+      layer.tops.push_back(SummaryOf(graph, top));
       if (!top.name.empty()) unconsumed[top.name] = layer.tops.back().shape;
     }
     for (const auto& [parameter, shape] : outline.net.layer_blobs[index]) {
@@ -76,26 +68,16 @@ NetSummary Summarize(const NetDefinition& definition, const NetOutline& outline)
 }
 
 std::string ToTable(const NetSummary& summary) {
-  using Row = std::array<std::string, 5>;
   const auto cell = [](double number) { return number == 0 ? "-" : Grouped(number); };
-  std::vector<Row> rows = {{"Layer", "Type", "Parameters", "FLOPs", "Tops"}};
+  std::vector<std::vector<std::string>> rows = {{"Layer", "Type", "Parameters", "FLOPs", "Tops"}};
   for (const NetSummary::Layer& layer : summary.layers) {
     rows.push_back(
         {layer.name, layer.type, cell(layer.parameters), cell(layer.flops), Listed(layer.tops)});
   }
   rows.push_back({"Total", "", Grouped(summary.parameters), Grouped(summary.flops)});
-  std::array<size_t, 4> widths{};
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < widths.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
-  }
-
-  std::string text = fmt::format("Net \"{}\" ({})\n\n", summary.name, summary.phase);
-  for (const Row& row : rows) {
-    text += fmt::format("{:{}}  {:{}}  {:>{}}  {:>{}}{}{}\n", row[0], widths[0], row[1], widths[1],
-                        row[2], widths[2], row[3], widths[3], row[4].empty() ? "" : "  ", row[4]);
-  }
-  return text + fmt::format("\nOutputs: {}\nMemory, forward{}: {}\n", Listed(summary.outputs),
-                            summary.backward ? " and backward" : "", summary.memory.ToString());
+  return fmt::format("Net \"{}\" ({})\n\n{}\nOutputs: {}\nMemory, forward{}: {}\n", summary.name,
+                     summary.phase, AlignColumns(rows, "<<>><"), Listed(summary.outputs),
+                     summary.backward ? " and backward" : "", summary.memory.ToString());
 }
 
 std::string ToJson(const NetSummary& summary) {

@@ -135,7 +135,8 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
   return seed;
 }
 
-void InitializeParameters(Job& job, const std::vector<std::string>& weight_files) {
+void InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
+                          IfMissing if_missing) {
   const int64_t floats = job.parameters.floats();
   for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);
@@ -145,9 +146,23 @@ void InitializeParameters(Job& job, const std::vector<std::string>& weight_files
     LoadedLayers loaded;
     for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
     const std::vector<std::string> fresh = FillRest(job, start);
+    if (if_missing == IfMissing::kRefuse && !fresh.empty()) {
+      throw Error("--weights",
+                  fmt::format("there are no weights for these layers: {}", SomeOf(fresh)),
+                  "give the weights that this net was trained to");
+    }
     if (!weight_files.empty()) LogFineTuning(loaded, fresh);
   }
   ShareWithAllRanks(job, Space::kParameters, start.values);
+}
+
+void LoadWeightsHere(Job& job, const std::string& path) {
+  StartingValues now{job.parameters,
+                     job.device.Read(Space::kParameters, {0, job.parameters.floats()}),
+                     std::vector<bool>(job.parameters.size())};
+  LoadedLayers loaded;
+  LoadFile(job, path, now, loaded);
+  job.device.Write(Space::kParameters, 0, now.values);
 }
 
 void ShareWithAllRanks(Job& job, Space space, std::span<float> values) {

@@ -17,7 +17,12 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 
 // Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,
 // and sends all to the other ranks. Requires: the job has all its nets. Throws Error.
-void InitializeParameters(Job& job, const std::vector<std::string>& weight_files);
+enum class IfMissing { kFill, kRefuse };
+void InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
+                          IfMissing if_missing = IfMissing::kFill);
+
+// Loads one more file, on this rank alone. Throws Error, and then changes nothing.
+void LoadWeightsHere(Job& job, const std::string& path);
 
 // Makes rank 0's `values` the content of a flat buffer on every rank.
 void ShareWithAllRanks(Job& job, Space space, std::span<float> values);

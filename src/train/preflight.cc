@@ -12,9 +12,9 @@
 #include "device/cpu/cpu_target.h"
 #include "train/batching.h"
 #include "train/label_check.h"
+#include "train/log_lines.h"
 #include "train/memory_need.h"
 #include "train/planning_device.h"
-#include "train/report.h"
 
 namespace doppio {
 namespace {

@@ -74,7 +74,7 @@ std::vector<Row> SumsByKernel(const std::vector<Row>& steps) {
 }
 
 // "  81.5 GFLOP/s  64%", or as many blanks if there is no rate. A `peak` of 0 is not known.
-std::string Rate(double amount, double ms, std::string_view unit, double peak) {
+std::string RateText(double amount, double ms, std::string_view unit, double peak) {
   const double rate = ms > 0 ? amount / ms * 1e3 : 0;
   std::string text = fmt::format("{:8.1f} {}", rate / kGiga, unit);
   if (peak > 0) text += fmt::format(" {:3.0f}%", 100 * rate / peak);
@@ -92,10 +92,11 @@ std::vector<std::string> Profile(const Plan& plan, const RunTimes& times,
   }
   const PeakRates best = peak.value_or(PeakRates{});
   const auto line = [&](const std::string& lead, const Row& row, const std::string& tail) {
-    std::string text = fmt::format(
-        "{:>4} {:10.3f} ms  {:22} {:12} {:5.1f}% {} {}  {}", lead, row.ms, row.op, row.algorithm,
-        whole.ms > 0 ? 100 * row.ms / whole.ms : 0, Rate(row.flops, row.ms, "GFLOP/s", best.flops),
-        Rate(row.bytes, row.ms, "GB/s", best.bytes_per_second), tail);
+    std::string text =
+        fmt::format("{:>4} {:10.3f} ms  {:22} {:12} {:5.1f}% {} {}  {}", lead, row.ms, row.op,
+                    row.algorithm, whole.ms > 0 ? 100 * row.ms / whole.ms : 0,
+                    RateText(row.flops, row.ms, "GFLOP/s", best.flops),
+                    RateText(row.bytes, row.ms, "GB/s", best.bytes_per_second), tail);
     return text.erase(text.find_last_not_of(' ') + 1);
   };
   const auto sum_line = [&](const Row& row) {

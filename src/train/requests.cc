@@ -11,6 +11,12 @@ void Requests::Collect() {
   bits_ |= team_.TakeRequests();
 }
 
+bool Requests::TakeStop() {
+  const bool stopped = stop();
+  bits_ &= static_cast<uint8_t>(~kStop);
+  return stopped;
+}
+
 void Requests::NoteSnapshot() {
   // A bit may take a step to reach all ranks, and the clock has then set it again.
   team_.requests() &= static_cast<uint8_t>(~kTimeIsUp);

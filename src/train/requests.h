@@ -21,6 +21,8 @@ class Requests {
   void Collect();
   bool stop() const { return (bits_ & kStop) != 0; }
   bool snapshot() const { return (bits_ & (kSnapshot | (is_timed() ? kTimeIsUp : 0))) != 0; }
+  // Returns stop(), and clears it.
+  bool TakeStop();
   // Call it as a snapshot begins, before any collective of its own.
   void NoteSnapshot();
 

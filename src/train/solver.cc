@@ -6,12 +6,13 @@
 
 #include "base/logging.h"
 #include "base/progress.h"
+#include "base/progress_bar.h"
 #include "base/trace.h"
 #include "train/batching.h"
+#include "train/log_lines.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/rate_schedule.h"
-#include "train/report.h"
 #include "train/same_job.h"
 #include "train/solver_settings.h"
 #include "train/zero_weights.h"
@@ -79,6 +80,9 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       << ", so nothing is trained; raise max_iter to go on";
   CompileNets();
   LogBatch(job, definition, *nets_[0], shards_, job.team.size());
+  if (job.is_root() && !request.report_dir.empty()) {
+    report_.Open(request.report_dir, job, definition, nets_, shards_, iteration());
+  }
 }
 
 void Solver::Step(int iterations) {
@@ -86,17 +90,20 @@ void Solver::Step(int iterations) {
   NoteIteration(iteration());
   if (!monitor_) {
     monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
-                     feeder_ == Feeder::kCaller ? &inputs(0) : nullptr);
+                     feeder_ == Feeder::kCaller ? &inputs(0) : nullptr, report_);
     monitor_->Recall(resumed_losses_);
   }
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
                       int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
   Mark();
+  ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
+                   shards_ * nets_[0]->inputs().batch_size().value_or(0)});
   try {
     for (int i = 0; i < iterations && !requests_.stop(); ++i) {
       if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
       if (requests_.stop()) break;
       Iterate();
+      bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
       requests_.Collect();
       if (requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot())) {
         requests_.NoteSnapshot();
@@ -127,6 +134,7 @@ void Solver::Solve() {
   snapshots_.Wait();
   if (!requests_.stop()) Close();
   batch_files_.Save();
+  report_.Save();
   // A rank that left early would shorten the time that its launcher gives rank 0.
   job_.team.Barrier();
   LOG(INFO) << (requests_.stop() ? "Optimization stopped early." : "Optimization Done.");
@@ -232,13 +240,17 @@ bool Solver::RunTest(int test) {
   if (settings_.test_iter(test) == 0) return true;
   LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
   const TraceSpan span(Track::kCompute, "Test", "net", test);
+  const int batches = settings_.test_iter(test);
+  ProgressBar bar({"Testing", batches, 0, nets_[1 + test]->inputs().batch_size().value_or(0)});
   try {
-    const Scores scores = ScoreMean(job_, steppers_[1 + test], settings_.test_iter(test), [this] {
+    const Scores scores = ScoreMean(job_, steppers_[1 + test], batches, [&](float loss) {
+      bar.Advance(job_.team.size(), loss);
       requests_.Collect();
       if (requests_.stop()) throw TestAbandoned();
     });
     LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
     LogOutputs("Test", scores);
+    report_.AddTest(iteration(), test, scores);
     return true;
   } catch (const TestAbandoned&) {
     LOG(INFO) << "Test interrupted.";
@@ -278,6 +290,7 @@ void Solver::StartSnapshot() {
   const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
   SolverState state = State();
   state.recent_losses = monitor_ ? monitor_->recent_losses() : resumed_losses_;
+  report_.Save();
   snapshots_.Start(std::move(state), spec_, *nets_[0]);
   batch_files_.Save();
 }

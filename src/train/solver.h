@@ -49,6 +49,8 @@ class Solver {
   // Writes the weights and the state, and the files of HDF5Output layers.
   // When any of these three returns on rank 0, all its snapshots are on disk.
   void Snapshot();
+  // Whether Step or Solve has been asked to stop. Afterwards they run again.
+  bool TakeStop() { return requests_.TakeStop(); }
 
  private:
   void BuildNets(const NetChoice& choice);
@@ -79,6 +81,7 @@ class Solver {
   std::deque<CallerInputs> caller_inputs_;  // One for each net, or none.
   std::deque<Stepper> steppers_;            // One for each net, then any for the closing loss.
   SolverPosition position_;
+  RunReport report_;
   std::optional<Monitor> monitor_;     // From the first step on, which starts its clock.
   std::vector<float> resumed_losses_;  // For the monitor.
   Requests requests_;

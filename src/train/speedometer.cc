@@ -48,25 +48,27 @@ void Speedometer::Pause() {
   lap_start_.reset();
 }
 
-void Speedometer::Log() {
+Pace Speedometer::Log() {
   if (lap_start_) Lap();
   const auto batches = static_cast<double>(std::exchange(steps_, 0) * shards_);
   const Timesheet own = std::exchange(sheet_, {});
   const std::vector<std::string> notes = job_.team.Gather(
       std::string(reinterpret_cast<const char*>(&own), sizeof(own)) + job_.team.world().host);
-  if (!job_.is_root()) return;
+  if (!job_.is_root()) return {};
 
-  std::vector<Timesheet> sheets(notes.size());
-  for (size_t rank = 0; rank < notes.size(); ++rank) {
-    CHECK_GE(notes[rank].size(), sizeof(own));
-    std::memcpy(&sheets[rank], notes[rank].data(), sizeof(own));
+  Pace pace{batches * static_cast<double>(batch_size_.value_or(1)),
+            batch_size_ ? "images" : "batches"};
+  for (const std::string& note : notes) {
+    CHECK_GE(note.size(), sizeof(own));
+    std::memcpy(&pace.sheets.emplace_back(), note.data(), sizeof(own));
+    pace.hosts.push_back(note.substr(sizeof(own)));
   }
-  LOG(INFO) << DescribeSpeed(batches * static_cast<double>(batch_size_.value_or(1)),
-                             batch_size_ ? "images" : "batches", sheets, vantage_);
-  if (shards_ % job_.team.size() != 0) return;  // A rank with one shard more would seem slow.
-  if (const std::optional<SlowRank> slow = finder_.Add(sheets)) {
-    LOG(WARNING) << Describe(*slow, notes[slow->rank].substr(sizeof(own)));
+  LOG(INFO) << DescribeSpeed(pace.count, pace.unit, pace.sheets, vantage_);
+  if (shards_ % job_.team.size() != 0) return pace;  // A rank with one shard more would seem slow.
+  if (const std::optional<SlowRank> slow = finder_.Add(pace.sheets)) {
+    LOG(WARNING) << Describe(*slow, pace.hosts[slow->rank]);
   }
+  return pace;
 }
 
 void Speedometer::Lap() {

@@ -2,11 +2,21 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "train/job.h"
 #include "train/time_report.h"
 
 namespace doppio {
+
+// A run of steps, as rank 0 sees it.
+struct Pace {
+  double count = 0;                // Over all ranks,
+  std::string unit;                // of "images" or "batches".
+  std::vector<Timesheet> sheets;   // For each rank,
+  std::vector<std::string> hosts;  // as are these.
+};
 
 // Times the steps of training, and says where the time goes. All ranks make the same calls, on the
 // thread that trains; each may throw Error.
@@ -20,7 +30,7 @@ class Speedometer {
   // For tests, snapshots and whatever else is no part of a step.
   void Pause();
   // Logs the speed since the last call, and warns of a slow rank. Requires: no step is under way.
-  void Log();
+  Pace Log();
 
  private:
   void Lap();

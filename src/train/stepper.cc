@@ -33,7 +33,9 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
       most_shards_(options.most_shards),
       compiled_(net.PlanFor({.backward = options.solver.has_value(),
                              .adds_shards = AddsShards(job, most_shards_, job.team.size()),
-                             .early_buckets = options.sum_during_backward})),
+                             .early_buckets = options.sum_during_backward,
+                             .watch = options.watch,
+                             .samples = options.samples})),
       update_plan_(
           CompileUpdate(plan().contributions, job.parameters, options.solver, job.device.target())),
       update_(job.device.Load(update_plan_)) {

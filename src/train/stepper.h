@@ -18,6 +18,8 @@ class Stepper {
     int64_t most_shards = 1;           // In a step, over all ranks.
     std::optional<SolverSpec> solver;  // Without one, a step only runs forward.
     bool sum_during_backward = true;
+    std::vector<std::string> watch;  // As in a PlanRequest,
+    int64_t samples = 0;             // and so is this.
   };
   // Called after each shard that this rank computes, while its results can be read.
   using ShardObserver = std::function<void(const StepState&, const CompiledNet&)>;

@@ -5,9 +5,9 @@
 #include <chrono>
 
 #include "base/trace.h"
+#include "train/log_lines.h"
 #include "train/model.h"
 #include "train/profile.h"
-#include "train/report.h"
 #include "train/step_trace.h"
 
 namespace doppio {

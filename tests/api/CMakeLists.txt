@@ -14,7 +14,7 @@ add_dependencies(library_example doppio)
 add_executable(memory_driver memory_driver.cc)
 target_link_libraries(memory_driver PRIVATE doppio_test_support)
 
-doppio_add_test(api_test damaged_files_test.cc net_test.cc solver_test.cc)
+doppio_add_test(api_test damaged_files_test.cc gradients_test.cc net_test.cc solver_test.cc)
 target_link_libraries(api_test PRIVATE doppio_tiny_job)
 target_compile_definitions(api_test PRIVATE DOPPIO_MANUAL="${manual}"
                                             DOPPIO_API_TEST_DIR="${CMAKE_CURRENT_BINARY_DIR}")
@@ -24,4 +24,11 @@ if(DOPPIO_HAS_CUDA)
   add_test(NAME ApiOnSimulatedGpu COMMAND api_test --gtest_filter=-DamagedJob.*)
   set_tests_properties(ApiOnSimulatedGpu PROPERTIES TIMEOUT 900 ENVIRONMENT
     "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
+endif()
+
+if(NOT DOPPIO_SANITIZE)  # A plain program cannot load a sanitized library.
+  set(scratch ${CMAKE_CURRENT_BINARY_DIR}/own_program)
+  add_test(NAME Installed.ServesAProgramWithItsOwnLayer
+           COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DPREFIX=${scratch}/prefix
+                   -DFOLDER=${scratch} -P ${CMAKE_CURRENT_SOURCE_DIR}/own_program.cmake)
 endif()

@@ -1,6 +1,6 @@
 doppio_add_test(cli_test bad_input_test.cc check_test.cc cluster_files_test.cc command_line_test.cc
-                gpu_choice_test.cc precision_test.cc)
-target_link_libraries(cli_test PRIVATE doppio_tiny_job HDF5::HDF5)
+                gpu_choice_test.cc help_test.cc precision_test.cc)
+target_link_libraries(cli_test PRIVATE doppio_command_line doppio_tiny_job HDF5::HDF5)
 
 doppio_add_test(launch_test doctor_test.cc launch_test.cc same_job_test.cc)
 target_link_libraries(launch_test PRIVATE doppio_tiny_job)

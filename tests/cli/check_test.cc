@@ -26,7 +26,7 @@ using ::testing::Not;
 
 const std::string kModel = "check --model=net.prototxt ";
 const std::string kCheck = "check --solver=solver.prototxt ";
-const std::string kTrain = "train --solver=solver.prototxt ";
+const std::string kTrainVerb = "train --solver=solver.prototxt ";
 const Shape kRecord = {3, 8, 8};
 
 // Expects a refusal with just one problem for each of `parts`.
@@ -192,7 +192,7 @@ TEST(Labels, OutOfRangeAreRefusedBeforeTheFirstStep) {
     const TinyJob job;
     WriteLabels(job, "train_lmdb", labels);
     job.Edit("net.prototxt", R"(top: "loss")", fmt::format(R"(top: "loss" {})", loss_fields));
-    for (const std::string& verb : {kCheck, kTrain}) {
+    for (const std::string& verb : {kCheck, kTrainVerb}) {
       if (refusal == nullptr) {
         EXPECT_THAT(WarningsOf(job.Caffe(verb)), IsEmpty());
       } else {
@@ -223,7 +223,7 @@ TEST(Labels, AreCheckedThroughViewsAndOnEachRank) {
   WriteLabels(job, "part_1", {0, 3, 9, 2});
   const std::vector<std::string> parts = {R"("loss" (SoftmaxWithLoss): label 9)",
                                           R"("accuracy" (Accuracy): label 9)"};
-  ExpectProblems(job.Caffe(kTrain, {.ranks = 2}), parts);
+  ExpectProblems(job.Caffe(kTrainVerb, {.ranks = 2}), parts);
   ExpectProblems(job.Caffe(kCheck + "--ranks=2"), parts);
 }
 
@@ -233,9 +233,10 @@ TEST(Warnings, TellOfAStoreSortedByLabel) {
   for (int i = 0; i < 200; ++i) labels[i] = i / 50;
   WriteLabels(job, "train_lmdb", labels);
   WriteLabels(job, "test_lmdb", labels);
-  EXPECT_THAT(WarningsOf(job.Caffe(kTrain)), IsEmpty());
+  EXPECT_THAT(WarningsOf(job.Caffe(kTrainVerb)), IsEmpty());
   job.Edit("net.prototxt", " shuffle: true", "");
-  EXPECT_THAT(WarningsOf(job.Caffe(kTrain, {.ranks = 2})), ElementsAre(HasSubstr("train_lmdb")));
+  EXPECT_THAT(WarningsOf(job.Caffe(kTrainVerb, {.ranks = 2})),
+              ElementsAre(HasSubstr("train_lmdb")));
   EXPECT_THAT(WarningsOf(job.Caffe(kCheck)), ElementsAre(HasSubstr("train_lmdb")));
 }
 
@@ -247,11 +248,11 @@ TEST(Warnings, TellOfWeightsThatNothingFills) {
   job.Edit("net.prototxt", "num_output: 4 " + xavier, "num_output: 4");
   job.Edit("net.prototxt", xavier, R"(weight_filler { type: "constant" })");
   job.Edit("net.prototxt", "bias_term: true", "bias_term: true filler { value: 0 }");
-  for (const std::string& verb : {kCheck, kTrain}) {
+  for (const std::string& verb : {kCheck, kTrainVerb}) {
     EXPECT_THAT(WarningsOf(job.Caffe(verb)), ElementsAre(HasSubstr("learning: conv, score; ")));
   }
   job.Edit("net.prototxt", R"(name: "score")", R"(name: "fresh")");
-  for (const std::string& verb : {kCheck, kTrain}) {
+  for (const std::string& verb : {kCheck, kTrainVerb}) {
     EXPECT_THAT(WarningsOf(job.Caffe(verb + "--weights=old_iter_1.caffemodel")),
                 testing::Contains(HasSubstr("learning: fresh; ")));
   }
@@ -270,7 +271,7 @@ TEST(Warnings, TellOfALayerThatOnlyAProgramCanFeed) {
 TEST(Warnings, TellOfAStageThatNoLayerMentions) {
   const TinyJob job;
   job.Edit("net.prototxt", R"(type: "Dropout")", R"(type: "Dropout" exclude { stage: "deploy" })");
-  for (const std::string& verb : {kModel, kCheck, kTrain}) {
+  for (const std::string& verb : {kModel, kCheck, kTrainVerb}) {
     EXPECT_THAT(WarningsOf(job.Caffe(verb + "--stage=deploy,deplyo")),
                 ElementsAre(AllOf(HasSubstr(R"("deplyo" has no)"), HasSubstr(R"(mean "deploy")"))));
   }
@@ -286,7 +287,7 @@ TEST(Memory, ThatNoHostHasIsRefusedAtOnce) {
   job.Write("net.prototxt", net);
   const std::string no_test = "--set='test_iter: [] test_interval: 0'";
   for (const std::string& verb :
-       {kTrain + no_test, kCheck + no_test, std::string("time --model=net.prototxt"),
+       {kTrainVerb + no_test, kCheck + no_test, std::string("time --model=net.prototxt"),
         std::string("test --model=net.prototxt --weights=absent")}) {
     ExpectProblems(job.Caffe(verb), {"TiB, parameters 15.63 GiB, gradients 15.63 GiB"});
   }

@@ -54,6 +54,24 @@ TEST(Log, OfTrainHasCaffesLinesOnceForAllRanks) {
   EXPECT_EQ(CountOf(log, "Solving"), 1);
 }
 
+TEST(Log, StartsWithOneScreenHoweverDeepTheNet) {
+  const TinyJob job;
+  std::string net = job.Read("net.prototxt");
+  for (int i = 0; i < 50; ++i) {
+    net.insert(net.find("layer { name: \"fc1\""),
+               R"(layer { type: "TanH" bottom: "conv" top: "conv" } )");
+  }
+  job.Write("net.prototxt", net);
+  const std::string log = job.Train("run", "", 2);
+  const std::string start = log.substr(0, log.find("Iteration 0"));
+  EXPECT_LE(CountOf(start, "\n"), 20) << start;
+  for (const char* fact :
+       {"2 ranks on 1 host", "Effective batch: 2 ranks x 4 = 8", "61 layers, 823 parameters",
+        "Memory of each rank: ", " kernels, 1 thread", "Kernels: "}) {
+    EXPECT_THAT(start, HasSubstr(fact));
+  }
+}
+
 TEST(Log, OfTestHasEachBatchAndTheMeans) {
   const TinyJob job;
   job.Train("run");
@@ -186,13 +204,8 @@ TEST(Flags, StageAndLevelChooseLayers) {
   EXPECT_THAT(job.Train("run", "", 1, "--stage=a,b"), Not(HasSubstr("accuracy")));
 }
 
-TEST(Flags, HelpVersionAndPlanArePrintedOnRequest) {
+TEST(Flags, PrintThePlanOnRequest) {
   const TinyJob job;
-  const ProcessResult help = job.Caffe("--help");
-  EXPECT_EQ(help.status, 0);
-  EXPECT_THAT(help.output, HasSubstr("--solver"));
-  EXPECT_EQ(job.Caffe("-h").output, help.output);
-  EXPECT_THAT(job.Caffe("-version").output, MatchesRegex("caffe version [0-9.]+ .Doppio.\n"));
   EXPECT_THAT(job.Train("run", "", 1, "--v=1"), HasSubstr("bucket"));
   EXPECT_THAT(job.Train("run"), Not(HasSubstr("bucket")));
 }

@@ -19,7 +19,7 @@ namespace {
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 
-const std::string kTrain = "train --solver=solver.prototxt ";
+const std::string kSameTrain = "train --solver=solver.prototxt ";
 const Shape kRecord = {3, 8, 8};
 
 struct TwoHosts {
@@ -53,12 +53,13 @@ void ExpectRefusal(const ProcessResult& result, std::string pattern) {
 TEST(SameJob, NeedsTheSameCommand) {
   const std::pair<std::string, const char*> kCases[] = {
       {"time --model=net.prototxt", "the command is time @ train"},
-      {kTrain + "--bucket_bytes=64", "--bucket_bytes is 64 @ [0-9]+"},
-      {kTrain + "--snapshot=state", "--snapshot is given @ absent"},
-      {kTrain + "--set='iter_size: 2'", "--set: .* the solver's iter_size is 2 @ 1"},
+      {kSameTrain + "--bucket_bytes=64", "--bucket_bytes is 64 @ [0-9]+"},
+      {kSameTrain + "--snapshot=state", "--snapshot is given @ absent"},
+      {kSameTrain + "--set='iter_size: 2'", "--set: .* the solver's iter_size is 2 @ 1"},
   };
   const TwoHosts hosts;
-  for (const auto& [command, pattern] : kCases) ExpectRefusal(hosts.Run(kTrain, command), pattern);
+  for (const auto& [command, pattern] : kCases)
+    ExpectRefusal(hosts.Run(kSameTrain, command), pattern);
 }
 
 TEST(SameJob, NeedsTheSameFiles) {
@@ -82,7 +83,7 @@ TEST(SameJob, NeedsTheSameFiles) {
   for (const auto& [file, from, to, pattern] : kCases) {
     const TwoHosts hosts;
     hosts.other.Edit(file, from, to);
-    ExpectRefusal(hosts.Run(kTrain, kTrain), pattern);
+    ExpectRefusal(hosts.Run(kSameTrain, kSameTrain), pattern);
   }
 }
 
@@ -109,9 +110,9 @@ TEST(SameJob, ComparesMeanFilesByTheirContent) {
   hosts.other.Edit("net.prototxt", "mean_value: 128", R"(mean_file: "copy")");
   use_mean(hosts.root, "mean", 128);
   use_mean(hosts.other, "copy", 128);
-  EXPECT_EQ(hosts.Run(kTrain, kTrain).status, 0);
+  EXPECT_EQ(hosts.Run(kSameTrain, kSameTrain).status, 0);
   use_mean(hosts.other, "copy", 127);
-  ExpectRefusal(hosts.Run(kTrain, kTrain), R"(mean_file .* is "a file .*" @ "a file .*")");
+  ExpectRefusal(hosts.Run(kSameTrain, kSameTrain), R"(mean_file .* is "a file .*" @ "a file .*")");
 }
 
 TEST(SameJob, ComparesListedImagesByTheirContent) {
@@ -145,7 +146,7 @@ TEST(SameJob, NeedsTheSameVersion) {
   hosts.other.Edit("library.so", Version(), newer);
   const std::string environment =
       "ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=" + hosts.other.Path("library.so");
-  const auto [status, log] = hosts.Run(kTrain, kTrain, environment);
+  const auto [status, log] = hosts.Run(kSameTrain, kSameTrain, environment);
   EXPECT_EQ(status, 1);
   EXPECT_THAT(log, HasSubstr(fmt::format("rank 1 runs version {}, but rank 0 runs version {}",
                                          newer, Version())));
@@ -162,7 +163,8 @@ TEST(SameJob, MayBeWrittenDifferently) {
   other.Edit("solver.prototxt", R"(net: "net.prototxt")",
              R"(snapshot_prefix: "elsewhere" iter_size: 1 gamma: 0 net: "moved.prototxt")");
   other.Edit("solver.prototxt", "0.02", "0.5");
-  const auto [status, log] = hosts.Run(kTrain, kTrain + "--set='base_lr: 2e-2' --reduce=auto");
+  const auto [status, log] =
+      hosts.Run(kSameTrain, kSameTrain + "--set='base_lr: 2e-2' --reduce=auto");
   ASSERT_EQ(status, 0) << log;
   hosts.root.Train("alike", "", 2);
   EXPECT_EQ(hosts.root.Weights("solver_iter_6.caffemodel"),

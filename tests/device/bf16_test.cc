@@ -43,7 +43,7 @@ INSTANTIATE_TEST_SUITE_P(Devices, Bf16, testing::ValuesIn(Bf16Configs()),
                          testing::PrintToStringParamName());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Bf16);
 
-struct Case {
+struct Bf16Case {
   const char* why;
   std::string layers;                // From x to y.
   std::vector<std::string> rounded;  // Ops that must get a bfloat16 operand.
@@ -82,7 +82,7 @@ constexpr const char* kOne = "num_output: 4 kernel_size: 1 bias_term: false";
 
 // Whole numbers up to 256 are bfloat16s, so on sparse ones no rounding can hide a wrong index.
 TEST_P(Bf16, IsExactOnSmallWholeNumbers) {
-  const Case cases[] = {
+  const Bf16Case cases[] = {
       {"an epilogue", Conv("x", "y", kThree) + Relu("y"), {"Convolution", "ReluGrad"}},
       {"an epilogue of ours",
        Conv("x", "y", "num_output: 6 kernel_size: 3 stride: 2 group: 2") + Relu("y"),
@@ -112,7 +112,7 @@ TEST_P(Bf16, IsExactOnSmallWholeNumbers) {
            Layer("Scale", "b", "y", "scale_param { bias_term: true }"),
        {}},
   };
-  for (const Case& one : cases) {
+  for (const Bf16Case& one : cases) {
     SCOPED_TRACE(one.why);
     TestNet plain(one.Text(), PlainCpu());
     TestNet net(one.Text(), GetParam());
@@ -140,7 +140,7 @@ TEST_P(Bf16, RoundsNoMoreThanItMust) {
   const std::string start = Conv("x", "a", "num_output: 4 kernel_size: 3 pad: 1 bias_term: false");
   const std::string normalized = start + Layer("BatchNorm", "a", "b") +
                                  Layer("Scale", "b", "b", "scale_param { bias_term: true }");
-  const Case cases[] = {
+  const Bf16Case cases[] = {
       {"a convolution", Conv("x", "y", kThree), {"Convolution"}, kSmooth},
       {"an average", start + Pool("a", "y", "pool: AVE kernel_size: 3"), {"PoolGrad"}, kSmooth},
       {"LRN",
@@ -155,7 +155,7 @@ TEST_P(Bf16, RoundsNoMoreThanItMust) {
       {"an op that has only floats", start + Layer("TanH", "a", "y"), {"Copy"}, kSmooth},
       {"a product", start + Dense("a", "y", 8), {}, kSmooth},
   };
-  for (const Case& one : cases) {
+  for (const Bf16Case& one : cases) {
     SCOPED_TRACE(one.why);
     TestNet net(one.Text(), GetParam());
     EXPECT_THAT(OpsOnBf16(net.plan()), IsSupersetOf(one.rounded));

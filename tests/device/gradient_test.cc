@@ -12,13 +12,13 @@
 namespace doppio::test {
 namespace {
 
-struct Case {
+struct GradientCase {
   const char* why;
   std::string layers;  // From the images "x" and "z" to "y".
   int gradients;       // How many inputs and parameters it must give one.
 };
 
-std::vector<Case> CommonCases() {
+std::vector<GradientCase> CommonCases() {
   const std::string k3 = "num_output: 4 kernel_size: 3 pad: 1";
   const std::string conv = Conv("x", "c", k3);
   const std::string norm = Layer("BatchNorm", "x", "n");
@@ -93,7 +93,7 @@ std::vector<Case> CommonCases() {
   };
 }
 
-std::vector<Case> RarerCases() {
+std::vector<GradientCase> RarerCases() {
   const std::string image = Pool("x", "p", "kernel_size: 1");  // In the device's layout.
   const auto on_image = [&](const char* type, const char* fields = "") {
     return image + Layer(type, "p", "y", fields);
@@ -182,13 +182,13 @@ std::vector<Case> RarerCases() {
   };
 }
 
-std::vector<Case> Cases() {
-  std::vector<Case> cases = CommonCases();
-  for (Case& c : RarerCases()) cases.push_back(std::move(c));
+std::vector<GradientCase> GradientCases() {
+  std::vector<GradientCase> cases = CommonCases();
+  for (GradientCase& c : RarerCases()) cases.push_back(std::move(c));
   return cases;
 }
 
-std::string NetOf(const Case& c) {
+std::string NetOf(const GradientCase& c) {
   const bool is_loss = c.layers.find("loss_weight") != std::string::npos;
   return kForceBackward + Input("x", {2, 4, 3, 5}) + Input("z", {2, 4, 3, 5}) + c.layers +
          (is_loss ? "" : Probe("y"));
@@ -224,7 +224,7 @@ void CheckGradient(TestNet& net, const std::string& name, const Floats& gradient
 DOPPIO_DEVICE_SUITE(Gradients);
 
 TEST_P(Gradients, MatchCentralDifferences) {
-  for (const Case& c : Cases()) {
+  for (const GradientCase& c : GradientCases()) {
     SCOPED_TRACE(c.why);
     TestNet net(NetOf(c), GetParam());
     RunResult result = net.Run();
@@ -275,7 +275,7 @@ TEST(GradientCases, HoldEveryOpAndFusedForm) {
                   "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate",
                   "Pool+relu", "LrnGrad+addend", "LrnGrad+gate", "NormalizeGrad+relu",
                   "NormalizeGrad+addend", "ConvolutionWeightGrad+bias"});
-  for (const Case& c : Cases()) {
+  for (const GradientCase& c : GradientCases()) {
     const Plan plan = CompileText(NetOf(c));
     for (const Node& node : plan.graph.nodes) {
       for (const std::string& form : FormsOf(node)) missing.erase(form);

@@ -45,7 +45,9 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"device", {"plan"}},
     {"world", {"base"}},
     {"comm", {"world", "device/exchange.h"}},
-    {"train", {"data", "layers", "device", "comm"}},
+    {"export", {"data", "layers"}},
+    {"report", {"format"}},
+    {"train", {"export", "report", "device", "comm"}},
     {"cli", {"train"}},
     {"api", {"train", "cli/devices.h"}},
 };

@@ -122,7 +122,7 @@ TEST(ExtractFeatures, LeavesNothingWhenItFails) {
       {"twice out 0 lmdb", "\"0\" is not a number of batches"},
       {"twice out 1 csv", "use lmdb, leveldb or npy"},
       {"twice out 1 npy gpu", "use CPU or GPU"},
-      {"twice out 1 npy --gpu=0", "does not take this flag"},
+      {"twice out 1 npy --gpu=0", "unknown command line flag 'gpu'"},
       {"twice,loss out,more all npy", "blob \"loss\" is scalar"},
       {"twice,data out,db 1 lmdb", "exists"},
       {"label,twice out,more 50 npy", "cannot write \"more\": File too large", "ulimit -f 1;"},

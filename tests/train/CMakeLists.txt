@@ -1,6 +1,6 @@
 doppio_add_test(train_test
-  outputs_test.cc ranks_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc)
-target_sources(train_test PRIVATE divergence_test.cc global_batch_test.cc snapshots_test.cc)
+  divergence_test.cc global_batch_test.cc one_pass_test.cc outputs_test.cc ranks_test.cc
+  snapshots_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc)
 set_source_files_properties(snapshots_test.cc PROPERTIES
   COMPILE_DEFINITIONS DOPPIO_FIXTURES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(train_test PRIVATE doppio_tiny_job HDF5::HDF5)

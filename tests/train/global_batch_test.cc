@@ -7,23 +7,19 @@
 #include <regex>
 
 #include "support/tiny_job.h"
+#include "train/close_to.h"
 
 namespace doppio::test {
 namespace {
 
 using ::testing::Contains;
 using ::testing::ElementsAre;
-using ::testing::FloatNear;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 // Six shards, so that the tree is not a full one.
 const std::string kReproducible = "--global_batch=24 --reproducible ";
 constexpr const char* kClipping = "clip_gradients: 1 ";
-
-auto CloseTo(const std::vector<float>& expected) {
-  return ::testing::Pointwise(FloatNear(5e-5F), expected);
-}
 
 // But for the one that a run on several simulated GPUs always has.
 std::vector<std::string> WarningsIn(const std::string& log) {

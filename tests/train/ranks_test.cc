@@ -8,12 +8,12 @@
 #include "support/hdf5_dataset.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
+#include "train/close_to.h"
 
 namespace doppio::test {
 namespace {
 
 using ::testing::Each;
-using ::testing::FloatNear;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::SizeIs;
@@ -21,11 +21,6 @@ using ::testing::SizeIs;
 constexpr const char* kTrainLoss = "iters), loss = ";
 constexpr const char* kTestAccuracy = "Test net output #0: accuracy = ";
 constexpr const char* kTestLoss = "Test net output #1: loss = ";
-
-// Equal but for the order of additions. A wrong record, mask or shard moves weights by about 1e-2.
-auto CloseTo(const std::vector<float>& expected) {
-  return ::testing::Pointwise(FloatNear(5e-5F), expected);
-}
 
 TEST(Ranks, TrainAsOneProcessWithIterSize) {
   const struct {

@@ -140,7 +140,7 @@ TEST(Topology, FindsTheTightestQuota) {
 }
 
 // Runs the probe after `prefix`.
-std::string Probe(const std::string& prefix, const std::string& threads = "") {
+std::string ProbeCores(const std::string& prefix, const std::string& threads = "") {
   const test::TempDir dir;
   const std::string command = fmt::format(
       "unset OMP_NUM_THREADS OMP_PROC_BIND OMP_PLACES; {} '{}' {}", prefix, WORLD_PROBE, threads);
@@ -148,25 +148,25 @@ std::string Probe(const std::string& prefix, const std::string& threads = "") {
 }
 
 TEST(ClaimCores, PrefersTheFlagToTheVariable) {
-  EXPECT_THAT(Probe("OMP_NUM_THREADS=3,2"), HasSubstr("threads 3,"));
-  EXPECT_THAT(Probe("OMP_NUM_THREADS=3", "5"), HasSubstr("threads 5,"));
-  EXPECT_THAT(Probe("OMP_NUM_THREADS=many"), HasSubstr("OMP_NUM_THREADS: error: \"many\""));
-  EXPECT_THAT(Probe("", "0"), HasSubstr("--threads: error: \"0\""));
+  EXPECT_THAT(ProbeCores("OMP_NUM_THREADS=3,2"), HasSubstr("threads 3,"));
+  EXPECT_THAT(ProbeCores("OMP_NUM_THREADS=3", "5"), HasSubstr("threads 5,"));
+  EXPECT_THAT(ProbeCores("OMP_NUM_THREADS=many"), HasSubstr("OMP_NUM_THREADS: error: \"many\""));
+  EXPECT_THAT(ProbeCores("", "0"), HasSubstr("--threads: error: \"0\""));
 }
 
 TEST(ClaimCores, UsesTheMachineUnderMpirunAsAPlainStartDoes) {
-  const std::string plain = Probe("");
+  const std::string plain = ProbeCores("");
   ASSERT_THAT(plain, HasSubstr("rank 0 of 1"));
-  EXPECT_THAT(Probe(test::Mpirun(1)), HasSubstr(plain));
-  EXPECT_THAT(Probe(test::Mpirun(1) + "sh -c '\"$0\"; true'"), HasSubstr(plain));
+  EXPECT_THAT(ProbeCores(test::Mpirun(1)), HasSubstr(plain));
+  EXPECT_THAT(ProbeCores(test::Mpirun(1) + "sh -c '\"$0\"; true'"), HasSubstr(plain));
   // Threads that outnumber even the wider binding must not restart the program for ever.
-  EXPECT_THAT(Probe(test::Mpirun(1), "4000"), HasSubstr("threads 4000,"));
-  EXPECT_THAT(Probe("OMP_PROC_BIND=true"), HasSubstr(plain.substr(0, plain.find(','))));
+  EXPECT_THAT(ProbeCores(test::Mpirun(1), "4000"), HasSubstr("threads 4000,"));
+  EXPECT_THAT(ProbeCores("OMP_PROC_BIND=true"), HasSubstr(plain.substr(0, plain.find(','))));
 }
 
 TEST(ClaimCores, StaysWithinATasksetOnMpirun) {
   const int cpu = AllowedCpus(0).back();
-  const std::string output = Probe(fmt::format("taskset -c {} {}", cpu, test::Mpirun(2)));
+  const std::string output = ProbeCores(fmt::format("taskset -c {} {}", cpu, test::Mpirun(2)));
   EXPECT_EQ(test::CountOf(output, fmt::format("of 2: threads 1, cpus {}.", cpu)), 2) << output;
 }
 
@@ -176,10 +176,10 @@ TEST(ClaimCores, KeepsHydrasSocketAcrossARestartAndGivesABoundRankItsCores) {
     GTEST_SKIP() << "needs MPICH's mpirun";
   }
   const std::string hydra = "mpirun.mpich -host 127.0.0.1 -n 2";
-  EXPECT_EQ(test::CountOf(Probe(hydra, "4000"), "of 2: threads 4000,"), 2);
+  EXPECT_EQ(test::CountOf(ProbeCores(hydra, "4000"), "of 2: threads 4000,"), 2);
   if (GroupByCore(AllowedCpus(0)).size() < 2) return;
-  EXPECT_THAT(Probe(hydra + " -bind-to core"), HasSubstr("of 2: threads 1, cpus"));
-  EXPECT_THAT(Probe(hydra + " -bind-to core", "64"), HasSubstr("but is bound to CPU"));
+  EXPECT_THAT(ProbeCores(hydra + " -bind-to core"), HasSubstr("of 2: threads 1, cpus"));
+  EXPECT_THAT(ProbeCores(hydra + " -bind-to core", "64"), HasSubstr("but is bound to CPU"));
 }
 
 TEST(ChosenThreads, AreNotTheOneThatTorchrunMadeUp) {
@@ -189,14 +189,14 @@ TEST(ChosenThreads, AreNotTheOneThatTorchrunMadeUp) {
       "MASTER_ADDR=127.0.0.1 MASTER_PORT=1 \"$@\"; true";
   const std::string torchrun = "sh " + dir.Write("torchrun", script);
   const auto passed_over = HasSubstr("OMP_NUM_THREADS=1 is only torchrun's default");
-  EXPECT_THAT(Probe(torchrun), passed_over);
-  EXPECT_THAT(Probe("OMP_NUM_THREADS=1 " + torchrun), testing::Not(passed_over));
-  EXPECT_THAT(Probe("sh " + dir.Write("by_hand", script)), testing::Not(passed_over));
+  EXPECT_THAT(ProbeCores(torchrun), passed_over);
+  EXPECT_THAT(ProbeCores("OMP_NUM_THREADS=1 " + torchrun), testing::Not(passed_over));
+  EXPECT_THAT(ProbeCores("sh " + dir.Write("by_hand", script)), testing::Not(passed_over));
 }
 
 TEST(ClaimCores, KeepsAnExplicitBindingAndWarnsIfItIsTooNarrow) {
   if (AllowedCpus(0).size() < 2) GTEST_SKIP() << "needs two CPUs";
-  const std::string output = Probe(test::Mpirun(1) + "--bind-to hwthread", "2");
+  const std::string output = ProbeCores(test::Mpirun(1) + "--bind-to hwthread", "2");
   EXPECT_THAT(output, testing::ContainsRegex("threads 2, cpus [0-9]+\\."));
   EXPECT_THAT(output, HasSubstr("has 2 threads but is bound to CPU"));
 }
@@ -211,12 +211,12 @@ TEST(PinThreads, LeavesHelpersAllTheCores) {
   const auto placed = [&](const auto& last_thread) {
     return HasSubstr(fmt::format("Last thread on {}, helper on {}.", last_thread, both));
   };
-  EXPECT_THAT(Probe(taskset), placed(second));
-  EXPECT_THAT(Probe(taskset, "1"), placed(both));
-  EXPECT_THAT(Probe("OMP_PROC_BIND=false " + taskset), placed(both));
-  EXPECT_THAT(Probe(fmt::format("OMP_PLACES='{{{}}},{{{}}}' {}", second, first, taskset)),
+  EXPECT_THAT(ProbeCores(taskset), placed(second));
+  EXPECT_THAT(ProbeCores(taskset, "1"), placed(both));
+  EXPECT_THAT(ProbeCores("OMP_PROC_BIND=false " + taskset), placed(both));
+  EXPECT_THAT(ProbeCores(fmt::format("OMP_PLACES='{{{}}},{{{}}}' {}", second, first, taskset)),
               placed(first));
-  const std::string ranks = Probe(taskset + test::Mpirun(2));
+  const std::string ranks = ProbeCores(taskset + test::Mpirun(2));
   EXPECT_THAT(ranks, testing::AllOf(placed(first), placed(second)));
 }
 

@@ -93,7 +93,7 @@ std::string MappingOf(const std::string& text) {
   return Mapping(ReadRankTable(dir.Write("t.json", text), milliseconds(0)));
 }
 
-World Detect(const std::string& table, const std::string& variables) {
+World DetectTable(const std::string& table, const std::string& variables) {
   const test::TempDir dir;
   const std::string file = dir.Write("t.json", table);
   return DetectWorld(test::Variables(fmt::format("RANK_TABLE_FILE={} {}", file, variables)),
@@ -211,7 +211,7 @@ TEST(RankTable, WaitsThroughEveryStageOfARewrite) {
 }
 
 TEST(RankTable, PlacesARank) {
-  const World world = Detect(kNamed, "RANK_ID=1 RANK_SIZE=3 DEVICE_ID=5");
+  const World world = DetectTable(kNamed, "RANK_ID=1 RANK_SIZE=3 DEVICE_ID=5");
   EXPECT_EQ(world.launcher, Launcher::kRankTable);
   EXPECT_THAT((std::vector{world.rank, world.size, world.local_rank, world.local_size}),
               ElementsAre(1, 3, 1, 2));
@@ -219,28 +219,29 @@ TEST(RankTable, PlacesARank) {
   EXPECT_EQ(world.master.address, "127.0.1.1");
   EXPECT_EQ(world.master.port, 29504);
 
-  const World last = Detect(kNamed, "RANK_ID=2");
+  const World last = DetectTable(kNamed, "RANK_ID=2");
   EXPECT_EQ(std::pair(last.local_rank, last.local_size), std::pair(0, 1));
   EXPECT_EQ(std::pair(last.master.port, last.master.job_id),
             std::pair(world.master.port, world.master.job_id));
-  EXPECT_NE(Detect(kOneServer, "RANK_ID=0").master.job_id, world.master.job_id);
-  EXPECT_THAT(Detect(kClusters, "RANK_ID=1").switches, ElementsAre("cluster y"));
+  EXPECT_NE(DetectTable(kOneServer, "RANK_ID=0").master.job_id, world.master.job_id);
+  EXPECT_THAT(DetectTable(kClusters, "RANK_ID=1").switches, ElementsAre("cluster y"));
 }
 
 TEST(RankTable, TakesTheMasterFromVariablesBeforeTheTable) {
-  const Master master = Detect(kNamed, "RANK_ID=0 MASTER_ADDR=b MASTER_PORT=7").master;
+  const Master master = DetectTable(kNamed, "RANK_ID=0 MASTER_ADDR=b MASTER_PORT=7").master;
   EXPECT_EQ(std::pair(master.address, master.port), std::pair(std::string("b"), 7));
-  const Master by_name = Detect(Edit(kNamed, "host_ip", "note"), "RANK_ID=0").master;
+  const Master by_name = DetectTable(Edit(kNamed, "host_ip", "note"), "RANK_ID=0").master;
   EXPECT_EQ(by_name.address, "west");
   EXPECT_THAT(by_name.address_setting, HasSubstr("t.json or MASTER_ADDR"));
-  EXPECT_EQ(Detect(kNamed, "RANK_ID=0 DOPPIO_LAUNCH=1").master.port_setting, "--master_port");
+  EXPECT_EQ(DetectTable(kNamed, "RANK_ID=0 DOPPIO_LAUNCH=1").master.port_setting, "--master_port");
 }
 
 TEST(RankTable, CountsUnlessAnMpiLauncherStartedAllItsRanks) {
   const auto under_mpirun = [](int size) {
-    return Detect(kNamed, fmt::format("RANK_ID=0 OMPI_COMM_WORLD_SIZE={} OMPI_COMM_WORLD_RANK=0 "
-                                      "OMPI_COMM_WORLD_LOCAL_SIZE=1 OMPI_COMM_WORLD_LOCAL_RANK=0",
-                                      size));
+    return DetectTable(kNamed,
+                       fmt::format("RANK_ID=0 OMPI_COMM_WORLD_SIZE={} OMPI_COMM_WORLD_RANK=0 "
+                                   "OMPI_COMM_WORLD_LOCAL_SIZE=1 OMPI_COMM_WORLD_LOCAL_RANK=0",
+                                   size));
   };
   EXPECT_EQ(under_mpirun(2).launcher, Launcher::kRankTable);
   EXPECT_EQ(under_mpirun(3).launcher, Launcher::kOpenMpi);
@@ -259,11 +260,11 @@ TEST(RankTable, RefusesVariablesThatDisagree) {
       {"RANK_ID=job-0", "RANK_ID: error: it is job-0", "t.json has the ranks 0 to 2"},
   };
   for (const auto& row : kCases) {
-    EXPECT_THAT(test::ErrorOf([&] { return Detect(kNamed, row.variables); }),
+    EXPECT_THAT(test::ErrorOf([&] { return DetectTable(kNamed, row.variables); }),
                 testing::AllOf(HasSubstr(row.variable), HasSubstr(row.table)));
   }
   const std::string nameless = Edit(Edit(kNamed, "host_ip", "note"), "west", "rack 1");
-  EXPECT_THAT(test::ErrorOf([&] { return Detect(nameless, "RANK_ID=0"); }),
+  EXPECT_THAT(test::ErrorOf([&] { return DetectTable(nameless, "RANK_ID=0"); }),
               testing::AllOf(HasSubstr("\"rack 1\""), HasSubstr("MASTER_ADDR")));
 }
 

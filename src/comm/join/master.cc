@@ -20,7 +20,7 @@ constexpr milliseconds kLongestAttempt{10'000};
 constexpr milliseconds kFirstPause{2};
 constexpr milliseconds kLongestPause{500};
 
-std::vector<Endpoint> AddressesOf(const World& world) {
+std::vector<Endpoint> EndpointsOfMaster(const World& world) {
   const Master& master = world.master;
   if (IsOneNode(world) && !master.held_by_torchrun) return {{"127.0.0.1", master.port}};
   return Resolve(master.address, master.port);
@@ -39,7 +39,7 @@ Socket ReachMaster(const Meeting& meeting,
        pause = std::min(2 * pause, kLongestPause)) {
     std::string tried;
     try {
-      const std::vector<Endpoint> addresses = AddressesOf(world);
+      const std::vector<Endpoint> addresses = EndpointsOfMaster(world);
       const Endpoint& address = addresses[turn++ % addresses.size()];
       if (address.ip != world.master.address) tried = address.ip + ": ";
       const Deadline limit = std::min(deadline, After(kLongestAttempt));

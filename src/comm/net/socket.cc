@@ -66,15 +66,6 @@ Endpoint EndpointOf(const sockaddr* address, socklen_t size) {
   return {std::string(text), std::stoi(port.data())};
 }
 
-template <typename Query>
-Endpoint QueryEndpoint(int descriptor, Query query) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  Checked(query(descriptor, address, &size));
-  return EndpointOf(address, size);
-}
-
 void SetOption(const Socket& socket, int level, int name, int value) {
   setsockopt(socket.descriptor(), level, name, &value, sizeof value);
 }
@@ -156,9 +147,13 @@ Socket Socket::Accept() const {
   return Socket(accepted);
 }
 
-Endpoint Socket::local() const { return QueryEndpoint(descriptor_, getsockname); }
-
-Endpoint Socket::remote() const { return QueryEndpoint(descriptor_, getpeername); }
+Endpoint Socket::local() const {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  Checked(getsockname(descriptor_, address, &size));
+  return EndpointOf(address, size);
+}
 
 bool Socket::PeerHasClosed() const {
   pollfd entry{.fd = descriptor_, .events = POLLRDHUP, .revents = 0};

@@ -66,7 +66,6 @@ class Socket {
   bool is_open() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
   Endpoint local() const;
-  Endpoint remote() const;
   bool PeerHasClosed() const;
 
   void Send(std::span<const std::byte> bytes, Deadline deadline) const;

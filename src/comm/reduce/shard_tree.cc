@@ -9,7 +9,7 @@ namespace doppio {
 namespace {
 
 // Stays in the first cache from one addition to the next.
-constexpr int64_t kBlockFloats = 1024;
+constexpr int64_t kTreeBlockFloats = 1024;
 
 // A node starts at a multiple of its width, a power of two. The step's end may cut it short.
 Interval NodeAt(int64_t begin, int64_t width, int64_t shards) {
@@ -64,8 +64,8 @@ std::vector<Addition> JoinSiblings(std::vector<PartialSum>& sums, int64_t shards
 
 void Perform(std::span<const Addition> additions, Interval floats) {
   const DefaultArithmetic arithmetic;
-  for (int64_t begin = floats.begin; begin < floats.end; begin += kBlockFloats) {
-    const int64_t end = std::min(begin + kBlockFloats, floats.end);
+  for (int64_t begin = floats.begin; begin < floats.end; begin += kTreeBlockFloats) {
+    const int64_t end = std::min(begin + kTreeBlockFloats, floats.end);
     for (const Addition& addition : additions) {
       float* sum = addition.sum;
       const float* term = addition.term;

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/progress.h"
+#include "base/text.h"
 #include "device/cpu/cpu_target.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/peak.h"
@@ -134,9 +135,8 @@ class CpuDevice : public Device {
 
   std::string Describe() const override {
     const CpuOptions& options = target_.options();
-    return fmt::format("CPU ({} kernels, {} thread{})",
-                       options.tuned ? ImageKernels().name : "plain", options.threads,
-                       options.threads == 1 ? "" : "s");
+    return fmt::format("CPU ({} kernels, {})", options.tuned ? ImageKernels().name : "plain",
+                       Counted(options.threads, "thread"));
   }
 
   int lookahead() const override { return 0; }

@@ -53,8 +53,8 @@ Layout CpuTarget::ImageLayout(const Graph& graph, const Node& node) const {
   return options_.tuned && !huge_max_pool ? Layout::kChannelsLast : Layout::kRowMajor;
 }
 
-OperandTypes CpuTarget::TypesOf(const Graph& graph, const Node& node) const {
-  if (!options_.bf16) return {};
+DataType CpuTarget::ImageType(const Graph& graph, const Node& node) const {
+  if (!options_.bf16) return DataType::kFloat;
   const auto is_bf16 = [&](ValueId value) {
     return value != kNoValue && graph.spec(value).type == DataType::kBfloat16;
   };
@@ -63,9 +63,9 @@ OperandTypes CpuTarget::TypesOf(const Graph& graph, const Node& node) const {
   const bool follows = node.Is<ops::Pool, ops::Lrn, ops::BatchStatistics, ops::Normalize, ops::Relu,
                                ops::Sum, ops::Concat, ops::Slice>() ||
                        IsAlongChannels<ops::Affine>(node);
-  if (!IsOwnConvolution(graph, node) && !(follows && std::ranges::any_of(node.inputs, is_bf16)))
-    return {};
-  return {.images = DataType::kBfloat16};
+  const bool bf16 =
+      IsOwnConvolution(graph, node) || (follows && std::ranges::any_of(node.inputs, is_bf16));
+  return bf16 ? DataType::kBfloat16 : DataType::kFloat;
 }
 
 bool CpuTarget::TakesPitch(const Graph& graph, const Node& node, ValueId operand) const {

@@ -13,7 +13,7 @@ class CpuTarget : public Target {
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
-  OperandTypes TypesOf(const Graph& graph, const Node& node) const override;
+  DataType ImageType(const Graph& graph, const Node& node) const override;
   bool TakesPitch(const Graph& graph, const Node& node, ValueId operand) const override;
   int64_t LeastSlice(const Graph& graph, const Node& node) const override;
   Lanes LanesForSlices() const override { return {options_.threads, options_.slice_bytes}; }

@@ -30,7 +30,7 @@ Layout CudaTarget::ImageLayout(const Graph& /*graph*/, const Node& /*node*/) con
 
 // Only convolutions round floats, so data that is a target or a mask stays exact. Their weights
 // stay floats too: a pass converts them anyway, to change their layout.
-OperandTypes CudaTarget::TypesOf(const Graph& graph, const Node& node) const {
+DataType CudaTarget::ImageType(const Graph& graph, const Node& node) const {
   const auto is_bf16 = [&](ValueId value) {
     return value == kNoValue || graph.spec(value).type == DataType::kBfloat16;
   };
@@ -43,7 +43,7 @@ OperandTypes CudaTarget::TypesOf(const Graph& graph, const Node& node) const {
                      ops::BatchStatistics, ops::Normalize>()) {
     bf16 = is_bf16(node.inputs[0]);
   }
-  return {.images = bf16 ? DataType::kBfloat16 : DataType::kFloat};
+  return bf16 ? DataType::kBfloat16 : DataType::kFloat;
 }
 
 KernelChoice CudaTarget::ChooseKernel(const Graph& graph, const Node& node) const {

@@ -11,7 +11,7 @@ class CudaTarget : public Target {
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
-  OperandTypes TypesOf(const Graph& graph, const Node& node) const override;
+  DataType ImageType(const Graph& graph, const Node& node) const override;
   KernelChoice ChooseKernel(const Graph& graph, const Node& node) const override;
 
   // The kernel that ChooseKernel describes. Requires: the node's operands are placed.

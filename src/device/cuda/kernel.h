@@ -35,7 +35,7 @@ struct Operands : OperandAddresses {
   const std::byte* table = nullptr;
   OperandSpecs specs;
 
-  // For the operands that CudaTarget::TypesOf may make bfloat16.
+  // For the operands that CudaTarget::ImageType may make bfloat16.
   Reals reals_in(size_t index) const {
     return RealsAt(in_place<std::byte>(index), specs.node.input(index));
   }

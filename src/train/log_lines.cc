@@ -1,14 +1,35 @@
-#include "train/report.h"
+#include "train/log_lines.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <map>
 #include <set>
 
 #include "base/text.h"
 
 namespace doppio {
+namespace {
+
+// "winograd4x4 in 12 steps, gemm in 3", of the ops that have a choice.
+std::string DescribeKernels(const Plan& plan) {
+  std::map<std::string, int> steps;
+  for (int step = 0; step < plan.size(); ++step) {
+    const bool has_choice = plan.node(step)
+                                .Is<ops::Convolution, ops::ConvolutionDataGrad,
+                                    ops::ConvolutionWeightGrad, ops::MatMul>();
+    if (has_choice) ++steps[plan.steps[step].kernel.algorithm];
+  }
+  std::string text;
+  for (const auto& [algorithm, count] : steps) {
+    const char* unit = !text.empty() ? "" : count == 1 ? " step" : " steps";
+    text += fmt::format("{}{} in {}{}", text.empty() ? "" : ", ", algorithm, count, unit);
+  }
+  return text;
+}
+
+}  // namespace
 
 std::string Describe(const Output& output) {
   std::string text = fmt::format("{} = {:g}", output.name, output.value);
@@ -76,6 +97,8 @@ void LogPlan(const Net& net, const Plan& plan) {
   LOG(INFO) << fmt::format("Net \"{}\" ({}): {} layers, {} parameters, {} steps", definition.name(),
                            caffe::Phase_Name(definition.state().phase()), definition.layer_size(),
                            parameters, plan.size());
+  const std::string kernels = DescribeKernels(plan);
+  LOG_IF(INFO, !kernels.empty()) << "Kernels: " << kernels;
   LOG(INFO) << "Memory required for data: " << plan.arena_bytes;
   if (VLOG_IS_ON(1)) {
     for (const std::string& line : Split(ToString(plan), '\n')) LOG(INFO) << line;

@@ -1,0 +1,99 @@
+"""The process's one session, which begins when it is first needed."""
+
+import atexit
+import os
+import weakref
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from . import _core
+
+Native = TypeVar("Native")
+
+
+class Handle(Generic[Native]):
+    """An object of the library. All are let go at exit, since MPI must end before the process."""
+
+    _all: "weakref.WeakSet[Handle[object]]" = weakref.WeakSet()
+
+    def __init__(self, native: Native) -> None:
+        self._native: Native | None = native
+        Handle._all.add(self)  # type: ignore[arg-type]
+
+    def __call__(self) -> Native:
+        if self._native is None:
+            raise _core.Error("error: the interpreter is ending\n  fix: do this earlier")
+        return self._native
+
+    def replace(self, native: Native) -> None:
+        self._native = native
+
+    @classmethod
+    def close_all(cls) -> None:
+        for handle in list(cls._all):
+            handle._native = None
+
+
+atexit.register(Handle.close_all)
+
+
+@dataclass(frozen=True)
+class _Settings:
+    on_gpu: bool = False
+    gpu: str = ""
+    threads: int = 0
+
+
+_settings = _Settings()
+_session: Handle[_core.Session] | None = None
+
+
+def _change(settings: _Settings) -> None:
+    global _settings, _session
+    if settings != _settings and _session is not None:
+        if _session().ranks() > 1:
+            raise _core.Error(
+                "error: the ranks have met already, on another device or with other threads\n"
+                "  fix: choose these first, before rank(), a net or a solver"
+            )
+        _session = None  # Nets that exist keep theirs.
+    _settings = settings
+
+
+def session() -> _core.Session:
+    global _session
+    if _session is None:
+        quiet = os.environ.get("GLOG_minloglevel", "0") != "0"  # noqa: SIM112
+        gpu = (_settings.gpu or "all") if _settings.on_gpu else ""
+        _session = Handle(_core.Session(gpu, _settings.threads, quiet))
+    return _session()
+
+
+def set_mode_cpu() -> None:
+    """Later nets and solvers run on the CPU, as they do by default."""
+    _change(replace(_settings, on_gpu=False))
+
+
+def set_mode_gpu() -> None:
+    """Later nets and solvers run on a GPU: by default, each rank of a host on the next."""
+    _change(replace(_settings, on_gpu=True))
+
+
+def set_device(device: int | str) -> None:
+    """Names the GPU, or as --gpu does, one for each rank of a host: "0,1"."""
+    _change(replace(_settings, gpu=str(device)))
+
+
+def set_threads(threads: int) -> None:
+    """With 0, the default: OMP_NUM_THREADS, or else this rank's share of the cores."""
+    _change(replace(_settings, threads=threads))
+
+
+def rank() -> int:
+    """This process's place in its job, from 0."""
+    return session().rank()
+
+
+def ranks() -> int:
+    """How many processes the job has."""
+    return session().ranks()

@@ -1,0 +1,61 @@
+// The methods of Net that read and write its weights.
+
+#include <fmt/core.h>
+
+#include "api/net_impl.h"
+#include "format/atomic_file.h"
+#include "format/hdf5_writer.h"
+#include "train/parameter_values.h"
+
+namespace doppio::api {
+
+std::vector<Blob> Net::Parameters(const std::string& layer) const {
+  return Public([&] {
+    const Job& job = impl_->job().job();
+    std::vector<Blob> blobs;
+    for (const auto& [parameter, shape] : impl_->BlobsOf(layer)) {
+      blobs.push_back(
+          {shape.dims(), ExportBlob(job, Space::kParameters, job.parameters[parameter]).data});
+    }
+    return blobs;
+  });
+}
+
+void Net::SetParameter(const std::string& layer, int index, std::span<const float> values) {
+  Public([&] {
+    const std::vector<ParameterTable::Use>& blobs = impl_->BlobsOf(layer);
+    if (index < 0 || index >= std::ssize(blobs)) {
+      throw doppio::Error(
+          "", fmt::format("layer \"{}\" has no blob {}: it has {}", layer, index, blobs.size()),
+          "count from 0");
+    }
+    const auto& [parameter, shape] = blobs[index];
+    if (shape.Count() != std::ssize(values)) {
+      throw doppio::Error("",
+                          fmt::format("blob {} of layer \"{}\" is {}, but it is given {} values",
+                                      index, layer, shape.ToString(), values.size()),
+                          "give one for each element");
+    }
+    Job& job = impl_->job().job();
+    impl_->job().weights().BeforeEdit();
+    job.device.Write(Space::kParameters, job.parameters[parameter].range.begin, values);
+  });
+}
+
+void Net::LoadWeights(const std::string& path) {
+  Public([&] {
+    impl_->job().weights().BeforeEdit();
+    LoadWeightsHere(impl_->job().job(), path);
+  });
+}
+
+void Net::Save(const std::string& path) const {
+  Public([&] {
+    PrepareOutputPath(path, "");
+    std::vector<LayerWeights> layers =
+        ExportWeights(impl_->job().job(), impl_->net(), {.repeat_shared = !HasHdf5Suffix(path)});
+    WriteFileAtomically(path, EncodeWeights(path, impl_->layers(), std::move(layers)));
+  });
+}
+
+}  // namespace doppio::api

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <gflags/gflags.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// For reading the flags of the `caffe` program. A function that checks throws Error.
+namespace doppio {
+
+gflags::CommandLineFlagInfo FlagInfo(const std::string& name);
+
+bool IsGiven(const char* flag);
+
+template <typename Value>
+std::optional<Value> IfGiven(const char* flag, const Value& value) {
+  return IsGiven(flag) ? std::optional(value) : std::nullopt;
+}
+
+// Both return the value.
+std::string Required(const char* flag, const std::string& value);
+int Positive(const char* flag, int value);
+
+// Refuses any of them that is given, since it has no effect with `owner`.
+void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner);
+
+}  // namespace doppio

@@ -1,0 +1,161 @@
+#include "cli/model_flags.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "cli/flag_values.h"
+#include "cli/input_shapes.h"
+#include "world/environment.h"
+#include "world/text_file.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+DEFINE_string(solver, "", "the solver's prototxt");
+DEFINE_string(model, "", "the net's prototxt");
+DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
+DEFINE_string(snapshot, "", "a .solverstate to resume from");
+DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
+DEFINE_string(iterations, "50", "batches to run");
+DEFINE_bool(json, false, "with --model, print one JSON object instead of the table");
+DEFINE_string(input_shape, "", "with --model, shapes of inputs: \"data:1,3,224,224;label:1\"");
+DEFINE_bool(syntax_only, false, "with --solver, read the solver and no other file");
+DEFINE_int32(ranks, 0, "with --solver and no mpirun, check the stores of that many ranks");
+DEFINE_string(phase, "", "TRAIN or TEST");
+DEFINE_string(stage, "", "the net's stages, separated by commas");
+DEFINE_int32(level, 0, "the net's level");
+DEFINE_string(report_dir, "", "a folder for report.html, metrics.csv and TensorBoard's events");
+DEFINE_bool(per_class, false, "print each class's accuracy, and what it is taken for");
+DEFINE_string(confusion, "", "a CSV file for the confusion matrix");
+DEFINE_string(classes, "", "a file with a class's name on each line (default: STORE.classes.txt)");
+DEFINE_int32(top, 5, "classes to print for each image");
+DEFINE_string(outputs, "",
+              "the blobs to give, separated by commas (default: what the loss scores)");
+DEFINE_string(channel_order, "",
+              "of the stored images: bgr or rgb (default: rgb only for CIFAR-10)");
+DEFINE_string(output, "", "the file to write");
+DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the layers before them");
+DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");
+DECLARE_bool(resume);
+// NOLINTEND(readability-identifier-naming)
+
+namespace doppio {
+namespace {
+
+NetChoice ChoiceFromFlags() { return {Split(FLAGS_stage, ','), IfGiven("level", FLAGS_level)}; }
+
+bool IsTrainPhase(bool by_default) {
+  if (FLAGS_phase.empty()) return by_default;
+  if (FLAGS_phase == "TRAIN" || FLAGS_phase == "TEST") return FLAGS_phase == "TRAIN";
+  throw Error("--phase", fmt::format("there is no phase \"{}\"", FLAGS_phase), "use TRAIN or TEST");
+}
+
+int IterationsFromFlag() {
+  if (const std::optional<int> count = ParseInt(FLAGS_iterations))
+    return Positive("iterations", *count);
+  throw Error("--iterations", fmt::format("\"{}\" is not a value for it", FLAGS_iterations),
+              "write a whole number, or for caffe test \"all\"");
+}
+
+// `train_phase` is the default of --phase.
+ModelRequest ModelFromFlags(bool train_phase, bool needs_weights, int iterations = 1) {
+  Required("model", FLAGS_model);
+  if (needs_weights) Required("weights", Split(FLAGS_weights, ',').empty() ? "" : FLAGS_weights);
+  return {FLAGS_model, Split(FLAGS_weights, ','), iterations, IsTrainPhase(train_phase),
+          ChoiceFromFlags()};
+}
+
+// An empty path would pass for none, and the result would be missed only after the work.
+std::string PathIfGiven(const char* flag, const std::string& value) {
+  return IsGiven(flag) ? Required(flag, value) : "";
+}
+
+DeployRequest DeployFromFlags() {
+  DeployRequest request;
+  request.model = ModelFromFlags(/*train_phase=*/false, /*needs_weights=*/true);
+  request.outputs = Split(FLAGS_outputs, ',');
+  request.input_shapes = ParseInputShapes(FLAGS_input_shape);
+  request.classes = PathIfGiven("classes", FLAGS_classes);
+  if (!IsGiven("channel_order")) return request;
+  const std::string order = LowerCase(FLAGS_channel_order);
+  if (order != "rgb" && order != "bgr") {
+    throw Error("--channel_order", fmt::format("there is no order \"{}\"", FLAGS_channel_order),
+                "use bgr or rgb");
+  }
+  request.rgb = order == "rgb";
+  return request;
+}
+
+}  // namespace
+
+SolverFlags SolverFromFlags() {
+  if (!FLAGS_snapshot.empty() && !FLAGS_weights.empty()) {
+    throw Error("--snapshot", "it cannot go with --weights",
+                "give --snapshot to resume a run, or --weights to start one from those weights");
+  }
+  if (!IsTrainPhase(true)) {
+    throw Error("--phase", "training runs in phase TRAIN", "remove it, or use caffe test");
+  }
+  const std::string report_dir = PathIfGiven("report_dir", FLAGS_report_dir);
+  return {Required("solver", FLAGS_solver),
+          FLAGS_set,
+          {Split(FLAGS_weights, ','), FLAGS_snapshot, ChoiceFromFlags(), FLAGS_resume, report_dir}};
+}
+
+ScoreRequest ScoreFromFlags() {
+  ScoreRequest request{.one_pass = FLAGS_iterations == "all", .per_class = FLAGS_per_class};
+  request.model = ModelFromFlags(/*train_phase=*/false, /*needs_weights=*/true,
+                                 request.one_pass ? 1 : IterationsFromFlag());
+  request.confusion = PathIfGiven("confusion", FLAGS_confusion);
+  request.classes = PathIfGiven("classes", FLAGS_classes);
+  if (!request.per_class && request.confusion.empty()) {
+    RefuseFlags({"classes"}, "neither --per_class nor --confusion");
+  }
+  return request;
+}
+
+ModelRequest TimingFromFlags() {
+  return ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false, IterationsFromFlag());
+}
+
+PredictRequest PredictFromFlags(const std::vector<std::string>& images) {
+  const int top = Positive("top", FLAGS_top);
+  PredictRequest request{DeployFromFlags(), images, top, FLAGS_json};
+  if (request.net.outputs.size() <= 1) return request;
+  throw Error("--outputs", "caffe predict ranks the values of one blob", "name one");
+}
+
+ExportRequest ExportFromFlags() {
+  Required("output", FLAGS_output);
+  return {DeployFromFlags(), FLAGS_output, FLAGS_fold_batch_norm, FLAGS_preprocess};
+}
+
+std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
+  if (FLAGS_solver.empty() == FLAGS_model.empty()) {
+    throw Error("", "caffe check takes either --solver or --model",
+                "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
+  }
+  if (!FLAGS_model.empty()) {
+    RefuseFlags({"weights", "snapshot", "resume", "set", "syntax_only", "ranks", "global_batch",
+                 "reproducible"},
+                "--model");
+    return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
+                      ParseInputShapes(FLAGS_input_shape), FLAGS_json};
+  }
+  RefuseFlags({"json", "input_shape"}, "--solver");
+  if (FLAGS_syntax_only) {
+    RefuseFlags({"weights", "snapshot", "resume", "stage", "level", "ranks", "global_batch"},
+                "--syntax_only");
+  }
+  constexpr int kMaxRanks = 1 << 16;
+  const int ranks = IsGiven("ranks") ? FLAGS_ranks : world.size;
+  if (ranks < 1 || ranks > kMaxRanks) {
+    throw Error("--ranks", fmt::format("it is {}", ranks),
+                fmt::format("set it between 1 and {}", kMaxRanks));
+  }
+  if (world.size > 1 && ranks != world.size) {
+    throw Error("--ranks", fmt::format("it is {}, but {} ranks were started", ranks, world.size),
+                "remove the flag");
+  }
+  return SolverCheckFlags{SolverFromFlags(), FLAGS_syntax_only, ranks};
+}
+
+}  // namespace doppio

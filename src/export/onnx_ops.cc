@@ -1,0 +1,391 @@
+#include "export/onnx_ops.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+constexpr const char* kCutHere =
+    "export the part before it with --outputs=BLOB, or write a deploy prototxt";
+constexpr int64_t kOnnxFloat = 1;
+constexpr int64_t kOnnxInt64 = 7;
+
+class OpTranslator {
+ public:
+  using Name = OnnxBuilder::Name;
+  using Ints = OnnxBuilder::Ints;
+
+  OpTranslator(const GraphPair& graphs, std::map<ValueId, Name> inputs,
+               std::map<ValueId, std::span<const float>> parameters, OnnxBuilder& onnx)
+      : graph_(graphs.first),
+        twin_(graphs.second),
+        onnx_(onnx),
+        names_(std::move(inputs)),
+        known_(std::move(parameters)) {}
+
+  std::vector<Name> Run(const std::vector<ValueId>& results) {
+    for (const size_t index : NodesFor(results)) {
+      node_ = &graph_.nodes[index];
+      onnx_.SetScope(layer().name);
+      twin_node_ = index < twin_.nodes.size() ? &twin_.nodes[index] : nullptr;
+      RequireFreeBatch(twin_node_ != nullptr && twin_node_->op.index() == node_->op.index() &&
+                       twin_node_->inputs == node_->inputs &&
+                       twin_node_->outputs == node_->outputs);
+      for (const ValueId input : node_->inputs) Learn(input);
+      std::visit([&](const auto& op) { Add(op); }, static_cast<const AnyOp&>(node_->op));
+    }
+    std::vector<Name> names;
+    for (const ValueId result : results) {
+      Learn(result);
+      names.push_back(NameOf(result));
+    }
+    return names;
+  }
+
+ private:
+  using ShapeRule = std::function<Shape(const Graph&)>;
+
+  std::vector<size_t> NodesFor(const std::vector<ValueId>& results) const {
+    std::set<ValueId> needed(results.begin(), results.end());
+    std::vector<size_t> nodes;
+    for (size_t index = graph_.nodes.size(); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      if (std::ranges::none_of(node.outputs, [&](ValueId v) { return needed.contains(v); }))
+        continue;
+      needed.insert(node.inputs.begin(), node.inputs.end());
+      nodes.push_back(index);
+    }
+    std::ranges::reverse(nodes);
+    return nodes;
+  }
+
+  const LayerOrigin& layer() const {
+    return graph_.layers[node_ != nullptr ? node_->layers[0] : graph_.layers.size() - 1];
+  }
+  Error Refusal(std::string_view why) const {
+    return layer().Fault(fmt::format("it cannot be exported to ONNX: {}", why), kCutHere);
+  }
+  void RequireFreeBatch(bool holds) const {
+    if (!holds) throw Refusal("what it does depends on the batch size, which is to be free");
+  }
+
+  void Learn(ValueId value) {
+    if (value == kNoValue || known_.contains(value) || names_.contains(value)) return;
+    if (graph_.values[value].space != Space::kConstants) {
+      throw Refusal("it carries state from one batch to the next");
+    }
+    const auto floats = [&](const Graph& graph) {
+      return std::span(graph.constants)
+          .subspan(graph.values[value].offset / sizeof(float), graph.spec(value).count());
+    };
+    RequireFreeBatch(std::ranges::equal(floats(graph_), floats(twin_)));
+    known_[value] = floats(graph_);
+  }
+
+  // ---- Operands ----
+
+  Name NameOf(ValueId value) {
+    if (!names_.contains(value))
+      names_[value] = onnx_.Floats(graph_.shape(value), known_.at(value));
+    return names_[value];
+  }
+  Name In(size_t index) { return NameOf(node_->inputs[index]); }
+  bool Has(size_t index) const { return node_->input(index) != kNoValue; }
+  const Shape& ShapeIn(size_t index) const { return graph_.shape(node_->inputs[index]); }
+  const Shape& ShapeOut() const { return graph_.shape(node_->outputs[0]); }
+  std::vector<Name> AllInputs() {
+    std::vector<Name> inputs;
+    for (const ValueId value : node_->inputs) {
+      if (value != kNoValue) inputs.push_back(NameOf(value));
+    }
+    return inputs;
+  }
+  void Out(const Name& name, size_t index = 0) { names_[node_->outputs[index]] = name; }
+
+  Name Reshaped(ValueId value, const ShapeRule& rule) {
+    const Shape shape = rule(graph_);
+    const Shape other = rule(twin_);
+    if (shape == graph_.shape(value) && other == twin_.shape(value)) return NameOf(value);
+    if (known_.contains(value)) return onnx_.Floats(shape, known_[value]);
+    Ints dims = shape.dims();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] != other[axis]) dims[axis] = -1;
+    }
+    RequireFreeBatch(std::ranges::count(dims, -1) <= 1);
+    return onnx_.Emit("Reshape", {NameOf(value), onnx_.Integers(dims)});
+  }
+
+  // An operand that covers some axes of the first, in the shape that ONNX broadcasts.
+  Name Along(size_t index, int axis, int axes) {
+    return Reshaped(node_->inputs[index], [&](const Graph& graph) {
+      const Shape& x = graph.shape(node_->inputs[0]);
+      return x.Axes(axis, axis + axes)
+          .Append(Shape(Ints(axes == 0 ? 0 : x.rank() - axis - axes, 1)));
+    });
+  }
+
+  Name Times(const Name& x, float factor) {
+    return factor == 1 ? x : onnx_.Emit("Mul", {x, onnx_.Scalar(factor)});
+  }
+  Name Plus(const Name& x, float term) {
+    return term == 0 ? x : onnx_.Emit("Add", {x, onnx_.Scalar(term)});
+  }
+  Name Chain(const char* op, const std::vector<Name>& terms) {
+    return std::accumulate(terms.begin() + 1, terms.end(), terms[0],
+                           [&](const Name& a, const Name& b) {
+                             return onnx_.Emit(op, {a, b});
+                           });
+  }
+
+  // ---- Ops ----
+
+  template <typename Other>
+  void Add(const Other& /*op*/) {
+    throw Refusal("no ONNX operator does the same");
+  }
+
+  void Add(const ops::View& /*op*/) {
+    const ValueId y = node_->outputs[0];
+    if (known_.contains(node_->inputs[0])) {
+      known_[y] = known_[node_->inputs[0]];
+    } else {
+      Out(Reshaped(node_->inputs[0], [&](const Graph& graph) { return graph.shape(y); }));
+    }
+  }
+
+  void Add(const ops::Concat& op) { Out(onnx_.Emit("Concat", AllInputs(), {{"axis", op.axis}})); }
+
+  void Add(const ops::Slice& op) {
+    RequireFreeBatch(op.sizes == std::get<ops::Slice>(twin_node_->op).sizes);
+    const std::vector<Name> parts = onnx_.EmitMany("Split", {In(0), onnx_.Integers(op.sizes)},
+                                                   op.sizes.size(), {{"axis", op.axis}});
+    for (size_t i = 0; i < parts.size(); ++i) Out(parts[i], i);
+  }
+
+  void Add(const ops::Permute& op) {
+    Out(onnx_.Emit("Transpose", {In(0)}, {{"perm", Ints(op.order.begin(), op.order.end())}}));
+  }
+
+  void Add(const ops::Gather& op) {
+    const ValueId table = node_->inputs[1];
+    Name from = In(0);
+    Name indices;
+    if (op.pads) {  // The index -1 counts from the end, where this puts zeros.
+      Ints pads(2 * static_cast<size_t>(ShapeIn(0).rank()));
+      pads[ShapeIn(0).rank() + op.axis] = 1;
+      from = onnx_.Emit("Pad", {from, onnx_.Integers(pads)});
+    }
+    if (known_.contains(table)) {
+      indices = onnx_.Integers(Ints(known_[table].begin(), known_[table].end()));
+    } else {
+      const auto flat = [&](const Graph& graph) { return Shape{graph.spec(table).count()}; };
+      indices = onnx_.Emit("Cast", {Reshaped(table, flat)}, {{"to", kOnnxInt64}});
+    }
+    Out(onnx_.Emit("Gather", {from, indices}, {{"axis", op.axis}}));
+  }
+
+  void Add(const ops::Relu& op) {
+    Out(op.negative_slope == 0 ? onnx_.Emit("Relu", {In(0)})
+                               : onnx_.Emit("LeakyRelu", {In(0)}, {{"alpha", op.negative_slope}}));
+  }
+
+  void Add(const ops::PRelu& op) {
+    Out(onnx_.Emit("PRelu", {In(0), Along(1, 1, op.shared ? 0 : 1)}));
+  }
+
+  void Add(const ops::Activation& op) { Out(Activated(op, In(0))); }
+
+  Name Activated(const ops::Activation& op, const Name& x) {
+    using enum ops::Activation::Kind;
+    const auto linear = [&] { return Plus(Times(x, op.a), op.b); };
+    switch (op.kind) {
+      case kSigmoid:
+        return onnx_.Emit("Sigmoid", {x});
+      case kTanh:
+        return onnx_.Emit("Tanh", {x});
+      case kSoftplus:
+        return onnx_.Emit("Softplus", {x});
+      case kAbs:
+        return onnx_.Emit("Abs", {x});
+      case kElu:
+        return onnx_.Emit("Elu", {x}, {{"alpha", op.a}});
+      case kSwish:
+        return onnx_.Emit("Mul", {x, onnx_.Emit("Sigmoid", {Times(x, op.a)})});
+      case kThreshold:
+        return onnx_.Emit("Cast", {onnx_.Emit("Greater", {x, onnx_.Scalar(op.a)})},
+                          {{"to", kOnnxFloat}});
+      case kClip:
+        return onnx_.Emit("Clip", {x, onnx_.Scalar(op.a), onnx_.Scalar(op.b)});
+      case kExp:
+        return onnx_.Emit("Exp", {linear()});
+      case kLog:
+        return Times(onnx_.Emit("Log", {linear()}), op.c);
+      case kPower:
+        break;
+    }
+    return op.c == 1 ? linear() : onnx_.Emit("Pow", {linear(), onnx_.Scalar(op.c)});
+  }
+
+  void Add(const ops::Sum& op) {
+    RequireFreeBatch(op.coefficients == std::get<ops::Sum>(twin_node_->op).coefficients);
+    std::vector<Name> terms = AllInputs();
+    for (size_t i = 0; i < terms.size(); ++i) terms[i] = Times(terms[i], op.coefficients[i]);
+    Out(Chain("Add", terms));
+  }
+  void Add(const ops::Product& /*op*/) { Out(Chain("Mul", AllInputs())); }
+  void Add(const ops::Max& /*op*/) { Out(onnx_.Emit("Max", AllInputs())); }
+
+  void Add(const ops::Affine& op) {
+    Name y = In(0);
+    if (Has(1)) y = onnx_.Emit("Mul", {y, Along(1, op.axis, op.axes)});
+    Out(Has(2) ? onnx_.Emit("Add", {y, Along(2, op.axis, op.axes)}) : y);
+  }
+
+  void Add(const ops::SumAround& op) {
+    Ints axes;
+    for (int axis = 0; axis < ShapeIn(0).rank(); ++axis) {
+      if (axis < op.axis || axis >= op.axis + op.axes) axes.push_back(axis);
+    }
+    const Name terms = Chain("Mul", AllInputs());
+    Out(axes.empty() ? terms
+                     : onnx_.Emit("ReduceSum", {terms, onnx_.Integers(axes)}, {{"keepdims", 0}}));
+  }
+
+  void Add(const ops::MatMul& op) {
+    Out(onnx_.Emit("Gemm", AllInputs(),
+                   {{"transA", int64_t{op.transpose_a}}, {"transB", int64_t{op.transpose_b}}}));
+  }
+
+  static OnnxBuilder::Attributes Sliding(const Window& window, Ints pads) {
+    const auto& [rows, columns] = window;
+    return {{"kernel_shape", Ints{rows.size, columns.size}},
+            {"strides", Ints{rows.stride, columns.stride}},
+            {"pads", std::move(pads)}};
+  }
+
+  void AddConvolution(const char* op, const Window& window, int64_t groups) {
+    const auto& [rows, columns] = window;
+    OnnxBuilder::Attributes attributes =
+        Sliding(window, {rows.pad, columns.pad, rows.pad, columns.pad});
+    attributes.insert({{"dilations", Ints{rows.dilation, columns.dilation}}, {"group", groups}});
+    Out(onnx_.Emit(op, AllInputs(), attributes));
+  }
+  void Add(const ops::Convolution& op) { AddConvolution("Conv", op.window, op.groups); }
+  void Add(const ops::ConvolutionDataGrad& op) {
+    AddConvolution("ConvTranspose", op.window, op.groups);
+  }
+
+  // Runtimes disagree on ceil_mode, so the last windows get padding of their own. An average counts
+  // Caffe's padding, but not that.
+  void Add(const ops::Pool& op) {
+    const auto& [rows, columns] = op.window;
+    const auto overhang = [&](const WindowAxis& window, int axis) {
+      const int64_t last = (ShapeOut()[axis] - 1) * window.stride - window.pad;
+      if (last >= ShapeIn(0)[axis]) throw Refusal("its last window lies beside the image");
+      return std::max<int64_t>(last + window.size - ShapeIn(0)[axis] - window.pad, 0);
+    };
+    const Ints more = {overhang(rows, 2), overhang(columns, 3)};
+    OnnxBuilder::Attributes attributes =
+        Sliding(op.window, {rows.pad, columns.pad, rows.pad + more[0], columns.pad + more[1]});
+    Name x = In(0);
+    if (!op.max && more == Ints{0, 0}) {
+      attributes["count_include_pad"] = 1;
+    } else if (!op.max && rows.pad + columns.pad > 0) {
+      x = ZeroBorder(x, rows.pad, columns.pad);
+      attributes["pads"] = Ints{0, 0, more[0], more[1]};
+    }
+    Out(onnx_.Emit(op.max ? "MaxPool" : "AveragePool", {x}, attributes));
+  }
+
+  // Through the neutral Add, since ONNX Runtime merges a Pad into the pooling after it, and then
+  // counts the other padding too.
+  Name ZeroBorder(const Name& x, int64_t rows, int64_t columns) {
+    const Name padded =
+        onnx_.Emit("Pad", {x, onnx_.Integers({0, 0, rows, columns, 0, 0, rows, columns})});
+    return onnx_.Emit("Sum", {padded, onnx_.Scalar(0)});
+  }
+
+  void Add(const ops::Lrn& op) {
+    const auto size = static_cast<float>(op.size);
+    if (!op.within_channel) {
+      Out(onnx_.Emit(
+          "LRN", {In(0)},
+          {{"size", op.size}, {"alpha", op.alpha * size}, {"beta", op.beta}, {"bias", op.k}}));
+      return;
+    }
+    OnnxBuilder::Attributes around = Sliding({{op.size}, {op.size}}, Ints(4, op.size / 2));
+    around["count_include_pad"] = 1;
+    const Name mean = onnx_.Emit("AveragePool", {onnx_.Emit("Mul", {In(0), In(0)})}, around);
+    const ops::Activation power{ops::Activation::Kind::kPower, op.alpha * size * size, op.k,
+                                -op.beta};
+    Out(onnx_.Emit("Mul", {In(0), Activated(power, mean)}));
+  }
+
+  void Add(const ops::StoredStatistics& /*op*/) {
+    const float weight = known_.at(node_->inputs[2])[0];
+    for (const int i : {0, 1}) {
+      const std::span<const float> sums = known_.at(node_->inputs[i]);
+      std::vector<float>& values = computed_.emplace_back(sums.begin(), sums.end());
+      for (float& value : values) value *= weight == 0 ? 0 : 1 / weight;
+      known_[node_->outputs[i]] = values;
+    }
+  }
+
+  void Add(const ops::BatchStatistics& /*op*/) {
+    const auto mean_of = [&](const Name& x, int64_t keep) {
+      return onnx_.Emit("ReduceMean", {x}, {{"axes", Ints{0, 2, 3}}, {"keepdims", keep}});
+    };
+    const Name centred = onnx_.Emit("Sub", {In(0), mean_of(In(0), 1)});
+    Out(mean_of(In(0), 0));
+    Out(mean_of(onnx_.Emit("Mul", {centred, centred}), 0), 1);
+  }
+
+  void Add(const ops::Normalize& op) {
+    if (op.batch_statistics) {
+      const Name deviation = onnx_.Emit("Sqrt", {Plus(Along(2, 1, 1), op.epsilon)});
+      Out(onnx_.Emit("Div", {onnx_.Emit("Sub", {In(0), Along(1, 1, 1)}), deviation}));
+      return;
+    }
+    const auto filled = [&](float value) {
+      return onnx_.Floats(ShapeIn(1), std::vector(ShapeIn(1).Count(), value));
+    };
+    Out(onnx_.Emit("BatchNormalization", {In(0), filled(1), filled(0), In(1), In(2)},
+                   {{"epsilon", op.epsilon}}));
+  }
+
+  void Add(const ops::Softmax& op) { Out(onnx_.Emit("Softmax", {In(0)}, {{"axis", op.axis}})); }
+
+  void Add(const ops::TopK& op) {
+    const std::vector<Name> best = onnx_.EmitMany(
+        "TopK", {In(0), onnx_.Integers({ShapeOut()[op.axis]})}, 2, {{"axis", op.axis}});
+    Out(onnx_.Emit("Cast", {best[1]}, {{"to", kOnnxFloat}}));
+    Out(best[0], 1);
+  }
+
+  const Graph& graph_;
+  const Graph& twin_;
+  OnnxBuilder& onnx_;
+  std::map<ValueId, Name> names_;
+  std::map<ValueId, std::span<const float>> known_;  // Whatever the input.
+  std::deque<std::vector<float>> computed_;
+  const Node* node_ = nullptr;
+  const Node* twin_node_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<OnnxBuilder::Name> TranslateOps(const GraphPair& graphs,
+                                            std::map<ValueId, OnnxBuilder::Name> inputs,
+                                            std::map<ValueId, std::span<const float>> parameters,
+                                            const std::vector<ValueId>& results,
+                                            OnnxBuilder& onnx) {
+  return OpTranslator(graphs, std::move(inputs), std::move(parameters), onnx).Run(results);
+}
+
+}  // namespace doppio

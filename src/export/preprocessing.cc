@@ -1,0 +1,166 @@
+#include "export/preprocessing.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "data/augment.h"
+#include "format/stored_blob.h"
+#include "layers/build_net.h"
+
+namespace doppio {
+namespace {
+
+// For a machine that has the model but not its data.
+std::optional<StoredImages> ImagesBySettings(const caffe::TransformationParameter& p) {
+  if (p.has_mean_file()) {
+    const Shape mean = ReadBlobFile(p.mean_file()).shape;
+    const int rank = mean.rank();
+    if (rank >= 3) return StoredImages{mean[rank - 3], mean[rank - 2], mean[rank - 1]};
+  }
+  if (!Resamples(p)) return std::nullopt;
+  if (p.force_gray()) return StoredImages{.channels = 1};
+  if (p.force_color() || p.mean_value_size() == 3) return StoredImages{.channels = 3};
+  return std::nullopt;
+}
+
+StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& origin,
+                        const std::optional<Shape>& batch) {
+  if (batch && batch->rank() != 4) {
+    throw Error("--input_shape", fmt::format("\"{}\" is {}", layer.top(0), batch->ToString()),
+                "give the batch size, the channels, the height and the width");
+  }
+  if (batch) return {(*batch)[1], (*batch)[2], (*batch)[3]};
+  try {
+    return SurveyImages(layer, origin);
+  } catch (const Error& error) {
+    if (const auto images = ImagesBySettings(layer.transform_param())) return *images;
+    throw Error(
+        error.where(), error.cause(),
+        fmt::format("{}; or give the size of the stored images, as in --input_shape={}:1,3,256,256",
+                    error.fix(), layer.top(0)));
+  }
+}
+
+// The layer itself checks its settings and lays out its mean, for records of the resized shape.
+void ReadArithmetic(const NetDefinition& source, Preprocessing& steps) {
+  const Shape padded{steps.resized[0], steps.resized[1] + 2 * steps.pad,
+                     steps.resized[2] + 2 * steps.pad};
+  ParameterTable none;
+  const auto open = [&](const DataSource& /*source*/) {
+    return RecordLayout{.fields = {{padded, DataType::kByte}, {}}, .encoded = true};
+  };
+  const Graph graph = BuildNet(source, none, {.open_source = open}).graph;
+  const Node& transform = *std::ranges::find_if(graph.nodes, &Node::Is<ops::Transform>);
+  steps.scale = std::get<ops::Transform>(transform.op).scale;
+  steps.cropped = graph.shape(transform.outputs[0]).Axes(1, 4);
+  const Value& mean = graph.values[transform.inputs[1]];
+  const float* values = &graph.constants[mean.offset / sizeof(float)];
+  if (mean.spec.shape.rank() == 1) {
+    steps.mean.assign(values, values + padded[0]);
+    return;
+  }
+  const int64_t top = steps.CropStart(1, steps.resized[1]) + steps.pad;
+  const int64_t left = steps.CropStart(2, steps.resized[2]) + steps.pad;
+  for (int64_t channel = 0; channel < padded[0]; ++channel) {
+    for (int64_t row = top; row < top + steps.cropped[1]; ++row) {
+      const float* line = values + (channel * padded[1] + row) * padded[2] + left;
+      steps.mean.insert(steps.mean.end(), line, line + steps.cropped[2]);
+    }
+  }
+}
+
+Image ResizeWhole(const Image& image, const Resampling& size, const std::string& path) {
+  if (size.height == image.height && size.width == image.width) return image;
+  if (Shape{size.height, size.width}.Count() > kMaxImagePixels) {
+    throw Error(path, fmt::format("it would be resized to {}x{}", size.height, size.width),
+                "cut it to less extreme proportions");
+  }
+  return Resize(image, {0, 0, image.height, image.width}, size.height, size.width, size.method);
+}
+
+}  // namespace
+
+Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints) {
+  const caffe::LayerParameter& layer = source.net.layer(0);
+  const caffe::TransformationParameter& p = layer.transform_param();
+  Preprocessing steps{.origin = {layer.name(), layer.type(), source.layer_origins[0].Where()},
+                      .blob = layer.top(0),
+                      .pad = p.pad()};
+  StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints.batch);
+  stored.rgb = hints.rgb.value_or(stored.rgb);
+  const int64_t crop = p.crop_size();
+  if (stored.height == 0 && crop == 0) {
+    throw steps.origin.Fault("its images differ in size, and it does not crop them",
+                             "bring them to one size, or set crop_size");
+  }
+  steps.resized = stored.height > 0 ? Shape{stored.channels, stored.height, stored.width}
+                                    : Shape{stored.channels, crop, crop};
+  if (Resamples(p) && crop > 0) {
+    const caffe::RandomResizeParameter& range = p.random_resize_param();
+    steps.shorter_side = range.min_size() > 0 ? range.min_size() : range.max_size();
+    if (steps.shorter_side == 0) steps.shorter_side = crop;
+    steps.method = DrawResampling(p, crop, crop, RandomStream(0)).method;
+    const Resampling size =
+        WholeImage(steps.resized[1], steps.resized[2], steps.shorter_side, steps.method);
+    steps.resized = {stored.channels, size.height, size.width};
+  }
+  ReadArithmetic(source, steps);
+  return steps;
+}
+
+std::string Preprocessing::Describe(Stage from, Stage to) const {
+  std::vector<std::string> steps;
+  const auto step = [&](Stage stage, bool happens, const std::string& words) {
+    if (happens && from < stage && stage <= to) steps.push_back(words);
+  };
+  const auto crop_to = [](const Shape& s) {
+    return fmt::format("crop the centre {}x{}", s[1], s[2]);
+  };
+  const bool is_image = !stored.is_float && (stored.channels == 1 || stored.channels == 3);
+  const char* colors = stored.channels == 1 ? "grey" : stored.rgb ? "RGB" : "BGR";
+  step(Stage::kResized, true,
+       is_image ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
+  step(Stage::kResized, stored.height > 0,
+       fmt::format("resize to {}x{}", stored.height, stored.width));
+  step(Stage::kResized, shorter_side > 0,
+       fmt::format("resize the shorter side to {}", shorter_side));
+  const bool crops_later = to > Stage::kResized && pad == 0 && cropped != resized;
+  step(Stage::kResized, stored.height == 0 && !crops_later, crop_to(resized));
+  step(Stage::kCropped, pad > 0, fmt::format("pad by {}", pad));
+  step(Stage::kCropped, cropped != Shape{resized[0], resized[1] + 2 * pad, resized[2] + 2 * pad},
+       crop_to(cropped));
+  step(Stage::kInput, std::ranges::count(mean, 0.0F) < std::ssize(mean),
+       std::ssize(mean) > cropped[0] ? "subtract the mean image"
+                                     : fmt::format("subtract {}", fmt::join(mean, " ")));
+  step(Stage::kInput, scale != 1, fmt::format("multiply by {}", scale));
+  return fmt::format("{}", fmt::join(steps, ", "));
+}
+
+void Preprocessing::Load(const std::string& path, std::span<float> input) const {
+  const int64_t channels = stored.channels;
+  Image image = ReadImage(path, channels == 1 ? ColorMode::kGray : ColorMode::kColor);
+  if (stored.height > 0) {
+    image = ResizeWhole(image, {.height = stored.height, .width = stored.width}, path);
+  }
+  const bool is_too_small = std::min(image.height, image.width) + 2 * pad < cropped[1];
+  if (shorter_side > 0 || (is_too_small && stored.height == 0)) {
+    const int64_t side = shorter_side > 0 ? shorter_side : cropped[1];
+    image = ResizeWhole(image, WholeImage(image.height, image.width, side, method), path);
+  }
+  const int64_t top = CropStart(1, image.height);
+  const int64_t left = CropStart(2, image.width);
+  const int64_t area = cropped.CountFrom(1);
+  for (int64_t i = 0; i < std::ssize(input); ++i) {
+    const int64_t channel = i / area;
+    const int64_t row = top + i % area / cropped[2];
+    const int64_t column = left + i % cropped[2];
+    const bool inside = row >= 0 && row < image.height && column >= 0 && column < image.width;
+    const int64_t from = stored.rgb ? channels - 1 - channel : channel;
+    const float pixel = inside ? image.pixels[(row * image.width + column) * channels + from] : 0;
+    input[i] = (pixel - mean[std::ssize(mean) == channels ? channel : i]) * scale;
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/shape.h"
+#include "data/resize.h"
+#include "data/stored_images.h"
+#include "format/net_definition.h"
+
+namespace doppio {
+
+// The way of an image from its file to a net's input, as in testing but with nothing left to
+// chance: stretch it to the stored size, resize its shorter side, pad it, crop its centre, subtract
+// the mean and scale.
+struct Preprocessing {
+  // What the user says of the stored images, in place of what a look at them would.
+  struct Hints {
+    std::optional<Shape> batch;
+    std::optional<bool> rgb;
+  };
+  // `source` has one layer, a Data or an ImageData. Throws Error.
+  static Preprocessing Of(const NetDefinition& source, const Hints& hints);
+
+  LayerOrigin origin;
+  std::string blob;
+  StoredImages stored;
+  int64_t shorter_side = 0;  // 0 to leave it.
+  Interpolation method = Interpolation::kLinear;
+  Shape resized;  // Channels x height x width, for a square image if sizes differ.
+  int64_t pad = 0;
+  Shape cropped;
+  std::vector<float> mean;  // For each channel, or for each element of the crop.
+  float scale = 1;
+
+  // Where the crop starts in an image of that height or width; negative if in the padding.
+  int64_t CropStart(int axis, int64_t extent) const {
+    return (extent + 2 * pad - cropped[axis]) / 2 - pad;
+  }
+  // The steps between two stages, in words; "" if there is none. From the file, they start with
+  // what its pixels become, such as "BGR values from 0 to 255".
+  enum class Stage { kFile, kResized, kCropped, kInput };
+  std::string Describe(Stage from, Stage to) const;
+
+  // Any thread may call it. Requires: the stored images are bytes in 1 or 3 channels, and `input`
+  // has the crop's size. Throws Error.
+  void Load(const std::string& path, std::span<float> input) const;
+};
+
+}  // namespace doppio

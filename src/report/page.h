@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "report/run_record.h"
+
+namespace doppio {
+
+// One HTML file that needs no other, and has no script. Several runs share their charts.
+std::string ReportPage(std::span<const RunRecord> runs);
+
+}  // namespace doppio

@@ -1,0 +1,160 @@
+#include "report/report_folder.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/logging.h"
+#include "format/atomic_file.h"
+#include "format/csv.h"
+#include "report/page.h"
+
+namespace doppio {
+namespace {
+
+constexpr const char* kMetricsFile = "metrics.csv";
+constexpr const char* kRanksFile = "ranks.csv";
+constexpr const char* kPageFile = "report.html";
+constexpr std::chrono::seconds kLeastPause{5};
+constexpr int kPausePerWrite = 200;  // So that a long table or a slow disk costs half a percent.
+
+bool IsReportFile(const std::string& name) {
+  return name == kMetricsFile || name == kRanksFile || name == kPageFile ||
+         (name.starts_with(ReportFolder::kSettingsPrefix) && name.ends_with(".prototxt")) ||
+         (name.starts_with(EventFile::kPrefix) && name.ends_with(EventFile::kSuffix));
+}
+
+std::string RanksToCsv(const std::vector<RankTime>& ranks) {
+  std::string text = "rank,compute_seconds,data_seconds,communication_seconds\n";
+  for (const auto& [name, compute, data, communication] : ranks) {
+    text += fmt::format("{},{:.6f},{:.6f},{:.6f}\n", CsvText(name), compute, data, communication);
+  }
+  return text;
+}
+
+std::vector<RankTime> ReadRanks(const std::filesystem::path& path) {
+  std::vector<RankTime> ranks;
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return ranks;
+  for (const std::vector<std::string>& row : ParseCsv(ReadInputFile(path).content)) {
+    if (row.size() != 4 || !ParseNumber(row[1])) continue;
+    const auto seconds = [&](size_t cell) { return ParseNumber(row[cell]).value_or(0); };
+    ranks.push_back({row[0], seconds(1), seconds(2), seconds(3)});
+  }
+  return ranks;
+}
+
+}  // namespace
+
+RunRecord ReadReportFolder(const std::filesystem::path& folder) {
+  RunRecord run;
+  run.metrics = Metrics::FromCsv(ReadInputFile(folder / kMetricsFile));
+  run.ranks = ReadRanks(folder / kRanksFile);
+  return run;
+}
+
+ReportFolder::ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
+                           const std::map<std::string, std::string>& settings)
+    : folder_(std::move(folder)), run_(std::move(run)) {
+  PrepareOutputPath(folder_ / kPageFile, "--report_dir");
+  if (first_iteration == 0 || !Continue(first_iteration)) SetEarlierReportAside();
+  for (const auto& [name, text] : settings) WriteFileAtomically(folder_ / name, text);
+  events_.emplace(folder_, first_iteration);
+  for (const auto& [name, values] : run_.metrics.columns()) {
+    if (name == Metrics::kSeconds || !values.contains(first_iteration)) continue;
+    events_->Add(first_iteration, {{name, values.at(first_iteration)}});
+  }
+  Write();
+  LOG(INFO) << "Reporting to " << (folder_ / kPageFile).string();
+}
+
+ReportFolder::~ReportFolder() { Save(); }
+
+bool ReportFolder::Continue(int64_t first_iteration) {
+  if (std::error_code ignored; !std::filesystem::exists(folder_ / kMetricsFile, ignored))
+    return false;
+  try {
+    RunRecord earlier = ReadReportFolder(folder_);
+    run_.metrics = std::move(earlier.metrics);
+    run_.ranks = std::move(earlier.ranks);
+  } catch (const Error& error) {
+    LOG(WARNING) << error.where() << ": the report cannot be continued: " << error.cause();
+    return false;
+  }
+  run_.metrics.Rewind(first_iteration);
+  const Metrics::Values& seconds = run_.metrics[Metrics::kSeconds];
+  if (!seconds.empty()) earlier_seconds_ = seconds.rbegin()->second;
+  return true;
+}
+
+void ReportFolder::SetEarlierReportAside() const {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, error)) {
+    if (IsReportFile(entry.path().filename())) files.push_back(entry.path());
+  }
+  if (files.empty()) return;
+  fs::path aside;
+  for (int number = 1; aside.empty() || fs::exists(aside, error); ++number) {
+    aside = folder_ / fmt::format("earlier-{}", number);
+  }
+  fs::create_directory(aside, error);
+  for (const fs::path& file : files) {
+    if (!error) fs::rename(file, aside / file.filename(), error);
+  }
+  if (error) {
+    throw Error("--report_dir",
+                fmt::format("cannot move the earlier report to \"{}\": {}", aside.string(),
+                            error.message()),
+                "choose another folder");
+  }
+  LOG(INFO) << "Moved the earlier report to " << aside.string();
+}
+
+void ReportFolder::Add(int64_t iteration, const std::vector<Reading>& readings) {
+  const std::chrono::duration<double> elapsed = Clock::now() - start_;
+  run_.metrics.Add(iteration, {{Metrics::kSeconds, earlier_seconds_ + elapsed.count()}});
+  run_.metrics.Add(iteration, readings);
+  saved_ = false;
+  Try([&] { events_->Add(iteration, readings); });
+  if (Clock::now() >= next_save_) Save();
+}
+
+void ReportFolder::AddTimes(const std::vector<RankTime>& ranks) {
+  if (run_.ranks.size() != ranks.size()) run_.ranks.assign(ranks.size(), {});
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    RankTime& sum = run_.ranks[rank];
+    sum.name = ranks[rank].name;
+    sum.compute += ranks[rank].compute;
+    sum.waiting_for_data += ranks[rank].waiting_for_data;
+    sum.communication += ranks[rank].communication;
+  }
+}
+
+void ReportFolder::Save() {
+  if (saved_) return;
+  const Clock::time_point begin = Clock::now();
+  Try([&] { Write(); });
+  const Clock::time_point end = Clock::now();
+  next_save_ = end + std::max<Clock::duration>(kLeastPause, kPausePerWrite * (end - begin));
+}
+
+void ReportFolder::Write() {
+  WriteFileAtomically(folder_ / kMetricsFile, run_.metrics.ToCsv());
+  WriteFileAtomically(folder_ / kRanksFile, RanksToCsv(run_.ranks));
+  WriteFileAtomically(folder_ / kPageFile, ReportPage({&run_, 1}));
+  saved_ = true;
+}
+
+void ReportFolder::Try(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::exception& failure) {
+    LOG_IF(WARNING, !std::exchange(warned_, true))
+        << "The report is falling behind, but training goes on: " << MessageOf(failure);
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "report/event_file.h"
+#include "report/run_record.h"
+
+namespace doppio {
+
+// The files of --report_dir. Only the constructor throws Error: a report that fails later costs a
+// warning, and not the run.
+class ReportFolder {
+ public:
+  static constexpr const char* kSettingsPrefix = "resolved_";
+
+  // A run that starts after iteration 0 continues the folder's report; any other moves it into a
+  // subfolder. `settings` are files to write, by names that start with kSettingsPrefix.
+  ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
+               const std::map<std::string, std::string>& settings);
+  ReportFolder(const ReportFolder&) = delete;
+  ReportFolder& operator=(const ReportFolder&) = delete;
+  // Saves, so that the report of a failed run shows how it ended.
+  ~ReportFolder();
+
+  // The table and the page follow within seconds.
+  void Add(int64_t iteration, const std::vector<Reading>& readings);
+  void AddTimes(const std::vector<RankTime>& ranks);
+  void Save();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool Continue(int64_t first_iteration);
+  void SetEarlierReportAside() const;
+  void Write();
+  void Try(const std::function<void()>& write);
+
+  std::filesystem::path folder_;
+  RunRecord run_;
+  std::optional<EventFile> events_;
+  double earlier_seconds_ = 0;
+  const Clock::time_point start_ = Clock::now();
+  Clock::time_point next_save_ = start_;
+  bool saved_ = false;
+  bool warned_ = false;
+};
+
+// The curves and times of a report's folder. Throws Error.
+RunRecord ReadReportFolder(const std::filesystem::path& folder);
+
+}  // namespace doppio

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/metrics.h"
+
+namespace doppio {
+
+// The seconds of the steps of one rank, or of all together.
+struct RankTime {
+  std::string name;
+  double compute = 0;
+  double waiting_for_data = 0;
+  double communication = 0;
+};
+
+struct DrawnLayer {
+  std::string name;
+  std::string type;
+  std::vector<std::string> bottoms;
+  std::vector<std::string> tops;
+  std::string shape;  // Of the first top.
+};
+
+// All that a report's page shows of one run. Any part may be empty.
+struct RunRecord {
+  std::string name;
+  std::vector<std::string> facts;  // Such as "4 ranks on 2 hosts".
+  Metrics metrics;
+  std::vector<RankTime> ranks;
+  std::vector<DrawnLayer> layers;
+};
+
+}  // namespace doppio

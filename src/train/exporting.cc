@@ -1,0 +1,120 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "base/text.h"
+#include "export/fold_batch_norm.h"
+#include "export/onnx_export.h"
+#include "format/atomic_file.h"
+#include "format/json.h"
+#include "format/prototxt.h"
+#include "format/text_scanner.h"
+#include "train/class_names.h"
+#include "train/deployment.h"
+#include "train/parameter_values.h"
+
+namespace doppio {
+namespace {
+
+constexpr const char* kExportMark = "# Written by caffe export.";
+
+// What the model takes and gives, a line for each. Its caller must bring images to `stage`.
+std::string ContractOf(const DeployNet& deploy, Preprocessing::Stage stage) {
+  using enum Preprocessing::Stage;
+  std::string text;
+  for (const Preprocessing& image : deploy.images) {
+    const Shape& shape = stage == kResized ? image.resized : image.cropped;
+    const std::string inside = image.Describe(stage, kInput);
+    text += fmt::format("Input \"{}\", Nx{}: {}.\n", ValidText(image.blob), shape.ToString(),
+                        image.Describe(kFile, stage));
+    if (!inside.empty()) text += fmt::format("The model does the rest: {}.\n", inside);
+  }
+  return text + fmt::format("Outputs: {}.\n",
+                            ValidText(fmt::format("{}", fmt::join(deploy.outputs, ", "))));
+}
+
+std::string WeightsPathFor(const std::string& prototxt) {
+  return std::filesystem::path(prototxt).replace_extension(".caffemodel");
+}
+
+void CheckOutputs(const ExportRequest& request, bool is_onnx) {
+  std::vector<std::string> inputs = request.net.model.weights;
+  inputs.push_back(request.net.model.model);
+  RefuseToReplace(request.output, inputs, "--output");
+  PrepareOutputPath(request.output, "--output");
+  if (is_onnx) return;
+  if (!request.net.classes.empty()) {
+    throw Error("--classes", "a prototxt has no place for the names",
+                "remove it, or export to ONNX");
+  }
+  // The user has not named this file, so it is ours to replace only if we wrote it.
+  const std::string weights = WeightsPathFor(request.output);
+  RefuseToReplace(weights, inputs, "--output");
+  std::string first_line;
+  std::getline(std::ifstream(request.output), first_line);
+  if (std::error_code ignored;
+      !std::filesystem::exists(weights, ignored) || first_line == kExportMark)
+    return;
+  throw Error("--output",
+              fmt::format("the weights would go to \"{}\", which is no earlier export", weights),
+              "choose another name, or remove that file");
+}
+
+void WritePrototxt(DeployNet deploy, const std::string& contract, const std::string& path) {
+  caffe::NetParameter& net = deploy.definition.net;
+  net.clear_state();
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
+  std::string text = fmt::format("{}\n", kExportMark);
+  for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
+  const std::string weights_path = WeightsPathFor(path);
+  DraftFile weights(weights_path, EncodeWeights(weights_path, net, std::move(deploy.weights)));
+  WriteFileAtomically(path, text + ToPrototxt(net));
+  weights.Publish();
+  LOG(INFO) << "Wrote " << path << " and " << weights_path;
+}
+
+void WriteOnnx(const Deployment& model, const std::string& contract, const ExportRequest& request) {
+  OnnxOptions options{.crops = request.preprocess, .description = contract};
+  if (model.Classes() > 0) {
+    std::vector<std::string> names =
+        ClassNames(model.file.net, request.net.classes, model.Classes());
+    for (std::string& name : names) name = JsonString(name);
+    options.properties["classes"] = fmt::format("[{}]", fmt::join(names, ", "));
+  } else if (!request.net.classes.empty()) {
+    throw Error("--classes", "the last output is not a score for each class", "remove it");
+  }
+  WriteFileAtomically(request.output, ToOnnx(model.deploy, options));
+  LOG(INFO) << "Wrote " << request.output;
+}
+
+}  // namespace
+
+void Export(Job& job, const ExportRequest& request) {
+  const bool is_onnx = request.output.ends_with(".onnx");
+  if (!is_onnx && !request.output.ends_with(".prototxt")) {
+    throw Error("--output", fmt::format("\"{}\" does not tell the format", request.output),
+                "end it in .onnx or .prototxt");
+  }
+  CheckOutputs(request, is_onnx);
+  Deployment model(job, request.net);
+  DeployNet& deploy = model.deploy;
+  deploy.weights = ExportWeights(job, model.net, {});
+  const int folded = request.fold_batch_norm ? FoldBatchNorm(deploy) : 0;
+  LOG_IF(INFO, request.fold_batch_norm) << "Folded " << folded << " BatchNorm layer(s)";
+  if (request.preprocess) deploy.AddArithmetic();
+  using enum Preprocessing::Stage;
+  const std::string contract = ContractOf(deploy, !request.preprocess ? kInput
+                                                  : is_onnx           ? kResized
+                                                                      : kCropped);
+  if (is_onnx) {
+    WriteOnnx(model, contract, request);
+  } else {
+    WritePrototxt(std::move(deploy), contract, request.output);
+  }
+  for (const std::string& line : Split(contract, '\n')) LOG(INFO) << line;
+}
+
+}  // namespace doppio

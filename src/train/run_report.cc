@@ -1,0 +1,124 @@
+#include "train/run_report.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <filesystem>
+
+#include "base/text.h"
+#include "base/version.h"
+#include "format/prototxt.h"
+#include "train/net_summary.h"
+
+namespace doppio {
+namespace {
+
+// Files from which the same run can be started again, with nothing left to choose.
+std::map<std::string, std::string> ResolvedSettings(const std::filesystem::path& folder,
+                                                    const Job& job, caffe::SolverParameter solver,
+                                                    const std::vector<Net*>& nets) {
+  for (const char* field : {"net", "net_param", "train_net_param", "test_net", "test_net_param",
+                            "train_state", "test_state"}) {
+    caffe::SolverParameter::GetReflection()->ClearField(
+        &solver, caffe::SolverParameter::descriptor()->FindFieldByName(field));
+  }
+  solver.set_random_seed(static_cast<int64_t>(job.seed));
+  std::map<std::string, std::string> files;
+  for (size_t i = 0; i < nets.size(); ++i) {
+    const std::string name = fmt::format("{}{}.prototxt", ReportFolder::kSettingsPrefix,
+                                         i == 0 ? "train_net" : fmt::format("test_net_{}", i - 1));
+    *(i == 0 ? solver.mutable_train_net() : solver.add_test_net()) = folder / name;
+    caffe::NetParameter net = nets[i]->definition().net;
+    const caffe::Phase phase = net.state().phase();
+    net.clear_state();
+    for (caffe::LayerParameter& layer : *net.mutable_layer()) {
+      layer.clear_include();
+      layer.clear_exclude();
+      if (layer.phase() == phase) layer.clear_phase();
+    }
+    files[name] = ToPrototxt(net);
+  }
+  const std::string flags = job.batch.global_batch
+                                ? fmt::format(", with --global_batch={}{}", *job.batch.global_batch,
+                                              job.batch.reproducible ? " --reproducible" : "")
+                                : "";
+  files[fmt::format("{}solver.prototxt", ReportFolder::kSettingsPrefix)] =
+      fmt::format("# Run on {} rank(s){}.\n{}", job.team.size(), flags, ToPrototxt(solver));
+  return files;
+}
+
+RunRecord DescribeRun(const Job& job, const SolverDefinition& definition, Net& train,
+                      int64_t shards) {
+  const caffe::NetParameter& net = train.definition().net;
+  const NetSummary summary = Summarize(train.definition(), train.Outline());
+  RunRecord run{.name = net.name().empty() ? definition.path : net.name()};
+  run.facts = {
+      definition.path,
+      fmt::format("{} on {}", Counted(job.team.size(), "rank"), Counted(job.team.hosts(), "host")),
+      job.device.Describe(), Grouped(static_cast<double>(summary.parameters)) + " parameters"};
+  if (const std::optional<int64_t> size = train.inputs().batch_size()) {
+    run.facts.push_back(fmt::format("batches of {}", shards * *size));
+  }
+  run.facts.push_back(fmt::format("version {}", Version()));
+  for (int index = 0; index < net.layer_size(); ++index) {
+    const caffe::LayerParameter& layer = net.layer(index);
+    const std::vector<NetSummary::Blob>& tops = summary.layers[index].tops;
+    const bool has_axes = !tops.empty() && tops[0].shape.rank() > 0;
+    run.layers.push_back({layer.name(),
+                          layer.type(),
+                          {layer.bottom().begin(), layer.bottom().end()},
+                          {layer.top().begin(), layer.top().end()},
+                          has_axes ? tops[0].shape.ToString() : ""});
+  }
+  return run;
+}
+
+std::vector<Reading> ReadingsOf(std::optional<int> test_net, const Scores& scores) {
+  std::vector<Reading> elements;
+  for (const Output& output : scores.outputs()) elements.push_back({output.name, output.value});
+  return Metrics::OfOutputs(test_net, elements);
+}
+
+}  // namespace
+
+void RunReport::Open(const std::string& folder, const Job& job, const SolverDefinition& definition,
+                     const std::vector<Net*>& nets, int64_t shards, int first_iteration) {
+  folder_.emplace(folder, DescribeRun(job, definition, *nets[0], shards), first_iteration,
+                  ResolvedSettings(folder, job, definition.solver, nets));
+  LOG_IF(WARNING, definition.solver.display() <= 0)
+      << definition.origin.Where("display")
+      << ": without display, the report gets no loss and no speed; set it, e.g. display: 100";
+}
+
+void RunReport::AddLoss(int iteration, float loss) {
+  if (folder_) folder_->Add(iteration, {{Metrics::kLoss, loss}});
+}
+
+void RunReport::AddDisplay(int iteration, float loss, float rate, const Scores& outputs,
+                           const Pace& pace) {
+  if (!folder_) return;
+  std::vector<RankTime> ranks;
+  for (size_t rank = 0; rank < pace.sheets.size(); ++rank) {
+    const auto& [total, data, others] = pace.sheets[rank];
+    ranks.push_back({fmt::format("rank {} on {}", rank, pace.hosts[rank]),
+                     std::max(total - data - others, 0.0), data, others});
+  }
+  folder_->AddTimes(ranks);
+  std::vector<Reading> readings = ReadingsOf(std::nullopt, outputs);
+  const double seconds = pace.sheets[0].total;
+  readings.insert(readings.begin(), {{Metrics::kLoss, loss},
+                                     {Metrics::kRate, rate},
+                                     {pace.unit + std::string(Metrics::kSpeedSuffix),
+                                      seconds > 0 ? pace.count / seconds : 0}});
+  folder_->Add(iteration, readings);
+}
+
+void RunReport::AddTest(int iteration, int test_net, const Scores& outputs) {
+  if (folder_) folder_->Add(iteration, ReadingsOf(test_net, outputs));
+}
+
+void RunReport::Save() {
+  if (folder_) folder_->Save();
+}
+
+}  // namespace doppio

@@ -1,0 +1,13 @@
+# The tests that judge the programs by other people's Python: ONNX Runtime, TensorBoard, a terminal.
+set(suites export predict tensorboard terminal)
+if(NOT DOPPIO_SANITIZE)
+  list(APPEND suites tutorial)  # It would train for minutes.
+endif()
+if(TARGET doppio_python)
+  list(APPEND suites package pycaffe)
+endif()
+foreach(suite ${suites})
+  add_test(NAME Python.${suite}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${suite}_test)
+  set_tests_properties(Python.${suite} PROPERTIES TIMEOUT 900 COST 50)
+endforeach()

@@ -1,0 +1,143 @@
+"""What the Python package does beyond pycaffe_tour.py: ranks, errors, signals, the manual."""
+
+import gc
+import os
+import re
+import signal
+import sys
+import threading
+import weakref
+
+import doppio
+import numpy as np
+from workspace import MPIRUN, NET, ROOT, SOLVER, Workspace
+
+SCRIPT = """
+import doppio, numpy as np, sys
+solver = doppio.get_solver("solver.prototxt", set=sys.argv[1])
+if doppio.rank() == 0:
+    solver.net.params["fc"][1].data[...] = [1, 2, 3]
+solver.step(2)
+if doppio.rank() == doppio.ranks() - 1:
+    solver.net.blobs["conv"].data, solver.net.backward(), solver.net.save("alone.caffemodel")
+solver.solve()
+np.save(f"{doppio.rank()}of{doppio.ranks()}", solver.net.params["fc"][0].data)
+"""
+
+
+class Package(Workspace):
+    def setUp(self):
+        super().setUp()
+        self.make_store([(3, 8, 8)] * 9)
+        self.write_job()
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+
+    def test_two_ranks_train_as_iter_size_two_from_rank_0s_edits(self):
+        self.write("script.py", SCRIPT)
+        self.run_program(f"{MPIRUN} {sys.executable} script.py ''")
+        self.run_program(f"{sys.executable} script.py 'iter_size: 2'")
+        np.testing.assert_array_equal(np.load("0of2.npy"), np.load("1of2.npy"))
+        self.assert_close(np.load("0of2.npy"), np.load("0of1.npy"), 1e-5)
+
+    def test_an_exception_on_one_rank_ends_the_job(self):
+        self.write("script.py", SCRIPT.replace("solver.step(2)", "1 / (1 - doppio.rank())"))
+        self.assertIn(
+            "ZeroDivisionError",
+            self.run_program(f"{MPIRUN} {sys.executable} script.py ''", 1).stderr,
+        )
+
+    def test_looking_at_a_run_does_not_change_it(self):
+        dropout = (
+            'layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv" }\nlayer { name: "fc"'
+        )
+        self.write_job(
+            NET.replace('layer { name: "fc"', dropout), "scale: 0.01 crop_size: 6 mirror: true"
+        )
+        self.train()
+        expected = (self.folder / "run_iter_3.caffemodel").read_bytes()
+        solver = doppio.get_solver("solver.prototxt")
+        for _ in range(3):
+            weights, bias = (blob.data.copy() for blob in solver.net.params["fc"])
+            solver.step(1)
+            blobs = solver.net.blobs
+            scores = blobs["conv"].data.reshape(4, -1) @ weights.T + bias
+            chosen = scores[range(4), blobs["label"].data.astype(int)]
+            self.assertAlmostEqual(np.mean(np.log(np.exp(scores).sum(1)) - chosen), solver.loss, 5)
+            solver.net.backward()
+        solver.snapshot()
+        self.assertEqual((self.folder / "run_iter_3.caffemodel").read_bytes(), expected)
+
+    def test_restore_goes_on_with_the_same_arrays(self):
+        solver = doppio.AdamSolver("solver.prototxt", set="snapshot: 2")
+        weights = solver.net.params["fc"][0].data
+        solver.step(3)
+        expected = weights.copy()
+        solver.restore(self.folder / "run_iter_2.solverstate")
+        self.assertEqual(solver.iter, 2)
+        self.assertFalse(np.array_equal(weights, expected))
+        solver.step(1)
+        np.testing.assert_array_equal(weights, expected)
+
+    def test_ctrl_c_leaves_a_snapshot_and_a_solver_that_goes_on(self):
+        self.addCleanup(
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+        )
+        solver = doppio.get_solver(
+            "solver.prototxt", set="max_iter: 1000000000 display: 0 snapshot: 50 snapshot_keep: 2"
+        )
+
+        def interrupt_once_under_way():
+            while not any(self.folder.glob("*.solverstate")):
+                threading.Event().wait(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt_once_under_way, daemon=True).start()
+        with self.assertRaises(KeyboardInterrupt):
+            solver.solve()
+        stopped = solver.iter
+        self.assertTrue((self.folder / f"run_iter_{stopped}.solverstate").exists())
+        solver.step(2)
+        self.assertEqual(solver.iter, stopped + 2)
+
+    def test_mistakes_raise_and_leave_the_net_usable(self):
+        with self.assertRaisesRegex(doppio.Error, "absent.prototxt.*\n  fix: "):
+            doppio.Net("absent.prototxt", doppio.TEST)
+        with self.assertRaises(TypeError):
+            doppio.Net("net.prototxt", "weights.caffemodel")
+        net = doppio.Net("net.prototxt", doppio.TEST)
+        for error, words, call in [
+            (doppio.Error, "call Forward first", net.backward),
+            (doppio.Error, 'did you mean "conv"', lambda: net.forward(["convv"])),
+            (doppio.Error, "Input layer", lambda: net.blobs["data"].reshape(1, 3, 8, 8)),
+            (doppio.Error, "solver.prototxt", lambda: net.copy_from("solver.prototxt")),
+            (doppio.Error, "no MemoryData layer", lambda: net.set_input_arrays([0], [0])),
+            (ValueError, "the net's inputs", lambda: net.forward(data=0)),
+            (NotImplementedError, "start", lambda: net.forward(start="fc")),
+            (NotImplementedError, '"norm" changes', lambda: net.forward(end="conv")),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(error, words):
+                call()
+        self.assertEqual({*net.forward()}, {"accuracy", "loss"})
+
+    def test_a_net_that_is_dropped_is_freed(self):
+        net = doppio.Net("net.prototxt", doppio.TRAIN)
+        net.forward()
+        net.backward()
+        native = weakref.ref(net._native)
+        del net
+        gc.collect()
+        self.assertIsNone(native())
+
+    def test_the_manuals_example_runs(self):
+        self.write(
+            "solver.prototxt",
+            SOLVER.replace("max_iter: 3", "max_iter: 200").replace("display: 1", ""),
+        )
+        self.write(
+            "example.py",
+            re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1],
+        )
+        self.assertRegex(
+            self.run_program(f"{MPIRUN} {sys.executable} example.py").stdout, r"200 [\d.]+\n"
+        )
