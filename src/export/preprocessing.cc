@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 
@@ -26,7 +27,8 @@ std::optional<StoredImages> ImagesBySettings(const caffe::TransformationParamete
 }
 
 StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& origin,
-                        const std::optional<Shape>& batch) {
+                        const Preprocessing::Hints& hints) {
+  const std::optional<Shape>& batch = hints.batch;
   if (batch && batch->rank() != 4) {
     throw Error("--input_shape", fmt::format("\"{}\" is {}", layer.top(0), batch->ToString()),
                 "give the batch size, the channels, the height and the width");
@@ -35,7 +37,12 @@ StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& o
   try {
     return SurveyImages(layer, origin);
   } catch (const Error& error) {
-    if (const auto images = ImagesBySettings(layer.transform_param())) return *images;
+    if (const auto images = ImagesBySettings(layer.transform_param())) {
+      LOG_IF(WARNING, images->channels == 3 && !hints.rgb)
+          << error.where() << ": " << error.cause()
+          << "; so its images are taken to be BGR, unless --channel_order=rgb is given";
+      return *images;
+    }
     throw Error(
         error.where(), error.cause(),
         fmt::format("{}; or give the size of the stored images, as in --input_shape={}:1,3,256,256",
@@ -88,7 +95,7 @@ Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints)
   Preprocessing steps{.origin = {layer.name(), layer.type(), source.layer_origins[0].Where()},
                       .blob = layer.top(0),
                       .pad = p.pad()};
-  StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints.batch);
+  StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints);
   stored.rgb = hints.rgb.value_or(stored.rgb);
   const int64_t crop = p.crop_size();
   if (stored.height == 0 && crop == 0) {

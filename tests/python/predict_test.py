@@ -74,6 +74,18 @@ class Predict(Workspace):
             np.abs(self.predict(["red.ppm"], "--top=10 --channel_order=bgr") - expected).max(), 1e-3
         )
 
+    def test_without_the_store_goes_by_the_mean_file_and_says_what_it_assumes(self):
+        files, _ = self.make_store(MIXED, "--resize_height=8 --resize_width=9")
+        self.run_program("compute_image_mean store mean")
+        self.write_job(transform='mean_file: "mean" scale: 0.01 crop_size: 5')
+        self.train()
+        expected = softmax(self.features("fc"))
+        (self.folder / "store").rename(self.folder / "gone")
+        self.assert_close(self.predict(files), expected)
+        for flags, warns in (("", True), ("--channel_order=bgr", False)):
+            log = self.run_program(f"caffe predict {MODEL} {flags} {files[0]}").stderr
+            self.assertEqual("taken to be BGR" in log, warns)
+
     def test_prints_the_best_classes_by_name(self):
         files, _ = self.make_store([(3, 8, 8)] * 4)
         self.write_job()
