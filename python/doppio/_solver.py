@@ -7,15 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 from . import _core
-from ._blob import Blob, to_array
 from ._net import Net, Path
 from ._session import Handle, session
 from ._weights import Weights
 
 
-def _fetch_update(solver: Handle[_core.Solver], layer: str, blobs: list[Blob]) -> None:
-    for blob, values in zip(blobs, solver().last_update(layer), strict=True):
-        blob._diff.put(to_array(values))
+def _last_update(solver: Handle[_core.Solver], layer: str) -> list[_core.Blob]:
+    return solver().last_update(layer)
 
 
 class Solver:
@@ -105,11 +103,9 @@ class Solver:
             self._weights.pull()
             for net in self._nets:
                 net._note_batch()
-            for name, blobs in self.net.params.items() if self.iter > before else []:
-                for blob in blobs:
-                    blob._diff.pending = (
-                        partial(_fetch_update, self._native, name, blobs) if is_whole else None
-                    )
+            if self.iter > before:
+                read = partial(_last_update, self._native) if is_whole else None
+                self._weights.defer_diffs(self.net.params, read)
         if not is_whole:
             raise KeyboardInterrupt
 

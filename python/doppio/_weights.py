@@ -1,6 +1,8 @@
 """Keeps the arrays of `net.params` and the library's weights alike."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -8,29 +10,34 @@ from . import _core
 from ._blob import Array, Blob, to_array
 from ._session import Handle
 
+LayerReader = Callable[[str], list[_core.Blob]]
+
 
 class Weights:
     """Those of one net, or of all nets of a solver. Only arrays that were asked for cost time."""
 
     def __init__(self) -> None:
-        self.layers: dict[str, list[Blob]] = {}
+        # By layer and index. Weakly, since they refer to this: a cycle would keep the library's
+        # memory, and a solver's report open, until the collector runs.
+        self._blobs: WeakValueDictionary[tuple[str, int], Blob] = WeakValueDictionary()
         self._nets: dict[str, Handle[_core.Net]] = {}
         self._seen: dict[str, list[Array]] = {}  # As the library had them, to tell edits by.
 
     def add(self, layer: _core.LayerInfo, net: Handle[_core.Net]) -> list[Blob]:
         self._nets[layer.name] = net
-        if layer.name not in self.layers:
-            self.layers[layer.name] = [Blob(tuple(shape)) for shape in layer.parameter_shapes]
-            for blob in self.layers[layer.name]:
-                blob._data.pending = partial(self._fetch, layer.name)
-        return self.layers[layer.name]
+        blobs = []
+        for index, shape in enumerate(layer.parameter_shapes):
+            blob = Blob(tuple(shape))
+            blob._data.pending = partial(self._fetch, layer.name)
+            blobs.append(self._blobs.setdefault((layer.name, index), blob))
+        return blobs
 
     def push(self) -> None:
         """Hands the library what the program has written into the arrays."""
         edits = [
             (name, index, blob.data)
             for name, seen in self._seen.items()
-            for index, blob in enumerate(self.layers[name])
+            for index, blob in self._blobs_of(name, len(seen))
             if not np.array_equal(blob.data.view(np.uint32), seen[index].view(np.uint32))
         ]
         if edits:
@@ -44,14 +51,29 @@ class Weights:
         for name in self._seen:
             self._fetch(name)
 
+    def defer_diffs(self, layers: Iterable[str], read: LayerReader | None) -> None:
+        """Has the diffs of those layers read when they are wanted; with None, left as they are."""
+        names = {*layers}
+        for (name, _), blob in self._blobs.items():
+            if name in names:
+                blob._diff.pending = None if read is None else partial(self._fill_diffs, name, read)
+
     def settle_diffs(self) -> None:
         """A solver's last update is worked out from the weights, so before those change."""
-        for blobs in self.layers.values():
-            for blob in blobs:
-                if blob._diff.pending is not None:
-                    blob._diff.get()
+        for blob in self._blobs.values():
+            if blob._diff.pending is not None:
+                blob._diff.get()
+
+    def _blobs_of(self, layer: str, count: int) -> list[tuple[int, Blob]]:
+        """One blob may outlive its net, and the layer's others."""
+        return [(i, blob) for i in range(count) if (blob := self._blobs.get((layer, i)))]
 
     def _fetch(self, name: str) -> None:
-        self._seen[name] = [to_array(blob) for blob in self._nets[name]().parameters(name)]
-        for blob, values in zip(self.layers[name], self._seen[name], strict=True):
-            blob._data.put(values.copy())
+        seen = self._seen[name] = [to_array(blob) for blob in self._nets[name]().parameters(name)]
+        for index, blob in self._blobs_of(name, len(seen)):
+            blob._data.put(seen[index].copy())
+
+    def _fill_diffs(self, name: str, read: LayerReader) -> None:
+        diffs = read(name)
+        for index, blob in self._blobs_of(name, len(diffs)):
+            blob._diff.put(to_array(diffs[index]))
