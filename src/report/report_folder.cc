@@ -54,10 +54,14 @@ RunRecord ReadReportFolder(const std::filesystem::path& folder) {
   return run;
 }
 
+void ReportFolder::Prepare(const std::filesystem::path& folder) {
+  PrepareOutputPath(folder / kPageFile, "--report_dir");
+  LOG(INFO) << "Reporting to " << (folder / kPageFile).string();
+}
+
 ReportFolder::ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
                            const std::map<std::string, std::string>& settings)
     : folder_(std::move(folder)), run_(std::move(run)) {
-  PrepareOutputPath(folder_ / kPageFile, "--report_dir");
   if (first_iteration == 0 || !Continue(first_iteration)) SetEarlierReportAside();
   for (const auto& [name, text] : settings) WriteFileAtomically(folder_ / name, text);
   events_.emplace(folder_, first_iteration);
@@ -66,7 +70,6 @@ ReportFolder::ReportFolder(std::filesystem::path folder, RunRecord run, int64_t 
     events_->Add(first_iteration, {{name, values.at(first_iteration)}});
   }
   Write();
-  LOG(INFO) << "Reporting to " << (folder_ / kPageFile).string();
 }
 
 ReportFolder::~ReportFolder() { Save(); }

@@ -14,14 +14,18 @@
 
 namespace doppio {
 
-// The files of --report_dir. Only the constructor throws Error: a report that fails later costs a
-// warning, and not the run.
+// The files of --report_dir. Only Prepare and the constructor throw Error: a report that fails
+// later costs a warning, and not the run.
 class ReportFolder {
  public:
   static constexpr const char* kSettingsPrefix = "resolved_";
 
+  // Makes the folder and checks that it can be written, but leaves a report in it as it is.
+  static void Prepare(const std::filesystem::path& folder);
+
   // A run that starts after iteration 0 continues the folder's report; any other moves it into a
   // subfolder. `settings` are files to write, by names that start with kSettingsPrefix.
+  // Requires: the folder exists.
   ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
                const std::map<std::string, std::string>& settings);
   ReportFolder(const ReportFolder&) = delete;

@@ -81,13 +81,19 @@ std::vector<Reading> ReadingsOf(std::optional<int> test_net, const Scores& score
 
 }  // namespace
 
-void RunReport::Open(const std::string& folder, const Job& job, const SolverDefinition& definition,
-                     const std::vector<Net*>& nets, int64_t shards, int first_iteration) {
-  folder_.emplace(folder, DescribeRun(job, definition, *nets[0], shards), first_iteration,
-                  ResolvedSettings(folder, job, definition.solver, nets));
+void RunReport::Prepare(const std::string& folder, const SolverDefinition& definition) {
+  ReportFolder::Prepare(folder);
+  path_ = folder;
   LOG_IF(WARNING, definition.solver.display() <= 0)
       << definition.origin.Where("display")
       << ": without display, the report gets no loss and no speed; set it, e.g. display: 100";
+}
+
+void RunReport::Open(const Job& job, const SolverDefinition& definition,
+                     const std::vector<Net*>& nets, int64_t shards, int first_iteration) {
+  if (path_.empty()) return;
+  folder_.emplace(path_, DescribeRun(job, definition, *nets[0], shards), first_iteration,
+                  ResolvedSettings(path_, job, definition.solver, nets));
 }
 
 void RunReport::AddLoss(int iteration, float loss) {

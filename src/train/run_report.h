@@ -15,9 +15,12 @@ namespace doppio {
 // Tells the folder of --report_dir what a solver does. Until it is opened it does nothing.
 class RunReport {
  public:
-  // For rank 0. `nets` are the train net and then the test nets. Throws Error.
-  void Open(const std::string& folder, const Job& job, const SolverDefinition& definition,
-            const std::vector<Net*>& nets, int64_t shards, int first_iteration);
+  // For rank 0. Throws Error.
+  void Prepare(const std::string& folder, const SolverDefinition& definition);
+  // If prepared. It waits for the first step, since a solver that is made only to be restored must
+  // not set its own run's report aside. `nets` are the train net, then the test nets. Throws Error.
+  void Open(const Job& job, const SolverDefinition& definition, const std::vector<Net*>& nets,
+            int64_t shards, int first_iteration);
 
   void AddLoss(int iteration, float loss);
   void AddDisplay(int iteration, float loss, float rate, const Scores& outputs, const Pace& pace);
@@ -26,6 +29,7 @@ class RunReport {
   void Save();
 
  private:
+  std::string path_;
   std::optional<ReportFolder> folder_;
 };
 

@@ -80,15 +80,14 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       << ", so nothing is trained; raise max_iter to go on";
   CompileNets();
   LogBatch(job, definition, *nets_[0], shards_, job.team.size());
-  if (job.is_root() && !request.report_dir.empty()) {
-    report_.Open(request.report_dir, job, definition, nets_, shards_, iteration());
-  }
+  if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
 
 void Solver::Step(int iterations) {
   const PhaseScope phase(Phase::kTraining);
   NoteIteration(iteration());
   if (!monitor_) {
+    report_.Open(job_, definition_, nets_, shards_, iteration());
     monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
                      feeder_ == Feeder::kCaller ? &inputs(0) : nullptr, report_);
     monitor_->Recall(resumed_losses_);

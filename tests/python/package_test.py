@@ -1,5 +1,6 @@
 """What the Python package does beyond pycaffe_tour.py: ranks, errors, signals, the manual."""
 
+import csv
 import gc
 import os
 import re
@@ -79,6 +80,20 @@ class Package(Workspace):
         solver.step(1)
         np.testing.assert_array_equal(weights, expected)
 
+    def test_restore_continues_the_report(self):
+        def losses(folder):
+            with open(self.folder / folder / "metrics.csv") as table:
+                return {row["iteration"]: row["loss"] for row in csv.DictReader(table)}
+
+        fields = "max_iter: 6 snapshot: 3"
+        doppio.get_solver("solver.prototxt", set=fields, report_dir="whole").solve()
+        doppio.get_solver("solver.prototxt", set=fields, report_dir="broken").step(4)
+        solver = doppio.get_solver("solver.prototxt", set=fields, report_dir="broken")
+        solver.solve("run_iter_3.solverstate")
+        self.assertEqual(len(losses("whole")), 7)
+        self.assertEqual(losses("broken"), losses("whole"))
+        self.assertFalse((self.folder / "broken/earlier-1").exists())
+
     def test_ctrl_c_leaves_a_snapshot_and_a_solver_that_goes_on(self):
         self.addCleanup(
             signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -120,14 +135,28 @@ class Package(Workspace):
                 call()
         self.assertEqual({*net.forward()}, {"accuracy", "loss"})
 
-    def test_a_net_that_is_dropped_is_freed(self):
+    def test_what_is_dropped_is_freed_at_once(self):
+        gc.disable()
+        self.addCleanup(gc.enable)
         net = doppio.Net("net.prototxt", doppio.TRAIN)
         net.forward()
         net.backward()
-        native = weakref.ref(net._native)
-        del net
-        gc.collect()
-        self.assertIsNone(native())
+        solver = doppio.get_solver("solver.prototxt")
+        solver.step(1)
+        natives = [weakref.ref(owner._native) for owner in (net, solver, solver.net)]
+        del net, solver
+        self.assertEqual([native() for native in natives], [None] * 3)
+
+    def test_a_blob_outlives_its_solver(self):
+        solver = doppio.get_solver("solver.prototxt")
+        twin = doppio.get_solver("solver.prototxt")
+        solver.step(1)
+        twin.step(1)
+        bias = solver.net.params["fc"][1]
+        del solver
+        np.testing.assert_array_equal(bias.data, twin.net.params["fc"][1].data)
+        np.testing.assert_array_equal(bias.diff, twin.net.params["fc"][1].diff)
+        self.assertTrue(bias.diff.any())
 
     def test_the_manuals_example_runs(self):
         self.write(

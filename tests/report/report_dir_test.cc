@@ -87,6 +87,7 @@ TEST(ReportDir, ThatCannotBeMadeStopsAllRanksBeforeTheFirstStep) {
 
 TEST(ReportDir, ThatFailsLaterDoesNotEndTheRun) {
   const TempDir folder;
+  ReportFolder::Prepare(folder.Path("report"));
   ReportFolder report(folder.Path("report"), {}, 0, {});
   std::filesystem::remove_all(folder.Path("report"));
   report.Add(0, {{"loss", 2}});
