@@ -17,6 +17,8 @@ void RequireLayers(const NetDefinition& definition) {
   }
 }
 
+}  // namespace
+
 NetDefinition NetOfFile(const InputFile& file) {
   NetDefinition definition;
   definition.origin = ParsePrototxt(file, definition.net, &definition.notices);
@@ -25,14 +27,8 @@ NetDefinition NetOfFile(const InputFile& file) {
   return definition;
 }
 
-}  // namespace
-
 NetDefinition ReadNet(const std::string& path, const std::string& where) {
   return NetOfFile(ReadPrototxtFile(path, where));
-}
-
-NetDefinition ParseNet(const std::string& text, const std::string& name) {
-  return NetOfFile({.path = name, .content = text});
 }
 
 NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "caffe.pb.h"
+#include "format/input_file.h"
 #include "format/text_origin.h"
 
 namespace doppio {
@@ -19,8 +20,8 @@ struct NetDefinition {
 // Reads a net prototxt and upgrades it to the current syntax. `where` is the setting that gave the
 // path, for when the file cannot be opened. Throws Error.
 NetDefinition ReadNet(const std::string& path, const std::string& where = "");
-// The same for text in memory; `name` stands for the file in messages.
-NetDefinition ParseNet(const std::string& text, const std::string& name);
+// The same for a file that has been read.
+NetDefinition NetOfFile(const InputFile& file);
 // A net written inside a solver, whose notices tell of its hints. Only its old `layers` are
 // upgraded. Throws Error.
 NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin);

@@ -2,6 +2,7 @@
 
 #include "format/hdf5_writer.h"
 #include "support/expect_error.h"
+#include "support/parse_net.h"
 
 namespace doppio::test {
 

@@ -10,6 +10,7 @@
 #include "format/solver_definition.h"
 #include "mutate.h"
 #include "support/expect_error.h"
+#include "support/parse_net.h"
 #include "support/process.h"
 #include "support/temp_dir.h"
 
@@ -18,6 +19,7 @@ namespace {
 
 using namespace std::string_literals;
 using test::ErrorOf;
+using test::ParseNet;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;

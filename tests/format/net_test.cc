@@ -5,11 +5,13 @@
 #include "format/old_layer_types.h"
 #include "format/prototxt.h"
 #include "support/expect_error.h"
+#include "support/parse_net.h"
 
 namespace doppio {
 namespace {
 
 using test::ErrorOf;
+using test::ParseNet;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;

@@ -11,6 +11,7 @@
 #include "format/text_scanner.h"
 #include "mutate.h"
 #include "support/expect_error.h"
+#include "support/parse_net.h"
 #include "support/temp_dir.h"
 
 namespace doppio {
@@ -18,6 +19,7 @@ namespace {
 
 using namespace std::string_literals;
 using test::ErrorOf;
+using test::ParseNet;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;

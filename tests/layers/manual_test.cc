@@ -16,6 +16,7 @@
 #include "support/expect_error.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
+#include "support/parse_net.h"
 
 namespace doppio::test {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "format/net_definition.h"
 #include "plan/passes.h"
+#include "support/parse_net.h"
 
 namespace doppio::test {
 namespace {

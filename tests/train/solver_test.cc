@@ -7,6 +7,7 @@
 
 #include "device/cpu/cpu_device.h"
 #include "support/expect_error.h"
+#include "support/parse_net.h"
 #include "support/tiny_job.h"
 #include "train/net.h"
 
