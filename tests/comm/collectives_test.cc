@@ -62,6 +62,21 @@ TEST(Algorithms, TakeWhatExceedsTheirScratchInTurns) {
   });
 }
 
+// The bytes go round once. Rank 0 gets them back only if its send goes on while it awaits them.
+TEST(GlooTransfers, AdvanceWhileAnotherIsAwaited) {
+  test::OnRankThreads({Host{.ranks = {0, 1, 2}}}, [](Communicator& link, const Place& place) {
+    const std::vector<float> sent = TermsOf(0, 1, 1'000'000);
+    std::vector<float> received(sent.size());
+    const Group& ring = place.all;
+    const bool starts = link.rank() == 0;
+    if (starts) link.StartSend(std::as_bytes(std::span(sent)), ring.next());
+    link.WaitFor(link.StartReceive(std::as_writable_bytes(std::span(received)), ring.previous()));
+    if (!starts) link.StartSend(std::as_bytes(std::span(received)), ring.next());
+    link.WaitForTransfers();
+    EXPECT_TRUE(received == sent);
+  });
+}
+
 TEST(Algorithms, AreChosenBySizeAndRanks) {
   EXPECT_EQ(ChooseAlgorithm(64, 1 << 10), Algorithm::kDoubling);
   EXPECT_EQ(ChooseAlgorithm(64, 1 << 20), Algorithm::kHalving);
