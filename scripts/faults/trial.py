@@ -119,7 +119,8 @@ class Trial:
     def _is_snapshotting(self, pid: int) -> bool:
         with contextlib.suppress(OSError):  # A file has just been closed.
             files = (file.readlink() for file in Path(f"/proc/{pid}/fd").iterdir())
-            return any(file.parent == self._site.job.snapshots for file in files)
+            drafts = (file for file in files if file.suffix == ".tmp")
+            return any(file.parent == self._site.job.snapshots for file in drafts)
         return False
 
     def _harm(self, pid: int) -> contextlib.ExitStack:

@@ -6,6 +6,7 @@
 #include "format/atomic_file.h"
 #include "format/hdf5_writer.h"
 #include "train/parameter_values.h"
+#include "train/snapshot_content.h"
 
 namespace doppio::api {
 
@@ -52,9 +53,10 @@ void Net::LoadWeights(const std::string& path) {
 void Net::Save(const std::string& path) const {
   Public([&] {
     PrepareOutputPath(path, "");
-    std::vector<LayerWeights> layers =
-        ExportWeights(impl_->job().job(), impl_->net(), {.repeat_shared = !HasHdf5Suffix(path)});
-    WriteFileAtomically(path, EncodeWeights(path, impl_->layers(), std::move(layers)));
+    const Job& job = impl_->job().job();
+    WeightsToWrite weights =
+        WeightsOf(job, impl_->net(), ReaderOf(job.device), {.hdf5 = HasHdf5Suffix(path)});
+    SaveWeights({impl_->layers(), std::move(weights.layers), job.class_names}, path);
   });
 }
 

@@ -121,9 +121,9 @@ class Rank {
         cores_ = ClaimCores(world, RequestedThreads());
         team.UseCores(cores_);
       }
-      RunVerb(arguments_, team, cores_.threads);
+      const int status = RunVerb(arguments_, team, cores_.threads);
       team.Barrier();
-      return 0;
+      return status;
     } catch (const PeerFailure&) {
       verdict = team.AgreeOnFailure(/*failed_here=*/false);
     } catch (const RankLost& loss) {

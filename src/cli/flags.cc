@@ -12,7 +12,8 @@
 #include "train/batching.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
-DEFINE_bool(resume, false, "go on from the newest whole snapshot under snapshot_prefix, if any");
+DEFINE_bool(resume, false,
+            "go on with the run that was last started under snapshot_prefix, if any");
 DEFINE_string(sigint_effect, "stop", "what SIGINT (Ctrl-C) does: stop, snapshot or none");
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");
 DEFINE_int32(global_batch, 0,

@@ -17,6 +17,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "cli/signals.h"
 #include "format/atomic_file.h"
 #include "world/supervisor.h"
 
@@ -165,6 +166,8 @@ int Launch(const LaunchRequest& request, const std::vector<std::string>& argumen
   for (int restarts = 0;; ++restarts) {
     const Supervision run = ranks.Run(restarts, request.timeout);
     if (std::ranges::none_of(run.ends, &ChildEnd::failed)) return 0;
+    const auto was_terminated = [](const ChildEnd& end) { return end.status == kTerminatedStatus; };
+    if (std::ranges::all_of(run.ends, was_terminated)) return kTerminatedStatus;
     ReportFailure(run, plan);
     if (run.stop_signal != 0) return 128 + run.stop_signal;
     const bool stopped =

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/kill_alarm.h"
 #include "train/requests.h"
 
 namespace doppio {
@@ -19,14 +20,15 @@ constexpr std::chrono::seconds kEchoTime{1};
 std::atomic<std::atomic<uint8_t>*> own_requests = nullptr;
 std::atomic<Clock::time_point> first_interrupt;  // The clock's epoch until there was one.
 
-void Ask(Requests::Bit bit) {
-  if (std::atomic<uint8_t>* requests = own_requests) *requests |= bit;
+void Ask(uint8_t bits) {
+  if (std::atomic<uint8_t>* requests = own_requests) *requests |= bits;
 }
 
 void AskForSnapshot(int /*signal*/) { Ask(Requests::kSnapshot); }
 
 void AskToStop(int signal) {
-  Ask(Requests::kStop);
+  Ask(signal == SIGTERM ? Requests::kStop | Requests::kTerminate : Requests::kStop);
+  if (signal == SIGTERM) RaiseKillAlarm();
   if (signal != SIGINT) return;
   const Clock::time_point now = Clock::now();
   Clock::time_point first;

@@ -8,6 +8,9 @@
 
 namespace doppio {
 
+// The status of a job that SIGTERM has stopped, which a shell also gives one that it has killed.
+inline constexpr int kTerminatedStatus = 128 + SIGTERM;
+
 enum class SignalEffect : uint8_t { kNone, kSnapshot, kStop };
 using SignalEffects = std::map<int, SignalEffect>;  // By signal.
 

@@ -58,8 +58,11 @@ void RunTrain(const VerbCall& call) {
   SignalHandlers signals(SignalEffectsFromFlags(), call.team.requests());
   const SolverDefinition definition = SolverOf(solver);
   AddSolverSettings(definition, call.team.rank() == 0, device);
-  WithJob(call.team, device,
-          [&](Job& job) { Train(job, definition, solver.request, [&] { signals.CatchStops(); }); });
+  WithJob(call.team, device, [&](Job& job) {
+    const TrainResult result =
+        Train(job, definition, solver.request, [&] { signals.CatchStops(); });
+    if (result.terminated) call.status = kTerminatedStatus;
+  });
 }
 
 void RunTest(const VerbCall& call) {

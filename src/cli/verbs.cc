@@ -64,7 +64,7 @@ void CheckCommand(const Arguments& arguments) {
   if (verb.run == RunDoctor) DoctorFromFlags();  // So that a bad flag is no fault of the network.
 }
 
-void RunVerb(const Arguments& arguments, Team& team, int threads) {
+int RunVerb(const Arguments& arguments, Team& team, int threads) {
   const Verb& verb = FindVerb(arguments.words);
   for (const std::string& line : team.Describe()) LOG_IF(INFO, verb.takes_ranks) << line;
   CheckLocalRankFlag(team.world());
@@ -74,7 +74,9 @@ void RunVerb(const Arguments& arguments, Team& team, int threads) {
     throw Error("", fmt::format("caffe {} is the work of one process", verb.name),
                 "run it without a launcher");
   }
-  verb.run({team, threads, {arguments.words.begin() + 1, arguments.words.end()}});
+  int status = 0;
+  verb.run({team, threads, {arguments.words.begin() + 1, arguments.words.end()}, status});
+  return status;
 }
 
 bool RunsAlone(const Arguments& arguments) {

@@ -13,9 +13,9 @@ bool HasVerb(const Arguments& arguments, std::string_view verb);
 // Checks the verb, and the flags against it. Throws Error.
 void CheckCommand(const Arguments& arguments);
 
-// Runs a checked command on this rank, if all ranks were given the same. Throws Error or
-// PeerFailure.
-void RunVerb(const Arguments& arguments, Team& team, int threads);
+// Runs a checked command on this rank, if all ranks were given the same, and returns the status
+// to exit with. Throws Error or PeerFailure.
+int RunVerb(const Arguments& arguments, Team& team, int threads);
 
 // For a verb that joins no job. Throws Error.
 bool RunsAlone(const Arguments& arguments);

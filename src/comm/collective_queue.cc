@@ -129,7 +129,10 @@ void CollectiveQueue::GiveUp(bool failed_here) noexcept {
   // First, since it interrupts our sums, and an abort may wait for the other ranks to abort too.
   protocol_.Announce(failed_here, finished_rounds_);
   line_.Cancel();
-  if (nccl_) nccl_->Abort();
+  if (!nccl_) return;
+  // An abort may send garbage, so rank 0 must have told its GPU to apply no more updates.
+  protocol_.IsOverWithin(kTimeForNews);
+  nccl_->Abort();
 }
 
 Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here) {

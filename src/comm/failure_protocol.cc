@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/kill_alarm.h"
 #include "base/logging.h"
 #include "comm/pack.h"
 
@@ -56,8 +57,14 @@ void FailureProtocol::ThrowIfOver(int64_t finished) const {
 }
 
 void FailureProtocol::ThrowIfOverWithin(std::chrono::milliseconds limit) const {
+  if (!IsOverWithin(limit)) return;
+  const std::lock_guard lock(mutex_);
+  Throw();
+}
+
+bool FailureProtocol::IsOverWithin(std::chrono::milliseconds limit) const {
   std::unique_lock lock(mutex_);
-  if (changed_.wait_for(lock, limit, [this] { return last_round_ != kNever; })) Throw();
+  return changed_.wait_for(lock, limit, [this] { return last_round_ != kNever; });
 }
 
 void FailureProtocol::FlagLossIn(int32_t* flag) {
@@ -193,8 +200,10 @@ void FailureProtocol::Decide(const Tally& tally) {
 }
 
 void FailureProtocol::Proclaim(const Decree& decree) {
-  if (loss_flag_ != nullptr && !decree.ending.loss.cause.empty())
-    std::atomic_ref<int32_t>(*loss_flag_).store(1);
+  if (decree.ending.last_round != kNever) {
+    if (loss_flag_ != nullptr) std::atomic_ref<int32_t>(*loss_flag_).store(1);
+    RaiseKillAlarm();
+  }
   for (const auto& [child, branch] : branches_) lifeline_->Post(Pack(decree), child);
   decree_ = decree;
   last_round_ = decree.ending.last_round;

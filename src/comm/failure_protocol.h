@@ -39,8 +39,10 @@ class FailureProtocol final : private Lifeline::Listener {
   void ThrowIfOver(int64_t finished) const;
   // The same if news of any failure arrives within `limit`.
   void ThrowIfOverWithin(std::chrono::milliseconds limit) const;
+  // Waits for that news likewise, and only says whether it has come.
+  bool IsOverWithin(std::chrono::milliseconds limit) const;
 
-  // Has `flag` set on news of a lost rank, before that is passed on. Null withdraws it.
+  // Has `flag` set on news of any failure, before that is passed on. Null withdraws it.
   void FlagLossIn(int32_t* flag);
 
   // Steps 1 and 2, without waiting. Only the first call counts.

@@ -36,7 +36,9 @@ class ListSource : public RecordSource {
     traits_ = {.records = std::ssize(images_),
                .fields = {fitter_->field(), {}},
                .encoded = true,
-               .is_laborious = true};
+               .is_laborious = true,
+               .list_bytes = HeapBytes(images_)};
+    for (const ListedImage& image : images_) traits_.list_bytes += HeapBytes(image.name);
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position + skip_); }

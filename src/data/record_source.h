@@ -68,6 +68,7 @@ class RecordSource {
     std::vector<Field> fields;  // The first is the data, and the others are labels.
     bool encoded = false;       // Whether the first record is an image file.
     bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
+    int64_t list_bytes = 0;     // The memory of a list of all records, if it holds one.
   };
 
   virtual ~RecordSource() = default;
@@ -92,6 +93,14 @@ class RecordSource {
  protected:
   Traits traits_;
 };
+
+// About what a vector or a string takes from the heap, for a source's list_bytes.
+template <typename Container>
+int64_t HeapBytes(const Container& container) {
+  constexpr int64_t kAllocatorBytes = 16;
+  if (container.capacity() <= Container().capacity()) return 0;  // A short string lies in place.
+  return kAllocatorBytes + static_cast<int64_t>(container.capacity() * sizeof(container[0]));
+}
 
 // The work of calling `write` with each sample, whose Errors become the layer's own.
 RecordSource::Work WorkFor(const SourceOptions& options, std::span<const Sample> samples,

@@ -72,6 +72,9 @@ class WindowSource : public RecordSource {
                .fields = {{.shape = {kChannels, crop_, crop_}}, {}},
                .encoded = true,
                .is_laborious = true};
+    for (const WindowFile::ImageEntry& image : file_.images)
+      traits_.list_bytes += HeapBytes(image.name);
+    traits_.list_bytes += HeapBytes(file_.images) + HeapBytes(file_.windows);
   }
 
   int64_t RecordAt(int64_t position) const override {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
 #include <system_error>
@@ -19,10 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void Fail(int code) { throw std::system_error(code, std::generic_category()); }
-
-// So much is written between two syncs, so that a slow disk is seen to get on.
-constexpr size_t kBytesPerSync = 32 << 20;
+// So much is written at a time, so that a slow disk is seen to get on.
+constexpr size_t kBytesPerWrite = 32 << 20;
 
 std::string StartOfDrafts(std::string_view family) {
   return fmt::format(".doppio-{:08x}-", RandomStream(0).Fork(family).Bits(0) >> 32);
@@ -34,46 +33,12 @@ fs::path DraftBeside(const fs::path& target, std::string_view family) {
          fmt::format("{}{:08x}.tmp", StartOfDrafts(family), std::random_device()());
 }
 
-// These two return 0 or an errno.
-int WriteAll(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return errno;
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return 0;
-}
-
-int WriteAndSync(int descriptor, std::string_view content) {
-  for (size_t done = 0; done < content.size(); done += kBytesPerSync) {
-    if (const int code = WriteAll(descriptor, content.substr(done, kBytesPerSync))) return code;
-    // Network file systems report a full disk only here. EINVAL means that syncing is unsupported.
-    if (fsync(descriptor) != 0 && errno != EINVAL) return errno;
-    NoteProgress();
-  }
-  return 0;
-}
-
-// Throws std::system_error, and then leaves no file.
-void CreateFile(const fs::path& path, std::string_view content) {
-  // A write beyond the limit would raise SIGXFSZ, whose handling belongs to the program.
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur) Fail(EFBIG);
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) Fail(errno);
-  int code = WriteAndSync(descriptor, content);
-  if (close(descriptor) != 0 && code == 0) code = errno;
-  if (code == 0) return;
-  unlink(path.c_str());
-  Fail(code);
-}
-
 // The file that writing to `path` replaces: a symbolic link stays, and its target changes.
-fs::path TargetOf(const std::string& path, const std::string& where) {
+fs::path TargetOf(const std::string& path) {
   const fs::file_status status = fs::status(path);
   if (!fs::exists(status)) return path;
   if (!fs::is_regular_file(status)) {
-    throw Error(where,
+    throw Error("",
                 fmt::format("cannot write \"{}\": it is {}", path,
                             fs::is_directory(status) ? "a folder" : "a device or a pipe"),
                 "give the path of a plain file");
@@ -95,30 +60,69 @@ std::string_view FixFor(int code) {
   }
 }
 
-Error WriteFault(const std::string& path, const std::string& where, std::error_code code) {
-  return {where, fmt::format("cannot write \"{}\": {}", path, code.message()),
-          FixFor(code.value())};
+Error WriteFault(const std::string& path, int code) {
+  return {"", fmt::format("cannot write \"{}\": {}", path, std::generic_category().message(code)),
+          FixFor(code)};
 }
 
 }  // namespace
 
-DraftFile::DraftFile(std::string path, std::string_view content, std::string_view family)
+DraftFile::DraftFile(std::string path, const Family& family, bool follows_link)
     : path_(std::move(path)) {
   try {
-    target_ = TargetOf(path_, "");
-    draft_ = DraftBeside(target_, family);
-    CreateFile(draft_, content);
+    target_ = follows_link ? TargetOf(path_) : fs::path(path_);
   } catch (const std::system_error& failure) {
-    throw WriteFault(path_, "", failure.code());
+    throw WriteFault(path_, failure.code().value());
+  }
+  draft_ = DraftBeside(target_, family.name);
+  descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw WriteFault(path_, errno);
+}
+
+DraftFile::DraftFile(std::string path, std::string_view content)
+    : DraftFile(std::move(path), {}, /*follows_link=*/true) {
+  Append(content);
+}
+
+DraftFile::DraftFile(std::string path, const Family& family)
+    : DraftFile(std::move(path), family, /*follows_link=*/false) {}
+
+DraftFile::~DraftFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  unlink(draft_.c_str());
+}
+
+void DraftFile::WriteAt(size_t offset, std::string_view bytes) {
+  size_ = std::max(size_, offset + bytes.size());
+  // A write beyond the limit would raise SIGXFSZ, whose handling belongs to the program.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_ > limit.rlim_cur) {
+    throw WriteFault(path_, EFBIG);
+  }
+  while (!bytes.empty()) {
+    const ssize_t written =
+        pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kBytesPerWrite),
+               static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) throw WriteFault(path_, errno);
+    bytes.remove_prefix(written);
+    offset += written;
+    NoteProgress();
   }
 }
 
-DraftFile::~DraftFile() { unlink(draft_.c_str()); }
+void DraftFile::Sync() {
+  if (descriptor_ < 0) return;
+  // Network file systems report a full disk only here. EINVAL means that syncing is unsupported.
+  int code = fsync(descriptor_) == 0 || errno == EINVAL ? 0 : errno;
+  if (close(std::exchange(descriptor_, -1)) != 0 && code == 0) code = errno;
+  if (code != 0) throw WriteFault(path_, code);
+}
 
 void DraftFile::Publish() {
+  Sync();
   std::error_code failure;
   fs::rename(draft_, target_, failure);
-  if (failure) throw WriteFault(path_, "", failure);
+  if (failure) throw WriteFault(path_, failure.value());
   // Makes the new name durable, where the file system can.
   if (const int folder = open(FolderOf(target_).c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
     fsync(folder);
@@ -126,8 +130,8 @@ void DraftFile::Publish() {
   }
 }
 
-void DraftFile::RemoveAll(const fs::path& folder, std::string_view family) {
-  const std::string start = StartOfDrafts(family);
+void DraftFile::RemoveAll(const fs::path& folder, const Family& family) {
+  const std::string start = StartOfDrafts(family.name);
   std::error_code ignored;
   for (fs::directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored)) {
     if (entry->path().filename().string().starts_with(start)) unlink(entry->path().c_str());
@@ -140,13 +144,20 @@ void WriteFileAtomically(const std::string& path, std::string_view content) {
 
 void PrepareOutputPath(const std::string& path, const std::string& where) {
   if (path.empty()) throw Error(where, "the output path is empty", "give the path of a file");
+  std::error_code failure;
+  fs::create_directories(FolderOf(path), failure);
   try {
-    fs::create_directories(FolderOf(path));
-    const fs::path probe = DraftBeside(TargetOf(path, where), {});
-    CreateFile(probe, {});
-    fs::remove(probe);
-  } catch (const std::system_error& failure) {
-    throw WriteFault(path, where, failure.code());
+    if (failure) throw WriteFault(path, failure.value());
+    const DraftFile probe(path);
+  } catch (const Error& error) {
+    throw Error(where, error.cause(), error.fix());
+  }
+}
+
+fs::path MakeAsideFolder(const fs::path& folder) {
+  for (int number = 1;; ++number) {
+    const fs::path aside = (folder / fmt::format("earlier-{}", number)).lexically_normal();
+    if (!fs::exists(fs::symlink_status(aside)) && fs::create_directory(aside)) return aside;
   }
 }
 

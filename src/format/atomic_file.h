@@ -7,26 +7,41 @@
 
 namespace doppio {
 
-// The next content of a file, synced to disk under a temporary name in the same folder. It is
-// removed again unless it is published, or the process is killed.
+// The next content of a file, under a temporary name in the same folder. It is removed again
+// unless it is published, or the process is killed. Every method throws Error.
 class DraftFile {
  public:
-  // `family` is any text by which RemoveAll will find the draft. Throws Error.
-  DraftFile(std::string path, std::string_view content, std::string_view family = {});
+  explicit DraftFile(std::string path, std::string_view content = {});
+  // A draft that RemoveAll finds by its family, which is any text. It replaces a symbolic link at
+  // `path`, and not the link's target.
+  struct Family {
+    std::string name;
+  };
+  DraftFile(std::string path, const Family& family);
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;
   ~DraftFile();
 
-  // Whatever happens, a reader finds the old file or the whole new one. Throws Error.
+  const std::string& path() const { return path_; }
+
+  void Append(std::string_view bytes) { WriteAt(size_, bytes); }
+  void WriteAt(size_t offset, std::string_view bytes);
+  // Waits until the content is on disk. Nothing can be written afterwards.
+  void Sync();
+  // Syncs, and names the file. Whatever happens, a reader finds the old file or the whole new one.
   void Publish();
 
   // Removes the drafts of one family, as far as it can.
-  static void RemoveAll(const std::filesystem::path& folder, std::string_view family);
+  static void RemoveAll(const std::filesystem::path& folder, const Family& family);
 
  private:
+  DraftFile(std::string path, const Family& family, bool follows_link);
+
   std::string path_;
   std::filesystem::path target_;
   std::filesystem::path draft_;
+  int descriptor_ = -1;
+  size_t size_ = 0;
 };
 
 // Drafts and publishes a file. Throws Error.
@@ -40,6 +55,10 @@ void PrepareOutputPath(const std::string& path, const std::string& where);
 // Throws Error if `path` leads to one of `inputs`, which writing it would destroy.
 void RefuseToReplace(const std::string& path, const std::vector<std::string>& inputs,
                      const std::string& where);
+
+// Makes the first of earlier-1, earlier-2 and so on that `folder` lacks, for files that are in the
+// way. Throws std::system_error.
+std::filesystem::path MakeAsideFolder(const std::filesystem::path& folder);
 
 // "." for a bare name.
 std::filesystem::path FolderOf(const std::filesystem::path& path);

@@ -11,6 +11,7 @@
 #include "format/binary_proto.h"
 #include "format/prototxt_limits.h"
 #include "format/text_scanner.h"
+#include "snapshot.pb.h"
 
 namespace doppio {
 namespace {
@@ -72,10 +73,14 @@ void ReadLayer(const InputFile& file, std::string_view message, const LayerForm&
 
 }  // namespace
 
-std::vector<LayerWeights> ReadBinaryWeights(const InputFile& file) {
+WeightsFile ReadBinaryWeights(const InputFile& file) {
   if (BinaryProtoKind(file.content) != FileKind::kWeights) throw Unreadable(file);
-  std::vector<LayerWeights> layers;
+  WeightsFile weights;
+  std::vector<LayerWeights>& layers = weights.layers;
   ForEachPart(file, file.content, [&](int number, std::string_view bytes) {
+    if (number == proto::WeightsExtras::kClassNameFieldNumber) {
+      weights.class_names.emplace_back(bytes);
+    }
     const bool is_old = number == caffe::NetParameter::kLayersFieldNumber;
     if (!is_old && number != caffe::NetParameter::kLayerFieldNumber) return;
     if (layers.size() == kMaxStoredLayers) {
@@ -85,7 +90,7 @@ std::vector<LayerWeights> ReadBinaryWeights(const InputFile& file) {
     ReadLayer(file, bytes, is_old ? kV1 : kCurrent, layers.emplace_back());
   });
   if (layers.empty()) throw Unreadable(file);
-  return layers;
+  return weights;
 }
 
 }  // namespace doppio

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "format/input_file.h"
 #include "format/weights.h"
 
@@ -10,6 +8,6 @@ namespace doppio {
 // The binaryproto half of ReadWeights, for layers in the V0, V1 and current forms. It reads names
 // and blobs alone, since the forks give the numbers of other fields meanings of their own.
 // Throws Error.
-std::vector<LayerWeights> ReadBinaryWeights(const InputFile& file);
+WeightsFile ReadBinaryWeights(const InputFile& file);
 
 }  // namespace doppio

@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <memory>
 #include <new>
 
 namespace doppio {
 namespace {
+
+std::recursive_mutex hdf5_mutex;
 
 void* Resize(size_t size, void* image) {
   std::string& bytes = *static_cast<std::string*>(image);
@@ -46,11 +49,12 @@ std::string NameOf(const std::string& image) {
 }  // namespace
 
 Hdf5Lock LockHdf5() {
-  static std::recursive_mutex mutex;
-  Hdf5Lock lock(mutex);
+  Hdf5Lock lock(hdf5_mutex);
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Some builds keep this for each thread.
   return lock;
 }
+
+void ResetHdf5LockInFork() { std::construct_at(&hdf5_mutex); }
 
 Hdf5Handle OpenHdf5Image(std::string& image) {
   const Hdf5Lock lock = LockHdf5();

@@ -13,6 +13,8 @@ using Hdf5Lock = std::unique_lock<std::recursive_mutex>;
 // Most builds of HDF5 may be used by one thread of the process at a time, so hold this during every
 // call, and while a handle closes. It also turns off HDF5's printing of errors.
 Hdf5Lock LockHdf5();
+// For a fork that was made under that lock, which knows its owner by a thread that the fork lacks.
+void ResetHdf5LockInFork();
 
 // Owns an HDF5 identifier of any kind. A negative one stands for a call that failed.
 class Hdf5Handle {

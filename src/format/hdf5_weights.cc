@@ -1,6 +1,7 @@
 #include "format/hdf5_weights.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -9,8 +10,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "format/hdf5_reader.h"
-#include "format/hdf5_writer.h"
 
 namespace doppio {
 namespace {
@@ -21,6 +22,7 @@ namespace {
 constexpr char kEscape = '%';
 
 constexpr size_t kMaxIndexDigits = 4;
+constexpr const char* kClassNames = "class_names";  // A line for each.
 
 bool IsNumber(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
@@ -55,23 +57,24 @@ std::string LayerOfGroup(std::string_view group) {
   });
 }
 
-void WriteLayer(const LayerWeights& layer, Hdf5Writer& writer) {
+void WriteLayer(const WeightsToWrite::Layer& layer, Hdf5Writer& writer) {
   // Caffe would count the empty group of "conv1/relu" as a blob of "conv1".
   if (layer.blobs.empty() && layer.name.find('/') != std::string::npos) return;
   const std::string group = GroupOfLayer(layer.name);
   writer.AddGroup("data/" + group);
   for (size_t i = 0; i < layer.blobs.size(); ++i) {
-    const std::optional<StoredBlob>& blob = layer.blobs[i];
+    const std::optional<BlobSource>& blob = layer.blobs[i];
     if (!blob) continue;
-    writer.AddFloats(fmt::format("data/{}/{}", group, i), blob->shape, blob->data);
-    if (blob->diff.empty()) continue;
-    writer.AddFloats(fmt::format("diff/{}/{}", group, i), blob->shape, blob->diff);
+    const int64_t count = blob->shape.Count();
+    writer.AddFloats(fmt::format("data/{}/{}", group, i), blob->shape, blob->data(0, count));
+    if (!blob->diff) continue;
+    writer.AddFloats(fmt::format("diff/{}/{}", group, i), blob->shape, blob->diff(0, count));
   }
 }
 
 }  // namespace
 
-std::vector<LayerWeights> ReadHdf5Weights(InputFile& file) {
+WeightsFile ReadHdf5Weights(InputFile& file) {
   const Hdf5Reader reader(file, FileKind::kWeights);
   std::map<std::string, std::vector<std::optional<StoredBlob>>> blobs_of_group;
   std::set<std::string> outer_groups;
@@ -93,29 +96,32 @@ std::vector<LayerWeights> ReadHdf5Weights(InputFile& file) {
   }
   reader.Require(!blobs_of_group.empty(), "data");
 
-  std::vector<LayerWeights> layers;
+  WeightsFile weights;
   for (auto& [group, blobs] : blobs_of_group) {
     if (blobs.empty() && outer_groups.contains(group)) continue;
-    layers.push_back({LayerOfGroup(group), std::move(blobs)});
+    weights.layers.push_back({LayerOfGroup(group), std::move(blobs)});
   }
-  return layers;
+  if (reader.Has(kClassNames)) weights.class_names = Split(reader.ReadString(kClassNames), '\n');
+  return weights;
 }
 
-std::string EncodeHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers) {
-  Hdf5Writer writer(path);
+void AddWeights(const WeightsToWrite& weights, Hdf5Writer& writer) {
   writer.AddGroup("data");
+  for (const WeightsToWrite::Layer& layer : weights.layers) WriteLayer(layer, writer);
+  if (weights.class_names.empty()) return;
+  writer.AddString(kClassNames, fmt::format("{}", fmt::join(weights.class_names, "\n")));
+}
+
+void RequireDistinctNames(const WeightsToWrite& weights, const std::string& path) {
   std::set<std::string> names;
-  for (const LayerWeights& layer : layers) {
-    if (!layer.blobs.empty() && !names.insert(layer.name).second) {
-      throw Error(
-          path,
-          fmt::format("two layers with weights are named \"{}\", and HDF5 stores them by name",
-                      layer.name),
-          "give each layer a name of its own");
-    }
-    WriteLayer(layer, writer);
+  for (const WeightsToWrite::Layer& layer : weights.layers) {
+    if (layer.blobs.empty() || names.insert(layer.name).second) continue;
+    throw Error(
+        path,
+        fmt::format("two layers with weights are named \"{}\", and HDF5 stores them by name",
+                    layer.name),
+        "give each layer a name of its own");
   }
-  return writer.Finish();
 }
 
 }  // namespace doppio

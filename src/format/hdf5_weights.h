@@ -1,15 +1,17 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
+#include "format/hdf5_writer.h"
 #include "format/input_file.h"
-#include "format/weights.h"
+#include "format/weights_writer.h"
 
 namespace doppio {
 
-// The HDF5 halves of ReadWeights and EncodeWeights. Both throw Error.
-std::vector<LayerWeights> ReadHdf5Weights(InputFile& file);
-std::string EncodeHdf5Weights(const std::string& path, const std::vector<LayerWeights>& layers);
+// The HDF5 halves of reading and writing weights. All throw Error.
+WeightsFile ReadHdf5Weights(InputFile& file);
+void AddWeights(const WeightsToWrite& weights, Hdf5Writer& writer);
+// Refuses layers that HDF5 cannot tell apart. `path` is for the message.
+void RequireDistinctNames(const WeightsToWrite& weights, const std::string& path);
 
 }  // namespace doppio

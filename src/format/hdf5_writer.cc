@@ -12,7 +12,9 @@
 
 namespace doppio {
 
-Hdf5Writer::Hdf5Writer(std::string path) : path_(std::move(path)), file_(CreateHdf5Image(image_)) {
+Hdf5Writer::Hdf5Writer(std::string path, int64_t expected_bytes) : path_(std::move(path)) {
+  image_.reserve(expected_bytes);
+  file_ = CreateHdf5Image(image_);
   Require(file_.valid(), "/");
 }
 

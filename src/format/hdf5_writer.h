@@ -16,7 +16,8 @@ inline bool HasHdf5Suffix(const std::string& path) { return path.ends_with(".h5"
 // whose groups are made as needed. Every method throws Error. Use from one thread at a time.
 class Hdf5Writer {
  public:
-  explicit Hdf5Writer(std::string path);
+  // A file that stays within `expected_bytes` is never copied to grow.
+  explicit Hdf5Writer(std::string path, int64_t expected_bytes = 0);
   Hdf5Writer(const Hdf5Writer&) = delete;
   Hdf5Writer& operator=(const Hdf5Writer&) = delete;
 

@@ -1,13 +1,13 @@
 #include "format/seal.h"
 
 #include <fmt/core.h>
-#include <glog/logging.h>
 #include <zlib.h>
 
 #include <cstring>
 
 #include "caffe.pb.h"
 #include "format/file_kind.h"
+#include "format/peek.h"
 
 namespace doppio {
 namespace {
@@ -44,32 +44,46 @@ std::optional<size_t> PlaceOfSeal(std::string_view content) {
   return {};
 }
 
-// Of all but the checksum's own bytes.
-uint32_t ChecksumOf(std::string_view content, size_t place) {
-  uLong sum = 0;
-  for (const std::string_view part :
-       {content.substr(0, place + kChecksumTag.size()), content.substr(place + kChecksumEnd)}) {
-    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(part.data()), part.size());
-  }
-  return static_cast<uint32_t>(sum);
+uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
+  if (bytes.empty()) return crc;  // zlib takes a null pointer as a request for the first value.
+  return static_cast<uint32_t>(
+      crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+// Of all but the checksum's own bytes, for a seal that begins at `place`.
+uint32_t CrcAroundChecksum(uint32_t crc, std::string_view content, size_t place) {
+  return ExtendCrc(ExtendCrc(crc, content.substr(0, place + kChecksumTag.size())),
+                   content.substr(place + kChecksumEnd));
 }
 
 }  // namespace
 
-void AddSeal(std::string& content) {
-  // HDF5 may leave spare bytes after its end.
-  const size_t place = IsHdf5(content) ? EndOfHdf5(content).value_or(content.size()) : 0;
-  if (place > 0) content.resize(place + kSealBytes);
+SealWriter::SealWriter(DraftFile& file, bool is_hdf5) : file_(file), is_hdf5_(is_hdf5) {
+  if (!is_hdf5) file.Append(std::string(kSealBytes, '\0'));
+}
+
+void SealWriter::Append(std::string_view bytes) {
+  checksum_ = ExtendCrc(checksum_, bytes);
+  bytes_ += bytes.size();
+  file_.Append(bytes);
+}
+
+uint32_t SealWriter::Finish(uint32_t version) {
   caffe::Seal seal;
-  seal.set_version(kSnapshotVersion);
-  seal.set_file_bytes(content.size());
-  const auto store = [&](uint32_t checksum) {
-    seal.set_checksum(checksum);
-    const bool fits = seal.SerializeToArray(content.data() + place, kSealBytes);
-    CHECK(fits);
-  };
-  store(0);
-  store(ChecksumOf(content, place));
+  seal.set_checksum(0);
+  seal.set_version(version);
+  seal.set_file_bytes(bytes_ + kSealBytes);
+  const std::string blank = seal.SerializeAsString();
+  seal.set_checksum(
+      is_hdf5_ ? CrcAroundChecksum(checksum_, blank, 0)
+               : static_cast<uint32_t>(crc32_combine(CrcAroundChecksum(0, blank, 0), checksum_,
+                                                     static_cast<z_off_t>(bytes_))));
+  file_.WriteAt(is_hdf5_ ? bytes_ : 0, seal.SerializeAsString());
+  return seal.checksum();
+}
+
+std::string_view TrimHdf5(std::string_view image) {
+  return image.substr(0, EndOfHdf5(image).value_or(image.size()));
 }
 
 std::optional<Seal> SealOf(std::string_view content) {
@@ -91,10 +105,21 @@ std::optional<Seal> CheckSeal(const InputFile& file) {
                                  seal->file_bytes()),
                      kFix);
   }
-  if (seal->checksum() != ChecksumOf(content, *place)) {
+  if (seal->checksum() != CrcAroundChecksum(0, content, *place)) {
     throw file.Fault("it is damaged: its content does not match its checksum", kFix);
   }
   return Seal{seal->checksum(), seal->version()};
+}
+
+std::optional<Seal> PeekSeal(const std::string& path) {
+  constexpr auto kBytes = static_cast<int64_t>(kSealBytes);
+  const std::string head = PeekAt(path, 0, kBytes);
+  return SealOf(IsHdf5(head) ? head + PeekAt(path, -kBytes, kBytes) : head);
+}
+
+uint32_t ChecksumOf(std::string_view content) {
+  const std::optional<Seal> seal = SealOf(content);
+  return seal ? seal->checksum : ExtendCrc(0, content);
 }
 
 }  // namespace doppio

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "format/atomic_file.h"
 #include "format/input_file.h"
 
 // The checksum, version and size that a snapshot's files carry. A seal counts only in its place: at
@@ -13,8 +14,9 @@
 // saves it again drops the seal or moves it, so its work is not taken for damage.
 namespace doppio {
 
-// Of what we add to snapshots. It rises when an earlier reader would resume a run wrongly.
-inline constexpr uint32_t kSnapshotVersion = 1;
+// The versions of what we add to each file. One rises when an earlier reader would go on wrongly.
+inline constexpr uint32_t kWeightsVersion = 1;
+inline constexpr uint32_t kStateVersion = 2;
 inline constexpr size_t kSealBytes = 22;
 
 struct Seal {
@@ -22,12 +24,33 @@ struct Seal {
   uint32_t version = 0;
 };
 
-// Requires: `content` is HDF5, or kSealBytes of room and then a binaryproto.
-void AddSeal(std::string& content);
+// Streams a file's content into an empty draft, and seals it. Each method throws Error.
+class SealWriter {
+ public:
+  SealWriter(DraftFile& file, bool is_hdf5);
+
+  void Append(std::string_view bytes);
+  // Returns the checksum.
+  uint32_t Finish(uint32_t version);
+
+ private:
+  DraftFile& file_;
+  bool is_hdf5_;
+  uint32_t checksum_ = 0;
+  size_t bytes_ = 0;
+};
+
+// An HDF5 file without the spare bytes that the library may leave after its end.
+std::string_view TrimHdf5(std::string_view image);
 
 // The seal that `content` claims, if it has a whole one.
 std::optional<Seal> SealOf(std::string_view content);
 // The same, but throws Error if the file is not as it was sealed.
 std::optional<Seal> CheckSeal(const InputFile& file);
+// The same as SealOf, from the two ends of the file at `path`.
+std::optional<Seal> PeekSeal(const std::string& path);
+
+// What tells a file from others: the checksum of its seal, or else that of its content.
+uint32_t ChecksumOf(std::string_view content);
 
 }  // namespace doppio

@@ -1,7 +1,6 @@
 #include "format/snapshot_series.h"
 
 #include <fmt/core.h>
-#include <glog/logging.h>
 
 #include <algorithm>
 #include <charconv>
@@ -11,9 +10,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "caffe.pb.h"
-#include "format/atomic_file.h"
 #include "format/seal.h"
+#include "format/solver_state.h"
 
 namespace doppio {
 namespace {
@@ -30,6 +28,17 @@ std::string PathOf(const std::string& prefix, int iteration, std::string_view ki
 // What the names of all its files start with.
 fs::path StemOf(const std::string& prefix) { return prefix + "_iter_"; }
 
+bool IsTaken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// Weights that were edited or swapped since are the user's, and no longer the run's.
+bool AreWeightsOf(const std::string& path, const proto::StateLabel& label) {
+  const std::optional<Seal> seal = PeekSeal(path);
+  return seal && label.has_weights_checksum() && seal->checksum == label.weights_checksum();
+}
+
 }  // namespace
 
 SnapshotSeries::SnapshotSeries(std::string prefix, bool hdf5)
@@ -43,48 +52,87 @@ std::string SnapshotSeries::StatePath(int iteration) const {
   return PathOf(prefix_, iteration, kState, hdf5_);
 }
 
-std::vector<std::string> SnapshotSeries::States() const {
-  std::vector<std::string> states;
-  for (const File& file : Files()) {
-    if (file.is_state) states.push_back(file.path);
-  }
-  return states;
+std::string SnapshotSeries::ClaimPath() const {
+  const fs::path path = prefix_ + ".doppio-run";
+  return path.parent_path() / ("." + path.filename().string());
 }
 
-void SnapshotSeries::Write(caffe::NetParameter net, std::vector<LayerWeights> layers,
-                           SolverState state) const {
-  const std::string family = StemOf(prefix_).filename();
-  const std::string state_path = StatePath(state.iteration);
-  state.learned_net = WeightsPath(state.iteration);
-  std::string content = EncodeWeights(state.learned_net, std::move(net), std::move(layers));
-  state.weights_checksum = SealOf(content).value_or(Seal()).checksum;
-  DraftFile weights_file(state.learned_net, std::exchange(content, {}), family);
-  DraftFile state_file(state_path, EncodeSolverState(state_path, std::move(state)), family);
-  weights_file.Publish();
-  state_file.Publish();
+DraftFile::Family SnapshotSeries::draft_family() const { return {StemOf(prefix_).filename()}; }
+
+std::vector<SnapshotSeries::Entry> SnapshotSeries::List() const {
+  std::vector<Entry> entries;
+  for (const auto& [iteration, path] : FilesOf(kState)) {
+    entries.push_back({iteration, path, PathOf(prefix_, iteration, kWeights, path.ends_with(".h5")),
+                       PeekStateLabel(path)});
+  }
+  return entries;
+}
+
+std::vector<std::string> SnapshotSeries::WeightFiles() const {
+  std::vector<std::string> paths;
+  for (const File& file : FilesOf(kWeights)) paths.push_back(file.path);
+  return paths;
+}
+
+std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
+                                                         const proto::StateLabel& label) {
+  const std::string state = StatePath(iteration);
+  const std::string weights = WeightsPath(iteration);
+  const proto::StateLabel present = PeekStateLabel(state);
+  const bool is_others = IsTaken(state) && present.run().id() != label.run().id();
+  std::vector<std::string> paths;
+  if (is_others) paths.push_back(state);
+  // The very same weights lie there if the run was killed between naming its two files.
+  if (IsTaken(weights) &&
+      (is_others || !(AreWeightsOf(weights, present) || AreWeightsOf(weights, label)))) {
+    paths.push_back(weights);
+  }
+  const auto is_occupied = [&](const fs::path& path) { return IsTaken(aside_ / path.filename()); };
+  try {
+    if (!paths.empty() && (aside_.empty() || std::ranges::any_of(paths, is_occupied))) {
+      aside_ = MakeAsideFolder(FolderOf(state));
+    }
+    for (std::string& path : paths) {
+      const fs::path moved = aside_ / fs::path(path).filename();
+      fs::rename(path, moved);
+      path = moved;
+    }
+  } catch (const std::system_error& failure) {
+    throw Error("",
+                fmt::format("cannot move another run's \"{}\" aside: {}", paths[0],
+                            failure.code().message()),
+                "give this run a snapshot_prefix of its own");
+  }
+  return paths;
 }
 
 void SnapshotSeries::RemoveDrafts() const {
-  const fs::path stem = StemOf(prefix_);
-  DraftFile::RemoveAll(FolderOf(stem), stem.filename().string());
+  DraftFile::RemoveAll(FolderOf(StemOf(prefix_)), draft_family());
 }
 
-void SnapshotSeries::KeepLast(int count, int iteration) const {
-  int64_t oldest_kept = int64_t{iteration} + 1;
-  for (const File& file : Files()) {
-    if (file.iteration >= oldest_kept) continue;
-    if (count == 0) {
-      std::error_code failure;
-      fs::remove(file.path, failure);
-      LOG_IF(WARNING, failure) << "Cannot remove " << file.path << ": " << failure.message();
-    } else if (file.is_state) {
-      oldest_kept = file.iteration;
-      --count;
+std::vector<std::string> SnapshotSeries::Prune(const Pruning& pruning) const {
+  std::vector<std::string> failures;
+  const auto remove = [&](const std::string& path) {
+    std::error_code failure;
+    fs::remove(path, failure);
+    if (failure) failures.push_back(fmt::format("Cannot remove {}: {}", path, failure.message()));
+  };
+  int kept = 0;
+  for (const Entry& entry : List()) {
+    if (entry.run() != pruning.run || entry.iteration > pruning.newest) continue;
+    const bool is_wanted = entry.label.rolling() ? entry.iteration == pruning.newest
+                                                 : pruning.keep == 0 || ++kept <= pruning.keep;
+    if (std::error_code ignored;
+        is_wanted || fs::equivalent(entry.state, pruning.spared, ignored)) {
+      continue;
     }
+    remove(entry.state);
+    if (AreWeightsOf(entry.weights, entry.label)) remove(entry.weights);
   }
+  return failures;
 }
 
-std::vector<SnapshotSeries::File> SnapshotSeries::Files() const {
+std::vector<SnapshotSeries::File> SnapshotSeries::FilesOf(std::string_view kind) const {
   const fs::path folder = FolderOf(StemOf(prefix_));
   const std::string stem = StemOf(prefix_).filename();
   std::vector<File> files;
@@ -95,10 +143,9 @@ std::vector<SnapshotSeries::File> SnapshotSeries::Files() const {
     int iteration = -1;
     std::from_chars(name.data() + stem.size(), name.data() + name.size(), iteration);
     // Only a name that we would write counts, so "run_iter_07" and "run_iter_7.old" do not.
-    for (const std::string_view kind : {kState, kWeights}) {
-      std::string path = PathOf(prefix_, iteration, kind, name.ends_with(".h5"));
-      if (iteration < 0 || fs::path(path).filename() != name) continue;
-      files.push_back({iteration, kind == kState, std::move(path)});
+    std::string path = PathOf(prefix_, iteration, kind, name.ends_with(".h5"));
+    if (iteration >= 0 && fs::path(path).filename() == name) {
+      files.push_back({iteration, std::move(path)});
     }
   }
   if (failure && failure != std::errc::no_such_file_or_directory) {
@@ -109,7 +156,7 @@ std::vector<SnapshotSeries::File> SnapshotSeries::Files() const {
   }
   // Of two formats at one iteration, the one that we write is the later.
   std::ranges::sort(files, std::greater(), [this](const File& file) {
-    return std::tuple(file.iteration, file.is_state, file.path.ends_with(".h5") == hdf5_);
+    return std::tuple(file.iteration, file.path.ends_with(".h5") == hdf5_);
   });
   return files;
 }

@@ -1,17 +1,28 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "format/solver_state.h"
-#include "format/weights.h"
+#include "format/atomic_file.h"
+#include "snapshot.pb.h"
 
 namespace doppio {
 
-// The snapshots under one prefix. Each is two files, PREFIX_iter_N.caffemodel and
-// PREFIX_iter_N.solverstate, with ".h5" after both if they are HDF5. It exists once its state does.
+// The snapshots under one prefix, of any number of runs. Each is two files,
+// PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate, with ".h5" after both if they are HDF5.
+// It exists once its state does. The methods that touch the disk throw Error, and none logs.
 class SnapshotSeries {
  public:
+  struct Entry {
+    int iteration = 0;
+    std::string state;
+    std::string weights;
+    proto::StateLabel label;  // Empty if the state has none, or is cut short.
+
+    uint64_t run() const { return label.run().id(); }
+  };
+
   // `hdf5` is the format to write; snapshots of either are found.
   SnapshotSeries(std::string prefix, bool hdf5);
 
@@ -19,31 +30,41 @@ class SnapshotSeries {
   bool hdf5() const { return hdf5_; }
   std::string WeightsPath(int iteration) const;
   std::string StatePath(int iteration) const;
+  // The hidden file that names the run which was started last.
+  std::string ClaimPath() const;
+  DraftFile::Family draft_family() const;
 
-  // The paths of the states, the highest iteration first. Throws Error.
-  std::vector<std::string> States() const;
+  // Both give the highest iteration first.
+  std::vector<Entry> List() const;
+  std::vector<std::string> WeightFiles() const;
 
-  // Ties `state` to the weights, and gives both files their names once both are on disk. If it
-  // throws Error or is killed before that, earlier snapshots are as they were.
-  void Write(caffe::NetParameter net, std::vector<LayerWeights> layers, SolverState state) const;
-  // Removes what a Write that was killed has left. Requires: none is under way, in any process.
+  // Frees both names for the snapshot that `label` describes: files there that its run did not
+  // write move into a subfolder. Returns their new paths.
+  std::vector<std::string> MoveOthersAside(int iteration, const proto::StateLabel& label);
+  // Removes what a writer that was killed has left. Requires: none is at work, in any process.
   void RemoveDrafts() const;
-  // Of the snapshots up to `iteration`, removes all but the last `count`. Later ones, which an
-  // earlier run left, stay. A file that cannot be removed draws a warning. Throws Error.
-  void KeepLast(int count, int iteration) const;
+
+  struct Pruning {
+    uint64_t run = 0;
+    int newest = 0;      // The iteration that was just written.
+    int keep = 0;        // Of the snapshots that do not roll; 0 keeps all.
+    std::string spared;  // A state that stays, with its weights.
+  };
+  // Removes the run's earlier snapshots that roll or are too many. Returns a line for each file
+  // that could not be removed.
+  std::vector<std::string> Prune(const Pruning& pruning) const;
 
  private:
   struct File {
     int iteration = 0;
-    bool is_state = false;
     std::string path;
   };
 
-  // The highest iteration first, and a state before its weights.
-  std::vector<File> Files() const;
+  std::vector<File> FilesOf(std::string_view kind) const;
 
   std::string prefix_;
   bool hdf5_;
+  std::filesystem::path aside_;  // Made when it is first needed.
 };
 
 }  // namespace doppio

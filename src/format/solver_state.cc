@@ -8,11 +8,29 @@
 #include "caffe.pb.h"
 #include "format/binary_proto.h"
 #include "format/hdf5_reader.h"
-#include "format/hdf5_writer.h"
+#include "format/peek.h"
 #include "format/seal.h"
+#include "snapshot.pb.h"
 
 namespace doppio {
 namespace {
+
+std::map<std::string, StoredBlob> ReadCarried(const InputFile& file,
+                                              const google::protobuf::UnknownFieldSet& fields) {
+  std::map<std::string, StoredBlob> carried;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& field = fields.field(i);
+    if (field.number() != proto::StateExtras::kCarriedFieldNumber) continue;
+    proto::StateExtras::Blob named;
+    caffe::BlobProto blob;
+    if (field.type() != google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED ||
+        !named.ParseFromString(field.length_delimited()) || !blob.ParseFromString(named.blob())) {
+      throw WrongKind(file, FileKind::kSolverState, FileKind::kSolverState);
+    }
+    carried[named.name()] = BlobFromProto(blob, file, "a carried blob");
+  }
+  return carried;
+}
 
 SolverState ReadBinaryState(const InputFile& file) {
   caffe::SolverState proto;
@@ -32,7 +50,9 @@ SolverState ReadBinaryState(const InputFile& file) {
   for (int i = 0; i < proto.history_size(); ++i) {
     state.history.push_back(
         BlobFromProto(proto.history(i), file, fmt::format("history blob {}", i)));
+    caffe::BlobProto().Swap(proto.mutable_history(i));  // Frees it, which clearing would not.
   }
+  state.carried = ReadCarried(file, proto.unknown_fields());
   if (proto.has_random_seed()) state.random_seed = proto.random_seed();
   if (proto.has_weights_checksum()) state.weights_checksum = proto.weights_checksum();
   for (const caffe::NetProgress& net : proto.progress()) {
@@ -40,35 +60,6 @@ SolverState ReadBinaryState(const InputFile& file) {
     for (const auto& layer : net.data_layer()) progress.records[layer.name()] = layer.records();
   }
   return state;
-}
-
-std::string EncodeBinaryState(const std::string& path, SolverState state) {
-  caffe::SolverState proto;
-  proto.set_iter(state.iteration);
-  proto.set_learned_net(state.learned_net);
-  for (StoredBlob& blob : state.history) {
-    *proto.add_history() = BlobToProto(std::exchange(blob, {}), path);
-  }
-  proto.set_current_step(state.current_step);
-  if (state.random_seed) proto.set_random_seed(*state.random_seed);
-  for (const NetProgress& progress : state.progress) {
-    caffe::NetProgress& net = *proto.add_progress();
-    net.set_shards(progress.shards);
-    for (const auto& [name, records] : progress.records) {
-      caffe::NetProgress::DataLayer& layer = *net.add_data_layer();
-      layer.set_name(name);
-      layer.set_records(records);
-    }
-  }
-  proto.mutable_recent_loss()->Add(state.recent_losses.begin(), state.recent_losses.end());
-  proto.set_tests_done(state.tests_done);
-  if (state.weights_checksum) proto.set_weights_checksum(*state.weights_checksum);
-  proto.set_shards_per_step(state.shards_per_step);
-  proto.set_reproducible(state.reproducible);
-  proto.set_device_kind(state.device_kind);
-  std::string content(kSealBytes, '\0');
-  AppendBinaryProto(proto, path, content);
-  return content;
 }
 
 NetProgress ReadHdf5Progress(const Hdf5Reader& reader, const std::string& group) {
@@ -106,42 +97,12 @@ SolverState ReadHdf5State(InputFile& file) {
   state.reproducible =
       reader.Has("reproducible") && reader.ReadInteger<int32_t>("reproducible") != 0;
   if (reader.Has("device_kind")) state.device_kind = reader.ReadString("device_kind");
+  const int64_t carried = reader.Has("carried") ? reader.CountMembers("carried") : 0;
+  for (int64_t i = 0; i < carried; ++i) {
+    state.carried[reader.ReadString(fmt::format("carried/{}/name", i))] =
+        reader.ReadBlob(fmt::format("carried/{}/blob", i));
+  }
   return state;
-}
-
-void WriteHdf5Progress(const NetProgress& progress, const std::string& group, Hdf5Writer& writer) {
-  writer.AddInteger(group + "/shards", progress.shards);
-  writer.AddGroup(group + "/data_layer");
-  int index = 0;
-  for (const auto& [name, records] : progress.records) {
-    const std::string layer = fmt::format("{}/data_layer/{}", group, index++);
-    writer.AddString(layer + "/name", name);
-    writer.AddInteger(layer + "/records", records);
-  }
-}
-
-std::string EncodeHdf5State(const std::string& path, const SolverState& state) {
-  Hdf5Writer writer(path);
-  writer.AddInteger("iter", state.iteration);
-  writer.AddInteger("current_step", state.current_step);
-  writer.AddString("learned_net", state.learned_net);
-  writer.AddGroup("history");
-  for (size_t i = 0; i < state.history.size(); ++i) {
-    writer.AddFloats(fmt::format("history/{}", i), state.history[i].shape, state.history[i].data);
-  }
-  if (state.random_seed) writer.AddInteger("random_seed", *state.random_seed);
-  for (size_t i = 0; i < state.progress.size(); ++i) {
-    WriteHdf5Progress(state.progress[i], fmt::format("progress/{}", i), writer);
-  }
-  writer.AddFloats("recent_loss", {std::ssize(state.recent_losses)}, state.recent_losses);
-  writer.AddInteger("tests_done", state.tests_done);
-  if (state.weights_checksum) {
-    writer.AddInteger("weights_checksum", int64_t{*state.weights_checksum});
-  }
-  writer.AddInteger("shards_per_step", state.shards_per_step);
-  writer.AddInteger("reproducible", state.reproducible ? 1 : 0);
-  writer.AddString("device_kind", state.device_kind);
-  return writer.Finish();
 }
 
 bool HasNegativeCount(const NetProgress& progress) {
@@ -153,10 +114,10 @@ bool HasNegativeCount(const NetProgress& progress) {
 
 SolverState ReadSolverState(const std::string& path) {
   InputFile file = ReadInputFile(path);
-  if (const std::optional<Seal> seal = CheckSeal(file); seal && seal->version > kSnapshotVersion) {
+  if (const std::optional<Seal> seal = CheckSeal(file); seal && seal->version > kStateVersion) {
     throw LaterVersion(file.path,
                        fmt::format("its format has version {}, and this Doppio reads up to {}",
-                                   seal->version, kSnapshotVersion),
+                                   seal->version, kStateVersion),
                        "resume with the Doppio that wrote it, or start anew with --weights");
   }
   SolverState state = IsHdf5(file.content) ? ReadHdf5State(file) : ReadBinaryState(file);
@@ -168,11 +129,16 @@ SolverState ReadSolverState(const std::string& path) {
   return state;
 }
 
-std::string EncodeSolverState(const std::string& path, SolverState state) {
-  std::string content = HasHdf5Suffix(path) ? EncodeHdf5State(path, state)
-                                            : EncodeBinaryState(path, std::move(state));
-  AddSeal(content);
-  return content;
+proto::StateLabel PeekStateLabel(const std::string& path) {
+  // The field label_bytes: three bytes of tag, and four of value.
+  constexpr int64_t kSizeBytes = 7;
+  const int64_t after = IsHdf5(PeekAt(path, 0, kSealBytes)) ? kSealBytes : 0;
+  const google::protobuf::LogSilencer silencer;
+  proto::StateLabel label;
+  if (!label.ParseFromString(PeekAt(path, -after - kSizeBytes, kSizeBytes))) return {};
+  const int64_t bytes = label.label_bytes();
+  const bool is_whole = label.ParseFromString(PeekAt(path, -after - bytes, bytes));
+  return is_whole && label.run().id() != 0 ? label : proto::StateLabel();
 }
 
 }  // namespace doppio

@@ -11,6 +11,10 @@
 
 namespace doppio {
 
+namespace proto {
+class StateLabel;
+}
+
 // How much of its input one net has consumed, over all ranks.
 struct NetProgress {
   int64_t shards = 0;
@@ -33,6 +37,8 @@ struct SolverState {
   int64_t shards_per_step = 0;
   bool reproducible = false;
   std::string device_kind;
+  // What layers and compressors carry from one step to the next, by names of their own.
+  std::map<std::string, StoredBlob> carried;
 };
 
 // For a whole state that only a later version of Doppio can go on from.
@@ -44,7 +50,8 @@ class LaterVersion : public Error {
 // Reads a .solverstate, binaryproto or HDF5 by its content. Throws Error.
 SolverState ReadSolverState(const std::string& path);
 
-// The sealed content for `path`: HDF5 if that ends in ".h5", else binaryproto. Throws Error.
-std::string EncodeSolverState(const std::string& path, SolverState state);
+// Which run wrote the state at `path`, from its last bytes alone and so unchecked. It is empty if
+// the file has no label, or cannot be read.
+proto::StateLabel PeekStateLabel(const std::string& path);
 
 }  // namespace doppio

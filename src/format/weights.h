@@ -7,10 +7,6 @@
 
 #include "format/stored_blob.h"
 
-namespace caffe {
-class NetParameter;
-}
-
 namespace doppio {
 
 struct LayerWeights {
@@ -20,16 +16,18 @@ struct LayerWeights {
   std::vector<std::optional<StoredBlob>> blobs;
 };
 
-// Reads a .caffemodel, binaryproto or HDF5 by its content. HDF5 gives the layers in no set order,
-// and may leave out those without blobs. Throws Error.
+struct WeightsFile {
+  // HDF5 gives the layers in no set order, and may leave out those without blobs.
+  std::vector<LayerWeights> layers;
+  std::vector<std::string> class_names;
+  uint32_t checksum = 0;
+};
+
+// Both read a .caffemodel, binaryproto or HDF5 by its content. They throw Error.
+WeightsFile ReadWeightsFile(const std::string& path);
 std::vector<LayerWeights> ReadWeights(const std::string& path);
 
 // Reads the file likewise, and returns the checksum of its seal if it has one. Throws Error.
 std::optional<uint32_t> CheckWeights(const std::string& path);
-
-// The sealed content for `path`: HDF5 if that ends in ".h5", else binaryproto, which needs every
-// blob to be present. `layers` has one entry for each of net.layer(). Throws Error.
-std::string EncodeWeights(const std::string& path, caffe::NetParameter net,
-                          std::vector<LayerWeights> layers);
 
 }  // namespace doppio

@@ -4,6 +4,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
 #include "base/logging.h"
@@ -13,6 +14,8 @@
 
 namespace doppio {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr const char* kMetricsFile = "metrics.csv";
 constexpr const char* kRanksFile = "ranks.csv";
@@ -60,10 +63,11 @@ void ReportFolder::Prepare(const std::filesystem::path& folder) {
 }
 
 ReportFolder::ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
-                           const std::map<std::string, std::string>& settings)
-    : folder_(std::move(folder)), run_(std::move(run)) {
-  if (first_iteration == 0 || !Continue(first_iteration)) SetEarlierReportAside();
-  for (const auto& [name, text] : settings) WriteFileAtomically(folder_ / name, text);
+                           Lineage lineage)
+    : folder_(std::move(folder)), run_(std::move(run)), first_iteration_(first_iteration) {
+  if (first_iteration == 0 || lineage == Lineage::kOtherRun || !Continue(lineage)) {
+    SetEarlierReportAside(/*as_copy=*/false);
+  }
   events_.emplace(folder_, first_iteration);
   for (const auto& [name, values] : run_.metrics.columns()) {
     if (name == Metrics::kSeconds || !values.contains(first_iteration)) continue;
@@ -74,7 +78,7 @@ ReportFolder::ReportFolder(std::filesystem::path folder, RunRecord run, int64_t 
 
 ReportFolder::~ReportFolder() { Save(); }
 
-bool ReportFolder::Continue(int64_t first_iteration) {
+bool ReportFolder::Continue(Lineage lineage) {
   if (std::error_code ignored; !std::filesystem::exists(folder_ / kMetricsFile, ignored))
     return false;
   try {
@@ -85,35 +89,65 @@ bool ReportFolder::Continue(int64_t first_iteration) {
     LOG(WARNING) << error.where() << ": the report cannot be continued: " << error.cause();
     return false;
   }
-  run_.metrics.Rewind(first_iteration);
+  const auto goes_further = [this](const Metrics::Column& column) {
+    return column.values.upper_bound(first_iteration_) != column.values.end();
+  };
+  if (lineage == Lineage::kBranch && std::ranges::any_of(run_.metrics.columns(), goes_further)) {
+    SetEarlierReportAside(/*as_copy=*/true);
+  }
+  run_.metrics.Rewind(first_iteration_);
   const Metrics::Values& seconds = run_.metrics[Metrics::kSeconds];
   if (!seconds.empty()) earlier_seconds_ = seconds.rbegin()->second;
   return true;
 }
 
-void ReportFolder::SetEarlierReportAside() const {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, error)) {
-    if (IsReportFile(entry.path().filename())) files.push_back(entry.path());
-  }
-  if (files.empty()) return;
-  fs::path aside;
-  for (int number = 1; aside.empty() || fs::exists(aside, error); ++number) {
-    aside = folder_ / fmt::format("earlier-{}", number);
-  }
-  fs::create_directory(aside, error);
-  for (const fs::path& file : files) {
-    if (!error) fs::rename(file, aside / file.filename(), error);
-  }
-  if (error) {
+void ReportFolder::SetEarlierReportAside(bool as_copy) const {
+  try {
+    std::vector<fs::path> files;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+      if (IsReportFile(entry.path().filename())) files.push_back(entry.path());
+    }
+    if (files.empty()) return;
+    const fs::path aside = MakeAsideFolder(folder_);
+    for (const fs::path& file : files) {
+      as_copy ? fs::copy(file, aside) : fs::rename(file, aside / file.filename());
+    }
+    LOG(INFO) << (as_copy ? "Copied" : "Moved") << " the earlier report to " << aside.string();
+  } catch (const std::system_error& failure) {
     throw Error("--report_dir",
-                fmt::format("cannot move the earlier report to \"{}\": {}", aside.string(),
-                            error.message()),
+                fmt::format("cannot set the earlier report in \"{}\" aside: {}", folder_.string(),
+                            failure.code().message()),
                 "choose another folder");
   }
-  LOG(INFO) << "Moved the earlier report to " << aside.string();
+}
+
+void ReportFolder::RecordSettings(const std::map<std::string, std::string>& settings) const {
+  for (const auto& [name, text] : settings) {
+    KeepEarlierSettings(name, text);
+    WriteFileAtomically(folder_ / name, text);
+  }
+}
+
+void ReportFolder::KeepEarlierSettings(const std::string& name, const std::string& text) const {
+  const std::string start = fs::path(name).stem().string() + "_before_";
+  const auto path_before = [&](int64_t end) {
+    return folder_ / fmt::format("{}{}.prototxt", start, end);
+  };
+  // The versions by the iteration at which they ended, without those that are wholly in the past.
+  std::map<int64_t, fs::path> versions;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
+    const std::string stem = entry.path().stem();
+    int64_t end = -1;
+    if (stem.starts_with(start)) std::from_chars(&stem[start.size()], &stem[stem.size()], end);
+    if (end >= first_iteration_ && entry.path() == path_before(end)) versions[end] = entry.path();
+  }
+  if (fs::exists(folder_ / name, ignored)) versions[INT64_MAX] = folder_ / name;
+  if (versions.empty()) return;
+  // The first has led to this iteration. The others ran only iterations that are now done again.
+  const std::string earlier = ReadInputFile(versions.begin()->second).content;
+  for (const auto& [end, path] : versions) fs::remove(path, ignored);
+  if (earlier != text) WriteFileAtomically(path_before(first_iteration_), earlier);
 }
 
 void ReportFolder::Add(int64_t iteration, const std::vector<Reading>& readings) {

@@ -14,24 +14,32 @@
 
 namespace doppio {
 
-// The files of --report_dir. Only Prepare and the constructor throw Error: a report that fails
-// later costs a warning, and not the run.
+// The files of --report_dir. Only Prepare, the constructor and RecordSettings throw Error: a report
+// that fails later costs a warning, and not the run.
 class ReportFolder {
  public:
   static constexpr const char* kSettingsPrefix = "resolved_";
+  static constexpr const char* kRunFile = "resolved_run.prototxt";
+
+  // How a run is related to the one whose report it finds.
+  enum class Lineage { kOtherRun, kSameRun, kBranch };
 
   // Makes the folder and checks that it can be written, but leaves a report in it as it is.
   static void Prepare(const std::filesystem::path& folder);
 
-  // A run that starts after iteration 0 continues the folder's report; any other moves it into a
-  // subfolder. `settings` are files to write, by names that start with kSettingsPrefix.
+  // After iteration 0, the same run or a branch of it continues the folder's report. Any other
+  // moves it into a subfolder, and a branch leaves a copy there if it drops later iterations.
   // Requires: the folder exists.
   ReportFolder(std::filesystem::path folder, RunRecord run, int64_t first_iteration,
-               const std::map<std::string, std::string>& settings);
+               Lineage lineage);
   ReportFolder(const ReportFolder&) = delete;
   ReportFolder& operator=(const ReportFolder&) = delete;
   // Saves, so that the report of a failed run shows how it ended.
   ~ReportFolder();
+
+  // Writes the files of the settings that run from the first iteration on, by names that start with
+  // kSettingsPrefix. Those that led there stay as NAME_before_ITERATION.prototxt if they differ.
+  void RecordSettings(const std::map<std::string, std::string>& settings) const;
 
   // The table and the page follow within seconds.
   void Add(int64_t iteration, const std::vector<Reading>& readings);
@@ -41,13 +49,15 @@ class ReportFolder {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool Continue(int64_t first_iteration);
-  void SetEarlierReportAside() const;
+  bool Continue(Lineage lineage);
+  void SetEarlierReportAside(bool as_copy) const;
+  void KeepEarlierSettings(const std::string& name, const std::string& text) const;
   void Write();
   void Try(const std::function<void()>& write);
 
   std::filesystem::path folder_;
   RunRecord run_;
+  int64_t first_iteration_;
   std::optional<EventFile> events_;
   double earlier_seconds_ = 0;
   const Clock::time_point start_ = Clock::now();

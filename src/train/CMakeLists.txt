@@ -6,4 +6,6 @@ target_sources(doppio PRIVATE
   prediction.cc preflight.cc probes.cc profile.cc rate_schedule.cc reproducible.cc requests.cc
   resumption.cc run_report.cc same_job.cc scoring.cc snapshots.cc solver.cc solver_settings.cc
   speedometer.cc step_trace.cc stepper.cc time_report.cc timing.cc trace_file.cc work.cc
-  zero_weights.cc)
+  zero_weights.cc
+  data_positions.cc prefix_claim.cc rescue.cc run_identity.cc snapshot_choice.cc
+  snapshot_content.cc snapshot_room.cc standby.cc)

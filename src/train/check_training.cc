@@ -23,7 +23,9 @@
 #include "train/preflight.h"
 #include "train/reproducible.h"
 #include "train/resumption.h"
+#include "train/run_identity.h"
 #include "train/same_job.h"
+#include "train/snapshot_room.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
 #include "train/zero_weights.h"
@@ -106,12 +108,14 @@ class Rehearsal {
     for (auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
     const auto check = [&] {
-      CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0});
+      const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
+      CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
     };
     if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(ranks);
     if (rank != 0) return;
     WarnOfMemoryData();
-    CheckStartingState(request);
+    if (train_ != nullptr) problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_); });
+    CheckRoomToSave(CheckStartingState(request));
   }
 
   bool has_own_stores() const { return has_own_stores_; }
@@ -169,9 +173,19 @@ class Rehearsal {
     }
   }
 
-  void CheckStartingState(const TrainRequest& request) {
+  SnapshotContent Content() const { return {job_, *train_, spec_}; }
+
+  void CheckRoomToSave(int iteration) {
+    const int last = definition_.solver.max_iter();
+    if (train_ == nullptr || !WantsSnapshots(definition_.solver)) return;
+    if (iteration > 0 && iteration >= last) return;
+    problems_.Try([&] { RequireRoomToSave(definition_, Content(), {run_, iteration, last}); });
+  }
+
+  // Returns the iteration that the job would start at.
+  int CheckStartingState(const TrainRequest& request) {
     std::optional<Resumption> resumption;
-    if (!problems_.Try([&] { resumption = Resumption::For(job_, definition_, request); })) return;
+    if (!problems_.Try([&] { resumption = Resumption::For(job_, definition_, request); })) return 0;
     const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                       : WeightFilesOf(definition_.solver, request);
     const int depth = HistoryDepth(spec_.rule.kind);
@@ -183,12 +197,14 @@ class Rehearsal {
     if (!loaded) {
       for (const std::string& file : files) problems_.Try([&] { ReadWeights(file); });
     }
-    if (!resumption || !can_load) return;
+    const int iteration = resumption ? resumption->state().iteration : 0;
+    if (!resumption || !can_load || run_.id() == 0) return iteration;
     problems_.Try([&] {
       job_.device.Allocate(Space::kHistory, depth * job_.parameters.floats());
-      resumption->Restore(job_, spec_, nets_);
+      resumption->Restore(job_, definition_, spec_, nets_, run_);
       if (shards_) WarnOfAnotherExperiment(job_, resumption->state(), *train_, *shards_);
     });
+    return iteration;
   }
 
   const SolverDefinition& definition_;
@@ -196,6 +212,7 @@ class Rehearsal {
   Team team_;
   Job job_;
   SolverSpec spec_;
+  proto::Run run_;
   std::optional<int64_t> shards_;  // Of a step, if that could be settled.
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;

@@ -3,19 +3,21 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.h"
 #include "data/batch_feed.h"
 #include "data/image_list.h"
+#include "format/text_scanner.h"
 
 namespace doppio {
 namespace {
 
-std::string FileBesideAStore(const caffe::NetParameter& net) {
+std::string FileBesideAStore(const caffe::NetParameter& net, int ranks) {
   for (const caffe::LayerParameter& layer : net.layer()) {
     if (layer.type() != "Data") continue;
-    std::string path = ClassesPath(SourceForRank(layer.data_param().source(), 0, 1));
+    std::string path = ClassesPath(SourceForRank(layer.data_param().source(), 0, ranks));
     if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
   }
   return "";
@@ -23,11 +25,19 @@ std::string FileBesideAStore(const caffe::NetParameter& net) {
 
 }  // namespace
 
-std::vector<std::string> ClassNames(const caffe::NetParameter& net, const std::string& given,
-                                    int64_t classes) {
-  const std::string path = given.empty() ? FileBesideAStore(net) : given;
-  std::vector<std::string> names;
-  if (!path.empty()) names = ReadClassNames(path, given.empty() ? "" : "--classes");
+std::vector<std::string> ClassesOfStores(const caffe::NetParameter& net, int ranks) {
+  const std::string path = FileBesideAStore(net, ranks);
+  return path.empty() ? std::vector<std::string>() : ReadClassNames(path, "");
+}
+
+std::vector<std::string> ClassNames(const Job& job, const caffe::NetParameter& net,
+                                    const std::string& given, int64_t classes) {
+  std::string path = "--weights";
+  std::vector<std::string> names = job.class_names;
+  if (!given.empty() || names.empty()) {
+    path = given.empty() ? FileBesideAStore(net, job.team.size()) : given;
+    if (!path.empty()) names = ReadClassNames(path, given.empty() ? "" : "--classes");
+  }
   const std::string mismatch =
       fmt::format("it names {} classes, but the net scores {}", names.size(), classes);
   if (std::ssize(names) > classes && !given.empty()) {
@@ -37,6 +47,20 @@ std::vector<std::string> ClassNames(const caffe::NetParameter& net, const std::s
   if (std::ssize(names) > classes) names.clear();
   while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
   return names;
+}
+
+void RequireClassesOfWeights(const Job& job, const NetDefinition& net) {
+  const std::vector<std::string> stored = ClassesOfStores(net.net, job.team.size());
+  const auto [there, trained] = std::ranges::mismatch(stored, job.class_names);
+  if (there == stored.end() || job.class_names.empty()) return;
+  throw Error(
+      FileBesideAStore(net.net, job.team.size()),
+      fmt::format("label {} is \"{}\" in this store, but {} in the weights", there - stored.begin(),
+                  Printable(*there),
+                  trained == job.class_names.end() ? "unknown"
+                                                   : fmt::format("\"{}\"", Printable(*trained))),
+      "convert the images with --classes and the names that the net was trained on; if "
+      "only the names have changed, remove this file");
 }
 
 }  // namespace doppio

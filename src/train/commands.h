@@ -26,9 +26,12 @@ struct TrainRequest {
   bool resume = false;  // A snapshot under the solver's prefix comes before those two.
   std::string report_dir;
 };
+struct TrainResult {
+  bool terminated = false;  // SIGTERM has stopped the job before its end.
+};
 // Calls `on_start` once all is ready for the first step.
-void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
-           const std::function<void()>& on_start);
+TrainResult Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                  const std::function<void()>& on_start);
 
 struct ModelRequest {
   std::string model;

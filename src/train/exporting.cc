@@ -12,6 +12,7 @@
 #include "format/json.h"
 #include "format/prototxt.h"
 #include "format/text_scanner.h"
+#include "format/weights_writer.h"
 #include "train/class_names.h"
 #include "train/deployment.h"
 #include "train/parameter_values.h"
@@ -63,24 +64,30 @@ void CheckOutputs(const ExportRequest& request, bool is_onnx) {
               "choose another name, or remove that file");
 }
 
-void WritePrototxt(DeployNet deploy, const std::string& contract, const std::string& path) {
+void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract,
+                   const std::string& path) {
   caffe::NetParameter& net = deploy.definition.net;
   net.clear_state();
   for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
   std::string text = fmt::format("{}\n", kExportMark);
   for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
   const std::string weights_path = WeightsPathFor(path);
-  DraftFile weights(weights_path, EncodeWeights(weights_path, net, std::move(deploy.weights)));
+  WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
+  content.class_names = job.class_names;
+  DraftFile weights(weights_path);
+  WriteWeights(content, weights);
+  weights.Sync();
   WriteFileAtomically(path, text + ToPrototxt(net));
   weights.Publish();
   LOG(INFO) << "Wrote " << path << " and " << weights_path;
 }
 
-void WriteOnnx(const Deployment& model, const std::string& contract, const ExportRequest& request) {
+void WriteOnnx(const Job& job, const Deployment& model, const std::string& contract,
+               const ExportRequest& request) {
   OnnxOptions options{.crops = request.preprocess, .description = contract};
   if (model.Classes() > 0) {
     std::vector<std::string> names =
-        ClassNames(model.file.net, request.net.classes, model.Classes());
+        ClassNames(job, model.file.net, request.net.classes, model.Classes());
     for (std::string& name : names) name = JsonString(name);
     options.properties["classes"] = fmt::format("[{}]", fmt::join(names, ", "));
   } else if (!request.net.classes.empty()) {
@@ -101,7 +108,7 @@ void Export(Job& job, const ExportRequest& request) {
   CheckOutputs(request, is_onnx);
   Deployment model(job, request.net);
   DeployNet& deploy = model.deploy;
-  deploy.weights = ExportWeights(job, model.net, {});
+  deploy.weights = ExportWeights(job, model.net);
   const int folded = request.fold_batch_norm ? FoldBatchNorm(deploy) : 0;
   LOG_IF(INFO, request.fold_batch_norm) << "Folded " << folded << " BatchNorm layer(s)";
   if (request.preprocess) deploy.AddArithmetic();
@@ -110,9 +117,9 @@ void Export(Job& job, const ExportRequest& request) {
                                                   : is_onnx           ? kResized
                                                                       : kCropped);
   if (is_onnx) {
-    WriteOnnx(model, contract, request);
+    WriteOnnx(job, model, contract, request);
   } else {
-    WritePrototxt(std::move(deploy), contract, request.output);
+    WritePrototxt(job, std::move(deploy), contract, request.output);
   }
   for (const std::string& line : Split(contract, '\n')) LOG(INFO) << line;
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "comm/team.h"
 #include "device/device.h"
@@ -34,7 +35,9 @@ struct Job {
   uint64_t seed = 0;
   ParameterTable parameters;
   GainPlaces gain_places;  // Of all its nets.
-  int nets = 0;            // How many have been made.
+  // On rank 0, the classes that the weights score, if that is known.
+  std::vector<std::string> class_names;
+  int nets = 0;  // How many have been made.
 
   // Rank 0 alone reads and writes weights, and speaks for all.
   bool is_root() const { return team.rank() == 0; }

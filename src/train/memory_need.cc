@@ -10,13 +10,6 @@
 namespace doppio {
 namespace {
 
-std::string Bytes(double bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
-  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 2, kUnits.at(unit));
-}
-
 // How many of its batches a data layer holds at once.
 int64_t BatchesHeld(const caffe::NetParameter& net, const Graph::Input& input) {
   if (input.kind == Graph::Input::Kind::kBlob) return 1;
@@ -30,6 +23,13 @@ int64_t BatchesHeld(const caffe::NetParameter& net, const Graph::Input& input) {
 }
 
 }  // namespace
+
+std::string InBytes(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 2, kUnits.at(unit));
+}
 
 MemoryNeed MemoryNeed::Of(const ParameterTable& table, int history_depth, int shard_sums) {
   const int64_t buffer = table.floats() * static_cast<int64_t>(sizeof(float));
@@ -46,9 +46,13 @@ void MemoryNeed::Add(const NetDefinition& net, const Plan& plan) {
 }
 
 std::string MemoryNeed::ToString() const {
-  return fmt::format("{} (activations {}, parameters {}, gradients {}{}, batches {})",
-                     Bytes(total()), Bytes(activations), Bytes(parameters), Bytes(gradients),
-                     history > 0 ? ", history " + Bytes(history) : "", Bytes(batches));
+  const auto if_any = [](const char* name, int64_t bytes) {
+    return bytes > 0 ? fmt::format(", {} {}", name, InBytes(bytes)) : "";
+  };
+  return fmt::format("{} (activations {}, parameters {}, gradients {}{}, batches {}{}{})",
+                     InBytes(total()), InBytes(activations), InBytes(parameters),
+                     InBytes(gradients), if_any("history", history), InBytes(batches),
+                     if_any("lists", lists), if_any("saving", saving));
 }
 
 std::optional<Error> Shortage(const MemoryNeed& need, const HostMemory& host, int ranks,
@@ -62,19 +66,21 @@ std::optional<Error> Shortage(const MemoryNeed& need, const HostMemory& host, in
                              otherwise));
   };
   const int64_t limit = std::min(host.physical, host.control_group.value_or(host.physical));
-  if (const double all = static_cast<double>(need.total()) * ranks; all > limit) {
+  if (const double all = static_cast<double>(need.total() - need.saving) * ranks +
+                         static_cast<double>(need.saving);
+      all > limit) {
     return refuse(
         fmt::format(
             "{}but {} {}",
-            ranks > 1 ? fmt::format("so this host's {} ranks need {}, ", ranks, Bytes(all)) : "",
+            ranks > 1 ? fmt::format("so this host's {} ranks need {}, ", ranks, InBytes(all)) : "",
             limit < host.physical ? "the control group (cgroup) allows" : "the host has",
-            Bytes(limit)),
+            InBytes(limit)),
         ranks > 1 && need.total() <= limit ? "run fewer ranks on each host" : "use more memory");
   }
-  // The batches of open stores are mapped already.
-  if (host.address_space && need.total() - need.batches > *host.address_space) {
+  // The batches and lists of open sources are mapped already.
+  if (host.address_space && need.total() - need.batches - need.lists > *host.address_space) {
     return refuse(fmt::format("but the limit on address space (ulimit -v) leaves {}",
-                              Bytes(*host.address_space)),
+                              InBytes(*host.address_space)),
                   "raise that limit");
   }
   return std::nullopt;

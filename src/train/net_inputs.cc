@@ -50,6 +50,15 @@ RecordSource* NetInputs::SourceOf(const caffe::LayerParameter& layer) {
   return nullptr;
 }
 
+std::vector<NetInputs::NamedSource> NetInputs::Sources() {
+  std::vector<NamedSource> all;
+  all.reserve(sources_.size());
+  for (const auto& [name, source] : sources_) {
+    all.push_back({name, source.feed->source(), source.per_rank});
+  }
+  return all;
+}
+
 int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
   constexpr const char* kFix = "give a number of batches in place of \"all\"";
   if (sources_.empty()) throw Error(where, "the net reads no store, so \"all\" has no end", kFix);

@@ -31,6 +31,13 @@ class NetInputs {
   DataSurvey Survey();
   // The source of a layer of the net's definition, or null. Requires: no step has begun.
   RecordSource* SourceOf(const caffe::LayerParameter& layer);
+  struct NamedSource {
+    const std::string& name;  // As in the net's progress.
+    RecordSource& records;
+    bool per_rank;
+  };
+  // All of them, by name. Once a step has begun, only their traits may be used.
+  std::vector<NamedSource> Sources();
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
 

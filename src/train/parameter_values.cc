@@ -68,11 +68,15 @@ void LoadLayer(const std::string& path, const LayerWeights& layer,
 struct LoadedLayers {
   std::vector<std::string> copied;
   std::vector<std::string> unused;
+  std::vector<uint32_t> checksums;       // Of the files.
+  std::vector<std::string> class_names;  // From the last file that has some.
 };
 
 void LoadFile(const Job& job, const std::string& path, StartingValues& start,
               LoadedLayers& loaded) {
-  std::vector<LayerWeights> layers = ReadWeights(path);
+  auto [layers, class_names, checksum] = ReadWeightsFile(path);
+  loaded.checksums.push_back(checksum);
+  if (!class_names.empty()) loaded.class_names = std::move(class_names);
   PlaceGains(job.gain_places, path, layers);
   const size_t copied_before = loaded.copied.size();
   std::vector<std::string> unused;
@@ -135,16 +139,15 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
   return seed;
 }
 
-void InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
-                          IfMissing if_missing) {
+std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
+                                           IfMissing if_missing) {
   const int64_t floats = job.parameters.floats();
-  for (const Space space : {Space::kParameters, Space::kGradients})
-    job.device.Allocate(space, floats);
   StartingValues start{job.parameters, std::vector<float>(floats),
                        std::vector<bool>(job.parameters.size())};
+  LoadedLayers loaded;
   if (job.is_root()) {
-    LoadedLayers loaded;
     for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
+    job.class_names = loaded.class_names;
     const std::vector<std::string> fresh = FillRest(job, start);
     if (if_missing == IfMissing::kRefuse && !fresh.empty()) {
       throw Error("--weights",
@@ -153,7 +156,11 @@ void InitializeParameters(Job& job, const std::vector<std::string>& weight_files
     }
     if (!weight_files.empty()) LogFineTuning(loaded, fresh);
   }
+  // Only now, so that they and the files are never in memory together.
+  for (const Space space : {Space::kParameters, Space::kGradients})
+    job.device.Allocate(space, floats);
   ShareWithAllRanks(job, Space::kParameters, start.values);
+  return loaded.checksums;
 }
 
 void LoadWeightsHere(Job& job, const std::string& path) {
@@ -162,6 +169,7 @@ void LoadWeightsHere(Job& job, const std::string& path) {
                      std::vector<bool>(job.parameters.size())};
   LoadedLayers loaded;
   LoadFile(job, path, now, loaded);
+  job.class_names = loaded.class_names;
   job.device.Write(Space::kParameters, 0, now.values);
 }
 
@@ -170,24 +178,17 @@ void ShareWithAllRanks(Job& job, Space space, std::span<float> values) {
   job.device.Write(space, 0, values);
 }
 
-StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter, int64_t shift) {
-  return {.shape = parameter.shape,
-          .data = job.device.Read(space, {parameter.range.begin + shift, parameter.range.count})};
+StoredBlob ExportBlob(const Job& job, Space space, const Parameter& parameter) {
+  return {.shape = parameter.shape, .data = job.device.Read(space, parameter.range)};
 }
 
-std::vector<LayerWeights> ExportWeights(const Job& job, const Net& net,
-                                        const ExportOptions& options) {
+std::vector<LayerWeights> ExportWeights(const Job& job, const Net& net) {
   std::vector<LayerWeights> layers;
   for (const std::vector<ParameterTable::Use>& uses : net.layer_blobs()) {
     LayerWeights layer{.name = net.definition().net.layer(static_cast<int>(layers.size())).name()};
     for (const auto& [index, shape] : uses) {
-      const Parameter& parameter = job.parameters[index];
-      const bool wanted = options.repeat_shared || Owns(parameter, layer.name, layer.blobs.size());
-      std::optional<StoredBlob>& blob = layer.blobs.emplace_back();
-      if (!wanted) continue;
-      blob = ExportBlob(job, Space::kParameters, parameter);
-      blob->shape = shape;
-      if (options.with_diff) blob->diff = ExportBlob(job, Space::kGradients, parameter).data;
+      layer.blobs.emplace_back(ExportBlob(job, Space::kParameters, job.parameters[index]))->shape =
+          shape;
     }
     layers.push_back(std::move(layer));
   }

@@ -94,7 +94,8 @@ void Predict(Job& job, const PredictRequest& request) {
   Deployment model(job, request.net);
   const Preprocessing& steps = TheImageInput(model);
   const int64_t classes = model.Classes();
-  const std::vector<std::string> names = ClassNames(model.file.net, request.net.classes, classes);
+  const std::vector<std::string> names =
+      ClassNames(job, model.file.net, request.net.classes, classes);
   LOG(INFO) << "Images: "
             << steps.Describe(Preprocessing::Stage::kFile, Preprocessing::Stage::kInput);
 

@@ -19,23 +19,29 @@
 namespace doppio {
 namespace {
 
-MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
-  MemoryNeed need = MemoryNeed::Of(job.parameters, history_depth, uses[0].shard_sums);
-  for (const NetUse& use : uses) need.Add(use.net->definition(), use.net->PlanFor(use.plan).plan);
+MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses,
+                             const RunChecks& checks) {
+  MemoryNeed need = MemoryNeed::Of(job.parameters, checks.history_depth, uses[0].shard_sums);
+  need.saving = checks.memory_for_saving;
+  for (const NetUse& use : uses) {
+    need.Add(use.net->definition(), use.net->PlanFor(use.plan).plan);
+    for (const auto& open : use.net->inputs().Sources())
+      need.lists += open.records.traits().list_bytes;
+  }
   return need;
 }
 
 // For when the device has refused an arena, and with it the Plan that had the figures.
-MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, int history_depth) {
+MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, const RunChecks& checks) {
   PlanningDevice device(job.device);
   Job planning{job.team, device, job.optimize, job.bucket_bytes};
   std::list<Net> nets;
   for (NetUse& use : uses) use.net = &nets.emplace_back(planning, use.net->definition());
-  return CompileAndMeasure(planning, uses, history_depth);
+  return CompileAndMeasure(planning, uses, checks);
 }
 
 // The CPU's arena is only reserved by loading a Plan; no page of it is taken until a run.
-void CheckMemory(const Job& job, const std::vector<NetUse>& uses, int history_depth) {
+void CheckMemory(const Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   const HostMemory host = HostMemory::Measure();
   const std::string where = uses[0].net->definition().origin.Where();
   const auto require_room = [&](const MemoryNeed& need) {
@@ -46,9 +52,9 @@ void CheckMemory(const Job& job, const std::vector<NetUse>& uses, int history_de
   };
   MemoryNeed need;
   try {
-    need = CompileAndMeasure(job, uses, history_depth);
+    need = CompileAndMeasure(job, uses, checks);
   } catch (const Error& error) {
-    need = MeasureUnloaded(job, uses, history_depth);
+    need = MeasureUnloaded(job, uses, checks);
     require_room(need);
     throw Error(error.where().empty() ? where : error.where(),
                 fmt::format("{}; a rank needs {}", error.cause(), need.ToString()), error.fix());
@@ -72,7 +78,7 @@ NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net,
 
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   Problems problems;
-  const bool fits = problems.Try([&] { CheckMemory(job, uses, checks.history_depth); });
+  const bool fits = problems.Try([&] { CheckMemory(job, uses, checks); });
   for (const NetUse& use : uses) {
     problems.Try([&] {
       const DataSurvey survey = use.net->inputs().Survey();
@@ -85,14 +91,14 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
 }
 
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
-                         const std::vector<Net*>& nets, int64_t shards, int history_depth) {
+                         const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks) {
   std::vector<NetUse> uses;
   uses.reserve(nets.size());
   for (Net* net : nets) {
     uses.push_back(
         SolverUse(job, solver, *net, static_cast<int>(uses.size()), job.team.size(), shards));
   }
-  CheckBeforeRunning(job, uses, {history_depth, job.is_root()});
+  CheckBeforeRunning(job, uses, checks);
 }
 
 void RequireLoss(const Net& train) {

@@ -26,6 +26,7 @@ NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net,
 struct RunChecks {
   int history_depth = 0;  // Of the solver's rule.
   bool warns = false;     // Of training data that is sorted by label.
+  int64_t memory_for_saving = 0;
 };
 
 // Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the
@@ -34,7 +35,7 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
 
 // The same for a solver's nets, the train net first.
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
-                         const std::vector<Net*>& nets, int64_t shards, int history_depth);
+                         const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks);
 
 // Throws Error for a net that has nothing to train for.
 void RequireLoss(const Net& train);

@@ -142,6 +142,18 @@ float RateAt(const SolverDefinition& definition, int iteration, int& current_ste
               "check the signs and sizes of gamma and power, and max_iter");
 }
 
+int ScheduleStepAt(const SolverDefinition& definition, int iteration, int stored) {
+  if (definition.solver.lr_policy() != "multistep") return stored;
+  // As in Caffe, an iteration takes one step at most, and a warm-up takes none.
+  int64_t next = WarmupLength(definition);
+  int step = 0;
+  for (const int value : definition.solver.stepvalue()) {
+    next = std::max<int64_t>(next, value) + 1;
+    if (next <= iteration) ++step;
+  }
+  return step;
+}
+
 RuleCorrections CorrectionsAt(const SolverDefinition& definition, const UpdateRule& rule,
                               int iteration) {
   const SolverParameter& solver = definition.solver;

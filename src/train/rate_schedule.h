@@ -16,6 +16,10 @@ int WarmupLength(const SolverDefinition& definition);
 // call this once for each iteration, in order. Throws Error if the rate is negative or not finite.
 float RateAt(const SolverDefinition& definition, int iteration, int& current_step);
 
+// The `current_step` with which this solver's own run reaches that iteration. `stored` is that of a
+// snapshot, which may have had other values of stepvalue.
+int ScheduleStepAt(const SolverDefinition& definition, int iteration, int stored);
+
 // What else an iteration changes about the solver's rule.
 RuleCorrections CorrectionsAt(const SolverDefinition& definition, const UpdateRule& rule,
                               int iteration);

@@ -2,12 +2,15 @@
 
 namespace doppio {
 
-Requests::Requests(Team& team, float snapshot_minutes) : team_(team), interval_(snapshot_minutes) {}
+Requests::Requests(Team& team, float snapshot_minutes, float rolling_minutes)
+    : team_(team), interval_(snapshot_minutes), rolling_interval_(rolling_minutes) {}
 
 void Requests::Collect() {
-  if (team_.rank() == 0 && is_timed() && Clock::now() - last_snapshot_ >= interval_) {
-    team_.requests() |= kTimeIsUp;
-  }
+  const auto is_over = [](Minutes interval, Clock::time_point since) {
+    return interval.count() > 0 && Clock::now() - since >= interval;
+  };
+  if (team_.rank() == 0 && is_over(interval_, last_kept_)) team_.requests() |= kTimeIsUp;
+  if (team_.rank() == 0 && is_over(rolling_interval_, last_of_any_kind_)) team_.requests() |= kRoll;
   bits_ |= team_.TakeRequests();
 }
 
@@ -17,11 +20,12 @@ bool Requests::TakeStop() {
   return stopped;
 }
 
-void Requests::NoteSnapshot() {
+void Requests::NoteSnapshot(bool is_rolling) {
   // A bit may take a step to reach all ranks, and the clock has then set it again.
-  team_.requests() &= static_cast<uint8_t>(~kTimeIsUp);
-  bits_ &= kStop;
-  last_snapshot_ = Clock::now();
+  team_.requests() &= static_cast<uint8_t>(is_rolling ? ~kRoll : ~(kRoll | kTimeIsUp));
+  bits_ &= kStop | kTerminate;
+  last_of_any_kind_ = Clock::now();
+  if (!is_rolling) last_kept_ = last_of_any_kind_;
 }
 
 }  // namespace doppio

@@ -11,29 +11,35 @@ namespace doppio {
 // get the same answers.
 class Requests {
  public:
-  // The bits of Team::requests().
-  enum Bit : uint8_t { kStop = 1, kSnapshot = 2, kTimeIsUp = 4 };
+  // The bits of Team::requests(). kTerminate comes with kStop, if SIGTERM is what asks.
+  enum Bit : uint8_t { kStop = 1, kSnapshot = 2, kTimeIsUp = 4, kRoll = 8, kTerminate = 16 };
 
-  // Rank 0's clock asks for a snapshot that long after the last one, or with 0 never.
-  Requests(Team& team, float snapshot_minutes);
+  // Rank 0's clock asks for a snapshot, or for a rolling one, that long after the last; with 0
+  // never.
+  Requests(Team& team, float snapshot_minutes, float rolling_minutes);
 
   // Takes in what has come. It may be a collective.
   void Collect();
   bool stop() const { return (bits_ & kStop) != 0; }
-  bool snapshot() const { return (bits_ & (kSnapshot | (is_timed() ? kTimeIsUp : 0))) != 0; }
+  bool snapshot() const {
+    return (bits_ & (kSnapshot | (interval_.count() > 0 ? kTimeIsUp : 0))) != 0;
+  }
+  bool rolling_snapshot() const { return (bits_ & kRoll) != 0 && rolling_interval_.count() > 0; }
+  bool terminated() const { return (bits_ & kTerminate) != 0; }
   // Returns stop(), and clears it.
   bool TakeStop();
   // Call it as a snapshot begins, before any collective of its own.
-  void NoteSnapshot();
+  void NoteSnapshot(bool is_rolling = false);
 
  private:
   using Clock = std::chrono::steady_clock;
-
-  bool is_timed() const { return interval_.count() > 0; }
+  using Minutes = std::chrono::duration<double, std::chrono::minutes::period>;
 
   Team& team_;
-  std::chrono::duration<double, std::chrono::minutes::period> interval_;
-  Clock::time_point last_snapshot_ = Clock::now();
+  Minutes interval_;
+  Minutes rolling_interval_;
+  Clock::time_point last_kept_ = Clock::now();
+  Clock::time_point last_of_any_kind_ = last_kept_;
   uint8_t bits_ = 0;
 };
 

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "format/solver_definition.h"
-#include "format/solver_state.h"
 #include "plan/update_plan.h"
 #include "train/commands.h"
 #include "train/net.h"
+#include "train/snapshot_choice.h"
 
 namespace doppio {
 
@@ -22,30 +21,28 @@ struct SolverPosition {
 // A snapshot to go on from. Only rank 0 reads it; all ranks call each method.
 class Resumption {
  public:
-  // With `resume`, the newest whole one under the solver's prefix; failing that, the one that the
-  // request names, if any. Throws Error.
+  // The one that ChooseSnapshot gives, if any. Throws Error.
   static std::optional<Resumption> For(const Job& job, const SolverDefinition& definition,
                                        const TrainRequest& request);
 
-  // Whether it was found under the prefix.
-  bool is_own() const { return is_own_; }
+  // Whether the prefix holds it for good, so that it need not be written again.
+  bool is_kept() const { return is_kept_; }
   // Empty but on rank 0. Its learned_net is where the weights were found.
-  const SolverState& state() const { return state_; }
+  const SolverState& state() const { return snapshot_.state; }
 
-  // Gives every rank the history and the nets' data positions; `nets` starts with the train net.
-  // Throws Error if the state does not suit the solver.
-  SolverPosition Restore(Job& job, const SolverSpec& solver, const std::vector<Net*>& nets) const;
+  // Makes `run` the snapshot's, and gives every rank the history and the nets' data positions;
+  // `nets` starts with the train net. Throws Error if the snapshot does not suit the job.
+  SolverPosition Restore(Job& job, const SolverDefinition& definition, const SolverSpec& solver,
+                         const std::vector<Net*>& nets, proto::Run& run);
 
  private:
   Resumption() = default;
 
-  void Read(const std::string& path);
-  bool ReadNewest(const SolverDefinition& definition);
-  void CopyHistory(const Job& job, const SolverSpec& solver, std::span<float> history) const;
+  void RequireHistoryFits(const Job& job, const SolverSpec& solver) const;
+  void ShareHistory(Job& job, const SolverSpec& solver);
 
-  std::string path_;
-  SolverState state_;
-  bool is_own_ = false;
+  ChosenSnapshot snapshot_;
+  bool is_kept_ = false;
 };
 
 }  // namespace doppio

@@ -2,13 +2,19 @@
 
 #include <fmt/core.h>
 #include <glog/logging.h>
+#include <google/protobuf/text_format.h>
 
 #include <filesystem>
+#include <utility>
 
 #include "base/text.h"
 #include "base/version.h"
+#include "format/atomic_file.h"
 #include "format/prototxt.h"
+#include "format/text_scanner.h"
+#include "snapshot.pb.h"
 #include "train/net_summary.h"
+#include "train/run_identity.h"
 
 namespace doppio {
 namespace {
@@ -16,13 +22,16 @@ namespace {
 // Files from which the same run can be started again, with nothing left to choose.
 std::map<std::string, std::string> ResolvedSettings(const std::filesystem::path& folder,
                                                     const Job& job, caffe::SolverParameter solver,
-                                                    const std::vector<Net*>& nets) {
+                                                    const std::vector<Net*>& nets,
+                                                    const proto::Run& run) {
   for (const char* field : {"net", "net_param", "train_net_param", "test_net", "test_net_param",
                             "train_state", "test_state"}) {
     caffe::SolverParameter::GetReflection()->ClearField(
         &solver, caffe::SolverParameter::descriptor()->FindFieldByName(field));
   }
   solver.set_random_seed(static_cast<int64_t>(job.seed));
+  if (!run.weights_unknown()) solver.clear_weights();
+  for (const proto::Run::File& file : run.weights()) solver.add_weights(file.path());
   std::map<std::string, std::string> files;
   for (size_t i = 0; i < nets.size(); ++i) {
     const std::string name = fmt::format("{}{}.prototxt", ReportFolder::kSettingsPrefix,
@@ -73,6 +82,29 @@ RunRecord DescribeRun(const Job& job, const SolverDefinition& definition, Net& t
   return run;
 }
 
+ReportFolder::Lineage LineageIn(const std::filesystem::path& folder, const proto::Run& run) {
+  proto::Run reported;  // The first release did not name a report's run, nor a snapshot's.
+  if (std::error_code ignored; std::filesystem::exists(folder / ReportFolder::kRunFile, ignored)) {
+    const google::protobuf::LogSilencer silencer;
+    google::protobuf::TextFormat::Parser parser;
+    parser.AllowUnknownField(true);
+    parser.ParseFromString(ReadInputFile(folder / ReportFolder::kRunFile).content, &reported);
+  }
+  using enum ReportFolder::Lineage;
+  if (reported.id() == run.id()) return kSameRun;
+  return run.has_snapshot() && reported.id() == run.parent() ? kBranch : kOtherRun;
+}
+
+std::string TextOfRun(proto::Run run) {
+  run.clear_solver();  // The report has it as a prototxt.
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.SetUseUtf8StringEscaping(true);
+  std::string text;
+  printer.PrintToString(run, &text);
+  return text;
+}
+
 std::vector<Reading> ReadingsOf(std::optional<int> test_net, const Scores& scores) {
   std::vector<Reading> elements;
   for (const Output& output : scores.outputs()) elements.push_back({output.name, output.value});
@@ -89,11 +121,34 @@ void RunReport::Prepare(const std::string& folder, const SolverDefinition& defin
       << ": without display, the report gets no loss and no speed; set it, e.g. display: 100";
 }
 
+void RunReport::Claim() {
+  if (path_.empty() || lock_) return;
+  const std::string path = std::filesystem::path(path_) / ".doppio-report";
+  if (lock_.emplace(path, "--report_dir").TryLock()) {
+    lock_->Write(NameOfThisProcess());
+    return;
+  }
+  lock_.reset();
+  throw Error("--report_dir",
+              fmt::format("another job is reporting to \"{}\": {}", path_,
+                          Printable(ReadInputFile(path).content)),
+              "let it end, or give this job a folder of its own");
+}
+
 void RunReport::Open(const Job& job, const SolverDefinition& definition,
-                     const std::vector<Net*>& nets, int64_t shards, int first_iteration) {
+                     const std::vector<Net*>& nets, int64_t shards, int first_iteration,
+                     const proto::Run& run) {
   if (path_.empty()) return;
-  folder_.emplace(path_, DescribeRun(job, definition, *nets[0], shards), first_iteration,
-                  ResolvedSettings(path_, job, definition.solver, nets));
+  RunRecord record = DescribeRun(job, definition, *nets[0], shards);
+  record.facts.push_back("run " + NameOfRun(run.id()));
+  folder_.emplace(path_, std::move(record), first_iteration, LineageIn(path_, run));
+  WriteFileAtomically(std::filesystem::path(path_) / ReportFolder::kRunFile, TextOfRun(run));
+  unrecorded_settings_ = ResolvedSettings(path_, job, definition.solver, nets, run);
+}
+
+void RunReport::RecordSettings() {
+  if (!unrecorded_settings_.empty())
+    folder_->RecordSettings(std::exchange(unrecorded_settings_, {}));
 }
 
 void RunReport::AddLoss(int iteration, float loss) {

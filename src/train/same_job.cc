@@ -9,18 +9,17 @@
 #include <string_view>
 
 #include "base/random.h"
+#include "data/fingerprint.h"
 #include "format/input_file.h"
 #include "format/message_difference.h"
 #include "format/solver_definition.h"
 #include "train/net.h"
+#include "train/snapshots.h"
 
 namespace doppio {
 namespace {
 
 using google::protobuf::Message;
-
-// Only the ends of a store can be reached without walking over the rest.
-constexpr int64_t kRecordsPerEnd = 8;
 
 struct Difference {
   std::string where;
@@ -70,22 +69,9 @@ std::string FingerprintOfFile(const std::string& path) {
 }
 
 std::string FingerprintOfRecords(RecordSource& source) {
-  const RecordSource::Traits& traits = source.traits();
   RandomStream sum(0);
-  const auto add = [&](int64_t record) {
-    sum = sum.Fork(source.ReadStored(record));
-    for (int field = 1; field < std::ssize(traits.fields); ++field) {
-      std::vector<float> labels(traits.fields[field].shape.Count());
-      source.ReadLabels(record, field, labels);
-      sum = sum.Fork(std::string_view(reinterpret_cast<const char*>(labels.data()),
-                                      labels.size() * sizeof(float)));
-    }
-  };
-  for (int64_t step = 0; step < std::min(kRecordsPerEnd, traits.records); ++step) {
-    add(step);
-    add(traits.records - 1 - step);
-  }
-  return fmt::format("{} records with {}", traits.records, Checksum(sum));
+  for (const uint32_t checksum : Fingerprint(source)) sum = sum.Fork(checksum);
+  return fmt::format("{} records with {}", source.traits().records, Checksum(sum));
 }
 
 // What a path of a layer stands for. `records` is null unless it is a data layer.
@@ -129,6 +115,7 @@ caffe::NetParameter MeaningOf(Net& net) {
 }
 
 caffe::SolverParameter MeaningOf(caffe::SolverParameter solver) {
+  solver.set_rolling_snapshot_minutes(RollingMinutes(solver));
   for (const char* name :
        {"net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param",
         "train_state", "test_state", "snapshot_prefix", "solver_mode", "device_id"}) {

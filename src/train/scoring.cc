@@ -90,7 +90,7 @@ std::vector<ScoringLeg> PlanLegs(Job& job, Net& net, const ScoreRequest& request
 }
 
 // Before the work, on rank 0.
-std::vector<std::string> PrepareClassReport(const Confusion& confusion,
+std::vector<std::string> PrepareClassReport(const Job& job, const Confusion& confusion,
                                             const ScoreRequest& request) {
   if (!request.confusion.empty()) {
     if (confusion.classes() > kMostClassesInCsv) {
@@ -102,7 +102,7 @@ std::vector<std::string> PrepareClassReport(const Confusion& confusion,
     RefuseToReplace(request.confusion, {request.model.model, request.classes}, "--confusion");
     PrepareOutputPath(request.confusion, "--confusion");
   }
-  return ClassNames(ReadNet(request.model.model).net, request.classes, confusion.classes());
+  return ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion.classes());
 }
 
 }  // namespace
@@ -111,10 +111,11 @@ void Score(Job& job, const ScoreRequest& request) {
   BatchFiles files(job);
   const std::unique_ptr<Net> net = LoadModel(job, request.model);
   RefuseMemoryData(*net);
+  if (job.is_root()) RequireClassesOfWeights(job, net->definition());
   std::optional<Confusion> confusion;
   std::vector<std::string> names;
   if (request.per_class || !request.confusion.empty()) confusion.emplace(*net);
-  if (confusion && job.is_root()) names = PrepareClassReport(*confusion, request);
+  if (confusion && job.is_root()) names = PrepareClassReport(job, *confusion, request);
   const std::vector<ScoringLeg> legs =
       PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
   LogPlan(*net, legs[0].stepper->plan());

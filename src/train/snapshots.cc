@@ -1,18 +1,16 @@
 #include "train/snapshots.h"
 
-#include <fmt/core.h>
 #include <glog/logging.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <filesystem>
 #include <utility>
 
 #include "base/logging.h"
 #include "base/progress.h"
 #include "format/atomic_file.h"
-#include "train/parameter_values.h"
+#include "format/state_writer.h"
 
 namespace doppio {
 namespace {
@@ -29,43 +27,6 @@ std::string PrefixOf(const SolverDefinition& definition) {
   return prefix;
 }
 
-// A step checks its gradients, and finite ones can still make a weight overflow.
-void RequireFinite(const std::vector<LayerWeights>& layers, int iteration) {
-  const auto is_finite = [](const std::optional<StoredBlob>& blob) {
-    return !blob || std::ranges::all_of(blob->data, [](float x) { return std::isfinite(x); });
-  };
-  for (const LayerWeights& layer : layers) {
-    if (std::ranges::all_of(layer.blobs, is_finite)) continue;
-    throw Error("",
-                fmt::format("layer \"{}\" has weights that are not finite at iteration {}, so no "
-                            "snapshot is written",
-                            layer.name, iteration),
-                "lower base_lr, and resume from an earlier snapshot");
-  }
-}
-
-std::vector<StoredBlob> ExportHistory(const Job& job, const SolverSpec& solver) {
-  std::vector<StoredBlob> history;
-  for (int depth = 0; depth < HistoryDepth(solver.rule.kind); ++depth) {
-    for (int index = 0; index < solver.parameters; ++index) {
-      history.push_back(
-          ExportBlob(job, Space::kHistory, job.parameters[index], depth * job.parameters.floats()));
-    }
-  }
-  return history;
-}
-
-void Write(const SnapshotSeries& series, int keep, caffe::NetParameter net,
-           std::vector<LayerWeights> layers, SolverState state) {
-  const int iteration = state.iteration;
-  series.Write(std::move(net), std::move(layers), std::move(state));
-  // Only now: DIGITS expects these lines together, and takes them to mean that both files exist.
-  const char* format = series.hdf5() ? "HDF5" : "binary proto";
-  LOG(INFO) << "Snapshotting to " << format << " file " << series.WeightsPath(iteration);
-  LOG(INFO) << "Snapshotting solver state to " << format << " file " << series.StatePath(iteration);
-  if (keep > 0) series.KeepLast(keep, iteration);
-}
-
 }  // namespace
 
 SnapshotSeries SnapshotsOf(const SolverDefinition& definition) {
@@ -74,15 +35,38 @@ SnapshotSeries SnapshotsOf(const SolverDefinition& definition) {
 }
 
 bool WantsSnapshots(const caffe::SolverParameter& solver) {
-  return solver.snapshot() > 0 || solver.snapshot_minutes() > 0 || solver.snapshot_after_train();
+  return solver.snapshot() > 0 || solver.snapshot_minutes() > 0 || solver.snapshot_after_train() ||
+         (solver.has_rolling_snapshot_minutes() && solver.rolling_snapshot_minutes() > 0);
 }
 
-SnapshotWriter::SnapshotWriter(const Job& job, const SolverDefinition& definition)
-    : job_(job), series_(SnapshotsOf(definition)), keep_(definition.solver.snapshot_keep()) {
+float RollingMinutes(const caffe::SolverParameter& solver) {
+  // A solver with snapshot_minutes has said how much work it may lose.
+  const bool by_default = WantsSnapshots(solver) && !solver.has_snapshot_minutes();
+  return solver.has_rolling_snapshot_minutes() || by_default ? solver.rolling_snapshot_minutes()
+                                                             : 0;
+}
+
+struct SnapshotWriter::Drafts {
+  Drafts(const SnapshotSeries& series, int its_iteration)
+      : iteration(its_iteration),
+        weights(series.WeightsPath(iteration), series.draft_family()),
+        state(series.StatePath(iteration), series.draft_family()) {}
+
+  int iteration;
+  proto::StateLabel label;
+  DraftFile weights;
+  DraftFile state;
+};
+
+SnapshotWriter::SnapshotWriter(const Job& job, const SolverDefinition& definition,
+                               std::string spared)
+    : job_(job),
+      series_(SnapshotsOf(definition)),
+      where_(definition.origin.Where("snapshot_prefix")),
+      keep_(definition.solver.snapshot_keep()),
+      spared_(std::move(spared)) {
   if (!job.is_root() || !WantsSnapshots(definition.solver)) return;
-  series_.RemoveDrafts();
-  PrepareOutputPath(series_.StatePath(definition.solver.max_iter()),
-                    definition.origin.Where("snapshot_prefix"));
+  PrepareOutputPath(series_.StatePath(definition.solver.max_iter()), where_);
 }
 
 SnapshotWriter::~SnapshotWriter() {
@@ -93,16 +77,29 @@ SnapshotWriter::~SnapshotWriter() {
   }
 }
 
-void SnapshotWriter::Start(SolverState state, const SolverSpec& solver, const Net& train_net) {
+void SnapshotWriter::Claim() {
+  if (!job_.is_root() || claim_) return;
+  PrepareOutputPath(series_.ClaimPath(), where_);
+  claim_.emplace(series_, where_);
+}
+
+void SnapshotWriter::Begin(const proto::Run& run, const SnapshotContent& content) {
+  const bool has_saved =
+      std::ranges::count(series_.List(), run.id(), &SnapshotSeries::Entry::run) > 0;
+  claim_->Start(run, has_saved);
+  run_ = run;
+  content_.emplace(content);
+}
+
+void SnapshotWriter::Start(SolverState state, SnapshotKind kind) {
   if (!job_.is_root()) return;
   Wait();
   const PhaseScope phase(Phase::kSnapshotting);
-  std::vector<LayerWeights> layers = ExportWeights(
-      job_, train_net, {.repeat_shared = !series_.hdf5(), .with_diff = solver.rule.keep_step});
-  RequireFinite(layers, state.iteration);
-  state.history = ExportHistory(job_, solver);
-  write_ = std::async(std::launch::async, Write, series_, keep_, train_net.definition().net,
-                      std::move(layers), std::move(state));
+  // The file system's cache serves as the copy that lets training go on.
+  std::unique_ptr<Drafts> drafts = Draft(std::move(state), kind, ReaderOf(job_.device));
+  write_ = std::async(
+      std::launch::async, [this, kind](std::unique_ptr<Drafts> own) { Finish(*own, kind); },
+      std::move(drafts));
 }
 
 void SnapshotWriter::Check() {
@@ -115,6 +112,53 @@ void SnapshotWriter::Wait() {
   if (!write_.valid()) return;
   const PhaseScope phase(Phase::kSnapshotting);
   write_.get();
+}
+
+void SnapshotWriter::WriteInStandby(const SolverState& state, const SpaceReader& read) {
+  if (claim_->is_exclusive()) series_.RemoveDrafts();
+  const bool is_saved = std::ranges::any_of(series_.List(), [&](const auto& entry) {
+    return entry.run() == run_.id() && entry.iteration >= state.iteration;
+  });
+  if (!is_saved) Publish(*Draft(state, SnapshotKind::kRescue, read));
+}
+
+std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state, SnapshotKind kind,
+                                                              const SpaceReader& read) const {
+  auto drafts = std::make_unique<Drafts>(series_, state.iteration);
+  const WeightsForm form{series_.hdf5(), content_->has_diff() && kind != SnapshotKind::kRescue};
+  state.learned_net = drafts->weights.path();
+  state.weights_checksum =
+      WriteWeights(content_->Weights(read, form, state.iteration), drafts->weights);
+  *drafts->label.mutable_run() = run_;
+  drafts->label.set_rolling(kind == SnapshotKind::kRolling);
+  drafts->label.set_weights_checksum(*state.weights_checksum);
+  WriteState({state, content_->History(read), drafts->label}, drafts->state);
+  return drafts;
+}
+
+std::vector<std::string> SnapshotWriter::Publish(Drafts& drafts) {
+  // Until both are on disk, a failure leaves all earlier files as they were.
+  drafts.weights.Sync();
+  drafts.state.Sync();
+  std::vector<std::string> moved = series_.MoveOthersAside(drafts.iteration, drafts.label);
+  drafts.weights.Publish();
+  drafts.state.Publish();
+  claim_->NoteSaved();
+  return moved;
+}
+
+void SnapshotWriter::Finish(Drafts& drafts, SnapshotKind kind) {
+  for (const std::string& path : Publish(drafts)) {
+    LOG(INFO) << "Moved a file that this run did not write to " << path;
+  }
+  // Only now: DIGITS expects these lines together, and takes them to mean that both files exist.
+  const char* format = series_.hdf5() ? "HDF5" : "binary proto";
+  LOG(INFO) << "Snapshotting to " << format << " file " << drafts.weights.path();
+  LOG(INFO) << "Snapshotting solver state to " << format << " file " << drafts.state.path();
+  if (kind == SnapshotKind::kRescue) return;
+  for (const std::string& failure : series_.Prune({run_.id(), drafts.iteration, keep_, spared_})) {
+    LOG(WARNING) << failure;
+  }
 }
 
 }  // namespace doppio

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <future>
+#include <memory>
+#include <optional>
+#include <string>
 
 #include "format/snapshot_series.h"
 #include "format/solver_definition.h"
-#include "plan/update_plan.h"
-#include "train/net.h"
+#include "format/solver_state.h"
+#include "train/prefix_claim.h"
+#include "train/snapshot_content.h"
 
 namespace doppio {
 
@@ -13,29 +17,67 @@ namespace doppio {
 SnapshotSeries SnapshotsOf(const SolverDefinition& definition);
 // False if the solver turns all of them off.
 bool WantsSnapshots(const caffe::SolverParameter& solver);
+// The interval of the rolling snapshot, or 0 if there is none.
+float RollingMinutes(const caffe::SolverParameter& solver);
 
-// Writes snapshots in the background, one at a time, on rank 0; elsewhere it does nothing. It runs
-// no collective. Each method throws Error if the last write has failed, once.
+enum class SnapshotKind {
+  kKept,
+  kRolling,
+  // Written after a failure. It has no diff, which the broken step has written over, and it
+  // removes no earlier snapshot, since the failure may have begun before it.
+  kRescue,
+};
+
+// Writes one run's snapshots, one at a time, on rank 0; elsewhere it does nothing. It runs no
+// collective. Each method throws Error if the last write has failed, once.
 class SnapshotWriter {
  public:
-  // Throws Error, before any work is done, if the solver's snapshots could not be written.
-  SnapshotWriter(const Job& job, const SolverDefinition& definition);
+  // Throws Error if the solver's snapshots could not be written. `spared` is a solver state that
+  // must not be removed.
+  SnapshotWriter(const Job& job, const SolverDefinition& definition, std::string spared);
   SnapshotWriter(const SnapshotWriter&) = delete;
   SnapshotWriter& operator=(const SnapshotWriter&) = delete;
   // Waits, and only logs a failure.
   ~SnapshotWriter();
 
-  // Waits for the last write, copies the weights and the history, and starts to write them with
-  // the rest of `state`. Throws Error if a weight is not finite.
-  void Start(SolverState state, const SolverSpec& solver, const Net& train_net);
+  // Keeps other jobs from the prefix, unless it does already.
+  void Claim();
+  // Makes this the run that --resume continues. Requires: Claim. The methods below require this.
+  void Begin(const proto::Run& run, const SnapshotContent& content);
+  bool has_begun() const { return content_.has_value(); }
+
+  const SnapshotSeries& series() const { return series_; }
+  PrefixClaim& claim() { return *claim_; }
+  const SnapshotContent& content() const { return *content_; }
+
+  // Waits for the last write, and streams `state`, the weights and the history into drafts. They
+  // are synced and named in the background. Throws Error if a weight is not finite.
+  void Start(SolverState state, SnapshotKind kind);
+  bool is_writing() const { return write_.valid(); }
   // Never waits.
   void Check();
   void Wait();
 
+  // For a Standby whose job has died: writes a rescue snapshot unless the job got that far.
+  void WriteInStandby(const SolverState& state, const SpaceReader& read);
+
  private:
+  struct Drafts;
+
+  std::unique_ptr<Drafts> Draft(SolverState state, SnapshotKind kind,
+                                const SpaceReader& read) const;
+  // Returns where it has moved other runs' files.
+  std::vector<std::string> Publish(Drafts& drafts);
+  void Finish(Drafts& drafts, SnapshotKind kind);
+
   const Job& job_;
   SnapshotSeries series_;
+  std::string where_;
   int keep_;
+  std::string spared_;
+  std::optional<PrefixClaim> claim_;
+  proto::Run run_;
+  std::optional<SnapshotContent> content_;
   std::future<void> write_;
 };
 

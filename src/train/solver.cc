@@ -2,18 +2,22 @@
 
 #include <glog/logging.h>
 
+#include <cmath>
 #include <utility>
 
 #include "base/logging.h"
 #include "base/progress.h"
 #include "base/progress_bar.h"
 #include "base/trace.h"
+#include "format/input_path.h"
 #include "train/batching.h"
 #include "train/log_lines.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/rate_schedule.h"
+#include "train/run_identity.h"
 #include "train/same_job.h"
+#include "train/snapshot_room.h"
 #include "train/solver_settings.h"
 #include "train/zero_weights.h"
 
@@ -51,28 +55,35 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
     : job_(job),
       definition_(Checked(job, definition, request)),
       settings_(definition.solver),
-      snapshots_(job, definition),
+      snapshots_(job, definition, FindInput(request.snapshot)),
+      rescue_(job, snapshots_),
       feeder_(feeder),
       batch_files_(job),
-      requests_(job.team, settings_.snapshot_minutes()) {
+      requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)) {
   const PhaseScope phase(Phase::kStartingUp);
-  const std::optional<Resumption> resumption = Resumption::For(job, definition, request);
+  // A program may make a solver only to look at it, and so claims the prefix at its first step.
+  if (WantsSnapshots(settings_) && (feeder == Feeder::kNobody || request.resume))
+    snapshots_.Claim();
+  std::optional<Resumption> resumption = Resumption::For(job, definition, request);
   std::optional<uint64_t> seed = resumption ? resumption->state().random_seed : std::nullopt;
   if (settings_.random_seed() >= 0) seed = settings_.random_seed();
   job.seed = AgreeOnSeed(job.team, seed);
   LOG(INFO) << "Random seed: " << job.seed;
 
   BuildNets(request.choice);
-  InitializeParameters(
-      job, resumption ? std::vector{resumption->state().learned_net} : StartingWeights(request));
+  run_ = IdentifyRun(job, definition, nets_);
+  const std::vector<std::string> files =
+      resumption ? std::vector{resumption->state().learned_net} : StartingWeights(request);
+  const std::vector<uint32_t> checksums = InitializeParameters(job, files);
+  if (!resumption) NoteStartingWeights(files, checksums, run_);
   WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
   if (resumption) {
-    position_ = resumption->Restore(job, spec_, nets_);
+    position_ = resumption->Restore(job, definition, spec_, nets_, run_);
     WarnOfAnotherExperiment(job, resumption->state(), *nets_[0], shards_);
-    first_iteration_ = iteration();
+    safe_iteration_ = iteration();
     resumed_losses_ = resumption->state().recent_losses;
-    if (resumption->is_own()) saved_iteration_ = iteration();
+    if (resumption->is_kept()) saved_iteration_ = iteration();
   }
   LOG_IF(WARNING, job.is_root() && resumption && position_.iteration >= settings_.max_iter())
       << definition.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
@@ -83,54 +94,13 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
   if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
 
-void Solver::Step(int iterations) {
-  const PhaseScope phase(Phase::kTraining);
-  NoteIteration(iteration());
-  if (!monitor_) {
-    report_.Open(job_, definition_, nets_, shards_, iteration());
-    monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
-                     feeder_ == Feeder::kCaller ? &inputs(0) : nullptr, report_);
-    monitor_->Recall(resumed_losses_);
-  }
-  batch_files_.Record(*nets_[0], steppers_[0].plan(),
-                      int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
-  Mark();
-  ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
-                   shards_ * nets_[0]->inputs().batch_size().value_or(0)});
-  try {
-    for (int i = 0; i < iterations && !requests_.stop(); ++i) {
-      if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
-      if (requests_.stop()) break;
-      Iterate();
-      bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
-      requests_.Collect();
-      if (requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot())) {
-        requests_.NoteSnapshot();
-        monitor_->Settle();
-        StartSnapshot();
-        saved_iteration_ = iteration();
-      }
-      snapshots_.Check();
-    }
-    monitor_->Settle();
-  } catch (const RankLost&) {
-    if (job_.is_root() && WantsSnapshots(settings_)) SaveCommittedWork();
-    throw;
-  }
-  snapshots_.Wait();
-}
+void Solver::Step(int iterations) { Advance(iterations, /*saves_at_end=*/false); }
 
 void Solver::Solve() {
   RequireMaxIter(definition_);
   LOG(INFO) << "Solving " << nets_[0]->definition().net.name();
   LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
-  Step(settings_.max_iter() - iteration());
-  LOG_IF(INFO, requests_.stop()) << "Stopping at iteration " << iteration() << ", as a signal asks";
-  const bool wanted =
-      requests_.stop() ? WantsSnapshots(settings_) : settings_.snapshot_after_train();
-  const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
-  if (wanted && !just_written && saved_iteration_ != iteration()) StartSnapshot();
-  snapshots_.Wait();
+  Advance(settings_.max_iter() - iteration(), /*saves_at_end=*/true);
   if (!requests_.stop()) Close();
   batch_files_.Save();
   report_.Save();
@@ -140,10 +110,88 @@ void Solver::Solve() {
 }
 
 void Solver::Snapshot() {
+  BeginSaving(/*iterations=*/0);
   requests_.NoteSnapshot();
   if (monitor_) monitor_->Settle();
-  StartSnapshot();
+  StartSnapshot(SnapshotKind::kKept);
   snapshots_.Wait();
+}
+
+// Until here the solver has moved or replaced no file, so one that is refused does no harm.
+void Solver::Begin(int iterations) {
+  // Weights that a program has loaded meanwhile now train on this run's classes.
+  job_.class_names.assign(run_.class_name().begin(), run_.class_name().end());
+  report_.Claim();
+  if (WantsSnapshots(settings_)) BeginSaving(iterations);
+  if (monitor_) return;
+  LOG_IF(INFO, job_.is_root()) << "Run " << NameOfRun(run_.id());
+  report_.Open(job_, definition_, nets_, shards_, iteration(), run_);
+  monitor_.emplace(job_, steppers_[0], settings_, iteration(), *nets_[0],
+                   feeder_ == Feeder::kCaller ? &inputs(0) : nullptr, report_);
+  monitor_->Recall(resumed_losses_);
+}
+
+void Solver::BeginSaving(int iterations) {
+  if (!job_.is_root() || snapshots_.has_begun()) return;
+  snapshots_.Claim();
+  if (iterations > 0 || saved_iteration_ != iteration()) {
+    const int64_t last = int64_t{iteration()} + std::max(iterations, 0);
+    RequireRoomToSave(definition_, Content(), {run_, iteration(), last});
+  }
+  snapshots_.Begin(run_, Content());
+}
+
+void Solver::Advance(int iterations, bool saves_at_end) {
+  const PhaseScope phase(Phase::kTraining);
+  NoteIteration(iteration());
+  {
+    const PhaseScope waiting_for_disks(Phase::kStartingUp);
+    Begin(iterations);
+  }
+  if (iterations > 0 || iteration() == 0) report_.RecordSettings();
+  const bool rescues = job_.is_root() && WantsSnapshots(settings_);
+  const Rescue::Watch watch(rescue_, rescues);
+  try {
+    RunIterations(iterations);
+    if (saves_at_end) SaveAtEnd();
+    snapshots_.Wait();
+  } catch (const std::exception&) {
+    if (rescues) SaveCommittedWork();
+    throw;
+  }
+}
+
+void Solver::RunIterations(int iterations) {
+  MarkSettled();
+  batch_files_.Record(*nets_[0], steppers_[0].plan(),
+                      int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
+  ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
+                   shards_ * nets_[0]->inputs().batch_size().value_or(0)});
+  for (int i = 0; i < iterations && !requests_.stop(); ++i) {
+    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
+    if (requests_.stop()) break;
+    Iterate();
+    bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
+    requests_.Collect();
+    const bool is_kept = requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot());
+    if (is_kept || requests_.rolling_snapshot()) {
+      requests_.NoteSnapshot(!is_kept);
+      monitor_->Settle();
+      StartSnapshot(is_kept ? SnapshotKind::kKept : SnapshotKind::kRolling);
+    }
+    snapshots_.Check();
+  }
+  monitor_->Settle();
+}
+
+void Solver::SaveAtEnd() {
+  LOG_IF(INFO, requests_.stop()) << "Stopping at iteration " << iteration() << ", as a signal asks";
+  const bool wanted =
+      requests_.stop() ? WantsSnapshots(settings_) : settings_.snapshot_after_train();
+  const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
+  if (wanted && !just_written && saved_iteration_ != iteration()) {
+    StartSnapshot(SnapshotKind::kKept);
+  }
 }
 
 void Solver::BuildNets(const NetChoice& choice) {
@@ -157,7 +205,9 @@ void Solver::BuildNets(const NetChoice& choice) {
   for (Net& net : owned_nets_) nets_.push_back(&net);
   for (Net* net : nets_) RequireSameNet(job_.team, *net);
   LogNotices(job_, {nets_.begin(), nets_.end()});
-  CheckBeforeTraining(job_, settings_, nets_, shards_, HistoryDepth(spec_.rule.kind));
+  CheckBeforeTraining(
+      job_, settings_, nets_, shards_,
+      {HistoryDepth(spec_.rule.kind), job_.is_root(), MemoryForSaving(definition_, Content())});
 }
 
 std::vector<std::string> Solver::StartingWeights(const TrainRequest& request) const {
@@ -206,13 +256,19 @@ void Solver::Iterate() {
     if (outputs) outputs->Add(state, net);
   });
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
+  const int done = iteration();
   {
     const TraceSpan update(Track::kCompute, "Update");
-    stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, position_.iteration));
+    const auto hold = rescue_.Hold();
+    stepper.Commit(rate, CorrectionsAt(definition_, spec_.rule, done));
+    ++position_.iteration;
+    position_.tests_done = 0;
+    Mark();
+    if (rescue_.is_watching()) {
+      const Stepper::Outcome outcome = stepper.OutcomeOf(0);
+      if (!std::isnan(outcome.norm)) OfferToRescue(outcome.loss);
+    }
   }
-  const int done = position_.iteration++;
-  position_.tests_done = 0;
-  Mark();
   monitor_->Follow(done, rate, std::move(outputs));
   NoteIteration(iteration());
 }
@@ -228,9 +284,14 @@ void Solver::Test() {
   monitor_->Settle();
   while (position_.tests_done < settings_.test_iter_size()) {
     requests_.Collect();
-    if (requests_.stop() || !RunTest(position_.tests_done)) return;
+    if (requests_.stop()) return;
+    if (ChangesWeights(1 + position_.tests_done)) {
+      const auto hold = rescue_.Hold();
+      rescue_.NoteCommitted(std::nullopt);
+    }
+    if (!RunTest(position_.tests_done)) return;
     ++position_.tests_done;
-    Mark();
+    MarkSettled();
   }
 }
 
@@ -284,17 +345,39 @@ void Solver::Mark() {
   if (std::ssize(marks_) > job_.device.lookahead() + 2) marks_.pop_front();
 }
 
-// Requires: the monitor has settled.
-void Solver::StartSnapshot() {
-  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
+void Solver::MarkSettled() {
+  Mark();
+  const auto hold = rescue_.Hold();
+  if (rescue_.is_watching() && iteration() != safe_iteration_) OfferToRescue(std::nullopt);
+}
+
+void Solver::OfferToRescue(std::optional<float> last_loss) {
+  SolverState state = marks_.back();
+  state.recent_losses = monitor_->recent_losses();
+  if (last_loss) state.recent_losses.push_back(*last_loss);
+  rescue_.NoteCommitted(std::move(state));
+}
+
+SolverState Solver::SettledState() const {
   SolverState state = State();
   state.recent_losses = monitor_ ? monitor_->recent_losses() : resumed_losses_;
+  return state;
+}
+
+// Requires: the monitor has settled.
+void Solver::StartSnapshot(SnapshotKind kind) {
+  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
+  SolverState state = SettledState();
+  // After a signal, the launcher may not wait for the files.
+  if (requests_.stop()) rescue_.Secure(state);
   report_.Save();
-  snapshots_.Start(std::move(state), spec_, *nets_[0]);
+  safe_iteration_ = iteration();
+  snapshots_.Start(std::move(state), kind);
+  if (kind == SnapshotKind::kKept) saved_iteration_ = iteration();
   batch_files_.Save();
 }
 
-// After the loss of a rank, so without collectives. The job fails whatever comes of it.
+// After a failure on any rank, so without collectives. The job fails whatever comes of it.
 void Solver::SaveCommittedWork() {
   if (!job_.team.KeepsWeightsThroughALoss()) return;
   try {
@@ -302,25 +385,27 @@ void Solver::SaveCommittedWork() {
     state.recent_losses = monitor_->recent_losses();
     // A test that was committed but not marked may have changed BatchNorm's sums.
     const size_t tested = 1 + static_cast<size_t>(state.tests_done);
-    const bool is_between_marks = tested < nets_.size() &&
-                                  !steppers_[tested].plan().buckets.empty() &&
-                                  nets_[tested]->inputs().progress() != state.progress[tested];
-    if (is_between_marks || state.iteration == saved_iteration_.value_or(first_iteration_)) return;
-    LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
-    SolverSpec spec = spec_;
-    spec.rule.keep_step = false;  // The broken step has written over the last update.
-    snapshots_.Start(std::move(state), spec, *nets_[0]);
+    if (tested < nets_.size() && ChangesWeights(tested) &&
+        nets_[tested]->inputs().progress() != state.progress[tested]) {
+      return;
+    }
+    if (state.iteration != safe_iteration_ || snapshots_.is_writing()) rescue_.Secure(state);
+    if (state.iteration != safe_iteration_) {
+      LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
+      snapshots_.Start(std::move(state), SnapshotKind::kRescue);
+    }
     snapshots_.Wait();
   } catch (const std::exception& failure) {
     LOG(ERROR) << MessageOf(failure);
   }
 }
 
-void Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
-           const std::function<void()>& on_start) {
+TrainResult Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                  const std::function<void()>& on_start) {
   Solver solver(job, definition, request);
   on_start();
   solver.Solve();
+  return {.terminated = solver.terminated()};
 }
 
 }  // namespace doppio

@@ -12,6 +12,7 @@
 #include "train/commands.h"
 #include "train/monitor.h"
 #include "train/requests.h"
+#include "train/rescue.h"
 #include "train/resumption.h"
 #include "train/snapshots.h"
 
@@ -41,7 +42,7 @@ class Solver {
   float loss() const { return monitor_ ? monitor_->loss() : 0; }
 
   // Runs that many iterations, whatever max_iter is, with the tests and snapshots that fall due.
-  // It ends early if the job is asked to stop. If a rank is lost, rank 0 saves what is committed.
+  // It ends early if the job is asked to stop. If anything fails, rank 0 saves what is committed.
   void Step(int iterations);
   // Steps to max_iter, and closes with the last snapshot, loss and test. If the job is asked to
   // stop, it closes with only a snapshot.
@@ -49,6 +50,8 @@ class Solver {
   // Writes the weights and the state, and the files of HDF5Output layers.
   // When any of these three returns on rank 0, all its snapshots are on disk.
   void Snapshot();
+  // Whether it is SIGTERM that has asked Step or Solve to stop.
+  bool terminated() const { return requests_.stop() && requests_.terminated(); }
   // Whether Step or Solve has been asked to stop. Afterwards they run again.
   bool TakeStop() { return requests_.TakeStop(); }
 
@@ -57,15 +60,27 @@ class Solver {
   std::vector<std::string> StartingWeights(const TrainRequest& request) const;
   void CompileNets();
   Stepper& AddStepper(size_t net, const Stepper::Options& options);
+  SnapshotContent Content() const { return {job_, *nets_[0], spec_}; }
+  void Begin(int iterations);
+  void BeginSaving(int iterations);
+  void Advance(int iterations, bool saves_at_end);
+  void RunIterations(int iterations);
+  void SaveAtEnd();
   void Iterate();
   bool IsTestDue() const;
   void Test();
   bool RunTest(int test);
+  bool ChangesWeights(size_t net) const { return !steppers_[net].plan().buckets.empty(); }
   void Close();
   // Without the history.
   SolverState State() const;
   void Mark();
-  void StartSnapshot();
+  void MarkSettled();
+  // Requires: the rescue is held. `last_loss` is that of a step which the monitor has yet to
+  // follow.
+  void OfferToRescue(std::optional<float> last_loss);
+  SolverState SettledState() const;
+  void StartSnapshot(SnapshotKind kind);
   void SaveCommittedWork();
 
   Job& job_;
@@ -73,7 +88,9 @@ class Solver {
   const caffe::SolverParameter& settings_;
   SolverSpec spec_;
   int64_t shards_ = 0;  // In a step, over all ranks.
+  proto::Run run_;      // On rank 0.
   SnapshotWriter snapshots_;
+  Rescue rescue_;
   Feeder feeder_;
   BatchFiles batch_files_;
   std::list<Net> owned_nets_;
@@ -85,8 +102,8 @@ class Solver {
   std::optional<Monitor> monitor_;     // From the first step on, which starts its clock.
   std::vector<float> resumed_losses_;  // For the monitor.
   Requests requests_;
-  int first_iteration_ = 0;
-  std::optional<int> saved_iteration_;  // Of the last snapshot that fell due, or was resumed.
+  int safe_iteration_ = 0;              // Of the last snapshot of any kind, or of the start.
+  std::optional<int> saved_iteration_;  // Of the last snapshot that is kept under the prefix.
   std::deque<SolverState> marks_;       // The state now, and before each step that may yet fail.
 };
 

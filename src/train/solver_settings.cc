@@ -53,6 +53,7 @@ void CheckCounts(const SolverParameter& solver, FieldChecks& checks) {
   checks.RequireAtLeast("display", solver.display(), 0);
   checks.RequireAtLeast("snapshot", solver.snapshot(), 0);
   checks.RequireAtLeast("snapshot_minutes", solver.snapshot_minutes(), 0);
+  checks.RequireAtLeast("rolling_snapshot_minutes", solver.rolling_snapshot_minutes(), 0);
   checks.RequireAtLeast("snapshot_keep", solver.snapshot_keep(), 0);
   checks.RequireAtLeast("test_interval", solver.test_interval(),
                         solver.test_iter().empty() ? 0 : 1);

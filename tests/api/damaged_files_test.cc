@@ -19,6 +19,7 @@
 #include "format/mutate.h"
 #include "format/solver_state.h"
 #include "format/stored_blob.h"
+#include "support/snapshot_files.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {
@@ -193,7 +194,7 @@ TEST_F(DamagedJob, WithAwkwardCountsInItsState) {
     if (seed % 5 == 2) progress.shards = count;
     if (seed % 5 == 3) progress.records["data"] = count;
     if (seed % 5 == 4) state.progress.resize(seed % 4);
-    job_.Write("state", EncodeSolverState("state", state));
+    SaveState(job_.Path("state"), state);
     return api::SolverOptions{.snapshot = "state", .overrides = OneOf(kSchedules, random.Fork(1))};
   });
 }

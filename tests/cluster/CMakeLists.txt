@@ -1,3 +1,5 @@
+add_library(slow_disk MODULE slow_disk.cc)
+
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
   message(STATUS "Without Python 3.10, the tests of launchers are left out")
@@ -7,8 +9,6 @@ endif()
 # Each quick case is a CTest test of its own, so that each is reported as skipped or not.
 configure_file(register.cmake.in register.cmake @ONLY)
 set_directory_properties(PROPERTIES TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/register.cmake)
-
-add_library(slow_disk MODULE slow_disk.cc)
 
 add_test(NAME FaultCampaign.Short
          COMMAND ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/scripts/fault_campaign.py

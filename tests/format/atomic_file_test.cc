@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <iterator>
 
-#include "format/solver_state.h"
 #include "support/expect_error.h"
+#include "support/snapshot_files.h"
 #include "support/temp_dir.h"
 
 namespace doppio {
@@ -44,8 +44,7 @@ TEST(AtomicFile, AFileSizeLimitLeavesTheOldSnapshot) {
     ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
     const rlimit small{.rlim_cur = 1000, .rlim_max = before.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
-    const std::string error =
-        ErrorOf([&] { WriteFileAtomically(path, EncodeSolverState(path, state)); });
+    const std::string error = ErrorOf([&] { test::SaveState(path, state); });
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
 
     EXPECT_THAT(error, AllOf(HasSubstr(path), HasSubstr("ulimit -f")));

@@ -15,12 +15,15 @@
 #include "format/weights.h"
 #include "mutate.h"
 #include "support/expect_error.h"
+#include "support/snapshot_files.h"
 #include "support/temp_dir.h"
 
 namespace doppio {
 namespace {
 
 using test::ErrorOf;
+using test::SaveLayers;
+using test::SaveState;
 using test::TempDir;
 using testing::AllOf;
 using testing::ElementsAre;
@@ -47,16 +50,6 @@ std::map<std::string, std::vector<std::string>> BlobsByLayer(
   return blobs;
 }
 
-void Save(const std::string& path, const std::vector<LayerWeights>& layers) {
-  caffe::NetParameter net;
-  for (const LayerWeights& layer : layers) net.add_layer()->set_name(layer.name);
-  WriteFileAtomically(path, EncodeWeights(path, net, layers));
-}
-
-void Save(const std::string& path, const SolverState& state) {
-  WriteFileAtomically(path, EncodeSolverState(path, state));
-}
-
 SolverState SampleState() {
   return {.iteration = 7,
           .current_step = 2,
@@ -69,7 +62,8 @@ SolverState SampleState() {
           .weights_checksum = ~uint32_t{0},
           .shards_per_step = 12,
           .reproducible = true,
-          .device_kind = "abacus"};
+          .device_kind = "abacus",
+          .carried = {{"a/b", Ramp({2, 2})}, {"", Ramp({0})}}};
 }
 
 std::string Fixture(const std::string& suffix) {
@@ -144,14 +138,14 @@ TEST_P(Snapshot, WeightsRoundTripUnderAnyName) {
     blob.diff = blob.data;
     layers.push_back({name, {blob}});
   }
-  Save(Path("w"), layers);
+  SaveLayers(Path("w"), layers);
   std::filesystem::rename(Path("w"), dir_.Path("known_by_content"));
   EXPECT_EQ(BlobsByLayer(ReadWeights(dir_.Path("known_by_content"))), BlobsByLayer(layers));
 }
 
 TEST_P(Snapshot, StateRoundTrips) {
   for (const SolverState& state : {SampleState(), SolverState()}) {
-    Save(Path("s"), state);
+    SaveState(Path("s"), state);
     const SolverState read = ReadSolverState(Path("s"));
     EXPECT_EQ(read.iteration, state.iteration);
     EXPECT_EQ(read.current_step, state.current_step);
@@ -164,11 +158,71 @@ TEST_P(Snapshot, StateRoundTrips) {
     EXPECT_EQ(read.shards_per_step, state.shards_per_step);
     EXPECT_EQ(read.reproducible, state.reproducible);
     EXPECT_EQ(read.device_kind, state.device_kind);
+    EXPECT_EQ(read.carried.size(), state.carried.size());
+    for (const auto& [name, blob] : state.carried) {
+      EXPECT_EQ(TextOf(read.carried.at(name)), TextOf(blob));
+    }
     ASSERT_EQ(read.history.size(), state.history.size());
     for (size_t i = 0; i < read.history.size(); ++i) {
       EXPECT_EQ(TextOf(read.history[i]), TextOf(state.history[i]));
     }
   }
+}
+
+TEST_P(Snapshot, WeightsKeepTheirClassNamesAndAStateItsLabel) {
+  const std::vector<std::string> names = {"crane", "grüne Mamba, \"mamba\"", "crane"};
+  SaveLayers(Path("w"), {{"a", {Ramp({3})}}}, names);
+  EXPECT_EQ(ReadWeightsFile(Path("w")).class_names, names);
+  EXPECT_EQ(PeekSeal(Path("w")).value_or(Seal()).checksum, ReadWeightsFile(Path("w")).checksum);
+
+  proto::StateLabel label;
+  label.mutable_run()->set_id(7);
+  label.set_rolling(true);
+  SaveState(Path("s"), SampleState(), label);
+  EXPECT_EQ(PeekStateLabel(Path("s")).run().id(), 7);
+  EXPECT_TRUE(PeekStateLabel(Path("s")).rolling());
+  for (const std::string& other : {Path("w"), Path("absent"), Fixture(Name(".solverstate"))}) {
+    EXPECT_FALSE(PeekStateLabel(other).has_run()) << other;
+  }
+}
+
+TEST_P(Snapshot, TakesNoMoreDiskThanWasMeasured) {
+  caffe::NetParameter net;
+  std::vector<LayerWeights> layers;
+  SolverState state;
+  for (int i = 0; i < 300; ++i) {
+    layers.push_back({"block" + std::to_string(i) + "/a/b", {Ramp({i}), Ramp({1, 1, 1, 2})}});
+    net.add_layer()->set_name(layers.back().name);
+    state.history.push_back(Ramp({i}));
+  }
+  const proto::StateLabel label;
+  StateToWrite content{state, {}, label};
+  for (const StoredBlob& blob : state.history) content.history.push_back(BlobSource::Of(blob));
+  SaveLayers(Path("w"), layers);
+  SaveState(Path("s"), state);
+  for (const auto& [stem, measured] :
+       {std::pair("w", MeasureWeights(WeightsToWrite::Of(net, layers), Path("w")).disk),
+        {"s", MeasureState(content, Path("s")).disk}}) {
+    const int64_t size = std::ssize(dir_.Read(Name(stem)));
+    EXPECT_TRUE(IsHdf5Run() ? size <= measured : size == measured) << size << " " << measured;
+  }
+}
+
+TEST(BinaryWeights, AreStreamedToTheBytesThatProtobufWrites) {
+  const TempDir dir;
+  caffe::NetParameter net;
+  net.set_name("net");
+  net.set_bn_stats_batch_size(2);
+  caffe::LayerParameter& layer = *net.add_layer();
+  layer.set_name("a");
+  layer.mutable_inner_product_param()->set_num_output(3);
+  net.add_layer()->set_name("b");
+  StoredBlob large = Ramp({3, 50'001});  // Several reads, and a part of one.
+  large.diff = large.data;
+  const std::vector<LayerWeights> layers = {{"a", {large, Ramp({0}), Ramp({})}}, {"b"}};
+  SaveWeights(WeightsToWrite::Of(net, layers), dir.Path("w"));
+  for (const auto& blob : layers[0].blobs) *layer.add_blobs() = BlobToProto(*blob, "");
+  EXPECT_TRUE(test::Unsealed(dir.Read("w")) == net.SerializeAsString());
 }
 
 // The errors are 2 and 4, so the shared weight has gradient 6. The rate is 1/8.
@@ -190,20 +244,20 @@ TEST_P(Snapshot, ReadsWhatCaffeWrote) {
 TEST_P(Snapshot, NamesTheFlagForAFileOfTheOtherKind) {
   EXPECT_THAT(ErrorOf([&] { ReadSolverState(Fixture(Name(".caffemodel"))); }),
               AllOf(StartsWith(Fixture(Name(".caffemodel"))), HasSubstr("goes to --weights")));
-  Save(Path("s"), SampleState());
+  SaveState(Path("s"), SampleState());
   for (const std::string& path : {Path("s"), Fixture(Name(".solverstate"))}) {
     EXPECT_THAT(ErrorOf([&] { ReadWeights(path); }), HasSubstr("goes to --snapshot"));
   }
 }
 
 TEST_P(Snapshot, RefusesANegativeIteration) {
-  Save(Path("s"), SolverState{.iteration = -1});
+  SaveState(Path("s"), SolverState{.iteration = -1});
   EXPECT_THAT(ErrorOf([&] { ReadSolverState(Path("s")); }), HasSubstr("negative count"));
 }
 
 TEST_P(Snapshot, RefusesEveryTruncationSilently) {
-  Save(Path("s"), SampleState());
-  Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
+  SaveState(Path("s"), SampleState());
+  SaveLayers(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
   testing::internal::CaptureStderr();
   for (const std::string stem : {"s", "w"}) {
     const std::string whole = dir_.Read(Name(stem));
@@ -219,8 +273,8 @@ TEST_P(Snapshot, RefusesEveryTruncationSilently) {
 }
 
 TEST_P(Snapshot, RefusesAChangeOfAnyByte) {
-  Save(Path("s"), SampleState());
-  Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
+  SaveState(Path("s"), SampleState());
+  SaveLayers(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}});
   for (const std::string stem : {"s", "w"}) {
     const std::string whole = dir_.Read(Name(stem));
     for (size_t at = 0; at < whole.size(); ++at) {
@@ -252,19 +306,20 @@ std::string SealedByHand(const std::string& payload, bool hdf5, uint32_t version
 }
 
 TEST_P(Snapshot, HasTheDocumentedSealAndRefusesAStateOfALaterVersion) {
-  const std::string state = EncodeSolverState(Name("s"), SampleState());
-  EXPECT_TRUE(state == SealedByHand(test::Unsealed(state), IsHdf5Run(), 1));
-  const std::string later = dir_.Write("s", SealedByHand(test::Unsealed(state), IsHdf5Run(), 2));
+  SaveState(Path("s"), SampleState());
+  const std::string state = dir_.Read(Name("s"));
+  EXPECT_TRUE(state == SealedByHand(test::Unsealed(state), IsHdf5Run(), 2));
+  const std::string later = dir_.Write("s", SealedByHand(test::Unsealed(state), IsHdf5Run(), 3));
   EXPECT_THROW(ReadSolverState(later), LaterVersion);
 
-  Save(Path("w"), {{"a", {Ramp({2})}}});
+  SaveLayers(Path("w"), {{"a", {Ramp({2})}}});
   dir_.Write("later", SealedByHand(test::Unsealed(dir_.Read(Name("w"))), IsHdf5Run(), 2));
   EXPECT_EQ(BlobsByLayer(ReadWeights(dir_.Path("later"))), BlobsByLayer(ReadWeights(Path("w"))));
 }
 
 TEST_P(Snapshot, DamageGivesAnErrorOrConsistentBlobs) {
-  Save(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}, {"b/c", {Ramp({4})}}});
-  Save(Path("s"), SampleState());
+  SaveLayers(Path("w"), {{"a", {Ramp({2, 3}), Ramp({2})}}, {"b/c", {Ramp({4})}}});
+  SaveState(Path("s"), SampleState());
   int refused = 0;
   const auto expect_consistent = [](const StoredBlob& blob) {
     EXPECT_EQ(blob.shape.Count(), std::ssize(blob.data));
@@ -292,7 +347,7 @@ TEST_P(Snapshot, DamageGivesAnErrorOrConsistentBlobs) {
 // Protobuf keeps the fields that it does not know, as it does in pycaffe's caffe_pb2.
 TEST(Weights, LoadAfterAnotherProgramHasEditedThem) {
   const TempDir dir;
-  Save(dir.Path("w"), {{"a", {Ramp({2})}}});
+  SaveLayers(dir.Path("w"), {{"a", {Ramp({2})}}});
   caffe::NetParameter net;
   ASSERT_TRUE(net.ParseFromString(dir.Read("w")));
   net.mutable_layer(0)->mutable_blobs(0)->set_data(1, 9);
@@ -366,7 +421,7 @@ TEST(Hdf5, DamageToCaffesFilesGivesAnErrorOrBlobs) {
 TEST(Hdf5, RefusesTwoLayersOfOneName) {
   const TempDir dir;
   EXPECT_THAT(ErrorOf([&] {
-                Save(dir.Path("w.h5"), {{"a", {Ramp({1})}}, {"a", {Ramp({1})}}});
+                SaveLayers(dir.Path("w.h5"), {{"a", {Ramp({1})}}, {"a", {Ramp({1})}}});
               }),
               HasSubstr(R"(are named "a")"));
   EXPECT_FALSE(dir.Has("w.h5"));
@@ -375,9 +430,9 @@ TEST(Hdf5, RefusesTwoLayersOfOneName) {
 TEST(Hdf5, HoldsNoTimeOfDay) {
   const TempDir dir;
   const auto bytes = [&](const std::string& name) {
-    Save(dir.Path(name), {{"a/b", {Ramp({2, 3})}}});
+    SaveLayers(dir.Path(name), {{"a/b", {Ramp({2, 3})}}});
     const std::string weights = dir.Read(name);
-    Save(dir.Path(name), SampleState());
+    SaveState(dir.Path(name), SampleState());
     return weights + dir.Read(name);
   };
   const std::string first = bytes("first.h5");

@@ -39,7 +39,34 @@ TEST(ReportDir, OfAResumedRunEqualsThatOfAnUnbrokenOne) {
     EXPECT_EQ(resumed[column], whole[column]) << column;
   }
   EXPECT_GT(resumed["seconds"].at(3), resumed["seconds"].at(2));
-  EXPECT_FALSE(job.Has("broken/earlier-1"));
+  // It has branched off at 3, so the curves of the run that reached 5 are kept.
+  EXPECT_EQ(MetricsIn(job, "broken/earlier-1")["loss"].size(), 6);
+  job.Train("run", "max_iter: 8", 1, "--report_dir=broken --resume");
+  EXPECT_EQ(MetricsIn(job, "broken")["loss"].size(), 9);
+  EXPECT_FALSE(job.Has("broken/earlier-2"));
+}
+
+TEST(ReportDir, IsNotContinuedByAnotherRun) {
+  const TinyJob job;
+  job.Train("first", "", 1, "--report_dir=report");
+  job.Train("second", "max_iter: 3");
+  job.Train("second", "", 1, "--report_dir=report --resume");
+  EXPECT_EQ(MetricsIn(job, "report/earlier-1")["loss"].size(), 7);
+  EXPECT_EQ(MetricsIn(job, "report")["loss"].begin()->first, 3);
+}
+
+TEST(ReportDir, ShowsOnlySettingsThatRan) {
+  const TinyJob job;
+  job.Train("base", "max_iter: 1");
+  const std::string flags = "--report_dir=. --resume --weights=base_iter_1.caffemodel";
+  job.Train("run", "base_lr: 0.5 max_iter: 2", 1, flags);
+  job.Train("run", "base_lr: 0.75 max_iter: 2", 1, flags);  // It has nothing left to train.
+  job.Train("run", "base_lr: 0.25 max_iter: 4", 1, flags);
+  EXPECT_THAT(job.Read("resolved_solver_before_2.prototxt"), HasSubstr("base_lr: 0.5\n"));
+  EXPECT_THAT(job.Read("resolved_solver.prototxt"),
+              testing::AllOf(HasSubstr("base_lr: 0.25\n"),
+                             HasSubstr("weights: \"base_iter_1.caffemodel\"")));
+  EXPECT_FALSE(job.Has("resolved_train_net_before_2.prototxt"));
 }
 
 TEST(ReportDir, SetsAnotherRunsReportAside) {
@@ -88,7 +115,7 @@ TEST(ReportDir, ThatCannotBeMadeStopsAllRanksBeforeTheFirstStep) {
 TEST(ReportDir, ThatFailsLaterDoesNotEndTheRun) {
   const TempDir folder;
   ReportFolder::Prepare(folder.Path("report"));
-  ReportFolder report(folder.Path("report"), {}, 0, {});
+  ReportFolder report(folder.Path("report"), {}, 0, ReportFolder::Lineage::kOtherRun);
   std::filesystem::remove_all(folder.Path("report"));
   report.Add(0, {{"loss", 2}});
   std::filesystem::create_directory(folder.Path("report"));

@@ -11,6 +11,7 @@
 #include "data/store.h"
 #include "format/weights.h"
 #include "support/net_text.h"
+#include "support/snapshot_files.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
 
@@ -32,9 +33,7 @@ class FeatureJob : public TempDir {
           Layer("Data", "", "data label", "data_param { source: 'db' batch_size: 3 }") +
               Layer("Scale", "data", "twice") + Layer("EuclideanLoss", "twice data", "loss") +
               more_layers);
-    caffe::NetParameter net;
-    net.add_layer()->set_name("twice");
-    Write("w", EncodeWeights("w", net, {{"twice", {StoredBlob{{2}, {2, 2}}}}}));
+    SaveLayers(Path("w"), {{"twice", {StoredBlob{{2}, {2, 2}}}}});
   }
 
   ProcessResult Extract(const std::string& arguments, const std::string& before = "") const {

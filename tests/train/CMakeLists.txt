@@ -1,8 +1,12 @@
 doppio_add_test(train_test
   divergence_test.cc global_batch_test.cc one_pass_test.cc outputs_test.cc ranks_test.cc
-  snapshots_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc)
+  snapshots_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc
+  rescue_test.cc runs_test.cc)
 set_source_files_properties(snapshots_test.cc PROPERTIES
   COMPILE_DEFINITIONS DOPPIO_FIXTURES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+add_dependencies(train_test slow_disk)
+set_source_files_properties(rescue_test.cc PROPERTIES
+  COMPILE_DEFINITIONS DOPPIO_SLOW_DISK="${PROJECT_BINARY_DIR}/tests/cluster/libslow_disk.so")
 target_link_libraries(train_test PRIVATE doppio_tiny_job HDF5::HDF5)
 
 if(DOPPIO_HAS_CUDA)

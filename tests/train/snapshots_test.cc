@@ -1,16 +1,16 @@
-// What keeps a job's work: --resume, whole snapshots, signals, and the snapshot after a lost rank.
+// When snapshots are written and removed, and resuming from whole ones.
+
+#include "train/snapshots.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
-#include <sys/stat.h>
 
 #include <csignal>
 #include <filesystem>
 
 #include "caffe.pb.h"
 #include "format/atomic_file.h"
-#include "format/snapshot_series.h"
-#include "support/tiny_job.h"
+#include "train/endless_job.h"
 
 namespace doppio::test {
 namespace {
@@ -20,21 +20,8 @@ using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::FloatNear;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::Pointwise;
-using ::testing::SizeIs;
-
-constexpr const char* kSmoothedLoss = "iters), loss = ";
-constexpr const char* kTestLoss = "Test net output #1: loss = ";
-
-std::string Listing(const TinyJob& job, const std::string& pattern) {
-  return RunShell(job.path(), fmt::format("LC_ALL=C ls -A | grep '{}' | xargs", pattern)).output;
-}
-
-std::vector<std::string> States(const TinyJob& job) {
-  return SnapshotSeries(job.Path("run"), /*hdf5=*/false).States();
-}
 
 TEST(Resume, OneCommandLineServesTheFirstStartAndEachRestart) {
   const TinyJob job;
@@ -78,8 +65,11 @@ TEST(Resume, PassesOverWhatIsNotWhole) {
       EXPECT_TRUE(job.Read("run_iter_6.caffemodel" + suffix) == unbroken);
     }
     spoil("truncate -s 0 *.solverstate$h");
-    EXPECT_EQ(CountOf(job.Train("run", fields, 1, "--resume"), "Passing over"), 5);
-    EXPECT_TRUE(job.Read("run_iter_6.caffemodel" + suffix) == unbroken);
+    const auto [status, log] =
+        job.Caffe("train --solver=solver.prototxt --resume --set='snapshot_prefix: \"run\"'");
+    EXPECT_EQ(status, 1);
+    EXPECT_EQ(CountOf(log, "Passing over"), 5);
+    EXPECT_THAT(log, HasSubstr("none of the snapshots of the last run under \"run\" is usable"));
   }
 }
 
@@ -111,7 +101,7 @@ TEST(Resume, TakesWeightsThatAnotherProgramHasEdited) {
   EXPECT_EQ(job.Weights("run_iter_4.caffemodel")[0], 0.125F);
 }
 
-TEST(Resume, GoesOnFromTheSnapshotsOfVersion1) {
+TEST(Resume, GoesOnFromTheSnapshotsOfEachVersion) {
   const TinyJob job;
   fs::copy(DOPPIO_FIXTURES_DIR, job.path(),
            fs::copy_options::recursive | fs::copy_options::overwrite_existing);
@@ -137,7 +127,6 @@ TEST(Snapshots, KeepRemovesOnlyTheOlderOnesOfItsPrefix) {
                             "run_iter_1_iter_1.caffemodel", "run_iter_9.solverstate"}) {
     job.Write(other, "");
   }
-  job.Write("run_iter_0.caffemodel.h5", "");  // Its state was never written.
   job.Train("run", "snapshot: 1 snapshot_keep: 2");
   EXPECT_EQ(Listing(job, "_iter_"),
             "run_iter_01.solverstate run_iter_1.caffemodel.best run_iter_1_iter_1.caffemodel "
@@ -155,29 +144,97 @@ TEST(Snapshots, MinutesAskForThemOnAllRanksAtOnce) {
   EXPECT_EQ(job.Read("run_iter_6.caffemodel"), job.Read("whole_iter_6.caffemodel"));
 }
 
-TEST(Snapshots, AFullDiskFailsTheJobAndLeavesTheOlderOnes) {
+TEST(Snapshots, TheRollingOneIsReplacedByEachLaterOne) {
   const TinyJob job;
-  const std::string fields = R"(type: "Adam" snapshot_keep: 1 snapshot_prefix: "run" )";
-  job.Train("run", R"(type: "Adam" max_iter: 2)");
-  const std::string before = job.Read("run_iter_2.caffemodel");
-  // The weights fit, and the state, with its two histories, does not.
+  const std::string fields = "rolling_snapshot_minutes: 1e-12 snapshot: 2 ";
+  const std::string log = job.Train("run", fields + "max_iter: 5 snapshot_after_train: false");
+  EXPECT_EQ(CountOf(log, "Snapshotting solver state"), 5);
+  EXPECT_EQ(Listing(job, "solverstate"),
+            "run_iter_2.solverstate run_iter_4.solverstate run_iter_5.solverstate\n");
+  job.Train("run", fields + "max_iter: 7", 1, "--resume");
+  job.Train("run", "max_iter: 8 snapshot_keep: 4", 1, "--resume");
+  EXPECT_EQ(Listing(job, "caffemodel"),
+            "run_iter_4.caffemodel run_iter_6.caffemodel run_iter_7.caffemodel "
+            "run_iter_8.caffemodel\n");
+
+  job.Train("whole", "", 2);
+  job.Train("two", "rolling_snapshot_minutes: 1e-12", 2);
+  EXPECT_EQ(Listing(job, "two"), ".two.doppio-run two_iter_6.caffemodel two_iter_6.solverstate\n");
+  EXPECT_EQ(job.Read("two_iter_6.caffemodel"), job.Read("whole_iter_6.caffemodel"));
+}
+
+TEST(Snapshots, RollEveryTenMinutesUnlessTheSolverSaysOtherwise) {
+  const std::pair<const char*, float> kCases[] = {
+      {"", 10},
+      {"snapshot: 5000", 10},
+      {"snapshot_minutes: 0", 0},
+      {"snapshot_minutes: 60", 0},
+      {"snapshot_minutes: 60 rolling_snapshot_minutes: 3", 3},
+      {"rolling_snapshot_minutes: 0", 0},
+      {"snapshot_after_train: false", 0},
+      {"snapshot_after_train: false rolling_snapshot_minutes: 3", 3},
+  };
+  const TinyJob job;
+  for (const auto& [fields, minutes] : kCases) {
+    EXPECT_EQ(RollingMinutes(ReadSolver(job.Path("solver.prototxt"), fields).solver), minutes)
+        << fields;
+  }
+}
+
+TEST(Snapshots, AFullDiskFailsTheJobAndLeavesTheOlderOnes) {
+  const EndlessJob job(1);
+  const std::string fields = "snapshot: 2 snapshot_keep: 1";
+  job.Train("run", fields + " max_iter: 2");
+  // A limit that is set once the job runs stands for a disk that others fill.
   const size_t limit = job.Read("run_iter_2.solverstate").size() - 100;
-  ASSERT_LT(before.size(), limit);
-  for (const char* more : {"snapshot: 2 max_iter: 1000000000 random_seed: 8", "max_iter: 4"}) {
-    const auto [status, log] =
-        job.Caffe(fmt::format("train --solver=solver.prototxt --set='{}{}'", fields, more),
-                  {.environment = fmt::format("prlimit --fsize={}", limit)});
-    EXPECT_EQ(status, 1) << log;
-    EXPECT_THAT(log, AllOf(HasSubstr(".solverstate\": File too large"), Not(HasSubstr("Done"))));
-    EXPECT_EQ(Listing(job, "_iter_\\|tmp"), "run_iter_2.caffemodel run_iter_2.solverstate\n");
-    EXPECT_EQ(job.Read("run_iter_2.caffemodel"), before);
+  EXPECT_EQ(job.Run(fmt::format("await 'solver state'; prlimit --fsize={} --pid $job", limit),
+                    fields, "> >(cat >log)"),
+            1);
+  EXPECT_THAT(States(job), Not(testing::IsEmpty()));
+  EXPECT_EQ(Listing(job, "tmp"), "\n");
+  job.ExpectExactResume();
+}
+
+TEST(Snapshots, ThatCouldNotBeWrittenAreRefusedBeforeTheFirstStep) {
+  const TinyJob job;
+  // 16 MB that 140 layers share, each of which stores them again.
+  std::string tied = R"(layer { name: "in" type: "DummyData" top: "0"
+    dummy_data_param { shape { dim: [1, 2000] } } })";
+  for (int i = 0; i < 140; ++i) {
+    tied += fmt::format(R"(layer {{ name: "{1}" type: "InnerProduct" bottom: "{0}" top: "{1}"
+      param {{ name: "w" }} inner_product_param {{ num_output: 2000 }} loss_weight: 1 }})",
+                        i, i + 1);
+  }
+  job.Write("tied.prototxt", tied);
+  job.Edit("net.prototxt", "num_output: 5", "num_output: 5000");
+  const struct {
+    const char* before;
+    const char* fields;
+    const char* message;
+  } kCases[] = {
+      {"", R"(net: "tied.prototxt" test_iter: [])", "set snapshot_format: HDF5"},
+      {"prlimit --fsize=100000", "", "but the limit on file size is 97.66 KiB"},
+      {"unshare -rm sh -c 'mount -t tmpfs -o size=20m none disk && exec \"$@\"' sh",
+       R"(snapshot_prefix: "disk/run" snapshot: 1)", "needs room for 7 snapshots"},
+  };
+  fs::create_directory(job.Path("disk"));
+  const bool can_mount = RunShell(job.path(), "unshare -rm mount -t tmpfs none disk").status == 0;
+  for (const auto& [before, fields, message] : kCases) {
+    if (!can_mount && std::string_view(before).starts_with("unshare")) continue;
+    for (const char* verb : {"train", "check"}) {
+      const auto [status, log] =
+          job.Caffe(fmt::format("{} --solver=solver.prototxt --set='{}'", verb, fields),
+                    {.environment = before});
+      EXPECT_EQ(status, 1) << log;
+      EXPECT_THAT(log, AllOf(HasSubstr(message), Not(HasSubstr("Iteration"))));
+    }
   }
 }
 
 TEST(Snapshots, AStartRemovesTheDraftsOfItsOwnPrefix) {
   const TinyJob job;
-  DraftFile own(job.Path("own"), "cut", "run_iter_");
-  DraftFile other(job.Path("other"), "under way", "run2_iter_");
+  DraftFile own(job.Path("own"), DraftFile::Family{"run_iter_"});
+  DraftFile other(job.Path("other"), DraftFile::Family{"run2_iter_"});
   job.Train("run");
   other.Publish();
   EXPECT_EQ(Listing(job, "tmp"), "\n");
@@ -194,164 +251,12 @@ TEST(Snapshots, NoneIsReplacedWithWeightsThatOverflowInTheUpdate) {
   EXPECT_EQ(job.Read("solver_iter_1.caffemodel"), before);
 }
 
-// A job that trains until a script ends it. It tests often, so that it may end in a test.
-class EndlessJob : public TinyJob {
- public:
-  explicit EndlessJob(int ranks, std::string flags = "") : ranks_(ranks), flags_(std::move(flags)) {
-    Edit("solver.prototxt", "base_lr: 0.02", "base_lr: 0.002 average_loss: 50");
-    Edit("solver.prototxt", "max_iter: 6", "max_iter: 1000000000");
-    Edit("solver.prototxt", "display: 1", "display: 4");
-    Edit("solver.prototxt", "test_iter: 5", "test_iter: 9");
-  }
-
-  // In the script, $job is the launcher or the lone rank, `rank N` prints a rank's process, and
-  // `await TEXT [COUNT]` waits for the log. Returns the job's status.
-  int Run(const std::string& script, const std::string& fields = "",
-          const std::string& output = ">log") const {
-    const std::string launch = ranks_ > 1 ? fmt::format("launch --nproc_per_node={}", ranks_) : "";
-    Write("log", "");
-    Write("script.sh", fmt::format(R"sh(
-      set -m  # Else a command in the background ignores SIGINT.
-      await() {{
-        while kill -0 $job && (($(grep -c "$1" log) < ${{2:-1}})); do sleep 0.01; done
-      }}
-      rank() {{
-        for pid in $(grep -ls "^PPid:.$job$" /proc/[0-9]*/status | cut -d/ -f3); do
-          grep -qzx RANK=$1 /proc/$pid/environ && echo $pid
-        done
-      }}
-      OMP_NUM_THREADS=1 {} {} train $DOPPIO_TEST_FLAGS --solver=solver.prototxt \
-        --set='snapshot_prefix: "run" {}' {} {} 2>&1 &
-      job=$!
-      trap 'kill -KILL $job' TERM
-      {}
-      wait $job)sh",
-                                   Tool("caffe"), launch, fields, flags_, output, script));
-    return RunShell(path(), "bash script.sh").status;
-  }
-
-  // From the newest snapshot on, the weights and the log are those of an unbroken run.
-  void ExpectExactResume() const {
-    ASSERT_THAT(States(*this), Not(IsEmpty())) << Read("log");
-    const int last = ReadSolverState(States(*this)[0]).iteration + 6;
-    const std::string fields = fmt::format("max_iter: {}", last);
-    const std::string rest = Train("run", fields, ranks_, flags_ + " --resume");
-    const std::string whole = Train("whole", fields, ranks_, flags_);
-    EXPECT_THAT(rest, Not(HasSubstr("Passing over")));
-    EXPECT_TRUE(Read(fmt::format("run_iter_{}.caffemodel", last)) ==
-                Read(fmt::format("whole_iter_{}.caffemodel", last)));
-    for (const char* lead : {kSmoothedLoss, kTestLoss}) {
-      const std::vector<float> all = NumbersAfter(whole, lead);
-      const std::vector<float> own = NumbersAfter(rest, lead);
-      ASSERT_THAT(own, Not(IsEmpty())) << rest;
-      EXPECT_EQ(own, std::vector(all.end() - std::ssize(own), all.end())) << lead;
-    }
-  }
-
- private:
-  int ranks_;
-  std::string flags_;
-};
-
 TEST(Snapshots, AreWholeOrAbsentAfterAKill) {
   const EndlessJob job(1);
   EXPECT_EQ(job.Run("await 'solver state' 3; kill -KILL $job", "snapshot: 1 snapshot_keep: 1"),
             128 + SIGKILL);
   job.ExpectExactResume();
   EXPECT_EQ(Listing(job, "tmp"), "\n");
-}
-
-TEST(Signals, OnAnyOneRankStopAllWithOneSnapshot) {
-  const struct {
-    int ranks;
-    const char* flags;
-    const char* kill;
-  } kCases[] = {
-      {4, "", "-INT $(rank 2)"},
-      {2, "", "-TERM $job"},
-      {1, "", "-USR2 $job"},
-      {1, "--sighup_effect=stop", "-HUP $job"},
-  };
-  for (const auto& [ranks, flags, kill] : kCases) {
-    SCOPED_TRACE(kill);
-    const EndlessJob job(ranks, flags);
-    EXPECT_EQ(job.Run(fmt::format("await 'Iteration 8 '; kill {}", kill)), 0) << job.Read("log");
-    EXPECT_THAT(job.Read("log"), HasSubstr("Optimization stopped early."));
-    EXPECT_THAT(States(job), SizeIs(1));
-    job.ExpectExactResume();
-  }
-}
-
-TEST(Signals, AskForASnapshotOrForNothing) {
-  const EndlessJob two(2, "--sigint_effect=snapshot");
-  EXPECT_EQ(two.Run(R"(await Solving
-      kill -HUP $(rank 1); await 'solver state' 1
-      kill -USR1 $(rank 0); await 'solver state' 2
-      kill -INT $(rank 1); await 'solver state' 3
-      kill -TERM $job)"),
-            0);
-  EXPECT_GE(States(two).size(), 3) << two.Read("log");
-
-  const EndlessJob one(1, "--sigint_effect=none --sighup_effect=none");
-  EXPECT_EQ(one.Run(R"(await Solving; kill -INT $job; kill -HUP $job
-      await ', lr = ' $(($(grep -c ', lr = ' log) + 3)); kill -KILL $job)"),
-            128 + SIGKILL);
-  EXPECT_THAT(States(one), IsEmpty());
-}
-
-TEST(Signals, AClosedLogPipeDoesNotPreventTheSnapshot) {
-  const EndlessJob job(1);
-  ASSERT_EQ(mkfifo(job.Path("pipe").c_str(), 0600), 0);
-  EXPECT_EQ(job.Run("grep -q 'Iteration 8 ' pipe; kill -INT $job", "", ">pipe"), 0);
-  job.ExpectExactResume();
-}
-
-TEST(Signals, CutATestShortAndTheResumedJobRunsOnlyThatOne) {
-  const EndlessJob job(2);
-  const std::string nets = "test_initialization: false test_iter: [5, ";
-  EXPECT_EQ(job.Run("await 'net (#1)'; kill -TERM $(rank 1)", nets + "1000000000]"), 0);
-  EXPECT_THAT(job.Read("log"), HasSubstr("Test interrupted."));
-  const std::string fields = nets + "7] max_iter: 6";
-  std::vector<float> losses = NumbersAfter(job.Read("log"), kTestLoss);
-  for (const float loss : NumbersAfter(job.Train("run", fields, 2, "--resume"), kTestLoss)) {
-    losses.push_back(loss);
-  }
-  EXPECT_THAT(losses, AllOf(SizeIs(4), NumbersAfter(job.Train("whole", fields, 2), kTestLoss)));
-}
-
-TEST(Signals, EndAJobThatIsStartingOrThatASecondCtrlCGivesUpOn) {
-  const EndlessJob starting(1, "--weights=silent");
-  ASSERT_EQ(mkfifo(starting.Path("silent").c_str(), 0600), 0);
-  EXPECT_EQ(starting.Run("await Finetuning; kill -TERM $job"), 128 + SIGTERM);
-
-  // Rank 0 can agree on nothing with a frozen rank.
-  const EndlessJob stuck(2);
-  EXPECT_NE(stuck.Run(R"(await Solving; root=$(rank 0); frozen=$(rank 1); kill -STOP $frozen
-      while kill -INT $root; do sleep 0.1; done; kill -KILL $frozen)"),
-            0);
-  EXPECT_THAT(stuck.Read("log"), HasSubstr("rank 0 died of signal 2"));
-}
-
-TEST(LostRank, RankZeroSavesTheLastCommittedIteration) {
-  // On a GPU the first are NCCL's sums, and the second go through the host.
-  for (const char* flags : {"--bucket_bytes=256", "--reduce=hierarchical"}) {
-    SCOPED_TRACE(flags);
-    const EndlessJob job(3, flags);
-    EXPECT_EQ(job.Run("await 'Iteration 8 '; kill -KILL $(rank 2)"), 1);
-    EXPECT_THAT(job.Read("log"), HasSubstr("rank 2 on "));
-    EXPECT_THAT(States(job), SizeIs(1));
-    job.ExpectExactResume();
-  }
-}
-
-TEST(LostRank, IsAFailureThoughTheLauncherThenAsksToStop) {
-  const EndlessJob job(2);
-  EXPECT_EQ(job.Run(R"(await 'Iteration 8 '; root=$(rank 0); other=$(rank 1)
-      kill -STOP $other; kill -TERM $root; kill -KILL $other)"),
-            1);
-  const std::string log = job.Read("log");
-  EXPECT_THAT(log, AllOf(HasSubstr("rank 1 on "), HasSubstr("rank 0 exited with status 1")));
-  EXPECT_THAT(States(job), SizeIs(1));
 }
 
 }  // namespace

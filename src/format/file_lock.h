@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace doppio {
+
+// A small file that one holder at a time locks. The lock ends when the holder and its forks have
+// let go or died, so a killed job leaves none behind.
+class FileLock {
+ public:
+  // Opens or makes the file. `where` is the setting that led to it. Throws Error.
+  FileLock(std::string path, std::string where);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+  // False if another holder still has it a second later: a killed one takes a moment to go.
+  // On a file system without locks it is true, and is_exclusive() is false.
+  bool TryLock();
+  bool is_exclusive() const { return is_exclusive_; }
+  int descriptor() const { return descriptor_; }
+
+  // Replaces the file's content, in place since the lock belongs to the file. Throws Error.
+  void Write(std::string_view text) const;
+
+ private:
+  [[noreturn]] void Fail() const;
+
+  std::string path_;
+  std::string where_;
+  int descriptor_ = -1;
+  bool is_exclusive_ = false;
+};
+
+// Such as "process 12 on a", for the message that another job gets.
+std::string NameOfThisProcess();
+
+}  // namespace doppio

@@ -1,0 +1,92 @@
+#include "train/prefix_claim.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+#include <google/protobuf/text_format.h>
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "format/input_file.h"
+
+namespace doppio {
+namespace {
+
+constexpr std::chrono::minutes kLongestWaitForSaving{10};
+
+void AcquirePrefix(FileLock& lock, const SnapshotSeries& series, const std::string& where) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForSaving;
+  for (bool is_first = true; !lock.TryLock(); is_first = false) {
+    const std::optional<proto::Claim> claim = ReadClaim(series);
+    if (!claim || !claim->ending() || std::chrono::steady_clock::now() > deadline) {
+      throw Error(
+          where,
+          fmt::format("another job is running with the snapshot prefix \"{}\"{}", series.prefix(),
+                      claim ? "; the last to start there was " + claim->holder() : ""),
+          "let it end, or give this job a snapshot_prefix of its own");
+    }
+    LOG_IF(INFO, is_first) << "Waiting for the last job under " << series.prefix()
+                           << ", which is still saving its work";
+  }
+}
+
+}  // namespace
+
+PrefixClaim::PrefixClaim(const SnapshotSeries& series, const std::string& where) {
+  static std::mutex mutex;
+  static std::map<std::filesystem::path, std::weak_ptr<FileLock>> held;
+  const std::lock_guard guard(mutex);
+  std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<FileLock>& shared =
+      held[std::filesystem::weakly_canonical(std::filesystem::absolute(series.ClaimPath()))];
+  // The folder may have been removed and made again since.
+  if (std::error_code ignored; std::filesystem::exists(series.ClaimPath(), ignored)) {
+    lock_ = shared.lock();
+  }
+  if (lock_) return;
+  lock_ = std::make_shared<FileLock>(series.ClaimPath(), where);
+  AcquirePrefix(*lock_, series, where);
+  if (lock_->is_exclusive()) series.RemoveDrafts();
+  shared = lock_;
+}
+
+void PrefixClaim::Start(const proto::Run& run, bool has_saved) {
+  proto::Claim claim;
+  claim.set_holder(NameOfThisProcess());
+  claim.mutable_run()->set_id(run.id());
+  if (run.has_snapshot()) *claim.mutable_run()->mutable_snapshot() = run.snapshot();
+  google::protobuf::TextFormat::PrintToString(claim, &run_text_);
+  saved_ = has_saved;
+  Write();
+}
+
+void PrefixClaim::NoteSaved() {
+  if (!saved_.exchange(true)) Write();
+}
+
+void PrefixClaim::NoteEnding() {
+  ending_ = true;
+  Write();
+}
+
+// The text keeps its length, so that two writers cannot leave a mixture that does not parse.
+void PrefixClaim::Write() const {
+  lock_->Write(
+      fmt::format("{}saved: {:d}\nending: {:d}\n", run_text_, saved_.load(), ending_.load()));
+}
+
+std::optional<proto::Claim> ReadClaim(const SnapshotSeries& series) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(series.ClaimPath(), ignored)) return std::nullopt;
+  const google::protobuf::LogSilencer silencer;
+  google::protobuf::TextFormat::Parser parser;
+  parser.AllowUnknownField(true);
+  proto::Claim claim;
+  const bool parsed = parser.ParseFromString(ReadInputFile(series.ClaimPath()).content, &claim);
+  return parsed && claim.run().id() != 0 ? std::optional(claim) : std::nullopt;
+}
+
+}  // namespace doppio

@@ -1,0 +1,91 @@
+#include "train/rescue.h"
+
+#include <glog/logging.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <map>
+#include <new>
+
+#include "base/kill_alarm.h"
+#include "device/cpu/cpu_target.h"
+#include "format/hdf5_handle.h"
+
+namespace doppio {
+
+Rescue::Watch::Watch(Rescue& rescue, bool wanted) : rescue_(rescue) {
+  rescue.wanted_ = wanted;
+  if (!wanted || !rescue.on_cpu_) return;
+  rescue.stop_ = eventfd(0, EFD_CLOEXEC);
+  if (rescue.stop_ >= 0) rescue.watcher_ = std::thread([&rescue] { rescue.AwaitAlarm(); });
+}
+
+Rescue::Watch::~Watch() {
+  if (rescue_.is_watching()) {
+    eventfd_write(rescue_.stop_, 1);
+    rescue_.watcher_.join();
+    close(rescue_.stop_);
+  }
+  rescue_.standby_.reset();
+  rescue_.committed_.reset();
+  rescue_.wanted_ = false;
+}
+
+Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
+    : job_(job),
+      snapshots_(snapshots),
+      on_cpu_(dynamic_cast<const CpuTarget*>(&job.device.target()) != nullptr) {}
+
+void Rescue::Secure(const SolverState& state) {
+  if (!wanted_) return;
+  const auto hold = Hold();
+  committed_.reset();  // The thread has nothing later to offer.
+  if (on_cpu_) {
+    StartStandby(state, ReaderOf(job_.device));
+    return;
+  }
+  std::map<Space, std::vector<float>> copies;
+  try {
+    const int64_t floats = job_.parameters.floats();
+    copies[Space::kParameters] = job_.device.Read(Space::kParameters, {0, floats});
+    copies[Space::kHistory] =
+        job_.device.Read(Space::kHistory, {0, snapshots_.content().history_depth() * floats});
+  } catch (const std::bad_alloc&) {
+    return;  // This process can still stream its snapshot.
+  }
+  StartStandby(state, [&](Space space, Range range) {
+    const auto begin = copies.at(space).begin() + range.begin;
+    return std::vector(begin, begin + range.count);
+  });
+}
+
+void Rescue::AwaitAlarm() {
+  std::array<pollfd, 2> events = {{{stop_, POLLIN, 0}, {KillAlarmDescriptor(), POLLIN, 0}}};
+  while (poll(events.data(), events.size(), -1) < 0 && errno == EINTR) {
+  }
+  if (events[0].revents != 0) return;
+  const auto hold = Hold();
+  if (committed_) StartStandby(*committed_, ReaderOf(job_.device));
+}
+
+void Rescue::StartStandby(const SolverState& state, const SpaceReader& read) {
+  // No thread may be inside HDF5 at the fork.
+  const Hdf5Lock hdf5 = snapshots_.series().hdf5() ? LockHdf5() : Hdf5Lock();
+  const auto prepare = [&] {
+    ResetHdf5LockInFork();
+    // Else each page of activations that the job goes on to write would exist twice.
+    if (on_cpu_) job_.device.Allocate(Space::kArena, 0);
+    snapshots_.claim().NoteEnding();
+  };
+  auto standby = std::make_unique<Standby>(snapshots_.claim().descriptor(), prepare,
+                                           [&] { snapshots_.WriteInStandby(state, read); });
+  if (standby->pid() < 0) return;
+  standby_ = std::move(standby);
+  LOG(INFO) << "If this rank is killed, process " << standby_->pid() << " saves iteration "
+            << state.iteration;
+}
+
+}  // namespace doppio

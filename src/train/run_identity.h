@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "format/solver_definition.h"
+#include "snapshot.pb.h"
+#include "train/net.h"
+#include "train/snapshot_choice.h"
+
+// What tells one experiment from another. Only rank 0's proto::Run is filled in.
+namespace doppio {
+
+// A new run of these nets, the train net first. A collective. Requires: no step has begun. Throws
+// Error.
+proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
+                       const std::vector<Net*>& nets);
+
+void NoteStartingWeights(const std::vector<std::string>& files,
+                         const std::vector<uint32_t>& checksums, proto::Run& run);
+
+// Makes `run` the snapshot's own or a branch of it, and logs the solver's fields that have changed.
+// Throws Error if the snapshot is of another solver type.
+void InheritRun(const ChosenSnapshot& snapshot, const SolverDefinition& definition,
+                proto::Run& run);
+
+// Sixteen hexadecimal digits.
+std::string NameOfRun(uint64_t id);
+
+}  // namespace doppio

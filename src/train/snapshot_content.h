@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "format/weights_writer.h"
+#include "plan/update_plan.h"
+#include "train/net.h"
+
+namespace doppio {
+
+// Gives a part of one of the device's flat buffers, or of a copy of it.
+using SpaceReader = std::function<std::vector<float>(Space, Range)>;
+SpaceReader ReaderOf(Device& device);
+
+// A net's weights, to be fetched through `read` as they are written. In HDF5 a shared parameter
+// stands only under its owner.
+struct WeightsForm {
+  bool hdf5 = false;
+  bool with_diff = false;
+};
+WeightsToWrite WeightsOf(const Job& job, const Net& net, const SpaceReader& read,
+                         const WeightsForm& form);
+
+// The blobs of a solver's snapshots. The job and the net must outlive it.
+class SnapshotContent {
+ public:
+  SnapshotContent(const Job& job, const Net& train_net, const SolverSpec& solver)
+      : job_(job), net_(train_net), solver_(solver) {}
+
+  int history_depth() const { return HistoryDepth(solver_.rule.kind); }
+  bool has_diff() const { return solver_.rule.keep_step; }
+
+  // Writing the result throws Error at a weight that is not finite; `iteration` is for that.
+  WeightsToWrite Weights(const SpaceReader& read, const WeightsForm& form, int iteration) const;
+  std::vector<BlobSource> History(const SpaceReader& read) const;
+
+ private:
+  const Job& job_;
+  const Net& net_;
+  SolverSpec solver_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,79 @@
+#include "train/standby.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <string_view>
+
+namespace doppio {
+namespace {
+
+// Nobody watches the fork, so one that hangs must end by itself.
+constexpr unsigned kLongestWorkSeconds = 3600;
+
+// A launcher waits for the pipes of its ranks to close, and peers for their sockets.
+void CloseAllBut(int first, int second) {
+  const int last = std::max(first, second);
+  for (int descriptor = 0; descriptor < last; ++descriptor) {
+    if (descriptor != first && descriptor != second) close(descriptor);
+  }
+  closefrom(last + 1);
+}
+
+// If memory runs out while both processes live, the job matters more than its copy.
+void YieldMemoryFirst() {
+  constexpr std::string_view kHighestScore = "1000";
+  const int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+  [[maybe_unused]] const ssize_t written = write(file, kHighestScore.data(), kHighestScore.size());
+  close(file);
+}
+
+[[noreturn]] void StandBy(int lifeline, int kept_descriptor, const std::function<void()>& prepare,
+                          const std::function<void()>& work) {
+  setsid();  // Launchers kill a rank's whole process group.
+  CloseAllBut(lifeline, kept_descriptor);
+  prctl(PR_SET_NAME, "caffe-standby");
+  YieldMemoryFirst();
+  try {
+    prepare();
+    for (char none = 0; read(lifeline, &none, 1) < 0 && errno == EINTR;) {
+    }
+    std::signal(SIGALRM, SIG_DFL);
+    alarm(kLongestWorkSeconds);
+    work();
+  } catch (...) {
+    _exit(1);
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+Standby::Standby(int kept_descriptor, const std::function<void()>& prepare,
+                 const std::function<void()>& work) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+  // fork() would run the libraries' handlers, and OpenBLAS's frees the buffers of a product that
+  // another thread is computing.
+  pid_ = _Fork();
+  if (pid_ == 0) StandBy(ends[0], kept_descriptor, prepare, work);
+  close(ends[0]);
+  lifeline_ = ends[1];
+}
+
+Standby::~Standby() {
+  if (pid_ > 0) {
+    kill(pid_, SIGKILL);
+    while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+    }
+  }
+  close(lifeline_);
+}
+
+}  // namespace doppio

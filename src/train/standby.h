@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+
+namespace doppio {
+
+// A fork of this process, outside its session, that sleeps on its copy of the memory. If this
+// process dies while the Standby lives, the fork does one piece of work and ends.
+// The fork has no other threads, and any lock that they held stays taken. So its functions must not
+// log, use a GPU or a library of ranks, or take a lock that another thread may hold.
+class Standby {
+ public:
+  // The fork calls `prepare` at once. Of the open files it keeps only `kept_descriptor`.
+  Standby(int kept_descriptor, const std::function<void()>& prepare,
+          const std::function<void()>& work);
+  Standby(const Standby&) = delete;
+  Standby& operator=(const Standby&) = delete;
+  // Ends the fork.
+  ~Standby();
+
+  // Negative if the system has refused another process.
+  pid_t pid() const { return pid_; }
+
+ private:
+  pid_t pid_ = -1;
+  int lifeline_ = -1;  // The pipe that closes when this process dies.
+};
+
+}  // namespace doppio
