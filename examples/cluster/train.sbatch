@@ -20,7 +20,7 @@ set -euo pipefail
 
 caffe=${CAFFE:-build/tools/caffe}
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}
-# Only ranks that know it are admitted.
+# A key for this job alone, so that the nodes need not share a home folder.
 DOPPIO_JOB_TOKEN=$(head -c 24 /dev/urandom | base64)
 export DOPPIO_JOB_TOKEN
 

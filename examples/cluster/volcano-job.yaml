@@ -1,4 +1,5 @@
-# Trains on four hosts of a Kubernetes cluster that runs Volcano.
+# Trains on four hosts of a Kubernetes cluster that runs Volcano. The first command draws the Secret
+# that keeps strangers out of the job; no pod starts without it.
 #
 #   kubectl create secret generic doppio --from-literal=token="$(head -c 24 /dev/urandom | base64)"
 #   kubectl create -f examples/cluster/volcano-job.yaml

@@ -44,6 +44,7 @@ def bare_environment(scratch: Path) -> dict[str, str]:
         "PATH": SEARCH_PATH,
         # Open MPI names its folders by host and process id, which all clusters share.
         "TMPDIR": str(scratch),
+        "XDG_CONFIG_HOME": str(scratch / "config"),  # The hosts share the key of their jobs.
         "OMP_NUM_THREADS": "1",
         "LSAN_OPTIONS": "detect_leaks=0",  # MPI's plug-ins do not free all that they take.
     }

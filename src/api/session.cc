@@ -9,6 +9,7 @@
 
 #include "api/session_impl.h"
 #include "base/logging.h"
+#include "comm/join/binding.h"
 #include "comm/reduce_options.h"
 
 namespace doppio::api {
@@ -45,7 +46,12 @@ Session::Impl::Impl(const SessionOptions& options, const char* gpu_setting, cons
       device_{.gpu_flag = options.gpu.empty() ? "" : gpu_setting,
               .gpu_list = options.gpu,
               .cpu = {.threads = cores_.threads}},
-      team_(world, cores_) {}
+      team_(world, cores_) {
+  if (!AgreeOnBinding(team_)) return;
+  cores_ = ClaimCores(team_.world(), ThreadsOf(options));
+  team_.UseCores(cores_);
+  device_.cpu.threads = cores_.threads;
+}
 
 OpenedDevice Session::Impl::OpenDevice(bool reproducible) {
   OpenedDevice opened = doppio::OpenDevice(team_, device_);

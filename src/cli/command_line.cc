@@ -15,7 +15,10 @@
 #include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/verbs.h"
+#include "comm/join/binding.h"
 #include "format/atomic_file.h"
+#include "train/same_job.h"
+#include "world/launch_plan.h"
 #include "world/mpirun_guard.h"
 
 namespace doppio {
@@ -83,17 +86,24 @@ class Rank {
   }
 
   int Run() {
-    std::optional<Team> team;
-    try {
-      const World world = Prepare();
-      team.emplace(world, cores_, options_);
-      guessed_host_size_ = world.host_size;
-    } catch (const std::exception& failure) {
-      early_.Rethrow();  // It may be the reason.
-      Report("", failure);
-      return 1;
+    std::optional<World> world;
+    std::optional<int> status;
+    while (!status) {
+      std::optional<Team> team;
+      try {
+        if (!world) {
+          world = Prepare();
+          guessed_host_size_ = world->host_size;
+        }
+        team.emplace(*world, cores_, options_);
+      } catch (const std::exception& failure) {
+        early_.Rethrow();  // It may be the reason.
+        Report("", failure);
+        return 1;
+      }
+      status = RunTogether(*team);
     }
-    return RunTogether(*team);
+    return *status;
   }
 
  private:
@@ -110,14 +120,16 @@ class Rank {
     return world;
   }
 
-  int RunTogether(Team& team) {
+  // The exit status, or nothing if the job must form again.
+  std::optional<int> RunTogether(Team& team) {
     const World& world = team.world();
     std::optional<FailureNotice> notice;
     Team::Verdict verdict;
     try {
       notice.emplace(team);
       early_.Rethrow();
-      if (world.host_size != guessed_host_size_) {
+      if (AgreeOnBinding(team) || world.host_size != guessed_host_size_) {
+        guessed_host_size_ = world.host_size;
         cores_ = ClaimCores(world, RequestedThreads());
         team.UseCores(cores_);
       }
@@ -135,6 +147,10 @@ class Rank {
       return 1;
     } catch (const std::exception& failure) {
       verdict = team.AgreeOnFailure(/*failed_here=*/true);
+      const auto* difference = dynamic_cast<const DifferentJobs*>(&failure);
+      if (difference != nullptr && MayMeetStrays(world, Environment::OfThisProcess())) {
+        return PartFromStrays(world, *difference);
+      }
       if (verdict.report) {
         Report(verdict.everywhere ? "" : fmt::format("rank {} on {}: ", world.rank, world.host),
                failure);
@@ -143,6 +159,17 @@ class Rank {
     const std::string line = notice && !verdict.report ? notice->For(verdict.reporter) : "";
     if (!line.empty()) Say(line);
     return 1;
+  }
+
+  // A node whose job is not rank 0's may belong to another, so it alone fails.
+  std::optional<int> PartFromStrays(const World& world, const DifferentJobs& difference) const {
+    if (difference.differs_here()) {
+      Report("", difference);
+      return 1;
+    }
+    LOG_IF(WARNING, world.rank == 0)
+        << "Turned a node away, and waiting for another in its place: " << difference.cause();
+    return std::nullopt;
   }
 
   void Report(const std::string& lead, const std::exception& failure) const {

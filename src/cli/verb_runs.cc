@@ -10,6 +10,7 @@
 #include "format/solver_definition.h"
 #include "train/planning_device.h"
 #include "train/trace_file.h"
+#include "world/launch_plan.h"
 #include "world/pinning.h"
 
 namespace doppio {
@@ -52,6 +53,7 @@ SolverDefinition SolverOf(const SolverFlags& flags) {
 }  // namespace
 
 void RunTrain(const VerbCall& call) {
+  RefuseToTrainAlone(call.team.world(), Environment::OfThisProcess());
   const SolverFlags solver = SolverFromFlags();
   DeviceRequest device = DeviceFromFlags(call.threads);
   RelaunchForGpus(call.team.world(), device);

@@ -4,7 +4,7 @@ target_sources(doppio PRIVATE
   nccl_reducer.cc ordered_queue.cc place.cc reply.cc team.cc texts.cc waits.cc watchdog.cc
   join/addresses.cc join/join.cc join/layout.cc join/links.cc join/master.cc
   join/message_rendezvous.cc join/pmi_rendezvous.cc join/rank_zero_rendezvous.cc
-  join/torch_rendezvous.cc join/wording.cc
+  join/torch_store.cc join/wording.cc
   net/doorman.cc net/interfaces.cc net/socket.cc
   reduce/collectives.cc reduce/host_board.cc reduce/reducer.cc reduce/shared_file.cc
   reduce/terms.cc)
@@ -20,6 +20,7 @@ target_sources(doppio PRIVATE tree_exchange.cc reduce/shard_tree.cc reduce/tree_
 target_sources(doppio PRIVATE bf16_sum.cc compressor.cc reduce_options.cc)
 target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.cc
                               compress/low_rank_matrix.cc compress/power_sgd.cc)
+target_sources(doppio PRIVATE join/binding.cc mpi/tcp_interfaces.cc)
 # Their loops need the vectoriser, and must give the same bits on CPUs with and without FMA.
 set_source_files_properties(bf16_sum.cc compress/low_rank_matrix.cc TARGET_DIRECTORY doppio
   PROPERTIES COMPILE_OPTIONS "$<IF:$<CONFIG:Debug>,-O1,-O3>;-ffp-contract=off")

@@ -39,7 +39,9 @@ void RefuseAny(Team& team, const std::optional<Difference>& own, std::string_vie
   std::istringstream first(team.FirstOf(sent.str()));
   std::string where;
   std::string cause;
-  if (first >> std::quoted(where) >> std::quoted(cause)) throw Error(where, cause, fix);
+  if (first >> std::quoted(where) >> std::quoted(cause)) {
+    throw DifferentJobs(Error(where, cause, fix), own.has_value());
+  }
 }
 
 template <typename Proto>

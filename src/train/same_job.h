@@ -4,14 +4,27 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 // Refuses ranks that were given different jobs. What counts is meaning: paths, comments and the
 // order of fields may differ. Each rank compares its own with rank 0's. These are collectives, and
-// all ranks throw the same Error, which names the lowest rank that differs and both values.
+// all ranks throw DifferentJobs, which names the lowest rank that differs and both values.
 namespace doppio {
 
 class Net;
 class Team;
 struct SolverDefinition;
+
+class DifferentJobs : public Error {
+ public:
+  DifferentJobs(const Error& error, bool differs_here)
+      : Error(error), differs_here_(differs_here) {}
+  // Whether this rank is among those whose job is not rank 0's.
+  bool differs_here() const { return differs_here_; }
+
+ private:
+  bool differs_here_;
+};
 
 struct SharedSetting {
   std::string name;  // For the message.

@@ -5,4 +5,5 @@ target_sources(doppio PRIVATE
   open_mpi.cc pinning.cc rank_table.cc rank_table_json.cc relaunch.cc route.cc slurm.cc
   text_file.cc topology.cc topology_file.cc world.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
-target_sources(doppio PRIVATE launch_plan.cc mpirun_guard.cc supervisor.cc)
+target_sources(doppio PRIVATE launch_plan.cc mpirun_guard.cc supervisor.cc job_key.cc
+                              mpirun_binding.cc)

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "world/environment.h"
-#include "world/open_mpi.h"
+#include "world/mpirun_binding.h"
 
 namespace doppio {
 namespace {
@@ -24,16 +24,15 @@ Cpus OpenMpPlaces() {
 
 // Open MPI binds ranks without regard to its own mask, so a taskset shows only on the launcher.
 void AddOpenMpiFacts(bool placed_by_openmp, CoreFacts& facts) {
-  const OpenMpiSettings settings = OpenMpiSettings::OfThisProcess();
-  const int launcher = LauncherPid("OMPI_COMM_WORLD_RANK");
-  const Cpus host = AllowedCpus(launcher);
+  const MpirunBinding binding = KnownBinding();
+  const Cpus host = AllowedCpus(LauncherPid("OMPI_COMM_WORLD_RANK"));
   if (host.empty()) return;
-  if (!placed_by_openmp && !settings.ChooseCores() && !HasBindingFlag(launcher)) {
+  if (!placed_by_openmp && binding == MpirunBinding::kDefault) {
     facts.default_binding = true;
     facts.cores = GroupByCore(host);
   }
   facts.host_cpus = static_cast<int>(host.size());
-  facts.shared_cores = settings.ListCpus();
+  facts.shared_cores = binding == MpirunBinding::kSharedList;
 }
 
 // Hydra and torchrun bind only on request, but Intel's Hydra by default. A rank that has fewer CPUs

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "world/core_facts.h"
 #include "world/environment.h"
+#include "world/mpirun_binding.h"
 #include "world/relaunch.h"
 #include "world/topology.h"
 
@@ -65,6 +66,7 @@ CoreShare ClaimCores(const World& world, std::optional<int> requested) {
 
   CoreDecision decision = DecideCores(facts);
   const bool outgrown = std::cmp_greater(decision.share.threads, bound.size());
+  if (facts.default_binding) RememberBinding(bound);
   const bool stuck = !decision.bind_to.empty() && !BindTo(decision.bind_to);
   if (decision.too_narrow || (stuck && outgrown)) {
     LOG(WARNING) << fmt::format(

@@ -10,12 +10,13 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <random>
+#include <filesystem>
 #include <span>
 
 #include "base/error.h"
+#include "base/text.h"
+#include "world/job_key.h"
 #include "world/rank_table.h"
-#include "world/world.h"
 
 namespace doppio {
 namespace {
@@ -60,11 +61,38 @@ struct Setting {
   }
 };
 
-std::optional<Setting> FlagOrVariable(const char* flag, std::optional<int> value,
-                                      const Environment& environment, const char* variable) {
-  if (value) return Setting{flag, std::to_string(*value)};
-  if (environment.Has(variable)) return Setting{variable, std::string(environment.Text(variable))};
+std::optional<Setting> FirstVariable(const Environment& environment,
+                                     std::initializer_list<const char*> variables) {
+  for (const char* name : variables) {
+    if (environment.Has(name)) return Setting{name, std::string(environment.Text(name))};
+  }
   return std::nullopt;
+}
+
+std::optional<Setting> FlagOrVariable(const char* flag, std::optional<int> value,
+                                      const Environment& environment,
+                                      std::initializer_list<const char*> variables) {
+  if (value) return Setting{flag, std::to_string(*value)};
+  return FirstVariable(environment, variables);
+}
+
+// Operators such as Kubeflow's number their pods by RANK and WORLD_SIZE. Whoever sets LOCAL_RANK as
+// well numbers processes.
+bool RankNumbersNodes(const Environment& environment) {
+  return environment.Has("RANK") && environment.Has("WORLD_SIZE") &&
+         !environment.Has("LOCAL_RANK") && !environment.Has("MA_NUM_HOSTS");
+}
+
+// How many nodes the platform has started. PET_ begins the variables that stand for torchrun's
+// flags. Where Kubeflow sets them, its WORLD_SIZE may count processes.
+std::optional<Setting> NodesOfPlatform(const Environment& environment) {
+  std::optional<Setting> count = FirstVariable(environment, {"MA_NUM_HOSTS", "PET_NNODES"});
+  if (!count && RankNumbersNodes(environment)) return FirstVariable(environment, {"WORLD_SIZE"});
+  if (count && count->where == "PET_NNODES") {
+    const std::vector<std::string> range = Split(count->text, ':');
+    if (range.size() == 2 && range[0] == range[1]) count->text = range[0];
+  }
+  return count;
 }
 
 int MasterIndex(const Environment& environment) {
@@ -73,11 +101,19 @@ int MasterIndex(const Environment& environment) {
 
 int NodeRank(const LaunchRequest& request, const Environment& environment, int nodes) {
   if (request.nodes == 1 && !request.node_rank) return 0;
-  if (const auto given =
-          FlagOrVariable("--node_rank", request.node_rank, environment, "RANK_AFTER_ACC")) {
+  if (const auto given = FlagOrVariable("--node_rank", request.node_rank, environment,
+                                        {"RANK_AFTER_ACC", "PET_NODE_RANK"})) {
     return given->Within(0, nodes - 1);
   }
-  const auto task = FlagOrVariable("", std::nullopt, environment, "VC_TASK_INDEX");
+  if (RankNumbersNodes(environment) && ParseInt(environment.Text("WORLD_SIZE")) == nodes) {
+    return environment.Index("RANK", nodes);
+  }
+  const auto task = FirstVariable(environment, {"VC_TASK_INDEX"});
+  if (!task && nodes > 1 && environment.Has("PET_NNODES")) {
+    throw Error(
+        "PET_NODE_RANK", "the variable is not set, as in an elastic job of torchrun",
+        "give --node_rank and --master_addr, or let torchrun --no-python start caffe train");
+  }
   if (!task) return 0;
   // Rank 0 must run in the pod that the others take for the master.
   return (task->Within(0, nodes - 1) + nodes - MasterIndex(environment) % nodes) % nodes;
@@ -85,8 +121,12 @@ int NodeRank(const LaunchRequest& request, const Environment& environment, int n
 
 int RanksPerNode(const LaunchRequest& request, const Environment& environment) {
   if (!request.ranks_per_node && request.gpus) return *request.gpus;
-  const auto given =
-      FlagOrVariable("--nproc_per_node", request.ranks_per_node, environment, "MA_NUM_GPUS");
+  auto given =
+      FlagOrVariable("--nproc_per_node", request.ranks_per_node, environment, {"MA_NUM_GPUS"});
+  // Its "auto", "cpu" and "gpu" leave the number to the launcher.
+  if (!given && ParseInt(environment.Text("PET_NPROC_PER_NODE"))) {
+    given = FirstVariable(environment, {"PET_NPROC_PER_NODE"});
+  }
   // A pod without GPUs computes on its CPU.
   return given ? std::max(given->Within(request.ranks_per_node ? 1 : 0, kMaxRanksPerNode), 1) : 1;
 }
@@ -94,7 +134,9 @@ int RanksPerNode(const LaunchRequest& request, const Environment& environment) {
 std::string MasterAddress(const LaunchRequest& request, const Environment& environment, int nodes) {
   if (!request.master_address.empty()) return request.master_address;
   if (nodes == 1) return "127.0.0.1";
-  if (environment.Has("MASTER_ADDR")) return std::string(environment.Text("MASTER_ADDR"));
+  if (const auto given = FirstVariable(environment, {"MASTER_ADDR", "PET_MASTER_ADDR"})) {
+    return given->text;
+  }
   if (!environment.Has("MA_VJ_NAME")) return "127.0.0.1";
   if (!environment.Has("MA_TASK_NAME")) {
     throw Error("MA_TASK_NAME", "the variable is not set, but the master's name needs it",
@@ -105,18 +147,18 @@ std::string MasterAddress(const LaunchRequest& request, const Environment& envir
 }
 
 // What all ranks of the node get. A job of one node needs no agreement with another launcher, so
-// it can have a port and a name that no other job has.
+// it can have a port, a name and a key that no other job has.
 Environment::Variables Common(const LaunchRequest& request, const Environment& environment,
                               int nodes) {
-  const auto given =
-      FlagOrVariable("--master_port", request.master_port, environment, "MASTER_PORT");
+  const auto given = FlagOrVariable("--master_port", request.master_port, environment,
+                                    {"MASTER_PORT", "PET_MASTER_PORT"});
   Environment::Variables variables = {{"DOPPIO_LAUNCH", "1"}};
   if (given || nodes == 1) {
     variables["MASTER_PORT"] = std::to_string(given ? given->Within(1, kMaxPort) : FreePort());
   }
   if (nodes == 1) {
-    std::random_device random;
-    variables["DOPPIO_JOB_ID"] = fmt::format("{:08x}{:08x}", random(), random());
+    variables["DOPPIO_JOB_ID"] = DrawKey();
+    variables["DOPPIO_JOB_TOKEN"] = DrawKey();
   }
   return variables;
 }
@@ -128,7 +170,30 @@ std::string Summary(const std::vector<PlannedRank>& ranks, int size) {
                      fmt::join(numbers, ", "), size);
 }
 
-// Several launchers that each take theirs for the only node would overwrite each other's snapshots.
+// These variables show that a job has several nodes, without saying all that its launchers need.
+void RefuseLoneNode(const LaunchRequest& request, const Environment& environment) {
+  const auto refuse = [&](std::string_view variable, std::string_view fix) {
+    throw Error("--nnodes",
+                fmt::format("caffe launch was started several times ({}={}), but not as one job",
+                            variable, environment.Text(variable)),
+                fmt::format("{}; to train alone, give --nnodes=1", fix));
+  };
+  const std::string table(environment.Text("RANK_TABLE_FILE"));
+  std::error_code absent;
+  if (std::filesystem::exists(table, absent) &&
+      ReadRankTable(table, request.wait).servers.size() > 1) {
+    refuse("RANK_TABLE_FILE", "give that file to --rank_table");
+  }
+  constexpr std::string_view kFix = "give --nnodes and --master_addr";
+  if (ParseInt(environment.Text("VC_WORKER_NUM")) > 1) refuse("VC_WORKER_NUM", kFix);
+  if (ParseInt(environment.Text("VC_TASK_INDEX")) > 0) refuse("VC_TASK_INDEX", kFix);
+  if (environment.Has("RANK") && ParseInt(environment.Text("WORLD_SIZE")) > 1) {
+    refuse("WORLD_SIZE",
+           "LOCAL_RANK shows that the ranks are started, so leave the word launch out");
+  }
+}
+
+// Several launchers that each take theirs for the only node would train several jobs.
 void RefuseCopies(const Environment& environment) {
   World outer;
   try {
@@ -146,9 +211,13 @@ void RefuseCopies(const Environment& environment) {
 }
 
 LaunchPlan PlanNode(const LaunchRequest& request, const Environment& environment) {
-  const auto count = FlagOrVariable("--nnodes", request.nodes, environment, "MA_NUM_HOSTS");
+  const std::optional<Setting> count = request.nodes
+                                           ? Setting{"--nnodes", std::to_string(*request.nodes)}
+                                           : NodesOfPlatform(environment);
   const int nodes = count ? count->Within(1, kMaxNodes) : 1;
-  if (!count) RefuseCopies(environment);
+  if (!count) RefuseLoneNode(request, environment);
+  // An mpirun or srun may start several launchers in a pod that is a world of 1.
+  if (!request.nodes && nodes == 1) RefuseCopies(environment);
   const int node = NodeRank(request, environment, nodes);
   const int per_node = RanksPerNode(request, environment);
   Environment::Variables variables = Common(request, environment, nodes);
@@ -234,6 +303,22 @@ LaunchPlan PlanServer(const LaunchRequest& request, const Environment& environme
 LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environment) {
   return request.rank_table.empty() ? PlanNode(request, environment)
                                     : PlanServer(request, environment);
+}
+
+void RefuseToTrainAlone(const World& world, const Environment& environment) {
+  if (world.launcher != Launcher::kNone) return;
+  const std::optional<Setting> count = NodesOfPlatform(environment);
+  if (!count || ParseInt(count->text) == 1) return;
+  throw Error(count->where,
+              fmt::format("it is {}, but each of these nodes would train alone", count->text),
+              "put the word launch before train; to train alone, unset the variable");
+}
+
+bool MayMeetStrays(const World& world, const Environment& environment) {
+  const bool started_apart = world.launcher == Launcher::kCaffeLaunch ||
+                             world.launcher == Launcher::kVariables ||
+                             world.launcher == Launcher::kRankTable;
+  return started_apart && !environment.Has("DOPPIO_JOB_ID");
 }
 
 std::vector<std::string> EnvironmentOf(PlannedRank rank, int restarts) {

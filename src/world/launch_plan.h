@@ -8,11 +8,13 @@
 #include <vector>
 
 #include "world/environment.h"
+#include "world/world.h"
 
 // Which ranks `caffe launch` starts on this node, and what it tells them.
 namespace doppio {
 
-// The flags. What they leave out comes from the variables of Volcano and ModelArts, or of PyTorch.
+// The flags. What they leave out comes from the variables of Volcano, ModelArts, Kubeflow or
+// PyTorch.
 struct LaunchRequest {
   std::optional<int> nodes;
   std::optional<int> node_rank;
@@ -40,6 +42,12 @@ struct LaunchPlan {
 
 // Throws Error, which names the flag or the variable.
 LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environment);
+
+// Throws Error if no launcher started this process, but a platform has started it on several nodes.
+void RefuseToTrainAlone(const World& world, const Environment& environment);
+
+// Whether nothing but the master's port tells this job's ranks from those of the user's other jobs.
+bool MayMeetStrays(const World& world, const Environment& environment);
 
 // The rank's whole environment, as NAME=VALUE: this process's with the rank's own variables, and
 // without those by which an outer launcher would claim it.

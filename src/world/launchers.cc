@@ -167,12 +167,9 @@ World PyTorchWorld(const Environment& environment) {
   world.master.held_by_torchrun =
       LowerCase(environment.Text("TORCHELASTIC_USE_AGENT_STORE")) == "true";
   if (world.launcher == Launcher::kTorchrun || world.master.held_by_torchrun) {
-    // Its store outlives a restart, with the keys of the ranks before.
-    constexpr std::string_view kRestarts = "TORCHELASTIC_RESTART_COUNT";
+    // The count of restarts is no part of the id, since each node's torchrun counts for itself.
     world.launcher = Launcher::kTorchrun;
-    world.master.job_id =
-        fmt::format("torchrun {} restart {}", environment.Text("TORCHELASTIC_RUN_ID"),
-                    environment.Has(kRestarts) ? environment.Index(kRestarts, INT_MAX) : 0);
+    world.master.job_id = fmt::format("torchrun {}", environment.Text("TORCHELASTIC_RUN_ID"));
   }
   return world;
 }

@@ -14,15 +14,6 @@
 namespace doppio {
 namespace {
 
-// `--map-by node` and `--map-by ppr:2:node` deal ranks to hosts and say nothing of cores.
-bool MappingNamesCores(std::string policy) {
-  for (char& letter : policy) letter = static_cast<char>(std::tolower(letter));
-  constexpr std::string_view kWords[] = {"pe=",     "pe-list", "hwthread", "core",    "cache",
-                                         "package", "socket",  "numa",     "rankfile"};
-  return std::ranges::any_of(
-      kWords, [&](std::string_view word) { return policy.find(word) != std::string::npos; });
-}
-
 // InfiniBand, Omni-Path, TrueScale, RoCE and EFA adapters all register here.
 bool HasFabricAdapter() {
   std::error_code absent;
@@ -73,21 +64,6 @@ OpenMpiSettings OpenMpiSettings::OfThisProcess() {
   return {std::move(environment), files};
 }
 
-bool OpenMpiSettings::ChooseCores() const {
-  constexpr std::string_view kParameters[] = {
-      "hwloc_base_binding_policy", "hwloc_base_bind_to_core",
-      "hwloc_base_bind_to_socket", "rmaps_base_cpus_per_proc",
-      "rmaps_base_cpus_per_rank",  "rmaps_ppr_n_persocket",
-      "rmaps_rank_file_path",      "orte_rankfile"};
-  const auto is_set = [this](std::string_view name) { return !Value(name).empty(); };
-  return std::ranges::any_of(kParameters, is_set) || ListCpus() ||
-         MappingNamesCores(Value("rmaps_base_mapping_policy"));
-}
-
-bool OpenMpiSettings::ListCpus() const {
-  return !Value("hwloc_base_cpu_set").empty() || !Value("hwloc_base_cpu_list").empty();
-}
-
 std::optional<std::string> OpenMpiSettings::MtlWithoutPsm() const {
   // The cm layer runs on nothing but an mtl.
   const std::string pml = Value("pml");
@@ -103,24 +79,13 @@ std::optional<std::string> OpenMpiSettings::Without(std::string_view framework,
   return std::nullopt;
 }
 
-bool OpenMpiSettings::ChooseInterfaces() const {
-  return !Value("btl_tcp_if_include").empty() || !Value("btl_tcp_if_exclude").empty();
-}
-
 std::string OpenMpiSettings::Value(std::string_view name) const {
-  const std::string variable = fmt::format("OMPI_MCA_{}", name);
-  if (environment_.Has(variable)) return std::string(environment_.Text(variable));
+  for (const char* project : {"OMPI", "PRTE"}) {
+    const std::string variable = fmt::format("{}_MCA_{}", project, name);
+    if (environment_.Has(variable)) return std::string(environment_.Text(variable));
+  }
   const auto found = from_files_.find(name);
   return found == from_files_.end() ? "" : found->second;
-}
-
-bool HasBindingFlag(int launcher_pid) {
-  const std::vector<std::string> words = CommandLineOf(launcher_pid);
-  for (size_t i = 0; i + 1 < words.size(); ++i) {
-    if (words[i].ends_with("-bind-to")) return true;
-    if (words[i].ends_with("-map-by") && MappingNamesCores(words[i + 1])) return true;
-  }
-  return false;
 }
 
 void SkipAbsentFabrics() {
@@ -130,20 +95,11 @@ void SkipAbsentFabrics() {
   }
 }
 
-void ConfineMpi(const World& world, const std::string& interface) {
-  const OpenMpiSettings settings = OpenMpiSettings::OfThisProcess();
-  // Its TCP listens on all interfaces, whichever it uses.
-  const std::optional<std::string> btl = settings.Without("btl", "tcp");
+void SkipTcpWithinAHost(const World& world) {
+  const std::optional<std::string> btl = OpenMpiSettings::OfThisProcess().Without("btl", "tcp");
   if (world.local_size == world.size && btl && btl->find("vader") == std::string::npos &&
       HasRoomInDevShm(world.size)) {
     setenv("OMPI_MCA_btl", btl->c_str(), /*replace=*/1);
-  }
-  if (!interface.empty()) {
-    setenv("OMPI_MCA_btl_tcp_if_include", interface.c_str(), /*replace=*/1);
-    unsetenv("OMPI_MCA_btl_tcp_if_exclude");
-  } else if (!settings.ChooseInterfaces()) {
-    // The first two are its default.
-    setenv("OMPI_MCA_btl_tcp_if_exclude", "127.0.0.1/8,sppp,docker0,virbr0", /*replace=*/1);
   }
 }
 

@@ -1,9 +1,11 @@
 #include "world/slurm.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <sstream>
 
@@ -53,6 +55,19 @@ bool InSlurmStep(const Environment& environment) {
   constexpr std::string_view kStep = "SLURM_STEP_ID";
   return environment.Has(kStep) && !environment.Text(kStep).starts_with('-') &&
          Id(environment, kStep) < kFirstSpecialStep;
+}
+
+bool InSlurmShell(const Environment& environment) {
+  if (!environment.Has("SLURM_PTY_PORT") || environment.Text("SLURM_PROCID") != "0") return false;
+  const pid_t task = ParseInt(environment.Text("SLURM_TASK_PID")).value_or(0);
+  if (task <= 0) return true;
+  // A shell gives each command that is typed a process group of its own, and a script does not.
+  if (getpgid(task) == getpgrp()) return false;
+  // The tasks of a further srun inherit the variable from that shell, but have no terminal.
+  std::error_code unknown;
+  const std::filesystem::path input =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/0", task), unknown);
+  return unknown || input.parent_path() == "/dev/pts";
 }
 
 void PlaceInSlurmStep(const Environment& environment, World& world) {

@@ -12,6 +12,10 @@ namespace doppio {
 // A batch script and salloc's shell have Slurm's job variables too, but are one process each.
 bool InSlurmStep(const Environment& environment);
 
+// Whether this process was started from the shell of `srun --pty`. That shell has the variables of
+// its step's task 0, but what is typed into it runs once.
+bool InSlurmShell(const Environment& environment);
+
 // Sets the rank and the size, and the local ones.
 void PlaceInSlurmStep(const Environment& environment, World& world);
 

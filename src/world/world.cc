@@ -29,7 +29,7 @@ World ClusterWorld(const Environment& environment) {
     if (!hydra || environment.Count("PMI_SIZE") <= world.size) return world;
   }
   if (hydra) return HydraWorld(environment);
-  return in_step ? SlurmWorld(environment) : World();
+  return in_step && !InSlurmShell(environment) ? SlurmWorld(environment) : World();
 }
 
 // Whether the launcher of a world of `size` runs inside `outer`, which started that launcher at
@@ -95,14 +95,16 @@ void RefuseUnjoined(const Environment& environment, const World& ours) {
   if (environment.Has("PMI_PORT") && (ours.launcher == Launcher::kNone || in_daemons_step)) {
     refuse("Hydra's mpirun with -pmi-port", "its processes", "PMI_PORT", "leave -pmi-port out");
   }
-  if (!environment.Has("PMI_FD")) {
+  // The PMI that Slurm gave an interactive shell is no launcher of the commands typed there.
+  const bool in_shell = InSlurmShell(environment);
+  if (!environment.Has("PMI_FD") && !in_shell) {
     refuse_if_larger("a PMI launcher such as Hydra's mpirun, with no PMI_FD,", "PMI_SIZE",
                      "let mpirun or srun start caffe, or a script that passes all variables on");
   }
   refuse_if_larger("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_SIZE", kUseAnother);
   if (ours.launcher != Launcher::kNone) return;
   refuse_if_larger("a script", "RANK_SIZE", "set RANK_TABLE_FILE to the job's rank table");
-  if (environment.Has("PMIX_RANK")) {
+  if (environment.Has("PMIX_RANK") && !in_shell) {
     refuse("a PMIx launcher", "its processes", "PMIX_RANK", kUseAnother);
   }
 }

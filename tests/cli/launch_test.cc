@@ -61,6 +61,31 @@ TEST(LaunchPlan, TakesFlagsBeforeVariables) {
        {.nodes = 3, .node_rank = 2, .ranks_per_node = 2, .master_address = "b", .master_port = 5},
        OnModelArts({{"MASTER_ADDR", "a"}, {"MASTER_PORT", "9"}}),
        "5/6 1/2 b:5"},
+      {"Kubeflow's pods",
+       {.ranks_per_node = 2},
+       {{"RANK", "2"}, {"WORLD_SIZE", "3"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "9"}},
+       "5/6 1/2 a:9"},
+      {"its WORLD_SIZE counts processes",
+       {},
+       {{"RANK", "1"},
+        {"WORLD_SIZE", "8"},
+        {"MASTER_ADDR", "a"},
+        {"PET_NNODES", "2"},
+        {"PET_NODE_RANK", "1"},
+        {"PET_NPROC_PER_NODE", "4"}},
+       "7/8 3/4 a:29500"},
+      {"only torchrun's flags",
+       {},
+       {{"PET_NNODES", "2:2"},
+        {"PET_NODE_RANK", "1"},
+        {"PET_NPROC_PER_NODE", "auto"},
+        {"PET_MASTER_ADDR", "a"},
+        {"PET_MASTER_PORT", "9"}},
+       "1/2 0/1 a:9"},
+      {"RANK counts on through Volcano's tasks",
+       {},
+       {{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"VC_TASK_INDEX", "0"}, {"MASTER_ADDR", "a"}},
+       "1/2 0/1 a:29500"},
       {"one pod alone", {.nodes = 1, .master_port = 5}, OnModelArts({}), "7/8 7/8 127.0.0.1:5"},
   };
   for (const auto& [why, request, environment, last_rank] : kCases) {
@@ -72,12 +97,14 @@ TEST(LaunchPlan, TakesFlagsBeforeVariables) {
   }
 }
 
-TEST(LaunchPlan, NamesOnlyAJobOfOneNode) {
+TEST(LaunchPlan, DrawsANameAndAKeyOnlyForAJobOfOneNode) {
   const auto variables = [](int nodes) {
     return PlanLaunch({.nodes = nodes}, Environment({})).ranks[0].variables;
   };
-  EXPECT_NE(variables(1).at("DOPPIO_JOB_ID"), variables(1).at("DOPPIO_JOB_ID"));
-  EXPECT_FALSE(variables(2).contains("DOPPIO_JOB_ID"));
+  for (const char* name : {"DOPPIO_JOB_ID", "DOPPIO_JOB_TOKEN"}) {
+    EXPECT_NE(variables(1).at(name), variables(1).at(name));
+    EXPECT_FALSE(variables(2).contains(name));
+  }
 }
 
 TEST(Launch, RefusesBeforeItStartsARank) {
@@ -98,6 +125,11 @@ TEST(Launch, RefusesBeforeItStartsARank) {
       {"MA_NUM_HOSTS=2 VC_TASK_INDEX=2", "launch " + kTrain, R"(VC_TASK_INDEX: error: it is "2")"},
       {"MA_NUM_HOSTS=2 MA_VJ_NAME=j", "launch " + kTrain, "MA_TASK_NAME: error"},
       {"PMI_FD=9 PMI_SIZE=2 PMI_RANK=0", "launch " + kTrain, "started caffe launch 2 times"},
+      {"PET_NNODES=1:4", "launch " + kTrain, R"(PET_NNODES: error: it is "1:4")"},
+      {"PET_NNODES=2", "launch " + kTrain, "PET_NODE_RANK: error"},
+      {"PET_NNODES=2 PET_NODE_RANK=0", kTrain, "each of these nodes would train alone"},
+      {"VC_WORKER_NUM=2 VC_TASK_INDEX=0", "launch " + kTrain, "(VC_WORKER_NUM=2), but not as one"},
+      {"RANK=0 LOCAL_RANK=0 WORLD_SIZE=2", "launch " + kTrain, "leave the word launch out"},
       {"", "launch --rank_table=t --nnodes=2 " + kTrain, "--nnodes: error: it has no effect"},
       {"", "launch --local_rank=0 " + kTrain, "--local_rank: error: it has no effect"},
       {"", "launch --max_restarts=-1 " + kTrain, "--max_restarts: error: it is -1"},
@@ -288,6 +320,9 @@ TEST(LaunchPlan, FindsThisServerInATable) {
   EXPECT_THAT(plan("127.0.0.8", 1), IsSupersetOf(second));
   EXPECT_THAT([&] { plan("127.0.0.8", std::nullopt); },
               testing::ThrowsMessage<Error>(HasSubstr(R"(--node_rank=0 for "127.0.0.7")")));
+  const Environment platform(Variables{{"RANK_TABLE_FILE", folder.Path("table.json")}});
+  EXPECT_THAT([&] { PlanLaunch({}, platform); },
+              testing::ThrowsMessage<Error>(HasSubstr("give that file to --rank_table")));
 }
 
 }  // namespace

@@ -26,11 +26,11 @@ struct TwoHosts {
   TinyJob root;
   TinyJob other;
 
-  // Both ranks must end with the same status. `environment` is the other's.
+  // The job has an id, so both ranks must end with the same status. `environment` is the other's.
   ProcessResult Run(const std::string& at_root, const std::string& at_other,
                     const std::string& environment = "") const {
-    const std::string job =
-        fmt::format("WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT={} RANK=", FreePort());
+    const std::string job = fmt::format(
+        "DOPPIO_JOB_ID=1 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT={} RANK=", FreePort());
     auto running = std::async(std::launch::async, [&] {
       return other.Caffe(at_other, {.environment = job + "1 " + environment});
     });
@@ -85,6 +85,33 @@ TEST(SameJob, NeedsTheSameFiles) {
     hosts.other.Edit(file, from, to);
     ExpectRefusal(hosts.Run(kSameTrain, kSameTrain), pattern);
   }
+}
+
+TEST(SameJob, WithoutAnIdOutlastsStrayNodes) {
+  const TwoHosts hosts;
+  const std::string job =
+      fmt::format("WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT={} RANK=", FreePort());
+  auto master = std::async(
+      std::launch::async, [&] { return hosts.root.Caffe(kSameTrain, {.environment = job + "0"}); });
+  const TinyJob stray;
+  stray.Edit("net.prototxt", R"("ReLU")", R"("TanH")");
+  const std::pair<std::string, const char*> kStrays[] = {
+      {"doctor", "the command is doctor"},
+      {kSameTrain + "--set='base_lr: 1'", "base_lr is 1"},
+      {kSameTrain, "(TanH) on rank 1"},
+  };
+  for (const auto& [command, cause] : kStrays) {
+    const auto [status, log] = stray.Caffe(command, {.environment = job + "1"});
+    EXPECT_EQ(status, 1);
+    EXPECT_THAT(log, HasSubstr(cause));
+  }
+  EXPECT_EQ(hosts.other.Caffe(kSameTrain, {.environment = job + "1"}).status, 0);
+  const auto [status, log] = master.get();
+  ASSERT_EQ(status, 0) << log;
+  EXPECT_EQ(CountOf(log, "Turned a node away"), 3) << log;
+  hosts.root.Train("alike", "", 2);
+  EXPECT_EQ(hosts.root.Weights("solver_iter_6.caffemodel"),
+            hosts.root.Weights("alike_iter_6.caffemodel"));
 }
 
 TEST(SameJob, SeesOnePixelInTheLastRecord) {

@@ -1,6 +1,8 @@
 """Every launcher trains the same net to the weights of one process with iter_size."""
 
+import os
 import shlex
+import sys
 from pathlib import Path
 
 from cluster.launchers import (
@@ -13,7 +15,7 @@ from cluster.launchers import (
 )
 from cluster.process import find_program
 from cluster.slurm import Slurm
-from harness import CAFFE, TOOLS, TRAIN, ClusterTest, slow
+from harness import CAFFE, ENDLESS, TOOLS, TRAIN, UNDER_WAY, ClusterTest, slow
 
 
 class OpenMpi(ClusterTest):
@@ -37,6 +39,19 @@ class OpenMpi(ClusterTest):
 
     def test_ranks_dealt_to_hosts_in_turn(self):
         self.train(2, 4, "-host", "host0:2,host1:2", "--map-by", "node", "-n", 4)
+
+    def test_binding_that_only_mpiruns_host_can_see_holds_on_all(self):
+        """Like Open MPI 5, the script keeps the flag out of the ranks' variables."""
+        if len(os.sched_getaffinity(0)) < 2:
+            self.skipTest("needs two CPUs")
+        cluster = self.make_cluster(2)
+        script = 'unset OMPI_MCA_hwloc_base_binding_policy OMP_NUM_THREADS; exec "$@"'
+        mpirun = self.need(open_mpi, cluster, [1, 1])
+        mpirun[mpirun.index("none")] = "hwthread"
+        job = cluster.hosts[0].start(*mpirun, "sh", "-c", script, "sh", *ENDLESS, cwd=self.folder)
+        job.wait_for(UNDER_WAY)
+        for rank in (0, 1):
+            self.assertEqual(len(os.sched_getaffinity(self.pid_of(cluster, rank))), 1, job)
 
 
 class Hydra(ClusterTest):
@@ -104,6 +119,28 @@ class Srun(ClusterTest):
         self.start_slurm(1)
         log = self.run_batch(["-n", 8], shlex.join(map(str, TRAIN)), ranks=1)
         self.assert_names(log, "srun")
+
+    def start_on_a_terminal(self, *command):
+        spawn = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+        return self.slurm.start(sys.executable, "-c", spawn, *command, cwd=self.folder)
+
+    @slow
+    def test_pty(self):
+        self.start_slurm(1)
+        srun = ["srun", "-n", 2, "--overlap"]
+        typed = shlex.join(map(str, TRAIN))
+        shell = ["--pty", "bash", "--norc", "-i", "-c"]
+        for mpi in ("none", "pmi2", "pmix"):
+            for command, ranks in (
+                ([*shell, f"{typed}; exit"], 1),
+                ([*shell, f"srun -n 2 --overlap sh -c 'timeout 99 {typed}; true'; exit"], 2),
+            ):
+                with self.subTest(mpi=mpi, command=command):
+                    # Only task 0 has the terminal. The others stand for shells that wait for input.
+                    command = [*command[:-1], f'[ "$SLURM_PROCID" = 0 ] || exit 0; {command[-1]}']
+                    job = self.start_on_a_terminal(*srun, f"--mpi={mpi}", *command)
+                    self.assert_trained([job], ranks)
+        self.assert_trained([self.start_on_a_terminal(*srun, "--mpi=none", "--pty", *TRAIN)], 2)
 
     @slow
     def test_step_smaller_than_its_allocation(self):
@@ -192,6 +229,20 @@ class Torchrun(ClusterTest):
         log = self.train(1, lambda _: ["--max-restarts=1"], command=fail_once)
         self.assertEqual(log.count("Optimization Done"), 2, log)
 
+    @slow
+    def test_nodes_have_restarted_unequally_often(self):
+        count = 'TORCHELASTIC_RESTART_COUNT=$GROUP_RANK exec "$@"'
+        self.train(2, self.static, command=["sh", "-c", count, "sh", *TRAIN])
+
+    @slow
+    def test_node_without_the_key_is_told_so(self):
+        first, second = self.make_cluster(2).hosts
+        torchrun = [self.torchrun, "--no-python"]
+        first.start(*torchrun, *self.static(0), *TRAIN, cwd=self.folder)
+        config = {"XDG_CONFIG_HOME": self.folder / "other_config"}
+        stranger = second.start(*torchrun, *self.static(1), *TRAIN, env=config, cwd=self.folder)
+        self.assert_refused(stranger, "host1 has no key")
+
 
 class Variables(ClusterTest):
     def train(self, ranks):
@@ -235,6 +286,12 @@ class CaffeLaunch(ClusterTest):
         for host in cluster.hosts:
             host.set_names({**cluster.addresses(), "job7-worker-0.job7": cluster.hosts[0].address})
         pods = [(host, [], {**job, "VC_TASK_INDEX": i}) for i, host in enumerate(cluster.hosts)]
+        self.train(pods, hosts=2)
+
+    def test_kubeflows_variables(self):
+        job = {"MASTER_ADDR": "host0", "MASTER_PORT": MASTER_PORT, "WORLD_SIZE": 2}
+        hosts = self.make_cluster(2).hosts
+        pods = [(host, ["--nproc_per_node=2"], {**job, "RANK": i}) for i, host in enumerate(hosts)]
         self.train(pods, hosts=2)
 
     @slow

@@ -12,7 +12,7 @@ from cluster.launchers import (
     start_over_gloo,
 )
 from cluster.usage import listeners
-from harness import CAFFE, ENDLESS, TRAIN, UNDER_WAY, ClusterTest, slow
+from harness import CAFFE, ENDLESS, GRADIENT_BYTES, TRAIN, UNDER_WAY, ClusterTest, slow
 
 
 class ForeignLauncher(ClusterTest):
@@ -34,7 +34,7 @@ class MasterPort(ClusterTest):
         cluster = self.make_cluster(1)
         first = start_over_gloo(cluster, [2], ENDLESS, self.folder)
         first[0].wait_for(UNDER_WAY)
-        for rank in start_over_gloo(cluster, [2], [*TRAIN, "--connect_timeout=5"], self.folder):
+        for rank in start_over_gloo(cluster, [2], [*TRAIN, "--connect_timeout=1"], self.folder):
             self.assert_refused(rank, "MASTER_PORT", MASTER_PORT)
         self.assert_goes_on(first)
 
@@ -146,6 +146,25 @@ class SeveralInterfaces(ClusterTest):
             with self.subTest(flags=flags):
                 job = self.cluster.hosts[0].start(*launcher, *TRAIN, *flags, cwd=self.folder)
                 self.assert_trained([job], 3)
+
+    def test_open_mpi_with_a_sites_own_settings(self):
+        for index, host in enumerate(self.cluster.hosts):
+            host.add_interface("eth1", f"10.91.0.{index + 1}")
+        site = self.folder / "site.conf"
+        launcher = self.need(open_mpi, self.cluster, [1, 1])
+        # Only Open MPI reads this name of the variable, as only it knows where it is installed.
+        launcher += ["-x", f"OMPI_MCA_mca_param_files={site}"]
+        for setting, flags, unused in (
+            ("btl_tcp_if_include = eth1", [], "eth0"),
+            ("btl_tcp_if_include = eth1", ["--interface=eth0"], "eth1"),
+            ("btl_tcp_if_exclude = lo,docker0", ["--interface=eth1"], "eth0"),
+        ):
+            with self.subTest(setting=setting, flags=flags):
+                site.write_text(f"{setting}\n")
+                first, second = self.cluster.hosts
+                before = second.bytes_sent(unused)
+                self.assert_trained([first.start(*launcher, *TRAIN, *flags, cwd=self.folder)], 2)
+                self.assertLess(second.bytes_sent(unused) - before, GRADIENT_BYTES)
 
     def test_no_rank_listens_on_another_interface(self):
         job = start_over_gloo(self.cluster, [2, 1], ENDLESS, self.folder)

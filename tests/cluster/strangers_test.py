@@ -1,5 +1,7 @@
 """Only a job's own ranks get in."""
 
+import shutil
+import stat
 import sys
 from pathlib import Path
 
@@ -44,6 +46,17 @@ class OneHostListensOnLoopback(ClusterTest):
     def test_torchrun(self):
         torchrun = self.need(find_torchrun)
         self.check(torchrun, "--standalone", "--no-python", "--nproc-per-node=2", *ENDLESS)
+
+
+class LauncherCarriesTheKey(ClusterTest):
+    def test_no_key_file_is_made(self):
+        cluster = self.make_cluster(2)
+        for command in (
+            [CAFFE, "launch", "--nproc_per_node=2", *TRAIN[1:]],
+            [*self.need(open_mpi, cluster, [1, 1]), *TRAIN],
+        ):
+            self.assert_trained([cluster.hosts[0].start(*command, cwd=self.folder)], 2)
+        self.assertFalse((cluster.folder / "config").exists())
 
 
 class Strangers(ClusterTest):
@@ -105,6 +118,38 @@ class Strangers(ClusterTest):
         stranger = self.start_rank(1, "--connect_timeout=5", host=self.elsewhere, WORLD_SIZE=3)
         self.assert_refused(stranger, MASTER_PORT)
         self.assert_trained([master, self.start_rank(1)], 2)
+
+    def test_host_without_the_users_key_is_told_what_to_copy(self):
+        master = self.start_master()
+        key = self.cluster.folder / "config/doppio/job.key"
+        self.assertEqual(stat.S_IMODE(key.stat().st_mode), 0o600)
+        config = self.folder / "other_config"
+        copy = config / "doppio/job.key"
+
+        def knock():
+            return self.start_rank(1, host=self.elsewhere, XDG_CONFIG_HOME=config)
+
+        self.assert_refused(knock(), "host2 has no key", f"copy .* to {copy}")
+        copy.parent.mkdir(parents=True)
+        copy.touch(0o600)
+        copy.write_text("the key of another user\n")
+        self.assert_refused(knock(), f"its key is not that in {copy}")
+        master.wait_for(f"need a copy of {key}")
+        shutil.copy(key, copy)
+        log = self.assert_trained([master, knock()], 2)
+        self.assertNotIn(key.read_text().strip(), log)
+
+    @slow
+    def test_stray_that_holds_a_ranks_place_does_not_keep_it_out(self):
+        self.places = pytorch_variables(self.cluster, [1, 2])
+        master = self.start_master()
+        stray = self.start_rank(1, "--set=base_lr: 1", host=self.elsewhere)
+        master.wait_for("Waiting for rank 2 ")
+        own = self.start_rank(1)
+        own.wait_for("already has a rank 1")
+        last = self.start_rank(2)
+        self.assert_refused(stray, "base_lr")
+        self.assert_trained([master, own, last], 3)
 
     def test_wrong_or_missing_token(self):
         token = "a3f1-the-right-one"

@@ -6,6 +6,7 @@
 
 #include "comm/join/addresses.h"
 #include "comm/join/wording.h"
+#include "comm/mpi/tcp_interfaces.h"
 #include "comm/net/doorman.h"
 #include "comm/pack.h"
 #include "support/expect_error.h"
@@ -37,6 +38,23 @@ TEST(Addresses, AreThoseThatReachTheOtherHosts) {
 
   b.interfaces = {lo, bridge};
   EXPECT_THAT(test::ErrorOf([&] { return Chosen({a, b}); }), HasSubstr("b has no address"));
+}
+
+TEST(TcpInterfaces, AreNeverSetBothWays) {
+  const TcpInterfaces usual{.exclude = kDefaultTcpExclusion};
+  const TcpInterfaces includes{"ib0", kDefaultTcpExclusion};
+  const TcpInterfaces excludes{.exclude = "lo,ib0"};
+  const auto choose = [](const TcpInterfaces& site, const char* wanted) {
+    return ChooseTcpInterfaces(site, wanted, {"lo", "eth1", "eth10", "ib0"});
+  };
+  EXPECT_THAT(choose(usual, "").exclude, HasSubstr("docker0"));
+  EXPECT_EQ(choose(includes, ""), TcpInterfaces());
+  EXPECT_EQ(choose(excludes, ""), TcpInterfaces());
+  EXPECT_EQ(choose(includes, "eth1"), TcpInterfaces({.include = "eth1"}));
+  EXPECT_EQ(choose(excludes, "ib0"), TcpInterfaces({.exclude = "eth1,eth10,lo,sppp"}));
+  EXPECT_EQ(choose(usual, "eth10"), TcpInterfaces({.include = "eth10"}));
+  EXPECT_THAT(test::ErrorOf([&] { return choose(excludes, "eth10"); }),
+              HasSubstr("cannot leave out eth1 and keep eth10"));
 }
 
 TEST(Doorman, AdmitsOnlyWhoHoldsTheKeyWhateverElseComes) {

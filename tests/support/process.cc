@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdio>
 
+#include "support/temp_dir.h"
+
 namespace doppio::test {
 namespace {
 
@@ -19,10 +21,11 @@ std::string Quoted(std::string_view word) {
 }  // namespace
 
 ProcessResult RunShell(const std::string& folder, const std::string& command) {
+  static const TempDir kConfig;  // So that the key of a job is not made in the user's home.
   // Its own TMPDIR keeps Open MPI's session folders of concurrent tests apart.
-  const std::string line =
-      fmt::format("cd {0} && TMPDIR={0} timeout -k 5 300 bash -c {1} 2>&1 </dev/null",
-                  Quoted(folder), Quoted(command));
+  const std::string line = fmt::format(
+      "cd {0} && TMPDIR={0} XDG_CONFIG_HOME={2} timeout -k 5 300 bash -c {1} 2>&1 </dev/null",
+      Quoted(folder), Quoted(command), Quoted(kConfig.path()));
   FILE* pipe = popen(line.c_str(), "r");
   PCHECK(pipe != nullptr);
   ProcessResult result;

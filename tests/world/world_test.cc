@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "support/process.h"
 #include "support/temp_dir.h"
 #include "variables.h"
+#include "world/mpirun_binding.h"
 #include "world/open_mpi.h"
 
 namespace doppio {
@@ -60,6 +62,8 @@ std::string Launch(std::string_view more) {
   return ByHand(fmt::format("LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 DOPPIO_LAUNCH=1 {}", more));
 }
 
+const std::string kShell = "SLURM_PTY_PORT=1 SLURM_PROCID=0 SLURM_LOCALID=0 ";
+
 World Detect(const std::string& variables) { return DetectWorld(Variables(variables)); }
 
 TEST(DetectWorld, FindsTheInnermostLauncher) {
@@ -102,6 +106,13 @@ TEST(DetectWorld, FindsTheInnermostLauncher) {
       {"a batch script", "SLURM_NTASKS=8 SLURM_PROCID=0", kAlone},
       {"salloc's shell", Srun("SLURM_STEP_ID=4294967290"), kAlone},
       {"the same, signed", Srun("SLURM_STEP_ID=-6"), kAlone},
+      {"the shell of srun --pty", Srun(kShell), kAlone},
+      {"that shell with pmix", Srun(kShell + "PMIX_RANK=0"), kAlone},
+      {"that shell with pmi2", Srun(kShell + "PMI_FD=6 PMI_RANK=0 PMI_SIZE=2"), kAlone},
+      {"Hydra in that shell", Srun(Hydra(kShell)), kHydra},
+      {"the other tasks of srun --pty", Srun("SLURM_PTY_PORT=1"), kSrun},
+      {"srun --pty starts the program itself",
+       Srun(kShell + fmt::format("SLURM_TASK_PID={}", getpid())), "srun --mpi=none: 0/2, here 0/2"},
       {"torchrun", Torchrun(""), kTorchrun},
       {"srun starts a torchrun on each node", Srun(Torchrun("PMIX_RANK=1")), kTorchrun},
       {"each of them has one process",
@@ -169,21 +180,15 @@ TEST(DetectWorld, GivesSlurmStepsPortsOfTheirOwn) {
   EXPECT_LT(*ports.rbegin(), 32768) << "the kernel hands out ports from there on";
 }
 
-TEST(DetectWorld, NamesEachStartOfAJobAlikeOnAllRanks) {
+TEST(DetectWorld, NamesEachJobAlikeOnAllRanks) {
   const auto id = [](const std::string& variables) { return Detect(variables).master.job_id; };
   EXPECT_EQ(id(Torchrun("RANK=0 LOCAL_RANK=0")), id(Torchrun("")));
+  EXPECT_EQ(id(Torchrun("TORCHELASTIC_RESTART_COUNT=1")), id(Torchrun("")));
   EXPECT_EQ(id(Srun("SLURM_PROCID=0 SLURM_LOCALID=0")), id(Srun("")));
-  const std::vector<std::string> starts = {ByHand(""),
-                                           ByHand("DOPPIO_JOB_ID=1"),
-                                           ByHand("DOPPIO_JOB_ID=2"),
-                                           Torchrun(""),
-                                           Torchrun("TORCHELASTIC_RUN_ID=y"),
-                                           Torchrun("TORCHELASTIC_RESTART_COUNT=1"),
-                                           Torchrun("DOPPIO_JOB_ID=1"),
-                                           Torchrun("DOPPIO_JOB_ID=1 TORCHELASTIC_RESTART_COUNT=1"),
-                                           Srun(""),
-                                           Srun("SLURM_STEP_ID=1"),
-                                           Srun("SLURM_JOB_ID=8")};
+  const std::vector<std::string> starts = {
+      ByHand(""),   ByHand("DOPPIO_JOB_ID=1"),         ByHand("DOPPIO_JOB_ID=2"),
+      Torchrun(""), Torchrun("TORCHELASTIC_RUN_ID=y"), Torchrun("DOPPIO_JOB_ID=1"),
+      Srun(""),     Srun("SLURM_STEP_ID=1"),           Srun("SLURM_JOB_ID=8")};
   std::set<std::string> ids;
   for (const std::string& start : starts) EXPECT_TRUE(ids.insert(id(start)).second) << start;
 }
@@ -283,20 +288,33 @@ TEST(DetectWorld, RefusesAPmiSocketThatAWrapperHasClosed) {
   EXPECT_THAT(output, HasSubstr("PMI_FD: error: Hydra's mpirun started 4 processes"));
 }
 
-TEST(OpenMpiSettings, TellAChoiceOfCoresFromTheDefault) {
-  const struct {
-    const char* variables;
-    bool chosen;
-  } kCases[] = {
-      {"", false},
-      {"OMPI_MCA_rmaps_base_mapping_policy=ppr:2:node", false},
-      {"OMPI_MCA_rmaps_base_mapping_policy=slot:PE=2", true},
-      {"OMPI_MCA_rmaps_base_mapping_policy=ppr:1:socket", true},
-      {"OMPI_MCA_hwloc_base_binding_policy=none", true},
-      {"OMPI_MCA_hwloc_base_cpu_set=2,3", true},
+TEST(MpirunBinding, IsToldFromTheDefault) {
+  using enum MpirunBinding;
+  const std::pair<const char*, MpirunBinding> kVariables[] = {
+      {"", kDefault},
+      {"OMPI_MCA_rmaps_base_mapping_policy=ppr:2:node", kDefault},
+      {"OMPI_MCA_rmaps_base_mapping_policy=slot:PE=2", kChosen},
+      {"OMPI_MCA_rmaps_base_mapping_policy=ppr:1:socket", kChosen},
+      {"OMPI_MCA_hwloc_base_binding_policy=none", kChosen},
+      {"OMPI_MCA_hwloc_base_cpu_set=2,3", kSharedList},
+      {"PRTE_MCA_hwloc_default_binding_policy=core", kChosen},
   };
-  for (const auto& [variables, chosen] : kCases) {
-    EXPECT_EQ(OpenMpiSettings(Variables(variables), {}).ChooseCores(), chosen) << variables;
+  for (const auto& [variables, binding] : kVariables) {
+    EXPECT_EQ(BindingInSettings(OpenMpiSettings(Variables(variables), {})), binding) << variables;
+  }
+  const std::pair<std::string, MpirunBinding> kFlags[] = {
+      {"-n 2 --map-by node -- caffe train --solver=cpu-list", kDefault},
+      {"--hostfile rankfile", kDefault},
+      {"--bind-to core", kChosen},
+      {"--bind-to=core", kChosen},
+      {"--map-by=slot:PE=2", kChosen},
+      {"--prtemca hwloc_default_binding_policy core", kChosen},
+      {"--cpu-list 4,5 --bind-to core", kSharedList},
+      {"--map-by pe-list=4,5", kSharedList},
+      {"--map-by pe-list=4,5:ordered", kChosen},
+  };
+  for (const auto& [flags, binding] : kFlags) {
+    EXPECT_EQ(BindingInFlags(Split("mpirun " + flags, ' ')), binding) << flags;
   }
 }
 

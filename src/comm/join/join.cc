@@ -139,19 +139,19 @@ class Planner {
 };
 
 // Sets the communicator too if it is MPI's.
-void Meet(const Meeting& meeting, const CoreShare& cores, const Card& card, Connections& into) {
-  const World& world = meeting.world;
+void Meet(const World& world, const CoreShare& cores, const JoinOptions& options, const Card& card,
+          Connections& into) {
+  const auto wanted = std::ranges::find(card.interfaces, card.wanted_interface, &Interface::name);
+  const bool exists = wanted != card.interfaces.end();
+  const Meeting meeting{world, options.connect_timeout, exists ? wanted->ip : ""};
   if (NeedsMpi(world.launcher)) {
-    const bool exists =
-        std::ranges::count(card.interfaces, card.wanted_interface, &Interface::name) > 0;
-    into.communicator = ConnectOverMpi(world, exists ? card.wanted_interface : "");
+    into.communicator = ConnectOverMpi(world, exists ? wanted->name : "");
     into.communicator->waits().set_oversubscribed(cores.oversubscribed);
     into.rendezvous = MeetByMessages(meeting, into.communicator);
   } else if (world.pmi_descriptor >= 0) {
     into.rendezvous = MeetOverPmi(meeting);
   } else {
-    into.rendezvous =
-        world.master.held_by_torchrun ? MeetInTorchStore(meeting) : MeetAtRankZero(meeting);
+    into.rendezvous = MeetAtRankZero(meeting);
   }
 }
 
@@ -193,9 +193,8 @@ Membership Join(const World& world, const CoreShare& cores, const JoinOptions& o
   RaiseDescriptorLimit();
   Membership membership;
   Connections& connections = membership.connections;
-  const Meeting meeting{world, options.connect_timeout};
   Card card = CardOf(world, options, "");
-  Meet(meeting, cores, card, connections);
+  Meet(world, cores, options, card, connections);
   Planner planner(options);
   const auto consult = [&](const std::string& text, auto decide) {
     return Consult(*connections.rendezvous, world, text, std::bind_front(decide, &planner));
@@ -204,7 +203,7 @@ Membership Join(const World& world, const CoreShare& cores, const JoinOptions& o
   card.routed_ip = connections.rendezvous->routed_ip();
   const auto [place, address, secret] = Unpack<Assignment>(consult(Pack(card), &Planner::Assign));
 
-  const std::string key = secret + world.token;
+  const std::string key = secret + connections.rendezvous->key();
   Doorman doorman = ListenAt(address, key, world);
   Listing listing{.host = world.host, .endpoint = {address.ip, doorman.port()}};
   if (place.host.size > 1 && place.host.index == 0) connections.shared = SharedFile::Create();

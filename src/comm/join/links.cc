@@ -25,7 +25,7 @@ Socket Call(const Endpoint& endpoint, const std::string& key, const Visitor& vis
       continue;
     }
     if (answer == Answer::kWelcome) return socket;
-    throw SocketError("what listens there is of another job, or has another DOPPIO_JOB_TOKEN");
+    throw SocketError("what listens there is of another job");
   }
 }
 

@@ -20,15 +20,16 @@ constexpr milliseconds kLongestAttempt{10'000};
 constexpr milliseconds kFirstPause{2};
 constexpr milliseconds kLongestPause{500};
 
+}  // namespace
+
 std::vector<Endpoint> EndpointsOfMaster(const World& world) {
   const Master& master = world.master;
   if (IsOneNode(world) && !master.held_by_torchrun) return {{"127.0.0.1", master.port}};
   return Resolve(master.address, master.port);
 }
 
-}  // namespace
-
-Socket ReachMaster(const Meeting& meeting,
+Socket ReachMaster(const Meeting& meeting, std::string_view who,
+                   const std::function<std::vector<Endpoint>()>& locate,
                    const std::function<void(const Socket&, Deadline)>& greet) {
   const World& world = meeting.world;
   const Deadline deadline = After(meeting.timeout);
@@ -39,9 +40,10 @@ Socket ReachMaster(const Meeting& meeting,
        pause = std::min(2 * pause, kLongestPause)) {
     std::string tried;
     try {
-      const std::vector<Endpoint> addresses = EndpointsOfMaster(world);
+      const std::vector<Endpoint> addresses = locate();
       const Endpoint& address = addresses[turn++ % addresses.size()];
       if (address.ip != world.master.address) tried = address.ip + ": ";
+      if (address.port != world.master.port) tried = address.ToString() + ": ";
       const Deadline limit = std::min(deadline, After(kLongestAttempt));
       Socket socket = Socket::Connect(address, limit);
       greet(socket, limit);
@@ -54,12 +56,12 @@ Socket ReachMaster(const Meeting& meeting,
                                                    world.rank, Describe(world.master), cause);
     std::this_thread::sleep_until(std::min(deadline, After(pause)));
   }
-  throw Error("",
-              fmt::format("rank {} on {} did not reach {} at {} within {}: {}", world.rank,
-                          world.host, world.master.held_by_torchrun ? "torchrun" : "rank 0",
-                          Describe(world.master), InSeconds(meeting.timeout), cause),
-              "check that the master runs at that address and that no firewall blocks the port, "
-              "or raise --connect_timeout");
+  throw Error(
+      "",
+      fmt::format("rank {} on {} did not reach {} at {} within {}: {}", world.rank, world.host, who,
+                  Describe(world.master), InSeconds(meeting.timeout), cause),
+      "check that the master runs at that address and that no firewall blocks the port, "
+      "or raise --connect_timeout");
 }
 
 std::string RoutedIp(const Socket& socket) {

@@ -9,14 +9,31 @@
 #include "base/error.h"
 #include "comm/join/master.h"
 #include "comm/join/rendezvous.h"
+#include "comm/join/torch_store.h"
 #include "comm/join/wording.h"
 #include "comm/net/doorman.h"
+#include "comm/pack.h"
+#include "world/job_key.h"
 #include "world/launch_plan.h"
 
 namespace doppio {
 namespace {
 
 constexpr const char* kOwnPortFix = "give each job on a machine a port of its own";
+// A job that seems to be running may be about to turn a stray node away, and to form again.
+constexpr std::chrono::seconds kPatienceWithARunningJob{5};
+
+std::filesystem::path OwnKeyFile() { return KeyFilePath(Environment::OfThisProcess()); }
+
+// The id tells apart the jobs of one user.
+std::string KeyOfJob(const World& world, const std::string& secret) {
+  return world.master.job_id + '\0' + secret;
+}
+
+// Under this name, torchrun's store says where rank 0 listens. Anybody may read the store, so it is
+// told no secret. An entry that an earlier start has left leads to a closed port until it is
+// replaced.
+std::string EntryInStore(const World& world) { return "/doppio/" + world.master.job_id; }
 
 Error BrokeOff(const std::string& who, const SocketError& error) {
   return {"", fmt::format("{} broke off while the job was forming: {}", who, error.what()),
@@ -42,14 +59,19 @@ Endpoint ListeningPlace(const World& world) {
 
 class Server final : public Rendezvous {
  public:
-  explicit Server(const Meeting& meeting)
-      : meeting_(meeting), place_(ListeningPlace(meeting.world)), sockets_(meeting.world.size) {
-    const Master& master = meeting.world.master;
+  explicit Server(const Meeting& meeting) : meeting_(meeting), sockets_(meeting.world.size) {
+    const World& world = meeting.world;
+    key_ = KeyOfJob(world, world.token.empty() ? ReadOrMakeKeyFile(OwnKeyFile()) : world.token);
+    const Master& master = world.master;
     try {
-      Listen();
+      if (master.held_by_torchrun) {
+        ListenBesideTorchrun();
+      } else {
+        Listen(ListeningPlace(world));
+      }
     } catch (const SocketError& error) {
       throw Error(master.port_setting,
-                  fmt::format("rank 0 cannot listen on port {}: {}", master.port, error.what()),
+                  fmt::format("rank 0 cannot listen on port {}: {}", place_.port, error.what()),
                   error.Is(std::errc::address_in_use) ? kOwnPortFix : "choose a port above 1023");
     }
   }
@@ -86,13 +108,18 @@ class Server final : public Rendezvous {
     return texts[0];
   }
 
+  std::string key() const override { return key_; }
   std::string routed_ip() const override { return place_.is_loopback() ? "" : place_.ip; }
 
   // The port stays ours, so that a second job with the same one is refused.
   void Settle(const std::string& ip) override {
     sockets_.clear();
+    if (meeting_.world.master.held_by_torchrun) {
+      doorman_.reset();
+      return;
+    }
     try {
-      if (place_.ip.empty()) doorman_.emplace(Endpoint{ip, place_.port}, meeting_.key());
+      if (place_.ip.empty()) doorman_.emplace(Endpoint{ip, place_.port}, key_);
     } catch (const SocketError&) {
       return;
     }
@@ -106,17 +133,28 @@ class Server final : public Rendezvous {
   }
 
  private:
-  void Listen() {
+  void Listen(const Endpoint& place) {
+    place_ = place;
     try {
-      doorman_.emplace(place_, meeting_.key());
+      doorman_.emplace(place_, key_);
     } catch (const SocketError& error) {
       if (!error.Is(std::errc::address_not_available)) throw;
       // It may be a service's address, which forwards to one of ours.
       LOG(WARNING) << fmt::format("{} is no address of {}; rank 0 listens on all interfaces",
                                   Describe(meeting_.world.master), meeting_.world.host);
       place_.ip.clear();
-      doorman_.emplace(place_, meeting_.key());
+      doorman_.emplace(place_, key_);
     }
+  }
+
+  // An empty ip in the store stands for the master's address.
+  void ListenBesideTorchrun() {
+    const World& world = meeting_.world;
+    const TorchStore store(meeting_);
+    std::string ip = meeting_.wanted_ip.empty() ? store.routed_ip() : meeting_.wanted_ip;
+    if (IsOneNode(world)) ip = "127.0.0.1";
+    Listen({ip.empty() ? ListeningPlace(world).ip : ip, 0});
+    store.Set(EntryInStore(world), Pack(Endpoint{ip, doorman_->port()}));
   }
 
   // A rank that has gone again may come once more.
@@ -148,6 +186,7 @@ class Server final : public Rendezvous {
       return answer;
     };
     WaitNotice notice;
+    bool warned = false;
     for (int admitted = 1; admitted < world.size || !Missing().empty();) {
       const Deadline limit = std::min(deadline, After(std::chrono::seconds(1)));
       if (std::optional<Doorman::Guest> guest = doorman_->Admit(limit, judge)) {
@@ -156,9 +195,13 @@ class Server final : public Rendezvous {
       } else if (MillisecondsUntil(deadline) == 0) {
         refused += doorman_->strangers();
         constexpr const char* kRemark =
-            "; {} were turned away for another token, job or number of ranks, or a rank taken";
+            "; {} were turned away for another key, job or number of ranks, or a rank taken";
         throw NeverCame(Missing(), world, Describe(world.master), meeting_.timeout,
                         refused == 0 ? "" : fmt::format(fmt::runtime(kRemark), refused));
+      } else if (doorman_->strangers() > 0 && !std::exchange(warned, true)) {
+        LOG(WARNING) << fmt::format(
+            "Turned away a process that lacks this job's key; the job's own hosts need {}",
+            world.token.empty() ? "a copy of " + OwnKeyFile().string() : "its DOPPIO_JOB_TOKEN");
       } else if (notice.IsDue()) {
         LOG(INFO) << "Waiting for " << ListRanks(Missing()) << " at " << Describe(world.master);
       }
@@ -166,6 +209,7 @@ class Server final : public Rendezvous {
   }
 
   Meeting meeting_;
+  std::string key_;
   Endpoint place_;
   std::optional<Doorman> doorman_;
   std::vector<Socket> sockets_;  // By rank.
@@ -173,40 +217,33 @@ class Server final : public Rendezvous {
   std::thread keeper_;
 };
 
-Error Refusal(Answer answer, const World& world) {
-  const std::string& setting = world.master.port_setting;
-  const std::string job = fmt::format("the job at {}", Describe(world.master));
-  switch (answer) {
-    case Answer::kJobRunning:
-      return {setting, fmt::format("{} is already running without this process", job), kOwnPortFix};
-    case Answer::kWrongSize:
-      return {setting, fmt::format("{} does not have {} ranks, as this one has", job, world.size),
-              fmt::format("give all ranks the same size, and {}", kOwnPortFix)};
-    case Answer::kRankTaken:
-      return {setting, fmt::format("{} already has a rank {}", job, world.rank),
-              fmt::format("give each process its own rank, and {}", kOwnPortFix)};
-    default:
-      return {setting,
-              fmt::format("{} turned rank {} away: it is another job, or has another "
-                          "DOPPIO_JOB_TOKEN",
-                          job, world.rank),
-              fmt::format("give all ranks the same DOPPIO_JOB_TOKEN, and {}", kOwnPortFix)};
+Error RefusalOfAStranger(const World& world, const std::string& job, bool has_key) {
+  const std::string turned_away = fmt::format("{} turned rank {} away", job, world.rank);
+  const std::string other_job = fmt::format("if that is another job, {}", kOwnPortFix);
+  if (!world.token.empty()) {
+    return {world.master.port_setting,
+            turned_away + ": it is another job, or has another DOPPIO_JOB_TOKEN",
+            "give all ranks the same DOPPIO_JOB_TOKEN; " + other_job};
   }
+  const std::string file = OwnKeyFile();
+  return {world.master.port_setting,
+          has_key ? fmt::format("{}: it is another job, or its key is not that in {} on {}",
+                                turned_away, file, world.host)
+                  : fmt::format("{}: {} has no key in {}", turned_away, world.host, file),
+          fmt::format("copy doppio/job.key from the config folder (~/.config) of rank 0's host to "
+                      "{}, with mode 600, or give all ranks the same DOPPIO_JOB_TOKEN; {}",
+                      file, other_job)};
 }
 
 class Client final : public Rendezvous {
  public:
   explicit Client(const Meeting& meeting) : meeting_(meeting) {
-    const World& world = meeting.world;
-    socket_ = ReachMaster(meeting, [&](const Socket& socket, Deadline deadline) {
-      const Answer answer = Knock(socket, meeting.key(), {world.rank, world.size}, deadline);
-      if (answer == Answer::kWelcome) return;
-      const bool may_pass = answer == Answer::kJobRunning || answer == Answer::kRankTaken;
-      if (may_pass && IsRestart(Environment::OfThisProcess())) {
-        throw SocketError("the job's last start has not ended there");
-      }
-      throw Refusal(answer, world);
-    });
+    std::optional<TorchStore> store;
+    if (meeting.world.master.held_by_torchrun) store.emplace(meeting);
+    socket_ = ReachMaster(
+        meeting, "rank 0",
+        [&] { return store ? LookUp(*store) : EndpointsOfMaster(meeting.world); },
+        std::bind_front(&Client::AskToJoin, this));
   }
 
   std::vector<std::string> Gather(const std::string& text) override {
@@ -220,10 +257,54 @@ class Client final : public Rendezvous {
     return text;
   }
 
+  std::string key() const override { return key_; }
   std::string routed_ip() const override { return RoutedIp(socket_); }
   void Settle(const std::string& /*ip*/) override { socket_ = Socket(); }
 
  private:
+  std::vector<Endpoint> LookUp(const TorchStore& store) const {
+    const std::optional<std::string> entry = store.Find(EntryInStore(meeting_.world));
+    if (!entry) throw SocketError("it has not come to torchrun's store");
+    const auto place = Unpack<Endpoint>(*entry);
+    return Resolve(place.ip.empty() ? meeting_.world.master.address : place.ip, place.port);
+  }
+
+  // Throws SocketError where a later try may succeed, and else Error.
+  void AskToJoin(const Socket& socket, Deadline deadline) {
+    const World& world = meeting_.world;
+    // Rank 0 makes the key file before it listens. Seeking the file any earlier would have NFS
+    // remember that it is absent.
+    const std::optional<std::string> secret =
+        world.token.empty() ? ReadKeyFile(OwnKeyFile()) : world.token;
+    // A rank without a key knocks all the same, so that rank 0 can name the file to copy.
+    key_ = KeyOfJob(world, secret ? *secret : DrawKey());
+    const Answer answer = Knock(socket, key_, {world.rank, world.size}, deadline);
+    if (answer != Answer::kJobRunning) patience_ends_.reset();
+    const std::string& setting = world.master.port_setting;
+    const std::string job = fmt::format("the job at {}", Describe(world.master));
+    switch (answer) {
+      case Answer::kWelcome:
+        return;
+      case Answer::kRankTaken:  // Perhaps by a stray node, which will be turned away.
+        throw SocketError(fmt::format("the job there already has a rank {}", world.rank));
+      case Answer::kJobRunning:
+        if (IsRestart(Environment::OfThisProcess())) {
+          throw SocketError("the job's last start has not ended there");
+        }
+        if (!patience_ends_) patience_ends_ = After(kPatienceWithARunningJob);
+        if (MillisecondsUntil(*patience_ends_) > 0) {
+          throw SocketError("the job there is already running without this process");
+        }
+        throw Error(setting, job + " is already running without this process", kOwnPortFix);
+      case Answer::kWrongSize:
+        throw Error(setting,
+                    fmt::format("{} does not have {} ranks, as this one has", job, world.size),
+                    fmt::format("give all ranks the same size, and {}", kOwnPortFix));
+      default:
+        throw RefusalOfAStranger(world, job, secret.has_value());
+    }
+  }
+
   void Talk(const std::function<void()>& talk) const {
     try {
       talk();
@@ -233,6 +314,8 @@ class Client final : public Rendezvous {
   }
 
   Meeting meeting_;
+  std::string key_;
+  std::optional<Deadline> patience_ends_;
   Socket socket_;
 };
 

@@ -22,6 +22,8 @@ class Rendezvous {
   // that the ranks which came learn why they wait in vain.
   virtual std::string Scatter(const std::vector<std::string>& texts) = 0;
 
+  // What the ranks have proved to each other. Empty if only they can reach the launcher's channel.
+  virtual std::string key() const { return ""; }
   // This host's address on the way to the master. Empty if unknown.
   virtual std::string routed_ip() const { return ""; }
   // The job has formed, and this rank has `ip` in it.
@@ -34,9 +36,8 @@ class Rendezvous {
 struct Meeting {
   World world;
   std::chrono::milliseconds timeout{};
+  std::string wanted_ip;  // Of the interface that the user has named, if any.
 
-  // Only those who hold it are of this job.
-  std::string key() const { return world.master.job_id + '\0' + world.token; }
   // How long another rank waits for rank 0, which may be waiting for the rest.
   std::chrono::milliseconds reply_timeout() const { return timeout + std::chrono::seconds(2); }
 };
@@ -44,8 +45,8 @@ struct Meeting {
 std::unique_ptr<Rendezvous> MeetByMessages(const Meeting& meeting,
                                            std::shared_ptr<Communicator> communicator);
 std::unique_ptr<Rendezvous> MeetOverPmi(const Meeting& meeting);
-std::unique_ptr<Rendezvous> MeetInTorchStore(const Meeting& meeting);
-// At the port that rank 0 serves, and holds until the job ends.
+// At a port that rank 0 serves. That is the master's port, which it holds until the job ends, or
+// under torchrun one that it announces in the store.
 std::unique_ptr<Rendezvous> MeetAtRankZero(const Meeting& meeting);
 
 }  // namespace doppio

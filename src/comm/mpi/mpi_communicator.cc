@@ -3,13 +3,22 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 #include <mpi.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
 #include <vector>
 
 #include "base/progress.h"
 #include "comm/backoff.h"
+#include "comm/mpi/tcp_interfaces.h"
+#include "comm/net/interfaces.h"
+#include "comm/net/socket.h"
 #include "world/open_mpi.h"
 
 namespace doppio {
@@ -150,12 +159,83 @@ class MpiCommunicator final : public Communicator {
   std::vector<Transfer> transfers_;
 };
 
+// Empty if this MPI has no such setting. Requires: MPI_T is open, and the setting is a text.
+std::string SettingInEffect(const char* name) {
+  int index = 0;
+  int capacity = 0;
+  MPI_T_cvar_handle handle{};
+  if (MPI_T_cvar_get_index(name, &index) != MPI_SUCCESS ||
+      MPI_T_cvar_handle_alloc(index, nullptr, &handle, &capacity) != MPI_SUCCESS) {
+    return "";
+  }
+  std::vector<char> text(capacity + 1);
+  MPI_T_cvar_read(handle, text.data());
+  MPI_T_cvar_handle_free(&handle);
+  return text.data();
+}
+
+[[noreturn]] void TellTcpInterfaces(const Socket& parent, Deadline deadline) {
+  int provided = 0;
+  MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+  try {
+    parent.SendText(SettingInEffect("btl_tcp_if_include"), deadline);
+    parent.SendText(SettingInEffect("btl_tcp_if_exclude"), deadline);
+  } catch (const SocketError&) {
+    _exit(1);
+  }
+  _exit(0);
+}
+
+// Only Open MPI itself knows all the files that it reads. A child process asks it, because while
+// MPI_T is open it reads no variable anew, and after MPI_T_finalize the MPI_Init of Open MPI 5
+// crashes.
+TcpInterfaces TcpInterfacesInEffect() {
+  const Deadline deadline = After(std::chrono::minutes(1));
+  pid_t child = 0;
+  try {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw SocketError(errno);
+    }
+    const Socket reader(ends[0]);
+    Socket writer(ends[1]);
+    child = fork();
+    if (child < 0) throw SocketError(errno);
+    if (child == 0) TellTcpInterfaces(writer, deadline);
+    writer = Socket();
+    TcpInterfaces settings{reader.ReceiveText(deadline), reader.ReceiveText(deadline)};
+    waitpid(child, nullptr, 0);
+    return settings;
+  } catch (const SocketError& error) {
+    if (child > 0 && kill(child, SIGKILL) == 0) waitpid(child, nullptr, 0);
+    throw Error("", fmt::format("cannot ask Open MPI for its interfaces: {}", error.what()),
+                "see whether ompi_info --all works on this host");
+  }
+}
+
+void ConfineOpenMpisTcp(const std::string& interface) {
+  constexpr const char* kInclude = "OMPI_MCA_btl_tcp_if_include";
+  constexpr const char* kExclude = "OMPI_MCA_btl_tcp_if_exclude";
+  if (!interface.empty()) {
+    unsetenv(kInclude);
+    unsetenv(kExclude);
+  }
+  std::vector<std::string> names;
+  for (const Interface& found : ListInterfaces()) names.push_back(found.name);
+  const TcpInterfaces chosen = ChooseTcpInterfaces(TcpInterfacesInEffect(), interface, names);
+  if (!chosen.include.empty()) setenv(kInclude, chosen.include.c_str(), /*replace=*/1);
+  if (!chosen.exclude.empty()) setenv(kExclude, chosen.exclude.c_str(), /*replace=*/1);
+}
+
 void StartMpi(const World& world, const std::string& interface) {
   int started = 0;
   MPI_Initialized(&started);
   CHECK(!started) << "a process can join only one job";
   SkipAbsentFabrics();
-  ConfineMpi(world, interface);
+  SkipTcpWithinAHost(world);
+  if (kIsOpenMpi && (world.local_size < world.size || !interface.empty())) {
+    ConfineOpenMpisTcp(interface);
+  }
   // One thread at a time calls it, which needs no locks inside MPI.
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
