@@ -79,7 +79,8 @@ class Folder {
           1 / std::sqrt(share * blobs[1]->data[c] + net_.layer(norm).batch_norm_param().eps()));
       map.offsets.push_back(-share * blobs[0]->data[c] * map.factors.back());
     }
-    if (blobs.size() == 5) map.Then(*blobs[3], &*blobs[4]);  // A fork's.
+    // The forks' gain, and perhaps their offset, follow the statistics.
+    if (blobs.size() > 3) map.Then(*blobs[3], blobs.size() > 4 ? &*blobs[4] : nullptr);
     return map;
   }
 

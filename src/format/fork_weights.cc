@@ -51,12 +51,16 @@ GainPlaces FindGainPlaces(const caffe::NetParameter& net) {
   GainPlaces places;
   for (const caffe::LayerParameter& layer : net.layer()) {
     if (layer.type() != "BatchNorm") continue;
-    places[layer.name()].in_layer = OwnsGain(layer.batch_norm_param());
+    const caffe::BatchNormParameter& p = layer.batch_norm_param();
+    places[layer.name()] = {.in_layer = OwnsGain(p),
+                            .is_intels = p.has_use_weight_bias() && p.use_weight_bias(),
+                            .has_offset = p.bias_term()};
   }
   for (const auto& [norm, scale] : FindScales(net)) {
     GainPlace& place = places[net.layer(norm).name()];
+    if (place.in_layer) continue;
     place.scale_layer = net.layer(scale).name();
-    place.scale_has_bias = net.layer(scale).scale_param().bias_term();
+    place.has_offset = net.layer(scale).scale_param().bias_term();
   }
   return places;
 }
@@ -70,14 +74,18 @@ void PlaceGains(const GainPlaces& places, const std::string& path,
   for (const auto& [name, place] : places) {
     if (!stored.contains(name)) continue;
     Blobs& blobs = layers[stored[name]].blobs;
-    if (!Arrange(blobs) || place.in_layer) continue;
+    if (place.is_intels && blobs.size() == kGain && blobs[kMean]) {
+      blobs.emplace_back(StoredBlob{.data = std::vector<float>(blobs[kMean]->data.size(), 1)});
+    }
+    if (!Arrange(blobs)) continue;
+    const bool has_offset = !AllAre(*blobs[kOffset], 0);
+    if (!has_offset && !place.has_offset) blobs.pop_back();
+    if (place.in_layer) continue;
 
     Blobs affine(std::make_move_iterator(blobs.begin() + kGain),
                  std::make_move_iterator(blobs.end()));
     blobs.resize(kGain);
-    const bool has_offset = !AllAre(*affine[1], 0);
     if (place.scale_layer && !stored.contains(*place.scale_layer)) {
-      if (!has_offset && !place.scale_has_bias) affine.pop_back();
       layers.push_back({*place.scale_layer, std::move(affine)});
     } else if (has_offset || !AllAre(*affine[0], 1)) {
       throw Error(

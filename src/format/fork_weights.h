@@ -12,8 +12,9 @@ namespace doppio {
 // Where a net keeps the gain and the offset that go with one of its BatchNorm layers.
 struct GainPlace {
   bool in_layer = false;
+  bool is_intels = false;  // The gain is Intel's, so a file written under another engine lacks it.
   std::optional<std::string> scale_layer;
-  bool scale_has_bias = false;
+  bool has_offset = false;
 };
 using GainPlaces = std::map<std::string, GainPlace>;  // By the BatchNorm's name.
 

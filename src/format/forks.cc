@@ -48,7 +48,6 @@ constexpr struct {
     {kIntel, "SolverParameter", "disabled_update"},
     {kIntel, "NetParameter", "compile_net_state"},
     {kIntel, "LayerParameter", "multinode mn_activation_param spatial_dropout_param"},
-    {kIntel, "BatchNormParameter", "use_weight_bias bias_term"},
     {kIntel, "FillerParameter", "scale"},
     {kNvidia, "SolverParameter",
      "larc_turbo momentum_policy momentum_power max_momentum weight_decay_policy"},
@@ -80,7 +79,10 @@ constexpr struct {
 }  // namespace
 
 std::optional<Hint> FindHint(std::string_view message, std::string_view field) {
-  if (field == "engine") return Hint{};
+  // In these four the engine decides whether a BatchNorm has a gain.
+  constexpr std::string_view kReadEngine =
+      "SolverParameter NetParameter LayerParameter BatchNormParameter";
+  if (field == "engine" && !HasWord(kReadEngine, message)) return Hint{};
   if (message == "NetParameter" && field == "multinode") return Hint{"compress_layer_type_list"};
   for (const auto& row : kHints) {
     if (row.message == message && HasWord(row.fields, field)) return Hint{};

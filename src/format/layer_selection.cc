@@ -27,8 +27,9 @@ bool Admits(const caffe::LayerParameter& layer, const caffe::NetState& state) {
              : std::any_of(layer.include().begin(), layer.include().end(), matches);
 }
 
-// The file's notice has told of them.
+// Once the BatchNorms are resolved, an engine could only choose kernels.
 void ClearEngines(caffe::LayerParameter& layer) {
+  layer.clear_engine();
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   caffe::LayerParameter::GetReflection()->ListFields(layer, &fields);
   for (const auto* field : fields) {
@@ -58,10 +59,11 @@ NetDefinition SelectLayers(const NetDefinition& definition, const caffe::NetStat
     if (!Admits(layer, state)) continue;
     caffe::LayerParameter& kept = *selected.net.add_layer() = layer;
     if (!kept.has_phase()) kept.set_phase(state.phase());
-    ClearEngines(kept);
     selected.layer_origins.push_back(origin);
   }
   ResolveForkBatchNorms(selected);
+  selected.net.clear_engine();
+  for (caffe::LayerParameter& layer : *selected.net.mutable_layer()) ClearEngines(layer);
   return selected;
 }
 

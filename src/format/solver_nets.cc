@@ -81,9 +81,11 @@ NetDefinition WholeTestNet(const SolverDefinition& definition, int index) {
   return SharedNet(definition);
 }
 
-// Merging replaces the phase and the level, and appends stages.
-NetDefinition Select(const NetDefinition& whole, caffe::Phase phase,
+// Merging replaces the phase and the level, and appends stages. As in Intel Caffe, the solver's
+// engine replaces the net's.
+NetDefinition Select(const caffe::SolverParameter& solver, NetDefinition whole, caffe::Phase phase,
                      const caffe::NetState& solver_state) {
+  if (!solver.engine().empty()) whole.net.set_engine(solver.engine());
   caffe::NetState state;
   state.set_phase(phase);
   state.MergeFrom(whole.net.state());
@@ -105,7 +107,7 @@ NetDefinition TrainNetOf(const SolverDefinition& definition, const std::vector<s
   caffe::NetState state = definition.solver.train_state();
   for (const std::string& stage : stages) state.add_stage(stage);
   if (level) state.set_level(*level);
-  return Select(WholeTrainNet(definition), caffe::TRAIN, state);
+  return Select(definition.solver, WholeTrainNet(definition), caffe::TRAIN, state);
 }
 
 std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition) {
@@ -114,7 +116,7 @@ std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition) {
   std::vector<NetDefinition> nets;
   nets.reserve(solver.test_iter_size());
   for (int i = 0; i < solver.test_iter_size(); ++i) {
-    nets.push_back(Select(WholeTestNet(definition, i), caffe::TEST,
+    nets.push_back(Select(solver, WholeTestNet(definition, i), caffe::TEST,
                           solver.test_state().empty() ? caffe::NetState() : solver.test_state(i)));
   }
   return nets;

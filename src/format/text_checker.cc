@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "format/forks.h"
@@ -93,7 +94,7 @@ class Checker {
                   "check the program that wrote it");
     }
     if (findings_.has_mistakes()) findings_.Throw();
-    return {std::move(blanked_), findings_.HintNotice()};
+    return {QuotedText(), findings_.HintNotice()};
   }
 
  private:
@@ -138,6 +139,12 @@ class Checker {
 
   static bool IsDeviceId(const Field& field) {
     return field.descriptor != nullptr && field.name.text == "device_id";
+  }
+
+  // The forks each have their own enum for it, so the schema keeps the word as a string.
+  static bool IsBatchNormEngine(const Field& field) {
+    return field.descriptor != nullptr &&
+           field.descriptor->full_name() == "caffe.BatchNormParameter.engine";
   }
 
   // Returns whether the field is a hint that protobuf must not see. An `engine` that BVLC Caffe
@@ -221,6 +228,9 @@ class Checker {
       CheckBlock(block, field);
     } else if (scanner_.Peek().IsQuoted()) {
       CheckStrings(block, field);
+    } else if (IsBatchNormEngine(field) && scanner_.Peek().kind == Token::Kind::kWord) {
+      const Token word = scanner_.Take();
+      missing_quotes_.insert(missing_quotes_.end(), {word.offset, EndOf(word)});
     } else {
       const Token value = TakeSignedWord(block, field);
       if (field.descriptor == nullptr) return;
@@ -333,6 +343,17 @@ class Checker {
     for (char& c : std::span(blanked_).subspan(begin, end - begin)) c = c == '\n' ? c : ' ';
   }
 
+  std::string QuotedText() const {
+    std::string quoted;
+    size_t done = 0;
+    for (const size_t offset : missing_quotes_) {
+      quoted.append(blanked_, done, offset - done).push_back('"');
+      done = offset;
+    }
+    quoted.append(blanked_, done);
+    return quoted;
+  }
+
   // The same `token` and `detail` in a block of the same name are the same mistake.
   template <typename Advise>
   void Report(const Block& block, const Token& token, std::string_view detail,
@@ -357,6 +378,7 @@ class Checker {
   TextScanner scanner_;
   TextFindings findings_;
   std::string blanked_;
+  std::vector<size_t> missing_quotes_;  // Their offsets, in rising order.
   int layers_ = 0;
 };
 

@@ -8,7 +8,9 @@
 namespace doppio {
 
 struct CheckedText {
-  std::string text;    // With blanks in place of the hints that the schema does not have.
+  // It has blanks in place of the hints that the schema does not have, and quotes around the engine
+  // of each BatchNorm.
+  std::string text;
   std::string notice;  // About all hints, or empty.
 };
 

@@ -52,7 +52,7 @@ ValueId ApplyGain(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x
                        : p.has_scale_filler()
                            ? FilledBlob(b, "scale_filler", p.scale_filler(), channels)
                            : b.Learnable(channels, {.offset = 1});
-  const ValueId offset = FilledBlob(b, "bias_filler", p.bias_filler(), channels);
+  const ValueId offset = OptionalBias(b, p, channels);
   return b.Emit(ops::Affine{}, {x, gain, offset});
 }
 

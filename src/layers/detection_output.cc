@@ -80,6 +80,7 @@ void BuildDetectionOutput(const caffe::LayerParameter& layer, LayerBuilder& b) {
                           .shared_offsets = p.share_location(),
                           .coding = CodingOf(p),
                           .apply_variances = !p.variance_encoded_in_target(),
+                          .clip = p.clip(),
                           .score_threshold = p.has_confidence_threshold()
                                                  ? p.confidence_threshold()
                                                  : std::numeric_limits<float>::lowest(),

@@ -100,6 +100,8 @@ std::vector<Detection> DetectInImage(const Detector& d, int64_t image,
         for (size_t i = 0; i < offset.size(); ++i) offset[i] *= variances[i];
       }
       candidate.box = Decode(d.coding, BoxAt(prior_boxes, candidate.prior), offset);
+      if (!d.clip) continue;
+      for (float& edge : candidate.box) edge = std::clamp(edge, 0.0F, 1.0F);
     }
     Suppress(d, candidates, kept);
   }

@@ -23,6 +23,7 @@ struct Detector {
   bool shared_offsets = true;
   Coding coding = Coding::kCorner;
   bool apply_variances = true;
+  bool clip = false;                 // Boxes are cut to the image before they are compared.
   float score_threshold = 0;         // Only higher scores count.
   int64_t candidates_per_class = 0;  // The best so many are compared.
   float overlap_threshold = 0;       // Of intersection over union.

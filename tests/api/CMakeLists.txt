@@ -14,11 +14,14 @@ add_dependencies(library_example doppio)
 add_executable(memory_driver memory_driver.cc)
 target_link_libraries(memory_driver PRIVATE doppio_test_support)
 
+add_executable(replica_driver replica_driver.cc)
+target_link_libraries(replica_driver PRIVATE doppio_test_support)
+
 doppio_add_test(api_test damaged_files_test.cc gradients_test.cc net_test.cc solver_test.cc)
 target_link_libraries(api_test PRIVATE doppio_tiny_job)
 target_compile_definitions(api_test PRIVATE DOPPIO_MANUAL="${manual}"
                                             DOPPIO_API_TEST_DIR="${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(api_test library_example memory_driver)
+add_dependencies(api_test library_example memory_driver replica_driver)
 
 if(DOPPIO_HAS_CUDA)
   add_test(NAME ApiOnSimulatedGpu COMMAND api_test --gtest_filter=-DamagedJob.*)

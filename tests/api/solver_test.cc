@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "api/api_support.h"
+#include "base/text.h"
+#include "device/cpu/simd/dispatch.h"
 #include "support/compare.h"
 #include "support/net_text.h"
 #include "support/tiny_job.h"
@@ -91,6 +93,31 @@ TEST(ApiSolver, GivesTheBitsOfAReproducibleJob) {
   solver.Solve();
   EXPECT_EQ(job.Weights("solver_iter_6.caffemodel"), job.Weights("ranks_iter_6.caffemodel"));
   EXPECT_GT(solver.train_net().Forward({"loss"}).at("loss").values[0], 0);
+}
+
+TEST(ApiSolver, LeavesTheSameBitsOnRanksWithOtherThreadsAndInstructionSets) {
+  const TinyJob job;
+  job.Edit("net.prototxt", "num_output: 5", "num_output: 150");  // Enough for threads to share.
+  std::vector<std::string> ranks;
+  const std::vector<const simd::Kernels*> sets = simd::SupportedKernels();
+  for (size_t rank = 0; rank < 3; ++rank) {
+    ranks.push_back(fmt::format(
+        R"(env DOPPIO_ISA={} OMP_NUM_THREADS={} {}/replica_driver 'clip_gradients: 0.1' )"
+        R"('type: "Adam"' 'type: "LAMB"' 'local_lr_auto: true')",
+        sets[rank % sets.size()]->name, rank + 1, DOPPIO_API_TEST_DIR));
+  }
+  const auto [status, log] = RunShell(
+      job.path(), fmt::format("{}{} : -n 1 {} : -n 1 {}", Mpirun(1), ranks[0], ranks[1], ranks[2]));
+  ASSERT_EQ(status, 0) << log;
+  const std::vector<std::string> runs = Split(job.Read("weights.0"), '\n');
+  ASSERT_GE(runs.size(), 4);
+  for (const char* file : {"weights.1", "weights.2"}) {
+    const std::vector<std::string> others = Split(job.Read(file), '\n');
+    for (size_t run = 0; run < 4; ++run) {
+      EXPECT_GT(CountOf(runs[run], " "), 20000);
+      EXPECT_TRUE(others.at(run) == runs[run]) << file << " differs in run " << run;
+    }
+  }
 }
 
 TEST(ApiSolver, ThrowsOnEveryRankWhenOneFails) {

@@ -204,6 +204,20 @@ TEST(Flags, StageAndLevelChooseLayers) {
   EXPECT_THAT(job.Train("run", "", 1, "--stage=a,b"), Not(HasSubstr("accuracy")));
 }
 
+TEST(Flags, ManyThreadsFitInLittleAddressSpace) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizers cannot start under such a limit";
+#endif
+  const TinyJob job;
+  for (const char* optimize : {"true", "false"}) {
+    const auto [status, log] = RunShell(
+        job.path(), fmt::format("ulimit -v 8000000; {} train --solver=solver.prototxt --threads=64 "
+                                "--optimize={} --set='max_iter: 1 test_iter: 1'",
+                                Tool("caffe"), optimize));
+    EXPECT_EQ(status, 0) << log;
+  }
+}
+
 TEST(Flags, PrintThePlanOnRequest) {
   const TinyJob job;
   EXPECT_THAT(job.Train("run", "", 1, "--v=1"), HasSubstr("bucket"));

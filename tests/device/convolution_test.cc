@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/simd/dispatch.h"
 #include "support/compare.h"
@@ -193,8 +195,10 @@ DOPPIO_DEVICE_SUITE(Convolution);
 
 TEST_P(Convolution, MatchesReferenceInAllDirections) { ExpectReference(GetParam(), Cases()); }
 
-// The cost model would leave the large tiles out, on cases so small.
-TEST(Winograd, MatchesReferenceWithEveryTile) {
+// Calls visit(device, variant, the cases that it serves) for each tile and instruction set. The
+// cost model would leave the large tiles out, on cases so small.
+template <typename Visit>
+void ForEachWinogradTile(Visit visit) {
   for (const simd::Kernels* kernels : simd::SupportedKernels()) {
     for (const simd::WinogradKernels& variant : kernels->winograd) {
       std::vector<Case> cases = Cases();
@@ -205,12 +209,124 @@ TEST(Winograd, MatchesReferenceWithEveryTile) {
       const CpuOptions options{.threads = 1 + variant.tile % 2,
                                .convolution = ParseConvolutionAlgorithm(name),
                                .vector_kernels = kernels};
-      const std::string expected = fmt::format("{}/{}", name, variant.taps);
-      EXPECT_THAT(
-          ExpectReference(Cpu(fmt::format("{}_{}_{}", kernels->name, name, variant.taps), options),
-                          cases),
-          testing::Contains(testing::Key(expected)));
+      visit(Cpu(fmt::format("{}_{}_{}", kernels->name, name, variant.taps), options),
+            fmt::format("{}/{}", name, variant.taps), cases);
     }
+  }
+}
+
+TEST(Winograd, MatchesReferenceWithEveryTile) {
+  ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& cases) {
+    EXPECT_THAT(ExpectReference(config, cases), testing::Contains(testing::Key(variant)));
+  });
+}
+
+// Leaves about one pixel in `period` of some images, and of those one value in three.
+void Blacken(TestNet& net, const std::string& name, const Shape& shape, int period) {
+  Floats values = net.Get(name);
+  const int64_t pixels = shape.CountFrom(2);
+  const RandomStream random = RandomStream(0).Fork(name);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t pixel = i / shape.CountFrom(1) * pixels + i % pixels;
+    if (random.Below(pixel, period) != 0 || random.Fork(1).Below(i, 3) != 0) values[i] = 0;
+  }
+  net.Set(name, values);
+}
+
+// How many results differ from `exact` where the reference equals it.
+int CountInexact(const Floats& actual, const Doubles& expected, float exact = 0) {
+  int count = 0;
+  for (size_t i = 0; i < actual.size(); ++i) count += expected[i] == exact && actual[i] != exact;
+  return count;
+}
+
+void ExpectExactZeros(const DeviceConfig& config, const Case& c, double bound) {
+  SCOPED_TRACE(fmt::format("{} on {}", c.why, config.name));
+  TestNet net(NetOf(c), config, {.keep = {"y"}});
+  // It is small enough to show any noise that is added to it.
+  constexpr float kBias = 0x1p-20F;
+  for (const int period : {3, 16}) {
+    net.Randomize(period);
+    net.Set("y:1", Floats(c.outputs, kBias));
+    Blacken(net, "x", c.x, period);
+    Blacken(net, "probe_y:0", net.ShapeOf("y"), period);
+    const RunResult result = net.Run();
+    const Reference r =
+        Convolve(c, net.Get("x"), net.Get("y:0"), net.Get("y:1"), net.Get("probe_y:0"));
+    EXPECT_EQ(CountInexact(result.outputs.at("y"), r.y, kBias), 0);
+    EXPECT_EQ(CountInexact(result.gradients.at("x"), r.dx), 0);
+    EXPECT_EQ(CountInexact(result.gradients.at("y:0"), r.dw), 0);
+    EXPECT_LT(RelativeError(result.outputs.at("y"), r.y), bound);
+    EXPECT_LT(RelativeError(result.gradients.at("x"), r.dx), bound);
+    EXPECT_LT(RelativeError(result.gradients.at("y:0"), r.dw), bound);
+  }
+}
+
+TEST(Winograd, KeepsExactZerosInAllDirections) {
+  ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& cases) {
+    for (const Case& c : cases) ExpectExactZeros(config, c, ErrorBound(variant));
+  });
+}
+
+int64_t TapsOf(const std::string& variant) { return variant.back() - '0'; }
+
+Case OneImage(int64_t taps) { return {"one image", {1, 17, 9, 9}, 17, {taps, 1, taps / 2}}; }
+
+TEST(Winograd, KeepsTheZerosOfAnIdentityFilter) {
+  ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& /*cases*/) {
+    const Case c = OneImage(TapsOf(variant));
+    TestNet net(NetOf(c), config, {.keep = {"y"}});
+    const int64_t taps = c.rows.size * c.rows.size;
+    Floats identity(c.outputs * c.outputs * taps);
+    for (int64_t k = 0; k < c.outputs; ++k) identity[k * (c.outputs + 1) * taps + taps / 2] = 1;
+    net.Set("y:0", identity);
+    net.Set("y:1", Floats(c.outputs));
+    Blacken(net, "x", c.x, 1);
+    EXPECT_EQ(net.Run().outputs.at("y"), net.Get("x")) << config.name;
+  });
+}
+
+TEST(Winograd, TakesNeitherFaintValuesNorNanForZeros) {
+  ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& /*cases*/) {
+    SCOPED_TRACE(config.name);
+    const Case c = OneImage(TapsOf(variant));
+    TestNet net(NetOf(c), config, {.keep = {"y"}});
+    net.Set("y:1", Floats(c.outputs));
+    Floats x(c.x.Count());
+    x[0] = 1;
+    // It lies in the last channel of pixel (3, 3), whose tile the bright pixel is in or beside.
+    const size_t faint = x.size() - 81 + 30;
+    x[faint] = 1e-3F;
+    net.Set("x", x);
+    const Reference r = Convolve(c, x, net.Get("y:0"), net.Get("y:1"), net.Get("probe_y:0"));
+    const RunResult result = net.Run();
+    EXPECT_LT(RelativeError(result.outputs.at("y"), r.y), ErrorBound(variant));
+    EXPECT_LT(RelativeError(result.gradients.at("y:0"), r.dw), ErrorBound(variant));
+    for (const float bad : {NAN, INFINITY}) {
+      x[faint] = bad;
+      net.Set("x", x);
+      const RunResult spoilt = net.Run();
+      EXPECT_FALSE(std::isfinite(spoilt.outputs.at("y")[30]));
+      EXPECT_FALSE(std::isfinite(spoilt.gradients.at("y:0").back()));
+    }
+  });
+}
+
+// The ReLUs must open where those of the plain Plan do, also behind a fused sum of gradients.
+TEST_P(Convolution, OpensNoReluOnABlackBackground) {
+  const std::string k3 = "num_output: 32 kernel_size: 3 pad: 1";
+  const std::string text = Input("x", {2, 32, 14, 14}) + Conv("x", "a", k3) + Relu("a") +
+                           Conv("a", "b", k3) + Layer("Eltwise", "a b", "y") + Relu("y") +
+                           Probe("y");
+  const auto run = [&](const DeviceConfig& config) {
+    TestNet net(text, config);
+    for (const char* bias : {"a:1", "b:1"}) net.Set(bias, Floats(32));
+    Blacken(net, "x", {2, 32, 14, 14}, 64);
+    return net.Run().gradients;
+  };
+  const Tensors actual = run(GetParam());
+  for (const auto& [name, expected] : run(PlainCpu())) {
+    EXPECT_LT(RelativeError(actual.at(name), expected), 1e-4) << name;
   }
 }
 
@@ -221,6 +337,7 @@ TEST(Bf16Convolution, MatchesReferenceInAllDirections) {
       const CpuOptions options{
           .threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm), .bf16 = true};
       ExpectReference(Cpu(algorithm, options), Cases(), /*bf16=*/true);
+      ExpectExactZeros(Cpu(algorithm, options), OneImage(3), 2 * kBf16Bound);
     }
   }
 }

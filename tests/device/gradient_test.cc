@@ -182,8 +182,26 @@ std::vector<GradientCase> RarerCases() {
   };
 }
 
+// Caffe gets these wrong, since a gradient reads what has since been overwritten.
+std::vector<GradientCase> InPlaceCases() {
+  const std::string conv = Conv("x", "y", "num_output: 4 kernel_size: 1");
+  const std::string norm = Layer("BatchNorm", "y", "y");
+  const std::string scale = Layer("Scale", "y", "y", "scale_param { bias_term: true }");
+  const std::string power =
+      Layer("Power", "y", "y", "power_param { power: 2 scale: 0.7 shift: 1 }");
+  const std::string tanh = Layer("TanH", "y", "y");
+  return {
+      {"BatchNorm in place after a ReLU in place", conv + Relu("y") + norm, 3},
+      {"the same with Scale", conv + Relu("y") + scale, 5},
+      {"the same with Power", conv + Relu("y") + power, 3},
+      {"Power in place by itself", conv + power, 3},
+      {"all three after TanH", conv + tanh + norm + scale + power, 5},
+  };
+}
+
 std::vector<GradientCase> GradientCases() {
   std::vector<GradientCase> cases = CommonCases();
+  for (GradientCase& c : InPlaceCases()) cases.push_back(std::move(c));
   for (GradientCase& c : RarerCases()) cases.push_back(std::move(c));
   return cases;
 }

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
 
 #include "device/cpu/cpu_device.h"
+#include "device/cpu/simd/dispatch.h"
 #include "support/compare.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -211,17 +213,31 @@ TEST_P(Update, MeasuresABlobOfManyParts) {
   EXPECT_LT(RelativeError(net.Get(p.name), p.weights), 1e-5);
 }
 
-TEST(BlobRates, HaveTheSameBitsOnAnyNumberOfThreads) {
-  const auto train = [](const UpdateRule& rule, int threads) {
-    TestNet net(NetOfAllBlobs(), {.make = [=] { return MakeCpuDevice({.threads = threads}); }});
-    for (int step = 0; step < 8; ++step) {
+// Each rank updates its own copy of the weights, from the same sums.
+TEST(UpdateBits, DependOnNeitherThreadsNorInstructionSet) {
+  const auto train = [](const UpdateRule& rule, const CpuOptions& options) {
+    TestNet net(NetOfAllBlobs(), {.make = [=] { return MakeCpuDevice(options); }});
+    Floats state;
+    for (int step = 1; step <= 4; ++step) {
       WriteGradients(net, {"y:0", "y:1", "z:1"}, step);
-      net.Update(rule, {.rate = 0.125});
+      state.push_back(
+          net.Update(rule, {.shards = 3, .rate = 0.1, .corrections = Corrections(rule, step, 1)}));
     }
-    return net.Read(Space::kParameters, net.whole());
+    std::ranges::copy(net.Read(Space::kParameters, net.whole()), std::back_inserter(state));
+    return state;
   };
-  for (const UpdateRule& rule : {kLamb, Sgd(BlobRate::kLars, 0.5)}) {
-    for (const int threads : {2, 3}) EXPECT_EQ(train(rule, threads), train(rule, 1)) << threads;
+  std::vector<UpdateRule> rules = {Sgd(BlobRate::kLars, 0.5, 20), Sgd(BlobRate::kLarcScale, 0.5)};
+  for (const Kind kind : {Kind::kSgd, Kind::kNesterov, Kind::kAdaGrad, Kind::kRmsProp,
+                          Kind::kAdaDelta, Kind::kAdam, Kind::kAdamW, Kind::kLamb}) {
+    rules.push_back({kind, 0.8, 0.95, 0.01, 0.1, false, 20});
+  }
+  for (const UpdateRule& rule : rules) {
+    const Floats expected = train(rule, {});
+    int threads = 1;
+    for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+      EXPECT_TRUE(train(rule, {.threads = ++threads, .vector_kernels = kernels}) == expected)
+          << "rule " << &rule - rules.data() << " on " << kernels->name;
+    }
   }
 }
 

@@ -1,11 +1,16 @@
 // The arithmetic of the forks' BatchNorm, against plain loops in double precision.
 
+#include "format/fork_batch_norm.h"
+
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "format/net_definition.h"
+#include "format/prototxt.h"
+#include "format/solver_definition.h"
 #include "support/compare.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
@@ -35,11 +40,10 @@ struct Reference {
   Doubles weight = Doubles(1);
 };
 
-Reference Compute(const TestNet& net, int group) {
+Reference Compute(const TestNet& net, int group, const Floats& offset) {
   const Floats x = net.Get("x");
   const Floats dy = net.Get("probe_y:0");
   const Floats gain = net.Get("y:3");
-  const Floats offset = net.Get("y:4");
   const int m = group * kPixels;
   Reference r;
   for (int first = 0; first < kSamples; first += group) {
@@ -89,7 +93,7 @@ TEST_P(ForkBatchNorm, WithAGainAndInGroupsMatchesLoops) {
     net.Set("y:0", Floats(kChannels));
     net.Set("y:1", Floats(kChannels));
     net.Set("y:2", {0});
-    const Reference expected = Compute(net, group);
+    const Reference expected = Compute(net, group, net.Get("y:4"));
     RunResult result = net.Run();
     EXPECT_LT(RelativeError(result.outputs["y"], expected.y), 1e-5);
     EXPECT_LT(RelativeError(result.gradients["x"], expected.dx), 1e-4);
@@ -118,7 +122,31 @@ TEST(ForkBatchNormSettings, GroupsMustDivideATrainingBatch) {
   BuildText(text, table, {.training = false});
 }
 
-TEST(ForkBatchNormSettings, FillersStartTheGainAndTheOffset) {
+TEST_P(ForkBatchNorm, UnderAnMklEngineWithoutAnOffsetMatchesLoops) {
+  TestNet net(kForceBackward + Norm("engine: MKLDNN bias_term: false") + Probe("y"), GetParam(),
+              {.keep = {"y"}});
+  const Reference expected = Compute(net, kSamples, Floats(kChannels));
+  RunResult result = net.Run();
+  EXPECT_LT(RelativeError(result.outputs["y"], expected.y), 1e-5);
+  EXPECT_LT(RelativeError(result.gradients["x"], expected.dx), 1e-4);
+  EXPECT_LT(RelativeError(result.gradients["y:3"], expected.dgain), 1e-4);
+}
+
+TEST(ForkBatchNormSettings, TheSolversEngineReplacesTheNets) {
+  for (const bool is_mkl : {true, false}) {
+    SolverDefinition definition;
+    const std::string text =
+        fmt::format("engine: '{}' test_iter: 1 net_param {{ engine: '{}' {} }}",
+                    is_mkl ? "MKL2017" : "CAFFE", is_mkl ? "CAFFE" : "MKL2017", Norm(""));
+    definition.origin = ParsePrototxt({"f", text}, definition.solver);
+    for (const NetDefinition& net : {TrainNetOf(definition, {}, 0), TestNetsOf(definition)[0]}) {
+      EXPECT_EQ(OwnsGain(net.net.layer(1).batch_norm_param()), is_mkl);
+    }
+  }
+}
+
+TEST(ForkBatchNormSettings, EnginesAndFillersGiveTheGainAndTheOffset) {
+  const std::string mkl = "engine: 'MKL2017'\n";
   const std::string scale = Layer("Scale", "y", "z", "scale_param { bias_term: true }");
   const struct {
     const char* why;
@@ -135,6 +163,31 @@ TEST(ForkBatchNormSettings, FillersStartTheGainAndTheOffset) {
       {"Intel's starts the Scale", Norm("filler { value: 0 }") + scale, "z:0=0 z:1=0 "},
       {"with both", Norm("filler { value: 2 } bias_filler { value: 3 }") + scale, "z:0=2 z:1=3 "},
       {"without a Scale the layer owns them", Norm("filler { value: 2 }"), "y:3=2 y:4=0 "},
+      {"the net's MKL engine", mkl + Norm(""), "y:3=1 y:4=0 "},
+      {"the layer's", Norm("", "engine: 'MKLDNN'"), "y:3=1 y:4=0 "},
+      {"the block's", Norm("engine: MKL2017 eps: 0.1"), "y:3=1 y:4=0 "},
+      {"the layer's replaces the net's", mkl + Norm("", "engine: 'CAFFE'"), ""},
+      {"the block's replaces the layer's", Norm("engine: CAFFE", "engine: 'MKLDNN'"), ""},
+      {"DEFAULT replaces nothing", mkl + Norm("engine: DEFAULT"), "y:3=1 y:4=0 "},
+      {"NVIDIA's engine gives none", Norm("engine: CUDNN"), ""},
+      {"no offset", mkl + Norm("bias_term: false"), "y:3=1 "},
+      {"no gain", mkl + Norm("use_weight_bias: false filler { value: 2 }"), ""},
+      {"Intel's default engine", Norm("use_weight_bias: true"), "y:3=1 y:4=0 "},
+      {"its Caffe engine", Norm("use_weight_bias: true engine: CAFFE"), ""},
+      {"a Scale holds the only gain", mkl + Norm("bias_filler { value: 3 }") + scale,
+       "z:0=1 z:1=3 "},
+      {"whose own fillers are not read",
+       mkl + Norm("") +
+           Layer("Scale", "y", "z",
+                 "scale_param { bias_term: true filler { value: 2 } bias_filler { value: 3 } }"),
+       "z:0=1 z:1=0 "},
+      {"and which takes the fourth and fifth param",
+       mkl +
+           Norm("", "param: [{ lr_mult: 0 }, { lr_mult: 0 }, { lr_mult: 0 }, { lr_mult: 0 }, {}]") +
+           scale,
+       "z:1=0 "},
+      {"an engine with a device merges nothing", "engine: 'MKLDNN:CPU'\n" + Norm("") + scale,
+       "y:3=1 y:4=0 z:0=1 z:1=0 "},
   };
   for (const auto& [why, text, learnt] : kCases) {
     ParameterTable table;

@@ -50,8 +50,8 @@ layers { name: "d" type: DATA data_param { scale: 0.5 } param: "w" weight_decay:
 TEST(Hints, AreDroppedWithOneNoticeAndKeepTheLines) {
   const NetDefinition net = SelectLayers(ParseNet(kHintedNet, "f"), {});
   EXPECT_THAT(net.notices,
-              ElementsAre(StartsWith("f:2: engine, default_forward_type, global_grad_scale, "
-                                     "multinode, cache, conv_algorithm have no effect")));
+              ElementsAre(StartsWith("f:2: default_forward_type, global_grad_scale, multinode, "
+                                     "cache, engine, conv_algorithm have no effect")));
   EXPECT_THAT(net.net.DebugString(), Not(HasSubstr("engine")));
   EXPECT_EQ(net.net.layer(0).data_param().batch_size(), 2);
   EXPECT_EQ(net.layer_origins[1].Where("convolution_param.num_output"), "f:8");
@@ -200,6 +200,7 @@ TEST(StoredWeights, MoveTheirGainsToWhereTheNetHasThem) {
   const Blobs four(five.begin(), five.end() - 1);
   const std::string norm = "layer { name: 'n' type: 'BatchNorm' top: 'x' ";
   const std::string owner = norm + "batch_norm_param { scale_bias: true } }";
+  const std::string intel = norm + "engine: 'MKL2017' ";
   const std::string scale = norm + "} layer { name: 's' type: 'Scale' bottom: 'x' top: 'y' ";
   const std::string biased = scale + "scale_param { bias_term: true } }";
   const struct {
@@ -209,6 +210,12 @@ TEST(StoredWeights, MoveTheirGainsToWhereTheNetHasThem) {
     const char* result;
   } kCases[] = {
       {"into a layer that owns them", owner, five, "n:[1 2][3 4][9][5 6][7 8]"},
+      {"a gain alone", intel + "batch_norm_param { bias_term: false } }", four,
+       "n:[1 2][3 4][9][5 6]"},
+      {"one that was trained without Intel's engine gets a gain that does nothing",
+       intel + "}",
+       {{1, 2}, {3, 4}, {9}},
+       "n:[1 2][3 4][9][1 1][0 0]"},
       {"into the Scale", biased, five, "n:[1 2][3 4][9]s:[5 6][7 8]"},
       {"Intel's, without an offset", scale + "}", four, "n:[1 2][3 4][9]s:[5 6]"},
       {"which then is zero", biased, four, "n:[1 2][3 4][9]s:[5 6][0 0]"},
@@ -230,7 +237,7 @@ TEST(StoredWeights, MoveTheirGainsToWhereTheNetHasThem) {
     for (const std::vector<float>& values : row.blobs) {
       layers[0].blobs.emplace_back(StoredBlob{Shape{std::ssize(values)}, values});
     }
-    const GainPlaces places = FindGainPlaces(ParseNet(row.net, "f").net);
+    const GainPlaces places = FindGainPlaces(SelectLayers(ParseNet(row.net, "f"), {}).net);
     const std::string error = ErrorOf([&] { PlaceGains(places, "w", layers); });
     if (error.starts_with("w: ")) {
       EXPECT_THAT(error, HasSubstr(row.result)) << row.why;

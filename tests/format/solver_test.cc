@@ -130,10 +130,9 @@ TEST_F(SolverFile, KeepsTheFirstDeviceAndTellsOfHintsOnce) {
              "solver_data_type: FLOAT16");
     EXPECT_EQ(read.solver.device_id(), 2);
     EXPECT_EQ(read.origin.Where("gamma"), "s:2");
-    EXPECT_THAT(
-        read.notices,
-        ElementsAre(StartsWith("s:1: each device_id after the first, richness, engine have"),
-                    StartsWith("--set: solver_data_type has no effect")));
+    EXPECT_THAT(read.notices,
+                ElementsAre(StartsWith("s:1: each device_id after the first, richness have"),
+                            StartsWith("--set: solver_data_type has no effect")));
   }
 }
 

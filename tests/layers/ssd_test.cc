@@ -97,14 +97,15 @@ struct Case {
   double eta = 1;
   int top_k = -1;
   int keep_top_k = -1;
+  bool clip = false;
 
   std::string Settings() const {
     return fmt::format(
         "num_classes: {} code_type: {} share_location: {} variance_encoded_in_target: {} "
-        "background_label_id: {} confidence_threshold: {} keep_top_k: {} "
+        "background_label_id: {} confidence_threshold: {} keep_top_k: {} clip: {} "
         "nms_param {{ nms_threshold: {} eta: {} top_k: {} }}",
-        kClasses, code, shared, encoded_variance, background, least_score, keep_top_k, overlap, eta,
-        top_k);
+        kClasses, code, shared, encoded_variance, background, least_score, keep_top_k, clip,
+        overlap, eta, top_k);
   }
 };
 
@@ -173,6 +174,9 @@ Doubles Reference(const Case& c, const Floats& offsets, const Floats& scores, co
       for (int prior = 0; prior < kPriors && label != c.background; ++prior) {
         const int at = (image * kPriors + prior) * kClasses + label;
         Row row = Decode(c, &boxes[4 * prior], &offsets[4 * (c.shared ? at / kClasses : at)]);
+        for (double* edge : {&row.left, &row.top, &row.right, &row.bottom}) {
+          if (c.clip) *edge = std::min(std::max(*edge, 0.0), 1.0);
+        }
         row.image = image;
         row.label = label;
         row.score = scores[at];
@@ -200,6 +204,8 @@ TEST_P(DetectionOutput, MatchesTheReference) {
       {.overlap = 0.7, .eta = 0.8},
       {.top_k = 5},
       {.keep_top_k = 7},
+      {.clip = true},  // As in OpenCV, it comes before the overlaps are measured.
+      {.encoded_variance = true, .clip = true},
       {.background = -1, .least_score = -2, .overlap = 1},  // Fills the list.
   };
   for (const Case& c : kCases) {

@@ -7,4 +7,7 @@ target_sources(doppio PRIVATE
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/lrn.cc tuned/normalization.cc
   tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX PkgConfig::OPENBLAS dnnl::dnnl)
+# Ranks on CPUs with and without FMA must make the same update.
+set_source_files_properties(plain/update.cc TARGET_DIRECTORY doppio
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(simd)

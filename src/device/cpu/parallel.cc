@@ -1,6 +1,5 @@
 #include "device/cpu/parallel.h"
 
-#include <cblas.h>
 #include <omp.h>
 
 #if defined(__x86_64__)
@@ -41,7 +40,6 @@ void RunParts(int parts, void (*run)(const void* context, int part), const void*
 }
 
 void SetLibraryThreads(int threads) {
-  openblas_set_num_threads(threads);
   omp_set_dynamic(0);
   omp_set_num_threads(threads);
 }

@@ -42,7 +42,7 @@ void ParallelFor(int threads, int64_t count, int64_t grain, const Body& body) {
 // Elements that are worth waking a thread for.
 inline constexpr int64_t kElementGrain = 8192;
 
-// Sets the threads of OpenMP, which oneDNN uses too, and of OpenBLAS.
+// Sets the threads of OpenMP, which oneDNN uses too.
 void SetLibraryThreads(int threads);
 
 // While one lives, the calling thread and its OpenMP threads treat denormal floats as zero. Dying

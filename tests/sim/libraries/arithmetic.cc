@@ -1,10 +1,11 @@
 #include "sim/libraries/arithmetic.h"
 
-#include <cblas.h>
+#include <dnnl.h>
 
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 namespace doppio::sim {
@@ -101,9 +102,10 @@ void Scribble(void* workspace, int64_t bytes) {
 
 void Multiply(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, const float* a,
               const float* b, float beta, float* c) {
-  cblas_sgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-              transpose_b ? CblasTrans : CblasNoTrans, m, n, k, 1, a, transpose_a ? m : k, b,
-              transpose_b ? k : n, beta, c, n);
+  if (dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k, 1, a,
+                 transpose_a ? m : k, b, transpose_b ? k : n, beta, c, n) != dnnl_success) {
+    std::abort();
+  }
 }
 
 void Convolve(const Convolution& convolution, float* x, float* w, float* y) {

@@ -14,7 +14,7 @@ using cuda::CudnnDescriptor;
 
 class StandInDeathTest : public ::testing::Test {
  protected:
-  // OpenBLAS has threads, which a plain fork would lose.
+  // oneDNN has threads, which a plain fork would lose.
   StandInDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
 };
 

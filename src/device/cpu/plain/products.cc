@@ -1,22 +1,21 @@
-// Convolution as Caffe computes it: each image is unrolled to a matrix, and OpenBLAS multiplies.
-
-#include <cblas.h>
+// Convolution as Caffe computes it: each image is unrolled to a matrix, and sgemm multiplies.
 
 #include <algorithm>
+#include <dnnl.hpp>
 
 #include "device/cpu/plain/kernels.h"
 
 namespace doppio::plain {
 namespace {
 
-// C = A B + beta C, where C is rows x columns.
+// C = A B + beta C, where C is rows x columns. This is oneDNN's sgemm, since OpenBLAS maps 128 MB
+// for each core as it loads, and tries for ever if `ulimit -v` forbids that.
 void Gemm(bool transpose_a, bool transpose_b, int64_t rows, int64_t columns, int64_t depth,
           const float* a, const float* b, float beta, float* c) {
-  const auto size = [](int64_t value) { return static_cast<blasint>(value); };
-  cblas_sgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-              transpose_b ? CblasTrans : CblasNoTrans, size(rows), size(columns), size(depth), 1, a,
-              size(transpose_a ? rows : depth), b, size(transpose_b ? depth : columns), beta, c,
-              size(columns));
+  dnnl::error::wrap_c_api(
+      dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', rows, columns, depth, 1, a,
+                 transpose_a ? rows : depth, b, transpose_b ? depth : columns, beta, c, columns),
+      "could not multiply two matrices");
 }
 
 // One group of one image, unrolled to [channel, window row, window column] x [output pixel].
@@ -87,7 +86,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
             Gemm(op.transpose_a, op.transpose_b, y[0], y[1], depth, m.in(0), m.in(1),
                  bias != nullptr ? 1 : 0, m.out());
           },
-          0, "openblas"};
+          0, "sgemm"};
 }
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {

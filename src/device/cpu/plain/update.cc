@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <numeric>
 #include <span>
@@ -12,23 +13,20 @@
 namespace doppio::plain {
 namespace {
 
-// Gives each thread an even part of a flat buffer, and calls visit(segment, Range, part) for the
-// pieces of the segments there. Large and small parameters so make one parallel loop.
-template <typename Segment, typename RangeOf, typename Visit>
-void ForEachPiece(int threads, int64_t floats, const std::vector<Segment>& segments,
-                  RangeOf range_of, Visit visit) {
-  ParallelFor(threads, floats, kElementGrain, [&](Share share) {
-    for (const Segment& segment : segments) {
-      const Range& range = std::invoke(range_of, segment);
-      const int64_t begin = std::max(range.begin, share.begin);
-      const int64_t end = std::min(range.end(), share.end);
-      if (begin < end) visit(segment, Range{begin, end - begin}, share.part);
-    }
-  });
+// Norms are summed over slices that are cut by the ranges' sizes alone, so that the number of
+// threads cannot change them. A slice is short enough for sums in floats, and long enough to hide a
+// call.
+constexpr int64_t kNormSliceFloats = 4096;
+
+std::vector<Range> NormSlicesOf(Range range) {
+  std::vector<Range> slices;
+  for (int64_t begin = range.begin; begin < range.end(); begin += kNormSliceFloats) {
+    slices.push_back({begin, std::min(kNormSliceFloats, range.end() - begin)});
+  }
+  return slices;
 }
 
-// The kernel of a SolverUpdate. If the rule measures blobs, a first pass sums squares over slices
-// that are cut by the blobs' sizes alone, so the number of threads cannot change a norm. The
+// The kernel of a SolverUpdate. If the rule measures blobs, a first pass sums their squares. The
 // workspace holds the slices' sums, and then each segment's rate.
 class SolverUpdater {
  public:
@@ -39,9 +37,8 @@ class SolverUpdater {
         threads_(request.threads()) {
     if (!MeasuresBlobs(op.rule)) return;
     for (size_t index = 0; index < op.segments.size(); ++index) {
-      const Range& range = op.segments[index].range;
-      for (int64_t begin = range.begin; begin < range.end(); begin += kSliceFloats) {
-        slices_.push_back({index, {begin, std::min(kSliceFloats, range.end() - begin)}});
+      for (const Range slice : NormSlicesOf(op.segments[index].range)) {
+        slices_.push_back({index, slice});
       }
     }
   }
@@ -53,12 +50,18 @@ class SolverUpdater {
   void operator()(const Operands& m) const {
     if (std::isnan(*m.in(2))) return;
     const float* rates = slices_.empty() ? nullptr : MeasureRates(m);
-    ForEachPiece(threads_, floats_, op_.segments, &Segment::range,
-                 [&](const Segment& segment, Range piece, int /*part*/) {
-                   simd::WeightUpdate update = UpdateAt(m, segment, piece.begin);
-                   if (rates != nullptr) update.rate = rates[&segment - op_.segments.data()];
-                   kernels_.apply(piece.count, update);
-                 });
+    // Each thread takes an even part of the flat buffer, so that large and small parameters make
+    // one parallel loop.
+    ParallelFor(threads_, floats_, kElementGrain, [&](Share share) {
+      for (const Segment& segment : op_.segments) {
+        const int64_t begin = std::max(segment.range.begin, share.begin);
+        const int64_t end = std::min(segment.range.end(), share.end);
+        if (begin >= end) continue;
+        simd::WeightUpdate update = UpdateAt(m, segment, begin);
+        if (rates != nullptr) update.rate = rates[&segment - op_.segments.data()];
+        kernels_.apply(end - begin, update);
+      }
+    });
   }
 
  private:
@@ -67,8 +70,6 @@ class SolverUpdater {
     size_t segment;
     Range range;
   };
-  // Short enough for sums in floats, and long enough to hide a call.
-  static constexpr int64_t kSliceFloats = 4096;
 
   int64_t sums_floats() const { return slices_.size() * sizeof(simd::BlobSquares) / sizeof(float); }
 
@@ -89,7 +90,7 @@ class SolverUpdater {
 
   const float* MeasureRates(const Operands& m) const {
     auto* sums = reinterpret_cast<simd::BlobSquares*>(m.workspace);
-    ParallelFor(threads_, std::ssize(slices_), kElementGrain / kSliceFloats, [&](Share share) {
+    ParallelFor(threads_, std::ssize(slices_), kElementGrain / kNormSliceFloats, [&](Share share) {
       for (int64_t i = share.begin; i < share.end; ++i) {
         const auto& [segment, range] = slices_[i];
         sums[i] = kernels_.measure(range.count, UpdateAt(m, op_.segments[segment], range.begin));
@@ -141,15 +142,19 @@ Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& request) {
 }
 
 Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
-  const int threads = request.threads();
-  return {[op, threads, &simd = request.simd(), floats = request.in(0).count()](const Operands& m) {
-            const std::span sums(reinterpret_cast<double*>(m.workspace), threads);
-            std::ranges::fill(sums, 0);
-            ForEachPiece(threads, floats, op.measured, std::identity{},
-                         [&](const Range&, Range piece, int part) {
-                           sums[part] +=
-                               simd.elementwise.sum_of_squares(piece.count, m.in(0) + piece.begin);
-                         });
+  std::vector<Range> slices;
+  for (const Range range : op.measured) {
+    std::ranges::copy(NormSlicesOf(range), std::back_inserter(slices));
+  }
+  return {[op, slices, threads = request.threads(), &simd = request.simd()](const Operands& m) {
+            const std::span sums(reinterpret_cast<double*>(m.workspace), slices.size());
+            ParallelFor(
+                threads, std::ssize(slices), kElementGrain / kNormSliceFloats, [&](Share share) {
+                  for (int64_t i = share.begin; i < share.end; ++i) {
+                    sums[i] =
+                        simd.update.sum_of_squares(slices[i].count, m.in(0) + slices[i].begin);
+                  }
+                });
             const auto norm =
                 static_cast<float>(std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)));
             const auto is_finite = [](float value) { return std::isfinite(value); };
@@ -159,7 +164,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
                 });
             *m.out() = finite ? norm : std::numeric_limits<float>::quiet_NaN();
           },
-          2 * threads, request.simd().name};
+          2 * std::ssize(slices), request.simd().name};
 }
 
 Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*request*/) {

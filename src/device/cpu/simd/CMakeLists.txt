@@ -15,6 +15,8 @@ function(doppio_add_isa name lanes)
   target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_simd_${name}>)
 endfunction()
 
+set_source_files_properties(update.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 doppio_add_isa(baseline ${DOPPIO_BASELINE_LANES})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   doppio_add_isa(avx2 8 -mavx2 -mfma -mtune=haswell)

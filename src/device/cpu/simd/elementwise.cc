@@ -20,34 +20,8 @@ void Combine(int64_t count, const void* a, float a_scale, const void* b, float b
   });
 }
 
-double SumOfSquares(int64_t count, const float* x) {
-  // Floats within a block, for speed; doubles between blocks, for accuracy.
-  constexpr int kChains = 4;
-  constexpr int64_t kBlock = 64 * kChains * kLanes;
-  double total = 0;
-  for (int64_t begin = 0; begin < count; begin += kBlock) {
-    const int64_t end = Min(begin + kBlock, count);
-    Vec sums[kChains] = {};
-    int64_t i = begin;
-    for (; i + kChains * kLanes <= end; i += kChains * kLanes) {
-      DOPPIO_UNROLL
-      for (int chain = 0; chain < kChains; ++chain) {
-        const Vec value = Whole::Load(x + i + chain * kLanes);
-        sums[chain] += value * value;
-      }
-    }
-    ForEachVector(end - i, [&](int64_t j, auto lanes) {
-      const Vec value = lanes.Load(x + i + j);
-      sums[0] += value * value;
-    });
-    const Vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    for (int lane = 0; lane < kLanes; ++lane) total += sum[lane];
-  }
-  return total;
-}
-
 }  // namespace
 
-const ElementwiseKernels kElementwise = {Gate, Combine, SumOfSquares};
+const ElementwiseKernels kElementwise = {Gate, Combine};
 
 }  // namespace doppio::simd::DOPPIO_ISA

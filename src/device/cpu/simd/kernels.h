@@ -163,8 +163,11 @@ struct WinogradKernels {
   int taps;
   void (*transform_inputs)(const TileGrid&, const TileBlock&, const void* images, float* points);
   void (*transform_filters)(const FilterPanel&, const float* weights, float* points);
+  // `source` has all channels of the images that the points came from. Where a window of it holds
+  // only zeros, the epilogue gets exactly 0.
   void (*finish_outputs)(const TileGrid&, const TileBlock&, const float* points,
-                         const Epilogue& epilogue, void* images);
+                         const TileGrid& source_grid, const void* source, const Epilogue& epilogue,
+                         void* images);
   // The transposes of the last two, for the gradient of the weights.
   void (*finish_filter_gradients)(const FilterPanel&, const float* points, float* weights);
   void (*transform_output_gradients)(const TileGrid&, const TileBlock&, const void* images,
@@ -253,7 +256,6 @@ struct ElementwiseKernels {
   // y = a * a_scale + b * b_scale; b may be null.
   void (*combine)(int64_t count, const void* a, float a_scale, const void* b, float b_scale,
                   bool relu, void* y);
-  double (*sum_of_squares)(int64_t count, const float* x);
 };
 
 struct WeightUpdate {
@@ -275,8 +277,11 @@ struct BlobSquares {
   double direction = 0;
 };
 
+// Each gives the same bits with every instruction set, since every rank updates its own copy of the
+// weights. The first two sum in floats, so give them a few thousand.
 struct UpdateKernels {
-  // Changes nothing, and does not read the rate. It sums in floats, so give it a few thousand.
+  double (*sum_of_squares)(int64_t count, const float* x);
+  // Changes nothing, and does not read the rate.
   BlobSquares (*measure)(int64_t count, const WeightUpdate& update);
   void (*apply)(int64_t count, const WeightUpdate& update);
 };

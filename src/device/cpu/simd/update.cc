@@ -1,5 +1,6 @@
 // Scaling, decay, history and the change of a weight in one pass, and the norms that may precede
-// it.
+// it. Ranks must agree to the last bit, so this file is compiled without fused multiply-adds, and
+// no sum's order depends on the width of a vector.
 
 #include "device/cpu/simd/table.h"
 #include "device/cpu/simd/vec.h"
@@ -32,24 +33,46 @@ DOPPIO_INLINE Moved Move(const WeightUpdate& u, float rate, Vec weights, int64_t
   return {step, history, second};
 }
 
+// Sums the squares of load(i, lanes) over `count` floats. Float i goes to partial sum i % kSums.
+template <typename Load>
+DOPPIO_INLINE double SumSquaresOf(int64_t count, Load load) {
+  constexpr int kSums = 32;
+  Vec sums[kSums / kLanes] = {};
+  int64_t done = 0;
+  for (; done + kSums <= count; done += kSums) {
+    DOPPIO_UNROLL
+    for (int i = 0; i < kSums / kLanes; ++i) {
+      const Vec value = load(done + i * kLanes, Whole{});
+      sums[i] += value * value;
+    }
+  }
+  float rest[kSums] = {};
+  ForEachVector(count - done, [&](int64_t i, auto lanes) DOPPIO_INLINE_LAMBDA {
+    lanes.Store(rest + i, load(done + i, lanes));
+  });
+  double total = 0;
+  DOPPIO_UNROLL
+  for (int i = 0; i < kSums / kLanes; ++i) {
+    const Vec value = Whole::Load(rest + i * kLanes);
+    const Vec sum = sums[i] + value * value;
+    for (int lane = 0; lane < kLanes; ++lane) total += sum[lane];
+  }
+  return total;
+}
+
+double SumOfSquares(int64_t count, const float* x) {
+  return SumSquaresOf(
+      count, [&](int64_t i, auto lanes) DOPPIO_INLINE_LAMBDA { return lanes.Load(x + i); });
+}
+
 BlobSquares Measure(int64_t count, const WeightUpdate& update) {
   const WeightUpdate u = update;
-  Vec weight_squares{};
-  Vec direction_squares{};
-  ForEachVector(count, [&](int64_t i, auto lanes) DOPPIO_INLINE_LAMBDA {
-    const Vec weights = lanes.Load(u.weights + i);
-    const Vec direction = u.rule.kind == Kind::kLamb
-                              ? Move<Kind::kAdamW>(u, 1, weights, i, lanes).step
-                              : GradientAt(u, i, lanes);
-    weight_squares += weights * weights;
-    direction_squares += direction * direction;
-  });
-  BlobSquares sums{0, 0};
-  for (int lane = 0; lane < kLanes; ++lane) {
-    sums.weights += weight_squares[lane];
-    sums.direction += direction_squares[lane];
-  }
-  return sums;
+  const auto direction = [&](int64_t i, auto lanes) DOPPIO_INLINE_LAMBDA {
+    return u.rule.kind == Kind::kLamb
+               ? Move<Kind::kAdamW>(u, 1, lanes.Load(u.weights + i), i, lanes).step
+               : GradientAt(u, i, lanes);
+  };
+  return {SumOfSquares(count, u.weights), SumSquaresOf(count, direction)};
 }
 
 template <Kind Rule>
@@ -77,6 +100,6 @@ void Apply(int64_t count, const WeightUpdate& update) {
 
 }  // namespace
 
-const UpdateKernels kUpdate = {Measure, Apply};
+const UpdateKernels kUpdate = {SumOfSquares, Measure, Apply};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -46,6 +46,24 @@ DOPPIO_INLINE Vec Splat(float value) { return value - Vec{}; }
 // A NaN stays one, so that divergence is seen.
 DOPPIO_INLINE Vec Relu(Vec x) { return x < 0 ? Vec{} : x; }
 
+DOPPIO_INLINE Vec Abs(Vec x) {
+  return reinterpret_cast<Vec>(reinterpret_cast<IntVec>(x) & INT32_MAX);
+}
+
+// Whether each lane is 0 or -0.
+DOPPIO_INLINE bool IsZero(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ) == 0;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(reinterpret_cast<Vec>(x != 0)) == 0;
+#else
+  const IntVec differs = x != 0;
+  int32_t any = 0;
+  for (int i = 0; i < kLanes; ++i) any |= differs[i];
+  return any == 0;
+#endif
+}
+
 DOPPIO_INLINE Vec Sqrt(Vec x) {
 #if defined(__AVX512F__)
   return _mm512_maskz_sqrt_ps(0xffff, x);

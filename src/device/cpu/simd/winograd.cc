@@ -1,4 +1,8 @@
 // The transforms of Winograd convolution, with one channel in each lane.
+//
+// The transforms spread each pixel's rounding error over its whole tile, so a result that should be
+// exactly 0 comes out as noise of either sign. That noise would open a ReLU, and Adam would take it
+// for a gradient. So both of the last transforms restore such zeros.
 
 #include "device/cpu/simd/epilogue.h"
 #include "device/cpu/simd/table.h"
@@ -9,6 +13,7 @@ namespace {
 
 // A tile's first pixel, which may lie in the padding, and its rows and columns that do not.
 struct Tile {
+  int64_t image;
   int64_t offset;
   int64_t first_row;
   int64_t end_row;
@@ -16,16 +21,22 @@ struct Tile {
   int64_t end_column;
 };
 
+// `row` and `column` count pixels from the start of the padding.
+DOPPIO_INLINE Tile TileAt(const TileGrid& grid, int64_t image, int64_t row, int64_t column) {
+  const int64_t top = row - grid.pad_top;
+  const int64_t left = column - grid.pad_left;
+  return {image, ((image * grid.height + top) * grid.width + left) * grid.pixel_step,
+          -top,  grid.height - top,
+          -left, grid.width - left};
+}
+
 template <int Stride, typename Visit>
 DOPPIO_INLINE void ForEachTile(const TileGrid& grid, const TileBlock& block, Visit visit) {
   int64_t column = block.first % grid.tile_columns;
   int64_t row = block.first / grid.tile_columns % grid.tile_rows;
   int64_t image = block.first / grid.tile_columns / grid.tile_rows;
   for (int64_t index = 0; index < block.count; ++index) {
-    const int64_t top = row * Stride - grid.pad_top;
-    const int64_t left = column * Stride - grid.pad_left;
-    visit(index, Tile{((image * grid.height + top) * grid.width + left) * grid.pixel_step, -top,
-                      grid.height - top, -left, grid.width - left});
+    visit(index, TileAt(grid, image, row * Stride, column * Stride));
     if (++column < grid.tile_columns) continue;
     column = 0;
     if (++row < grid.tile_rows) continue;
@@ -125,18 +136,79 @@ template <typename Step>
       [&](int j, int i, Vec value) DOPPIO_INLINE_LAMBDA { pixels[i][j] = value; });
 }
 
+// Whether pixel (i, j) of a tile, which must lie within the image, is zero in all channels.
+DOPPIO_INLINE bool IsBlank(const TileGrid& grid, const void* images, const Tile& tile, int64_t i,
+                           int64_t j) {
+  const Element* pixel = Elements(images) + tile.offset + (i * grid.width + j) * grid.pixel_step;
+  int64_t done = 0;
+  for (; done + kLanes <= grid.channels; done += kLanes) {
+    if (!IsZero(Whole::Load(pixel + done))) return false;
+  }
+  return done == grid.channels || IsZero(Part(grid.channels - done).Load(pixel + done));
+}
+
+// A quick test that clears most tiles. Every window holds one of the pixels that lie Taps apart, or
+// the last one before the image ends, unless it lies wholly in the padding.
+template <int Size, int Taps>
+DOPPIO_INLINE bool MayHaveBlankWindow(const TileGrid& grid, const void* images, const Tile& tile) {
+  if (Max(grid.pad_top, grid.pad_left) >= Taps) return true;
+  DOPPIO_UNROLL
+  for (int i = Taps - 1; i < Size + Taps - 1; i += Taps) {
+    DOPPIO_UNROLL
+    for (int j = Taps - 1; j < Size + Taps - 1; j += Taps) {
+      if (IsBlank(grid, images, tile, Min(i, tile.end_row - 1), Min(j, tile.end_column - 1))) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// Bit i * Size + j says that the window of output (i, j) holds only zeros. None is set if the whole
+// tile does, since its outputs are then exact already.
+template <int Size, int Taps>
+[[gnu::noinline]] uint64_t BlankWindows(const TileGrid& grid, const void* images,
+                                        const Tile& tile) {
+  constexpr int kSide = Size + Taps - 1;
+  static_assert(Size * Size < 64);
+  uint64_t reached = 0;
+  for (int64_t i = Max(tile.first_row, 0); i < Min(tile.end_row, kSide); ++i) {
+    uint64_t pixels = 0;
+    for (int64_t j = Max(tile.first_column, 0); j < Min(tile.end_column, kSide); ++j) {
+      pixels |= uint64_t{!IsBlank(grid, images, tile, i, j)} << j;
+    }
+    uint64_t columns = 0;
+    for (int tap = 0; tap < Taps; ++tap) columns |= pixels >> tap & ((1U << Size) - 1);
+    for (int64_t row = Max(i - Taps + 1, 0); row <= Min(i, Size - 1); ++row) {
+      reached |= columns << row * Size;
+    }
+  }
+  return reached == 0 ? 0 : ~reached & ((uint64_t{1} << Size * Size) - 1);
+}
+
 template <int Points, int Size>
 void FinishOutputs(const TileGrid& grid, const TileBlock& block, const float* points,
-                   const Epilogue& how, void* images) {
+                   const TileGrid& source_grid, const void* source, const Epilogue& how,
+                   void* images) {
+  constexpr int kTaps = Points - Size + 1;
   const Epilogue epilogue = how;
   const int64_t pixel_step = grid.pixel_step;
   const int64_t row_step = grid.width * pixel_step;
   ForEachTile<Size>(grid, block, [&](int64_t index, const Tile& tile) {
     const int64_t rows = Min(tile.end_row, Size);
+    const Tile inputs = TileAt(source_grid, tile.image, -tile.first_row, -tile.first_column);
+    const uint64_t blank = MayHaveBlankWindow<Size, kTaps>(source_grid, source, inputs)
+                               ? BlankWindows<Size, kTaps>(source_grid, source, inputs)
+                               : 0;
     ForEachVector(grid.channels, [&](int64_t channel, auto lanes) {
       Vec pixels[Size][Size];
       CollectPixels<Collect<Points, Size>>(points + index * block.tile_step + channel,
                                            block.point_step, pixels);
+      for (uint64_t left = blank; left != 0; left &= left - 1) {
+        const int bit = __builtin_ctzll(left);
+        Vec& pixel = pixels[bit / Size][bit % Size];
+        pixel = pixel - pixel;  // A weight that is not finite still gives NaN.
+      }
       for (int64_t i = 0; i < rows; ++i) {
         DOPPIO_UNROLL
         for (int j = 0; j < Size; ++j) {
@@ -218,6 +290,24 @@ void TransformFilters(const FilterPanel& panel, const float* weights, float* poi
   });
 }
 
+// Sets to 0 each tap that is smaller than the rounding errors of its own terms. Its inputs and
+// outputs may each be far from blank, and only never meet.
+template <int Points, int Taps>
+[[gnu::noinline]] void FlushNoise(const float* points, int64_t point_step,
+                                  FilterVectors<Taps>& filters) {
+  constexpr float kRounding = 0x1p-22F;
+  TransformTile<CollectMagnitudes<Points, Taps>, /*Unrolled=*/true>(
+      [&](int j, int i) DOPPIO_INLINE_LAMBDA {
+        const Vec value = Abs(Whole::Load(points));
+        points += point_step;
+        return value * __builtin_fabsf(Weigh<Points>(Splat(kRounding), i, j)[0]);
+      },
+      [&](int j, int i, Vec bound) DOPPIO_INLINE_LAMBDA {
+        Vec& tap = filters.At(i * Taps + j);
+        tap = Abs(tap) < bound ? Vec{} : tap;
+      });
+}
+
 template <int Points, int Taps>
 void FinishFilterGradients(const FilterPanel& panel, const float* points, float* weights) {
   const int64_t point_step = panel.point_step;
@@ -232,6 +322,7 @@ void FinishFilterGradients(const FilterPanel& panel, const float* points, float*
           return Weigh<Points>(value, i, j);
         },
         [&](int j, int i, Vec value) DOPPIO_INLINE_LAMBDA { filters.At(i * Taps + j) = value; });
+    FlushNoise<Points>(points + from, point_step, filters);
     filters.Store(weights + to, panel.output_step, lanes);
   });
 }

@@ -131,6 +131,27 @@ struct Collect {
   }
 };
 
+// Collect with every term taken as positive, for magnitudes. Rounding errors grow with its result.
+template <int Points, int Terms>
+struct CollectMagnitudes {
+  static constexpr int kIn = Points;
+  static constexpr int kOut = Terms;
+
+  DOPPIO_INLINE static void Apply(const Vec (&in)[kIn], Vec (&out)[kOut]) {
+    constexpr const auto& kTable = kWinogradConstants<Points>;
+    DOPPIO_UNROLL
+    for (int i = 0; i < Terms; ++i) out[i] = -Vec{};
+    if (kTable.kZeros == 1) out[0] = in[0];
+    out[Terms - 1] = in[Points - 1];
+    DOPPIO_UNROLL
+    for (int pair = 0; pair < kTable.kPairs; ++pair) {
+      const Vec both = in[kTable.kZeros + 2 * pair] + in[kTable.kZeros + 2 * pair + 1];
+      DOPPIO_UNROLL
+      for (int i = 0; i < Terms; ++i) out[i] += kTable.powers[pair][i] * both;
+    }
+  }
+};
+
 template <int Points>
 DOPPIO_INLINE Vec Weigh(Vec value, int row, int column) {
   return value *

@@ -3,6 +3,8 @@
 #include "device/cpu/tuned/convolution.h"
 
 #include <limits>
+#include <span>
+#include <utility>
 
 #include "device/cpu/lanes.h"
 #include "device/cpu/tuned/kernels.h"
@@ -36,6 +38,37 @@ bool Suits(const simd::WinogradKernels& variant, const WindowAxis& axis) {
   return axis.size == variant.taps && axis.stride == 1 && axis.dilation == 1;
 }
 
+// Whether a filter has zeros and only a few other weights, as an identity or an edge detector does.
+bool IsSparse(std::span<const float> filter) {
+  constexpr int kFewWeights = 32;
+  int weights = 0;
+  for (const float weight : filter) {
+    if (weight != 0 && ++weights > kFewWeights) return false;
+  }
+  return weights > 0 && weights < std::ssize(filter);
+}
+
+// Sparse filters give zeros even where the image is not blank, and only direct sums keep those
+// exact. The first floats of the workspace remember the choice from slice to slice.
+Algorithm DirectWhileFiltersAreSparse(const ConvolutionTask& task, Algorithm winograd) {
+  constexpr int64_t kChoiceFloats = 16;
+  Algorithm direct = GemmConvolution(task);
+  const int64_t floats =
+      kChoiceFloats + std::max(winograd.workspace_floats, direct.workspace_floats);
+  return {[filters = task.y[1], size = task.x[1] * task.taps(), run_direct = std::move(direct.run),
+           run_winograd = std::move(winograd.run)](ConvolutionOperands m) {
+            float& is_direct = *std::exchange(m.workspace, m.workspace + kChoiceFloats);
+            if (m.first_slice) {
+              int64_t dense = 0;
+              while (dense < filters && !IsSparse(std::span(m.weights + dense * size, size)))
+                ++dense;
+              is_direct = dense < filters ? 1 : 0;
+            }
+            (is_direct != 0 ? run_direct : run_winograd)(m);
+          },
+          floats, std::move(winograd.name)};
+}
+
 Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm wanted) {
   const simd::WinogradKernels* best = nullptr;
   double least = wanted.kind == Kind::kWinograd ? std::numeric_limits<double>::infinity()
@@ -49,8 +82,11 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
       best = &variant;
     }
   }
-  if (best != nullptr) return WinogradConvolution(task, *best);
-  return task.pass == Pass::kWeightGradient ? GemmWeightGradient(task) : GemmConvolution(task);
+  if (best == nullptr) {
+    return task.pass == Pass::kWeightGradient ? GemmWeightGradient(task) : GemmConvolution(task);
+  }
+  if (task.pass != Pass::kForward) return WinogradConvolution(task, *best);
+  return DirectWhileFiltersAreSparse(task, WinogradConvolution(task, *best));
 }
 
 // Runs an algorithm for each group, on a workspace of its own.

@@ -1,4 +1,4 @@
-// All that calls oneDNN, for its versions 2 and 3.
+// The kernels made of oneDNN's primitives, for its versions 2 and 3.
 
 #include <algorithm>
 #include <dnnl.hpp>

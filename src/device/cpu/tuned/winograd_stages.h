@@ -152,7 +152,7 @@ class WinogradStages {
   void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel,
                      const float* out) const {
     const int64_t first = ChannelsOf(panel).begin;
-    variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out,
+    variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out, g_.in, m.source.data,
                              Advanced(m.epilogue, first * m.result.element_bytes, first),
                              m.result.At(first));
   }

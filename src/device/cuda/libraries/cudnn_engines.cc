@@ -27,8 +27,11 @@ int64_t WorkspaceLimit(const ConvolutionProblem& problem) {
 }
 
 bool Forbids(cudnnBackendNumericalNote_t note, bool allow_tensor_cores) {
-  // TF32 engines carry this note alone. The other two mean less precision than the tensors have.
+  // TF32 engines carry this note alone.
   if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return !allow_tensor_cores;
+  // These turn exact zeros into noise, which opens ReLUs.
+  if (note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) return true;
+  // The last two mean less precision than the tensors have.
   return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
          note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
          note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
