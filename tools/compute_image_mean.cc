@@ -1,25 +1,30 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
+#include <optional>
+
 #include "data/image_mean.h"
-#include "format/atomic_file.h"
+#include "format/output_guard.h"
 #include "tool_main.h"
 
 DEFINE_string(backend, "lmdb", "lmdb or leveldb. Either reads both: the store shows its kind.");
 
 namespace {
 
+bool IsMeanImage(const std::string& path) { return !doppio::ReadBlobFile(path).data.empty(); }
+
 void ComputeMean(const std::vector<std::string>& arguments) {
   doppio::ParseBackend(FLAGS_backend, "--backend");
   doppio::RecordReader records({.path = arguments[0]}, doppio::Access::kInOrder);
-  const bool has_output = arguments.size() > 1;
-  if (has_output) doppio::PrepareOutputPath(arguments[1], "");
+  std::optional<doppio::OutputFile> output;
+  if (arguments.size() > 1) output = {arguments[1], {"mean image", IsMeanImage}, ""};
 
   const doppio::StoredBlob mean = doppio::MeanImage(records);
   LOG(INFO) << "Processed " << records.size() << " files.";
-  if (has_output) {
-    LOG(INFO) << "Write to " << arguments[1];
-    doppio::WriteBlobFile(arguments[1], mean);
+  if (output) {
+    LOG(INFO) << "Write to " << output->path();
+    output->Recheck();
+    doppio::WriteBlobFile(output->path(), mean);
   }
   const std::vector<double> channel_means = doppio::ChannelMeans(mean);
   LOG(INFO) << "Number of channels: " << channel_means.size();

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <gflags/gflags.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "api/session_impl.h"
+#include "base/home_folder.h"
 #include "base/text.h"
 #include "tool_main.h"
 #include "train/features.h"
@@ -65,6 +67,7 @@ void Extract(const std::vector<std::string>& arguments) {
   request.model.model = arguments[1];
   request.blobs = Split(arguments[2], ',');
   request.outputs = Split(arguments[3], ',');
+  std::ranges::transform(request.outputs, request.outputs.begin(), ExpandHome);
   request.batches = BatchesOf(arguments[4]);
   request.backend = BackendOf(arguments[5]);
   request.model.choice.stages = Split(FLAGS_stage, ',');

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <gflags/gflags.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <exception>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/home_folder.h"
 #include "base/logging.h"
 #include "base/progress_bar.h"
 
@@ -46,7 +48,8 @@ int RunTool(const Tool& tool, int argc, char** argv) {
   // A write beyond `ulimit -f` then fails like one to a full disk, and is cleaned up after.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    std::vector<std::string> arguments(argv + 1, argv + argc);
+    std::ranges::transform(arguments, arguments.begin(), ExpandHome);
     if (arguments.size() < tool.min_arguments || arguments.size() > tool.max_arguments) {
       throw Error(
           "", arguments.size() < tool.min_arguments ? "too few arguments" : "too many arguments",

@@ -2,13 +2,28 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "api/net_impl.h"
-#include "format/atomic_file.h"
+#include "format/file_kind.h"
+#include "format/hdf5_table.h"
 #include "format/hdf5_writer.h"
+#include "format/output_guard.h"
+#include "format/seal.h"
 #include "train/parameter_values.h"
 #include "train/snapshot_content.h"
 
 namespace doppio::api {
+namespace {
+
+// Whoever trained them: to save over the weights that were loaded is an ordinary way to edit them.
+bool HoldsWeights(const std::string& path) {
+  const std::string head = FileHead(path, 4096);
+  if (IsHdf5(head)) return std::ranges::count(Hdf5Table::TopLevelNames(path), "data/") > 0;
+  return GuessKind(head) == FileKind::kWeights && (SealOf(head) || !ReadWeights(path).empty());
+}
+
+}  // namespace
 
 std::vector<Blob> Net::Parameters(const std::string& layer) const {
   return Public([&] {
@@ -52,11 +67,11 @@ void Net::LoadWeights(const std::string& path) {
 
 void Net::Save(const std::string& path) const {
   Public([&] {
-    PrepareOutputPath(path, "");
+    const OutputFile output(path, {".caffemodel", HoldsWeights}, "");
     const Job& job = impl_->job().job();
     WeightsToWrite weights =
         WeightsOf(job, impl_->net(), ReaderOf(job.device), {.hdf5 = HasHdf5Suffix(path)});
-    SaveWeights({impl_->layers(), std::move(weights.layers), job.class_names}, path);
+    SaveWeights({impl_->layers(), std::move(weights.layers), job.class_names}, output.path());
   });
 }
 

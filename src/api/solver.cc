@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "api/net_impl.h"
+#include "base/home_folder.h"
 #include "train/batching.h"
 #include "train/solver.h"
 
@@ -21,7 +22,7 @@ TrainRequest RequestOf(const SolverOptions& options) {
           options.snapshot,
           {options.stages, options.level},
           options.resume,
-          options.report_dir};
+          ExpandHome(options.report_dir)};
 }
 
 BatchOptions BatchOf(const SolverOptions& options) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/home_folder.h"
 #include "base/text.h"
 
 namespace doppio {
@@ -62,7 +63,8 @@ void TakeFlag(std::span<char* const>& rest, Arguments& parsed) {
     value = rest.front();
     rest = rest.subspan(1);
   }
-  SetFlag(flag, *value);
+  // A shell leaves the "~" of --flag=~/file alone.
+  SetFlag(flag, ExpandHome(*value));
   parsed.flags.push_back(flag.name);
   parsed.values.push_back(*value);
 }

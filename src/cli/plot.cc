@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/home_folder.h"
 #include "base/problems.h"
-#include "format/atomic_file.h"
+#include "format/output_guard.h"
 #include "report/caffe_log.h"
 #include "report/page.h"
 #include "report/report_folder.h"
@@ -37,17 +38,16 @@ RunRecord ReadRun(const std::string& path) {
 }  // namespace
 
 void Plot(const std::vector<std::string>& sources) {
-  const std::string output = FLAGS_output.empty() ? "plot.html" : FLAGS_output;
-  RefuseToReplace(output, sources, "--output");
   std::vector<RunRecord> runs;
   Problems problems;
   for (const std::string& source : sources) {
-    problems.Try([&] { runs.push_back(ReadRun(source)); });
+    problems.Try([&] { runs.push_back(ReadRun(ExpandHome(source))); });
   }
   problems.ThrowIfAny();
-  PrepareOutputPath(output, "--output");
-  WriteFileAtomically(output, ReportPage(runs));
-  LOG(INFO) << "Wrote " << output;
+  const OutputFile output(FLAGS_output.empty() ? "plot.html" : FLAGS_output,
+                          {"earlier plot", IsReportPage}, "--output");
+  output.Write(ReportPage(runs));
+  LOG(INFO) << "Wrote " << output.path();
 }
 
 }  // namespace doppio

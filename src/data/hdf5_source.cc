@@ -15,6 +15,7 @@
 #include "data/text_lines.h"
 #include "format/hdf5_table.h"
 #include "format/input_path.h"
+#include "format/output_guard.h"
 
 namespace doppio {
 namespace {
@@ -58,6 +59,12 @@ std::vector<ListedTable> ReadTableList(const std::string& path) {
   return tables;
 }
 
+std::vector<std::string> PathsOf(const std::vector<ListedTable>& tables) {
+  std::vector<std::string> paths(tables.size());
+  std::ranges::transform(tables, paths.begin(), &ListedTable::path);
+  return paths;
+}
+
 // The records are the rows of all files, in the list's order.
 class Hdf5Source : public RecordSource {
  public:
@@ -65,6 +72,7 @@ class Hdf5Source : public RecordSource {
       : options_(options),
         names_(options.settings.top().begin(), options.settings.top().end()),
         tables_(ReadTableList(options.path)),
+        in_use_(PathsOf(tables_)),
         most_open_(options.shuffle ? std::min(kMostOpenFiles, std::ssize(tables_)) : 1) {
     Problems problems;
     for (ListedTable& table : tables_) {
@@ -175,6 +183,7 @@ class Hdf5Source : public RecordSource {
   const SourceOptions options_;
   const std::vector<std::string> names_;
   std::vector<ListedTable> tables_;
+  const InputsInUse in_use_;  // An HDF5Output layer may have written them.
   const int64_t most_open_;
   std::deque<ListedTable*> opened_;  // The oldest first.
   std::optional<Sampler> sampler_;

@@ -17,6 +17,7 @@
 #include "base/progress_bar.h"
 #include "data/sampler.h"
 #include "format/atomic_file.h"
+#include "format/output_guard.h"
 
 namespace doppio {
 namespace {
@@ -160,7 +161,13 @@ class Converter {
     if (set_.classes.empty()) return;
     std::string text;
     for (const std::string& name : set_.classes) text.append(name).append("\n");
-    for (const std::string& store : options_.stores) WriteFileAtomically(ClassesPath(store), text);
+    for (const std::string& store : options_.stores) {
+      const std::string path = ClassesPath(store);
+      if (FileHead(path, text.size() + 1) == text) continue;
+      // The user may have written it, and it may be the only key to an earlier model's labels.
+      if (std::error_code ignored; std::filesystem::exists(path, ignored)) KeepAsEarlier(path);
+      WriteFileAtomically(path, text);
+    }
     LOG(INFO) << "Wrote the class names to " << ClassesPath(options_.stores.front());
   }
 

@@ -1,12 +1,15 @@
 #include "data/store_writer.h"
 
+#include <fmt/core.h>
+
 #include <cerrno>
 #include <cstdlib>
+#include <regex>
 #include <system_error>
 #include <utility>
 
 #include "data/store_sink.h"
-#include "format/atomic_file.h"
+#include "format/output_guard.h"
 
 namespace doppio {
 namespace {
@@ -17,6 +20,13 @@ void Check(const StoreOrigin& origin, std::error_code error) {
   if (error) throw WriteFault(origin, error.message());
 }
 
+// Whether LMDB or LevelDB gives that name to a file. Caffe may leave those of both in one folder.
+bool IsFileOfAStore(const std::string& name) {
+  static const std::regex kNames(
+      R"((data|lock)\.mdb|CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6}\.(log|ldb|sst|dbtmp))");
+  return std::regex_match(name, kNames);
+}
+
 // Whether something lies at the path, which must then be ours to replace.
 bool CheckPath(const StoreOrigin& origin, IfExists if_exists) {
   std::error_code ignored;
@@ -25,14 +35,17 @@ bool CheckPath(const StoreOrigin& origin, IfExists if_exists) {
   if (if_exists == IfExists::kRefuse) {
     throw origin.Fault("already exists", "remove it first, or choose another path");
   }
-  bool replaceable =
-      fs::is_directory(status) && (BackendIn(origin.path) || fs::is_empty(origin.path, ignored));
-  for (const fs::directory_entry& entry : fs::directory_iterator(origin.path, ignored)) {
-    replaceable &= !entry.is_directory(ignored);
-  }
-  if (!replaceable) {
-    throw origin.Fault("already exists, and is not just a store's folder, so it is not replaced",
+  if (!fs::is_directory(status) ||
+      !(BackendIn(origin.path) || fs::is_empty(origin.path, ignored))) {
+    throw origin.Fault("already exists, and is not a store's folder, so it is not replaced",
                        "remove it yourself, or choose another path");
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(origin.path, ignored)) {
+    const std::string name = entry.path().filename();
+    if (!entry.is_directory(ignored) && IsFileOfAStore(name)) continue;
+    throw origin.Fault(
+        fmt::format("also holds \"{}\", which is no part of a store, so it is not replaced", name),
+        "move that out of the folder, or choose another path");
   }
   return true;
 }

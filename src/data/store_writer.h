@@ -11,7 +11,7 @@ namespace doppio {
 
 class StoreSink;
 
-// Only a folder that holds a store, or nothing, is ever replaced.
+// Only a folder that holds a store and nothing else, or nothing at all, is ever replaced.
 enum class IfExists : uint8_t { kRefuse, kReplace };
 
 // Builds a new store under a temporary name beside its path, so that a store is whole or absent.

@@ -7,6 +7,7 @@
 
 #include "base/version.h"
 #include "export/onnx_ops.h"
+#include "format/output_guard.h"
 #include "format/text_scanner.h"
 #include "onnx_model.pb.h"
 
@@ -14,6 +15,7 @@ namespace doppio {
 namespace {
 
 constexpr int64_t kOnnxIrVersion = 7;  // That of kOnnxOpset.
+constexpr const char* kOnnxProducer = "Doppio";
 constexpr int64_t kFirstBatch = 2;
 constexpr int64_t kSecondBatch = 3;
 
@@ -116,7 +118,7 @@ std::string ToOnnx(const DeployNet& deploy, const OnnxOptions& options) {
   onnx::Model model;
   model.set_ir_version(kOnnxIrVersion);
   model.add_opset_import()->set_version(kOnnxOpset);
-  model.set_producer_name("Doppio");
+  model.set_producer_name(kOnnxProducer);
   model.set_producer_version(std::string(Version().substr(0, Version().find(' '))));
   model.set_doc_string(options.description);
   for (const auto& [key, value] : options.properties) {
@@ -133,6 +135,14 @@ std::string ToOnnx(const DeployNet& deploy, const OnnxOptions& options) {
                 "export a part of it with --outputs=BLOB");
   }
   return model.SerializeAsString();
+}
+
+// Protobuf writes fields in the order of their numbers, and these two are the first.
+bool IsExportedOnnx(const std::string& path) {
+  onnx::Model start;
+  start.set_ir_version(kOnnxIrVersion);
+  start.set_producer_name(kOnnxProducer);
+  return FileHead(path, start.ByteSizeLong()) == start.SerializeAsString();
 }
 
 }  // namespace doppio

@@ -16,5 +16,7 @@ struct OnnxOptions {
 // The bytes of an ONNX model whose inputs have a free first axis. Requires: the net has its
 // weights. Throws Error.
 std::string ToOnnx(const DeployNet& deploy, const OnnxOptions& options);
+// Whether the file at `path` is such a model, by its producer's name.
+bool IsExportedOnnx(const std::string& path);
 
 }  // namespace doppio

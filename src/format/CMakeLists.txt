@@ -6,5 +6,5 @@ target_sources(doppio PRIVATE
   old_layers.cc prototxt.cc seal.cc snapshot_series.cc solver_definition.cc solver_nets.cc
   solver_state.cc stored_blob.cc text_advice.cc text_checker.cc text_findings.cc text_origin.cc
   text_scanner.cc upgrade_files.cc weights.cc
-  blob_source.cc file_lock.cc peek.cc state_writer.cc weights_writer.cc wire_message.cc)
+  blob_source.cc file_lock.cc output_guard.cc peek.cc state_writer.cc weights_writer.cc wire_message.cc)
 target_link_libraries(doppio PRIVATE HDF5::HDF5 ZLIB::ZLIB)

@@ -142,18 +142,6 @@ void WriteFileAtomically(const std::string& path, std::string_view content) {
   DraftFile(path, content).Publish();
 }
 
-void PrepareOutputPath(const std::string& path, const std::string& where) {
-  if (path.empty()) throw Error(where, "the output path is empty", "give the path of a file");
-  std::error_code failure;
-  fs::create_directories(FolderOf(path), failure);
-  try {
-    if (failure) throw WriteFault(path, failure.value());
-    const DraftFile probe(path);
-  } catch (const Error& error) {
-    throw Error(where, error.cause(), error.fix());
-  }
-}
-
 fs::path MakeAsideFolder(const fs::path& folder) {
   for (int number = 1;; ++number) {
     const fs::path aside = (folder / fmt::format("earlier-{}", number)).lexically_normal();
@@ -163,15 +151,6 @@ fs::path MakeAsideFolder(const fs::path& folder) {
 
 fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
-}
-
-void RefuseToReplace(const std::string& path, const std::vector<std::string>& inputs,
-                     const std::string& where) {
-  for (const std::string& input : inputs) {
-    if (std::error_code ignored; !std::filesystem::equivalent(path, input, ignored)) continue;
-    throw Error(where, fmt::format("writing \"{}\" would replace a file that is read", path),
-                "choose another name");
-  }
 }
 
 }  // namespace doppio

@@ -47,15 +47,6 @@ class DraftFile {
 // Drafts and publishes a file. Throws Error.
 void WriteFileAtomically(const std::string& path, std::string_view content);
 
-// Creates the folder that `path` will lie in and checks that a file can be made there, so that a
-// job learns of a bad output path before it does any work. `where` is the setting that gave the
-// path. Throws Error.
-void PrepareOutputPath(const std::string& path, const std::string& where);
-
-// Throws Error if `path` leads to one of `inputs`, which writing it would destroy.
-void RefuseToReplace(const std::string& path, const std::vector<std::string>& inputs,
-                     const std::string& where);
-
 // Makes the first of earlier-1, earlier-2 and so on that `folder` lacks, for files that are in the
 // way. Throws std::system_error.
 std::filesystem::path MakeAsideFolder(const std::filesystem::path& folder);

@@ -121,6 +121,19 @@ bool Hdf5Table::IsHdf5File(const std::string& path) {
   return std::filesystem::is_regular_file(path, ignored) && H5Fis_hdf5(path.c_str()) > 0;
 }
 
+std::vector<std::string> Hdf5Table::TopLevelNames(const std::string& path) {
+  const Hdf5Lock lock = LockHdf5();
+  const Hdf5Handle file = OpenFile(path, /*cache_bytes=*/0);
+  std::vector<std::string> names;
+  H5Literate(file.id(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, CollectPrintableName, &names);
+  for (std::string& name : names) {
+    const Hdf5Handle object(H5Oopen(file.id(), name.c_str(), H5P_DEFAULT));
+    if (H5Iget_type(object.id()) == H5I_GROUP) name += '/';
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 Hdf5Table::Hdf5Table(std::string path, const std::vector<std::string>& datasets,
                      int64_t cache_bytes)
     : path_(std::move(path)), names_(datasets) {

@@ -15,6 +15,9 @@ namespace doppio {
 class Hdf5Table {
  public:
   static bool IsHdf5File(const std::string& path);
+  // What lies at the top of a file, sorted, with a slash after each group's name. Empty if the file
+  // is not HDF5.
+  static std::vector<std::string> TopLevelNames(const std::string& path);
 
   // Keeps up to `cache_bytes` of the chunks of chunked datasets. Throws Error.
   Hdf5Table(std::string path, const std::vector<std::string>& datasets, int64_t cache_bytes);

@@ -25,7 +25,7 @@ std::string FixFor(const std::string& path, int code) {
   if (code == EISDIR) return "name a file, not a folder";
   if (code == EACCES) return "give this user permission to read it";
   if (path.find('\\') != std::string::npos) return "write the path with forward slashes";
-  if (path.starts_with('~')) return "write the home folder in full; only a shell expands \"~\"";
+  if (path.starts_with('~')) return "check the user's name, or write the home folder in full";
   if (path.starts_with('/')) return "check the path";
   return "check the path; " + WhereRelativePathsStart();
 }

@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/home_folder.h"
+
 namespace doppio {
 namespace {
 
@@ -35,6 +37,11 @@ void AlsoLookBeside(const std::string& solver) {
 }
 
 std::string FindInput(const std::string& path) {
+  if (path.starts_with('~')) {
+    // Caffe takes "~" for the name of a folder, so a script may have put the file in one.
+    const std::string expanded = ExpandHome(path);
+    if (expanded != path) return IsAbsent(expanded) && !IsAbsent(path) ? path : expanded;
+  }
   if (SolverFolder().empty() || path.empty() || path.starts_with('/') || !IsAbsent(path)) {
     return path;
   }

@@ -10,8 +10,8 @@ namespace doppio {
 // Call it before any thread that reads files is started.
 void AlsoLookBeside(const std::string& solver);
 
-// `path`, unless nothing has that name in the working directory and something has beside the
-// solver. The first time, it says so in the log.
+// `path` with a leading "~" expanded, unless nothing has that name in the working directory and
+// something has beside the solver. The first time, it says so in the log.
 std::string FindInput(const std::string& path);
 
 // For the fix of a path that leads nowhere: "a relative one starts at ...", with each folder.

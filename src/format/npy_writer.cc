@@ -12,34 +12,46 @@
 #include <utility>
 
 #include "base/error.h"
-#include "format/atomic_file.h"
 
 namespace doppio {
 namespace {
 
+constexpr std::string_view kNpySignature("\x93NUMPY\x01\x00", 8);
+constexpr int64_t kNpyLeadBytes = kNpySignature.size() + 2;
+constexpr size_t kRowCountWidth = 19;  // The digits of the largest int64_t.
+
+std::string TextBeforeRowCount() {
+  return fmt::format("{{'descr': '{}f4', 'fortran_order': False, 'shape': (",
+                     std::endian::native == std::endian::little ? '<' : '>');
+}
+
 // Version 1.0: a signature, the length of the rest in two bytes, and a Python dictionary, padded
 // to 64 bytes. The length does not depend on `rows`, so the header can be written last.
 std::string HeaderOf(int64_t rows, const Shape& row) {
-  constexpr std::string_view kSignature("\x93NUMPY\x01\x00", 8);
-  constexpr int64_t kLead = kSignature.size() + 2;
-  std::string text = fmt::format("{{'descr': '{}f4', 'fortran_order': False, 'shape': ({:19},",
-                                 std::endian::native == std::endian::little ? '<' : '>', rows);
+  std::string text = fmt::format("{}{:{}},", TextBeforeRowCount(), rows, kRowCountWidth);
   for (const int64_t dim : row.dims()) text += fmt::format(" {},", dim);
   text += ")}";
-  text.resize(RoundUp(kLead + std::ssize(text) + 1, 64) - kLead, ' ');
+  text.resize(RoundUp(kNpyLeadBytes + std::ssize(text) + 1, 64) - kNpyLeadBytes, ' ');
   text.back() = '\n';
-  return std::string(kSignature) + static_cast<char>(text.size() % 256) +
+  return std::string(kNpySignature) + static_cast<char>(text.size() % 256) +
          static_cast<char>(text.size() / 256) + text;
+}
+
+// NumPy itself puts no blanks before the number of rows.
+bool IsFromNpyWriter(const std::string& path) {
+  const std::string text = TextBeforeRowCount() + ' ';
+  const std::string head = FileHead(path, kNpyLeadBytes + text.size());
+  return head.starts_with(kNpySignature) && head.ends_with(text);
 }
 
 }  // namespace
 
-NpyWriter::NpyWriter(std::string path, Shape row)
-    : path_(std::move(path)),
-      draft_path_(std::filesystem::path(path_).replace_filename(
+NpyWriter::NpyWriter(const std::string& path, Shape row)
+    : output_(path, {"earlier array of features", IsFromNpyWriter}, ""),
+      target_(std::filesystem::weakly_canonical(output_.path())),
+      draft_path_(std::filesystem::path(target_).replace_filename(
           fmt::format(".doppio-{:08x}.tmp", std::random_device()()))),
       row_(std::move(row)) {
-  PrepareOutputPath(path_, "");
   file_ = std::fopen(draft_path_.c_str(), "wxe");
   Require(file_ != nullptr);
 }
@@ -64,12 +76,16 @@ void NpyWriter::Close() {
   Require(std::fclose(std::exchange(file_, nullptr)) == 0);
 }
 
-void NpyWriter::Finish() { Require(std::rename(draft_path_.c_str(), path_.c_str()) == 0); }
+void NpyWriter::Finish() {
+  output_.Recheck();
+  Require(std::rename(draft_path_.c_str(), target_.c_str()) == 0);
+}
 
 void NpyWriter::Require(bool succeeded) const {
   if (succeeded) return;
   throw Error("",
-              fmt::format("cannot write \"{}\": {}", path_, std::generic_category().message(errno)),
+              fmt::format("cannot write \"{}\": {}", output_.path(),
+                          std::generic_category().message(errno)),
               "free some space, or write to another disk");
 }
 

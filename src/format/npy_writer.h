@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/shape.h"
+#include "format/output_guard.h"
 
 namespace doppio {
 
@@ -14,7 +15,7 @@ namespace doppio {
 class NpyWriter {
  public:
   // The array's shape is the number of rows, then `row`. Creates the folders above `path`.
-  NpyWriter(std::string path, Shape row);
+  NpyWriter(const std::string& path, Shape row);
   NpyWriter(const NpyWriter&) = delete;
   NpyWriter& operator=(const NpyWriter&) = delete;
   ~NpyWriter();
@@ -23,13 +24,14 @@ class NpyWriter {
   void Append(std::span<const float> rows);
   // Syncs the file to disk. Nothing may be appended afterwards.
   void Close();
-  // Gives the closed file its name, in place of any older one.
+  // Gives the closed file its name, in place of an earlier one that this class wrote.
   void Finish();
 
  private:
   void Require(bool succeeded) const;
 
-  std::string path_;
+  OutputFile output_;
+  std::string target_;  // Where the path leads, so that a symbolic link stays one.
   std::string draft_path_;
   Shape row_;
   int64_t rows_ = 0;

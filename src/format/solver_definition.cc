@@ -1,8 +1,12 @@
 #include "format/solver_definition.h"
 
+#include <fmt/core.h>
+
 #include <array>
+#include <filesystem>
 
 #include "base/error.h"
+#include "base/home_folder.h"
 #include "format/prototxt.h"
 
 namespace doppio {
@@ -57,13 +61,36 @@ void UpgradeSolverType(SolverDefinition& definition) {
   definition.origin = definition.origin.Redirect("type", definition.origin, "solver_type");
 }
 
+// Caffe takes "~" for the name of a folder. Snapshots that lie in one would be missed on resuming.
+void ExpandSnapshotPrefix(SolverDefinition& definition) {
+  const std::string given = definition.solver.snapshot_prefix();
+  const std::string prefix = ExpandHome(given);
+  if (prefix == given) return;
+  std::error_code ignored;
+  const std::filesystem::path literal = std::filesystem::path(given).parent_path();
+  if (std::filesystem::is_directory(literal, ignored) &&
+      !std::filesystem::is_empty(literal, ignored)) {
+    throw Error(definition.origin.Where("snapshot_prefix"),
+                fmt::format(R"("{}" stands for "{}", but there is a folder "./{}")", given, prefix,
+                            literal.string()),
+                fmt::format("move what it holds there, or write \"./{}\"", given));
+  }
+  definition.solver.set_snapshot_prefix(prefix);
+}
+
 }  // namespace
 
-SolverDefinition ReadSolver(const std::string& path, const std::string& overrides) {
-  SolverDefinition definition{.path = path};
+SolverDefinition ReadSolverAsWritten(const std::string& path, const std::string& overrides) {
+  SolverDefinition definition{.path = ExpandHome(path)};
   definition.origin = ParsePrototxt(ReadPrototxtFile(path), definition.solver, &definition.notices);
   ApplyOverrides(overrides, definition);
   UpgradeSolverType(definition);
+  return definition;
+}
+
+SolverDefinition ReadSolver(const std::string& path, const std::string& overrides) {
+  SolverDefinition definition = ReadSolverAsWritten(path, overrides);
+  ExpandSnapshotPrefix(definition);
   return definition;
 }
 

@@ -23,6 +23,8 @@ struct SolverDefinition {
 // also in prototxt syntax, replaces that of the file: a repeated field's values are replaced, not
 // extended. Throws Error.
 SolverDefinition ReadSolver(const std::string& path, const std::string& overrides = "");
+// The same, but a leading "~" in snapshot_prefix is not expanded.
+SolverDefinition ReadSolverAsWritten(const std::string& path, const std::string& overrides = "");
 
 // The solver's train net, its layers selected. `stages` and `level` come from the command line.
 // Throws Error.

@@ -2,12 +2,14 @@
 
 #include <glog/logging.h>
 
+#include <filesystem>
 #include <memory>
 #include <vector>
 
 #include "format/atomic_file.h"
 #include "format/binary_proto.h"
 #include "format/net_upgrade.h"
+#include "format/output_guard.h"
 #include "format/prototxt.h"
 #include "format/seal.h"
 #include "format/solver_definition.h"
@@ -16,11 +18,29 @@
 namespace doppio {
 namespace {
 
-void Save(const std::string& path, const std::string& content,
-          const std::vector<std::string>& notices) {
+// Whether upgrading the file would change no byte, so that it has no comment or layout to lose.
+bool IsUpgradedNetText(const std::string& path) {
+  return ToPrototxt(ReadNet(path).net) == ReadInputFile(path).content;
+}
+
+bool IsUpgradedSolverText(const std::string& path) {
+  return ToPrototxt(ReadSolverAsWritten(path).solver) == ReadInputFile(path).content;
+}
+
+// Upgraded weights look like any other trained model.
+bool IsNeverRecognized(const std::string& /*path*/) { return false; }
+
+// Naming one file twice asks to upgrade it in place, and equal bytes replace nothing.
+void Save(const std::string& input, const std::string& output, const OutputKind& kind,
+          const std::string& content, const std::vector<std::string>& notices) {
   for (const std::string& notice : notices) LOG(WARNING) << notice;
-  PrepareOutputPath(path, "");
-  WriteFileAtomically(path, content);
+  PrepareOutputPath(output, "");
+  std::error_code ignored;
+  if (!std::filesystem::equivalent(input, output, ignored) &&
+      FileHead(output, content.size() + 1) != content) {
+    RequireReplaceable(output, kind, "");
+  }
+  WriteFileAtomically(output, content);
 }
 
 NetDefinition ReadBinaryNet(const std::string& path) {
@@ -44,7 +64,8 @@ NetDefinition ReadBinaryNet(const std::string& path) {
 
 void UpgradeNetText(const std::string& input, const std::string& output) {
   const NetDefinition definition = ReadNet(input);
-  Save(output, ToPrototxt(definition.net), definition.notices);
+  Save(input, output, {"upgraded net", IsUpgradedNetText}, ToPrototxt(definition.net),
+       definition.notices);
   LOG(INFO) << "Wrote upgraded NetParameter text proto to " << output;
 }
 
@@ -56,16 +77,17 @@ void UpgradeNetBinary(const std::string& input, const std::string& output) {
   UpgradeNet(definition);
   std::string content;
   AppendBinaryProto(net, output, content);
-  Save(output, content, definition.notices);
+  Save(input, output, {"upgrade of these weights", IsNeverRecognized}, content, definition.notices);
   LOG(INFO) << "Wrote upgraded NetParameter binary proto to " << output;
 }
 
 void UpgradeSolverText(const std::string& input, const std::string& output) {
-  const SolverDefinition definition = ReadSolver(input);
+  const SolverDefinition definition = ReadSolverAsWritten(input);
   if (definition.solver.ByteSizeLong() == 0) {
     throw Error(input, "the solver is empty", "check that this is the right file");
   }
-  Save(output, ToPrototxt(definition.solver), definition.notices);
+  Save(input, output, {"upgraded solver", IsUpgradedSolverText}, ToPrototxt(definition.solver),
+       definition.notices);
   LOG(INFO) << "Wrote upgraded SolverParameter text proto to " << output;
 }
 

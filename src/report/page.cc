@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "format/output_guard.h"
 #include "report/chart.h"
 #include "report/html.h"
 #include "report/net_picture.h"
@@ -18,6 +19,14 @@ namespace doppio {
 namespace {
 
 constexpr int kColors = 8;
+// The policy holds even if a name should ever get through as markup.
+constexpr std::string_view kPageStart = R"(<!doctype html>
+<html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+)";
 constexpr size_t kMostTotals = 4;  // Of test outputs, in the table at the top.
 
 // Where a column is drawn. An output of the train net shares a chart with its namesakes in tests.
@@ -194,14 +203,7 @@ std::string ReportPage(std::span<const RunRecord> runs) {
   const bool is_one = runs.size() == 1;
   std::vector<std::string> facts;
   if (is_one) std::ranges::transform(runs[0].facts, std::back_inserter(facts), HtmlText);
-  // The policy holds even if a name should ever get through as markup.
-  return fmt::format(R"(<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<link rel="icon" href="data:,">
-<title>{0}</title>
+  return fmt::format(R"({7}<title>{0}</title>
 <style>{1}</style>
 <h1>{0}</h1><p>{2}</p>
 <main>{3}
@@ -210,7 +212,11 @@ std::string ReportPage(std::span<const RunRecord> runs) {
 )",
                      is_one ? HtmlText(runs[0].name) : fmt::format("{} runs", runs.size()),
                      kPageStyle, fmt::join(facts, " &#183; "), TotalsOf(runs), ChartsOf(runs),
-                     TimesOf(runs), NetsOf(runs));
+                     TimesOf(runs), NetsOf(runs), kPageStart);
+}
+
+bool IsReportPage(const std::string& path) {
+  return FileHead(path, kPageStart.size()) == kPageStart;
 }
 
 }  // namespace doppio

@@ -10,6 +10,7 @@
 #include "base/logging.h"
 #include "format/atomic_file.h"
 #include "format/csv.h"
+#include "format/output_guard.h"
 #include "report/page.h"
 
 namespace doppio {

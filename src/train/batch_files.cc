@@ -6,8 +6,9 @@
 
 #include <filesystem>
 
+#include "base/home_folder.h"
 #include "data/batch_feed.h"
-#include "format/atomic_file.h"
+#include "format/hdf5_table.h"
 #include "format/hdf5_writer.h"
 
 namespace doppio {
@@ -22,13 +23,29 @@ bool IsSamePath(const std::string& a, const std::string& b) {
          std::filesystem::absolute(b).lexically_normal();
 }
 
-}  // namespace
+// Training data often has the same two datasets. But h5py, MATLAB and Caffe write the oldest
+// version of the superblock, whose number follows the signature, and Hdf5Writer a later one.
+bool IsBatchFile(const std::string& path) {
+  constexpr size_t kThroughVersion = 9;
+  return FileHead(path, kThroughVersion) == Hdf5Writer(path).Finish().substr(0, kThroughVersion) &&
+         std::ranges::equal(Hdf5Table::TopLevelNames(path), kDatasetNames);
+}
 
-void RequireOwnFile(const Hdf5Output& output, int ranks) {
-  if (ranks == 1 || IsPerRankSource(output.file_name)) return;
+constexpr OutputKind kBatchFile{"earlier file of an HDF5Output layer", IsBatchFile};
+
+std::string OwnPathOf(const Hdf5Output& output, int rank, int ranks) {
+  if (ranks == 1 || IsPerRankSource(output.file_name)) {
+    return ExpandHome(SourceForRank(output.file_name, rank, ranks));
+  }
   throw output.origin.Fault(
       fmt::format("all {} ranks would write \"{}\"", ranks, output.file_name),
       "put %# into file_name, which gives each rank a file of its own, or run one rank");
+}
+
+}  // namespace
+
+void RequireOwnFile(const Hdf5Output& output, int rank, int ranks) {
+  RequireReplaceable(OwnPathOf(output, rank, ranks), kBatchFile, output.origin.where);
 }
 
 void BatchFiles::File::RequireRoom(int64_t more_floats) const {
@@ -39,7 +56,7 @@ void BatchFiles::File::RequireRoom(int64_t more_floats) const {
   if (bytes <= limit) return;
   throw origin.Fault(
       fmt::format("\"{}\" would hold {:.1f} GB, and may take a quarter of the memory, {:.1f} GB",
-                  path, bytes / 1e9, limit / 1e9),
+                  output.path(), bytes / 1e9, limit / 1e9),
       "run fewer batches, or use extract_features, which writes as it goes");
 }
 
@@ -76,35 +93,34 @@ void BatchFiles::Record(const Net& net, const Plan& plan, int64_t runs) {
 }
 
 BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) {
-  const int ranks = job_.team.size();
-  RequireOwnFile(output, ranks);
-  const std::string path = SourceForRank(output.file_name, job_.team.rank(), ranks);
+  const std::string path = OwnPathOf(output, job_.team.rank(), job_.team.size());
   for (File& file : files_) {
     if (file.net == &net && file.layer == output.name) return file;
-    if (!IsSamePath(file.path, path)) continue;
+    if (!IsSamePath(file.output.path(), path)) continue;
     throw output.origin.Fault(
         fmt::format(R"(layer "{}" ({}) of the {} net writes "{}" too)", file.origin.name,
                     file.origin.where,
                     caffe::Phase_Name(file.net->definition().net.state().phase()), path),
         "give each layer a file_name of its own, and keep it to one net with an include rule");
   }
-  PrepareOutputPath(path, output.origin.where);
-  return files_.emplace_back(File{&net, output.name, output.origin, path});
+  return files_.emplace_back(
+      File{&net, output.name, output.origin, {path, kBatchFile, output.origin.where}});
 }
 
 void BatchFiles::Save() {
   for (File& file : files_) {
     if (file.saved) continue;
-    Hdf5Writer writer(file.path);
+    Hdf5Writer writer(file.output.path());
     int64_t samples = 0;
     for (size_t i = 0; i < file.datasets.size(); ++i) {
       const auto& [sample, values] = file.datasets.at(i);
       samples = std::ssize(values) / sample.Count();
       writer.AddFloats(kDatasetNames.at(i), Shape{samples}.Append(sample), values);
     }
+    file.output.Recheck();
     writer.Save();
     file.saved = true;
-    LOG(INFO) << "Saved " << samples << " rows to HDF5 file " << file.path;
+    LOG(INFO) << "Saved " << samples << " rows to HDF5 file " << file.output.path();
   }
 }
 

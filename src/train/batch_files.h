@@ -7,13 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "format/output_guard.h"
 #include "layers/hdf5_output.h"
 #include "train/net.h"
 
 namespace doppio {
 
-// Throws Error if several of that many ranks would write the layer's file.
-void RequireOwnFile(const Hdf5Output& output, int ranks);
+// Throws Error if several of that many ranks would write the layer's file, or if that of `rank`
+// would replace a file of the user's.
+void RequireOwnFile(const Hdf5Output& output, int rank, int ranks);
 
 // The files of a job's HDF5Output layers. Each gathers in memory all batches that this rank's layer
 // sees, and is written whole. It must outlive the runs of the Plans that it records.
@@ -38,7 +40,7 @@ class BatchFiles {
     const Net* net = nullptr;
     std::string layer;
     LayerOrigin origin;
-    std::string path;
+    OutputFile output;
     std::array<Dataset, 2> datasets;
     bool saved = true;
 

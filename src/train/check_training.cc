@@ -111,7 +111,7 @@ class Rehearsal {
       const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
       CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
     };
-    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(ranks);
+    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(rank, ranks);
     if (rank != 0) return;
     WarnOfMemoryData();
     if (train_ != nullptr) problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_); });
@@ -155,11 +155,11 @@ class Rehearsal {
     });
   }
 
-  void CheckOutputFiles(int ranks) {
+  void CheckOutputFiles(int rank, int ranks) {
     for (const NetUse& use : uses_) {
       for (const Node& node : use.net->PlanFor(use.plan).plan.graph.nodes) {
         const Hdf5Output* output = Hdf5Output::Of(node);
-        if (output != nullptr) problems_.Try([&] { RequireOwnFile(*output, ranks); });
+        if (output != nullptr) problems_.Try([&] { RequireOwnFile(*output, rank, ranks); });
       }
     }
   }

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "data/batch_feed.h"
 #include "data/image_list.h"
+#include "format/input_path.h"
 #include "format/text_scanner.h"
 
 namespace doppio {
@@ -17,7 +18,7 @@ namespace {
 std::string FileBesideAStore(const caffe::NetParameter& net, int ranks) {
   for (const caffe::LayerParameter& layer : net.layer()) {
     if (layer.type() != "Data") continue;
-    std::string path = ClassesPath(SourceForRank(layer.data_param().source(), 0, ranks));
+    std::string path = ClassesPath(FindInput(SourceForRank(layer.data_param().source(), 0, ranks)));
     if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
   }
   return "";

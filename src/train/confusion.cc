@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <numeric>
 #include <sstream>
 
@@ -12,6 +13,7 @@
 #include "device/formulas.h"
 #include "export/heads.h"
 #include "format/csv.h"
+#include "format/output_guard.h"
 #include "format/text_scanner.h"
 
 namespace doppio {
@@ -137,6 +139,22 @@ std::string Confusion::ToCsv(const std::vector<std::string>& names) const {
     text += fmt::format("\n{},{}", CsvText(names[label]), fmt::join(RowOf(label), ","));
   }
   return text + '\n';
+}
+
+// A table of the user's may start with "label," too, but its rows are not named as its columns are.
+bool Confusion::IsCsv(const std::string& path) {
+  constexpr std::string_view kCorner = "label,";
+  if (FileHead(path, kCorner.size()) != kCorner) return false;
+  std::ifstream file(path);
+  std::string line;
+  std::getline(file, line);
+  const std::vector<std::string> columns = ParseCsv(line)[0];
+  size_t rows = 0;
+  while (std::getline(file, line)) {
+    const std::vector<std::vector<std::string>> row = ParseCsv(line);
+    if (++rows == columns.size() || row.empty() || row[0][0] != columns[rows]) return false;
+  }
+  return rows + 1 == columns.size();
 }
 
 }  // namespace doppio

@@ -30,6 +30,8 @@ class Confusion {
   std::string ToTable(const std::vector<std::string>& names) const;
   // A row for each label, and a column for each class that was chosen.
   std::string ToCsv(const std::vector<std::string>& names) const;
+  // Whether the file at `path` is such a matrix.
+  static bool IsCsv(const std::string& path);
 
  private:
   std::vector<int64_t> RowOf(int64_t label) const;

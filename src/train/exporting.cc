@@ -3,13 +3,13 @@
 #include <glog/logging.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "base/text.h"
 #include "export/fold_batch_norm.h"
 #include "export/onnx_export.h"
 #include "format/atomic_file.h"
 #include "format/json.h"
+#include "format/output_guard.h"
 #include "format/prototxt.h"
 #include "format/text_scanner.h"
 #include "format/weights_writer.h"
@@ -20,7 +20,7 @@
 namespace doppio {
 namespace {
 
-constexpr const char* kExportMark = "# Written by caffe export.";
+constexpr std::string_view kExportMark = "# Written by caffe export.";
 
 // What the model takes and gives, a line for each. Its caller must bring images to `stage`.
 std::string ContractOf(const DeployNet& deploy, Preprocessing::Stage stage) {
@@ -41,49 +41,44 @@ std::string WeightsPathFor(const std::string& prototxt) {
   return std::filesystem::path(prototxt).replace_extension(".caffemodel");
 }
 
-void CheckOutputs(const ExportRequest& request, bool is_onnx) {
-  std::vector<std::string> inputs = request.net.model.weights;
-  inputs.push_back(request.net.model.model);
-  RefuseToReplace(request.output, inputs, "--output");
-  PrepareOutputPath(request.output, "--output");
-  if (is_onnx) return;
+bool IsExportedNet(const std::string& path) {
+  return FileHead(path, kExportMark.size()) == kExportMark;
+}
+
+// Weights carry no mark, so the prototxt beside them has to.
+bool IsExportedWeights(const std::string& path) {
+  return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
+}
+
+void CheckPrototxtExport(const ExportRequest& request) {
   if (!request.net.classes.empty()) {
     throw Error("--classes", "a prototxt has no place for the names",
                 "remove it, or export to ONNX");
   }
-  // The user has not named this file, so it is ours to replace only if we wrote it.
-  const std::string weights = WeightsPathFor(request.output);
-  RefuseToReplace(weights, inputs, "--output");
-  std::string first_line;
-  std::getline(std::ifstream(request.output), first_line);
-  if (std::error_code ignored;
-      !std::filesystem::exists(weights, ignored) || first_line == kExportMark)
-    return;
-  throw Error("--output",
-              fmt::format("the weights would go to \"{}\", which is no earlier export", weights),
-              "choose another name, or remove that file");
+  RequireReplaceable(WeightsPathFor(request.output), {"earlier export", IsExportedWeights},
+                     "--output");
 }
 
 void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract,
-                   const std::string& path) {
+                   const OutputFile& output) {
   caffe::NetParameter& net = deploy.definition.net;
   net.clear_state();
   for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
   std::string text = fmt::format("{}\n", kExportMark);
   for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
-  const std::string weights_path = WeightsPathFor(path);
+  const std::string weights_path = WeightsPathFor(output.path());
   WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
   content.class_names = job.class_names;
   DraftFile weights(weights_path);
   WriteWeights(content, weights);
   weights.Sync();
-  WriteFileAtomically(path, text + ToPrototxt(net));
+  output.Write(text + ToPrototxt(net));
   weights.Publish();
-  LOG(INFO) << "Wrote " << path << " and " << weights_path;
+  LOG(INFO) << "Wrote " << output.path() << " and " << weights_path;
 }
 
 void WriteOnnx(const Job& job, const Deployment& model, const std::string& contract,
-               const ExportRequest& request) {
+               const ExportRequest& request, const OutputFile& output) {
   OnnxOptions options{.crops = request.preprocess, .description = contract};
   if (model.Classes() > 0) {
     std::vector<std::string> names =
@@ -93,8 +88,8 @@ void WriteOnnx(const Job& job, const Deployment& model, const std::string& contr
   } else if (!request.net.classes.empty()) {
     throw Error("--classes", "the last output is not a score for each class", "remove it");
   }
-  WriteFileAtomically(request.output, ToOnnx(model.deploy, options));
-  LOG(INFO) << "Wrote " << request.output;
+  output.Write(ToOnnx(model.deploy, options));
+  LOG(INFO) << "Wrote " << output.path();
 }
 
 }  // namespace
@@ -105,7 +100,11 @@ void Export(Job& job, const ExportRequest& request) {
     throw Error("--output", fmt::format("\"{}\" does not tell the format", request.output),
                 "end it in .onnx or .prototxt");
   }
-  CheckOutputs(request, is_onnx);
+  const InputsInUse net_in_use({request.net.model.model});
+  const InputsInUse weights_in_use(request.net.model.weights);
+  const OutputFile output(request.output,
+                          {"earlier export", is_onnx ? IsExportedOnnx : IsExportedNet}, "--output");
+  if (!is_onnx) CheckPrototxtExport(request);
   Deployment model(job, request.net);
   DeployNet& deploy = model.deploy;
   deploy.weights = ExportWeights(job, model.net);
@@ -117,9 +116,9 @@ void Export(Job& job, const ExportRequest& request) {
                                                   : is_onnx           ? kResized
                                                                       : kCropped);
   if (is_onnx) {
-    WriteOnnx(job, model, contract, request);
+    WriteOnnx(job, model, contract, request, output);
   } else {
-    WritePrototxt(job, std::move(deploy), contract, request.output);
+    WritePrototxt(job, std::move(deploy), contract, output);
   }
   for (const std::string& line : Split(contract, '\n')) LOG(INFO) << line;
 }

@@ -7,7 +7,7 @@
 #include "base/logging.h"
 #include "base/progress.h"
 #include "base/progress_bar.h"
-#include "format/atomic_file.h"
+#include "format/output_guard.h"
 #include "train/batch_files.h"
 #include "train/caller_inputs.h"
 #include "train/class_names.h"
@@ -89,20 +89,13 @@ std::vector<ScoringLeg> PlanLegs(Job& job, Net& net, const ScoreRequest& request
   return legs;
 }
 
-// Before the work, on rank 0.
-std::vector<std::string> PrepareClassReport(const Job& job, const Confusion& confusion,
-                                            const ScoreRequest& request) {
-  if (!request.confusion.empty()) {
-    if (confusion.classes() > kMostClassesInCsv) {
-      throw Error("--confusion",
-                  fmt::format("a matrix of {} classes is too large", confusion.classes()),
-                  "use --per_class");
-    }
-    RefuseToReplace(request.confusion, request.model.weights, "--confusion");
-    RefuseToReplace(request.confusion, {request.model.model, request.classes}, "--confusion");
-    PrepareOutputPath(request.confusion, "--confusion");
+OutputFile MatrixFile(const Confusion& confusion, const std::string& path) {
+  if (confusion.classes() > kMostClassesInCsv) {
+    throw Error("--confusion",
+                fmt::format("a matrix of {} classes is too large", confusion.classes()),
+                "use --per_class");
   }
-  return ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion.classes());
+  return {path, {"earlier confusion matrix", Confusion::IsCsv}, "--confusion"};
 }
 
 }  // namespace
@@ -115,7 +108,11 @@ void Score(Job& job, const ScoreRequest& request) {
   std::optional<Confusion> confusion;
   std::vector<std::string> names;
   if (request.per_class || !request.confusion.empty()) confusion.emplace(*net);
-  if (confusion && job.is_root()) names = PrepareClassReport(job, *confusion, request);
+  std::optional<OutputFile> matrix;
+  if (confusion && job.is_root()) {
+    if (!request.confusion.empty()) matrix = MatrixFile(*confusion, request.confusion);
+    names = ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion->classes());
+  }
   const std::vector<ScoringLeg> legs =
       PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
   LogPlan(*net, legs[0].stepper->plan());
@@ -155,7 +152,7 @@ void Score(Job& job, const ScoreRequest& request) {
   if (!confusion) return;
   confusion->Gather(job.team);
   if (!job.is_root()) return;
-  if (!request.confusion.empty()) WriteFileAtomically(request.confusion, confusion->ToCsv(names));
+  if (matrix) matrix->Write(confusion->ToCsv(names));
   if (request.per_class) PrintAnswer(confusion->ToTable(names));
 }
 

@@ -10,6 +10,7 @@
 #include "base/logging.h"
 #include "base/progress.h"
 #include "format/atomic_file.h"
+#include "format/output_guard.h"
 #include "format/state_writer.h"
 
 namespace doppio {

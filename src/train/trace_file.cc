@@ -11,8 +11,8 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "format/atomic_file.h"
 #include "format/json.h"
+#include "format/output_guard.h"
 
 namespace doppio {
 namespace {
@@ -20,6 +20,10 @@ namespace {
 constexpr size_t kFlushBytes = size_t{64} << 10;
 // Kept free for the mark of a cut and the closing bracket.
 constexpr int64_t kEndingBytes = 256;
+
+constexpr std::string_view kTraceStart = R"([{"ph":"M","name":"process_name","pid":)";
+
+bool IsTrace(const std::string& path) { return FileHead(path, kTraceStart.size()) == kTraceStart; }
 
 std::string PathOfRank(std::filesystem::path path, int rank) {
   if (rank == 0) return path;
@@ -43,18 +47,19 @@ std::string LastFailure() { return std::generic_category().message(errno); }
 }  // namespace
 
 TraceFile::TraceFile(Team& team, const std::string& path, int64_t most_bytes)
-    : path_(path.empty() ? path : PathOfRank(path, team.rank())),
+    : path_(OutputFile(path.empty() ? path : PathOfRank(path, team.rank()),
+                       {"earlier trace", IsTrace}, "--trace")
+                .path()),
       rank_(team.rank()),
       room_(WithinFileLimit(most_bytes) - kEndingBytes) {
-  PrepareOutputPath(path_, "--trace");
   file_.open(path_, std::ios::binary);
   if (!file_) {
     throw Error("--trace", fmt::format("cannot write \"{}\": {}", path_, LastFailure()),
                 "choose a file that you may write to");
   }
-  pending_ =
-      fmt::format(R"([{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", rank_ + 1,
-                  JsonString(fmt::format("rank {} on {}", rank_, team.world().host)));
+  pending_ = fmt::format(R"({}{},"args":{{"name":{}}}}})", kTraceStart, rank_ + 1,
+                         JsonString(fmt::format("rank {} on {}", rank_, team.world().host)));
+  Flush();  // Another output would take an empty file for its own.
   team.Barrier();
   origin_ = TraceEvent::Clock::now();
   SetTraceSink(this);

@@ -123,7 +123,9 @@ TEST_F(OwnLayer, IsTrainedSavedAndLoaded) {
     api::Net other(session_, model);
     other.LoadWeights(folder_.Path(name));
     EXPECT_THAT(other.Parameters("power")[0].values, ElementsAre(FloatNear(0.5F - update, 1e-5F)));
+    EXPECT_NO_THROW(other.Save(folder_.Path(name))) << "over the weights that it has loaded";
   }
+  EXPECT_THAT(ApiErrorOf([&] { net.Save(model); }), testing::HasSubstr("is no .caffemodel"));
 }
 
 TEST_F(OwnLayer, KeepsItsLastBatchThroughEdits) {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <iterator>
 
+#include "format/output_guard.h"
 #include "support/expect_error.h"
 #include "support/snapshot_files.h"
 #include "support/temp_dir.h"
