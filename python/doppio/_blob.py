@@ -1,6 +1,7 @@
 """Blobs as NumPy arrays. The library has layouts of its own, so the arrays are copies."""
 
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -31,6 +32,12 @@ class Mirror:
         if self.array is None:
             self.array = np.zeros(self.shape, np.float32)
         return self.array
+
+    def refill_if_held(self) -> None:
+        """A program that has kept the array, or a view of it, will read it without asking again."""
+        # Two references are ours: the attribute and the call's argument.
+        if self.array is not None and sys.getrefcount(self.array) > 2:
+            self.get()
 
     def put(self, values: Array) -> None:
         self.pending = None

@@ -106,6 +106,12 @@ class Solver:
             if self.iter > before:
                 read = partial(_last_update, self._native) if is_whole else None
                 self._weights.defer_diffs(self.net.params, read)
+        for net in self._nets:
+            for blob in net.blobs.values():
+                blob._data.refill_if_held()
+        for blobs in self.net.params.values():
+            for blob in blobs:
+                blob._diff.refill_if_held()
         if not is_whole:
             raise KeyboardInterrupt
 

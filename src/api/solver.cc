@@ -9,6 +9,7 @@
 #include "base/home_folder.h"
 #include "train/batching.h"
 #include "train/solver.h"
+#include "train/unset_values.h"
 
 namespace doppio::api {
 namespace {
@@ -65,6 +66,10 @@ class Solver::Impl {
       for (size_t i = 0; i < nets.size(); ++i) solver.inputs(i).RequireRecords();
       job.Run([&] {
         job.weights().ShareEdits();
+        // Not sooner, since a program may load or write weights once it has the solver.
+        if (!std::exchange(has_begun, true)) {
+          RequireStartingValues(job.job(), solver.nets(), /*initialized=*/true);
+        }
         work();
       });
       stopped = solver.TakeStop();
@@ -77,6 +82,7 @@ class Solver::Impl {
   std::vector<Net> nets;
   int64_t last_iteration = 0;          // Of the call that is under way.
   WeightKeeper::Moment before_update;  // Of that iteration, with keep_last_batch.
+  bool has_begun = false;
   bool stopped = false;
 };
 

@@ -32,7 +32,8 @@ class DatumSource : public RecordSource {
     traits_ = {.records = store_.size(),
                .fields = {fitter_->field(), {}},
                .encoded = datum.encoded,
-               .is_laborious = datum.encoded || Resamples(options.settings.transform_param())};
+               .is_laborious = datum.encoded || Resamples(options.settings.transform_param()),
+               .first_image = first.shape()};
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position); }

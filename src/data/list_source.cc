@@ -37,6 +37,7 @@ class ListSource : public RecordSource {
                .fields = {fitter_->field(), {}},
                .encoded = true,
                .is_laborious = true,
+               .first_image = ImageView::Of(first).shape(),
                .list_bytes = HeapBytes(images_)};
     for (const ListedImage& image : images_) traits_.list_bytes += HeapBytes(image.name);
   }

@@ -68,6 +68,7 @@ class RecordSource {
     std::vector<Field> fields;  // The first is the data, and the others are labels.
     bool encoded = false;       // Whether the first record is an image file.
     bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
+    Shape first_image;          // Before transform_param; without axes in HDF5Data and WindowData.
     int64_t list_bytes = 0;     // The memory of a list of all records, if it holds one.
   };
 

@@ -16,18 +16,18 @@
 #include "base/problems.h"
 #include "train/batch_files.h"
 #include "train/batching.h"
-#include "train/caller_inputs.h"
 #include "train/log_lines.h"
 #include "train/memory_need.h"
 #include "train/parameter_values.h"
 #include "train/preflight.h"
-#include "train/reproducible.h"
 #include "train/resumption.h"
 #include "train/run_identity.h"
 #include "train/same_job.h"
 #include "train/snapshot_room.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
+#include "train/source_checks.h"
+#include "train/unset_values.h"
 #include "train/zero_weights.h"
 
 namespace doppio {
@@ -53,27 +53,6 @@ void CheckSnapshotFolder(const SolverDefinition& definition) {
               fmt::format(R"(cannot write the snapshots of "{}" in "{}": {})", prefix.string(),
                           folder.string(), why),
               "choose a path in a folder that you may write to");
-}
-
-// Gives each `source` of the net the name that it has on one rank. Returns whether the ranks read
-// different stores.
-bool NameStoresFor(int rank, int ranks, caffe::NetParameter& net) {
-  const auto* reflection = caffe::LayerParameter::GetReflection();
-  bool per_rank = false;
-  for (caffe::LayerParameter& layer : *net.mutable_layer()) {
-    std::vector<const google::protobuf::FieldDescriptor*> fields;
-    if (layer.bottom().empty()) reflection->ListFields(layer, &fields);
-    for (const auto* field : fields) {
-      if (field->message_type() == nullptr || field->is_repeated()) continue;
-      const auto* source = field->message_type()->FindFieldByName("source");
-      if (source == nullptr) continue;
-      google::protobuf::Message& block = *reflection->MutableMessage(&layer, field);
-      const std::string path = block.GetReflection()->GetString(block, source);
-      per_rank = per_rank || IsPerRankSource(path);
-      block.GetReflection()->SetString(&block, source, SourceForRank(path, rank, ranks));
-    }
-  }
-  return per_rank;
 }
 
 // A layer reads its mean only once its store has opened.
@@ -103,17 +82,18 @@ class Rehearsal {
         team_({.host_size = job.team.world().host_size}, {}),
         job_{team_, job.device, job.optimize, job.bucket_bytes, job.batch} {}
 
-  void Run(NetFiles files, const TrainRequest& request, int rank, int ranks) {
+  void Run(const NetFiles& files, const TrainRequest& request, int rank, int ranks) {
     problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, /*shards=*/1); });
-    for (auto& [number, file] : files) Build(number, file, rank, ranks);
+    for (const auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
     const auto check = [&] {
       const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
       CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
     };
-    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(rank, ranks);
+    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(ranks);
+    problems_.Try([&] { RequireSameClasses({nets_.begin(), nets_.end()}, rank, ranks); });
     if (rank != 0) return;
-    WarnOfMemoryData();
+    for (Net* net : nets_) problems_.Try([&] { RequireFedInputs(*net); });
     if (train_ != nullptr) problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_); });
     CheckRoomToSave(CheckStartingState(request));
   }
@@ -132,14 +112,22 @@ class Rehearsal {
   }
 
  private:
-  void Build(int number, NetDefinition& file, int rank, int ranks) {
-    if (job_.batch.reproducible && !problems_.Try([&] { RequireReproducible(file); })) return;
-    has_own_stores_ = NameStoresFor(rank, ranks, file.net) || has_own_stores_;
-    if (!problems_.Try([&] { nets_.push_back(&owned_nets_.emplace_back(job_, file)); })) {
+  void Build(int number, const NetDefinition& file, int rank, int ranks) {
+    // A check without --ranks does not know how many there will be.
+    if (ranks > 1) problems_.Try([&] { RequireAllShards(file, rank, ranks); });
+    for (const caffe::LayerParameter& layer : file.net.layer()) {
+      has_own_stores_ = has_own_stores_ || IsPerRankSource(SourceSettingsOf(layer).path);
+    }
+    const SourceRank reader{rank, ranks};
+    if (!problems_.Try([&] { nets_.push_back(&owned_nets_.emplace_back(job_, file, reader)); })) {
       CheckMeanFiles(file, problems_);
       return;
     }
     if (number == 0) AdoptTrainNet(rank, ranks);
+    if (number > 0 && rank == 0) {
+      LogCoverage(job_, *nets_.back(), definition_.solver.test_iter(number - 1), ranks,
+                  "test_iter");
+    }
     uses_.push_back(
         SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards_.value_or(1)));
   }
@@ -164,15 +152,6 @@ class Rehearsal {
     }
   }
 
-  // It is no problem for a job that a program runs.
-  void WarnOfMemoryData() const {
-    try {
-      for (const Net* net : nets_) RefuseMemoryData(*net);
-    } catch (const Error& error) {
-      LOG(WARNING) << error.where() << ": caffe train would refuse " << error.cause();
-    }
-  }
-
   SnapshotContent Content() const { return {job_, *train_, spec_}; }
 
   void CheckRoomToSave(int iteration) {
@@ -193,7 +172,15 @@ class Rehearsal {
                                                          HostMemory::Measure(), 1, "");
     const bool loaded =
         !files.empty() && can_load && problems_.Try([&] { InitializeParameters(job_, files); });
-    if (train_ != nullptr && (loaded || files.empty())) WarnOfZeroWeights(job_, *train_, loaded);
+    if (train_ != nullptr && (loaded || files.empty())) {
+      problems_.Try([&] {
+        if (resumption) {
+          LoadTestOnlyLayers(job_, spec_.parameters, WeightFilesOf(definition_.solver, request));
+        }
+        RequireStartingValues(job_, nets_, loaded);
+      });
+      WarnOfZeroWeights(job_, *train_, loaded);
+    }
     if (!loaded) {
       for (const std::string& file : files) problems_.Try([&] { ReadWeights(file); });
     }

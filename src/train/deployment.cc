@@ -6,7 +6,7 @@
 
 #include "train/log_lines.h"
 #include "train/model.h"
-#include "train/parameter_values.h"
+#include "train/unset_values.h"
 
 namespace doppio {
 namespace {
@@ -34,7 +34,7 @@ Deployment::Deployment(Job& job, const DeployRequest& request)
   const std::string& output = deploy.outputs.back();
   const Graph graph = net.Outline({.keep = {output}}).net.graph;
   main_output = graph.shape(std::ranges::find(graph.results, output, &Graph::Blob::name)->value);
-  InitializeParameters(job, request.model.weights, IfMissing::kRefuse);
+  LoadTrainedWeights(job, net, request.model.weights, deploy.outputs);
 }
 
 int64_t Deployment::Classes() const {

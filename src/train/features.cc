@@ -9,7 +9,6 @@
 
 #include "base/progress_bar.h"
 #include "train/batch_files.h"
-#include "train/caller_inputs.h"
 #include "train/feature_sinks.h"
 #include "train/forward_pass.h"
 #include "train/log_lines.h"
@@ -107,12 +106,10 @@ class Feature {
 
 void ExtractFeatures(Job& job, const FeatureRequest& request) {
   BatchFiles files(job);
-  const std::unique_ptr<Net> net = LoadModel(job, request.model);
-  RefuseMemoryData(*net);
+  const std::unique_ptr<Net> net = LoadTrainedModel(job, request.model, request.blobs);
   const std::set<std::string> blobs(request.blobs.begin(), request.blobs.end());
   const CompiledNet& compiled = net->PlanFor({.keep = {blobs.begin(), blobs.end()}});
   LogPlan(*net, compiled.plan);
-  WarnOfUnfedInputs(job, *net, compiled.plan);
   const Extent extent = ExtentOf(*net, request.batches);
   files.Record(*net, compiled.plan, extent.batches);
   std::vector<Feature> features;

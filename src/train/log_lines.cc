@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "train/source_checks.h"
 
 namespace doppio {
 namespace {
@@ -30,6 +31,14 @@ std::string DescribeKernels(const Plan& plan) {
 }
 
 }  // namespace
+
+std::string SomeOf(std::span<const std::string> names) {
+  constexpr size_t kAtEachEnd = 3;
+  if (names.empty()) return "none";
+  if (names.size() <= 2 * kAtEachEnd + 1) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{}, ..., {}", fmt::join(names.first(kAtEachEnd), ", "),
+                     fmt::join(names.last(kAtEachEnd), ", "));
+}
 
 std::string Describe(const Output& output) {
   std::string text = fmt::format("{} = {:g}", output.name, output.value);
@@ -77,15 +86,19 @@ void WarnOfUnknownStages(const Job& job, const caffe::NetParameter& net,
   }
 }
 
-void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan) {
-  std::vector<std::string> blobs;
-  for (const Graph::Input& input : plan.graph.inputs) {
-    if (input.kind == Graph::Input::Kind::kBlob) blobs.push_back(input.name);
+void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::string_view setting) {
+  if (!job.is_root() || batches == 0) return;
+  for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
+    const RecordSource* source = net.inputs().SourceOf(layer);
+    if (source == nullptr || layer.type() == "WindowData") continue;
+    const auto [path, batch_size] = SourceSettingsOf(layer);
+    const bool is_own = IsPerRankSource(path);
+    const int64_t read = (is_own ? Deal::For(batches, 0, ranks).count : batches) * batch_size;
+    const int64_t records = source->traits().records;
+    LOG(INFO) << fmt::format(R"({} covers {} of the {} records of "{}"{})", setting,
+                             std::min(read, records), records, SourceForRank(path, 0, ranks),
+                             read > records ? fmt::format(", and reads {} in all", read) : "");
   }
-  LOG_IF(WARNING, job.is_root() && !blobs.empty()) << fmt::format(
-      "{}: nothing feeds Input layers here, so these blobs of the {} net hold zeros: {}",
-      net.definition().origin.Where(), caffe::Phase_Name(net.definition().net.state().phase()),
-      fmt::join(blobs, ", "));
 }
 
 void LogPlan(const Net& net, const Plan& plan) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,9 @@
 
 // The log lines that more than one command writes. People's scripts parse them.
 namespace doppio {
+
+// The names with commas between them, or "none". A long list keeps its two ends.
+std::string SomeOf(std::span<const std::string> names);
 
 // "loss = 1.5 (* 1 = 1.5 loss)"
 std::string Describe(const Output& output);
@@ -23,8 +27,9 @@ void LogNotices(const Job& job, const std::vector<const Net*>& nets);
 void WarnOfUnknownStages(const Job& job, const caffe::NetParameter& net,
                          const std::vector<std::string>& stages);
 
-// Warns that nothing fills the net's Input layers, if it has any.
-void WarnOfUnfedInputs(const Job& job, const Net& net, const Plan& plan);
+// Tells how many records of each source a test of that many batches reads, in a job of `ranks`
+// ranks. `setting` names what gave the number. Requires: no step has begun.
+void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::string_view setting);
 
 // The net's size and memory; the whole Plan too with --v=1.
 void LogPlan(const Net& net, const Plan& plan);

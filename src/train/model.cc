@@ -4,8 +4,22 @@
 #include "train/parameter_values.h"
 #include "train/preflight.h"
 #include "train/same_job.h"
+#include "train/source_checks.h"
+#include "train/unset_values.h"
 
 namespace doppio {
+namespace {
+
+std::unique_ptr<Net> BuildModel(Job& job, const ModelRequest& request,
+                                PlanRequest (*plan_of)(const Net&)) {
+  auto net = std::make_unique<Net>(job, SelectModel(job, request));
+  RequireSameNet(job.team, *net);
+  LogNotices(job, {net.get()});
+  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}});
+  return net;
+}
+
+}  // namespace
 
 NetDefinition SelectModel(const Job& job, const ModelRequest& request) {
   return SelectModel(job, request, ReadNet(request.model, "--model"));
@@ -27,11 +41,17 @@ NetDefinition SelectModel(const Job& job, const ModelRequest& request, const Net
 
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
                                PlanRequest (*plan_of)(const Net&)) {
-  auto net = std::make_unique<Net>(job, SelectModel(job, request));
-  RequireSameNet(job.team, *net);
-  LogNotices(job, {net.get()});
-  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}});
+  std::unique_ptr<Net> net = BuildModel(job, request, plan_of);
   InitializeParameters(job, request.weights);
+  return net;
+}
+
+std::unique_ptr<Net> LoadTrainedModel(Job& job, const ModelRequest& request,
+                                      const std::vector<std::string>& blobs) {
+  std::unique_ptr<Net> net = BuildModel(job, request, nullptr);
+  RequireAllShards(net->definition(), job.team.rank(), job.team.size());
+  RequireFedInputs(*net, blobs);
+  LoadTrainedWeights(job, *net, request.weights, blobs);
   return net;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "train/commands.h"
 #include "train/net.h"
@@ -15,5 +17,11 @@ NetDefinition SelectModel(const Job& job, const ModelRequest& request, const Net
 // which Plan will run, unless it is the forward one. Throws Error.
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
                                PlanRequest (*plan_of)(const Net&) = nullptr);
+
+// The same for a command that reports what a trained net computes from its stores: `blobs`, or if
+// that is empty its outputs. It throws Error for all that they need and that nothing loads or
+// feeds.
+std::unique_ptr<Net> LoadTrainedModel(Job& job, const ModelRequest& request,
+                                      const std::vector<std::string>& blobs = {});
 
 }  // namespace doppio

@@ -15,12 +15,14 @@ NetDefinition Checked(const Job& job, NetDefinition definition) {
 
 }  // namespace
 
-Net::Net(Job& job, NetDefinition definition)
+Net::Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader)
     : job_(job),
       number_(job.nets++),
       definition_(Checked(job, std::move(definition))),
-      inputs_(job),
+      inputs_(job, reader),
       built_(Outline().net) {
+  inputs_.Pair(built_.graph);
+  inputs_.ShareDraws(built_.graph);
   job.gain_places.merge(FindGainPlaces(definition_.net));
   built_.notices.insert(built_.notices.begin(), definition_.notices.begin(),
                         definition_.notices.end());
@@ -41,6 +43,7 @@ NetOutline Net::Outline(const PlanRequest& request) {
                   .keep = keep,
                   .net_number = number_,
                   .samples = request.samples});
+  inputs_.ShareDraws(outline.net.graph);
   for (Graph::Blob& watched : std::span(outline.net.graph.results).last(request.watch.size())) {
     watched.name.clear();
   }

@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,7 +40,7 @@ class Net {
  public:
   // Checks the layers, opens their stores, and adds the parameters that the job lacks.
   // Throws Error.
-  Net(Job& job, NetDefinition definition);
+  Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader = std::nullopt);
 
   const NetDefinition& definition() const { return definition_; }
   // Before any pass.

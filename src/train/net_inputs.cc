@@ -5,22 +5,15 @@
 
 #include "caffe.pb.h"
 #include "device/formulas.h"
+#include "train/paired_sources.h"
 
 namespace doppio {
 
 RecordLayout NetInputs::Open(const DataSource& source) {
   if (!sources_.contains(source.name)) {
     Source opened{.layer = source, .per_rank = IsPerRankSource(source.path)};
-    opened.layer.path = SourceForRank(source.path, job_.team.rank(), job_.team.size());
-    opened.feed = std::make_unique<BatchFeed>(
-        OpenSource({.layer = source.layer,
-                    .path = opened.layer.path,
-                    .settings = *source.settings,
-                    .shuffle = source.shuffle,
-                    .seed = job_.seed,
-                    .samples = RandomStream(job_.seed).Fork(StreamLabel("crop", source.name)),
-                    .mean = source.mean}),
-        FeedOptions{source.layer, source.batch_size, source.prefetch, omp_get_max_threads()});
+    opened.layer.path = SourceForRank(source.path, reader_.rank, reader_.ranks);
+    opened.feed = OpenFeed(opened.layer);
     sources_[source.name] = std::move(opened);
     progress_.records[source.name] = 0;
     if (!batch_size_) batch_size_ = source.batch_size;
@@ -35,6 +28,48 @@ RecordLayout NetInputs::Open(const DataSource& source) {
     layout.fields.push_back({field.shape, field.is_float ? DataType::kFloat : DataType::kByte});
   }
   return layout;
+}
+
+std::unique_ptr<BatchFeed> NetInputs::OpenFeed(const DataSource& source) const {
+  return std::make_unique<BatchFeed>(
+      OpenSource(
+          {.layer = source.layer,
+           .path = source.path,
+           .settings = *source.settings,
+           .shuffle = source.shuffle,
+           .seed = job_.seed,
+           .samples = RandomStream(job_.seed).Fork(StreamLabel("crop", DrawsOf(source.name))),
+           .mean = source.mean}),
+      FeedOptions{source.layer, source.batch_size, source.prefetch, omp_get_max_threads()});
+}
+
+const std::string& NetInputs::DrawsOf(const std::string& source) const {
+  const auto shared = shared_draws_.find(source);
+  return shared == shared_draws_.end() ? source : shared->second;
+}
+
+void NetInputs::Pair(const Graph& graph) {
+  if (sources_.size() < 2) return;
+  std::map<int, SourceField> fields;
+  for (int index = 0; index < std::ssize(graph.inputs); ++index) {
+    const auto found = fields_.find({graph.inputs[index].kind, graph.inputs[index].name});
+    if (found == fields_.end()) continue;
+    const auto& [source, field] = found->second;
+    fields[index] = {&source->layer, &source->feed->source().traits(), field,
+                     source->per_rank && reader_.ranks > 1};
+  }
+  shared_draws_ = PairSources(graph, fields);
+  for (const auto& [name, leader] : shared_draws_) {
+    Source& source = sources_.at(name);
+    source.feed.reset();  // First, so that a long list is not in memory twice.
+    source.feed = OpenFeed(source.layer);
+  }
+}
+
+void NetInputs::ShareDraws(Graph& graph) const {
+  for (Node& node : graph.nodes) {
+    if (auto* op = std::get_if<ops::Transform>(&node.op)) op->stream = DrawsOf(op->stream);
+  }
 }
 
 DataSurvey NetInputs::Survey() {

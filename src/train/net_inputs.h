@@ -19,14 +19,27 @@
 
 namespace doppio {
 
+// What %# and %* stand for in a source.
+struct SourceRank {
+  int rank = 0;
+  int ranks = 1;
+};
+
 // Feeds one net, and counts what it has consumed. The count is the only position there is: the
 // feeds are started from it, so reading ahead leaves no trace.
 class NetInputs {
  public:
-  explicit NetInputs(const Job& job) : job_(job) {}
+  // It opens this rank's sources, or those of another rank for a check.
+  explicit NetInputs(const Job& job, std::optional<SourceRank> reader = std::nullopt)
+      : job_(job), reader_(reader.value_or(SourceRank{job.team.rank(), job.team.size()})) {}
 
   // Opens the source unless it is open. Throws Error.
   RecordLayout Open(const DataSource& source);
+  // Checks that the sources which `graph` reads side by side stay in step, and gives those that
+  // crop or mirror one draw. Requires: no step has begun. Throws Error.
+  void Pair(const Graph& graph);
+  // Makes a graph's Transform ops draw as their feeds do.
+  void ShareDraws(Graph& graph) const;
   // Reads the labels of a few records of each source. Requires: no step has begun. Throws Error.
   DataSurvey Survey();
   // The source of a layer of the net's definition, or null. Requires: no step has begun.
@@ -66,10 +79,16 @@ class NetInputs {
     Batch batch;
   };
 
+  std::unique_ptr<BatchFeed> OpenFeed(const DataSource& source) const;
+  // The name that keys a source's crops and mirrors.
+  const std::string& DrawsOf(const std::string& source) const;
+
   const Job& job_;
+  SourceRank reader_;
   std::map<std::string, Source> sources_;
   // By the kind and the name of the graph's input.
   std::map<std::pair<Graph::Input::Kind, std::string>, std::pair<const Source*, int>> fields_;
+  std::map<std::string, std::string> shared_draws_;  // By source, the source whose draws it takes.
   std::optional<int64_t> batch_size_;
   NetProgress progress_;
   Deal last_deal_;

@@ -10,6 +10,7 @@
 
 #include "format/fork_weights.h"
 #include "format/text_scanner.h"
+#include "train/log_lines.h"
 #include "train/net.h"
 
 namespace doppio {
@@ -28,15 +29,6 @@ struct StartingValues {
 
 bool Owns(const Parameter& parameter, const std::string& layer, size_t position) {
   return parameter.layer == layer && parameter.position == static_cast<int>(position);
-}
-
-// A long list keeps its two ends.
-std::string SomeOf(std::span<const std::string> names) {
-  constexpr size_t kAtEachEnd = 3;
-  if (names.empty()) return "none";
-  if (names.size() <= 2 * kAtEachEnd + 1) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{}, ..., {}", fmt::join(names.first(kAtEachEnd), ", "),
-                     fmt::join(names.last(kAtEachEnd), ", "));
 }
 
 void LoadLayer(const std::string& path, const LayerWeights& layer,
@@ -118,13 +110,7 @@ std::vector<std::string> FillRest(const Job& job, StartingValues& start) {
   for (int index = 0; index < job.parameters.size(); ++index) {
     if (start.loaded[index]) continue;
     const Parameter& parameter = job.parameters[index];
-    const std::span<float> values = start.Of(index);
-    if (parameter.initial.empty()) {
-      const RandomStream random = RandomStream(job.seed).Fork("weights").Fork(parameter.layer);
-      Fill(parameter.filler, parameter.shape, random.Fork(parameter.position), 0, values);
-    } else {
-      std::ranges::copy(parameter.initial, values.begin());
-    }
+    FillParameter(job, parameter, start.Of(index));
     if (layers.empty() || layers.back() != parameter.layer) layers.push_back(parameter.layer);
   }
   return layers;
@@ -140,7 +126,7 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
 }
 
 std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
-                                           IfMissing if_missing) {
+                                           const LoadCheck& check) {
   const int64_t floats = job.parameters.floats();
   StartingValues start{job.parameters, std::vector<float>(floats),
                        std::vector<bool>(job.parameters.size())};
@@ -149,18 +135,42 @@ std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::stri
     for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
     job.class_names = loaded.class_names;
     const std::vector<std::string> fresh = FillRest(job, start);
-    if (if_missing == IfMissing::kRefuse && !fresh.empty()) {
-      throw Error("--weights",
-                  fmt::format("there are no weights for these layers: {}", SomeOf(fresh)),
-                  "give the weights that this net was trained to");
+    if (check) {
+      check(start.loaded);
+    } else if (!weight_files.empty()) {
+      LogFineTuning(loaded, fresh);
     }
-    if (!weight_files.empty()) LogFineTuning(loaded, fresh);
   }
   // Only now, so that they and the files are never in memory together.
   for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);
   ShareWithAllRanks(job, Space::kParameters, start.values);
   return loaded.checksums;
+}
+
+void LoadTestOnlyLayers(Job& job, int trained, const std::vector<std::string>& weight_files) {
+  if (trained == job.parameters.size()) return;
+  StartingValues now{job.parameters,
+                     job.device.Read(Space::kParameters, {0, job.parameters.floats()}),
+                     std::vector<bool>(job.parameters.size())};
+  if (job.is_root()) {
+    StartingValues start = now;
+    LoadedLayers loaded;
+    for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
+    for (int index = trained; index < job.parameters.size(); ++index) {
+      std::ranges::copy(start.Of(index), now.Of(index).begin());
+    }
+  }
+  ShareWithAllRanks(job, Space::kParameters, now.values);
+}
+
+void FillParameter(const Job& job, const Parameter& parameter, std::span<float> values) {
+  if (parameter.initial.empty()) {
+    const RandomStream random = RandomStream(job.seed).Fork("weights").Fork(parameter.layer);
+    Fill(parameter.filler, parameter.shape, random.Fork(parameter.position), 0, values);
+  } else {
+    std::ranges::copy(parameter.initial, values.begin());
+  }
 }
 
 void LoadWeightsHere(Job& job, const std::string& path) {

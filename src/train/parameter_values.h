@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,12 +16,21 @@ class Net;
 // Rank 0's choice, on all ranks: `wanted`, or else a seed drawn at random.
 uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 
+// Is told on rank 0, for each parameter, whether a file gave it. It may throw Error.
+using LoadCheck = std::function<void(const std::vector<bool>& loaded)>;
+
 // Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,
-// and sends all to the other ranks. On rank 0 it returns the checksums of the files.
-// Requires: the job has all its nets. Throws Error.
-enum class IfMissing { kFill, kRefuse };
+// and sends all to the other ranks. Without a `check` it warns of the layers that the files lack.
+// On rank 0 it returns the files' checksums. Requires: the job has all its nets. Throws Error.
 std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
-                                           IfMissing if_missing = IfMissing::kFill);
+                                           const LoadCheck& check = nullptr);
+
+// A snapshot holds only the train net's parameters, which are the first `trained`. This gives the
+// others their values from the files that the run started with. Throws Error.
+void LoadTestOnlyLayers(Job& job, int trained, const std::vector<std::string>& weight_files);
+
+// Writes the values that a parameter has unless a file of weights gives it others.
+void FillParameter(const Job& job, const Parameter& parameter, std::span<float> values);
 
 // Loads one more file, on this rank alone. Throws Error, and then changes nothing.
 void LoadWeightsHere(Job& job, const std::string& path);

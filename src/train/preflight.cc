@@ -15,6 +15,7 @@
 #include "train/log_lines.h"
 #include "train/memory_need.h"
 #include "train/planning_device.h"
+#include "train/source_checks.h"
 
 namespace doppio {
 namespace {
@@ -98,7 +99,12 @@ void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
     uses.push_back(
         SolverUse(job, solver, *net, static_cast<int>(uses.size()), job.team.size(), shards));
   }
+  for (const Net* net : nets) RequireAllShards(net->definition(), job.team.rank(), job.team.size());
+  RequireSameClasses({nets.begin(), nets.end()}, job.team.rank(), job.team.size());
   CheckBeforeRunning(job, uses, checks);
+  for (int test = 0; test < solver.test_iter_size(); ++test) {
+    LogCoverage(job, *nets[1 + test], solver.test_iter(test), job.team.size(), "test_iter");
+  }
 }
 
 void RequireLoss(const Net& train) {

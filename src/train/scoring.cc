@@ -9,7 +9,6 @@
 #include "base/progress_bar.h"
 #include "format/output_guard.h"
 #include "train/batch_files.h"
-#include "train/caller_inputs.h"
 #include "train/class_names.h"
 #include "train/confusion.h"
 #include "train/log_lines.h"
@@ -102,8 +101,7 @@ OutputFile MatrixFile(const Confusion& confusion, const std::string& path) {
 
 void Score(Job& job, const ScoreRequest& request) {
   BatchFiles files(job);
-  const std::unique_ptr<Net> net = LoadModel(job, request.model);
-  RefuseMemoryData(*net);
+  const std::unique_ptr<Net> net = LoadTrainedModel(job, request.model);
   if (job.is_root()) RequireClassesOfWeights(job, net->definition());
   std::optional<Confusion> confusion;
   std::vector<std::string> names;
@@ -116,7 +114,9 @@ void Score(Job& job, const ScoreRequest& request) {
   const std::vector<ScoringLeg> legs =
       PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
   LogPlan(*net, legs[0].stepper->plan());
-  WarnOfUnfedInputs(job, *net, legs[0].stepper->plan());
+  if (!request.one_pass) {
+    LogCoverage(job, *net, request.model.iterations, job.team.size(), "--iterations");
+  }
   int64_t batches = 0;
   for (const ScoringLeg& leg : legs) {
     files.Record(*net, leg.stepper->plan(), CeilDiv(leg.batches, job.team.size()));

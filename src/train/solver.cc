@@ -19,6 +19,7 @@
 #include "train/same_job.h"
 #include "train/snapshot_room.h"
 #include "train/solver_settings.h"
+#include "train/unset_values.h"
 #include "train/zero_weights.h"
 
 namespace doppio {
@@ -76,6 +77,8 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       resumption ? std::vector{resumption->state().learned_net} : StartingWeights(request);
   const std::vector<uint32_t> checksums = InitializeParameters(job, files);
   if (!resumption) NoteStartingWeights(files, checksums, run_);
+  if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));
+  if (feeder == Feeder::kNobody) RequireStartingValues(job, nets_, /*initialized=*/true);
   WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
   if (resumption) {
@@ -204,6 +207,9 @@ void Solver::BuildNets(const NetChoice& choice) {
   }
   for (Net& net : owned_nets_) nets_.push_back(&net);
   for (Net* net : nets_) RequireSameNet(job_.team, *net);
+  for (Net* net : nets_) {
+    if (feeder_ == Feeder::kNobody) RequireFedInputs(*net);
+  }
   LogNotices(job_, {nets_.begin(), nets_.end()});
   CheckBeforeTraining(
       job_, settings_, nets_, shards_,
@@ -221,12 +227,7 @@ void Solver::CompileNets() {
   for (int test = 0; test < settings_.test_iter_size(); ++test) {
     AddStepper(1 + test, {settings_.test_iter(test)});
   }
-  for (size_t i = 0; i < nets_.size(); ++i) {
-    LogPlan(*nets_[i], steppers_[i].plan());
-    if (feeder_ == Feeder::kCaller) continue;
-    RefuseMemoryData(*nets_[i]);
-    WarnOfUnfedInputs(job_, *nets_[i], steppers_[i].plan());
-  }
+  for (size_t i = 0; i < nets_.size(); ++i) LogPlan(*nets_[i], steppers_[i].plan());
 }
 
 Stepper& Solver::AddStepper(size_t net, const Stepper::Options& options) {

@@ -10,9 +10,7 @@
 #include <vector>
 
 namespace doppio {
-namespace {
 
-// A zero that the file asks for is meant, and gains and biases have no such field.
 bool LacksWeightFiller(const caffe::LayerParameter& layer) {
   const auto* reflection = caffe::LayerParameter::GetReflection();
   std::vector<const google::protobuf::FieldDescriptor*> fields;
@@ -24,8 +22,6 @@ bool LacksWeightFiller(const caffe::LayerParameter& layer) {
     return filler != nullptr && !block.GetReflection()->HasField(block, filler);
   });
 }
-
-}  // namespace
 
 void WarnOfZeroWeights(const Job& job, const Net& net, bool initialized) {
   if (!job.is_root()) return;

@@ -5,3 +5,7 @@ target_link_libraries(cli_test PRIVATE doppio_command_line doppio_tiny_job HDF5:
 doppio_add_test(launch_test doctor_test.cc launch_test.cc same_job_test.cc)
 target_link_libraries(launch_test PRIVATE doppio_tiny_job)
 target_compile_definitions(launch_test PRIVATE DOPPIO_LIBRARY="$<TARGET_FILE:doppio>")
+
+doppio_add_test(preflight_test paired_sources_test.cc unset_values_test.cc)
+target_link_libraries(preflight_test PRIVATE doppio_tiny_job)
+add_dependencies(preflight_test all_tools)

@@ -258,16 +258,6 @@ TEST(Warnings, TellOfWeightsThatNothingFills) {
   }
 }
 
-TEST(Warnings, TellOfALayerThatOnlyAProgramCanFeed) {
-  const TinyJob job;
-  job.Write("net.prototxt",
-            job.Read("net.prototxt") +
-                Layer("MemoryData", "", "extra target",
-                      "memory_data_param { batch_size: 1 channels: 1 height: 1 width: 1 }"));
-  EXPECT_THAT(WarningsOf(job.Caffe(kCheck)),
-              ElementsAre(HasSubstr(R"(caffe train would refuse layer "extra" (MemoryData))")));
-}
-
 TEST(Warnings, TellOfAStageThatNoLayerMentions) {
   const TinyJob job;
   job.Edit("net.prototxt", R"(type: "Dropout")", R"(type: "Dropout" exclude { stage: "deploy" })");

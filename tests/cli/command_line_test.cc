@@ -264,16 +264,5 @@ TEST(Warnings, ComeOnceForAllRanksAndNets) {
                           HasSubstr("start from their fillers: fc1_new, score_new")));
 }
 
-TEST(Warnings, TellOfInputLayersThatHoldZeros) {
-  const TinyJob job;
-  job.Write("net.prototxt", R"(
-    layer { name: "in" type: "Input" top: "x" top: "y" input_param { shape { dim: 2 dim: 3 } } }
-    layer { name: "shift" type: "Bias" bottom: "x" top: "shifted" }
-    layer { name: "loss" type: "EuclideanLoss" bottom: "shifted" bottom: "y" top: "loss" })");
-  EXPECT_THAT(Messages(job.Train("run"), 'W'), Contains(HasSubstr("TRAIN net hold zeros: x, y")));
-  const ProcessResult test = job.Caffe("test --model=net.prototxt --weights=run_iter_6.caffemodel");
-  EXPECT_THAT(Messages(test.output, 'W'), ElementsAre(HasSubstr("TEST net hold zeros: x, y")));
-}
-
 }  // namespace
 }  // namespace doppio::test

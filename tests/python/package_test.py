@@ -69,6 +69,29 @@ class Package(Workspace):
         solver.snapshot()
         self.assertEqual((self.folder / "run_iter_3.caffemodel").read_bytes(), expected)
 
+    def test_a_step_refills_the_arrays_that_are_held(self):
+        solver = doppio.get_solver("solver.prototxt")
+        solver.step(1)
+        bias = solver.net.params["fc"][1]
+        loss, row, update = solver.net.blobs["loss"].data, solver.net.blobs["fc"].data[0], bias.diff
+        first_row, first_bias = row.copy(), bias.data.copy()
+        solver.step(1)
+        self.assertEqual(loss, solver.loss)
+        self.assertFalse(np.array_equal(row, first_row))
+        np.testing.assert_array_equal(row.copy(), solver.net.blobs["fc"].data[0])
+        np.testing.assert_array_equal(update, first_bias - bias.data)
+
+    def test_frozen_statistics_may_be_loaded_until_the_first_step(self):
+        self.train()
+        frozen = 'type: "BatchNorm" batch_norm_param { use_global_stats: true }'
+        self.write_job(NET.replace('type: "BatchNorm"', frozen))
+        with self.assertRaisesRegex(doppio.Error, "nothing updates: norm"):
+            doppio.get_solver("solver.prototxt").step(1)
+        solver = doppio.get_solver("solver.prototxt")
+        solver.net.copy_from("run_iter_3.caffemodel")
+        solver.step(1)
+        self.assertEqual(solver.iter, 1)
+
     def test_restore_goes_on_with_the_same_arrays(self):
         solver = doppio.AdamSolver("solver.prototxt", set="snapshot: 2")
         weights = solver.net.params["fc"][0].data
