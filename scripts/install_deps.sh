@@ -17,7 +17,8 @@ readonly BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config ccache python3 curl ca-certificates
   libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
   libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
-  libleveldb-dev libjpeg-dev libpng-dev libgloo-dev libssl-dev nlohmann-json3-dev iproute2
+  libleveldb-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libgloo-dev libssl-dev
+  nlohmann-json3-dev iproute2
 )
 readonly LINT_PACKAGES=(
   'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -110,8 +111,13 @@ ImageSet ReadFolders(const std::string& root) {
 }
 
 ImageSet ReadList(const std::string& root, const std::string& list) {
-  ImageSet set{.root = root, .images = ReadImageList(list, "")};
+  auto [images, has_labels] = ReadImageList(list, root);
+  ImageSet set{.root = root, .images = std::move(images), .has_labels = has_labels};
   if (FLAGS_classes.empty()) return set;
+  if (!has_labels) {
+    throw Error("--classes", fmt::format("\"{}\" has no labels", list),
+                "write a label after each name, or leave --classes out");
+  }
   set.classes = ReadClassNames(FLAGS_classes, "--classes");
   for (const ListedImage& image : set.images) {
     if (image.label >= 0 && image.label < std::ssize(set.classes)) continue;
@@ -168,7 +174,11 @@ void Convert(const std::vector<std::string>& arguments) {
 
   CatchInterrupts();
   const ConversionCounts counts = ConvertImageSet(set, options);
-  LogClasses(counts.stored_by_label, set.classes);
+  if (set.has_labels) {
+    LogClasses(counts.stored_by_label, set.classes);
+  } else {
+    LOG(INFO) << "The list has no labels, so neither have the records.";
+  }
   if (!options.shuffle_seed && IsGroupedByLabel(set.images)) {
     LOG(WARNING) << "The images are grouped by label, and a net learns little in that order. To "
                  << "train on them, convert with --shuffle or set shuffle: true in data_param.";
@@ -187,7 +197,7 @@ int main(int argc, char** argv) {
       .usage = "convert_imageset [FLAGS] ROOT/ [LIST] DB",
       .description =
           "Converts images to a new store. Each line of LIST is a file's name below ROOT/ and its\n"
-          "label. Without LIST, ROOT holds a folder for each class.",
+          "label, if any. Without LIST, ROOT holds a folder for each class.",
       .min_arguments = 2,
       .max_arguments = 3,
       .run = doppio::Convert};

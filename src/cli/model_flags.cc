@@ -29,8 +29,7 @@ DEFINE_string(classes, "", "a file with a class's name on each line (default: ST
 DEFINE_int32(top, 5, "classes to print for each image");
 DEFINE_string(outputs, "",
               "the blobs to give, separated by commas (default: what the loss scores)");
-DEFINE_string(channel_order, "",
-              "of the stored images: bgr or rgb (default: rgb only for CIFAR-10)");
+DEFINE_string(channel_order, "", "of the stored images: bgr or rgb (default: what the store says)");
 DEFINE_string(output, "", "the file to write");
 DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the layers before them");
 DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");

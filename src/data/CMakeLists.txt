@@ -5,5 +5,6 @@ target_sources(doppio PRIVATE
   image_pnm.cc image_set.cc leveldb_env.cc leveldb_sink.cc leveldb_store.cc list_source.cc
   listed_file.cc lmdb_sink.cc lmdb_store.cc mnist.cc prefetcher.cc record_reader.cc
   record_source.cc resize.cc sampler.cc store.cc store_index.cc store_writer.cc stored_images.cc
-  text_lines.cc window_file.cc window_source.cc fingerprint.cc store_keys.cc)
-target_link_libraries(doppio PRIVATE JPEG::JPEG leveldb::leveldb PkgConfig::LMDB PNG::PNG ZLIB::ZLIB)
+  text_lines.cc window_file.cc window_source.cc image_tiff.cc image_webp.cc lmdb_free_pages.cc fingerprint.cc store_keys.cc)
+target_link_libraries(doppio PRIVATE JPEG::JPEG leveldb::leveldb PkgConfig::LMDB PkgConfig::WEBP
+                                     PNG::PNG TIFF::TIFF ZLIB::ZLIB)

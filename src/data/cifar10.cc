@@ -55,7 +55,7 @@ void AppendBatchFile(GzipReader& file, int first_key, StoreWriter& writer, Progr
                   kGetTheData);
     }
     writer.Append(fmt::format("{:05}", first_key + i),
-                  SerializeDatum(shape, std::span(record).subspan(1), label));
+                  SerializeDatum(shape, std::span(record).subspan(1), label, ChannelOrder::kRgb));
   }
   file.ExpectEnd(fmt::format("{} images", kImagesPerFile), kGetTheData);
 }

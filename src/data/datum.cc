@@ -22,6 +22,8 @@ constexpr uint32_t kFixed64 = 1;
 constexpr uint32_t kBytes = 2;
 constexpr uint32_t kFixed32 = 5;
 
+constexpr uint32_t kChannelOrderField = 1000;
+
 // Caffe does not pack float_data, so each value has this byte before it.
 constexpr uint8_t kFloatTag = Datum::kFloatDataFieldNumber << 3 | kFixed32;
 constexpr size_t kTaggedFloatBytes = 1 + sizeof(float);
@@ -65,16 +67,22 @@ void SetNumber(const WireField& field, DatumView& datum) {
   if (field.number == Datum::kChannelsFieldNumber) datum.channels = value;
   if (field.number == Datum::kHeightFieldNumber) datum.height = value;
   if (field.number == Datum::kWidthFieldNumber) datum.width = value;
-  if (field.number == Datum::kLabelFieldNumber) datum.label = value;
+  if (field.number == Datum::kLabelFieldNumber) {
+    datum.label = value;
+    datum.has_label = true;
+  }
+  if (field.number == kChannelOrderField && (value == 1 || value == 2)) {
+    datum.channel_order = static_cast<ChannelOrder>(value);
+  }
   if (field.number == Datum::kEncodedFieldNumber) datum.encoded = field.varint != 0;
 }
 
-Datum ShapedDatum(const Shape& shape, int label) {
+Datum ShapedDatum(const Shape& shape, std::optional<int> label) {
   Datum datum;
   datum.set_channels(static_cast<int32_t>(shape[0]));
   datum.set_height(static_cast<int32_t>(shape[1]));
   datum.set_width(static_cast<int32_t>(shape[2]));
-  datum.set_label(label);
+  if (label) datum.set_label(*label);
   return datum;
 }
 
@@ -120,9 +128,12 @@ std::optional<DatumView> ParseDatum(std::string_view bytes) {
   return datum;
 }
 
-std::string SerializeDatum(const Shape& shape, std::span<const uint8_t> pixels, int label) {
+std::string SerializeDatum(const Shape& shape, std::span<const uint8_t> pixels,
+                           std::optional<int> label, std::optional<ChannelOrder> order) {
   Datum datum = ShapedDatum(shape, label);
   datum.set_data(pixels.data(), pixels.size());
+  if (order)
+    datum.mutable_unknown_fields()->AddVarint(kChannelOrderField, static_cast<int>(*order));
   return datum.SerializeAsString();
 }
 
@@ -132,10 +143,10 @@ std::string SerializeFloatDatum(const Shape& shape, std::span<const float> value
   return datum.SerializeAsString();
 }
 
-std::string SerializeEncodedDatum(std::span<const uint8_t> file, int label) {
+std::string SerializeEncodedDatum(std::span<const uint8_t> file, std::optional<int> label) {
   Datum datum;
   datum.set_data(file.data(), file.size());
-  datum.set_label(label);
+  if (label) datum.set_label(*label);
   datum.set_encoded(true);
   return datum.SerializeAsString();
 }

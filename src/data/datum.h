@@ -10,12 +10,17 @@
 
 namespace doppio {
 
+// Of the three channels of a colour image. The values are those that stores hold.
+enum class ChannelOrder : uint8_t { kBgr = 1, kRgb = 2 };
+
 // Caffe's Datum message, read in place: the generated class would copy the pixels into a string.
 struct DatumView {
   int32_t channels = 0;
   int32_t height = 0;
   int32_t width = 0;
   int32_t label = 0;
+  bool has_label = false;
+  std::optional<ChannelOrder> channel_order;  // Our own field, which Caffe skips.
   std::span<const uint8_t> data;
   bool has_float_data = false;
   bool encoded = false;
@@ -30,9 +35,11 @@ struct DatumView {
 std::optional<DatumView> ParseDatum(std::string_view bytes);
 
 // Requires: `shape` is channels x height x width, and there are that many pixels.
-std::string SerializeDatum(const Shape& shape, std::span<const uint8_t> pixels, int label);
+std::string SerializeDatum(const Shape& shape, std::span<const uint8_t> pixels,
+                           std::optional<int> label,
+                           std::optional<ChannelOrder> order = std::nullopt);
 std::string SerializeFloatDatum(const Shape& shape, std::span<const float> values, int label);
 // `file` is a whole image file. As in Caffe, the Datum has no shape.
-std::string SerializeEncodedDatum(std::span<const uint8_t> file, int label);
+std::string SerializeEncodedDatum(std::span<const uint8_t> file, std::optional<int> label);
 
 }  // namespace doppio

@@ -33,7 +33,9 @@ class DatumSource : public RecordSource {
                .fields = {fitter_->field(), {}},
                .encoded = datum.encoded,
                .is_laborious = datum.encoded || Resamples(options.settings.transform_param()),
-               .first_image = first.shape()};
+               .first_image = first.shape(),
+               .has_labels = datum.has_label};
+    if (first.channels == 3) traits_.channel_order = store_.FindChannelOrder();
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position); }

@@ -67,6 +67,20 @@ ImageView DatumStore::Unpack(std::string_view key, const DatumView& datum, Color
   return {scratch.floats.data(), datum.channels, datum.height, datum.width, /*is_float=*/true};
 }
 
+std::optional<ChannelOrder> DatumStore::FindChannelOrder() {
+  const StoreEntry entry = At(0);
+  const DatumView datum = Parse(entry);
+  if (datum.encoded) return ChannelOrder::kBgr;  // As it is decoded.
+  if (datum.channels != 3 || datum.data.empty()) return std::nullopt;
+  if (datum.channel_order) return datum.channel_order;
+  // Caffe's converters do not record the order, but each has keys of its own form.
+  const size_t digits = entry.key.find_first_not_of("0123456789");
+  if (digits == 8 && entry.key[digits] == '_') return ChannelOrder::kBgr;
+  const bool is_cifar = entry.key == "00000" && datum.height == 32 && datum.width == 32 &&
+                        (size_ == 10000 || size_ == 50000);
+  return is_cifar ? std::optional(ChannelOrder::kRgb) : std::nullopt;
+}
+
 Error DatumStore::Fault(std::string_view key, std::string_view problem,
                         std::string_view fix) const {
   return origin_.Fault(fmt::format("has a record \"{}\" that {}", PrintableKey(key), problem), fix);

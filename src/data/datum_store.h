@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct DatumScratch {
 };
 
 // A store whose values are raw, encoded or float Datums. Errors name the store and the key.
-// Use `At` from one thread at a time; any thread may call the rest.
+// Use `At` and `FindChannelOrder` from one thread at a time; any thread may call the rest.
 class DatumStore {
  public:
   // Throws Error, also for an empty store.
@@ -33,6 +34,9 @@ class DatumStore {
   // The image of a parsed Datum, in its own memory or in `scratch`. Throws Error.
   ImageView Unpack(std::string_view key, const DatumView& datum, ColorMode mode,
                    DatumScratch& scratch) const;
+
+  // That of the first record, if it has three channels and it or its key tells. Throws Error.
+  std::optional<ChannelOrder> FindChannelOrder();
 
   // An error whose cause is `store "PATH" has a record "KEY" that PROBLEM`.
   Error Fault(std::string_view key, std::string_view problem, std::string_view fix) const;

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "data/image_codecs.h"
 #include "format/file_kind.h"
@@ -15,6 +17,9 @@ namespace {
 
 using std::string_view_literals::operator""sv;
 
+// Classic TIFF and BigTIFF, each in both byte orders.
+constexpr std::array kTiffSignatures{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv};
+
 struct Signature {
   size_t offset;
   std::string_view bytes;
@@ -22,10 +27,7 @@ struct Signature {
 };
 
 constexpr auto kOtherFormats = std::to_array<Signature>({
-    {0, "II*\0"sv, "a TIFF image"},
-    {0, "MM\0*"sv, "a TIFF image"},
     {0, "GIF8", "a GIF image"},
-    {8, "WEBP", "a WebP image"},
     {4, "jP  ", "a JPEG 2000 image"},
     {0, "\xff\x4f\xff\x51", "a JPEG 2000 image"},
     {4, "JXL ", "a JPEG XL image"},
@@ -56,7 +58,7 @@ Error UnknownFormat(const ImageSource& source, std::string_view content) {
     }
   }
   return {source.name, fmt::format("this is not an image but {}", Describe(GuessKind(content))),
-          "give a JPEG, PNG, BMP or PNM file, or leave it out"};
+          "give a JPEG, PNG, TIFF, WebP, BMP or PNM file, or leave it out"};
 }
 
 }  // namespace
@@ -67,6 +69,10 @@ DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
   const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (content.starts_with("\xff\xd8")) return DecodeJpeg(source);
   if (content.starts_with("\x89PNG")) return DecodePng(source);
+  if (std::ranges::count(kTiffSignatures, content.substr(0, 4)) > 0) return DecodeTiff(source);
+  if (content.starts_with("RIFF") && content.size() >= 12 && content.substr(8, 4) == "WEBP") {
+    return DecodeWebp(source);
+  }
   if (content.starts_with("BM")) return DecodeBmp(source);
   if (content.size() > 1 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6') {
     return DecodePnm(source);
@@ -75,7 +81,14 @@ DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
 }
 
 Image DecodeImage(std::span<const uint8_t> bytes, ColorMode mode, const std::string& name) {
-  return DecodeImageFile(bytes, mode, name).image;
+  DecodedFile file = DecodeImageFile(bytes, mode, name);
+  if (file.kept_byte == KeptByte::kLow) {
+    throw Error(name,
+                "the image has 16 bits but values below 256, which would all become 0 in 8 bits",
+                "save the images with 8 bits; or, if they are masks, make a store of them with "
+                "convert_imageset, which keeps such values");
+  }
+  return std::move(file.image);
 }
 
 Image ReadImage(const std::string& path, ColorMode mode) {

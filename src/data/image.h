@@ -13,6 +13,8 @@ struct Image {
   int64_t width = 0;
   int64_t channels = 0;
   std::vector<uint8_t> pixels;
+  // Whether the file shows that the values number classes, which must never be blended.
+  bool is_mask = false;
 };
 
 enum class ColorMode : uint8_t {
@@ -21,13 +23,21 @@ enum class ColorMode : uint8_t {
   kGray,
 };
 
-enum class ImageFormat : uint8_t { kJpeg, kPng, kBmp, kPnm };
+enum class ImageFormat : uint8_t { kJpeg, kPng, kBmp, kPnm, kTiff, kWebp };
+
+// Which byte of a file's 16-bit values became its pixels.
+enum class KeptByte : uint8_t {
+  kEither,  // The file has 8 bits, or only the values 0 and 65535.
+  kHigh,
+  kLow,  // Apart from 65535 every value is below 256, so the high bytes would be 0.
+};
 
 // 16384 x 16384. A header that claims more is refused before anything is allocated.
 inline constexpr int64_t kMaxImagePixels = int64_t{1} << 28;
 
 // Decodes an image file's bytes and applies its EXIF orientation. Any thread may call it.
-// Throws Error, with `name` as its place, for a file that is damaged, cut short or too large.
+// Throws Error, with `name` as its place, for a file that is damaged, cut short or too large,
+// and for one that needs KeptByte::kLow, since it alone cannot tell a mask from a dark picture.
 Image DecodeImage(std::span<const uint8_t> bytes, ColorMode mode, const std::string& name);
 Image ReadImage(const std::string& path, ColorMode mode);
 
@@ -36,9 +46,11 @@ struct DecodedFile {
   ImageFormat format = ImageFormat::kJpeg;
   // Whether the file itself has the image's channels at 8 bits, and no transparency.
   bool same_channels = false;
+  KeptByte kept_byte = KeptByte::kEither;
 };
 
-// As DecodeImage, for those who may keep the file's bytes instead of its pixels.
+// As DecodeImage, for those who may keep the file's bytes instead of its pixels. It allows
+// KeptByte::kLow, so the caller must see that no other image of the set has kHigh.
 DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
                             const std::string& name);
 

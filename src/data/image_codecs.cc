@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace doppio {
 namespace {
 
@@ -35,6 +37,21 @@ Error ImageSource::Damaged(std::string_view detail) const {
 Error ImageSource::Unsupported(std::string_view kind) const {
   return {name, fmt::format("this is {}, which is not supported", kind),
           "convert it to PNG or JPEG, for example with ImageMagick's `mogrify -format png`"};
+}
+
+void AppendWideSamples(std::span<const uint16_t> samples, int64_t colors, DecodedFile& file) {
+  // Masks mark the pixels to ignore with 65535, and either of its bytes is the usual 255.
+  uint16_t greatest = 0;
+  for (const uint16_t sample : samples) {
+    if (sample != 0xffff) greatest = std::max(greatest, sample);
+  }
+  if (greatest > 0) file.kept_byte = greatest > 0xff ? KeptByte::kHigh : KeptByte::kLow;
+  file.image.is_mask = file.kept_byte == KeptByte::kLow;
+  const int shift = file.image.is_mask ? 0 : 8;
+  for (size_t i = 0; i < samples.size(); i += colors) {
+    AppendPixel(file.image, samples[i + colors - 1] >> shift, samples[i + colors / 2] >> shift,
+                samples[i] >> shift);
+  }
 }
 
 }  // namespace doppio

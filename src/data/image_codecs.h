@@ -10,7 +10,7 @@
 #include "data/image.h"
 
 // The formats behind image.h. Each decoder gives the values that OpenCV's does, and throws Error.
-// The C libraries want error handlers that do not return; ours throw, since their frames have
+// libjpeg and libpng want error handlers that do not return; ours throw, since their frames have
 // unwind tables and nothing to clean up.
 namespace doppio {
 
@@ -38,10 +38,16 @@ inline void AppendPixel(Image& image, uint8_t blue, uint8_t green, uint8_t red) 
   }
 }
 
+// Gives the file's image all its pixels from 16-bit samples, and sets `kept_byte`. A pixel has
+// `colors` samples: grey, or red, green and blue.
+void AppendWideSamples(std::span<const uint16_t> samples, int64_t colors, DecodedFile& file);
+
 DecodedFile DecodeJpeg(const ImageSource& source);
 DecodedFile DecodePng(const ImageSource& source);
 DecodedFile DecodeBmp(const ImageSource& source);
 DecodedFile DecodePnm(const ImageSource& source);
+DecodedFile DecodeTiff(const ImageSource& source);
+DecodedFile DecodeWebp(const ImageSource& source);
 
 std::vector<uint8_t> EncodeJpeg(const Image& image, const std::string& name);
 std::vector<uint8_t> EncodePng(const Image& image, const std::string& name);

@@ -22,9 +22,11 @@ struct DatumForm {
 struct ImageDatum {
   std::string bytes;
   Shape shape;  // Channels x height x width, once decoded.
+  KeptByte kept_byte = KeptByte::kEither;
+  bool is_mask = false;
 };
 
 // Any thread may call it. Throws Error for a file that cannot be read or is no whole image.
-ImageDatum MakeImageDatum(const std::string& path, int label, const DatumForm& form);
+ImageDatum MakeImageDatum(const std::string& path, std::optional<int> label, const DatumForm& form);
 
 }  // namespace doppio

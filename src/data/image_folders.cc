@@ -72,8 +72,8 @@ std::vector<std::string> FindClasses(const std::string& root) {
 
 std::vector<ListedImage> ListClassFolders(const std::string& root,
                                           const std::vector<std::string>& classes) {
-  std::unordered_map<std::string_view, int> labels;
-  for (int label = 0; label < std::ssize(classes); ++label) labels[classes[label]] = label;
+  std::unordered_multimap<std::string_view, int> labels;
+  for (int label = 0; label < std::ssize(classes); ++label) labels.emplace(classes[label], label);
   const Listing listing = List(root);
   std::vector<ListedImage> images;
   for (const std::string& folder : listing.folders) {
@@ -81,6 +81,11 @@ std::vector<ListedImage> ListClassFolders(const std::string& root,
     if (found == labels.end()) {
       throw Error(root, fmt::format("the folder \"{}\" is not one of the classes", folder),
                   SuggestWord(folder, classes, "add it to the classes, or move it away"));
+    }
+    if (labels.count(folder) > 1) {
+      throw Error(
+          root, fmt::format("the folder \"{}\" has the name of several classes", folder),
+          "give those classes and their folders names of their own, or convert from a list");
     }
     AddFiles(root, folder, found->second, {fs::canonical(root)}, images);
   }

@@ -12,7 +12,7 @@ namespace doppio {
 std::vector<std::string> FindClasses(const std::string& root);
 
 // Every file at any depth in the folders of `root`, named from there and in bytewise order. Its
-// label is its folder's place in `classes`. Throws Error for a folder that is not among them.
+// label is its folder's place in `classes`. Throws Error unless it has just one place.
 std::vector<ListedImage> ListClassFolders(const std::string& root,
                                           const std::vector<std::string>& classes);
 

@@ -66,7 +66,8 @@ class JpegDecoder {
       throw source_.CutShort();
     }
     const bool same_channels = image.channels == info_.num_components;
-    return {TurnUpright(std::move(image), Exif()), ImageFormat::kJpeg, same_channels};
+    return {TurnUpright(std::move(image), OrientationIn(Exif())), ImageFormat::kJpeg,
+            same_channels};
   }
 
  private:

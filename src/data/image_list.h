@@ -11,11 +11,17 @@ struct ListedImage {
   int line = 0;
 };
 
-// Reads lines of "NAME LABEL": the label is the last word and the name the trimmed rest. `where`
-// is the setting that gave the path. Throws Error for a bad line or a list without images.
-std::vector<ListedImage> ReadImageList(const std::string& path, const std::string& where);
+struct ImageList {
+  std::vector<ListedImage> images;
+  bool has_labels = true;  // Else every label is 0.
+};
 
-// Reads one name a line; the first is that of label 0. Throws Error, also for a repeated name or an
+// Reads lines of "NAME LABEL": the label is the last word and the name the trimmed rest. If no line
+// ends with a number, each is only a name. `root` goes before the names, and serves to tell a name
+// with blanks from one with more columns. Throws Error for a bad line or a list without images.
+ImageList ReadImageList(const std::string& path, const std::string& root);
+
+// Reads one name a line; the first is that of label 0. Names may repeat. Throws Error, also for an
 // empty line between names.
 std::vector<std::string> ReadClassNames(const std::string& path, const std::string& where);
 

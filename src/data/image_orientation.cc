@@ -8,12 +8,13 @@
 namespace doppio {
 namespace {
 
-constexpr size_t kUpright = 1;
 constexpr size_t kOrientationTag = 0x112;
 constexpr size_t kEntryBytes = 12;  // A tag, a type, a count, and at byte 8 the value.
 
+}  // namespace
+
 // The header gives the byte order and the place of the first directory: a count, then entries.
-size_t OrientationIn(std::span<const uint8_t> exif) {
+int OrientationIn(std::span<const uint8_t> exif) {
   const auto number_at = [&](size_t offset, size_t bytes) {
     size_t number = 0;
     if (offset + bytes > exif.size()) return number;
@@ -27,15 +28,12 @@ size_t OrientationIn(std::span<const uint8_t> exif) {
   const size_t directory = number_at(4, 4);
   for (size_t i = 0; i < number_at(directory, 2); ++i) {
     const size_t entry = directory + 2 + i * kEntryBytes;
-    if (number_at(entry, 2) == kOrientationTag) return number_at(entry + 8, 2);
+    if (number_at(entry, 2) == kOrientationTag) return static_cast<int>(number_at(entry + 8, 2));
   }
   return kUpright;
 }
 
-}  // namespace
-
-Image TurnUpright(Image image, std::span<const uint8_t> exif) {
-  const size_t orientation = OrientationIn(exif);
+Image TurnUpright(Image image, int orientation) {
   if (orientation <= kUpright || orientation > 8) return image;
   // Which of the stored axes are read backwards, and whether the two then change places.
   const bool reverse_x = orientation == 2 || orientation == 3 || orientation >= 7;
@@ -49,7 +47,8 @@ Image TurnUpright(Image image, std::span<const uint8_t> exif) {
                           (reverse_x ? row - channels : 0);
   int64_t down = reverse_y ? -row : row;
   int64_t right = reverse_x ? -channels : channels;
-  Image upright{image.height, image.width, channels, std::vector<uint8_t>(image.pixels.size())};
+  Image upright{image.height, image.width, channels, std::vector<uint8_t>(image.pixels.size()),
+                image.is_mask};
   if (transpose) {
     std::swap(down, right);
     std::swap(upright.height, upright.width);

@@ -5,10 +5,15 @@
 
 #include "data/image.h"
 
+// Orientations are numbered from 1 to 8, alike in TIFF and EXIF.
 namespace doppio {
 
-// Turns and flips `image` as its EXIF data say. `exif` starts at the TIFF header. Data that are
-// empty or damaged leave the image as it is.
-Image TurnUpright(Image image, std::span<const uint8_t> exif);
+inline constexpr int kUpright = 1;
+
+// `exif` starts at the TIFF header. Data that are empty or damaged give kUpright.
+int OrientationIn(std::span<const uint8_t> exif);
+
+// Turns and flips `image`. An orientation that is not defined leaves it as it is.
+Image TurnUpright(Image image, int orientation);
 
 }  // namespace doppio

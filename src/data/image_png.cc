@@ -39,10 +39,23 @@ class PngDecoder {
       throw source_.CutShort();
     }
     const bool same_channels = IsPlain() && stored_gray == (image.channels == 1);
-    AskFor(image.channels, stored_gray);
-    ReadPixels(image);
+    DecodedFile file{std::move(image), ImageFormat::kPng, same_channels};
+    file.image.is_mask = file.image.channels == 1 && HasPaletteOfClasses();
+    if (file.image.is_mask) {
+      png_set_packing(png_);
+    } else {
+      AskFor(file.image.channels, stored_gray);
+    }
+    if (png_get_bit_depth(png_, info_) == 16) {
+      png_set_swap(png_);  // The file has the high byte first.
+      AppendWideSamples(ReadSamples<uint16_t>(file.image, {}), file.image.channels, file);
+    } else {
+      png_set_bgr(png_);
+      file.image.pixels = ReadSamples(file.image, std::move(file.image.pixels));
+    }
     png_read_end(png_, info_);
-    return {TurnUpright(std::move(image), Exif()), ImageFormat::kPng, same_channels};
+    file.image = TurnUpright(std::move(file.image), OrientationIn(Exif()));
+    return file;
   }
 
  private:
@@ -65,29 +78,52 @@ class PngDecoder {
            png_get_valid(png_, info_, PNG_INFO_tRNS) == 0 && png_get_bit_depth(png_, info_) <= 8;
   }
 
-  // Alpha is dropped, not blended, and of 16 bits the high byte is kept.
+  // PASCAL VOC's palette, which DAVIS and labelme use too, colours the numbers of classes. It deals
+  // each number's bits to red, green and blue in turn, from their top bits down. Its first eight
+  // colours are also those of Windows, so the ninth decides.
+  bool HasPaletteOfClasses() const {
+    constexpr int kColorsCompared = 9;
+    png_colorp palette = nullptr;
+    int size = 0;
+    png_get_PLTE(png_, info_, &palette, &size);
+    if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE || size < kColorsCompared) {
+      return false;
+    }
+    for (int i = 0; i < kColorsCompared; ++i) {
+      const auto [red, green, blue] = palette[i];
+      if (red != (i & 1) * 128 + (i & 8) * 8 || green != (i & 2) * 64 || blue != (i & 4) * 32) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Alpha is dropped, not blended.
   void AskFor(int64_t channels, bool stored_gray) {
     png_set_expand(png_);
-    png_set_strip_16(png_);
     png_set_strip_alpha(png_);
-    png_set_bgr(png_);
     if (stored_gray && channels == 3) png_set_gray_to_rgb(png_);
     if (!stored_gray && channels == 1) {
       png_set_rgb_to_gray(png_, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
     }
   }
 
-  void ReadPixels(Image& image) {
+  // Fills and returns `samples`, whose memory may be reserved already.
+  template <typename T>
+  std::vector<T> ReadSamples(const Image& image, std::vector<T> samples) {
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    const size_t row_bytes = image.width * image.channels;
-    if (png_get_rowbytes(png_, info_) != row_bytes) throw source_.Damaged("unknown pixel format");
-    image.pixels.resize(row_bytes * image.height);
+    const size_t row = image.width * image.channels;
+    if (png_get_rowbytes(png_, info_) != row * sizeof(T)) {
+      throw source_.Damaged("unknown pixel format");
+    }
+    samples.resize(row * image.height);
     for (int pass = 0; pass < passes; ++pass) {
       for (int64_t y = 0; y < image.height; ++y) {
-        png_read_row(png_, &image.pixels[y * row_bytes], nullptr);
+        png_read_row(png_, reinterpret_cast<png_bytep>(&samples[y * row]), nullptr);
       }
     }
+    return samples;
   }
 
   std::span<const uint8_t> Exif() const {

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <utility>
+#include <vector>
 
 #include "data/image_codecs.h"
 
@@ -24,17 +24,24 @@ class PnmDecoder {
     if (max_value_ < 1 || max_value_ > 0xffff) throw source_.Damaged("bad maximum value");
     if (binary_) ReadByte();  // One blank ends the header.
 
-    Image image = source_.StartImage(height, width, !color_);
+    DecodedFile file{source_.StartImage(height, width, !color_), ImageFormat::kPnm};
+    if (max_value_ > 0xff) {
+      const int64_t colors = color_ ? 3 : 1;
+      std::vector<uint16_t> samples;
+      while (std::ssize(samples) < height * width * colors) samples.push_back(ReadWideSample());
+      AppendWideSamples(samples, colors, file);
+      return file;
+    }
     for (int64_t y = 0; y < height; ++y) {
       for (int64_t x = 0; x < width; ++x) {
         const uint8_t red = bits_ ? ReadBit(x) : ReadSample();
         const uint8_t green = color_ ? ReadSample() : red;
         const uint8_t blue = color_ ? ReadSample() : red;
-        AppendPixel(image, blue, green, red);
+        AppendPixel(file.image, blue, green, red);
       }
     }
-    const bool same_channels = max_value_ <= 0xff && color_ == (image.channels == 3);
-    return {std::move(image), ImageFormat::kPnm, same_channels};
+    file.same_channels = color_ == (file.image.channels == 3);
+    return file;
   }
 
  private:
@@ -71,16 +78,15 @@ class PnmDecoder {
     return (source_.bytes[next_ - 1] & 0x80 >> x % 8) == 0 ? 255 : 0;
   }
 
-  // Like OpenCV, this scales only 8-bit text by the maximum, and keeps the high byte of 16 bits.
+  // Like OpenCV, this scales only 8-bit text by the maximum.
   uint8_t ReadSample() {
-    const bool wide = max_value_ > 0xff;
-    if (binary_) {
-      const uint8_t high = ReadByte();
-      if (wide) ReadByte();
-      return high;
-    }
-    const int64_t value = std::min(ReadNumber(), max_value_);
-    return wide ? value >> 8 : value * 255 / max_value_;
+    return binary_ ? ReadByte() : std::min(ReadNumber(), max_value_) * 255 / max_value_;
+  }
+
+  uint16_t ReadWideSample() {
+    if (!binary_) return std::min(ReadNumber(), max_value_);
+    const int high = ReadByte();
+    return high << 8 | ReadByte();
   }
 
   ImageSource source_;

@@ -99,7 +99,9 @@ class Converter {
     for (Converted& each : chunk) {
       const ListedImage& image = ImageAt(each.position);
       try {
-        each.datum = MakeImageDatum(set_.root + image.name, image.label, options_.form);
+        each.datum = MakeImageDatum(set_.root + image.name,
+                                    set_.has_labels ? std::optional(image.label) : std::nullopt,
+                                    options_.form);
       } catch (...) {
         each.failure = std::current_exception();
       }
@@ -117,6 +119,7 @@ class Converter {
       if (counts_.skipped++ == 0) first_fix_ = error.fix();
       return;
     }
+    CheckValues(image, converted.datum);
     CheckSize(image, converted.datum.shape);
     std::string key = fmt::format("{:0{}}_{}", converted.position, key_digits_, image.name);
     key.resize(std::min(key.size(), kMaxKeyBytes));
@@ -126,6 +129,23 @@ class Converter {
   }
 
   void LogProgress() const { LOG(INFO) << "Processed " << counts_.stored << " files."; }
+
+  // These are faults of the set or of the flags, which skipping a file would not mend.
+  void CheckValues(const ListedImage& image, const ImageDatum& datum) {
+    if (datum.is_mask && options_.form.format == ImageFormat::kJpeg) {
+      throw Error("--encode_type",
+                  fmt::format("\"{}\" is a mask, and JPEG would change its classes", image.name),
+                  "use png");
+    }
+    if (datum.kept_byte == KeptByte::kLow) name_with_low_bytes_ = image.name;
+    if (datum.kept_byte == KeptByte::kHigh) name_with_high_bytes_ = image.name;
+    if (name_with_low_bytes_.empty() || name_with_high_bytes_.empty()) return;
+    throw Error(set_.root + name_with_low_bytes_,
+                fmt::format("the image has 16 bits but values below 256, which would all become 0 "
+                            "if scaled to 8 bits as those of \"{}\" must be",
+                            name_with_high_bytes_),
+                "save the images with 8 bits, or give their values to an HDF5Data layer");
+  }
 
   void CheckSize(const ListedImage& image, const Shape& shape) {
     if (counts_.stored == 0) {
@@ -181,6 +201,8 @@ class Converter {
   ConversionCounts counts_;
   std::string first_fix_;
   std::string first_name_;
+  std::string name_with_low_bytes_;
+  std::string name_with_high_bytes_;
   Shape first_shape_;
   bool sizes_differ_ = false;
 };

@@ -17,6 +17,7 @@ struct ImageSet {
   std::string root;  // Put before each name as it is.
   std::vector<ListedImage> images;
   std::vector<std::string> classes;  // By label. May be empty.
+  bool has_labels = true;
 };
 
 struct ConversionOptions {

@@ -1,7 +1,6 @@
 #include "data/leveldb_store.h"
 
 #include <fmt/core.h>
-#include <glog/logging.h>
 #include <leveldb/db.h>
 
 #include <algorithm>
@@ -69,24 +68,30 @@ bool EndsInMidRecord(const StoreFile& log) {
   return at > block.size() || type == kFirst || type == kMiddle;
 }
 
+bool IsLog(const StoreFile& file) {
+  const std::string name = file.path.filename();
+  return name.ends_with(".log") && name.find_first_not_of("0123456789") == name.size() - 4;
+}
+
 // LevelDB takes a cut log for one whose writer crashed, and silently drops the rest.
 void ExpectWholeLogs(const StoreOrigin& origin, const std::vector<StoreFile>& files) {
   std::string manifest;
   std::ifstream(fs::path(origin.path) / "CURRENT") >> manifest;
-  bool has_log = false;
   for (const StoreFile& file : files) {
     const std::string name = file.path.filename();
-    const bool is_log =
-        name.ends_with(".log") && name.find_first_not_of("0123456789") == name.size() - 4;
-    has_log |= is_log;
-    if ((is_log || name == manifest) && EndsInMidRecord(file)) {
+    if ((IsLog(file) || name == manifest) && EndsInMidRecord(file)) {
       throw origin.Fault(fmt::format("is cut short: {} ends inside a record", name), kCopyAgain);
     }
   }
-  if (!has_log) {
-    LOG(WARNING) << "The LevelDB " << origin.path << " has no NUMBER.log file. If a copy left it "
-                 << "out, the last records are missing.";
-  }
+}
+
+// Every writer leaves a log, and LevelDB does not miss it. Copies often leave out "*.log".
+void ExpectALog(const StoreOrigin& origin, const std::vector<StoreFile>& files) {
+  if (std::ranges::any_of(files, IsLog)) return;
+  throw origin.Fault("lacks its NUMBER.log file, in which a LevelDB keeps its last records",
+                     fmt::format("{}, with that file; if you know that it was empty, create an "
+                                 "empty 000000.log in its place",
+                                 kCopyAgain));
 }
 
 class LevelDbCursor : public StoreCursor {
@@ -171,6 +176,7 @@ std::unique_ptr<Store> OpenLevelDbStore(const StoreOrigin& origin) {
   std::vector<StoreFile> files = FilesOf(origin);
   ExpectWholeLogs(origin, files);
   auto cursor = std::make_unique<LevelDbCursor>(origin);
+  ExpectALog(origin, files);
   std::shared_ptr<KeyIndex> index = IndexOnce(origin.path, std::move(files), *cursor);
   const int64_t size = index->size();
   return MakeIndexedStore(std::move(cursor), size, std::move(index));

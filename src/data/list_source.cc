@@ -24,8 +24,8 @@ class ListSource : public RecordSource {
   explicit ListSource(const SourceOptions& options)
       : options_(options),
         settings_(options.settings.image_data_param()),
-        images_(ReadImageList(options.path, "")),
-        sampler_(options.SamplerFor(std::ssize(images_))),
+        list_(ReadImageList(options.path, settings_.root_folder())),
+        sampler_(options.SamplerFor(std::ssize(list_.images))),
         skip_(DrawSkip(options)) {
     const Image first = Load(0);
     try {
@@ -33,13 +33,15 @@ class ListSource : public RecordSource {
     } catch (const Error& error) {
       throw FileOf(0).Fault(error.cause(), error.fix());
     }
-    traits_ = {.records = std::ssize(images_),
+    traits_ = {.records = std::ssize(list_.images),
                .fields = {fitter_->field(), {}},
                .encoded = true,
                .is_laborious = true,
                .first_image = ImageView::Of(first).shape(),
-               .list_bytes = HeapBytes(images_)};
-    for (const ListedImage& image : images_) traits_.list_bytes += HeapBytes(image.name);
+               .list_bytes = HeapBytes(list_.images),
+               .has_labels = list_.has_labels};
+    for (const ListedImage& image : list_.images) traits_.list_bytes += HeapBytes(image.name);
+    if (settings_.is_color()) traits_.channel_order = ChannelOrder::kBgr;
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position + skip_); }
@@ -50,14 +52,15 @@ class ListSource : public RecordSource {
   }
 
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
-    values[0] = static_cast<float>(images_[record].label);
+    values[0] = static_cast<float>(list_.images[record].label);
   }
 
   std::string ReadStored(int64_t record) override { return FileOf(record).Content(); }
 
  private:
   ListedFile FileOf(int64_t record) const {
-    return {options_.path, images_[record].line, settings_.root_folder(), images_[record].name};
+    return {options_.path, list_.images[record].line, settings_.root_folder(),
+            list_.images[record].name};
   }
 
   Image Load(int64_t record) const {
@@ -74,12 +77,12 @@ class ListSource : public RecordSource {
     } catch (const Error& error) {
       throw FileOf(sample.record).Fault(error.cause(), error.fix());
     }
-    *RowOf<float>(batch, 1, sample) = static_cast<float>(images_[sample.record].label);
+    *RowOf<float>(batch, 1, sample) = static_cast<float>(list_.images[sample.record].label);
   }
 
   const SourceOptions options_;
   const caffe::ImageDataParameter& settings_;
-  const std::vector<ListedImage> images_;
+  const ImageList list_;
   const Sampler sampler_;
   const int64_t skip_;
   std::optional<ImageFitter> fitter_;

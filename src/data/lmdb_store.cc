@@ -10,6 +10,7 @@
 #include <system_error>
 #include <utility>
 
+#include "data/lmdb_free_pages.h"
 #include "data/lmdb_handles.h"
 #include "data/store_index.h"
 
@@ -70,17 +71,18 @@ class LmdbCursor : public StoreCursor {
     Check(mdb_env_set_mapsize(env, file_bytes));
     constexpr unsigned kFlags = MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS | MDB_NOSUBDIR;
     Check(mdb_env_open(env, file.c_str(), kFlags | (read_ahead_ ? 0 : MDB_NORDAHEAD), 0));
-    ExpectWhole(file_bytes);
+    ExpectWhole(file, file_bytes);
   }
 
   // Touching a mapped page that the file lacks would raise SIGBUS.
-  void ExpectWhole(uintmax_t file_bytes) const {
+  void ExpectWhole(const std::string& file, uintmax_t file_bytes) const {
     MDB_envinfo info{};
     MDB_stat stat{};
     Check(mdb_env_info(env_.get(), &info));
     Check(mdb_env_stat(env_.get(), &stat));
     const uintmax_t used_bytes = (info.me_last_pgno + 1) * stat.ms_psize;
-    if (file_bytes < used_bytes) {
+    if (file_bytes < used_bytes &&
+        !LacksOnlyFreePages(file, file_bytes, stat.ms_psize, info.me_last_pgno)) {
       throw origin_.Fault(
           fmt::format("is cut short: its data file has {} of {} bytes", file_bytes, used_bytes),
           kCopyAgain);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/shape.h"
+#include "data/datum.h"
 #include "data/sampler.h"
 
 namespace caffe {
@@ -70,6 +72,8 @@ class RecordSource {
     bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
     Shape first_image;          // Before transform_param; without axes in HDF5Data and WindowData.
     int64_t list_bytes = 0;     // The memory of a list of all records, if it holds one.
+    bool has_labels = true;     // Whether the first record has a label. One without reads as 0.
+    std::optional<ChannelOrder> channel_order;  // Of colour images, where it is known.
   };
 
   virtual ~RecordSource() = default;

@@ -275,8 +275,9 @@ Image Resize(const Image& image, const Rectangle& part, int64_t height, int64_t 
   const int64_t stride = image.width * image.channels;
   const Source source{&image.pixels[part.top * stride + part.left * image.channels], stride,
                       part.height, part.width};
-  Image target{height, width, image.channels,
-               std::vector<uint8_t>(height * width * image.channels)};
+  Image target{height, width, image.channels, std::vector<uint8_t>(height * width * image.channels),
+               image.is_mask};
+  if (image.is_mask) method = Interpolation::kNearest;
   if (height == part.height && width == part.width) {
     const int64_t length = width * image.channels;
     for (int64_t y = 0; y < height; ++y) {

@@ -16,7 +16,8 @@ struct Rectangle {
   int64_t width = 0;
 };
 
-// Resamples a part of `image`, as if nothing lay around it. Any thread may call it.
+// Resamples a part of `image`, as if nothing lay around it. A mask always takes the nearest
+// pixel. Any thread may call it.
 // Requires: `part` lies in the image, and neither it nor the result is empty.
 Image Resize(const Image& image, const Rectangle& part, int64_t height, int64_t width,
              Interpolation method = Interpolation::kLinear);

@@ -28,15 +28,13 @@ StoredImages SurveyStore(const caffe::LayerParameter& layer, const LayerOrigin& 
     const StoreEntry entry = store.At(index);
     Count(store.Unpack(entry.key, store.Parse(entry), ColorModeOf(layer), scratch), images);
   }
-  // Caffe's tools store blue first, but for convert_cifar_data. Only that has such keys.
-  images.rgb = store.At(0).key == "00000" && images.channels == 3 && images.height == 32;
   return images;
 }
 
 StoredImages SurveyList(const caffe::ImageDataParameter& p) {
   if (p.new_height() > 0) return {p.is_color() ? 3 : 1, p.new_height(), p.new_width()};
   const std::string path = SourceForRank(p.source(), 0, 1);
-  const std::vector<ListedImage> listed = ReadImageList(path, "");
+  const std::vector<ListedImage> listed = ReadImageList(path, p.root_folder()).images;
   StoredImages images;
   for (int64_t index = 0; index < std::min(std::ssize(listed), kImagesSurveyed); ++index) {
     const ListedFile file{path, listed[index].line, p.root_folder(), listed[index].name};

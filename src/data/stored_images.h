@@ -16,7 +16,6 @@ struct StoredImages {
   int64_t height = 0;  // Both 0 if the sizes differ.
   int64_t width = 0;
   bool is_float = false;
-  bool rgb = false;  // Else blue comes first.
 };
 
 // Looks at the first few images of a Data or an ImageData layer. Throws Error.

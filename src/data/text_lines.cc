@@ -35,6 +35,11 @@ std::optional<std::string_view> TextLines::Next() {
   return std::nullopt;
 }
 
+void TextLines::Rewind() {
+  rest_ = file_.content;
+  line_ = 0;
+}
+
 Error TextLines::Fault(std::string_view cause, std::string_view fix) const {
   return {fmt::format("{}:{}", file_.path, line_), cause, fix};
 }

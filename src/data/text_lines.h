@@ -21,6 +21,8 @@ class TextLines {
 
   // Without blanks at its ends or a byte order mark. None at the end of the file.
   std::optional<std::string_view> Next();
+  // Starts again before the first line.
+  void Rewind();
   // Of the line last returned, from 1.
   int line() const { return line_; }
   // An error at that line.

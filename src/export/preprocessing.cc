@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <glog/logging.h>
 
 #include <algorithm>
 
 #include "data/augment.h"
+#include "data/batch_feed.h"
+#include "data/datum_store.h"
 #include "format/stored_blob.h"
 #include "layers/build_net.h"
 
@@ -37,17 +38,28 @@ StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& o
   try {
     return SurveyImages(layer, origin);
   } catch (const Error& error) {
-    if (const auto images = ImagesBySettings(layer.transform_param())) {
-      LOG_IF(WARNING, images->channels == 3 && !hints.rgb)
-          << error.where() << ": " << error.cause()
-          << "; so its images are taken to be BGR, unless --channel_order=rgb is given";
-      return *images;
-    }
+    if (const auto images = ImagesBySettings(layer.transform_param())) return *images;
     throw Error(
         error.where(), error.cause(),
         fmt::format("{}; or give the size of the stored images, as in --input_shape={}:1,3,256,256",
                     error.fix(), layer.top(0)));
   }
+}
+
+// A wrong guess would swap red and blue, and nothing but worse answers would show it.
+ChannelOrder ChannelOrderOf(const caffe::LayerParameter& layer, const LayerOrigin& origin) {
+  constexpr std::string_view kSayIt =
+      "give --channel_order=bgr (convert_imageset, OpenCV) or rgb (convert_cifar_data, PIL)";
+  if (layer.type() == "ImageData") return ChannelOrder::kBgr;
+  const StoreOrigin store{SourceForRank(layer.data_param().source(), 0, 1), origin};
+  try {
+    if (const auto order = DatumStore(store, Access::kInOrder).FindChannelOrder()) return *order;
+  } catch (const Error& error) {
+    throw Error(error.where(),
+                fmt::format("{}, so the order of its channels is not known", error.cause()),
+                fmt::format("{}; or {}", kSayIt, error.fix()));
+  }
+  throw store.Fault("does not say whether red or blue is its first channel", kSayIt);
 }
 
 // The layer itself checks its settings and lays out its mean, for records of the resized shape.
@@ -96,7 +108,9 @@ Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints)
                       .blob = layer.top(0),
                       .pad = p.pad()};
   StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints);
-  stored.rgb = hints.rgb.value_or(stored.rgb);
+  if (stored.channels == 3 && !stored.is_float) {
+    steps.rgb = hints.rgb ? *hints.rgb : ChannelOrderOf(layer, steps.origin) == ChannelOrder::kRgb;
+  }
   const int64_t crop = p.crop_size();
   if (stored.height == 0 && crop == 0) {
     throw steps.origin.Fault("its images differ in size, and it does not crop them",
@@ -126,7 +140,7 @@ std::string Preprocessing::Describe(Stage from, Stage to) const {
     return fmt::format("crop the centre {}x{}", s[1], s[2]);
   };
   const bool is_image = !stored.is_float && (stored.channels == 1 || stored.channels == 3);
-  const char* colors = stored.channels == 1 ? "grey" : stored.rgb ? "RGB" : "BGR";
+  const char* colors = stored.channels == 1 ? "grey" : rgb ? "RGB" : "BGR";
   step(Stage::kResized, true,
        is_image ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
   step(Stage::kResized, stored.height > 0,
@@ -164,7 +178,7 @@ void Preprocessing::Load(const std::string& path, std::span<float> input) const 
     const int64_t row = top + i % area / cropped[2];
     const int64_t column = left + i % cropped[2];
     const bool inside = row >= 0 && row < image.height && column >= 0 && column < image.width;
-    const int64_t from = stored.rgb ? channels - 1 - channel : channel;
+    const int64_t from = rgb ? channels - 1 - channel : channel;
     const float pixel = inside ? image.pixels[(row * image.width + column) * channels + from] : 0;
     input[i] = (pixel - mean[std::ssize(mean) == channels ? channel : i]) * scale;
   }

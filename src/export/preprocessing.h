@@ -28,6 +28,7 @@ struct Preprocessing {
   LayerOrigin origin;
   std::string blob;
   StoredImages stored;
+  bool rgb = false;          // Else blue comes first.
   int64_t shorter_side = 0;  // 0 to leave it.
   Interpolation method = Interpolation::kLinear;
   Shape resized;  // Channels x height x width, for a square image if sizes differ.

@@ -59,14 +59,37 @@ bool LooksSorted(const std::vector<float>& labels) {
 
 }  // namespace
 
+void DataSurvey::ExpectSameChannelOrder(const DataSurvey& other) const {
+  const auto name = [](ChannelOrder order) { return order == ChannelOrder::kRgb ? "RGB" : "BGR"; };
+  for (const ColorSource& own : colors) {
+    const auto theirs = std::ranges::find(other.colors, own.top, &ColorSource::top);
+    if (theirs == other.colors.end() || theirs->order == own.order) continue;
+    throw own.layer.Fault(
+        fmt::format(R"(the images of "{}" are {}, but those of "{}" are {})", own.source,
+                    name(own.order), theirs->source, name(theirs->order)),
+        "make both with the same converter");
+  }
+}
+
 void DataSurvey::Add(const DataSource& layer, RecordSource& source) {
   const RecordSource::Traits& traits = source.traits();
   const bool order_matters = layer.settings->phase() == caffe::TRAIN && !layer.shuffle &&
                              traits.records > layer.batch_size;
+  if (traits.channel_order) {
+    colors.push_back({layer.layer, layer.settings->top(0), layer.path, *traits.channel_order});
+  }
   for (int field = 1; field < layer.settings->top_size(); ++field) {
     const std::vector<float> values = SampleLabels(source, field);
     if (values.empty()) continue;
     labels.push_back({layer.InputOf(field).name, layer.path, ExtremesOf(values)});
+    // Some writers leave out a label only where it is 0.
+    if (!traits.has_labels && labels.back().extremes == std::vector{0.F}) {
+      labels.back().if_used = layer.layer.Fault(
+          fmt::format(R"("{}" has no labels, but the net computes with the top "{}")", layer.path,
+                      layer.settings->top(field)),
+          "give each image a label, as in the list's line `cats/1.jpg 3`; or remove the layers "
+          "that use them");
+    }
     if (order_matters && traits.fields[field].shape.Count() == 1 && LooksSorted(values)) {
       warnings.push_back(fmt::format(
           R"({}: layer "{}": "{}" seems to be sorted by label (top "{}") and is not shuffled, so )"

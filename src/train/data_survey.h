@@ -1,7 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/error.h"
+#include "data/datum.h"
 
 namespace doppio {
 
@@ -16,9 +20,18 @@ struct LabelSample {
   // Distinct, rising and never empty: the two least and the two greatest, so that the range is
   // still known when one of them is an ignore_label.
   std::vector<float> extremes;
+  std::optional<Error> if_used;  // Set if the records have no labels, and so read as 0.
 
   float least() const { return extremes.front(); }
   float greatest() const { return extremes.back(); }
+};
+
+// A data layer's colour images, whose order of channels is known.
+struct ColorSource {
+  LayerOrigin layer;
+  std::string top;
+  std::string source;
+  ChannelOrder order;
 };
 
 // What a few hundred records from each end of a net's sources tell. Its cost does not grow with
@@ -32,6 +45,10 @@ struct DataSurvey {
   // shuffled.
   std::vector<std::string> warnings;
   std::vector<LabelSample> labels;
+  std::vector<ColorSource> colors;
+
+  // Throws Error if a top that both nets have starts with red in one and with blue in the other.
+  void ExpectSameChannelOrder(const DataSurvey& other) const;
 
   // For NetInputs. Throws Error.
   void Add(const DataSource& layer, RecordSource& source);

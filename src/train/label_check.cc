@@ -19,6 +19,11 @@ void CheckLabels(const Graph& graph, const DataSurvey& survey, Problems& problem
     if (node.Is<ops::View, ops::Copy>() && samples.contains(node.inputs[0])) {
       samples[node.outputs[0]] = samples[node.inputs[0]];
     }
+    for (const ValueId input : node.inputs) {
+      const auto found = samples.find(input);
+      if (found == samples.end() || node.Is<ops::View, ops::Copy>()) continue;
+      if (found->second->if_used) problems.Add(*found->second->if_used);
+    }
     const bool reads_labels = node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>();
     if (!reads_labels || !samples.contains(node.inputs[1])) continue;
     const LabelSample& sample = *samples[node.inputs[1]];

@@ -80,9 +80,12 @@ NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net,
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   Problems problems;
   const bool fits = problems.Try([&] { CheckMemory(job, uses, checks); });
+  DataSurvey of_first_net;
   for (const NetUse& use : uses) {
     problems.Try([&] {
       const DataSurvey survey = use.net->inputs().Survey();
+      if (&use == &uses.front()) of_first_net = survey;
+      survey.ExpectSameChannelOrder(of_first_net);
       for (const std::string& warning : survey.warnings) LOG_IF(WARNING, checks.warns) << warning;
       // Else the Plan may not exist.
       if (fits) CheckLabels(use.net->PlanFor(use.plan).plan.graph, survey, problems);

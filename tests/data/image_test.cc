@@ -197,9 +197,7 @@ TEST(Image, SaysWhatARefusedFileIs) {
   } cases[] = {
       {"", "an empty file"},
       {"<html>404</html>", "a web page"},
-      {"II*\0\x08\0\0\0"s, "a TIFF image"},
       {"GIF89a", "a GIF image"},
-      {"RIFF1234WEBPVP8 ", "a WebP image"},
       {BmpFile(2, 8, 1, "", ""), "a compressed BMP"},
       {huge_jpeg, "60000 high and 60000 wide, but the limit is 268435456 pixels"},
       {PngFile({1 << 30, 1 << 30}), "the limit is"},

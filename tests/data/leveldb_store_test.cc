@@ -83,9 +83,10 @@ TEST_F(LevelDbStore, RefusesAPartialCopy) {
       EXPECT_THAT(test::ErrorOf([&] { ReadBackwards(); }), HasSubstr("copy or convert"))
           << name << " at " << size;
     }
-    if (name.ends_with(".ldb")) {
+    if (name.ends_with(".ldb") || name.ends_with(".log")) {
       fs::remove(dir_.Path(name));
-      EXPECT_THAT(test::ErrorOf([&] { ReadBackwards(); }), HasSubstr("missing"));
+      EXPECT_THAT(test::ErrorOf([&] { ReadBackwards(); }),
+                  HasSubstr(name.ends_with(".log") ? "lacks its NUMBER.log" : "missing"));
     }
     dir_.Write(name, content);
   }

@@ -179,6 +179,55 @@ TEST(Store, RefusesAPartialCopyOfAnyLength) {
   }
 }
 
+// Puts `added` values of three pages under the keys from `first` on and deletes the last `deleted`,
+// in one transaction. Returns how many bytes LMDB counts as the store's.
+uintmax_t PutAndDelete(const std::string& folder, int first, int added, int deleted) {
+  MDB_env* env = nullptr;
+  mdb_env_create(&env);
+  const LmdbHandle<MDB_env> owner(env);
+  mdb_env_set_mapsize(env, size_t{1} << 28);
+  EXPECT_EQ(mdb_env_open(env, folder.c_str(), MDB_NOSYNC, 0644), 0);
+  MDB_txn* txn = nullptr;
+  MDB_dbi table = 0;
+  mdb_txn_begin(env, nullptr, 0, &txn);
+  mdb_dbi_open(txn, nullptr, 0, &table);
+  for (int i = 0; i < added + deleted; ++i) {
+    std::string name = fmt::format("{:08}", first + (i < added ? i : i - deleted));
+    std::string content = name + std::string(10000, 'x');
+    MDB_val key{name.size(), name.data()};
+    MDB_val value{content.size(), content.data()};
+    EXPECT_EQ(i < added ? mdb_put(txn, table, &key, &value, 0) : mdb_del(txn, table, &key, nullptr),
+              0);
+  }
+  EXPECT_EQ(mdb_txn_commit(txn), 0);
+  MDB_envinfo info{};
+  mdb_env_info(env, &info);
+  return (info.me_last_pgno + 1) * sysconf(_SC_PAGESIZE);
+}
+
+TEST(Store, MayEndBeforeItsFreePagesButNotBeforeOthers) {
+  // The longer list of free pages takes pages of its own.
+  for (const int deleted : {3, 400}) {
+    const test::TempDir dir;
+    for (int round = 0; round < 4; ++round) PutAndDelete(dir.path(), 5 * round, 5, 0);
+    const uintmax_t counted = PutAndDelete(dir.path(), 20, 2 + deleted, deleted);
+    const std::string file = dir.Path("data.mdb");
+    ASSERT_LT(fs::file_size(file), counted);
+    const auto read_all = [&] {
+      const auto store = Open(file);
+      ASSERT_EQ(store->size(), 22);
+      for (int i = 0; i < 22; ++i) {
+        ASSERT_EQ(store->At(i).value, fmt::format("{:08}", i) + std::string(10000, 'x'));
+      }
+    };
+    read_all();
+    for (auto size = static_cast<int64_t>(fs::file_size(file)) - 1; size > 0; size -= 3001) {
+      fs::resize_file(file, size);
+      ASSERT_THAT(ErrorOf(read_all), HasSubstr("copy or convert")) << size << " bytes";
+    }
+  }
+}
+
 TEST(Store, RefusesACopyWithPagesThatNeverArrived) {
   const test::TempDir dir;
   const std::vector<std::string> values(2000, std::string(40, 'x'));

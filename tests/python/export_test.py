@@ -246,7 +246,7 @@ class Export(Workspace):
         self.assert_refused(
             f"caffe export {MODEL} --output=net.onnx", "store", "--input_shape=data:"
         )
-        self.export("--input_shape=data:1,3,8,8")
+        self.export("--input_shape=data:1,3,8,8 --channel_order=bgr")
         self.assert_close(self.infer(images)[0], expected)
 
     def test_a_layer_without_an_equal_is_refused_by_name(self):

@@ -70,21 +70,23 @@ class Predict(Workspace):
         expected = softmax(np.load(self.folder / "fc.npy")[:1])
         self.write_image("red.ppm", records[0, 1:].reshape(3, 32, 32)[::-1])
         self.assert_close(self.predict(["red.ppm"], "--top=10"), expected)
+        self.assert_close(
+            self.predict(["red.ppm"], "--top=10 --input_shape=data:1,3,32,32"), expected
+        )
         self.assertGreater(
             np.abs(self.predict(["red.ppm"], "--top=10 --channel_order=bgr") - expected).max(), 1e-3
         )
 
-    def test_without_the_store_goes_by_the_mean_file_and_says_what_it_assumes(self):
+    def test_without_the_store_goes_by_the_mean_file_and_asks_for_the_channel_order(self):
         files, _ = self.make_store(MIXED, "--resize_height=8 --resize_width=9")
         self.run_program("compute_image_mean store mean")
         self.write_job(transform='mean_file: "mean" scale: 0.01 crop_size: 5')
         self.train()
         expected = softmax(self.features("fc"))
         (self.folder / "store").rename(self.folder / "gone")
-        self.assert_close(self.predict(files), expected)
-        for flags, warns in (("", True), ("--channel_order=bgr", False)):
-            log = self.run_program(f"caffe predict {MODEL} {flags} {files[0]}").stderr
-            self.assertEqual("taken to be BGR" in log, warns)
+        self.assert_close(self.predict(files, "--channel_order=bgr"), expected)
+        for flags in ("", "--input_shape=data:1,3,8,9"):
+            self.assert_refused(f"caffe predict {MODEL} {flags} {files[0]}", "--channel_order=bgr")
 
     def test_prints_the_best_classes_by_name(self):
         files, _ = self.make_store([(3, 8, 8)] * 4)

@@ -94,8 +94,9 @@ TEST_F(ConvertImageset, WritesCaffesKeysAndDatumsAndNamesWhatItSkips) {
                       testing::EndsWith("and skipped 3.\n")));
     EXPECT_EQ(NameOf(*BackendIn(dir_.Path(backend))), backend);
     EXPECT_THAT(Contents(backend), ElementsAre("00000000_z.png=7", "00000004_my photo.jpg=3"));
-    EXPECT_EQ(DatumAt(backend, 0).ShortDebugString(),
-              "channels: 3 height: 1 width: 2 data: \"bBgGrR\" label: 7");
+    EXPECT_EQ(
+        DatumAt(backend, 0).ShortDebugString(),
+        "channels: 3 height: 1 width: 2 data: \"bBgGrR\" label: 7 1000: 1");  // The last says BGR.
   }
 }
 
@@ -132,6 +133,24 @@ TEST_F(ConvertImageset, GivesTheSameValuesRawAndEncoded) {
   }
   EXPECT_EQ(DatumAt("encoded", 0).data(), files[0]);
   EXPECT_THAT(ImageAt("raw", 2).pixels, ElementsAre(testing::Le(1), testing::Le(1), 255));
+}
+
+TEST_F(ConvertImageset, KeepsTheClassesOf16BitMasksUnlessOtherImagesMustBeScaled) {
+  Add("empty.png", PngFile({1, 2, kGray, 16, {{0, 0, 0, 0}}}));
+  Add("mask.png", PngFile({1, 2, kGray, 16, {{0, 1, 0, 9}}}));
+  Add("bright.png", PngFile({1, 2, kGray, 16, {{0, 1, 1, 9}}}));
+  dir_.Write("masks", "empty.png 0\nmask.png 0\n");
+  dir_.Write("mixed", "mask.png 0\nbright.png 0\n");
+  for (const std::string form : {"", "--encoded"}) {
+    Convert(form + " --overwrite --gray --resize_height=1 --resize_width=4 in/ masks db");
+    EXPECT_THAT(ImageAt("db", 0).pixels, ElementsAre(0, 0, 0, 0));
+    EXPECT_THAT(ImageAt("db", 1).pixels, ElementsAre(1, 1, 9, 9));
+  }
+  EXPECT_THAT(
+      Convert("--gray in/ mixed other", 1),
+      AllOf(HasSubstr("in/mask.png: error: the image has 16 bits"), HasSubstr("bright.png")));
+  EXPECT_THAT(Convert("--encode_type=jpg in/ masks other", 1), HasSubstr("is a mask"));
+  EXPECT_FALSE(dir_.Has("other"));
 }
 
 TEST_F(ConvertImageset, ResizesAndEncodesAsAsked) {
@@ -214,6 +233,9 @@ TEST_F(ConvertImageset, RefusesBeforeAnyWork) {
   AddClasses(1);
   dir_.Write("words", "cat/00.png 0\ndog/01.png dog\n");
   dir_.Write("cats", "cat\n");
+  dir_.Write("twins", "cat\ndog\ncat\n");
+  dir_.Write("names", "cat/00.png\n");
+  dir_.Write("columns", "cat/00.png 0 1 1\n");
   const auto with = [](const char* flags) {
     return fmt::format("convert_imageset {} in/ list out/db", flags);
   };
@@ -225,6 +247,9 @@ TEST_F(ConvertImageset, RefusesBeforeAnyWork) {
       {"no class folders", "convert_imageset in/cat out/db", "there is no folder in it"},
       {"no such folder", "convert_imageset absent out/db", "absent: error: cannot list"},
       {"an unknown class", "convert_imageset --classes=cats in out/db", "\"dog\" is not one of"},
+      {"a class twice", "convert_imageset --classes=twins in out/db", "name of several classes"},
+      {"no labels", "convert_imageset --classes=cats in/ names out/db", "has no labels"},
+      {"several labels", "convert_imageset in/ columns out/db", "for several labels"},
       {"an unknown label", with("--classes=cats"), "list:2: error: the label is 1"},
       {"the images themselves", "convert_imageset --overwrite in/ list in", "is not replaced"},
       {"half a size", with("--resize_height=8"), "--resize_width is 0"},

@@ -1,0 +1,220 @@
+#include <fmt/core.h>
+#include <tiffio.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "data/image_codecs.h"
+#include "data/image_orientation.h"
+
+namespace doppio {
+namespace {
+
+class TiffDecoder {
+ public:
+  explicit TiffDecoder(const ImageSource& source) : source_(source) { current_ = this; }
+  TiffDecoder(const TiffDecoder&) = delete;
+  TiffDecoder& operator=(const TiffDecoder&) = delete;
+  ~TiffDecoder() {
+    if (tiff_ != nullptr) TIFFClose(tiff_);
+    current_ = nullptr;
+  }
+
+  // Reads the first page.
+  DecodedFile Decode() {
+    Open();
+    const auto photometric = Tag<uint16_t>(TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
+    const bool gray = photometric <= PHOTOMETRIC_MINISBLACK;
+    const int colors = gray || photometric == PHOTOMETRIC_PALETTE ? 1
+                       : photometric == PHOTOMETRIC_SEPARATED     ? 4
+                                                                  : 3;
+    ExpectSupported(colors);
+    DecodedFile file{source_.StartImage(Tag<uint32_t>(TIFFTAG_IMAGELENGTH),
+                                        Tag<uint32_t>(TIFFTAG_IMAGEWIDTH), gray),
+                     ImageFormat::kTiff};
+    const auto orientation = Tag<uint16_t>(TIFFTAG_ORIENTATION);
+    if (Tag<uint16_t>(TIFFTAG_BITSPERSAMPLE) == 16 && (gray || photometric == PHOTOMETRIC_RGB)) {
+      std::vector<uint16_t> samples = ReadWideSamples(file.image, colors);
+      if (photometric == PHOTOMETRIC_MINISWHITE) {
+        for (uint16_t& sample : samples) sample = 0xffff - sample;
+      }
+      AppendWideSamples(samples, colors, file);
+    } else {
+      ReadBytes(file.image, orientation);
+    }
+    file.image = TurnUpright(std::move(file.image), orientation);
+    return file;
+  }
+
+ private:
+  // Before version 4.5 libtiff has one pair of handlers for the whole process, so messages about
+  // the files of other code are passed on.
+  static void OnError(const char* module, const char* format, va_list arguments) {
+    if (current_ != nullptr) return current_->Note(format, arguments);
+    if (outer_error_ != nullptr) outer_error_(module, format, arguments);
+  }
+  // Its JPEG codec only warns when it makes pixels up. Other warnings concern odd tags.
+  static void OnWarning(const char* module, const char* format, va_list arguments) {
+    if (current_ == nullptr) {
+      if (outer_warning_ != nullptr) outer_warning_(module, format, arguments);
+    } else if (module != nullptr && std::string_view(module) == "JPEGLib") {
+      current_->Note(format, arguments);
+    }
+  }
+
+  __attribute__((format(printf, 2, 0))) void Note(const char* format, va_list arguments) {
+    if (complaint_[0] == 0) std::vsnprintf(complaint_.data(), complaint_.size(), format, arguments);
+  }
+
+  static tmsize_t Read(thandle_t handle, void* target, tmsize_t wanted) {
+    TiffDecoder& self = *static_cast<TiffDecoder*>(handle);
+    const std::span<const uint8_t> bytes = self.source_.bytes;
+    const std::span rest = bytes.subspan(std::min<toff_t>(self.position_, bytes.size()));
+    const tmsize_t count = std::min<tmsize_t>(wanted, std::ssize(rest));
+    self.ended_early_ |= count < wanted;
+    std::copy_n(rest.begin(), count, static_cast<uint8_t*>(target));
+    self.position_ += count;
+    return count;
+  }
+  static toff_t Size(thandle_t handle) {
+    return static_cast<TiffDecoder*>(handle)->source_.bytes.size();
+  }
+  static toff_t Seek(thandle_t handle, toff_t offset, int whence) {
+    toff_t& position = static_cast<TiffDecoder*>(handle)->position_;
+    position = offset + (whence == SEEK_CUR ? position : whence == SEEK_END ? Size(handle) : 0);
+    return position;
+  }
+
+  void Open() {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      outer_error_ = TIFFSetErrorHandler(OnError);
+      outer_warning_ = TIFFSetWarningHandler(OnWarning);
+    });
+    tiff_ = TIFFClientOpen(
+        "TIFF", "rm", this, Read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, Seek,
+        [](thandle_t) { return 0; }, Size, nullptr, nullptr);
+    // A file that opens may still draw errors for tags that do not bear on its pixels.
+    if (tiff_ != nullptr) complaint_ = {};
+    Check(tiff_ != nullptr);
+  }
+
+  void Check(bool succeeded) const {
+    if (ended_early_) throw source_.CutShort();
+    if (complaint_[0] != 0) throw source_.Damaged(complaint_.data());
+    if (!succeeded) throw source_.Damaged("its pixels cannot be read");
+  }
+
+  template <typename T>
+  T Tag(uint32_t tag, T value = 0) const {
+    TIFFGetFieldDefaulted(tiff_, tag, &value);
+    return value;
+  }
+
+  void ExpectSupported(int colors) const {
+    const auto bits = Tag<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    const auto format = Tag<uint16_t>(TIFFTAG_SAMPLEFORMAT);
+    const auto samples = Tag<uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
+    const auto beyond_bytes = [&](const std::string& what) {
+      return Error(source_.name,
+                   fmt::format("this is a TIFF image of {}, which is not supported", what),
+                   "save it as grey or RGB with 8 bits, or give its values to an HDF5Data layer");
+    };
+    if (format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_VOID) {
+      throw beyond_bytes(format == SAMPLEFORMAT_INT ? "signed numbers" : "floats");
+    }
+    if (bits > 8 && bits != 16) throw beyond_bytes(fmt::format("{}-bit numbers", bits));
+    if (samples > colors + 1) throw beyond_bytes(fmt::format("{} bands", samples));
+    if (samples < colors) throw source_.Damaged(fmt::format("{} samples per pixel", samples));
+    if (const auto method = Tag<uint16_t>(TIFFTAG_COMPRESSION); !TIFFIsCODECConfigured(method)) {
+      throw source_.Unsupported(fmt::format("a TIFF image with compression {}", method));
+    }
+    if (TIFFIsTiled(tiff_) &&
+        uint64_t{Tag<uint32_t>(TIFFTAG_TILEWIDTH)} * Tag<uint32_t>(TIFFTAG_TILELENGTH) >
+            kMaxImagePixels) {
+      throw source_.Damaged("its tiles are too large");
+    }
+  }
+
+  void ReadBytes(Image& image, int orientation) {
+    // The library would multiply the colours by an alpha that is not said to be in them already.
+    uint16_t extras = 0;
+    const uint16_t* kinds = nullptr;
+    if (TIFFGetField(tiff_, TIFFTAG_EXTRASAMPLES, &extras, &kinds) != 0 && extras == 1) {
+      const uint16_t associated = EXTRASAMPLE_ASSOCALPHA;
+      TIFFSetField(tiff_, TIFFTAG_EXTRASAMPLES, 1, &associated);
+    }
+    std::array<char, 1024> reason{};
+    if (TIFFRGBAImageOK(tiff_, reason.data()) == 0) {
+      throw source_.Unsupported(fmt::format("an unusual TIFF image ({})", reason.data()));
+    }
+    const int64_t area = image.height * image.width;
+    const auto raster = std::make_unique_for_overwrite<uint32_t[]>(area);
+    // Asking for the file's own orientation leaves the rows as they are stored.
+    Check(TIFFReadRGBAImageOriented(tiff_, image.width, image.height, raster.get(), orientation,
+                                    /*stopOnError=*/1) != 0);
+    for (const uint32_t pixel : std::span(raster.get(), area)) {
+      AppendPixel(image, TIFFGetB(pixel), TIFFGetG(pixel), TIFFGetR(pixel));
+    }
+  }
+
+  // The pixels lie in strips or tiles, each of which has all samples or those of one plane.
+  std::vector<uint16_t> ReadWideSamples(const Image& image, int colors) {
+    const bool tiled = TIFFIsTiled(tiff_) != 0;
+    const bool planar = Tag<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+    const int64_t step = planar ? 1 : Tag<uint16_t>(TIFFTAG_SAMPLESPERPIXEL);
+    const int64_t width = tiled ? Tag<uint32_t>(TIFFTAG_TILEWIDTH) : image.width;
+    const int64_t height = std::min<int64_t>(
+        image.height, Tag<uint32_t>(tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP));
+    Check(width > 0 && height > 0);
+    const auto block = std::make_unique_for_overwrite<uint16_t[]>(height * width * step);
+    std::vector<uint16_t> samples;
+    for (int64_t top = 0; top < image.height; top += height) {
+      const int64_t rows = std::min(height, image.height - top);
+      const tmsize_t bytes = rows * width * step * 2;
+      for (int64_t left = 0; left < image.width; left += width) {
+        for (int color = 0; color < colors; ++color) {
+          if (planar || color == 0) {
+            Check(bytes ==
+                  (tiled ? TIFFReadEncodedTile(tiff_, TIFFComputeTile(tiff_, left, top, 0, color),
+                                               block.get(), bytes)
+                         : TIFFReadEncodedStrip(tiff_, TIFFComputeStrip(tiff_, top, color),
+                                                block.get(), bytes)));
+          }
+          samples.resize((top + rows) * image.width * colors);
+          for (int64_t y = 0; y < rows; ++y) {
+            for (int64_t x = 0; x < std::min(width, image.width - left); ++x) {
+              samples[((top + y) * image.width + left + x) * colors + color] =
+                  block[(y * width + x) * step + (planar ? 0 : color)];
+            }
+          }
+        }
+      }
+    }
+    return samples;
+  }
+
+  static inline thread_local TiffDecoder* current_ = nullptr;
+  static inline TIFFErrorHandler outer_error_ = nullptr;
+  static inline TIFFErrorHandler outer_warning_ = nullptr;
+
+  ImageSource source_;
+  TIFF* tiff_ = nullptr;
+  toff_t position_ = 0;
+  bool ended_early_ = false;
+  std::array<char, 200> complaint_{};  // The library's first, as a C string.
+};
+
+}  // namespace
+
+DecodedFile DecodeTiff(const ImageSource& source) { return TiffDecoder(source).Decode(); }
+
+}  // namespace doppio
