@@ -95,7 +95,7 @@ add_open_mpi
 add_libraries
 strip --strip-unneeded "$stage"/libexec/* "$stage"/build/src/*
 
-# oneDNN alone is 40 MB unpacked. xz would save more, but not every machine has it.
+# oneDNN and OpenBLAS alone are 75 MB unpacked. xz would save more, but not every machine has it.
 mkdir -p "$folder"
 tar -C "$stage" --owner=0 --group=0 -czf "$folder/payload.tar.gz" .
 cp "$root/scripts/bundle/run.sh" "$folder/run"

@@ -16,6 +16,7 @@ set -euo pipefail
 readonly BUILD_PACKAGES=(
   g++ cmake ninja-build pkg-config ccache python3 curl ca-certificates
   libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
+  'libopenblas-openmp-dev|libopenblas-pthread-dev|libopenblas-serial-dev'
   libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
   libleveldb-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libgloo-dev libssl-dev
   nlohmann-json3-dev iproute2

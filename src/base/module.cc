@@ -12,17 +12,27 @@
 namespace doppio {
 namespace {
 
-std::filesystem::path ModuleFolder() {
-  if (const char* folder = std::getenv("DOPPIO_MODULE_DIR"); folder != nullptr && *folder != '\0') {
-    return folder;
-  }
+std::filesystem::path LibraryFolder() {
   Dl_info library{};
-  CHECK_NE(dladdr(reinterpret_cast<void*>(&ModuleFolder), &library), 0);
+  CHECK_NE(dladdr(reinterpret_cast<void*>(&LibraryFolder), &library), 0);
   return std::filesystem::path(library.dli_fname).parent_path();
 }
 
+std::string FileNameOf(const std::string& name) { return fmt::format("libdoppio_{}.so", name); }
+
 std::string ModulePath(const std::string& name) {
-  return ModuleFolder() / fmt::format("libdoppio_{}.so", name);
+  const char* folder = std::getenv("DOPPIO_MODULE_DIR");
+  return (folder != nullptr && *folder != '\0' ? folder : LibraryFolder()) / FileNameOf(name);
+}
+
+void* SymbolIn(const std::string& path, const std::string& name, const char* symbol) {
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* address = module != nullptr ? dlsym(module, symbol) : nullptr;
+  if (address == nullptr) {
+    throw Error("", fmt::format("the {} module does not load: {}", name, dlerror()),
+                "install that library, or add its folder to LD_LIBRARY_PATH");
+  }
+  return address;
 }
 
 }  // namespace
@@ -38,13 +48,11 @@ void* LoadModuleSymbol(const std::string& name, const char* symbol) {
     throw Error("", fmt::format("this build has no {} module ({})", name, path),
                 "build where CMake finds the CUDA toolkit, cuDNN 9 and NCCL");
   }
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* address = module != nullptr ? dlsym(module, symbol) : nullptr;
-  if (address == nullptr) {
-    throw Error("", fmt::format("the {} module does not load: {}", name, dlerror()),
-                "install that library, or add its folder to LD_LIBRARY_PATH");
-  }
-  return address;
+  return SymbolIn(path, name, symbol);
+}
+
+void* LoadCpuModuleSymbol(const std::string& name, const char* symbol) {
+  return SymbolIn(LibraryFolder() / FileNameOf(name), name, symbol);
 }
 
 }  // namespace doppio

@@ -9,7 +9,10 @@ namespace doppio {
 // the main library, or in the folder that DOPPIO_MODULE_DIR names. Throws Error.
 void* LoadModuleSymbol(const std::string& name, const char* symbol);
 
-// Whether its file is there.
+// The same for a module that every build has. It always lies beside the main library.
+void* LoadCpuModuleSymbol(const std::string& name, const char* symbol);
+
+// Whether a GPU module's file is there.
 bool HasModule(const std::string& name);
 
 }  // namespace doppio

@@ -84,7 +84,7 @@ std::string HelpOn(const Verb& verb) {
 std::string VersionText() {
   const std::string gpu = HasModule("cuda") ? "CUDA with cuDNN and cuBLAS" : "none";
   return fmt::format(
-      "caffe version {}\ncommit: {}\nCPU: {} kernels, oneDNN\nGPU: {}\nranks: {}, "
+      "caffe version {}\ncommit: {}\nCPU: {} kernels, oneDNN, OpenBLAS\nGPU: {}\nranks: {}, "
       "Gloo{}\n",
       Version(), Commit(), DefaultVectorKernels().name, gpu, MpiName(),
       HasModule("nccl") ? ", NCCL" : "");

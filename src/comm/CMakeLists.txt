@@ -18,7 +18,7 @@ endif()
 
 target_sources(doppio PRIVATE tree_exchange.cc reduce/shard_tree.cc reduce/tree_reducer.cc)
 target_sources(doppio PRIVATE bf16_sum.cc compressor.cc reduce_options.cc)
-target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.cc
+target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.cc compress/remainders.cc
                               compress/low_rank_matrix.cc compress/power_sgd.cc)
 target_sources(doppio PRIVATE join/binding.cc mpi/tcp_interfaces.cc)
 # Their loops need the vectoriser, and must give the same bits on CPUs with and without FMA.

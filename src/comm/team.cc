@@ -166,6 +166,25 @@ void Team::SetGradientMatrices(std::vector<GradientMatrix> matrices) {
   impl_->queue->reducer().SetMatrices(std::move(matrices));
 }
 
+int64_t Team::CompressorFloats() const {
+  return impl_->queue ? impl_->queue->reducer().CompressorFloats() : 0;
+}
+
+CompressorState Team::GatherCompressorState() {
+  CompressorState all;
+  if (CompressorFloats() == 0) return all;
+  impl_->Run(Round::kGather, 2, [&](Communicator& /*unused*/) {
+    all = impl_->queue->reducer().GatherCompressorState();
+  });
+  return all;
+}
+
+void Team::RestoreCompressorState(const CompressorState& all) {
+  if (!impl_->queue) return;
+  impl_->queue->RunSums();
+  impl_->queue->reducer().RestoreCompressorState(all);
+}
+
 CollectiveQueue* Team::queue() { return impl_->queue ? &*impl_->queue : nullptr; }
 
 void Team::Sum(std::span<double> values) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "comm/compressor.h"
 #include "device/exchange.h"
 #include "world/cores.h"
 #include "world/world.h"
@@ -19,8 +20,6 @@
 namespace doppio {
 
 class CollectiveQueue;
-struct GradientMatrix;
-struct ReduceOptions;
 
 inline constexpr std::chrono::seconds kDefaultTimeout{120};
 
@@ -92,6 +91,12 @@ class Team {
   bool KeepsWeightsThroughALoss() const;
   // Says which parts of the gradients may be compressed, in order. All else is added exactly.
   void SetGradientMatrices(std::vector<GradientMatrix> matrices);
+  // The most floats that the compressor carries into a snapshot; 0 if it has no state.
+  int64_t CompressorFloats() const;
+  // On rank 0, the state of all hosts' compressors. A collective, unless there is none.
+  CompressorState GatherCompressorState();
+  // Gives this rank its part of such a state. Call it after SetGradientMatrices.
+  void RestoreCompressorState(const CompressorState& all);
   // For those who send messages of their own. Null in a world of one.
   CollectiveQueue* queue();
 

@@ -7,6 +7,10 @@
 
 #include "format/weights.h"
 
+namespace caffe {
+class NetParameter;
+}
+
 namespace doppio {
 
 // Where a net keeps the gain and the offset that go with one of its BatchNorm layers.

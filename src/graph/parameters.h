@@ -53,8 +53,9 @@ class ParameterTable {
   int64_t floats() const { return floats_; }
 
   // Room among the values for what a layer carries from one batch to the next. It starts as zeros,
-  // and is neither learnt nor stored. A later call with the same key gives the first one's range.
+  // and is not learnt. A later call with the same key gives the first one's range.
   Range ReserveState(const std::string& key, int64_t count);
+  const std::map<std::string, Range>& states() const { return states_; }
 
   // Nets share parameters by the names of their layers. The first net to have a layer fixes its
   // blobs; BlobsOf gives null until then.

@@ -50,6 +50,7 @@ struct BuildOptions {
   std::vector<std::string> keep;  // Blobs to make results of, beside the outputs.
   int net_number = 0;             // Within the job: nets share no recurrent state.
   int64_t samples = 0;            // Unless 0, only the first so many of each batch are taken.
+  bool batches_in_turn = false;   // Whether ranks take the batches of one source in turn.
 };
 
 struct BuiltNet {

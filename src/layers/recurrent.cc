@@ -2,6 +2,8 @@
 // where a sequence starts, perhaps an input for all steps (N x ...), and with expose_hidden the
 // first states, whose last values then are further tops.
 
+#include <algorithm>
+
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -36,6 +38,7 @@ class Unroller {
     inputs_ = ByStep(InputSums());
     flags_ = ByStep(b.Reshape(b.Detach(b.bottom(1)), {steps_ * streams_, 1}));
     recurrent_weights_ = Weights(width_, units_);
+    if (b.options().batches_in_turn && !p_.expose_hidden()) RequireFreshSequences();
   }
 
   int64_t steps() const { return steps_; }
@@ -82,6 +85,19 @@ class Unroller {
   }
 
  private:
+  // The state that a batch would go on from is being computed on another rank at the same time.
+  void RequireFreshSequences() {
+    const auto check = [origin = b_.OriginAt("name")](auto inputs, auto /*outputs*/) {
+      if (std::ranges::all_of(inputs[0], [](float flag) { return flag == 0; })) return;
+      throw origin.Fault(
+          "a sequence runs on from the batch before, which another rank has, since ranks take the "
+          "batches of one source in turn",
+          "give each rank a source of its own with %#, start all sequences anew in each batch, or "
+          "run one rank");
+    };
+    b_.EmitMany(ops::Host{.forward = check}, {flags_[0]}, {});
+  }
+
   ValueId Weights(int64_t outputs, int64_t depth) {
     return FilledBlob(b_, "weight_filler", p_.weight_filler(), {outputs, depth});
   }

@@ -8,4 +8,4 @@ target_sources(doppio PRIVATE
   speedometer.cc step_trace.cc stepper.cc time_report.cc timing.cc trace_file.cc work.cc
   zero_weights.cc
   data_positions.cc prefix_claim.cc rescue.cc run_identity.cc snapshot_choice.cc
-  snapshot_content.cc snapshot_room.cc standby.cc source_links.cc paired_sources.cc source_checks.cc unset_values.cc)
+  snapshot_content.cc snapshot_room.cc standby.cc carried_state.cc source_links.cc paired_sources.cc source_checks.cc unset_values.cc)

@@ -104,7 +104,46 @@ BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) 
         "give each layer a file_name of its own, and keep it to one net with an include rule");
   }
   return files_.emplace_back(
-      File{&net, output.name, output.origin, {path, kBatchFile, output.origin.where}});
+      File{&net, output.name, output.file_name, output.origin, {path, kBatchFile, output.origin.where}});
+}
+
+std::map<std::string, int64_t> BatchFiles::Rows() const {
+  std::map<std::string, int64_t> rows;
+  for (const File& file : files_) {
+    const auto& [sample, values] = file.datasets[0];
+    rows[file.file_name] = std::ssize(values) / sample.Count();
+  }
+  return rows;
+}
+
+void BatchFiles::Resume(const std::string& file_name, int64_t rows) {
+  constexpr const char* kFix =
+      "resume from an earlier snapshot with --snapshot, or remove that file to start it anew";
+  File& file = *std::ranges::find(files_, file_name, &File::file_name);
+  const std::string& path = file.output.path();
+  if (rows <= 0) return;
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+    LOG(WARNING) << fmt::format("{}: \"{}\" is gone, so it starts anew without its first {} rows",
+                                file.origin.where, path, rows);
+    return;
+  }
+  const Hdf5Table table(path, {kDatasetNames.begin(), kDatasetNames.end()}, /*cache_bytes=*/0);
+  if (table.rows() < rows) {
+    throw file.origin.Fault(fmt::format("\"{}\" has {} rows, but the snapshot was taken after {}",
+                                        path, table.rows(), rows),
+                            kFix);
+  }
+  for (int i = 0; i < std::ssize(file.datasets); ++i) {
+    auto& [sample, values] = file.datasets.at(i);
+    if (table.row_shapes()[i] != sample) {
+      throw file.origin.Fault(fmt::format("\"{}\" has samples of {}, and the layer's are {}", path,
+                                          table.row_shapes()[i].ToString(), sample.ToString()),
+                              "give the layer another file_name");
+    }
+    values.resize(rows * sample.Count());
+    table.Read(i, 0, rows, values.data());
+  }
+  file.saved = table.rows() == rows;
 }
 
 void BatchFiles::Save() {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,6 +32,13 @@ class BatchFiles {
   // Writes the files that have new batches. Requires: no run is under way. Throws Error.
   void Save();
 
+  bool empty() const { return files_.empty(); }
+  // How many rows each file has gathered, by its layer's file_name.
+  std::map<std::string, int64_t> Rows() const;
+  // Starts a file with the first `rows` that it has on disk, unless it has been removed.
+  // Throws Error.
+  void Resume(const std::string& file_name, int64_t rows);
+
  private:
   struct Dataset {
     Shape sample;
@@ -39,6 +47,7 @@ class BatchFiles {
   struct File {
     const Net* net = nullptr;
     std::string layer;
+    std::string file_name;
     LayerOrigin origin;
     OutputFile output;
     std::array<Dataset, 2> datasets;

@@ -90,7 +90,7 @@ class Rehearsal {
       const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
       CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
     };
-    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(ranks);
+    if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(rank, ranks);
     problems_.Try([&] { RequireSameClasses({nets_.begin(), nets_.end()}, rank, ranks); });
     if (rank != 0) return;
     for (Net* net : nets_) problems_.Try([&] { RequireFedInputs(*net); });

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "train/reproducible.h"
+#include "train/source_checks.h"
 
 namespace doppio {
 namespace {
@@ -11,6 +12,13 @@ namespace {
 NetDefinition Checked(const Job& job, NetDefinition definition) {
   if (job.batch.reproducible) RequireReproducible(definition);
   return definition;
+}
+
+bool HasSharedSource(const NetDefinition& definition) {
+  return std::ranges::any_of(definition.net.layer(), [](const caffe::LayerParameter& layer) {
+    const std::string path = SourceSettingsOf(layer).path;
+    return !path.empty() && !IsPerRankSource(path);
+  });
 }
 
 }  // namespace
@@ -42,7 +50,8 @@ NetOutline Net::Outline(const PlanRequest& request) {
                   .input_shapes = request.input_shapes,
                   .keep = keep,
                   .net_number = number_,
-                  .samples = request.samples});
+                  .samples = request.samples,
+                  .batches_in_turn = job_.team.size() > 1 && HasSharedSource(definition_)});
   inputs_.ShareDraws(outline.net.graph);
   for (Graph::Blob& watched : std::span(outline.net.graph.results).last(request.watch.size())) {
     watched.name.clear();

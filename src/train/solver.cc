@@ -60,6 +60,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       rescue_(job, snapshots_),
       feeder_(feeder),
       batch_files_(job),
+      carried_(job, batch_files_),
       requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)) {
   const PhaseScope phase(Phase::kStartingUp);
   // A program may make a solver only to look at it, and so claims the prefix at its first step.
@@ -93,6 +94,7 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
       << " and the snapshot is at iteration " << position_.iteration
       << ", so nothing is trained; raise max_iter to go on";
   CompileNets();
+  if (resumption) carried_.Restore(resumption->state().carried);
   LogBatch(job, definition, *nets_[0], shards_, job.team.size());
   if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
@@ -116,6 +118,7 @@ void Solver::Snapshot() {
   BeginSaving(/*iterations=*/0);
   requests_.NoteSnapshot();
   if (monitor_) monitor_->Settle();
+  carried_.Note();
   StartSnapshot(SnapshotKind::kKept);
   snapshots_.Wait();
 }
@@ -139,7 +142,7 @@ void Solver::BeginSaving(int iterations) {
   snapshots_.Claim();
   if (iterations > 0 || saved_iteration_ != iteration()) {
     const int64_t last = int64_t{iteration()} + std::max(iterations, 0);
-    RequireRoomToSave(definition_, Content(), {run_, iteration(), last});
+    RequireRoomToSave(definition_, Content(), {run_, iteration(), last, carried_.floats()});
   }
   snapshots_.Begin(run_, Content());
 }
@@ -160,11 +163,13 @@ void Solver::Advance(int iterations, bool saves_at_end) {
     snapshots_.Wait();
   } catch (const std::exception&) {
     if (rescues) SaveCommittedWork();
+    SaveBatchFiles();
     throw;
   }
 }
 
 void Solver::RunIterations(int iterations) {
+  carried_.Note();
   MarkSettled();
   batch_files_.Record(*nets_[0], steppers_[0].plan(),
                       int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
@@ -256,6 +261,7 @@ void Solver::Iterate() {
   stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
     if (outputs) outputs->Add(state, net);
   });
+  carried_.Note();
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
   const int done = iteration();
   {
@@ -290,7 +296,11 @@ void Solver::Test() {
       const auto hold = rescue_.Hold();
       rescue_.NoteCommitted(std::nullopt);
     }
-    if (!RunTest(position_.tests_done)) return;
+    if (!RunTest(position_.tests_done)) {
+      carried_.Rewind();
+      return;
+    }
+    carried_.Note();
     ++position_.tests_done;
     MarkSettled();
   }
@@ -335,7 +345,8 @@ SolverState Solver::State() const {
                     .tests_done = position_.tests_done,
                     .shards_per_step = shards_,
                     .reproducible = job_.batch.reproducible,
-                    .device_kind = job_.batch.reproducible ? job_.device_kind : ""};
+                    .device_kind = job_.batch.reproducible ? job_.device_kind : "",
+                    .carried = carried_.noted()};
   for (Net* net : nets_) state.progress.push_back(net->inputs().progress());
   return state;
 }
@@ -371,16 +382,16 @@ void Solver::StartSnapshot(SnapshotKind kind) {
   SolverState state = SettledState();
   // After a signal, the launcher may not wait for the files.
   if (requests_.stop()) rescue_.Secure(state);
+  carried_.Complete(state.carried);
   report_.Save();
   safe_iteration_ = iteration();
   snapshots_.Start(std::move(state), kind);
   if (kind == SnapshotKind::kKept) saved_iteration_ = iteration();
-  batch_files_.Save();
 }
 
 // After a failure on any rank, so without collectives. The job fails whatever comes of it.
 void Solver::SaveCommittedWork() {
-  if (!job_.team.KeepsWeightsThroughALoss()) return;
+  if (marks_.empty() || !job_.team.KeepsWeightsThroughALoss()) return;
   try {
     SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
     state.recent_losses = monitor_->recent_losses();
@@ -396,6 +407,15 @@ void Solver::SaveCommittedWork() {
       snapshots_.Start(std::move(state), SnapshotKind::kRescue);
     }
     snapshots_.Wait();
+  } catch (const std::exception& failure) {
+    LOG(ERROR) << MessageOf(failure);
+  }
+}
+
+// Also after a failure, since a run that resumes needs the rows up to its snapshot.
+void Solver::SaveBatchFiles() {
+  try {
+    batch_files_.Save();
   } catch (const std::exception& failure) {
     LOG(ERROR) << MessageOf(failure);
   }

@@ -9,6 +9,7 @@
 
 #include "train/batch_files.h"
 #include "train/caller_inputs.h"
+#include "train/carried_state.h"
 #include "train/commands.h"
 #include "train/monitor.h"
 #include "train/requests.h"
@@ -82,6 +83,7 @@ class Solver {
   SolverState SettledState() const;
   void StartSnapshot(SnapshotKind kind);
   void SaveCommittedWork();
+  void SaveBatchFiles();
 
   Job& job_;
   const SolverDefinition& definition_;
@@ -93,6 +95,7 @@ class Solver {
   Rescue rescue_;
   Feeder feeder_;
   BatchFiles batch_files_;
+  CarriedState carried_;
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;
   std::deque<CallerInputs> caller_inputs_;  // One for each net, or none.

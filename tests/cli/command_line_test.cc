@@ -209,13 +209,16 @@ TEST(Flags, ManyThreadsFitInLittleAddressSpace) {
   GTEST_SKIP() << "the sanitizers cannot start under such a limit";
 #endif
   const TinyJob job;
-  for (const char* optimize : {"true", "false"}) {
-    const auto [status, log] = RunShell(
-        job.path(), fmt::format("ulimit -v 8000000; {} train --solver=solver.prototxt --threads=64 "
-                                "--optimize={} --set='max_iter: 1 test_iter: 1'",
-                                Tool("caffe"), optimize));
-    EXPECT_EQ(status, 0) << log;
-  }
+  const auto train = [&](const char* flags) {
+    return RunShell(job.path(), fmt::format("ulimit -v 8000000; {} train --solver=solver.prototxt "
+                                            "--threads=64 --set='max_iter: 1 test_iter: 1' {}",
+                                            Tool("caffe"), flags));
+  };
+  const ProcessResult tuned = train("");
+  EXPECT_EQ(tuned.status, 0) << tuned.output;
+  const ProcessResult plain = train("--optimize=false");
+  EXPECT_EQ(plain.status, 1);
+  EXPECT_THAT(plain.output, HasSubstr("OpenBLAS, which needs 10400 MiB of address space"));
 }
 
 TEST(Flags, PrintThePlanOnRequest) {

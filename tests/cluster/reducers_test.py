@@ -61,6 +61,15 @@ class ReducerCases:
         # Weights that went nowhere would give about 1.
         self.assertTrue(TOLERANCE < (error := self.compress("powersgd")) < 0.8, error)
 
+    def test_powersgd_resumes_to_the_same_bits(self):
+        cluster = self.make_cluster(len(RANKS))
+        self.finish(self.start(cluster, RANKS, "--compress=powersgd", "--set=snapshot: 2"))
+        whole = self.snapshot.read_bytes()
+        self.snapshot.unlink()
+        (state,) = self.folder.glob("*_iter_2.solverstate")
+        self.finish(self.start(cluster, RANKS, "--compress=powersgd", f"--snapshot={state}"))
+        self.assertEqual(self.snapshot.read_bytes(), whole)
+
     @slow
     def test_compression_with_small_buckets(self):
         flags = ("--reduce=hierarchical", "--bucket_bytes=50000")

@@ -6,7 +6,7 @@ doppio_add_test(comm_test collectives_test.cc failure_protocol_test.cc join_test
 add_dependencies(comm_test team_driver)
 target_compile_definitions(comm_test PRIVATE TEAM_DRIVER="$<TARGET_FILE:team_driver>")
 
-doppio_add_test(compressor_test compressor_test.cc)
+doppio_add_test(compressor_test compressor_test.cc remainders_test.cc)
 
 if(DOPPIO_HAS_CUDA)
   add_executable(nccl_driver nccl_driver.cc nccl_stress.cc)

@@ -1,7 +1,7 @@
 doppio_add_test(train_test
   divergence_test.cc global_batch_test.cc one_pass_test.cc outputs_test.cc ranks_test.cc
   snapshots_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc
-  rescue_test.cc runs_test.cc)
+  carried_state_test.cc rescue_test.cc runs_test.cc)
 set_source_files_properties(snapshots_test.cc PROPERTIES
   COMPILE_DEFINITIONS DOPPIO_FIXTURES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 add_dependencies(train_test slow_disk)

@@ -10,6 +10,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/float_count.h"
+
 namespace doppio {
 namespace {
 
@@ -143,6 +145,19 @@ void LowRankMatrix::Expand(std::span<const float> summed_q, std::span<float> gra
     AddCombination(std::span(unsent_).subspan(row * columns_, columns_), own_q_.data(), rank_,
                    [&](int64_t k) { return -p_[k * rows_ + row]; });
   }
+}
+
+std::vector<float> LowRankMatrix::CommonState() const {
+  std::vector<float> state = q_;
+  for (const float part : CountAsFloats(static_cast<int64_t>(draws_))) state.push_back(part);
+  return state;
+}
+
+void LowRankMatrix::Restore(std::span<const float> common, std::span<const float> unsent) {
+  if (unsent.size() == unsent_.size()) std::ranges::copy(unsent, unsent_.begin());
+  if (common.size() != q_.size() + 2) return;
+  std::ranges::copy(common.first(q_.size()), q_.begin());
+  draws_ = CountOfFloats(common.last<2>());
 }
 
 // Only the span of Q matters, and unit columns keep P at the scale of the gradients. Power

@@ -28,6 +28,13 @@ class LowRankMatrix {
   // If a sum was not finite, `gradient` becomes NaN, and the next step starts afresh.
   void Expand(std::span<const float> summed_q, std::span<float> gradient);
 
+  // Between steps, these two are all that the next one depends on. The first is the same on all
+  // hosts.
+  std::vector<float> CommonState() const;
+  const std::vector<float>& unsent() const { return unsent_; }
+  // Takes each of them if it has this matrix's size.
+  void Restore(std::span<const float> common, std::span<const float> unsent);
+
  private:
   void PrepareQ();
 

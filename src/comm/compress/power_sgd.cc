@@ -1,12 +1,17 @@
 #include "comm/compress/power_sgd.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace doppio {
 
 void PowerSgd::Sum(std::span<float> bucket, int64_t begin, const HostSums& sums) {
   const auto [entry, is_new] = buckets_.try_emplace({begin, std::ssize(bucket)});
-  if (is_new) entry->second = Divide(begin, std::ssize(bucket));
+  if (is_new) {
+    entry->second = Divide(begin, std::ssize(bucket));
+    for (Block& block : entry->second.blocks) TakeRestored(block);
+  }
   auto& [blocks, exact, first, second] = entry->second;
   if (blocks.empty()) {
     sums.of_floats(bucket);
@@ -21,6 +26,23 @@ void PowerSgd::Sum(std::span<float> bucket, int64_t begin, const HostSums& sums)
   for (Block& block : blocks) block.matrix.ShareOfQ(block.p.Of(first), block.q.Of(second));
   sums.of_floats(second);
   for (Block& block : blocks) block.matrix.Expand(block.q.Of(second), block.in_bucket.Of(bucket));
+}
+
+CompressorState PowerSgd::State() const {
+  CompressorState state = restored_;
+  for (const auto& [range, bucket] : buckets_) {
+    for (const Block& block : bucket.blocks) {
+      state[block.name] = block.matrix.CommonState();
+      state[fmt::format("{}{}", block.name, kRemainderSuffix)] = block.matrix.unsent();
+    }
+  }
+  return state;
+}
+
+void PowerSgd::TakeRestored(Block& block) {
+  const auto common = restored_.extract(block.name);
+  const auto unsent = restored_.extract(fmt::format("{}{}", block.name, kRemainderSuffix));
+  if (common && unsent) block.matrix.Restore(common.mapped(), unsent.mapped());
 }
 
 PowerSgd::BucketState PowerSgd::Divide(int64_t begin, int64_t count) const {
@@ -38,7 +60,7 @@ PowerSgd::BucketState PowerSgd::Divide(int64_t begin, int64_t count) const {
     p = {p.end(), matrix.p_count()};
     q = {q.end(), matrix.q_count()};
     compressed.push_back({first - begin, rows * columns});
-    state.blocks.push_back({compressed.back(), p, q, std::move(matrix)});
+    state.blocks.push_back({fmt::format("{}+{}/{}", begin, count, first), compressed.back(), p, q, std::move(matrix)});
   }
   if (compressed.empty()) return state;
   state.exact = PartsBetween(compressed, count);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,9 +23,12 @@ class PowerSgd final : public Compressor {
       : matrices_(std::move(matrices)), rank_(rank) {}
 
   void Sum(std::span<float> bucket, int64_t begin, const HostSums& sums) override;
+  CompressorState State() const override;
+  void Restore(const CompressorState& state) override { restored_ = state; }
 
  private:
   struct Block {
+    std::string name;  // In the CompressorState.
     BucketPart in_bucket;
     BucketPart p;  // In the first message.
     BucketPart q;  // In the second.
@@ -38,11 +42,13 @@ class PowerSgd final : public Compressor {
   };
 
   BucketState Divide(int64_t begin, int64_t count) const;
+  void TakeRestored(Block& block);
 
   std::vector<GradientMatrix> matrices_;
   int64_t rank_;
   // By start and size, so that the buckets of a test net leave those of training alone.
   std::map<std::pair<int64_t, int64_t>, BucketState> buckets_;
+  CompressorState restored_;  // Of the blocks that have not been made yet.
 };
 
 }  // namespace doppio

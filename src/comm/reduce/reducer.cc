@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "comm/compress/remainders.h"
+
 namespace doppio {
 
 std::string_view ReducerName(ReduceMethod method, const Place& place) {
@@ -50,6 +52,31 @@ void Reducer::SumBucket(std::span<float> bucket, int64_t begin) {
   } else {
     SumUpAndDown(bucket, begin);
   }
+}
+
+int64_t Reducer::MatrixFloats() const {
+  int64_t floats = 0;
+  for (const GradientMatrix& matrix : matrices_) floats += matrix.rows * matrix.columns;
+  return floats;
+}
+
+// The factors take at most half as much as one remainder.
+int64_t Reducer::CompressorFloats() const {
+  if (options_.compression != Compression::kPowerSgd || place_.hosts == 1) return 0;
+  return RemaindersKept(place_.hosts, MatrixFloats()) * MatrixFloats() + MatrixFloats() / 2;
+}
+
+CompressorState Reducer::GatherCompressorState() {
+  if (!compressor_) return {};
+  return GatherRemainders(
+      compressor_->State(), place_.leaders.index, RemaindersKept(place_.hosts, MatrixFloats()),
+      [this](std::span<float> values) { collectives_.Reduce(place_.leaders, Terms::ToAdd(values)); });
+}
+
+void Reducer::RestoreCompressorState(const CompressorState& all) {
+  if (CompressorFloats() == 0 || place_.host.index != 0) return;
+  compressor_ = MakeCompressor(options_, matrices_);
+  compressor_->Restore(ShareOfRemainders(all, place_.leaders.index, place_.hosts));
 }
 
 void Reducer::Unite(HostBoard::Pair& values) {

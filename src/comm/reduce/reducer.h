@@ -38,6 +38,10 @@ class Reducer {
 
   // By the method in use. `bucket` starts `begin` floats into the gradients.
   void SumBucket(std::span<float> bucket, int64_t begin);
+  // As the methods of Team.
+  int64_t CompressorFloats() const;
+  CompressorState GatherCompressorState();
+  void RestoreCompressorState(const CompressorState& all);
   // Whatever the method in use.
   void SumTree(const ShardStack& stack, std::span<float> bucket);
   void Unite(HostBoard::Pair& values);
@@ -45,6 +49,7 @@ class Reducer {
   void Broadcast(std::span<std::byte> bytes);
 
  private:
+  int64_t MatrixFloats() const;
   void SumUpAndDown(std::span<float> bucket, int64_t begin);
   void SumBetweenHosts(std::span<float> bucket, int64_t begin);
   void CombineBetweenHosts(const Terms& terms);

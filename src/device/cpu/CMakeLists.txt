@@ -1,13 +1,19 @@
 target_sources(doppio PRIVATE
   cpu_device.cc cpu_options.cc cpu_target.cc lanes.cc parallel.cc peak.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
-  plain/normalization.cc plain/pooling.cc plain/products.cc plain/scores.cc plain/selection.cc
+  plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc
   tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/lrn.cc tuned/normalization.cc
   tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
-target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX PkgConfig::OPENBLAS dnnl::dnnl)
+target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX dnnl::dnnl)
 # Ranks on CPUs with and without FMA must make the same update.
 set_source_files_properties(plain/update.cc TARGET_DIRECTORY doppio
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(simd)
+
+add_library(doppio_blas MODULE plain/blas_module.cc)
+target_include_directories(doppio_blas PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(doppio_blas PRIVATE PkgConfig::OPENBLAS)
+set_target_properties(doppio_blas PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/src)
+add_dependencies(doppio doppio_blas)

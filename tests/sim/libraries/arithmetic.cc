@@ -1,11 +1,10 @@
 #include "sim/libraries/arithmetic.h"
 
-#include <dnnl.h>
+#include <cblas.h>
 
 #include <atomic>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 
 namespace doppio::sim {
@@ -102,10 +101,9 @@ void Scribble(void* workspace, int64_t bytes) {
 
 void Multiply(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, const float* a,
               const float* b, float beta, float* c) {
-  if (dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k, 1, a,
-                 transpose_a ? m : k, b, transpose_b ? k : n, beta, c, n) != dnnl_success) {
-    std::abort();
-  }
+  cblas_sgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
+              transpose_b ? CblasTrans : CblasNoTrans, m, n, k, 1, a, transpose_a ? m : k, b,
+              transpose_b ? k : n, beta, c, n);
 }
 
 void Convolve(const Convolution& convolution, float* x, float* w, float* y) {

@@ -14,7 +14,7 @@ using cuda::CudnnDescriptor;
 
 class StandInDeathTest : public ::testing::Test {
  protected:
-  // oneDNN has threads, which a plain fork would lose.
+  // OpenBLAS has threads, which a plain fork would lose.
   StandInDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
 };
 

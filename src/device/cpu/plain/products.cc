@@ -1,22 +1,12 @@
-// Convolution as Caffe computes it: each image is unrolled to a matrix, and sgemm multiplies.
+// Convolution as Caffe computes it: each image is unrolled to a matrix, and OpenBLAS multiplies.
 
 #include <algorithm>
-#include <dnnl.hpp>
 
+#include "device/cpu/plain/blas.h"
 #include "device/cpu/plain/kernels.h"
 
 namespace doppio::plain {
 namespace {
-
-// C = A B + beta C, where C is rows x columns. This is oneDNN's sgemm, since OpenBLAS maps 128 MB
-// for each core as it loads, and tries for ever if `ulimit -v` forbids that.
-void Gemm(bool transpose_a, bool transpose_b, int64_t rows, int64_t columns, int64_t depth,
-          const float* a, const float* b, float beta, float* c) {
-  dnnl::error::wrap_c_api(
-      dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', rows, columns, depth, 1, a,
-                 transpose_a ? rows : depth, b, transpose_b ? depth : columns, beta, c, columns),
-      "could not multiply two matrices");
-}
 
 // One group of one image, unrolled to [channel, window row, window column] x [output pixel].
 struct Unrolling {
@@ -77,21 +67,21 @@ struct Unrolling {
 }  // namespace
 
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
-  return {[op, y = request.out().shape,
+  return {[op, gemm = Blas(request.threads()), y = request.out().shape,
            depth = request.in(0).shape[op.transpose_a ? 0 : 1]](const Operands& m) {
             const float* bias = m.in(2);
             for (int64_t row = 0; bias != nullptr && row < y[0]; ++row) {
               std::copy_n(bias, y[1], m.out() + row * y[1]);
             }
-            Gemm(op.transpose_a, op.transpose_b, y[0], y[1], depth, m.in(0), m.in(1),
-                 bias != nullptr ? 1 : 0, m.out());
+            gemm({op.transpose_a, op.transpose_b, y[0], y[1], depth, m.in(0), m.in(1),
+                 bias != nullptr ? 1.0F : 0.0F, m.out()});
           },
-          0, "sgemm"};
+          0, "openblas"};
 }
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.out().shape, op.window, op.groups);
-  return {[u](const Operands& m) {
+  return {[u, gemm = Blas(request.threads())](const Operands& m) {
             for (int64_t slice = 0; slice < u.slices; ++slice) {
               float* y = m.out() + u.OutputOf(slice);
               for (int64_t k = 0; k < u.filters; ++k) {
@@ -100,8 +90,8 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
                 std::fill_n(y + k * u.pixels, u.pixels, bias);
               }
               u.Unroll(m.in(0) + u.InputOf(slice), m.workspace);
-              Gemm(false, false, u.filters, u.pixels, u.depth, m.in(1) + u.WeightsOf(slice),
-                   m.workspace, 1, y);
+              gemm({false, false, u.filters, u.pixels, u.depth, m.in(1) + u.WeightsOf(slice),
+                   m.workspace, 1, y});
             }
           },
           u.matrix_size(), "im2col"};
@@ -110,11 +100,11 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
 Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
   const Unrolling u(request.out().shape, request.in(0).shape, op.window, op.groups);
   return {
-      [u](const Operands& m) {
+      [u, gemm = Blas(request.threads())](const Operands& m) {
         std::fill_n(m.out(), u.InputOf(u.slices), 0.0F);
         for (int64_t slice = 0; slice < u.slices; ++slice) {
-          Gemm(true, false, u.depth, u.pixels, u.filters, m.in(1) + u.WeightsOf(slice),
-               m.in(0) + u.OutputOf(slice), 0, m.workspace);
+          gemm({true, false, u.depth, u.pixels, u.filters, m.in(1) + u.WeightsOf(slice),
+               m.in(0) + u.OutputOf(slice), 0, m.workspace});
           float* dx = m.out() + u.InputOf(slice);
           u.ForEachEntry([&](int64_t entry, int64_t pixel) { dx[pixel] += m.workspace[entry]; });
         }
@@ -124,11 +114,11 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& reque
 
 Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.in(1).shape, op.window, op.groups);
-  return {[u](const Operands& m) {
+  return {[u, gemm = Blas(request.threads())](const Operands& m) {
             for (int64_t slice = 0; slice < u.slices; ++slice) {
               u.Unroll(m.in(0) + u.InputOf(slice), m.workspace);
-              Gemm(false, true, u.filters, u.depth, u.pixels, m.in(1) + u.OutputOf(slice),
-                   m.workspace, slice < u.groups ? 0 : 1, m.out() + u.WeightsOf(slice));
+              gemm({false, true, u.filters, u.depth, u.pixels, m.in(1) + u.OutputOf(slice),
+                   m.workspace, slice < u.groups ? 0.0F : 1.0F, m.out() + u.WeightsOf(slice)});
             }
           },
           u.matrix_size(), "im2col"};

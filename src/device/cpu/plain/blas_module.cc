@@ -1,0 +1,14 @@
+// All of libdoppio_blas.so.
+
+#include <cblas.h>
+
+#include "device/cpu/plain/blas.h"
+
+extern "C" void DoppioMultiply(int threads, const doppio::plain::Product& p) {
+  const auto size = [](int64_t value) { return static_cast<blasint>(value); };
+  openblas_set_num_threads(threads);
+  cblas_sgemm(CblasRowMajor, p.transpose_a ? CblasTrans : CblasNoTrans,
+              p.transpose_b ? CblasTrans : CblasNoTrans, size(p.rows), size(p.columns),
+              size(p.depth), 1, p.a, size(p.transpose_a ? p.rows : p.depth), p.b,
+              size(p.transpose_b ? p.depth : p.columns), p.beta, p.c, size(p.columns));
+}
