@@ -133,7 +133,10 @@ class Trial:
             cluster.cut(host)
             healing.callback(cluster.heal, host)
         else:
-            os.kill(pid, signal.SIGKILL if self._fault.kind == KILL else signal.SIGSTOP)
+            try:
+                os.kill(pid, signal.SIGKILL if self._fault.kind == KILL else signal.SIGSTOP)
+            except ProcessLookupError:
+                raise Failed("the rank had ended by itself") from None
         return healing
 
     def _culprits_seen_from(self, host: int) -> set[int]:

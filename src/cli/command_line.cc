@@ -16,9 +16,9 @@
 #include "cli/help.h"
 #include "cli/verbs.h"
 #include "comm/join/binding.h"
+#include "format/output_guard.h"
 #include "train/same_job.h"
 #include "world/launch_plan.h"
-#include "format/output_guard.h"
 #include "world/mpirun_guard.h"
 
 namespace doppio {

@@ -1,6 +1,8 @@
 #include "cli/signals.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <utility>
@@ -51,6 +53,9 @@ SignalHandlers::SignalHandlers(SignalEffects effects, std::atomic<uint8_t>& requ
   own_requests = &requests;
   // Ctrl-C on `caffe train | tee log` ends tee first.
   std::signal(SIGPIPE, SIG_IGN);
+  // mpirun stops reading the log a second before it signals. A rank that then waited for room in
+  // the pipe would not get to its snapshot.
+  fcntl(STDERR_FILENO, F_SETPIPE_SZ, 1 << 20);
   Catch(SignalEffect::kNone, SIG_IGN);
   Catch(SignalEffect::kSnapshot, AskForSnapshot);
 }

@@ -156,6 +156,11 @@ class TiffDecoder {
     if (TIFFRGBAImageOK(tiff_, reason.data()) == 0) {
       throw source_.Unsupported(fmt::format("an unusual TIFF image ({})", reason.data()));
     }
+    // libtiff 4.5 rounds its own buffer up, and then finds that a plain tile has another size.
+    if (TIFFIsTiled(tiff_) && Tag<uint16_t>(TIFFTAG_COMPRESSION) == COMPRESSION_NONE) {
+      tile_.resize(TIFFTileSize(tiff_));
+      Check(!tile_.empty() && TIFFReadBufferSetup(tiff_, tile_.data(), std::ssize(tile_)) != 0);
+    }
     const int64_t area = image.height * image.width;
     const auto raster = std::make_unique_for_overwrite<uint32_t[]>(area);
     // Asking for the file's own orientation leaves the rows as they are stored.
@@ -208,6 +213,7 @@ class TiffDecoder {
 
   ImageSource source_;
   TIFF* tiff_ = nullptr;
+  std::vector<uint8_t> tile_;
   toff_t position_ = 0;
   bool ended_early_ = false;
   std::array<char, 200> complaint_{};  // The library's first, as a C string.

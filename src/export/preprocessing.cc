@@ -46,20 +46,25 @@ StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& o
   }
 }
 
+constexpr std::string_view kSayTheOrder =
+    "give --channel_order=bgr (convert_imageset, OpenCV) or rgb (convert_cifar_data, PIL)";
+
 // A wrong guess would swap red and blue, and nothing but worse answers would show it.
-ChannelOrder ChannelOrderOf(const caffe::LayerParameter& layer, const LayerOrigin& origin) {
-  constexpr std::string_view kSayIt =
-      "give --channel_order=bgr (convert_imageset, OpenCV) or rgb (convert_cifar_data, PIL)";
-  if (layer.type() == "ImageData") return ChannelOrder::kBgr;
-  const StoreOrigin store{SourceForRank(layer.data_param().source(), 0, 1), origin};
+void FindChannelOrder(const caffe::LayerParameter& layer, Preprocessing& steps) {
+  if (layer.type() == "ImageData") return;
+  const StoreOrigin store{SourceForRank(layer.data_param().source(), 0, 1), steps.origin};
+  std::optional<ChannelOrder> order;
   try {
-    if (const auto order = DatumStore(store, Access::kInOrder).FindChannelOrder()) return *order;
+    order = DatumStore(store, Access::kInOrder).FindChannelOrder();
   } catch (const Error& error) {
     throw Error(error.where(),
                 fmt::format("{}, so the order of its channels is not known", error.cause()),
-                fmt::format("{}; or {}", kSayIt, error.fix()));
+                fmt::format("{}; or {}", kSayTheOrder, error.fix()));
   }
-  throw store.Fault("does not say whether red or blue is its first channel", kSayIt);
+  steps.rgb = order == ChannelOrder::kRgb;
+  if (order) return;
+  steps.unknown_order =
+      store.Fault("does not say whether red or blue is its first channel", kSayTheOrder);
 }
 
 // The layer itself checks its settings and lays out its mean, for records of the resized shape.
@@ -109,7 +114,8 @@ Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints)
                       .pad = p.pad()};
   StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints);
   if (stored.channels == 3 && !stored.is_float) {
-    steps.rgb = hints.rgb ? *hints.rgb : ChannelOrderOf(layer, steps.origin) == ChannelOrder::kRgb;
+    steps.rgb = hints.rgb.value_or(false);
+    if (!hints.rgb) FindChannelOrder(layer, steps);
   }
   const int64_t crop = p.crop_size();
   if (stored.height == 0 && crop == 0) {
@@ -140,7 +146,10 @@ std::string Preprocessing::Describe(Stage from, Stage to) const {
     return fmt::format("crop the centre {}x{}", s[1], s[2]);
   };
   const bool is_image = !stored.is_float && (stored.channels == 1 || stored.channels == 3);
-  const char* colors = stored.channels == 1 ? "grey" : rgb ? "RGB" : "BGR";
+  const char* order = unknown_order ? "the store's channels in their order, with"
+                      : rgb         ? "RGB"
+                                    : "BGR";
+  const char* colors = stored.channels == 1 ? "grey" : order;
   step(Stage::kResized, true,
        is_image ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
   step(Stage::kResized, stored.height > 0,

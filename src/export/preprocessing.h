@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/shape.h"
 #include "data/resize.h"
 #include "data/stored_images.h"
@@ -28,8 +29,9 @@ struct Preprocessing {
   LayerOrigin origin;
   std::string blob;
   StoredImages stored;
-  bool rgb = false;          // Else blue comes first.
-  int64_t shorter_side = 0;  // 0 to leave it.
+  bool rgb = false;                    // Else blue comes first.
+  std::optional<Error> unknown_order;  // Set if neither the store nor the user tells `rgb`.
+  int64_t shorter_side = 0;            // 0 to leave it.
   Interpolation method = Interpolation::kLinear;
   Shape resized;  // Channels x height x width, for a square image if sizes differ.
   int64_t pad = 0;

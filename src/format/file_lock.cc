@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -18,19 +19,38 @@
 namespace doppio {
 
 FileLock::FileLock(std::string path, std::string where)
-    : path_(std::move(path)),
-      where_(std::move(where)),
-      descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) {
+    : path_(std::move(path)), where_(std::move(where)) {
+  Open();
+}
+
+FileLock::~FileLock() {
+  if (is_exclusive_ && IsStillNamed() && lseek(descriptor_, 0, SEEK_END) == 0)
+    unlink(path_.c_str());
+  close(descriptor_);
+}
+
+void FileLock::Open() {
+  descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (descriptor_ < 0) Fail();
 }
 
-FileLock::~FileLock() { close(descriptor_); }
+bool FileLock::IsStillNamed() const {
+  struct stat held {};
+  struct stat named {};
+  return fstat(descriptor_, &held) == 0 && stat(path_.c_str(), &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
 
 bool FileLock::TryLock() {
   constexpr int kTries = 50;
   for (int attempt = 0; attempt < kTries; ++attempt) {
     is_exclusive_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
-    if (is_exclusive_) return true;
+    if (is_exclusive_ && IsStillNamed()) return true;
+    if (std::exchange(is_exclusive_, false)) {  // The last holder has removed it.
+      close(descriptor_);
+      Open();
+      continue;
+    }
     if (const int code = errno; code != EWOULDBLOCK && code != EINTR) {
       LOG(WARNING) << fmt::format("{} cannot be locked ({}), so a second job there goes unnoticed",
                                   path_, std::generic_category().message(code));

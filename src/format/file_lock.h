@@ -13,6 +13,7 @@ class FileLock {
   FileLock(std::string path, std::string where);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
+  // Removes the file if it is empty, so that a job which is refused leaves nothing.
   ~FileLock();
 
   // False if another holder still has it a second later: a killed one takes a moment to go.
@@ -25,6 +26,8 @@ class FileLock {
   void Write(std::string_view text) const;
 
  private:
+  void Open();
+  bool IsStillNamed() const;
   [[noreturn]] void Fail() const;
 
   std::string path_;

@@ -40,7 +40,10 @@ std::optional<size_t> PlaceOfSeal(std::string_view content) {
   if (content.starts_with(kChecksumTag)) return 0;
   if (!IsHdf5(content) || content.size() < kSealBytes) return {};
   const size_t place = content.size() - kSealBytes;
-  if (EndOfHdf5(content) == place || ParseSeal(content.substr(place))) return place;
+  // The tags of a state's label and of a seal have the same second byte.
+  const uint64_t end = EndOfHdf5(content).value_or(content.size());
+  const bool has_trailer = end < content.size() - 1 && content[end + 1] == kChecksumTag[1];
+  if (end == place || has_trailer || ParseSeal(content.substr(place))) return place;
   return {};
 }
 

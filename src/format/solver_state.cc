@@ -130,8 +130,8 @@ SolverState ReadSolverState(const std::string& path) {
 }
 
 proto::StateLabel PeekStateLabel(const std::string& path) {
-  // The field label_bytes: three bytes of tag, and four of value.
-  constexpr int64_t kSizeBytes = 7;
+  // The field label_bytes: two bytes of tag, and four of value.
+  constexpr int64_t kSizeBytes = 6;
   const int64_t after = IsHdf5(PeekAt(path, 0, kSealBytes)) ? kSealBytes : 0;
   const google::protobuf::LogSilencer silencer;
   proto::StateLabel label;

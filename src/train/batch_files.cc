@@ -103,8 +103,8 @@ BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) 
                     caffe::Phase_Name(file.net->definition().net.state().phase()), path),
         "give each layer a file_name of its own, and keep it to one net with an include rule");
   }
-  return files_.emplace_back(
-      File{&net, output.name, output.file_name, output.origin, {path, kBatchFile, output.origin.where}});
+  return files_.emplace_back(File{
+      &net, output.name, output.file_name, output.origin, {path, kBatchFile, output.origin.where}});
 }
 
 std::map<std::string, int64_t> BatchFiles::Rows() const {

@@ -11,11 +11,13 @@ namespace doppio {
 namespace {
 
 std::unique_ptr<Net> BuildModel(Job& job, const ModelRequest& request,
-                                PlanRequest (*plan_of)(const Net&)) {
+                                PlanRequest (*plan_of)(const Net&),
+                                const std::vector<std::string>& blobs = {}) {
   auto net = std::make_unique<Net>(job, SelectModel(job, request));
   RequireSameNet(job.team, *net);
   LogNotices(job, {net.get()});
-  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}});
+  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}},
+                     {.blobs = blobs});
   return net;
 }
 
@@ -48,7 +50,7 @@ std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
 
 std::unique_ptr<Net> LoadTrainedModel(Job& job, const ModelRequest& request,
                                       const std::vector<std::string>& blobs) {
-  std::unique_ptr<Net> net = BuildModel(job, request, nullptr);
+  std::unique_ptr<Net> net = BuildModel(job, request, nullptr, blobs);
   RequireAllShards(net->definition(), job.team.rank(), job.team.size());
   RequireFedInputs(*net, blobs);
   LoadTrainedWeights(job, *net, request.weights, blobs);

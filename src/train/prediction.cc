@@ -92,6 +92,9 @@ std::string AnswerFor(const std::string& path, std::span<const float> scores,
 
 void Predict(Job& job, const PredictRequest& request) {
   Deployment model(job, request.net);
+  for (const Preprocessing& image : model.deploy.images) {
+    if (image.unknown_order) throw Error(*image.unknown_order);
+  }
   const Preprocessing& steps = TheImageInput(model);
   const int64_t classes = model.Classes();
   const std::vector<std::string> names =

@@ -16,6 +16,7 @@
 #include "train/memory_need.h"
 #include "train/planning_device.h"
 #include "train/source_checks.h"
+#include "train/unset_values.h"
 
 namespace doppio {
 namespace {
@@ -83,7 +84,12 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
   DataSurvey of_first_net;
   for (const NetUse& use : uses) {
     problems.Try([&] {
-      const DataSurvey survey = use.net->inputs().Survey();
+      DataSurvey survey = use.net->inputs().Survey();
+      for (LabelSample& labels : survey.labels) {
+        if (labels.if_used && !NeedsInput(*use.net, checks.blobs, labels.input)) {
+          labels.if_used.reset();
+        }
+      }
       if (&use == &uses.front()) of_first_net = survey;
       survey.ExpectSameChannelOrder(of_first_net);
       for (const std::string& warning : survey.warnings) LOG_IF(WARNING, checks.warns) << warning;

@@ -27,6 +27,7 @@ struct RunChecks {
   int history_depth = 0;  // Of the solver's rule.
   bool warns = false;     // Of training data that is sorted by label.
   int64_t memory_for_saving = 0;
+  std::vector<std::string> blobs;  // The results that count, if not all do.
 };
 
 // Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the

@@ -109,7 +109,8 @@ void Score(Job& job, const ScoreRequest& request) {
   std::optional<OutputFile> matrix;
   if (confusion && job.is_root()) {
     if (!request.confusion.empty()) matrix = MatrixFile(*confusion, request.confusion);
-    names = ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion->classes());
+    names =
+        ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion->classes());
   }
   const std::vector<ScoringLeg> legs =
       PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());

@@ -201,6 +201,12 @@ bool IsZeroOperand(const Graph& graph, ValueId zeros) {
 
 }  // namespace
 
+bool NeedsInput(Net& net, const std::vector<std::string>& blobs, const std::string& input) {
+  const NeededPart part(net, blobs);
+  const auto found = std::ranges::find(part.graph().inputs, input, &Graph::Input::name);
+  return found != part.graph().inputs.end() && part.Has(found->value);
+}
+
 void RequireFedInputs(Net& net, const std::vector<std::string>& blobs) {
   RefuseMemoryData(net);
   const NeededPart part(net, blobs);

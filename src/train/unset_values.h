@@ -9,6 +9,9 @@
 // names the results; if it is empty, they are all outputs of the net. All throw Error.
 namespace doppio {
 
+// Whether the results depend on the graph's input of that name.
+bool NeedsInput(Net& net, const std::vector<std::string>& blobs, const std::string& input);
+
 // For a command, in which nothing fills Input and MemoryData layers.
 void RequireFedInputs(Net& net, const std::vector<std::string>& blobs = {});
 

@@ -275,7 +275,7 @@ TEST(Memory, ThatNoHostHasIsRefusedAtOnce) {
     net += Dense("x", fmt::format("y{}", i), 1 << 20, "loss_weight: 1");
   }
   job.Write("net.prototxt", net);
-  const std::string no_test = "--set='test_iter: [] test_interval: 0'";
+  const std::string no_test = "--set='test_iter: [] test_interval: 0 snapshot_after_train: false'";
   for (const std::string& verb :
        {kTrainVerb + no_test, kCheck + no_test, std::string("time --model=net.prototxt"),
         std::string("test --model=net.prototxt --weights=absent")}) {

@@ -39,18 +39,26 @@ void ExpectLogEnd(const std::string& log, const std::vector<std::string>& patter
 TEST(Log, OfTrainHasCaffesLinesOnceForAllRanks) {
   const TinyJob job;
   const std::string log = job.Train("run", "max_iter: 2 display: 2 test_interval: 2", 2);
-  ExpectLogEnd(log, {"Memory required for data: ~", "Effective batch: 2 ranks x 4 = 8",
-                     "Solving tiny", "Learning Rate Policy: fixed", "Iteration 0, Testing net (#0)",
+  ExpectLogEnd(log, {"Memory required for data: ~",
+                     "Effective batch: 2 ranks x 4 = 8",
+                     "Solving tiny",
+                     "Learning Rate Policy: fixed",
+                     "A snapshot takes ~ KiB, and its disk has ~ [KMGTP]iB free",
+                     "Run [0-9a-f]{16}",
+                     "Iteration 0, Testing net (#0)",
                      "    Test net output #0: accuracy = ~",
                      "    Test net output #1: loss = ~ (* 1 = ~ loss)",
                      "Iteration 0 (0 iter/s, ~s/2 iters), loss = ~",
-                     "    Train net output #0: loss = ~ (* 1 = ~ loss)", "Iteration 0, lr = 0.02",
+                     "    Train net output #0: loss = ~ (* 1 = ~ loss)",
+                     "Iteration 0, lr = 0.02",
                      "Speed: ~ images/s; compute ~%, waiting for data ~%, communication ~%",
                      "Snapshotting to binary proto file run_iter_2.caffemodel",
                      "Snapshotting solver state to binary proto file run_iter_2.solverstate",
-                     "Iteration 2, loss = ~", "Iteration 2, Testing net (#0)",
+                     "Iteration 2, loss = ~",
+                     "Iteration 2, Testing net (#0)",
                      "    Test net output #0: accuracy = ~",
-                     "    Test net output #1: loss = ~ (* 1 = ~ loss)", "Optimization Done."});
+                     "    Test net output #1: loss = ~ (* 1 = ~ loss)",
+                     "Optimization Done."});
   EXPECT_EQ(CountOf(log, "Solving"), 1);
 }
 

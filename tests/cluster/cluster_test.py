@@ -42,7 +42,12 @@ class Harness(ClusterTest):
 
     def test_closing_ends_only_its_own_processes(self):
         clusters = [self.make_cluster(1), self.make_cluster(1)]
-        jobs = [cluster.hosts[0].start(*ENDLESS, cwd=self.folder) for cluster in clusters]
+        jobs = [
+            cluster.hosts[0].start(
+                *ENDLESS[:-1], f"{ENDLESS[-1]} snapshot_after_train: false", cwd=self.folder
+            )
+            for cluster in clusters
+        ]
         for job in jobs:
             job.wait_for(UNDER_WAY)
         (pid,) = clusters[0].processes_of(CAFFE)

@@ -5,6 +5,7 @@ from harness import GRADIENT_BYTES, STEPS, TRAIN, ClusterTest, slow
 
 BATCH_SIZE = 4
 # A limit on the size of files keeps ranks from sharing memory.
+SEAL_BYTES = 22
 WITHOUT_SHARING = ["sh", "-c", 'ulimit -f 4000000; exec "$0" "$@"']
 
 
@@ -23,10 +24,11 @@ class Reproducible(ClusterTest):
 
     def take_snapshot(self):
         files = [self.snapshot, self.snapshot.with_suffix(".solverstate")]
-        contents = [file.read_bytes() for file in files]
+        weights, state = (file.read_bytes() for file in files)
         for file in files:
             file.unlink()
-        return contents
+        # A state's seal and its label, whose size ends the file, depend on the run's random id.
+        return weights, state[SEAL_BYTES : -int.from_bytes(state[-4:], "little")]
 
     def assert_same_bits(self, job):
         log = self.finish(job)

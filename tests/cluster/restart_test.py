@@ -58,7 +58,8 @@ class Restart(RestartCase):
     def stop(self, job):
         """Returns how often each launcher had restarted."""
         os.kill(self.pid_of(self.cluster, 1), signal.SIGTERM)
-        self.finish(job)
+        for node in job:
+            self.assertEqual(node.wait(), 128 + signal.SIGTERM, node)
         self.assertEqual(job[0].output.count("Iteration 0,"), 1, job[0])
         self.assert_as_unbroken(2)
         return [node.output.count("Restarting the job") for node in job]

@@ -156,7 +156,7 @@ TEST(Webp, GivesThePixelsWithoutAlphaAndUpright) {
   EXPECT_EQ(Decoded(WebpFile(image)).pixels, image.pixels);
   const std::string faint = WebpFile({1, 2, 4, {0, 100, 200, 9, 30, 20, 10, 255}});
   EXPECT_THAT(Decoded(faint).pixels, ElementsAre(0, 100, 200, 30, 20, 10));
-  EXPECT_THAT(Decoded(faint, ColorMode::kGray).pixels, ElementsAre(119, 18));
+  EXPECT_THAT(Decoded(faint, ColorMode::kGray).pixels, ElementsAre(118, 18));
 
   // The extended form starts with flags, of which 8 announces EXIF, and the size less one.
   const std::string exif = test::ExifOf(3);

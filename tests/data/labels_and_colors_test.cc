@@ -65,11 +65,14 @@ TEST_F(LabelsAndColors, ImagesWithoutLabelsGiveFeaturesButTrainNoClassifier) {
   Expect("caffe train --solver=solver.prototxt", 1, R"("names" has no labels)");
 }
 
-TEST_F(LabelsAndColors, ExportAsksOnlyWhereTheStoreDoesNotTell) {
+TEST_F(LabelsAndColors, TheOrderIsNeverGuessed) {
   job_.Train("run");
   const std::string command =
       "caffe export --model=net.prototxt --weights=run_iter_6.caffemodel --output=";
-  Expect(command + "a.onnx", 1, "does not say whether red or blue");
+  Expect(command + "a.onnx", 0, "the store's channels in their order");
+  job_.Write("a.png", test::ImageFile(test::RandomImage(8, 8, 3, /*seed=*/1)));
+  Expect("caffe predict --model=net.prototxt --weights=run_iter_6.caffemodel a.png", 1,
+         "does not say whether red or blue");
   Expect(command + "b.onnx --channel_order=rgb", 0, "RGB values");
   ReplaceStore("test_lmdb", "00000000_by_caffe.png", std::nullopt);
   Expect(command + "c.onnx", 0, "BGR values");

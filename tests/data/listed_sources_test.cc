@@ -362,7 +362,8 @@ TEST(DataOnRanks, RecordsOfDifferentKindsOfSourceStayPaired) {
   job.Write("net.prototxt", std::string(kFourSources) + R"(
     layer { name: "f" type: "Data" top: "f"
             data_param { source: "floats" batch_size: 2 shuffle: true prefetch: 1 } }
-    layer { name: "unused" type: "Concat" bottom: "d" bottom: "i" bottom: "w" top: "unused" }
+    layer { name: "unused" type: "Concat" bottom: "d" bottom: "i" bottom: "w" top: "unused"
+            concat_param { axis: 0 } }
     layer { name: "shift" type: "Bias" bottom: "f" top: "shifted" bias_param { filler { value: 2 } } }
     layer { name: "dl" type: "EuclideanLoss" bottom: "shifted" bottom: "d_label" }
     layer { name: "il" type: "EuclideanLoss" bottom: "shifted" bottom: "i_label" }

@@ -123,8 +123,9 @@ TEST(ForkBatchNormSettings, GroupsMustDivideATrainingBatch) {
 }
 
 TEST_P(ForkBatchNorm, UnderAnMklEngineWithoutAnOffsetMatchesLoops) {
-  TestNet net(kForceBackward + Norm("engine: MKLDNN bias_term: false") + Probe("y"), GetParam(),
-              {.keep = {"y"}});
+  // An engine with a device, so that the probe's Scale does not take the gain.
+  TestNet net(kForceBackward + Norm("bias_term: false", "engine: 'MKLDNN:CPU'") + Probe("y"),
+              GetParam(), {.keep = {"y"}});
   const Reference expected = Compute(net, kSamples, Floats(kChannels));
   RunResult result = net.Run();
   EXPECT_LT(RelativeError(result.outputs["y"], expected.y), 1e-5);

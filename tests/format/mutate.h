@@ -26,7 +26,7 @@ inline std::string Mutate(std::string content, uint64_t seed, std::string_view a
 
 // One of our snapshot files as Caffe would write it, so that damage gets past the checksum.
 inline std::string Unsealed(const std::string& content) {
-  return content.substr(IsHdf5(content) ? 0 : kSealBytes, content.size() - kSealBytes);
+  return IsHdf5(content) ? std::string(TrimHdf5(content)) : content.substr(kSealBytes);
 }
 
 }  // namespace doppio::test

@@ -261,7 +261,7 @@ TEST_P(Snapshot, RefusesEveryTruncationSilently) {
   testing::internal::CaptureStderr();
   for (const std::string stem : {"s", "w"}) {
     const std::string whole = dir_.Read(Name(stem));
-    const size_t needed = whole.size() - (IsHdf5Run() ? kSealBytes : 0);
+    const size_t needed = TrimHdf5(whole).size();
     for (size_t size = 0; size < needed; size += IsHdf5Run() ? 37 : 1) {
       const std::string cut = dir_.Write("cut", whole.substr(0, size));
       EXPECT_THAT(

@@ -63,6 +63,8 @@ class Terminal(Workspace):
         figures = r" +loss [\d.]+ +[\d,.]+ images/s +\d+:\d\d left$"
         self.assertRegex("\n".join(bars), r"(?m)^Training #+-+ +33%  1/3" + figures)
         self.assertRegex("\n".join(bars), r"(?m)^Testing #+-+ +33%  1/3" + figures)
+        for snapshot in self.folder.glob("*_iter_*"):
+            snapshot.unlink()  # Else the next run logs that it moves them aside.
         self.assertEqual(len(lines), len(self.run_program(TRAIN).stderr.splitlines()))
         for line in lines:
             self.assertRegex(line, r"^[IW]\d{4} ")

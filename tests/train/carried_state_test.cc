@@ -11,13 +11,12 @@
 #include "format/hdf5_writer.h"
 #include "support/hdf5_dataset.h"
 #include "support/tiny_job.h"
+#include "train/close_to.h"
 
 namespace doppio::test {
 namespace {
 
-using ::testing::FloatNear;
 using ::testing::HasSubstr;
-using ::testing::Pointwise;
 using ::testing::SizeIs;
 
 constexpr int kSteps = 3;  // In a batch.
@@ -82,7 +81,7 @@ TEST(RecurrentState, OnSeveralRanksIsThatOfOneProcessOrIsRefused) {
   WriteSequences(job, "all", /*length=*/kSteps, 1);
   job.Train("one", "iter_size: 2");
   job.Train("two", "", 2);
-  EXPECT_THAT(job.Weights("two_iter_6.caffemodel"), Pointwise(FloatNear(1e-5F), job.Weights("one_iter_6.caffemodel")));
+  EXPECT_THAT(job.Weights("two_iter_6.caffemodel"), CloseTo(job.Weights("one_iter_6.caffemodel")));
 
   WriteSequences(job, "all", /*length=*/2 * kSteps, 1);
   job.Train("alone");

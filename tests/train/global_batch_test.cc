@@ -6,6 +6,9 @@
 #include <cstdlib>
 #include <regex>
 
+#include "format/seal.h"
+#include "format/solver_state.h"
+#include "snapshot.pb.h"
 #include "support/tiny_job.h"
 #include "train/close_to.h"
 
@@ -93,7 +96,11 @@ TEST(Reproducible, GivesTheSameBitsOnAnyNumberOfRanks) {
   job.Edit("net.prototxt", "moving_average_fraction",
            "use_global_stats: false moving_average_fraction");
   const auto files = [&] {
-    return job.Read("run_iter_6.caffemodel") + job.Read("run_iter_6.solverstate");
+    // A state's seal and its label depend on the run's random id.
+    const std::string state = job.Read("run_iter_6.solverstate");
+    const size_t label = PeekStateLabel(job.Path("run_iter_6.solverstate")).label_bytes();
+    return job.Read("run_iter_6.caffemodel") +
+           state.substr(kSealBytes, state.size() - kSealBytes - label);
   };
   const std::string one = job.Train("run", kClipping, 1, kReproducible);
   const std::string expected = files();

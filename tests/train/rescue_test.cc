@@ -120,7 +120,7 @@ TEST(Launcher, ThatKillsRankZeroInASecondLosesNoWork) {
                   "env ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=" DOPPIO_SLOW_DISK " ");
     EXPECT_NE(job.Run(fmt::format("await 'Iteration 8 '; kill {}", fault)), 0);
     job.ExpectExactResume();
-    EXPECT_GE(States(job).back().iteration, 8);
+    EXPECT_GE(States(job).back().iteration, 8) << job.Read("log");
   }
 }
 

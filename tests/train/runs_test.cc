@@ -179,7 +179,7 @@ TEST(ClassNames, TravelWithTheWeights) {
   name_classes("bee\ncow\ndog\neel\n");
   job.Write("image.ppm", "P6 8 8 255\n" + std::string(192, 'x'));
   const std::string model = " --model=net.prototxt --weights=run_iter_1.caffemodel ";
-  EXPECT_THAT(job.Caffe("predict" + model + "image.ppm").output,
+  EXPECT_THAT(job.Caffe("predict" + model + "--channel_order=bgr image.ppm").output,
               AllOf(HasSubstr("ant"), Not(HasSubstr("eel"))));
   const auto [status, log] = job.Caffe("test" + model);
   EXPECT_EQ(status, 1);

@@ -60,7 +60,8 @@ PowerSgd::BucketState PowerSgd::Divide(int64_t begin, int64_t count) const {
     p = {p.end(), matrix.p_count()};
     q = {q.end(), matrix.q_count()};
     compressed.push_back({first - begin, rows * columns});
-    state.blocks.push_back({fmt::format("{}+{}/{}", begin, count, first), compressed.back(), p, q, std::move(matrix)});
+    state.blocks.push_back(
+        {fmt::format("{}+{}/{}", begin, count, first), compressed.back(), p, q, std::move(matrix)});
   }
   if (compressed.empty()) return state;
   state.exact = PartsBetween(compressed, count);

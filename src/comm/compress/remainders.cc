@@ -10,7 +10,8 @@ namespace doppio {
 
 int RemaindersKept(int hosts, int64_t floats) {
   constexpr int64_t kMostFloats = int64_t{1} << 27;
-  return static_cast<int>(std::clamp<int64_t>(kMostFloats / std::max<int64_t>(floats, 1), 1, hosts));
+  return static_cast<int>(
+      std::clamp<int64_t>(kMostFloats / std::max<int64_t>(floats, 1), 1, hosts));
 }
 
 CompressorState GatherRemainders(const CompressorState& own, int host, int kept,

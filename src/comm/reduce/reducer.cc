@@ -68,9 +68,11 @@ int64_t Reducer::CompressorFloats() const {
 
 CompressorState Reducer::GatherCompressorState() {
   if (!compressor_) return {};
-  return GatherRemainders(
-      compressor_->State(), place_.leaders.index, RemaindersKept(place_.hosts, MatrixFloats()),
-      [this](std::span<float> values) { collectives_.Reduce(place_.leaders, Terms::ToAdd(values)); });
+  return GatherRemainders(compressor_->State(), place_.leaders.index,
+                          RemaindersKept(place_.hosts, MatrixFloats()),
+                          [this](std::span<float> values) {
+                            collectives_.Reduce(place_.leaders, Terms::ToAdd(values));
+                          });
 }
 
 void Reducer::RestoreCompressorState(const CompressorState& all) {

@@ -74,7 +74,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
               std::copy_n(bias, y[1], m.out() + row * y[1]);
             }
             gemm({op.transpose_a, op.transpose_b, y[0], y[1], depth, m.in(0), m.in(1),
-                 bias != nullptr ? 1.0F : 0.0F, m.out()});
+                  bias != nullptr ? 1.0F : 0.0F, m.out()});
           },
           0, "openblas"};
 }
@@ -91,7 +91,7 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
               }
               u.Unroll(m.in(0) + u.InputOf(slice), m.workspace);
               gemm({false, false, u.filters, u.pixels, u.depth, m.in(1) + u.WeightsOf(slice),
-                   m.workspace, 1, y});
+                    m.workspace, 1, y});
             }
           },
           u.matrix_size(), "im2col"};
@@ -104,7 +104,7 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& reque
         std::fill_n(m.out(), u.InputOf(u.slices), 0.0F);
         for (int64_t slice = 0; slice < u.slices; ++slice) {
           gemm({true, false, u.depth, u.pixels, u.filters, m.in(1) + u.WeightsOf(slice),
-               m.in(0) + u.OutputOf(slice), 0, m.workspace});
+                m.in(0) + u.OutputOf(slice), 0, m.workspace});
           float* dx = m.out() + u.InputOf(slice);
           u.ForEachEntry([&](int64_t entry, int64_t pixel) { dx[pixel] += m.workspace[entry]; });
         }
@@ -118,7 +118,7 @@ Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& req
             for (int64_t slice = 0; slice < u.slices; ++slice) {
               u.Unroll(m.in(0) + u.InputOf(slice), m.workspace);
               gemm({false, true, u.filters, u.depth, u.pixels, m.in(1) + u.OutputOf(slice),
-                   m.workspace, slice < u.groups ? 0.0F : 1.0F, m.out() + u.WeightsOf(slice)});
+                    m.workspace, slice < u.groups ? 0.0F : 1.0F, m.out() + u.WeightsOf(slice)});
             }
           },
           u.matrix_size(), "im2col"};
