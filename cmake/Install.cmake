@@ -14,7 +14,7 @@ write_basic_package_version_file(DoppioConfigVersion.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/DoppioConfigVersion.cmake DESTINATION ${package_folder})
 
 set(manual ${CMAKE_INSTALL_DATADIR}/doc/doppio)
-install(FILES README.md DESTINATION ${manual})
+install(FILES README.md CHANGELOG.md DESTINATION ${manual})
 install(FILES LICENSE DESTINATION ${manual} RENAME copyright)
 install(DIRECTORY docs DESTINATION ${manual})
 # Not the examples' scripts, which work in a checkout, nor what those have made.

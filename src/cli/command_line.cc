@@ -138,6 +138,12 @@ class Rank {
       return status;
     } catch (const PeerFailure&) {
       verdict = team.AgreeOnFailure(/*failed_here=*/false);
+      if (MayBeAStray(team, verdict.reporter)) {
+        LOG_IF(WARNING, world.rank == 0)
+            << "The node of rank " << verdict.reporter << " has failed before it could show that "
+            << "it belongs to this job, as its own log tells; waiting for another in its place";
+        return std::nullopt;
+      }
     } catch (const RankLost& loss) {
       const bool repeats =
           is_examination_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
@@ -159,6 +165,11 @@ class Rank {
     const std::string line = notice && !verdict.report ? notice->For(verdict.reporter) : "";
     if (!line.empty()) Say(line);
     return 1;
+  }
+
+  bool MayBeAStray(const Team& team, int failed_rank) const {
+    return !arguments_.words.empty() && arguments_.words[0] == "train" && failed_rank > 0 &&
+           !team.is_one_job() && MayMeetStrays(team.world(), Environment::OfThisProcess());
   }
 
   // A node whose job is not rank 0's may belong to another, so it alone fails.

@@ -115,6 +115,11 @@ class Team {
   // The text of the lowest rank whose text is not empty, if any.
   std::string FirstOf(const std::string& text);
 
+  // Called once the ranks have found that they were given the same solver. Until then one that
+  // fails may be a stray from another job.
+  void NoteOneJob() { is_one_job_ = true; }
+  bool is_one_job() const { return is_one_job_; }
+
   // Bits that any thread or signal handler may set. The next collective takes them to all ranks.
   std::atomic<uint8_t>& requests();
   // The bits that have come since the last call, the same on all ranks. If no collective has run
@@ -133,6 +138,7 @@ class Team {
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;
+  bool is_one_job_ = false;
 };
 
 }  // namespace doppio

@@ -63,6 +63,8 @@ class DatumSource : public RecordSource {
     values[0] = static_cast<float>(store_.Parse(store_.At(record)).label);
   }
 
+  std::string KeyOf(int64_t record) override { return std::string(store_.At(record).key); }
+
   std::string ReadStored(int64_t record) override { return std::string(store_.At(record).value); }
 
  private:

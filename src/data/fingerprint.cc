@@ -9,7 +9,7 @@ namespace doppio {
 namespace {
 
 constexpr int64_t kWholeRecords = 16;
-constexpr int64_t kLabelledRecords = 256;
+constexpr int64_t kLabelledRecords = 256;  // At the ends, and as many between.
 
 // Forking a random stream serves as a hash.
 uint32_t ChecksumOfRecord(RecordSource& source, int64_t record, bool whole) {
@@ -35,19 +35,26 @@ uint32_t ChecksumOfRecord(RecordSource& source, int64_t record, bool whole) {
 
 std::vector<uint32_t> Fingerprint(RecordSource& source) {
   const int64_t records = source.traits().records;
-  std::vector<uint32_t> checksums(std::min(records, kLabelledRecords));
+  std::vector<uint32_t> checksums(std::min(records, 2 * kLabelledRecords));
   // In the order of the records, in which a store is fastest.
   const auto add = [&](int64_t index) {
-    checksums[index] =
-        ChecksumOfRecord(source, FingerprintedRecord(index, records), index < kWholeRecords);
+    const bool whole =
+        index < kLabelledRecords ? index < kWholeRecords : index % kWholeRecords == 0;
+    checksums[index] = ChecksumOfRecord(source, FingerprintedRecord(index, records), whole);
   };
-  const int64_t count = std::ssize(checksums);
+  const int64_t count = std::min(records, kLabelledRecords);
   for (int64_t index = 0; index < count; index += 2) add(index);
+  for (int64_t index = count; index < std::ssize(checksums); ++index) add(index);
   for (int64_t index = count - 1 - count % 2; index > 0; index -= 2) add(index);
   return checksums;
 }
 
 int64_t FingerprintedRecord(int64_t index, int64_t records) {
+  if (index >= kLabelledRecords) {
+    const int64_t between = records - kLabelledRecords;
+    return kLabelledRecords / 2 +
+           (index - kLabelledRecords) * between / std::min(between, kLabelledRecords);
+  }
   return index % 2 == 0 ? index / 2 : records - 1 - index / 2;
 }
 

@@ -7,9 +7,9 @@
 
 namespace doppio {
 
-// A checksum for each record near the two ends of a source, which are all that a store can reach
-// without a walk over the rest. Those of the outermost cover all that is stored, and the others the
-// labels. A record that cannot be read has 0. Snapshots hold these, so they must not change.
+// A checksum for each record near the two ends of a source, and for some evenly spaced ones
+// between. A few cover all that is stored, and the others the labels. A record that cannot be read
+// has 0. Snapshots hold these, so they must not change.
 std::vector<uint32_t> Fingerprint(RecordSource& source);
 
 // The record that element `index` of a fingerprint stands for.

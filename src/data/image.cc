@@ -61,11 +61,8 @@ Error UnknownFormat(const ImageSource& source, std::string_view content) {
           "give a JPEG, PNG, TIFF, WebP, BMP or PNM file, or leave it out"};
 }
 
-}  // namespace
-
-DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
-                            const std::string& name) {
-  const ImageSource source{.bytes = bytes, .mode = mode, .name = name};
+DecodedFile DecodeByContent(const ImageSource& source) {
+  const std::span<const uint8_t> bytes = source.bytes;
   const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (content.starts_with("\xff\xd8")) return DecodeJpeg(source);
   if (content.starts_with("\x89PNG")) return DecodePng(source);
@@ -78,6 +75,20 @@ DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
     return DecodePnm(source);
   }
   throw UnknownFormat(source, content);
+}
+
+}  // namespace
+
+DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
+                            const std::string& name) {
+  DecodedFile file = DecodeByContent({.bytes = bytes, .mode = mode, .name = name});
+  if (file.kept_byte == KeptByte::kNeither) {
+    throw Error(name,
+                "the image looks like a 16-bit mask with classes above 255, and in 8 bits those "
+                "below would become 0",
+                "number the classes below 256, or give the values to an HDF5Data layer");
+  }
+  return file;
 }
 
 Image DecodeImage(std::span<const uint8_t> bytes, ColorMode mode, const std::string& name) {

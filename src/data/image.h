@@ -29,7 +29,8 @@ enum class ImageFormat : uint8_t { kJpeg, kPng, kBmp, kPnm, kTiff, kWebp };
 enum class KeptByte : uint8_t {
   kEither,  // The file has 8 bits, or only the values 0 and 65535.
   kHigh,
-  kLow,  // Apart from 65535 every value is below 256, so the high bytes would be 0.
+  kLow,      // Apart from 65535 every value is below 256, so the high bytes would be 0.
+  kNeither,  // It looks like a mask, but has greater values too.
 };
 
 // 16384 x 16384. A header that claims more is refused before anything is allocated.

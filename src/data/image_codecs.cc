@@ -3,8 +3,25 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bitset>
 
 namespace doppio {
+namespace {
+
+// Whether a few values fill the image, as classes do, and the high bytes would make one of them 0.
+bool LosesClasses(std::span<const uint16_t> samples) {
+  constexpr size_t kMostClasses = 128;
+  constexpr size_t kLeastPixelsOfAClass = 4;  // On average.
+  std::bitset<0x10000> seen;
+  bool has_low = false;
+  for (const uint16_t sample : samples) {
+    seen[sample] = true;
+    has_low = has_low || (sample > 0 && sample <= 0xff);
+  }
+  return has_low && seen.count() <= std::min(kMostClasses, samples.size() / kLeastPixelsOfAClass);
+}
+
+}  // namespace
 namespace {
 
 constexpr std::string_view kGetItAgain = "copy or download it again, or leave it out";
@@ -46,6 +63,9 @@ void AppendWideSamples(std::span<const uint16_t> samples, int64_t colors, Decode
     if (sample != 0xffff) greatest = std::max(greatest, sample);
   }
   if (greatest > 0) file.kept_byte = greatest > 0xff ? KeptByte::kHigh : KeptByte::kLow;
+  if (file.kept_byte == KeptByte::kHigh && colors == 1 && LosesClasses(samples)) {
+    file.kept_byte = KeptByte::kNeither;
+  }
   file.image.is_mask = file.kept_byte == KeptByte::kLow;
   const int shift = file.image.is_mask ? 0 : 8;
   for (size_t i = 0; i < samples.size(); i += colors) {

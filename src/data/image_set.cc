@@ -9,6 +9,7 @@
 #include <exception>
 #include <filesystem>
 #include <future>
+#include <set>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -48,6 +49,7 @@ class Converter {
     std::deque<StoreWriter> writers;
     for (const std::string& store : options_.stores) {
       writers.emplace_back(store, options_.backend, options_.if_exists);
+      if (std::error_code ignored; std::filesystem::exists(store, ignored)) replaced_.insert(store);
       if (!set_.classes.empty()) PrepareOutputPath(ClassesPath(store), "");
     }
     if (options_.shuffle_seed) LOG(INFO) << "Shuffling data";
@@ -177,18 +179,21 @@ class Converter {
                         : first_fix_};
   }
 
+  // Earlier names go even if there are no new ones, since they would mislabel the new store.
   void WriteClasses() const {
-    if (set_.classes.empty()) return;
     std::string text;
     for (const std::string& name : set_.classes) text.append(name).append("\n");
     for (const std::string& store : options_.stores) {
       const std::string path = ClassesPath(store);
+      // Names that the user has put beside a store that was not there yet are meant for this one.
+      if (text.empty() && !replaced_.contains(store)) continue;
       if (FileHead(path, text.size() + 1) == text) continue;
       // The user may have written it, and it may be the only key to an earlier model's labels.
       if (std::error_code ignored; std::filesystem::exists(path, ignored)) KeepAsEarlier(path);
-      WriteFileAtomically(path, text);
+      if (!text.empty()) WriteFileAtomically(path, text);
     }
-    LOG(INFO) << "Wrote the class names to " << ClassesPath(options_.stores.front());
+    LOG_IF(INFO, !text.empty()) << "Wrote the class names to "
+                                << ClassesPath(options_.stores.front());
   }
 
   const ImageSet& set_;
@@ -196,6 +201,7 @@ class Converter {
   Sampler order_;
   int threads_;
   size_t key_digits_;
+  std::set<std::string> replaced_;  // The stores that were there before.
   ProgressBar bar_;
   // While a chunk is being written, only its thread touches these.
   ConversionCounts counts_;

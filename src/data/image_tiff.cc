@@ -18,14 +18,20 @@
 namespace doppio {
 namespace {
 
+class TiffDecoder;
+
+thread_local TiffDecoder* active_decoder = nullptr;
+TIFFErrorHandler outer_error = nullptr;
+TIFFErrorHandler outer_warning = nullptr;
+
 class TiffDecoder {
  public:
-  explicit TiffDecoder(const ImageSource& source) : source_(source) { current_ = this; }
+  explicit TiffDecoder(const ImageSource& source) : source_(source) { active_decoder = this; }
   TiffDecoder(const TiffDecoder&) = delete;
   TiffDecoder& operator=(const TiffDecoder&) = delete;
   ~TiffDecoder() {
     if (tiff_ != nullptr) TIFFClose(tiff_);
-    current_ = nullptr;
+    active_decoder = nullptr;
   }
 
   // Reads the first page.
@@ -58,15 +64,18 @@ class TiffDecoder {
   // Before version 4.5 libtiff has one pair of handlers for the whole process, so messages about
   // the files of other code are passed on.
   static void OnError(const char* module, const char* format, va_list arguments) {
-    if (current_ != nullptr) return current_->Note(format, arguments);
-    if (outer_error_ != nullptr) outer_error_(module, format, arguments);
+    if (active_decoder != nullptr) {
+      active_decoder->Note(format, arguments);
+    } else if (outer_error != nullptr) {
+      outer_error(module, format, arguments);
+    }
   }
   // Its JPEG codec only warns when it makes pixels up. Other warnings concern odd tags.
   static void OnWarning(const char* module, const char* format, va_list arguments) {
-    if (current_ == nullptr) {
-      if (outer_warning_ != nullptr) outer_warning_(module, format, arguments);
+    if (active_decoder == nullptr) {
+      if (outer_warning != nullptr) outer_warning(module, format, arguments);
     } else if (module != nullptr && std::string_view(module) == "JPEGLib") {
-      current_->Note(format, arguments);
+      active_decoder->Note(format, arguments);
     }
   }
 
@@ -96,8 +105,8 @@ class TiffDecoder {
   void Open() {
     static std::once_flag once;
     std::call_once(once, [] {
-      outer_error_ = TIFFSetErrorHandler(OnError);
-      outer_warning_ = TIFFSetWarningHandler(OnWarning);
+      outer_error = TIFFSetErrorHandler(OnError);
+      outer_warning = TIFFSetWarningHandler(OnWarning);
     });
     tiff_ = TIFFClientOpen(
         "TIFF", "rm", this, Read, [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; }, Seek,
@@ -171,6 +180,15 @@ class TiffDecoder {
     }
   }
 
+  void ReadBlock(uint32_t left, uint32_t top, uint16_t plane, std::span<uint16_t> block) {
+    const auto bytes = static_cast<tmsize_t>(block.size_bytes());
+    Check(bytes == (TIFFIsTiled(tiff_) != 0
+                        ? TIFFReadEncodedTile(tiff_, TIFFComputeTile(tiff_, left, top, 0, plane),
+                                              block.data(), bytes)
+                        : TIFFReadEncodedStrip(tiff_, TIFFComputeStrip(tiff_, top, plane),
+                                               block.data(), bytes)));
+  }
+
   // The pixels lie in strips or tiles, each of which has all samples or those of one plane.
   std::vector<uint16_t> ReadWideSamples(const Image& image, int colors) {
     const bool tiled = TIFFIsTiled(tiff_) != 0;
@@ -184,32 +202,24 @@ class TiffDecoder {
     std::vector<uint16_t> samples;
     for (int64_t top = 0; top < image.height; top += height) {
       const int64_t rows = std::min(height, image.height - top);
-      const tmsize_t bytes = rows * width * step * 2;
       for (int64_t left = 0; left < image.width; left += width) {
         for (int color = 0; color < colors; ++color) {
-          if (planar || color == 0) {
-            Check(bytes ==
-                  (tiled ? TIFFReadEncodedTile(tiff_, TIFFComputeTile(tiff_, left, top, 0, color),
-                                               block.get(), bytes)
-                         : TIFFReadEncodedStrip(tiff_, TIFFComputeStrip(tiff_, top, color),
-                                                block.get(), bytes)));
-          }
+          if (planar || color == 0)
+            ReadBlock(left, top, color, std::span(block.get(), rows * width * step));
           samples.resize((top + rows) * image.width * colors);
-          for (int64_t y = 0; y < rows; ++y) {
-            for (int64_t x = 0; x < std::min(width, image.width - left); ++x) {
-              samples[((top + y) * image.width + left + x) * colors + color] =
-                  block[(y * width + x) * step + (planar ? 0 : color)];
-            }
+          const uint16_t* from = block.get() + (planar ? 0 : color);
+          const int64_t columns = std::min(width, image.width - left);
+          for (int64_t i = 0; i < rows * columns; ++i) {
+            const int64_t y = i / columns;
+            const int64_t x = i % columns;
+            samples[((top + y) * image.width + left + x) * colors + color] =
+                from[(y * width + x) * step];
           }
         }
       }
     }
     return samples;
   }
-
-  static inline thread_local TiffDecoder* current_ = nullptr;
-  static inline TIFFErrorHandler outer_error_ = nullptr;
-  static inline TIFFErrorHandler outer_warning_ = nullptr;
 
   ImageSource source_;
   TIFF* tiff_ = nullptr;

@@ -1,5 +1,7 @@
 #include "data/list_source.h"
 
+#include <fmt/core.h>
+
 #include <optional>
 #include <vector>
 
@@ -53,6 +55,10 @@ class ListSource : public RecordSource {
 
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
     values[0] = static_cast<float>(list_.images[record].label);
+  }
+
+  std::string KeyOf(int64_t record) override {
+    return fmt::format("{:08}_{}", record, list_.images[record].name);
   }
 
   std::string ReadStored(int64_t record) override { return FileOf(record).Content(); }

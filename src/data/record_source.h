@@ -95,6 +95,9 @@ class RecordSource {
   // libraries differ in the last bits. Throws Error.
   virtual std::string ReadStored(int64_t record) = 0;
 
+  // The key that convert_imageset has given a record, or would give it; else empty. Throws Error.
+  virtual std::string KeyOf(int64_t /*record*/) { return ""; }
+
  protected:
   Traits traits_;
 };

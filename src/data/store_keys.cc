@@ -5,7 +5,8 @@
 #include <filesystem>
 #include <functional>
 #include <numeric>
-#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/progress.h"
 
@@ -22,8 +23,7 @@ struct ListedKey {
   std::string stem;  // The file's name without folder and extension, which a mask often shares.
 };
 
-std::optional<ListedKey> ListedKeyAt(Store& store, int64_t record) {
-  const std::string_view key = store.At(record).key;
+std::optional<ListedKey> ParseKey(const std::string& key) {
   ListedKey listed;
   const char* const end = key.data() + key.size();
   const auto [stop, error] = std::from_chars(key.data(), end, listed.position);
@@ -46,59 +46,66 @@ bool AreNamedAlike(const ListedKey& left, const ListedKey& right) {
   return left.stem == right.stem || (!digits.empty() && digits == DigitsOf(right.stem));
 }
 
-bool HasNoGaps(Store& store) {
-  const std::optional<ListedKey> first = ListedKeyAt(store, 0);
-  const std::optional<ListedKey> last = ListedKeyAt(store, store.size() - 1);
-  return first && last &&
-         last->position - first->position == (store.size() - 1) * ShardCountOf(store).value_or(1);
-}
+// The records whose stems differ from their partners', by the hash of each side's stem.
+struct UnlikeRecords {
+  std::vector<std::pair<size_t, int64_t>> left;
+  std::vector<std::pair<size_t, int64_t>> right;
+};
 
-bool StartAlike(Store& left, Store& right) {
-  for (int64_t record = 0; record < std::min(kLeadingKeys, left.size()); ++record) {
-    const std::optional<ListedKey> one = ListedKeyAt(left, record);
-    const std::optional<ListedKey> other = ListedKeyAt(right, record);
-    if (!one || !other || one->position != other->position || !AreNamedAlike(*one, *other)) {
-      return false;
-    }
+// The first record of `left` whose namesake lies elsewhere in `right`, if that is so for half of
+// the unlike ones. Namesakes with the same content are the same files, paired anew on purpose.
+std::optional<int64_t> FirstDisplaced(UnlikeRecords unlike, RecordSource& left,
+                                      RecordSource& right) {
+  std::ranges::sort(unlike.right);
+  std::optional<std::pair<int64_t, int64_t>> first;
+  size_t displaced = 0;
+  for (const auto& [stem, record] : unlike.left) {
+    const auto namesakes =
+        std::ranges::equal_range(unlike.right, stem, {}, &std::pair<size_t, int64_t>::first);
+    if (namesakes.empty()) continue;
+    if (!first) first.emplace(record, namesakes[0].second);
+    ++displaced;
   }
-  return true;
+  if (!first || 2 * displaced < unlike.left.size()) return std::nullopt;
+  if (left.ReadStored(first->first) == right.ReadStored(first->second)) return std::nullopt;
+  return first->first;
 }
 
 }  // namespace
 
 std::optional<int64_t> ShardCountOf(Store& store) {
   if (store.size() < 3) return std::nullopt;  // A single step may be a gap.
-  const std::optional<ListedKey> first = ListedKeyAt(store, 0);
+  const std::optional<ListedKey> first = ParseKey(std::string(store.At(0).key));
   int64_t shards = 0;
   for (int64_t record = 1; record < std::min(kLeadingKeys, store.size()); ++record) {
-    const std::optional<ListedKey> key = ListedKeyAt(store, record);
+    const std::optional<ListedKey> key = ParseKey(std::string(store.At(record).key));
     if (!first || !key) return std::nullopt;
     shards = std::gcd(shards, key->position - first->position);
   }
   return shards > 0 ? std::optional(shards) : std::nullopt;
 }
 
-std::optional<Mispairing> FindMispairing(Store& left, Store& right) {
-  if (StartAlike(left, right) && HasNoGaps(left) && HasNoGaps(right)) return std::nullopt;
+std::optional<Mispairing> FindMispairing(RecordSource& left, RecordSource& right) {
   const auto at = [&](Mispairing::Cause cause, int64_t record) {
-    return Mispairing{cause, record, std::string(left.At(record).key),
-                      std::string(right.At(record).key)};
+    return Mispairing{cause, record, left.KeyOf(record), right.KeyOf(record)};
   };
-  std::optional<int64_t> first_unlike;
-  size_t balance = 0;  // It returns to 0 if both have the same names, in whatever order.
-  for (int64_t record = 0; record < left.size(); ++record) {
-    const std::optional<ListedKey> one = ListedKeyAt(left, record);
-    const std::optional<ListedKey> other = ListedKeyAt(right, record);
+  UnlikeRecords unlike;
+  for (int64_t record = 0; record < left.traits().records; ++record) {
+    const std::optional<ListedKey> one = ParseKey(left.KeyOf(record));
+    const std::optional<ListedKey> other = ParseKey(right.KeyOf(record));
     if (!one || !other) return std::nullopt;
     if (one->position != other->position && !AreNamedAlike(*one, *other)) {
       return at(Mispairing::Cause::kSkippedImages, record);
     }
-    if (!first_unlike && one->stem != other->stem) first_unlike = record;
-    balance += std::hash<std::string>()(one->stem) - std::hash<std::string>()(other->stem);
+    if (one->stem != other->stem) {
+      unlike.left.emplace_back(std::hash<std::string>()(one->stem), record);
+      unlike.right.emplace_back(std::hash<std::string>()(other->stem), record);
+    }
     NoteProgress();
   }
-  if (!first_unlike || balance != 0) return std::nullopt;
-  return at(Mispairing::Cause::kAnotherOrder, *first_unlike);
+  const std::optional<int64_t> displaced = FirstDisplaced(std::move(unlike), left, right);
+  if (!displaced) return std::nullopt;
+  return at(Mispairing::Cause::kAnotherOrder, *displaced);
 }
 
 }  // namespace doppio

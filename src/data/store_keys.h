@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "data/record_source.h"
 #include "data/store.h"
 
 // What a store's keys tell of its making. The keys of convert_imageset, Caffe's too, are an image's
@@ -14,7 +15,7 @@ namespace doppio {
 // The number of stores that took the list's images in turn, if the keys tell it.
 std::optional<int64_t> ShardCountOf(Store& store);
 
-// A place where two stores that are read side by side hold records that do not belong together.
+// A place where two sources that are read side by side hold records that do not belong together.
 struct Mispairing {
   enum class Cause : uint8_t { kSkippedImages, kAnotherOrder };
 
@@ -24,7 +25,7 @@ struct Mispairing {
   std::string right_key;
 };
 
-// It walks over all keys only if those at the ends leave a doubt. Requires: equal sizes above 0.
-std::optional<Mispairing> FindMispairing(Store& left, Store& right);
+// It walks over all keys. Requires: equally many records.
+std::optional<Mispairing> FindMispairing(RecordSource& left, RecordSource& right);
 
 }  // namespace doppio

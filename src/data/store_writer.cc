@@ -20,11 +20,20 @@ void Check(const StoreOrigin& origin, std::error_code error) {
   if (error) throw WriteFault(origin, error.message());
 }
 
-// Whether LMDB or LevelDB gives that name to a file. Caffe may leave those of both in one folder.
-bool IsFileOfAStore(const std::string& name) {
-  static const std::regex kNames(
-      R"((data|lock)\.mdb|CURRENT|LOCK|LOG|LOG\.old|MANIFEST-\d+|\d{6}\.(log|ldb|sst|dbtmp))");
-  return std::regex_match(name, kNames);
+// Whether LMDB or LevelDB has written the file. Caffe leaves LOCK and LOG in an LMDB's folder if it
+// has tried to open that as a LevelDB.
+bool IsFileOfAStore(const fs::path& file) {
+  static const std::regex kAlways(R"((data|lock)\.mdb|CURRENT|LOCK)");
+  static const std::regex kWithLock(R"(LOG|LOG\.old)");
+  static const std::regex kWithCurrent(R"(MANIFEST-\d+|\d{6}\.(log|ldb|sst|dbtmp))");
+  const std::string name = file.filename();
+  const auto has = [&](const char* other) {
+    std::error_code ignored;
+    return fs::exists(file.parent_path() / other, ignored);
+  };
+  return std::regex_match(name, kAlways) ||
+         (std::regex_match(name, kWithLock) && (has("LOCK") || has("CURRENT"))) ||
+         (std::regex_match(name, kWithCurrent) && has("CURRENT"));
 }
 
 // Whether something lies at the path, which must then be ours to replace.
@@ -42,7 +51,7 @@ bool CheckPath(const StoreOrigin& origin, IfExists if_exists) {
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(origin.path, ignored)) {
     const std::string name = entry.path().filename();
-    if (!entry.is_directory(ignored) && IsFileOfAStore(name)) continue;
+    if (!entry.is_directory(ignored) && IsFileOfAStore(entry.path())) continue;
     throw origin.Fault(
         fmt::format("also holds \"{}\", which is no part of a store, so it is not replaced", name),
         "move that out of the folder, or choose another path");

@@ -39,6 +39,7 @@ struct SolverState {
   std::string device_kind;
   // What layers and compressors carry from one step to the next, by names of their own.
   std::map<std::string, StoredBlob> carried;
+  bool only_if_named = false;  // For the label of a state that is written; see proto::StateLabel.
 };
 
 // For a whole state that only a later version of Doppio can go on from.

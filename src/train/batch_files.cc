@@ -3,13 +3,16 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <filesystem>
 
 #include "base/home_folder.h"
 #include "data/batch_feed.h"
+#include "format/atomic_file.h"
 #include "format/hdf5_table.h"
 #include "format/hdf5_writer.h"
+#include "format/seal.h"
 
 namespace doppio {
 namespace {
@@ -17,6 +20,11 @@ namespace {
 constexpr std::array<const char*, 2> kDatasetNames = {"data", "label"};
 
 Shape SampleOf(const Shape& batch) { return batch.Axes(1, batch.rank()); }
+
+uint32_t ExtendChecksum(uint32_t checksum, std::span<const float> values) {
+  return static_cast<uint32_t>(
+      crc32_z(checksum, reinterpret_cast<const Bytef*>(values.data()), values.size_bytes()));
+}
 
 bool IsSamePath(const std::string& a, const std::string& b) {
   return std::filesystem::absolute(a).lexically_normal() ==
@@ -66,6 +74,7 @@ void BatchFiles::File::Append(std::span<const std::span<const float>> batches) {
     std::vector<float>& values = datasets.at(i).values;
     values.insert(values.end(), batches[i].begin(), batches[i].end());
   }
+  checksum = ExtendChecksum(checksum, batches[0]);
   saved = false;
 }
 
@@ -107,16 +116,17 @@ BatchFiles::File& BatchFiles::FileFor(const Net& net, const Hdf5Output& output) 
       &net, output.name, output.file_name, output.origin, {path, kBatchFile, output.origin.where}});
 }
 
-std::map<std::string, int64_t> BatchFiles::Rows() const {
-  std::map<std::string, int64_t> rows;
+std::map<std::string, BatchFiles::Extent> BatchFiles::Extents() const {
+  std::map<std::string, Extent> extents;
   for (const File& file : files_) {
     const auto& [sample, values] = file.datasets[0];
-    rows[file.file_name] = std::ssize(values) / sample.Count();
+    extents[file.file_name] = {std::ssize(values) / sample.Count(), file.checksum};
   }
-  return rows;
+  return extents;
 }
 
-void BatchFiles::Resume(const std::string& file_name, int64_t rows) {
+void BatchFiles::Resume(const std::string& file_name, Extent extent) {
+  const int64_t rows = extent.rows;
   constexpr const char* kFix =
       "resume from an earlier snapshot with --snapshot, or remove that file to start it anew";
   File& file = *std::ranges::find(files_, file_name, &File::file_name);
@@ -143,6 +153,11 @@ void BatchFiles::Resume(const std::string& file_name, int64_t rows) {
     values.resize(rows * sample.Count());
     table.Read(i, 0, rows, values.data());
   }
+  file.checksum = ExtendChecksum(0, file.datasets[0].values);
+  if (file.checksum != extent.checksum) {
+    throw file.origin.Fault(fmt::format("\"{}\" holds the rows of another run", path),
+                            "put this run's file back, or give the layer another file_name");
+  }
   file.saved = table.rows() == rows;
 }
 
@@ -156,8 +171,16 @@ void BatchFiles::Save() {
       samples = std::ssize(values) / sample.Count();
       writer.AddFloats(kDatasetNames.at(i), Shape{samples}.Append(sample), values);
     }
+    const std::string& path = file.output.path();
     file.output.Recheck();
-    writer.Save();
+    DraftFile draft(path);
+    SealWriter sealed(draft, /*is_hdf5=*/true);
+    sealed.Append(TrimHdf5(writer.Finish()));
+    sealed.Finish(/*version=*/1);
+    draft.Sync();
+    // Another program may write the same layout, but no seal.
+    if (!FileHead(path, 1).empty() && !PeekSeal(path)) KeepAsEarlier(path);
+    draft.Publish();
     file.saved = true;
     LOG(INFO) << "Saved " << samples << " rows to HDF5 file " << file.output.path();
   }

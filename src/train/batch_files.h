@@ -33,11 +33,14 @@ class BatchFiles {
   void Save();
 
   bool empty() const { return files_.empty(); }
-  // How many rows each file has gathered, by its layer's file_name.
-  std::map<std::string, int64_t> Rows() const;
-  // Starts a file with the first `rows` that it has on disk, unless it has been removed.
-  // Throws Error.
-  void Resume(const std::string& file_name, int64_t rows);
+  struct Extent {
+    int64_t rows = 0;
+    uint32_t checksum = 0;  // Of those rows of the first dataset.
+  };
+  // What each file has gathered, by its layer's file_name.
+  std::map<std::string, Extent> Extents() const;
+  // Starts a file with that much of what it has on disk, unless it has been removed. Throws Error.
+  void Resume(const std::string& file_name, Extent extent);
 
  private:
   struct Dataset {
@@ -51,6 +54,7 @@ class BatchFiles {
     LayerOrigin origin;
     OutputFile output;
     std::array<Dataset, 2> datasets;
+    uint32_t checksum = 0;
     bool saved = true;
 
     void RequireRoom(int64_t more_floats) const;

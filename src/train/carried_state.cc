@@ -34,9 +34,10 @@ CarriedState::Values CarriedState::OwnValues() const {
   }
   if (files_.empty()) return values;
   job_.device.Read(Space::kParameters, ParameterTable::kLossRange);  // It waits for all runs.
-  for (const auto& [name, rows] : files_.Rows()) {
-    const std::array<float, 2> count = CountAsFloats(rows);
-    values[fmt::format("{}{}", kRows, name)].assign(count.begin(), count.end());
+  for (const auto& [name, extent] : files_.Extents()) {
+    const auto [rows_high, rows_low] = CountAsFloats(extent.rows);
+    const auto [sum_high, sum_low] = CountAsFloats(extent.checksum);
+    values[fmt::format("{}{}", kRows, name)] = {rows_high, rows_low, sum_high, sum_low};
   }
   return values;
 }
@@ -121,10 +122,12 @@ void CarriedState::RestoreOwn(const Values& values) {
     if (found == values.end() || std::ssize(found->second) != range.count) continue;
     job_.device.Write(Space::kParameters, range.begin, found->second);
   }
-  for (const auto& [name, rows] : files_.Rows()) {
+  for (const auto& [name, extent] : files_.Extents()) {
     const auto found = values.find(fmt::format("{}{}", kRows, name));
-    if (found == values.end() || found->second.size() != 2) continue;
-    files_.Resume(name, CountOfFloats(std::span(found->second).first<2>()));
+    if (found == values.end() || found->second.size() != 4) continue;
+    const std::span floats(found->second);
+    files_.Resume(name, {CountOfFloats(floats.first<2>()),
+                         static_cast<uint32_t>(CountOfFloats(floats.last<2>()))});
   }
 }
 

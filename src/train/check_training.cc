@@ -170,8 +170,9 @@ class Rehearsal {
     const int depth = HistoryDepth(spec_.rule.kind);
     const bool can_load = train_ != nullptr && !Shortage(MemoryNeed::Of(job_.parameters, depth, 0),
                                                          HostMemory::Measure(), 1, "");
-    const bool loaded =
-        !files.empty() && can_load && problems_.Try([&] { InitializeParameters(job_, files); });
+    const bool loaded = !files.empty() && can_load && problems_.Try([&] {
+      LoadStartingWeights(job_, *train_, spec_.parameters, files, resumption.has_value());
+    });
     if (train_ != nullptr && (loaded || files.empty())) {
       problems_.Try([&] {
         if (resumption) {
@@ -299,7 +300,7 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
   if (any) throw Error("", "the check has found problems", "see the log of rank 0");
   if (job.team.size() == 1) return;
   // Now every rank is known to be able to build its nets.
-  RequireSameSolver(job.team, definition);
+  RequireSameSolver(job.team, definition, request);
   for (const auto& [number, file] : files) {
     Net net(job, file);
     RequireSameNet(job.team, net);

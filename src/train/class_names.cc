@@ -11,32 +11,36 @@
 #include "data/image_list.h"
 #include "format/input_path.h"
 #include "format/text_scanner.h"
+#include "train/source_checks.h"
 
 namespace doppio {
 namespace {
 
-std::string FileBesideAStore(const caffe::NetParameter& net, int ranks) {
+// Empty unless all of the net's stores that have such a file agree, as those of one task do.
+std::string FileBesideTheStores(const caffe::NetParameter& net, int ranks) {
+  std::string first;
   for (const caffe::LayerParameter& layer : net.layer()) {
     if (layer.type() != "Data") continue;
-    std::string path = ClassesPath(FindInput(SourceForRank(layer.data_param().source(), 0, ranks)));
-    if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
+    const std::string path =
+        ClassesPath(FindInput(SourceForRank(layer.data_param().source(), 0, ranks)));
+    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
+    if (first.empty()) first = path;
+    const std::vector<std::string> names = ReadClassNames(first, "");
+    const std::vector<std::string> own = ReadClassNames(path, "");
+    const auto [one, other] = std::ranges::mismatch(names, own);
+    if (one != names.end() && other != own.end()) return "";
   }
-  return "";
+  return first;
 }
 
 }  // namespace
-
-std::vector<std::string> ClassesOfStores(const caffe::NetParameter& net, int ranks) {
-  const std::string path = FileBesideAStore(net, ranks);
-  return path.empty() ? std::vector<std::string>() : ReadClassNames(path, "");
-}
 
 std::vector<std::string> ClassNames(const Job& job, const caffe::NetParameter& net,
                                     const std::string& given, int64_t classes) {
   std::string path = "--weights";
   std::vector<std::string> names = job.class_names;
   if (!given.empty() || names.empty()) {
-    path = given.empty() ? FileBesideAStore(net, job.team.size()) : given;
+    path = given.empty() ? FileBesideTheStores(net, job.team.size()) : given;
     if (!path.empty()) names = ReadClassNames(path, given.empty() ? "" : "--classes");
   }
   const std::string mismatch =
@@ -50,12 +54,14 @@ std::vector<std::string> ClassNames(const Job& job, const caffe::NetParameter& n
   return names;
 }
 
-void RequireClassesOfWeights(const Job& job, const NetDefinition& net) {
-  const std::vector<std::string> stored = ClassesOfStores(net.net, job.team.size());
+void RequireClassesOfWeights(const Job& job, const Net& net) {
+  const std::optional<NamedStore> store = StoreOfAllLabels(net, job.team.size());
+  if (!store) return;
+  const std::vector<std::string>& stored = store->classes;
   const auto [there, trained] = std::ranges::mismatch(stored, job.class_names);
   if (there == stored.end() || job.class_names.empty()) return;
   throw Error(
-      FileBesideAStore(net.net, job.team.size()),
+      ClassesPath(store->path),
       fmt::format("label {} is \"{}\" in this store, but {} in the weights", there - stored.begin(),
                   Printable(*there),
                   trained == job.class_names.end() ? "unknown"

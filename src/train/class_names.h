@@ -4,14 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "format/net_definition.h"
-#include "train/job.h"
+#include "train/net.h"
 
 // All of these are for rank 0, and throw Error.
 namespace doppio {
-
-// The names that convert_imageset left beside a store of the net, if any.
-std::vector<std::string> ClassesOfStores(const caffe::NetParameter& net, int ranks);
 
 // A name for each of `classes`: from the file `given`, else those that the job's weights were
 // trained on, else those beside a store of the net. A class without one is named by its number.
@@ -19,6 +15,6 @@ std::vector<std::string> ClassNames(const Job& job, const caffe::NetParameter& n
                                     const std::string& given, int64_t classes);
 
 // Refuses to score the job's weights on a store whose labels stand for other classes.
-void RequireClassesOfWeights(const Job& job, const NetDefinition& net);
+void RequireClassesOfWeights(const Job& job, const Net& net);
 
 }  // namespace doppio

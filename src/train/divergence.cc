@@ -79,7 +79,7 @@ Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes)
                   std::isnan(step.loss) ? std::abs(step.loss) : step.loss,
                   std::isfinite(step.loss) ? ", but a gradient or a statistic is not finite" : "");
   constexpr const char* kSlowDown =
-      "lower base_lr or set clip_gradients; the snapshots so far are sound";
+      "lower base_lr or set clip_gradients; --resume goes on from an earlier snapshot";
   if (finding.kind == Kind::kNothing) return {"", lead, kSlowDown};
 
   const Node& node = probes.node(finding.node);
@@ -105,13 +105,14 @@ Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes)
 
 }  // namespace
 
-Error ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step) {
+Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step) {
   const Probes probes(net.graph());
   const Verdict own{Replay(job, net, caller, probes, step.steps_since), job.team.world().host};
   const std::string verdict = job.team.Consult(Pack(own), [](const std::vector<std::string>& all) {
     return std::vector(all.size(), Pack(Unite(all)));
   });
-  return Word(step, Unpack<Verdict>(verdict), probes);
+  const auto united = Unpack<Verdict>(verdict);
+  return {Word(step, united, probes), united.finding.kind == Kind::kData};
 }
 
 }  // namespace doppio

@@ -12,9 +12,14 @@ struct FailedStep {
   int steps_since = 0;  // That a GPU had been given before the host knew.
 };
 
+struct Divergence {
+  Error error;
+  bool is_in_data = false;  // Else the weights have probably grown too large to go on from.
+};
+
 // Runs the step's shards again with probes, and names the layer and the ranks where the trouble
 // began. So healthy steps pay nothing for it. `caller` is what feeds the net, if anything does.
 // A collective, which leaves the net's data at the start of that step.
-Error ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step);
+Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step);
 
 }  // namespace doppio

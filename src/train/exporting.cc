@@ -8,9 +8,11 @@
 #include "export/fold_batch_norm.h"
 #include "export/onnx_export.h"
 #include "format/atomic_file.h"
+#include "format/input_file.h"
 #include "format/json.h"
 #include "format/output_guard.h"
 #include "format/prototxt.h"
+#include "format/seal.h"
 #include "format/text_scanner.h"
 #include "format/weights_writer.h"
 #include "train/class_names.h"
@@ -50,6 +52,24 @@ bool IsExportedWeights(const std::string& path) {
   return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
 }
 
+// The last line of a prototxt, which tells whether it and its weights are still as exported.
+std::string SignatureOf(std::string_view text, uint32_t weights_checksum) {
+  return fmt::format("# Checksums: {:08x} {:08x}\n", ChecksumOf(text), weights_checksum);
+}
+
+// An earlier export that has been edited or trained further is the user's work.
+void KeepEditedExport(const std::string& prototxt, const std::string& weights) {
+  if (!IsExportedNet(prototxt)) return;
+  std::error_code ignored;
+  const bool has_weights = std::filesystem::exists(weights, ignored);
+  const std::string content = ReadInputFile(prototxt).content;
+  const std::string_view text = std::string_view(content).substr(0, content.rfind("# Checksums"));
+  const std::optional<Seal> seal = PeekSeal(weights);
+  if (seal && content.ends_with(SignatureOf(text, seal->checksum))) return;
+  if (has_weights) KeepAsEarlier(weights);
+  KeepAsEarlier(prototxt);
+}
+
 void CheckPrototxtExport(const ExportRequest& request) {
   if (!request.net.classes.empty()) {
     throw Error("--classes", "a prototxt has no place for the names",
@@ -70,9 +90,11 @@ void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract
   WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
   content.class_names = job.class_names;
   DraftFile weights(weights_path);
-  WriteWeights(content, weights);
+  const uint32_t checksum = WriteWeights(content, weights);
   weights.Sync();
-  output.Write(text + ToPrototxt(net));
+  text += ToPrototxt(net);
+  KeepEditedExport(output.path(), weights_path);
+  output.Write(text + SignatureOf(text, checksum));
   weights.Publish();
   LOG(INFO) << "Wrote " << output.path() << " and " << weights_path;
 }

@@ -37,7 +37,7 @@ void Monitor::Settle() {
 }
 
 void Monitor::LogLastLoss(int iteration, float loss) {
-  if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, caller_, {iteration, loss});
+  if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, caller_, {iteration, loss}).error;
   const float smoothed = Smoothed(loss);
   LOG(INFO) << "Iteration " << iteration << ", loss = " << smoothed;
   report_.AddLoss(iteration, smoothed);
@@ -70,18 +70,27 @@ void Monitor::ReviewAllBut(int newest) {
 void Monitor::Review(Step& step, const Stepper::Outcome& outcome) {
   loss_ = outcome.loss;
   step.applied = !std::isnan(outcome.norm);
+  if (!*step.applied) Fail(step, outcome.loss);
   const float smoothed = Smoothed(outcome.loss);
   if (step.outputs) LogProgress(step, smoothed);
-  if (std::isnan(outcome.norm)) {
-    const int steps_since = static_cast<int>(unreviewed_.size()) - 1;
-    throw ExplainDivergence(job_, net_, caller_, {step.iteration, outcome.loss, steps_since});
-  }
 
   const float norm = outcome.norm / ClippedSumsIn(settings_, stepper_.most_shards());
   const float bound = settings_.clip_gradients();
   LOG_IF(INFO, bound >= 0 && norm > bound)
       << "Gradient clipping: scaling down gradients (L2 norm " << norm << " > " << bound
       << ") by scale factor " << bound / norm;
+}
+
+void Monitor::Fail(Step& step, float loss) {
+  // A GPU makes the loss NaN for a bad label too, which has an error of its own on its rank.
+  stepper_.Finish();
+  job_.team.Barrier();
+  if (step.outputs) LogProgress(step, loss);
+  const int steps_since = static_cast<int>(unreviewed_.size()) - 1;
+  const Divergence divergence =
+      ExplainDivergence(job_, net_, caller_, {step.iteration, loss, steps_since});
+  weights_have_diverged_ = !divergence.is_in_data;
+  throw Error(divergence.error);
 }
 
 // The mean of the last average_loss losses, this one included.

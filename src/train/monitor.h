@@ -42,9 +42,11 @@ class Monitor {
     return {recent_losses_.begin(), recent_losses_.end()};
   }
   void Recall(const std::vector<float>& losses);
-  // In place of Settle once a rank is lost: it runs no collective. Returns how many of the last
-  // steps changed nothing.
+  // In place of Settle once the job may end at any moment: it runs no collective. Returns how many
+  // of the last steps changed nothing.
   int Salvage();
+  // Whether a step has failed that the same weights would probably fail again.
+  bool weights_have_diverged() const { return weights_have_diverged_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -58,6 +60,7 @@ class Monitor {
 
   void ReviewAllBut(int newest);
   void Review(Step& step, const Stepper::Outcome& outcome);
+  [[noreturn]] void Fail(Step& step, float loss);
   float Smoothed(float loss);
   void LogProgress(Step& step, float loss);
 
@@ -71,6 +74,7 @@ class Monitor {
   std::deque<Step> unreviewed_;
   std::deque<float> recent_losses_;
   float loss_ = 0;
+  bool weights_have_diverged_ = false;
   int last_display_;
   Clock::time_point last_display_time_ = Clock::now();
 };

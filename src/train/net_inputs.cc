@@ -55,7 +55,7 @@ void NetInputs::Pair(const Graph& graph) {
     const auto found = fields_.find({graph.inputs[index].kind, graph.inputs[index].name});
     if (found == fields_.end()) continue;
     const auto& [source, field] = found->second;
-    fields[index] = {&source->layer, &source->feed->source().traits(), field,
+    fields[index] = {&source->layer, &source->feed->source(), field,
                      source->per_rank && reader_.ranks > 1};
   }
   shared_draws_ = PairSources(graph, fields);

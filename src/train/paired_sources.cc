@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <memory>
 #include <set>
 #include <utility>
 
@@ -27,23 +26,20 @@ Error OutOfStep(const SourceField& input, const SourceField& partner, std::strin
 }
 
 void RequireSameRecordKeys(const SourceField& input, const SourceField& partner) {
-  const auto open = [](const DataSource& layer) {
-    return OpenStore({.path = layer.path, .layer = layer.layer}, Access::kInOrder);
-  };
-  const std::optional<Mispairing> found =
-      FindMispairing(*open(*input.layer), *open(*partner.layer));
+  const std::optional<Mispairing> found = FindMispairing(*input.records, *partner.records);
   if (!found) return;
   const bool skipped = found->cause == Mispairing::Cause::kSkippedImages;
   throw OutOfStep(
       input, partner,
       fmt::format(R"({}: record {} is "{}" in "{}" and "{}" in "{}")",
                   skipped ? "their conversions skipped different images"
-                          : "the stores hold the same names in different orders",
+                          : "they hold the same names in different orders",
                   found->record, Printable(found->right_key), partner.layer->path,
                   Printable(found->left_key), input.layer->path),
       skipped ? "mend the files that convert_imageset skipped, or take their lines out of both "
                 "lists, and convert both again"
-              : "convert both from lists in one order, with the same --shuffle and --seed");
+              : "give both lists the same files in one order, and convert them with the same "
+                "--shuffle and --seed");
 }
 
 void RequireSameOrder(const SourceField& input, const SourceField& partner) {
@@ -57,13 +53,13 @@ void RequireSameOrder(const SourceField& input, const SourceField& partner) {
                  "split both alike, with %# in both sources, or neither");
   }
   // Several records may share a target, as the frames of a clip do.
-  if (Shape{input.traits->records, other.batch_size}.Count() !=
-      Shape{partner.traits->records, one.batch_size}.Count()) {
+  if (Shape{input.records->traits().records, other.batch_size}.Count() !=
+      Shape{partner.records->traits().records, one.batch_size}.Count()) {
     throw refuse(
         fmt::format(R"("{}" has {} records in batches of {} and "{}" has {} in batches of {}, so )"
                     "they drift apart",
-                    other.path, partner.traits->records, other.batch_size, one.path,
-                    input.traits->records, one.batch_size),
+                    other.path, partner.records->traits().records, other.batch_size, one.path,
+                    input.records->traits().records, one.batch_size),
         "give each record its partner, in the same place of the other source");
   }
   if (one.shuffle != other.shuffle) {
@@ -78,15 +74,15 @@ void RequireSameOrder(const SourceField& input, const SourceField& partner) {
     throw refuse("sources of different lengths cannot be shuffled or skipped alike",
                  "remove shuffle and rand_skip, and shuffle the sources when you make them");
   }
-  if (one.layer.type == "Data" && other.layer.type == "Data") RequireSameRecordKeys(input, partner);
+  RequireSameRecordKeys(input, partner);
 }
 
 // How a top's images are cut from the stored ones.
 struct Framing {
   explicit Framing(const SourceField& top) {
-    const bool is_transformed = top.field == 0 && top.traits->first_image.rank() > 0;
-    const Shape& shape =
-        is_transformed ? top.traits->first_image : top.traits->fields[top.field].shape;
+    const bool is_transformed = top.field == 0 && top.records->traits().first_image.rank() > 0;
+    const Shape& shape = is_transformed ? top.records->traits().first_image
+                                        : top.records->traits().fields[top.field].shape;
     if (shape.rank() < 2) return;
     height = shape[shape.rank() - 2];
     width = shape[shape.rank() - 1];
@@ -201,7 +197,8 @@ std::map<std::string, std::string> PairSources(const Graph& graph,
     const SourceField& input = fields.at(link.input);
     const SourceField& partner = fields.at(link.partner);
     // A single record beside many is a constant, such as a matrix or a map of weights.
-    if ((input.traits->records == 1) != (partner.traits->records == 1)) continue;
+    if ((input.records->traits().records == 1) != (partner.records->traits().records == 1))
+      continue;
     const auto [pair, is_new] =
         in_order.try_emplace(std::minmax(source_of[link.input], source_of[link.partner]));
     if (is_new) pair->second = problems.Try([&] { RequireSameOrder(input, partner); });

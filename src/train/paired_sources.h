@@ -11,7 +11,7 @@ namespace doppio {
 // One top of a data layer whose source is open.
 struct SourceField {
   const DataSource* layer = nullptr;
-  const RecordSource::Traits* traits = nullptr;
+  RecordSource* records = nullptr;
   int field = 0;
   bool per_rank = false;  // Whether the job's other ranks read other sources.
 };

@@ -126,7 +126,7 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
 }
 
 std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
-                                           const LoadCheck& check) {
+                                           const LoadCheck& check, bool logs_fresh_layers) {
   const int64_t floats = job.parameters.floats();
   StartingValues start{job.parameters, std::vector<float>(floats),
                        std::vector<bool>(job.parameters.size())};
@@ -135,11 +135,8 @@ std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::stri
     for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
     job.class_names = loaded.class_names;
     const std::vector<std::string> fresh = FillRest(job, start);
-    if (check) {
-      check(start.loaded);
-    } else if (!weight_files.empty()) {
-      LogFineTuning(loaded, fresh);
-    }
+    if (check) check(start.loaded);
+    if (logs_fresh_layers && !weight_files.empty()) LogFineTuning(loaded, fresh);
   }
   // Only now, so that they and the files are never in memory together.
   for (const Space space : {Space::kParameters, Space::kGradients})

@@ -20,10 +20,11 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 using LoadCheck = std::function<void(const std::vector<bool>& loaded)>;
 
 // Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,
-// and sends all to the other ranks. Without a `check` it warns of the layers that the files lack.
+// and sends all to the other ranks.
 // On rank 0 it returns the files' checksums. Requires: the job has all its nets. Throws Error.
 std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
-                                           const LoadCheck& check = nullptr);
+                                           const LoadCheck& check = nullptr,
+                                           bool logs_fresh_layers = true);
 
 // A snapshot holds only the train net's parameters, which are the first `trained`. This gives the
 // others their values from the files that the run started with. Throws Error.

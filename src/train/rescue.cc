@@ -31,7 +31,7 @@ Rescue::Watch::~Watch() {
   }
   rescue_.standby_.reset();
   rescue_.committed_.reset();
-  rescue_.wanted_ = false;
+  rescue_.wanted_ = rescue_.has_secured_ = false;
 }
 
 Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
@@ -39,8 +39,14 @@ Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
       snapshots_(snapshots),
       on_cpu_(dynamic_cast<const CpuTarget*>(&job.device.target()) != nullptr) {}
 
+bool Rescue::IsDue() const {
+  pollfd alarm{KillAlarmDescriptor(), POLLIN, 0};
+  return wanted_ && !on_cpu_ && !has_secured_ && poll(&alarm, 1, 0) > 0;
+}
+
 void Rescue::Secure(const SolverState& state) {
   if (!wanted_) return;
+  has_secured_ = true;
   const auto hold = Hold();
   committed_.reset();  // The thread has nothing later to offer.
   if (on_cpu_) {

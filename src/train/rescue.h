@@ -39,6 +39,8 @@ class Rescue {
   // The state that the weights belong to; none if they are not to be saved. Requires: Hold.
   void NoteCommitted(std::optional<SolverState> state) { committed_ = std::move(state); }
 
+  // Whether the alarm has been raised, and only a call of Secure can answer it.
+  bool IsDue() const;
   // Starts a Standby with the weights as they are now, in place of any earlier one.
   void Secure(const SolverState& state);
 
@@ -49,6 +51,7 @@ class Rescue {
   const Job& job_;
   SnapshotWriter& snapshots_;
   bool wanted_ = false;
+  bool has_secured_ = false;
   bool on_cpu_;
   std::mutex mutex_;
   std::optional<SolverState> committed_;

@@ -11,7 +11,7 @@
 #include "data/fingerprint.h"
 #include "format/seal.h"
 #include "format/text_scanner.h"
-#include "train/class_names.h"
+#include "train/source_checks.h"
 
 namespace doppio {
 namespace {
@@ -86,8 +86,8 @@ proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
   run.set_id(DrawRunId());
   run.set_solver_type(definition.solver.type());
   run.set_solver(SettingsOf(definition.solver));
-  for (const std::string& name : ClassesOfStores(nets[0]->definition().net, job.team.size())) {
-    run.add_class_name(name);
+  if (const std::optional<NamedStore> store = StoreOfAllLabels(*nets[0], job.team.size())) {
+    for (const std::string& name : store->classes) run.add_class_name(name);
   }
   return run;
 }
@@ -117,6 +117,11 @@ void InheritRun(const ChosenSnapshot& snapshot, const SolverDefinition& definiti
   if (is_known) LogChangedSettings(earlier, run, snapshot.state.iteration);
   *run.mutable_weights() = earlier.weights();
   run.set_weights_unknown(!is_known || earlier.weights_unknown());
+  *run.mutable_named() = earlier.named();
+  if (snapshot.is_named) {
+    run.mutable_named()->set_path(std::filesystem::absolute(snapshot.path));
+    run.mutable_named()->set_checksum(snapshot.checksum);
+  }
   if (snapshot.run != 0) run.set_id(snapshot.run);
   if (run.id() != earlier.id()) {
     run.set_parent(earlier.id());

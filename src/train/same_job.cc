@@ -1,8 +1,10 @@
 #include "train/same_job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <iomanip>
 #include <optional>
 #include <sstream>
@@ -14,7 +16,9 @@
 #include "format/message_difference.h"
 #include "format/solver_definition.h"
 #include "train/net.h"
+#include "train/preflight.h"
 #include "train/snapshots.h"
+#include "world/launch_plan.h"
 
 namespace doppio {
 namespace {
@@ -128,6 +132,13 @@ caffe::SolverParameter MeaningOf(caffe::SolverParameter solver) {
   return solver;
 }
 
+std::string NamesOf(const std::vector<std::string>& paths) {
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (const std::string& path : paths) names.push_back(std::filesystem::path(path).filename());
+  return fmt::format("\"{}\"", fmt::join(names, ","));
+}
+
 std::string LayerAt(const caffe::NetParameter& net, int index) {
   if (index >= net.layer_size()) return "absent";
   return fmt::format("\"{}\" ({})", net.layer(index).name(), net.layer(index).type());
@@ -174,7 +185,8 @@ void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
   RefuseAny(team, difference, fix);
 }
 
-void RequireSameSolver(Team& team, const SolverDefinition& definition) {
+void RequireSameSolver(Team& team, const SolverDefinition& definition,
+                       const TrainRequest& request) {
   if (team.size() == 1) return;
   const caffe::SolverParameter own = MeaningOf(definition.solver);
   std::optional<Difference> difference;
@@ -183,6 +195,16 @@ void RequireSameSolver(Team& team, const SolverDefinition& definition) {
                             found->left, found->right};
   }
   RefuseAny(team, difference, "give all ranks the same solver and the same --set");
+  if (MayMeetStrays(team.world(), Environment::OfThisProcess())) {
+    RequireSameSettings(
+        team,
+        {{"the name of snapshot_prefix", NamesOf({definition.solver.snapshot_prefix()})},
+         {"the name of the weights", NamesOf(WeightFilesOf(definition.solver, request))},
+         {"the name of --snapshot", NamesOf({request.snapshot})}},
+        "give each job a port of its own; or, for one job, give all ranks the same names or the "
+        "same DOPPIO_JOB_ID");
+  }
+  team.NoteOneJob();
 }
 
 void RequireSameNet(Team& team, Net& net) {

@@ -14,6 +14,7 @@ namespace doppio {
 class Net;
 class Team;
 struct SolverDefinition;
+struct TrainRequest;
 
 class DifferentJobs : public Error {
  public:
@@ -34,8 +35,9 @@ struct SharedSetting {
 void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
                          std::string_view fix = "give all ranks the same command and flags");
 
-// All but its nets, its devices and where its files lie.
-void RequireSameSolver(Team& team, const SolverDefinition& definition);
+// All but its nets, its devices and where its files lie. Where a node of another job could have
+// come, the names of the snapshots and of the starting files count too.
+void RequireSameSolver(Team& team, const SolverDefinition& definition, const TrainRequest& request);
 
 // The layers, their mean files, and the size and both ends of each store.
 // Requires: no step has begun.

@@ -102,7 +102,7 @@ OutputFile MatrixFile(const Confusion& confusion, const std::string& path) {
 void Score(Job& job, const ScoreRequest& request) {
   BatchFiles files(job);
   const std::unique_ptr<Net> net = LoadTrainedModel(job, request.model);
-  if (job.is_root()) RequireClassesOfWeights(job, net->definition());
+  if (job.is_root()) RequireClassesOfWeights(job, *net);
   std::optional<Confusion> confusion;
   std::vector<std::string> names;
   if (request.per_class || !request.confusion.empty()) confusion.emplace(*net);

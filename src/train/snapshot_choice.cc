@@ -100,6 +100,13 @@ class SnapshotChooser {
 
   std::optional<ChosenSnapshot> Resume() {
     claim_ = ReadClaim(series_);
+    std::erase_if(entries_, [&](const SnapshotSeries::Entry& entry) {
+      if (!entry.label.only_if_named() || IsSameFile(entry.state, named_)) return false;
+      LOG_IF(INFO, !claim_ || claim_->run().id() == entry.run())
+          << "Passing over " << entry.state << ", which was saved after a divergence or without "
+          << "the rows of an HDF5Output layer; --snapshot takes it all the same";
+      return true;
+    });
     // A run that has not saved yet starts over, from where it did the first time.
     const bool restarts = claim_ && !claim_->saved() && NewestOf(claim_->run().id()) == nullptr;
     if (restarts) return Restart(claim_->run());
@@ -242,6 +249,13 @@ class SnapshotChooser {
     return true;
   }
 
+  // A state that the run has removed since is known by its name.
+  bool IsNamed(const proto::Run::File& state) const {
+    if (!state.has_path()) return false;
+    return FileExists(named_) ? ChecksumOfFile(named_) == state.checksum()
+                              : fs::path(named_).filename() == fs::path(state.path()).filename();
+  }
+
   // The command of a restart names the files of the first start. Other files mean another run.
   void RequireSameStart(const ChosenSnapshot& snapshot) const {
     const proto::Run& run = snapshot.label.run();
@@ -252,8 +266,7 @@ class SnapshotChooser {
                                "start a new one",
                                flag));
     };
-    if (FileExists(named_) && PeekStateLabel(named_).run().id() != run.id() &&
-        ChecksumOfFile(named_) != run.snapshot().checksum()) {
+    if (!named_.empty() && !IsNamed(run.snapshot()) && !IsNamed(run.named())) {
       throw refuse(fmt::format("did not start from \"{}\"", named_), "--snapshot");
     }
     if (weights_.empty() || run.weights_unknown() || HasStartedFromTheWeights(run)) return;

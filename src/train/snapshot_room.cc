@@ -74,7 +74,7 @@ int64_t SnapshotsAtOnce(const SolverDefinition& definition, const PlannedWork& w
   // An old snapshot goes only once the new one is on disk.
   const int64_t keep = solver.snapshot_keep();
   if (keep > 0) count = std::min(count, std::max<int64_t>(keep + 1 - kept, 1));
-  if (count > kMostPlannedSnapshots) count = 1;
+  count = std::min(count, kMostPlannedSnapshots);
   return count + (RollingMinutes(solver) > 0 && !rolls ? 1 : 0);
 }
 

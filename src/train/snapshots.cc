@@ -85,10 +85,8 @@ void SnapshotWriter::Claim() {
 }
 
 void SnapshotWriter::Begin(const proto::Run& run, const SnapshotContent& content) {
-  const bool has_saved =
-      std::ranges::count(series_.List(), run.id(), &SnapshotSeries::Entry::run) > 0;
-  claim_->Start(run, has_saved);
   run_ = run;
+  claim_->Start(run, HasSavedFrom(0));
   content_.emplace(content);
 }
 
@@ -117,10 +115,13 @@ void SnapshotWriter::Wait() {
 
 void SnapshotWriter::WriteInStandby(const SolverState& state, const SpaceReader& read) {
   if (claim_->is_exclusive()) series_.RemoveDrafts();
-  const bool is_saved = std::ranges::any_of(series_.List(), [&](const auto& entry) {
-    return entry.run() == run_.id() && entry.iteration >= state.iteration;
+  if (!HasSavedFrom(state.iteration)) Publish(*Draft(state, SnapshotKind::kRescue, read));
+}
+
+bool SnapshotWriter::HasSavedFrom(int iteration) const {
+  return std::ranges::any_of(series_.List(), [&](const SnapshotSeries::Entry& entry) {
+    return entry.run() == run_.id() && entry.iteration >= iteration && !entry.label.only_if_named();
   });
-  if (!is_saved) Publish(*Draft(state, SnapshotKind::kRescue, read));
 }
 
 std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state, SnapshotKind kind,
@@ -131,7 +132,8 @@ std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state,
   state.weights_checksum =
       WriteWeights(content_->Weights(read, form, state.iteration), drafts->weights);
   *drafts->label.mutable_run() = run_;
-  drafts->label.set_rolling(kind == SnapshotKind::kRolling);
+  drafts->label.set_rolling(kind == SnapshotKind::kRolling || state.only_if_named);
+  drafts->label.set_only_if_named(state.only_if_named);
   drafts->label.set_weights_checksum(*state.weights_checksum);
   WriteState({state, content_->History(read), drafts->label}, drafts->state);
   return drafts;
@@ -144,7 +146,7 @@ std::vector<std::string> SnapshotWriter::Publish(Drafts& drafts) {
   std::vector<std::string> moved = series_.MoveOthersAside(drafts.iteration, drafts.label);
   drafts.weights.Publish();
   drafts.state.Publish();
-  claim_->NoteSaved();
+  if (!drafts.label.only_if_named()) claim_->NoteSaved();
   return moved;
 }
 

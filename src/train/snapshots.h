@@ -64,6 +64,8 @@ class SnapshotWriter {
  private:
   struct Drafts;
 
+  // Whether --resume would find this run at that iteration or a later one.
+  bool HasSavedFrom(int iteration) const;
   std::unique_ptr<Drafts> Draft(SolverState state, SnapshotKind kind,
                                 const SpaceReader& read) const;
   // Returns where it has moved other runs' files.

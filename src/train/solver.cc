@@ -44,7 +44,7 @@ void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& 
 const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
                                 const TrainRequest& request) {
   CheckSolver(definition);
-  RequireSameSolver(job.team, definition);
+  RequireSameSolver(job.team, definition, request);
   if (job.is_root()) WarnOfIdleSettings(definition, request);
   return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the Solver.
 }
@@ -76,7 +76,10 @@ Solver::Solver(Job& job, const SolverDefinition& definition, const TrainRequest&
   run_ = IdentifyRun(job, definition, nets_);
   const std::vector<std::string> files =
       resumption ? std::vector{resumption->state().learned_net} : StartingWeights(request);
-  const std::vector<uint32_t> checksums = InitializeParameters(job, files);
+  const std::vector<uint32_t> checksums =
+      feeder == Feeder::kCaller && !resumption  // A program may load more before the first step.
+          ? InitializeParameters(job, files)
+          : LoadStartingWeights(job, *nets_[0], spec_.parameters, files, resumption.has_value());
   if (!resumption) NoteStartingWeights(files, checksums, run_);
   if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));
   if (feeder == Feeder::kNobody) RequireStartingValues(job, nets_, /*initialized=*/true);
@@ -115,7 +118,6 @@ void Solver::Solve() {
 }
 
 void Solver::Snapshot() {
-  BeginSaving(/*iterations=*/0);
   requests_.NoteSnapshot();
   if (monitor_) monitor_->Settle();
   carried_.Note();
@@ -127,8 +129,10 @@ void Solver::Snapshot() {
 void Solver::Begin(int iterations) {
   // Weights that a program has loaded meanwhile now train on this run's classes.
   job_.class_names.assign(run_.class_name().begin(), run_.class_name().end());
+  batch_files_.Record(*nets_[0], steppers_[0].plan(),
+                      int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
   report_.Claim();
-  if (WantsSnapshots(settings_)) BeginSaving(iterations);
+  if (WantsSnapshots(settings_) && iterations > 0) BeginSaving(iterations);
   if (monitor_) return;
   LOG_IF(INFO, job_.is_root()) << "Run " << NameOfRun(run_.id());
   report_.Open(job_, definition_, nets_, shards_, iteration(), run_);
@@ -171,8 +175,6 @@ void Solver::Advance(int iterations, bool saves_at_end) {
 void Solver::RunIterations(int iterations) {
   carried_.Note();
   MarkSettled();
-  batch_files_.Record(*nets_[0], steppers_[0].plan(),
-                      int64_t{std::max(iterations, 0)} * CeilDiv(shards_, job_.team.size()));
   ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
                    shards_ * nets_[0]->inputs().batch_size().value_or(0)});
   for (int i = 0; i < iterations && !requests_.stop(); ++i) {
@@ -260,6 +262,9 @@ void Solver::Iterate() {
   }
   stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
     if (outputs) outputs->Add(state, net);
+    if (rescue_.IsDue() && job_.team.KeepsWeightsThroughALoss()) {
+      rescue_.Secure(ForStandby(CommittedState()));
+    }
   });
   carried_.Note();
   const float rate = RateAt(definition_, position_.iteration, position_.current_step);
@@ -367,7 +372,20 @@ void Solver::OfferToRescue(std::optional<float> last_loss) {
   SolverState state = marks_.back();
   state.recent_losses = monitor_->recent_losses();
   if (last_loss) state.recent_losses.push_back(*last_loss);
-  rescue_.NoteCommitted(std::move(state));
+  rescue_.NoteCommitted(ForStandby(std::move(state)));
+}
+
+// A standby cannot write the files of HDF5Output layers.
+SolverState Solver::ForStandby(SolverState state) const {
+  state.only_if_named = state.only_if_named || !batch_files_.empty();
+  return state;
+}
+
+// It runs no collective.
+SolverState Solver::CommittedState() {
+  SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
+  state.recent_losses = monitor_->recent_losses();
+  return state;
 }
 
 SolverState Solver::SettledState() const {
@@ -379,9 +397,10 @@ SolverState Solver::SettledState() const {
 // Requires: the monitor has settled.
 void Solver::StartSnapshot(SnapshotKind kind) {
   const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
+  BeginSaving(/*iterations=*/0);
   SolverState state = SettledState();
   // After a signal, the launcher may not wait for the files.
-  if (requests_.stop()) rescue_.Secure(state);
+  if (requests_.stop()) rescue_.Secure(ForStandby(state));
   carried_.Complete(state.carried);
   report_.Save();
   safe_iteration_ = iteration();
@@ -393,15 +412,18 @@ void Solver::StartSnapshot(SnapshotKind kind) {
 void Solver::SaveCommittedWork() {
   if (marks_.empty() || !job_.team.KeepsWeightsThroughALoss()) return;
   try {
-    SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
-    state.recent_losses = monitor_->recent_losses();
+    SolverState state = CommittedState();
+    // Another rank may have died with its rows.
+    state.only_if_named =
+        monitor_->weights_have_diverged() || (!batch_files_.empty() && job_.team.size() > 1);
     // A test that was committed but not marked may have changed BatchNorm's sums.
     const size_t tested = 1 + static_cast<size_t>(state.tests_done);
     if (tested < nets_.size() && ChangesWeights(tested) &&
         nets_[tested]->inputs().progress() != state.progress[tested]) {
       return;
     }
-    if (state.iteration != safe_iteration_ || snapshots_.is_writing()) rescue_.Secure(state);
+    if (state.iteration != safe_iteration_ || snapshots_.is_writing())
+      rescue_.Secure(ForStandby(state));
     if (state.iteration != safe_iteration_) {
       LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
       snapshots_.Start(std::move(state), SnapshotKind::kRescue);

@@ -80,6 +80,8 @@ class Solver {
   // Requires: the rescue is held. `last_loss` is that of a step which the monitor has yet to
   // follow.
   void OfferToRescue(std::optional<float> last_loss);
+  SolverState ForStandby(SolverState state) const;
+  SolverState CommittedState();
   SolverState SettledState() const;
   void StartSnapshot(SnapshotKind kind);
   void SaveCommittedWork();

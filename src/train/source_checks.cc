@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "data/image_list.h"
 #include "data/store_keys.h"
+#include "format/input_path.h"
 #include "format/text_scanner.h"
 
 namespace doppio {
@@ -17,7 +18,7 @@ namespace {
 
 bool IsOnDisk(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  return std::filesystem::exists(FindInput(path), ignored);
 }
 
 LayerOrigin OriginOfLayer(const NetDefinition& definition, int index) {
@@ -25,18 +26,9 @@ LayerOrigin OriginOfLayer(const NetDefinition& definition, int index) {
   return {layer.name(), layer.type(), definition.layer_origins[index].Where()};
 }
 
-// A store that has the names of its classes beside it.
-struct NamedStore {
-  LayerOrigin layer;
-  std::string path;
-  std::vector<std::string> classes;
-};
-
-// For each layer whose scores meet labels, by its name: the data layers whose labels those are.
-// Labels that the net computes, for example by adding an offset, are no longer a store's.
-std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph) {
+// By value, the Data layer whose labels it is, if any.
+std::vector<std::set<int>> LabelsOfStores(const Graph& graph) {
   std::vector<std::set<int>> labels(graph.values.size());
-  std::vector<int> classifiers(graph.values.size(), -1);  // The last layer with weights.
   std::map<std::string, int> repeats;
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
     const std::string& name = graph.layers[layer].name;
@@ -46,6 +38,14 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
     const auto input = std::ranges::find(graph.inputs, source.InputOf(1).name, &Graph::Input::name);
     if (input != graph.inputs.end()) labels[input->value] = {layer};
   }
+  return labels;
+}
+
+// For each layer whose scores meet labels, by its name: the data layers whose labels those are.
+// Labels that the net computes, for example by adding an offset, are no longer a store's.
+std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph) {
+  std::vector<std::set<int>> labels = LabelsOfStores(graph);
+  std::vector<int> classifiers(graph.values.size(), -1);  // The last layer with weights.
   std::map<std::string, std::set<int>> found;
   for (const Node& node : graph.nodes) {
     const auto* concat = std::get_if<ops::Concat>(&node.op);
@@ -67,6 +67,14 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
     }
   }
   return found;
+}
+
+std::optional<NamedStore> NamedStoreOf(const Net& net, int index, int rank, int ranks) {
+  const std::string path =
+      SourceForRank(net.definition().net.layer(index).data_param().source(), rank, ranks);
+  const std::string file = ClassesPath(FindInput(path));
+  if (!IsOnDisk(file)) return std::nullopt;
+  return NamedStore{OriginOfLayer(net.definition(), index), path, ReadClassNames(file, "")};
 }
 
 // A list that only ends sooner gives no label another name.
@@ -98,7 +106,7 @@ void RequireAllShards(const NetDefinition& definition, int rank, int ranks) {
     const LayerOrigin layer = OriginOfLayer(definition, index);
     // The keys tell even on a host that has only its own ranks' stores, and a store that is left
     // from an earlier split does not mislead them.
-    const std::string own = SourceForRank(source, rank, ranks);
+    const std::string own = FindInput(SourceForRank(source, rank, ranks));
     int64_t shards = 1;
     if (layer.type == "Data" && BackendIn(own)) {
       shards = ShardCountOf(*OpenStore({own, layer}, Access::kInOrder)).value_or(1);
@@ -116,18 +124,26 @@ void RequireAllShards(const NetDefinition& definition, int rank, int ranks) {
   }
 }
 
+std::optional<NamedStore> StoreOfAllLabels(const Net& net, int ranks) {
+  std::optional<NamedStore> first;
+  for (const auto& [classifier, layers] : LabelLayersByClassifier(net.graph())) {
+    if (layers.empty()) return std::nullopt;
+    std::optional<NamedStore> store = NamedStoreOf(net, *layers.begin(), 0, ranks);
+    if (!store || (first && first->classes != store->classes)) return std::nullopt;
+    if (!first) first = std::move(store);
+  }
+  return first;
+}
+
 void RequireSameClasses(const std::vector<const Net*>& nets, int rank, int ranks) {
   std::map<std::string, std::vector<NamedStore>> stores;
   for (const Net* net : nets) {
     for (const auto& [classifier, layers] : LabelLayersByClassifier(net->graph())) {
       for (const int index : layers) {
-        const std::string path =
-            SourceForRank(net->definition().net.layer(index).data_param().source(), rank, ranks);
-        if (!IsOnDisk(ClassesPath(path))) continue;
-        NamedStore store{OriginOfLayer(net->definition(), index), path,
-                         ReadClassNames(ClassesPath(path), "")};
-        for (const NamedStore& earlier : stores[classifier]) RequireSameNames(earlier, store);
-        stores[classifier].push_back(std::move(store));
+        std::optional<NamedStore> store = NamedStoreOf(*net, index, rank, ranks);
+        if (!store) continue;
+        for (const NamedStore& earlier : stores[classifier]) RequireSameNames(earlier, *store);
+        stores[classifier].push_back(std::move(*store));
       }
     }
   }

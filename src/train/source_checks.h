@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,16 @@ SourceSettings SourceSettingsOf(const caffe::LayerParameter& layer);
 // Throws Error if a source with %# was split for more than `ranks` ranks, so that no rank would
 // read some of its parts.
 void RequireAllShards(const NetDefinition& definition, int rank, int ranks);
+
+// A store that has the names of its classes beside it.
+struct NamedStore {
+  LayerOrigin layer;
+  std::string path;
+  std::vector<std::string> classes;
+};
+
+// The store that names the classes of all the net's classifiers. A net with several tasks has none.
+std::optional<NamedStore> StoreOfAllLabels(const Net& net, int ranks);
 
 // Throws Error if two stores whose labels meet the scores of one layer, in one net or in several,
 // give a label different names.

@@ -47,6 +47,11 @@ class LinkFinder {
         stacked_, std::inserter(links_, links_.end()), [&](const SourceLink& link) {
           return !in_one_target_.contains({source_of_[link.input], source_of_[link.partner]});
         });
+    for (const SourceLink& link : fused_) {
+      const std::pair<int, int> layers =
+          std::minmax(source_of_[link.input], source_of_[link.partner]);
+      if (under_one_label_.contains(layers)) links_.insert({link.input, link.partner, false});
+    }
     return std::move(links_);
   }
 
@@ -121,9 +126,13 @@ class LinkFinder {
     const Lineage::Weights most = Merged(operands).weights;
     const bool is_raw = most == Lineage::Weights::kNone;
     if (const auto* concat = std::get_if<ops::Concat>(&node.op)) {
-      if (concat->axis == 0 || !is_raw) return;
-      for (size_t i = 1; i < operands.size(); ++i) Link({operands[0]}, operands[i], stacked_);
+      for (size_t i = 1; concat->axis != 0 && i < operands.size(); ++i) {
+        Link({operands[0]}, operands[i], is_raw ? stacked_ : fused_);
+      }
       return;
+    }
+    if (graph_.layers[node.layers[0]].type == "ContrastiveLoss") {
+      Link({operands[0]}, operands[1], fused_);
     }
     // An Eltwise is how a net subtracts its target for a loss that Caffe lacks, or masks its
     // output.
@@ -138,11 +147,24 @@ class LinkFinder {
     }
     for (const ValueId target : targets) {
       Link(guesses, target, links_);
+      NoteLabel(guesses, target);
       for (const InputSet& part : lineages_[target].parts) {
         for (const int one : part) {
           for (const int other : part) in_one_target_.emplace(source_of_[one], source_of_[other]);
         }
       }
+    }
+  }
+
+  // A label that one data layer gives speaks of all the streams that the guess is made from.
+  void NoteLabel(const std::vector<ValueId>& guesses, ValueId target) {
+    const Lineage& truth = lineages_[target];
+    if (truth.parts.size() != 1 || truth.parts[0].size() != 1) return;
+    const int label = *truth.parts[0].begin();
+    if (graph_.inputs[label].kind != Graph::Input::Kind::kLabels) return;
+    const Lineage guess = Merged(guesses);
+    for (const int input : guess.Part(0, 1)) {
+      under_one_label_.insert(std::minmax(source_of_[label], source_of_[input]));
     }
   }
 
@@ -179,7 +201,10 @@ class LinkFinder {
   std::vector<Lineage> lineages_;  // By value.
   std::set<SourceLink> links_;
   std::set<SourceLink> stacked_;
-  std::set<std::pair<int, int>> in_one_target_;  // Of data layers.
+  std::set<SourceLink> fused_;  // Streams that meet after weights of their own.
+  // Pairs of data layers.
+  std::set<std::pair<int, int>> in_one_target_;
+  std::set<std::pair<int, int>> under_one_label_;
 };
 
 }  // namespace

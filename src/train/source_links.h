@@ -19,11 +19,10 @@ struct SourceLink {
 
 // Finds the tops of different data layers that belong together. `source_of` tells for each input of
 // the graph which data layer it comes from, or is negative. They belong together if
-// - a loss, an Accuracy or an Eltwise takes what the net has learnt from one and the other as it
-// is;
-// - or they are joined as channels of one input, and no target is computed from both.
-// Inputs that only pass through weights, as in a siamese net, or that are joined into a longer
-// batch, are independent.
+// - a loss, an Accuracy or an Eltwise compares what the net learns from one with the other;
+// - they are joined as channels of one input, and no target is computed from both;
+// - or they are two streams that a Concat or a ContrastiveLoss joins, and one gives the label.
+// Other inputs that pass through weights, or that are joined into a longer batch, are independent.
 std::set<SourceLink> FindSourceLinks(const Graph& graph, const std::vector<int>& source_of);
 
 }  // namespace doppio

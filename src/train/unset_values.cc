@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/problems.h"
@@ -28,9 +29,9 @@ class NeededPart {
         needed_[result.value] = true;
       }
     }
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (!Has(*node)) continue;
-      for (const ValueId input : node->inputs) {
+    for (const Node& node : graph_.nodes | std::views::reverse) {
+      if (!Has(node)) continue;
+      for (const ValueId input : node.inputs) {
         if (input != kNoValue) needed_[input] = true;
       }
     }
@@ -94,6 +95,11 @@ bool AreAllZero(const std::vector<float>& values) {
   return std::ranges::all_of(values, [](float value) { return value == 0; });
 }
 
+bool IsRandom(const Parameter& parameter) {
+  return parameter.initial.empty() && parameter.filler.kind != Filler::Kind::kConstant &&
+         parameter.filler.kind != Filler::Kind::kBilinear;
+}
+
 // Whether the net's file gives the layer its final values: it lists them, or it writes a filler
 // that leaves nothing to chance, as for bilinear upsampling or a constant Scale. `may_learn` says
 // that training could have changed such a filler's values, unless they are frozen.
@@ -110,8 +116,7 @@ bool IsFixedByTheNet(const Job& job, const caffe::LayerParameter& layer,
     const Parameter& parameter = job.parameters[index];
     const bool is_listed = !parameter.initial.empty();
     const bool is_bilinear = parameter.filler.kind == Filler::Kind::kBilinear;
-    const bool is_random = !is_bilinear && parameter.filler.kind != Filler::Kind::kConstant;
-    if (!is_listed && (is_random || (may_learn && parameter.lr_mult != 0))) return false;
+    if (IsRandom(parameter) || (!is_listed && may_learn && parameter.lr_mult != 0)) return false;
     has_values = has_values || is_listed || is_bilinear ||
                  (parameter.filler.offset != 0 && is_written && !LacksWeightFiller(layer));
   }
@@ -188,6 +193,36 @@ void FindFrozenZeros(const Job& job, const Net& train, const NeededPart& part, b
   }
 }
 
+void RequireWholeSnapshot(const Job& job, const std::vector<bool>& loaded,
+                          const std::string& path) {
+  std::vector<std::string> missing;
+  for (int index = 0; index < std::ssize(loaded); ++index) {
+    const std::string& layer = job.parameters[index].layer;
+    if (!loaded[index] && (missing.empty() || missing.back() != layer)) missing.push_back(layer);
+  }
+  if (missing.empty()) return;
+  throw Error(path,
+              fmt::format("the snapshot has no weights for these layers: {}", SomeOf(missing)),
+              fmt::format("give them the names that they had; or start a new run, in which they "
+                          "learn afresh, with --weights={} in place of --resume or --snapshot",
+                          path));
+}
+
+void RequireFrozenLayers(const Job& job, Net& train, const std::vector<bool>& loaded) {
+  const NeededPart part(train, {});
+  Culprits noise;
+  for (int index = 0; index < train.definition().net.layer_size(); ++index) {
+    const std::vector<int> parameters = part.ParametersOf(job, index);
+    if (parameters.empty() || loaded[parameters[0]]) continue;
+    const Parameter& weights = job.parameters[parameters[0]];
+    if (weights.lr_mult == 0 && IsRandom(weights)) noise.Add(part.graph().layers[index]);
+  }
+  Problems problems;
+  noise.Report(problems, "the weights lack these layers, which have lr_mult: 0 and a random filler",
+               "give them the names that they have in the weights, or let them learn");
+  problems.ThrowIfAny();
+}
+
 // A net that reads no data may hold an Input's zeros against its own values, as in max(x, 0).
 bool IsZeroOperand(const Graph& graph, ValueId zeros) {
   const auto is_input = [&](ValueId value) { return graph.values[value].space == Space::kInput; };
@@ -234,13 +269,18 @@ void RequireFedInputs(Net& net, const std::vector<std::string>& blobs) {
 void LoadTrainedWeights(Job& job, Net& net, const std::vector<std::string>& weight_files,
                         const std::vector<std::string>& blobs) {
   const NeededPart part(net, blobs);
-  InitializeParameters(job, weight_files, [&](const std::vector<bool>& loaded) {
+  const auto check = [&](const std::vector<bool>& loaded) {
     std::vector<std::string> missing;
     for (int index = 0; index < net.definition().net.layer_size(); ++index) {
       const caffe::LayerParameter& layer = net.definition().net.layer(index);
       std::vector<int> parameters = part.ParametersOf(job, index);
       std::erase_if(parameters, [&](int parameter) { return loaded[parameter]; });
-      if (!parameters.empty() && !IsFixedByTheNet(job, layer, parameters, /*may_learn=*/true)) {
+      const bool may_learn =
+          layer.include().empty() ||
+          !std::ranges::all_of(layer.include(), [](const caffe::NetStateRule& rule) {
+            return rule.has_phase() && rule.phase() == caffe::TEST;
+          });
+      if (!parameters.empty() && !IsFixedByTheNet(job, layer, parameters, may_learn)) {
         missing.push_back(layer.name());
       }
     }
@@ -249,13 +289,26 @@ void LoadTrainedWeights(Job& job, Net& net, const std::vector<std::string>& weig
                 fmt::format("there are no weights for these layers: {}", SomeOf(missing)),
                 "give the weights that this net was trained to, and the layers the names that they "
                 "had then; a layer whose constant filler is meant needs lr_mult: 0");
-  });
+  };
+  InitializeParameters(job, weight_files, check, /*logs_fresh_layers=*/false);
   Culprits empty;
   FindEmptyStatistics(job, net, part, {}, /*initialized=*/true, empty);
   Problems problems;
   empty.Report(problems, "the weights hold statistics of zero for these BatchNorm layers",
                "give weights that were trained without use_global_stats: true in these layers");
   problems.ThrowIfAny();
+}
+
+std::vector<uint32_t> LoadStartingWeights(Job& job, Net& train, int trained,
+                                          const std::vector<std::string>& files, bool resumes) {
+  const auto check = [&](const std::vector<bool>& loaded) {
+    if (resumes) {
+      RequireWholeSnapshot(job, std::vector(loaded.begin(), loaded.begin() + trained), files[0]);
+    } else if (!files.empty()) {
+      RequireFrozenLayers(job, train, loaded);
+    }
+  };
+  return InitializeParameters(job, files, check, /*logs_fresh_layers=*/!resumes);
 }
 
 void RequireStartingValues(const Job& job, const std::vector<Net*>& nets, bool initialized) {

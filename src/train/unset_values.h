@@ -26,4 +26,9 @@ void LoadTrainedWeights(Job& job, Net& net, const std::vector<std::string>& weig
 // whatever files gave them.
 void RequireStartingValues(const Job& job, const std::vector<Net*>& nets, bool initialized);
 
+// InitializeParameters for a solver. If it `resumes`, the snapshot's one file must hold all of the
+// first `trained` parameters. Else any files must hold each frozen layer that would be random.
+std::vector<uint32_t> LoadStartingWeights(Job& job, Net& train, int trained,
+                                          const std::vector<std::string>& files, bool resumes);
+
 }  // namespace doppio

@@ -90,7 +90,11 @@ std::optional<Setting> NodesOfPlatform(const Environment& environment) {
   if (!count && RankNumbersNodes(environment)) return FirstVariable(environment, {"WORLD_SIZE"});
   if (count && count->where == "PET_NNODES") {
     const std::vector<std::string> range = Split(count->text, ':');
-    if (range.size() == 2 && range[0] == range[1]) count->text = range[0];
+    if (range.size() == 2 && range[0] != range[1]) {
+      throw Error(count->where, fmt::format("it is \"{}\", as in an elastic job", count->text),
+                  "let torchrun --no-python start caffe train");
+    }
+    if (range.size() == 2) count->text = range[0];
   }
   return count;
 }
@@ -307,7 +311,8 @@ LaunchPlan PlanLaunch(const LaunchRequest& request, const Environment& environme
 
 void RefuseToTrainAlone(const World& world, const Environment& environment) {
   if (world.launcher != Launcher::kNone) return;
-  const std::optional<Setting> count = NodesOfPlatform(environment);
+  std::optional<Setting> count = NodesOfPlatform(environment);
+  if (!count) count = FirstVariable(environment, {"VC_WORKER_NUM"});
   if (!count || ParseInt(count->text) == 1) return;
   throw Error(count->where,
               fmt::format("it is {}, but each of these nodes would train alone", count->text),

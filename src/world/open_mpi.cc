@@ -61,6 +61,8 @@ OpenMpiSettings OpenMpiSettings::OfThisProcess() {
     files.push_back(fmt::format("{}/etc/openmpi-mca-params.conf", environment.Text("OPAL_PREFIX")));
     files.emplace_back("/etc/openmpi/openmpi-mca-params.conf");
   }
+  // Open MPI 5 leaves binding to a launcher that has files of its own.
+  files.push_back(fmt::format("{}/.prte/mca-params.conf", environment.Text("HOME")));
   return {std::move(environment), files};
 }
 

@@ -127,6 +127,8 @@ TEST(Launch, RefusesBeforeItStartsARank) {
       {"PMI_FD=9 PMI_SIZE=2 PMI_RANK=0", "launch " + kTrain, "started caffe launch 2 times"},
       {"PET_NNODES=1:4", "launch " + kTrain, R"(PET_NNODES: error: it is "1:4")"},
       {"PET_NNODES=2", "launch " + kTrain, "PET_NODE_RANK: error"},
+      {"VC_WORKER_NUM=2 VC_TASK_INDEX=1", kTrain, "each of these nodes would train alone"},
+      {"PET_NNODES=1:2", kTrain, "let torchrun --no-python"},
       {"PET_NNODES=2 PET_NODE_RANK=0", kTrain, "each of these nodes would train alone"},
       {"VC_WORKER_NUM=2 VC_TASK_INDEX=0", "launch " + kTrain, "(VC_WORKER_NUM=2), but not as one"},
       {"RANK=0 LOCAL_RANK=0 WORLD_SIZE=2", "launch " + kTrain, "leave the word launch out"},

@@ -173,9 +173,12 @@ TEST(PairedLayers, LeaveIndependentSourcesAlone) {
   } kCases[] = {
       {"two views of one image, whose crops must differ",
        x + Store("y", "eight", kCut) + towers + Layer("EuclideanLoss", "guess second", "loss")},
-      {"siamese towers", x + other + towers +
-                             Layer("ContrastiveLoss", "guess second label", "loss",
-                                   "contrastive_loss_param { margin: 1e4 }")},
+      {"siamese towers whose label is computed",
+       Store("x label", "eight", kCut) +
+           Store("y mark", "seven", kCut, "batch_size: 2 shuffle: true") + towers +
+           Layer("Eltwise", "label mark", "same", "eltwise_param { operation: PROD }") +
+           Layer("ContrastiveLoss", "guess second same", "loss",
+                 "contrastive_loss_param { margin: 1e4 }")},
       {"a labelled and an unlabelled set",
        x + other + Layer("Concat", "x y", "both", "concat_param { axis: 0 }") +
            Dense("both", "all", 2) + Layer("Slice", "all", "a b", "slice_param { axis: 0 }") +
@@ -196,8 +199,8 @@ TEST(PairedStores, MustHaveLostTheSameImagesAndKeptOneOrder) {
   job.WriteImages("masks", "mask_", 9);
   job.Convert("images/ images.txt in_order");
   job.Convert("--shuffle images/ images.txt shuffled");
-  job.ExpectRefusal(Store("x", "in_order") + Store("y", "shuffled") + kCompare,
-                    "the same names in different orders");
+  // The same files in another order are pairs that somebody has chosen.
+  job.Losses(Store("x", "in_order") + Store("y", "shuffled") + kCompare);
 
   job.Write("images/photo_3.png", "damaged");
   job.Write("masks/mask_5.png", "damaged");
@@ -212,6 +215,41 @@ TEST(PairedStores, MustHaveLostTheSameImagesAndKeptOneOrder) {
   job.Convert("--overwrite images/ images.txt x");
   job.Convert("--overwrite masks/ masks.txt y");
   EXPECT_THAT(job.Losses(net), Each(0.0F));
+}
+
+TEST(PairedLists, MustHoldNamesakesSideBySide) {
+  const PairedJob job;
+  job.WriteImages("images", "", 9);
+  job.WriteImages("masks", "", 9);
+  for (int i = 0; i < 9; ++i) {
+    job.Write(fmt::format("masks/{}.png", i), ImageFile(RandomImage(4, 4, 1, 100 + i)));
+  }
+  const auto list = [](const char* top, const char* folder) {
+    return Layer("ImageData", "", top,
+                 fmt::format("image_data_param {{ source: '{0}.txt' root_folder: '{0}/' "
+                             "batch_size: 2 is_color: false }}",
+                             folder));
+  };
+  const std::string lists = list("x", "images") + list("y", "masks") + kCompare;
+  job.Losses(lists);
+  job.Convert("--shuffle masks/ masks.txt shuffled");
+  job.Convert("images/ images.txt in_order");
+  for (const std::string& images : {list("x", "images"), Store("x", "in_order")}) {
+    job.ExpectRefusal(images + Store("y", "shuffled") + kCompare, "same names in different orders");
+  }
+  job.Edit("images.txt", "3.png 0\n", "");
+  job.Edit("masks.txt", "7.png 0\n", "");
+  job.ExpectRefusal(lists, R"(record 3 is "00000003_3.png" in "masks.txt" and "00000003_4.png")");
+}
+
+TEST(PairedLayers, IncludeStreamsUnderOneLabel) {
+  const PairedJob job;
+  const std::string towers =
+      Store("x label", "eight") + Store("y", "seven") + Dense("x", "a", 2) + Dense("y", "b", 2);
+  job.ExpectRefusal(towers + Layer("ContrastiveLoss", "a b label", "loss"), "drift apart");
+  job.ExpectRefusal(
+      towers + Layer("Concat", "a b", "both") + Layer("SoftmaxWithLoss", "both label", "loss"),
+      "drift apart");
 }
 
 TEST(SplitStores, NeedARankForEachPart) {
@@ -260,6 +298,26 @@ TEST(ClassLists, MustAgreeWhereTheyMeetTheSameScores) {
                           Layer("Concat", "label colour", "labels", "concat_param { axis: 0 }") +
                           Dense("both", "a", 2) + Layer("SoftmaxWithLoss", "a labels", "loss"),
                       R"(label 0 is "red" in store "seven", but "ant")");
+}
+
+TEST(ClassLists, AreComparedBesideTheSolverToo) {
+  const TinyJob job;
+  job.Write("train_lmdb.classes.txt", "ant\nbee\ncow\ndog\n");
+  job.Write("test_lmdb.classes.txt", "bee\nant\ncow\ndog\n");
+  const ProcessResult result = RunShell(job.path(), "mkdir away && cd away && " + Tool("caffe") +
+                                                        " check --solver=../solver.prototxt");
+  EXPECT_THAT(result.output, HasSubstr(R"(label 0 is "bee")"));
+}
+
+TEST(ClassLists, OfSeveralTasksNameNoModel) {
+  const PairedJob job;
+  job.Write("eight.classes.txt", "ant\nbee\n");
+  job.Write("seven.classes.txt", "red\nblue\n");
+  job.Write("net.prototxt", Store("x label", "eight") + Store("y colour", "seven") +
+                                Dense("x", "a", 2) + Layer("SoftmaxWithLoss", "a label", "loss") +
+                                Dense("y", "b", 2) + Layer("SoftmaxWithLoss", "b colour", "other"));
+  job.Train("run", "snapshot_after_train: true");
+  EXPECT_THAT(job.Read("run_iter_4.caffemodel"), Not(HasSubstr("ant")));
 }
 
 TEST(TestCoverage, IsLoggedOnce) {

@@ -119,6 +119,18 @@ TEST(FrozenLayers, NeedValues) {
   job.Train("tuned", "", 1, kOldWeights);
 }
 
+TEST(RenamedLayers, AreRefusedWhenFrozenOrResumed) {
+  const TinyJob job;
+  job.Train("old");
+  job.Edit("net.prototxt", R"(name: "conv")", R"(name: "stem")");
+  ExpectNoTraining(job, "the snapshot has no weights for these layers: stem",
+                   "--snapshot=old_iter_6.solverstate");
+  job.Train("tuned", "", 1, kOldWeights);
+  job.Edit("net.prototxt", R"(name: "stem")", R"(name: "stem" param { lr_mult: 0 })");
+  ExpectNoTraining(job, "lr_mult: 0 and a random filler: stem", kOldWeights);
+  job.Train("random_features");
+}
+
 TEST(UnfedInputs, AreRefusedWhereAResultNeedsThem) {
   const TinyJob job;
   job.Train("old");

@@ -151,6 +151,14 @@ class Strangers(ClusterTest):
         self.assert_refused(stray, "base_lr")
         self.assert_trained([master, own, last], 3)
 
+    def test_strays_of_the_same_user(self):
+        master = self.start_master()
+        other_run = self.start_rank(1, '--set=snapshot_prefix: "other"', host=self.elsewhere)
+        self.assert_refused(other_run, "snapshot_prefix")
+        mistyped = self.start_rank(1, "--set=base_lr: fast", host=self.elsewhere)
+        self.assert_refused(mistyped, "base_lr")
+        self.assert_trained([master, self.start_rank(1)], 2)
+
     def test_wrong_or_missing_token(self):
         token = "a3f1-the-right-one"
         master = self.start_master(DOPPIO_JOB_TOKEN=token)

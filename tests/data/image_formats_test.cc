@@ -202,6 +202,8 @@ TEST(Mask, Of16BitsKeepsItsClassesOrIsRefused) {
   }
   EXPECT_THAT(Decoded("P2 2 1 65535 0 65535").pixels, ElementsAre(0, 255));
   EXPECT_THAT(Decoded("P2 2 1 65535 255 256").pixels, ElementsAre(0, 1));
+  EXPECT_THAT(ErrorOf([] { Decoded("P2 4 3 65535 0 0 0 0 2 2 2 2 300 300 300 300"); }),
+              HasSubstr("classes above 255"));
 }
 
 TEST(Mask, WithVocsPaletteGivesItsClassesAndIsNotBlended) {

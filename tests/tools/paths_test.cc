@@ -110,6 +110,23 @@ TEST_F(Paths, OutputsReplaceOnlyTheirOwnKind) {
       "would replace a file that is read");
 }
 
+TEST_F(Paths, WhatTheUserHasMadeOfAnOutputIsKept) {
+  const std::string command = "caffe export " + model_ + " --output=e.prototxt";
+  Run(command + " && " + command);
+  EXPECT_FALSE(job_.Has("e.caffemodel.earlier-1"));
+  Run("cp w.caffemodel e.caffemodel && " + command);
+  EXPECT_EQ(job_.Read("e.caffemodel.earlier-1"), job_.Read("w.caffemodel"));
+  Run("sed -i 's/name: /name:  /' e.prototxt && " + command);
+  EXPECT_THAT(job_.Read("e.prototxt.earlier-2"), testing::HasSubstr("name:  "));
+
+  job_.Write("db.classes.txt", "ant\nbee\n");
+  Run("convert_imageset --overwrite ./ list.txt db");
+  EXPECT_FALSE(job_.Has("db.classes.txt"));
+  EXPECT_EQ(job_.Read("db.classes.txt.earlier-1"), "ant\nbee\n");
+  job_.Write("db/240101.log", "notes");
+  ExpectSpared("convert_imageset --overwrite ./ list.txt db", "240101.log");
+}
+
 TEST_F(Paths, Hdf5OutputSparesDataAndWeights) {
   WriteNetWithOutput("out.prototxt", "out.h5");
   Run("for i in 1 2; do caffe test --model=out.prototxt --weights=w.caffemodel --iterations=1 "

@@ -129,6 +129,9 @@ TEST_F(ResumedRows, ThatAreMissingAreRefusedUnlessTheFileIsRemoved) {
       job.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output, HasSubstr("rows, but the snapshot was taken after"));
+  job.Train("other", "random_seed: 99");
+  EXPECT_THAT(job.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate").output,
+              HasSubstr("holds the rows of another run"));
   for (const char* file : {"TRAIN0.h5", "TEST0.h5"}) std::filesystem::remove(job.Path(file));
   EXPECT_THAT(job.Train("long", "", 1, "--resume"), HasSubstr("starts anew"));
 }

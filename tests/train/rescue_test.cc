@@ -6,7 +6,9 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
+#include "support/store_builder.h"
 #include "train/endless_job.h"
 
 namespace doppio::test {
@@ -137,6 +139,37 @@ TEST(Launcher, ThatKillsRankZeroWithinAStepLosesNoWork) {
     EXPECT_EQ(States(job).back().state.ends_with(".h5"), *format != 0);
     EXPECT_EQ(Listing(job, "tmp"), "\n");
   }
+}
+
+TEST(BadLabel, IsInNoStepThatIsSaved) {
+  for (const int ranks : {1, 2}) {
+    const TinyJob job;
+    std::vector<StoreRecord> records = RandomRecords(1000, {3, 8, 8}, TinyJob::kClasses, 1);
+    records[401].label = TinyJob::kClasses;
+    std::filesystem::remove_all(job.Path("train_lmdb"));
+    WriteStore(job.Path("train_lmdb"), {3, 8, 8}, records);
+    job.Edit("net.prototxt", "shuffle: true", "");
+    const auto [status, log] = job.Caffe(
+        R"(train --solver=solver.prototxt --set='snapshot_prefix: "run" max_iter: 200 display: 0 )"
+        "test_iter: []'",
+        {.ranks = ranks});
+    EXPECT_EQ(status, 1);
+    EXPECT_THAT(log, AllOf(HasSubstr("label"), testing::Not(HasSubstr("diverged"))));
+    ASSERT_THAT(States(job), SizeIs(1)) << log;
+    // A GPU drops the step that it was still working on when the other rank failed.
+    EXPECT_THAT(100 / ranks - States(job)[0].iteration, testing::AnyOf(0, ranks - 1));
+  }
+}
+
+TEST(Launcher, ThatKillsRankZeroBetweenTheBatchesOfAStepLosesNoWork) {
+  const EndlessJob job(1);
+  const std::string fields = "iter_size: 3000 display: 1 test_iter: []";
+  EXPECT_NE(job.Run(R"(await 'Iteration 1 '; kill -TERM $job; await 'If this rank is killed'
+      kill -KILL $job)",
+                    fields),
+            0);
+  EXPECT_THAT(job.Train("run", fields + " max_iter: 0", 1, "--resume"),
+              HasSubstr("Resuming from run_iter_2."));
 }
 
 TEST(BadRecord, LeavesTheStepsBeforeItSavedAndTheJobGoesOnOnceItIsMended) {

@@ -136,6 +136,54 @@ TEST(Resume, RefusesOtherTrainingDataUnlessTheSnapshotIsNamed) {
   job.Train("run", "", 1, "--resume");
 }
 
+TEST(Resume, NoticesLabelsThatChangedBetweenTheEndsOfAStore) {
+  const TinyJob job;
+  std::vector<StoreRecord> records = RandomRecords(1000, {3, 8, 8}, TinyJob::kClasses, 1);
+  const auto write = [&] {
+    std::filesystem::remove_all(job.Path("train_lmdb"));
+    WriteStore(job.Path("train_lmdb"), {3, 8, 8}, records);
+  };
+  write();
+  job.Train("run", "max_iter: 2");
+  for (int i = 400; i < 500; ++i) records[i].label = (records[i].label + 1) % TinyJob::kClasses;
+  write();
+  EXPECT_THAT(Refusal(job, "", "--resume"), HasSubstr("another record 40"));
+}
+
+TEST(Resume, NeverIgnoresTheStateThatIsNamed) {
+  const TinyJob job;
+  job.Train("run", "max_iter: 3 snapshot: 1");
+  for (const std::string state : {"run_iter_1.solverstate", "mistyped"}) {
+    EXPECT_THAT(Refusal(job, "", "--resume --snapshot=" + state), HasSubstr("did not start from"));
+  }
+  // A scheduler repeats the command line.
+  for (const char* fields : {"max_iter: 4", "max_iter: 5"}) {
+    job.Train("run", fields, 1, "--resume --snapshot=run_iter_3.solverstate");
+  }
+}
+
+TEST(Resume, PassesOverWeightsThatHaveDiverged) {
+  const TinyJob job;
+  const auto diverge = [&] {
+    const auto [status, log] = job.Caffe(
+        R"(train --solver=solver.prototxt --resume --set='snapshot_prefix: "run" base_lr: 1e12')");
+    EXPECT_THAT(log, AllOf(HasSubstr("diverged"), HasSubstr("Saving iteration")));
+  };
+  job.Train("whole");
+  diverge();
+  EXPECT_THAT(job.Train("run", "max_iter: 2", 1, "--resume"), HasSubstr("Nothing to resume"));
+  diverge();
+  EXPECT_THAT(job.Train("run", "", 1, "--resume"), HasSubstr("Resuming from run_iter_2."));
+  EXPECT_EQ(job.Weights("run_iter_6.caffemodel"), job.Weights("whole_iter_6.caffemodel"));
+}
+
+TEST(Run, ThatNeitherStepsNorSavesLeavesThePrefixAlone) {
+  const TinyJob job;
+  job.Train("run", "max_iter: 3");
+  job.Train("run", "max_iter: 0 snapshot: 5 snapshot_after_train: false");
+  EXPECT_THAT(job.Train("run", "", 1, "--resume"), HasSubstr("Resuming from run_iter_3."));
+}
+
 TEST(Resume, KeepsThePositionOfARenamedLayerOverAMovedStore) {
   const TinyJob job;
   job.Edit("net.prototxt", "crop_size: 6 mirror: true", "");  // Their draws go by the name.

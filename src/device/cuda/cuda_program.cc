@@ -28,6 +28,9 @@ CudaProgram::CudaProgram(Context& context, const CudaTarget& target, const Plan&
   context_.Synchronize();
   for (int step = 0; step < plan.size(); ++step)
     kernels_.push_back(target.KernelFor(plan.graph, plan.node(step)));
+  for (const Bucket& bucket : plan.buckets) {
+    if (bucket.range.begin == ParameterTable::kLossRange.begin) loss_step_ = bucket.after_step;
+  }
   UploadConstants();
   AllocateSlots();
 }
@@ -188,6 +191,10 @@ void CudaProgram::EnqueueSteps(const Slot& slot, int begin, int end) {
                             context_.loss_flag(),
                             constants_.get() + table_offsets_[step],
                             {plan_.graph, plan_.node(step)}});
+    if (step != loss_step_) continue;
+    EnqueueLabelGate(context_.stream(Lane::kCompute), reinterpret_cast<Status*>(constants_.get()),
+                     reinterpret_cast<float*>(context_.BaseOf(Space::kGradients)) +
+                         ParameterTable::kLossRange.begin);
   }
 }
 

@@ -55,6 +55,7 @@ class CudaProgram : public Program {
   const Plan& plan_;
   Schedule schedule_;
   std::vector<Kernel> kernels_;
+  int loss_step_ = -1;  // After which the loss leaves for the other ranks.
 
   DeviceMemory constants_;  // The Status, the graph's constants, then the kernels' tables.
   std::vector<int64_t> table_offsets_;

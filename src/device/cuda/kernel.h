@@ -75,6 +75,8 @@ void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue
 // Copies between two layouts or types of one shape.
 void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source,
                        const TensorSpec& to, Reals target);
+// Makes the loss NaN once a label has been bad, so that no rank applies that step or a later one.
+void EnqueueLabelGate(cudaStream_t stream, const Status* status, float* loss);
 
 // products.cc
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request);

@@ -165,6 +165,13 @@ void Update(cudaStream_t stream, const Updater& u) {
 
 }  // namespace
 
+void EnqueueLabelGate(cudaStream_t stream, const Status* status, float* loss) {
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  Map(stream, 1, [=] DOPPIO_DEVICE(Index /*i*/) {
+    if (status->has_bad_label != 0) *loss = nan;
+  });
+}
+
 Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
   return {[op, count](const Operands& m) {
