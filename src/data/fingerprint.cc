@@ -38,8 +38,8 @@ std::vector<uint32_t> Fingerprint(RecordSource& source) {
   std::vector<uint32_t> checksums(std::min(records, 2 * kLabelledRecords));
   // In the order of the records, in which a store is fastest.
   const auto add = [&](int64_t index) {
-    const bool whole =
-        index < kLabelledRecords ? index < kWholeRecords : index % kWholeRecords == 0;
+    const bool whole = index < kLabelledRecords ? index < kWholeRecords
+                                                : index % kWholeRecords == kWholeRecords / 2;
     checksums[index] = ChecksumOfRecord(source, FingerprintedRecord(index, records), whole);
   };
   const int64_t count = std::min(records, kLabelledRecords);

@@ -33,9 +33,8 @@ std::string_view LastWord(std::string_view text) {
 std::optional<double> ParseLabel(std::string_view word) {
   if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
   double number = 0;
-  const char* const end = word.data() + word.size();
-  const auto [stop, error] = std::from_chars(word.data(), end, number);
-  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+  const auto [stop, error] = std::from_chars(word.begin(), word.end(), number);
+  return error == std::errc() && stop == word.end() ? std::optional(number) : std::nullopt;
 }
 
 ListedImage ParseLabelledLine(std::string_view text, const TextLines& lines) {

@@ -19,10 +19,11 @@ namespace {
 // The flat buffer of parameters, on its way to the device.
 struct StartingValues {
   const ParameterTable& parameters;
-  std::vector<float> values;
+  std::vector<float> values;  // It may stay empty while a file is decoded.
   std::vector<bool> loaded;
 
   std::span<float> Of(int index) {
+    values.resize(parameters.floats());
     return std::span(values).subspan(parameters[index].range.begin, parameters[index].range.count);
   }
 };
@@ -128,8 +129,7 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
 std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
                                            const LoadCheck& check, bool logs_fresh_layers) {
   const int64_t floats = job.parameters.floats();
-  StartingValues start{job.parameters, std::vector<float>(floats),
-                       std::vector<bool>(job.parameters.size())};
+  StartingValues start{job.parameters, {}, std::vector<bool>(job.parameters.size())};
   LoadedLayers loaded;
   if (job.is_root()) {
     for (const std::string& path : weight_files) LoadFile(job, path, start, loaded);
@@ -138,6 +138,7 @@ std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::stri
     if (check) check(start.loaded);
     if (logs_fresh_layers && !weight_files.empty()) LogFineTuning(loaded, fresh);
   }
+  start.values.resize(floats);
   // Only now, so that they and the files are never in memory together.
   for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);

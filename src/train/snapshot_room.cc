@@ -89,7 +89,14 @@ fs::path NearestFolder(const fs::path& file) {
 }  // namespace
 
 int64_t MemoryForSaving(const SolverDefinition& definition, const SnapshotContent& content) {
-  if (!WantsSnapshots(definition.solver) || !SnapshotsOf(definition).hdf5()) return 0;
+  if (!WantsSnapshots(definition.solver)) return 0;
+  if (!SnapshotsOf(definition).hdf5()) {
+    // Writing takes none, but a job that resumes holds each blob once more while it decodes it.
+    int64_t largest = 0;
+    for (const BlobSource& blob : content.History({}))
+      largest = std::max(largest, blob.shape.Count());
+    return largest * static_cast<int64_t>(sizeof(float));
+  }
   const auto [weights, state] = MeasureSnapshot(definition, content, {proto::Run()});
   return std::max(weights.memory, state.memory);
 }

@@ -12,7 +12,7 @@ namespace proto {
 class Run;
 }
 
-// The memory that writing a snapshot takes beside the job's own. Throws Error.
+// The memory that writing a snapshot, or reading it back, takes beside the job's own. Throws Error.
 int64_t MemoryForSaving(const SolverDefinition& definition, const SnapshotContent& content);
 
 struct PlannedWork {

@@ -100,6 +100,7 @@ TEST(ApiSolver, LeavesTheSameBitsOnRanksWithOtherThreadsAndInstructionSets) {
   job.Edit("net.prototxt", "num_output: 5", "num_output: 150");  // Enough for threads to share.
   std::vector<std::string> ranks;
   const std::vector<const simd::Kernels*> sets = simd::SupportedKernels();
+  ranks.reserve(3);
   for (size_t rank = 0; rank < 3; ++rank) {
     ranks.push_back(fmt::format(
         R"(env DOPPIO_ISA={} OMP_NUM_THREADS={} {}/replica_driver 'clip_gradients: 0.1' )"

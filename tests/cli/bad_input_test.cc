@@ -278,7 +278,7 @@ TEST(BadInput, InWeightsAndStates) {
        {"old_iter_6.solverstate: ", "old_iter_6.caffemodel", "missing"}},
       {"a state of another solver",
        kTrain + R"(--snapshot=old_iter_3.solverstate --set='type: "Adam"')",
-       {"old_iter_3.solverstate: ", "blobs of history"}},
+       {"--set: ", "old_iter_3.solverstate", "the solver type SGD"}},
   };
   ExpectRefusals(job, refusals);
 }

@@ -129,7 +129,7 @@ TEST(CheckSolver, PassesASoundJobAndWritesNothing) {
   }
   EXPECT_EQ(FilesOf(job), files);
   ExpectProblems(job.Caffe(kCheck + R"(--snapshot=old_iter_2.solverstate --set='type: "Adam"')"),
-                 {"blobs of history"});
+                 {"the solver type SGD"});
   job.Edit("net.prototxt", "num_output: 4", "num_output: 5");
   ExpectProblems(job.Caffe(kCheck + R"(--set='weights: "old_iter_2.caffemodel,absent"')"),
                  {"4x7", R"(cannot read "absent")"});
@@ -265,6 +265,21 @@ TEST(Warnings, TellOfAStageThatNoLayerMentions) {
     EXPECT_THAT(WarningsOf(job.Caffe(verb + "--stage=deploy,deplyo")),
                 ElementsAre(AllOf(HasSubstr(R"("deplyo" has no)"), HasSubstr(R"(mean "deploy")"))));
   }
+}
+
+TEST(Memory, CountsListsAndSnapshots) {
+  const TinyJob job;
+  job.Write("a_long_name_for_an_image.pgm", "P5 2 2 255\nabcd");
+  std::string list;
+  for (int i = 0; i < 100'000; ++i) list += "a_long_name_for_an_image.pgm 1\n";
+  job.Write("list.txt", list);
+  job.Write(
+      "net.prototxt",
+      Layer("ImageData", "", "x label", "image_data_param { source: 'list.txt' batch_size: 1 }") +
+          Dense("x", "y", 1 << 18) + Layer("SoftmaxWithLoss", "y label", "loss"));
+  const std::string log = job.Caffe(kCheck + "--set='test_iter: []'").output;
+  EXPECT_THAT(log, testing::ContainsRegex("lists [5-9]\\.[0-9]+ MiB"));
+  EXPECT_THAT(log, HasSubstr(" 4.00 MiB)"));  // The largest blob.
 }
 
 TEST(Memory, ThatNoHostHasIsRefusedAtOnce) {

@@ -153,7 +153,8 @@ TEST(PairedLayers, ThatWouldComeApartAreRefused) {
       {Store("x", "eight", kCut + " random_resize_param { min_size: 6 }"),
        Store("y", "eight", kCut), "after resizing"},
   };
-  for (const auto& [x, y, cause] : kCases) job.ExpectRefusal(x + y + kCompare, cause);
+  for (const auto& [x, y, cause] : kCases)
+    job.ExpectRefusal(fmt::format("{}{}{}", x, y, kCompare), cause);
   WriteRandomStore(job.Path("part0"), 8, {1, 8, 8}, 2, /*seed=*/1);
   WriteRandomStore(job.Path("part1"), 8, {1, 8, 8}, 2, /*seed=*/2);
   job.ExpectRefusal(Store("x", "part%#") + Store("y", "eight") + kCompare,
@@ -234,8 +235,9 @@ TEST(PairedLists, MustHoldNamesakesSideBySide) {
   job.Losses(lists);
   job.Convert("--shuffle masks/ masks.txt shuffled");
   job.Convert("images/ images.txt in_order");
+  const std::string masks = Store("y", "shuffled") + kCompare;
   for (const std::string& images : {list("x", "images"), Store("x", "in_order")}) {
-    job.ExpectRefusal(images + Store("y", "shuffled") + kCompare, "same names in different orders");
+    job.ExpectRefusal(images + masks, "same names in different orders");
   }
   job.Edit("images.txt", "3.png 0\n", "");
   job.Edit("masks.txt", "7.png 0\n", "");

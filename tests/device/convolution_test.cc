@@ -236,7 +236,9 @@ void Blacken(TestNet& net, const std::string& name, const Shape& shape, int peri
 // How many results differ from `exact` where the reference equals it.
 int CountInexact(const Floats& actual, const Doubles& expected, float exact = 0) {
   int count = 0;
-  for (size_t i = 0; i < actual.size(); ++i) count += expected[i] == exact && actual[i] != exact;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (expected[i] == exact && actual[i] != exact) ++count;
+  }
   return count;
 }
 

@@ -308,8 +308,9 @@ std::string SealedByHand(const std::string& payload, bool hdf5, uint32_t version
 TEST_P(Snapshot, HasTheDocumentedSealAndRefusesAStateOfALaterVersion) {
   SaveState(Path("s"), SampleState());
   const std::string state = dir_.Read(Name("s"));
-  EXPECT_TRUE(state == SealedByHand(test::Unsealed(state), IsHdf5Run(), 2));
-  const std::string later = dir_.Write("s", SealedByHand(test::Unsealed(state), IsHdf5Run(), 3));
+  const std::string payload = state.substr(IsHdf5Run() ? 0 : kSealBytes, state.size() - kSealBytes);
+  EXPECT_TRUE(state == SealedByHand(payload, IsHdf5Run(), 2));
+  const std::string later = dir_.Write("s", SealedByHand(payload, IsHdf5Run(), 3));
   EXPECT_THROW(ReadSolverState(later), LaterVersion);
 
   SaveLayers(Path("w"), {{"a", {Ramp({2})}}});

@@ -95,45 +95,46 @@ class ResumedRows : public ::testing::Test {
  protected:
   ResumedRows() {
     for (const char* phase : {"TRAIN", "TEST"}) {
-      job.Write("net.prototxt", job.Read("net.prototxt") + fmt::format(R"(
+      job_.Write("net.prototxt", job_.Read("net.prototxt") + fmt::format(R"(
         layer {{ name: "keep" type: "HDF5Output" bottom: "score" bottom: "label"
                  hdf5_output_param {{ file_name: "{0}%#.h5" }} include {{ phase: {0} }} }})",
-                                                                       phase));
+                                                                         phase));
     }
   }
 
   std::vector<std::vector<float>> Scores() const {
     std::vector<std::vector<float>> scores;
     for (const char* file : {"TRAIN0.h5", "TRAIN1.h5", "TEST0.h5", "TEST1.h5"}) {
-      scores.push_back(ReadHdf5Dataset(job.Path(file), "data").data);
+      scores.push_back(ReadHdf5Dataset(job_.Path(file), "data").data);
     }
     return scores;
   }
 
-  const TinyJob job;
+  const TinyJob job_;
 };
 
 TEST_F(ResumedRows, AreThoseOfAnUnbrokenRun) {
-  job.Train("whole", "", 2);
+  job_.Train("whole", "", 2);
   const std::vector<std::vector<float>> whole = Scores();
-  job.Train("run", "max_iter: 3", 2);
+  job_.Train("run", "max_iter: 3", 2);
   ASSERT_NE(Scores(), whole);
-  job.Train("run", "", 2, "--resume");
+  job_.Train("run", "", 2, "--resume");
   EXPECT_EQ(Scores(), whole);
 }
 
 TEST_F(ResumedRows, ThatAreMissingAreRefusedUnlessTheFileIsRemoved) {
-  job.Train("long", "max_iter: 4");
-  job.Train("short", "max_iter: 1");
+  job_.Train("long", "max_iter: 4");
+  job_.Train("short", "max_iter: 1");
   const ProcessResult result =
-      job.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate");
+      job_.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output, HasSubstr("rows, but the snapshot was taken after"));
-  job.Train("other", "random_seed: 99");
-  EXPECT_THAT(job.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate").output,
-              HasSubstr("holds the rows of another run"));
-  for (const char* file : {"TRAIN0.h5", "TEST0.h5"}) std::filesystem::remove(job.Path(file));
-  EXPECT_THAT(job.Train("long", "", 1, "--resume"), HasSubstr("starts anew"));
+  job_.Train("other", "random_seed: 99");
+  EXPECT_THAT(
+      job_.Caffe("train --solver=solver.prototxt --snapshot=long_iter_4.solverstate").output,
+      HasSubstr("holds the rows of another run"));
+  for (const char* file : {"TRAIN0.h5", "TEST0.h5"}) std::filesystem::remove(job_.Path(file));
+  EXPECT_THAT(job_.Train("long", "", 1, "--resume"), HasSubstr("starts anew"));
 }
 
 }  // namespace

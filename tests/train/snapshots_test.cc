@@ -106,7 +106,7 @@ TEST(Resume, GoesOnFromTheSnapshotsOfEachVersion) {
   fs::copy(DOPPIO_FIXTURES_DIR, job.path(),
            fs::copy_options::recursive | fs::copy_options::overwrite_existing);
   const std::string whole = job.Train("whole", "random_seed: 11");
-  for (const char* prefix : {"version1", "version1_hdf5"}) {
+  for (const char* prefix : {"version1", "version1_hdf5", "version2", "version2_hdf5"}) {
     const std::string rest = job.Train(prefix, "", 1, "--resume");
     EXPECT_THAT(rest, Not(HasSubstr("another program")));
     EXPECT_THAT(job.Weights(fmt::format("{}_iter_6.caffemodel", prefix)),

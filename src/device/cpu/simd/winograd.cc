@@ -207,7 +207,7 @@ void FinishOutputs(const TileGrid& grid, const TileBlock& block, const float* po
       for (uint64_t left = blank; left != 0; left &= left - 1) {
         const int bit = __builtin_ctzll(left);
         Vec& pixel = pixels[bit / Size][bit % Size];
-        pixel = pixel - pixel;  // A weight that is not finite still gives NaN.
+        pixel = pixel * 0.0F + 0.0F;  // A weight that is not finite still gives NaN.
       }
       for (int64_t i = 0; i < rows; ++i) {
         DOPPIO_UNROLL
