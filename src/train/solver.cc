@@ -262,7 +262,8 @@ void Solver::Iterate() {
   }
   stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
     if (outputs) outputs->Add(state, net);
-    if (rescue_.IsDue() && job_.team.KeepsWeightsThroughALoss()) {
+    // After the last shard the device would wait for the other ranks, and the stop is near anyway.
+    if (!state.last_on_rank && rescue_.IsDue() && job_.team.KeepsWeightsThroughALoss()) {
       rescue_.Secure(ForStandby(CommittedState()));
     }
   });

@@ -59,9 +59,7 @@ Standby::Standby(int kept_descriptor, const std::function<void()>& prepare,
                  const std::function<void()>& work) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
-  // fork() would run the libraries' handlers, and OpenBLAS's frees the buffers of a product that
-  // another thread is computing.
-  pid_ = _Fork();
+  pid_ = fork();
   if (pid_ == 0) StandBy(ends[0], kept_descriptor, prepare, work);
   close(ends[0]);
   lifeline_ = ends[1];

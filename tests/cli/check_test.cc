@@ -279,7 +279,7 @@ TEST(Memory, CountsListsAndSnapshots) {
           Dense("x", "y", 1 << 18) + Layer("SoftmaxWithLoss", "y label", "loss"));
   const std::string log = job.Caffe(kCheck + "--set='test_iter: []'").output;
   EXPECT_THAT(log, testing::ContainsRegex("lists [5-9]\\.[0-9]+ MiB"));
-  EXPECT_THAT(log, HasSubstr(" 4.00 MiB)"));  // The largest blob.
+  EXPECT_THAT(log, HasSubstr("saving 12.00 MiB"));  // The largest blob.
 }
 
 TEST(Memory, ThatNoHostHasIsRefusedAtOnce) {
