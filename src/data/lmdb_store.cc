@@ -19,9 +19,9 @@ namespace {
 
 // Marks every 32nd of 10 million records. A step between marks costs little, and mostly stays
 // within a page.
-constexpr size_t kIndexBytes = size_t{4} << 20;
+constexpr size_t kLmdbIndexBytes = size_t{4} << 20;
 
-constexpr std::string_view kCopyAgain = "copy or convert the store again";
+constexpr std::string_view kCopyLmdbAgain = "copy or convert the store again";
 
 std::string_view View(const MDB_val& bytes) {
   return {static_cast<const char*>(bytes.mv_data), bytes.mv_size};
@@ -85,7 +85,7 @@ class LmdbCursor : public StoreCursor {
         !LacksOnlyFreePages(file, file_bytes, stat.ms_psize, info.me_last_pgno)) {
       throw origin_.Fault(
           fmt::format("is cut short: its data file has {} of {} bytes", file_bytes, used_bytes),
-          kCopyAgain);
+          kCopyLmdbAgain);
     }
   }
 
@@ -140,7 +140,7 @@ class LmdbCursor : public StoreCursor {
                           "check the permissions of its data file, and any limit on memory");
     }
     throw origin_.Fault(fmt::format("is damaged, or is not an LMDB ({})", mdb_strerror(status)),
-                        fmt::format("check the path, or {}", kCopyAgain));
+                        fmt::format("check the path, or {}", kCopyLmdbAgain));
   }
 
   StoreOrigin origin_;
@@ -158,7 +158,7 @@ std::unique_ptr<Store> OpenLmdbStore(const StoreOrigin& origin, const std::strin
                                      Access access) {
   auto cursor = std::make_unique<LmdbCursor>(origin, file, access);
   const int64_t size = cursor->size();
-  return MakeIndexedStore(std::move(cursor), size, std::make_shared<KeyIndex>(kIndexBytes));
+  return MakeIndexedStore(std::move(cursor), size, std::make_shared<KeyIndex>(kLmdbIndexBytes));
 }
 
 }  // namespace doppio
