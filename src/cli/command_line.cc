@@ -168,8 +168,8 @@ class Rank {
   }
 
   bool MayBeAStray(const Team& team, int failed_rank) const {
-    return !arguments_.words.empty() && arguments_.words[0] == "train" && failed_rank > 0 &&
-           !team.is_one_job() && MayMeetStrays(team.world(), Environment::OfThisProcess());
+    return HasVerb(arguments_, "train") && failed_rank > 0 && !team.is_one_job() &&
+           MayMeetStrays(team.world(), Environment::OfThisProcess());
   }
 
   // A node whose job is not rank 0's may belong to another, so it alone fails.

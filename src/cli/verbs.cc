@@ -70,6 +70,11 @@ int RunVerb(const Arguments& arguments, Team& team, int threads) {
   CheckLocalRankFlag(team.world());
   RequireSameSettings(team, {{"the command", verb.name}});
   RequireSameSettings(team, SharedFlags());
+  // A node with the very same command is the job's own, even if it then lacks a file.
+  const std::string command = FLAGS_solver + '\n' + FLAGS_set;
+  std::string at_root = command;
+  team.Broadcast(at_root);
+  if (team.FirstOf(command == at_root ? "" : "differs").empty()) team.NoteOneJob();
   if (!verb.takes_ranks && team.size() > 1) {
     throw Error("", fmt::format("caffe {} is the work of one process", verb.name),
                 "run it without a launcher");

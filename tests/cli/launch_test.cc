@@ -213,14 +213,15 @@ TEST(Launch, TellsEachTerminalWhichRankFailed) {
   const TinyJob job;
   const std::string output = Shell(job, fmt::format(R"(
     launch="$caffe launch --nnodes=2 --nproc_per_node=2 --master_port={}"
-    $launch --node_rank=1 train --solver=absent >second 2>&1 &
+    mkdir empty
+    (cd empty && $launch --node_rank=1 train --solver=solver.prototxt) >second 2>&1 &
     $launch --node_rank=0 train --solver=solver.prototxt >first 2>&1
     echo "first: $?"; wait $!; echo "second: $?")",
                                                     FreePort()));
   EXPECT_THAT(output, AllOf(HasSubstr("first: 1"), HasSubstr("second: 1")));
   EXPECT_THAT(job.Read("first"), testing::ContainsRegex("Rank 2 on .* has failed"));
   EXPECT_THAT(job.Read("second"),
-              AllOf(HasSubstr(R"(cannot read "absent")"),
+              AllOf(HasSubstr(R"(cannot read "solver.prototxt")"),
                     HasSubstr("ranks 2, 3 exited with status 1"), Not(HasSubstr("has failed"))));
 }
 
