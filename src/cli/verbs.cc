@@ -1,6 +1,7 @@
 #include "cli/verbs.h"
 
 #include <fmt/core.h>
+#include <gflags/gflags.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -8,6 +9,9 @@
 #include "cli/flags.h"
 #include "cli/launch.h"
 #include "cli/verb_table.h"
+
+DECLARE_string(set);
+DECLARE_string(solver);
 
 namespace doppio {
 namespace {
