@@ -38,6 +38,10 @@ class Placement:
         return f"{self.launcher}, {self.hosts} x {self.ranks_per_host} ranks"
 
 
+def parent_of(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 class Site:
     """Starts one job, again and again. Without a cluster it has one host."""
 
@@ -68,8 +72,9 @@ class Site:
             with contextlib.suppress(OSError):  # It has just ended.
                 rank = rank_of(pid)
                 if rank is not None and Path(f"/proc/{pid}/exe").samefile(self.job.caffe):
-                    found[rank] = pid
-        return found
+                    found[pid] = (rank, parent_of(pid))
+        # A rank's forks, such as the one that asks Open MPI for its settings, have its variables.
+        return {rank: pid for pid, (rank, parent) in found.items() if parent not in found}
 
     def kill_all(self) -> None:
         for pid in self._processes():
