@@ -39,7 +39,7 @@ void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
 // come, the names of the snapshots and of the starting files count too.
 void RequireSameSolver(Team& team, const SolverDefinition& definition, const TrainRequest& request);
 
-// The layers, their mean files, and the size and both ends of each store.
+// The layers, their mean files, and the size and fingerprint of each store.
 // Requires: no step has begun.
 void RequireSameNet(Team& team, Net& net);
 
