@@ -21,9 +21,6 @@ bool LosesClasses(std::span<const uint16_t> samples) {
   return has_low && seen.count() <= std::min(kMostClasses, samples.size() / kLeastPixelsOfAClass);
 }
 
-}  // namespace
-namespace {
-
 constexpr std::string_view kGetItAgain = "copy or download it again, or leave it out";
 
 }  // namespace

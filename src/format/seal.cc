@@ -47,12 +47,6 @@ std::optional<size_t> PlaceOfSeal(std::string_view content) {
   return {};
 }
 
-uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
-  if (bytes.empty()) return crc;  // zlib takes a null pointer as a request for the first value.
-  return static_cast<uint32_t>(
-      crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 // Of all but the checksum's own bytes, for a seal that begins at `place`.
 uint32_t CrcAroundChecksum(uint32_t crc, std::string_view content, size_t place) {
   return ExtendCrc(ExtendCrc(crc, content.substr(0, place + kChecksumTag.size())),
@@ -60,6 +54,12 @@ uint32_t CrcAroundChecksum(uint32_t crc, std::string_view content, size_t place)
 }
 
 }  // namespace
+
+uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
+  if (bytes.empty()) return crc;  // zlib takes a null pointer as a request for the first value.
+  return static_cast<uint32_t>(
+      crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
 
 SealWriter::SealWriter(DraftFile& file, bool is_hdf5) : file_(file), is_hdf5_(is_hdf5) {
   if (!is_hdf5) file.Append(std::string(kSealBytes, '\0'));

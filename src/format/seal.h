@@ -24,6 +24,9 @@ struct Seal {
   uint32_t version = 0;
 };
 
+// The CRC-32 of `bytes` after those that gave `crc`. That of no bytes is 0.
+uint32_t ExtendCrc(uint32_t crc, std::string_view bytes);
+
 // Streams a file's content into an empty draft, and seals it. Each method throws Error.
 class SealWriter {
  public:

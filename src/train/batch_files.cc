@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <filesystem>
 
@@ -22,8 +21,7 @@ constexpr std::array<const char*, 2> kDatasetNames = {"data", "label"};
 Shape SampleOf(const Shape& batch) { return batch.Axes(1, batch.rank()); }
 
 uint32_t ExtendChecksum(uint32_t checksum, std::span<const float> values) {
-  return static_cast<uint32_t>(
-      crc32_z(checksum, reinterpret_cast<const Bytef*>(values.data()), values.size_bytes()));
+  return ExtendCrc(checksum, {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
 bool IsSamePath(const std::string& a, const std::string& b) {

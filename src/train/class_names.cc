@@ -19,14 +19,17 @@ namespace {
 // Empty unless all of the net's stores that have such a file agree, as those of one task do.
 std::string FileBesideTheStores(const caffe::NetParameter& net, int ranks) {
   std::string first;
+  std::vector<std::string> names;
   for (const caffe::LayerParameter& layer : net.layer()) {
     if (layer.type() != "Data") continue;
     const std::string path =
         ClassesPath(FindInput(SourceForRank(layer.data_param().source(), 0, ranks)));
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
-    if (first.empty()) first = path;
-    const std::vector<std::string> names = ReadClassNames(first, "");
     const std::vector<std::string> own = ReadClassNames(path, "");
+    if (first.empty()) {
+      first = path;
+      names = own;
+    }
     const auto [one, other] = std::ranges::mismatch(names, own);
     if (one != names.end() && other != own.end()) return "";
   }
