@@ -6,7 +6,8 @@
 
 namespace doppio {
 
-// Which rank runs on which device of which server. docs/rank-tables.md gives the forms of the file.
+// Which rank runs on which device of which server. docs/reference/launchers.md gives the forms of
+// the file.
 struct RankTable {
   struct Device {
     int device_id;

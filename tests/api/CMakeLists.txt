@@ -1,5 +1,5 @@
 # The manual's example, compiled as a user would: with no headers of ours but the public ones.
-set(manual ${PROJECT_SOURCE_DIR}/docs/library.md)
+set(manual ${PROJECT_SOURCE_DIR}/docs/guide/library.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
 file(READ ${manual} text)
 string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")

@@ -6,7 +6,7 @@ function(run)
 endfunction()
 
 file(REMOVE_RECURSE ${FOLDER})
-file(READ ${CMAKE_CURRENT_LIST_DIR}/../../docs/library.md manual)
+file(READ ${CMAKE_CURRENT_LIST_DIR}/../../docs/guide/library.md manual)
 string(REGEX MATCH "## Your own layers.*" manual "${manual}")
 foreach(pair "cpp;main.cc" "cmake;CMakeLists.txt" "text;layer.txt")
   list(POP_FRONT pair language name)

@@ -289,7 +289,7 @@ TEST_P(Snapshot, RefusesAChangeOfAnyByte) {
   }
 }
 
-// The seal as docs/formats.md describes it, with a CRC-32 that goes bit by bit.
+// The seal as docs/reference/formats.md describes it, with a CRC-32 that goes bit by bit.
 std::string SealedByHand(const std::string& payload, bool hdf5, uint32_t version) {
   const auto bytes = [](auto value) {
     return std::string(reinterpret_cast<const char*>(&value), sizeof(value));

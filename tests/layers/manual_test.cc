@@ -1,4 +1,4 @@
-// Holds the tables of docs/layers.md to the schema, the registry and what the layers do.
+// Holds the tables of docs/reference/layers.md to the schema, the registry and what the layers do.
 
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
