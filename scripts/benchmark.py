@@ -45,9 +45,7 @@ class Row:
         return self.pytorch.step_seconds / self.doppio.step_seconds
 
     def __str__(self) -> str:
-        steps = [
-            f"{1000 * run.step_seconds:,.1f} ms" for run in (self.doppio, self.pytorch)
-        ]
+        steps = [f"{1000 * run.step_seconds:,.1f} ms" for run in (self.doppio, self.pytorch)]
         peaks = [f"{run.peak_bytes >> 20:,} MiB" for run in (self.doppio, self.pytorch)]
         cells = [self.net, str(self.batch), *steps, f"{self.speed_up:.2f}", *peaks]
         return f"| {' | '.join(cells)} |"
@@ -63,43 +61,15 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("nets", nargs="*", metavar="NET", help=f"by default all of: {', '.join(NETS)}")
-    add(
-        "--caffe",
-        default=str(SCRIPTS.parent / "build/tools/caffe"),
-        help="default: %(default)s",
-    )
-    add(
-        "--python",
-        default=sys.executable,
-        help="an interpreter that has PyTorch 2.4 or later",
-    )
+    add("--caffe", default=str(SCRIPTS.parent / "build/tools/caffe"), help="default: %(default)s")
+    add("--python", default=sys.executable, help="an interpreter that has PyTorch 2.4 or later")
     add("--threads", type=count, default=1, help="of each rank (default: 1)")
-    add(
-        "--ranks",
-        type=count,
-        default=1,
-        help="on this host, against DistributedDataParallel",
-    )
-    add(
-        "--precision",
-        choices=["fp32", "bf16"],
-        default="fp32",
-        help="bf16: against autocast",
-    )
+    add("--ranks", type=count, default=1, help="on this host, against DistributedDataParallel")
+    add("--precision", choices=["fp32", "bf16"], default="fp32", help="bf16: against autocast")
     add("--batch", type=count, help="of each rank, instead of each net's own")
     add("--rounds", type=count, default=2, help="default: 2")
-    add(
-        "--seconds",
-        type=float,
-        default=5,
-        help="to time each run for, at least (default: 5)",
-    )
-    add(
-        "--keep",
-        type=Path,
-        metavar="DIR",
-        help="leave the prototxts and stores in DIR/NET",
-    )
+    add("--seconds", type=float, default=5, help="to time each run for, at least (default: 5)")
+    add("--keep", type=Path, metavar="DIR", help="leave the prototxts and stores in DIR/NET")
     end = words.index("--") if "--" in words else len(words)
     args = parser.parse_intermixed_args(words[:end])
     args.caffe_flags = words[end + 1 :]
@@ -115,9 +85,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
             parser.error(f"--{flag}: there is no program {getattr(args, flag)}")
         # Jobs run in other folders. Resolving links would leave a virtual environment.
         setattr(args, flag, Path(program).absolute())
-    finds_torch = (
-        "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
-    )
+    finds_torch = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
     if subprocess.run([args.python, "-c", finds_torch]).returncode != 0:
         parser.error(f"{args.python} has no PyTorch; name one that has with --python")
     return args
@@ -136,40 +104,21 @@ def compare(name: str, folder: Path, args: argparse.Namespace) -> Row:
     parameters = caffe_job.learned_parameters(args.caffe, folder)
 
     environment = os.environ | {"OMP_NUM_THREADS": str(args.threads)}
-    caffe = [
-        *launcher(args.ranks),
-        str(args.caffe),
-        "train",
-        f"--solver={caffe_job.SOLVER}",
-    ]
+    caffe = [*launcher(args.ranks), str(args.caffe), "train", f"--solver={caffe_job.SOLVER}"]
     caffe += args.caffe_flags
     # mpirun would bind each rank to one core, which caffe undoes by itself.
-    twin = [
-        *launcher(args.ranks, "--bind-to", "none"),
-        str(args.python),
-        "-m",
-        "bench.twin",
-        name,
-    ]
-    twin += [
-        f"--batch={net.batch}",
-        f"--threads={args.threads}",
-        f"--precision={args.precision}",
-    ]
+    twin = [*launcher(args.ranks, "--bind-to", "none"), str(args.python), "-m", "bench.twin", name]
+    twin += [f"--batch={net.batch}", f"--threads={args.threads}", f"--precision={args.precision}"]
 
     ours, theirs = [], []
     for _ in range(args.rounds):
         ours.append(measure(caffe, folder, environment, args.seconds))
         with tempfile.TemporaryDirectory() as scratch:
             command = [*twin, f"--meet={Path(scratch, 'ranks').as_uri()}"]
-            theirs.append(
-                measure(command, folder, environment | TWIN_ENVIRONMENT, args.seconds)
-            )
+            theirs.append(measure(command, folder, environment | TWIN_ENVIRONMENT, args.seconds))
         version, twin_parameters = TWIN_LINE.findall(theirs[-1].log)[0]
         if int(twin_parameters) != parameters:
-            sys.exit(
-                f"error: {name} has {parameters} parameters, but its twin {twin_parameters}"
-            )
+            sys.exit(f"error: {name} has {parameters} parameters, but its twin {twin_parameters}")
     return Row(name, net.batch, fastest(ours), fastest(theirs), version)
 
 
@@ -181,9 +130,7 @@ def cpu_model() -> str:
     """With its vector features, since a virtual machine's model name may say little."""
     info = Path("/proc/cpuinfo").read_text()
     names = re.findall(r"model name\s*: (.*)", info) or [platform.machine()]
-    features = sorted(
-        {"avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd"} & set(info.split())
-    )
+    features = sorted({"avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd"} & set(info.split()))
     return f"{names[0]} ({', '.join(features) or 'no wide vectors'})"
 
 

@@ -35,10 +35,7 @@ def members_of(source: Path) -> list[Path]:
     """The files of a batch are linted one by one, which also proves that each compiles alone."""
     if source.parent.name != "Unity":
         return [source]
-    return [
-        Path(name).resolve()
-        for name in re.findall('#include "(.*)"', source.read_text())
-    ]
+    return [Path(name).resolve() for name in re.findall('#include "(.*)"', source.read_text())]
 
 
 def read_units(build: Path) -> dict[Path, Unit]:
@@ -49,9 +46,7 @@ def read_units(build: Path) -> dict[Path, Unit]:
         compiler, *words = shlex.split(entry["command"])
         # Warnings are the compiler's business, and differ between CI and other builds.
         others = ("-W", "-fmacro-prefix-map")
-        flags = tuple(
-            word for word in words[: words.index("-o")] if not word.startswith(others)
-        )
+        flags = tuple(word for word in words[: words.index("-o")] if not word.startswith(others))
         for member in members_of(source):
             if build not in member.parents:
                 units.setdefault(member, Unit(member, compiler, flags))
@@ -59,9 +54,7 @@ def read_units(build: Path) -> dict[Path, Unit]:
 
 
 def run(*command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command, capture_output=True, text=True, errors="replace", check=False
-    )
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 
 @functools.cache
@@ -89,30 +82,20 @@ class Linter:
         self.clang_tidy = clang_tidy
         self.cache = cache
         lines = run(clang_tidy, "--version").stdout.splitlines()
-        self.version = [
-            line for line in lines if "version" in line
-        ]  # Not the host's CPU.
+        self.version = [line for line in lines if "version" in line]  # Not the host's CPU.
         cache.mkdir(parents=True, exist_ok=True)
 
     def command(self, unit: Unit) -> list[str]:
-        checks = (
-            [f"--checks={OFF_IN_TESTS}"]
-            if ROOT / "tests" in unit.source.parents
-            else []
-        )
+        checks = [f"--checks={OFF_IN_TESTS}"] if ROOT / "tests" in unit.source.parents else []
         flags = [*unit.flags, "-idirafter", compiler_headers(unit.compiler)]
         return [self.clang_tidy, "--quiet", *checks, str(unit.source), "--", *flags]
 
     def stamp(self, unit: Unit) -> Path:
         """The file that exists if this very unit has passed."""
         configs = [folder / ".clang-tidy" for folder in unit.source.parents]
-        configs = [
-            path for path in configs if path.is_relative_to(ROOT) and path.exists()
-        ]
+        configs = [path for path in configs if path.is_relative_to(ROOT) and path.exists()]
         inputs = [f"{path} {digest(path)}" for path in configs + files_read_by(unit)]
-        key = "\n".join(self.version + self.command(unit) + inputs).replace(
-            str(ROOT), ""
-        )
+        key = "\n".join(self.version + self.command(unit) + inputs).replace(str(ROOT), "")
         return self.cache / hashlib.sha256(key.encode()).hexdigest()
 
     def passes(self, unit: Unit) -> bool:
@@ -133,13 +116,9 @@ def select_units(units: dict[Path, Unit], files: set[Path]) -> list[Unit]:
     for path in sorted(files - units.keys()):
         namesakes = [unit for unit in units.values() if unit.source.stem == path.stem]
         candidates = namesakes + chosen + list(units.values())
-        includer = next(
-            (unit for unit in candidates if path in files_read_by(unit)), None
-        )
+        includer = next((unit for unit in candidates if path in files_read_by(unit)), None)
         if includer is None:
-            print(
-                f"note: clang-tidy skips {os.path.relpath(path)}, which the build does not use"
-            )
+            print(f"note: clang-tidy skips {os.path.relpath(path)}, which the build does not use")
         elif includer not in chosen:
             chosen.append(includer)
     return chosen
@@ -153,9 +132,7 @@ def main() -> int:
     parser.add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
 
-    units = select_units(
-        read_units(args.build.resolve()), {path.resolve() for path in args.files}
-    )
+    units = select_units(read_units(args.build.resolve()), {path.resolve() for path in args.files})
     linter = Linter(args.clang_tidy, args.cache)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(linter.passes, units))

@@ -25,9 +25,7 @@ FIELDS = (
     f"max_iter: {STEPS} test_interval: {TEST_INTERVAL} test_initialization: false"
     f" test_offset: {STEPS - (TESTS - 1) * TEST_INTERVAL} snapshot_after_train: false"
 )
-LEAST_ACCURACY = (
-    0.87  # Without compression. Or three runs that learn nothing would agree.
-)
+LEAST_ACCURACY = 0.87  # Without compression. Or three runs that learn nothing would agree.
 MOST_LOST = 0.01
 # Of the uncompressed run's bytes. Or a flag that does nothing would pass.
 MOST_SENT = {"bf16": 0.55, "powersgd": 0.1}
@@ -40,22 +38,14 @@ class Result:
 
 
 def train(cluster: Cluster, caffe: Path, seed: int, compression: str) -> Result:
-    command: list[Word] = [
-        caffe,
-        "train",
-        "--solver=examples/mnist/lenet_solver.prototxt",
-    ]
+    command: list[Word] = [caffe, "train", "--solver=examples/mnist/lenet_solver.prototxt"]
     command += [f"--set={FIELDS} random_seed: {seed}", f"--compress={compression}"]
     before = cluster.hosts[0].bytes_sent()
     (mpirun,) = start_over_mpi(cluster, [1, 1], command, ROOT)
-    accuracies = re.findall(
-        r"Test net output #\d+: accuracy = (\S+)", mpirun.succeed(seconds=1200)
-    )
+    accuracies = re.findall(r"Test net output #\d+: accuracy = (\S+)", mpirun.succeed(seconds=1200))
     if len(accuracies) != TESTS:
         raise Failed(f"{len(accuracies)} of {TESTS} tests were run:\n{mpirun}")
-    result = Result(
-        statistics.mean(map(float, accuracies)), cluster.hosts[0].bytes_sent() - before
-    )
+    result = Result(statistics.mean(map(float, accuracies)), cluster.hosts[0].bytes_sent() - before)
     sent = f"{result.bytes_sent / STEPS:,.0f} bytes a step"
     print(f"{compression}: accuracy {result.accuracy:.4f}, {sent}", flush=True)
     return result
@@ -66,17 +56,13 @@ def find_misses(caffe: Path, seed: int) -> list[str]:
     with Cluster(Layout(hosts=2)) as cluster:
         exact = train(cluster, caffe, seed, "none")
         if not exact.accuracy >= LEAST_ACCURACY:
-            misses.append(
-                f"without compression, the accuracy is under {LEAST_ACCURACY}"
-            )
+            misses.append(f"without compression, the accuracy is under {LEAST_ACCURACY}")
         for compression, most_sent in MOST_SENT.items():
             result = train(cluster, caffe, seed, compression)
             if not result.accuracy >= exact.accuracy - MOST_LOST:
                 misses.append(f"{compression} loses more than {MOST_LOST} of accuracy")
             if result.bytes_sent > most_sent * exact.bytes_sent:
-                misses.append(
-                    f"{compression} sends more than {most_sent:.0%} of the bytes"
-                )
+                misses.append(f"{compression} sends more than {most_sent:.0%} of the bytes")
     return misses
 
 
@@ -86,10 +72,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     try:
-        for script in (
-            "data/mnist/get_fashion_mnist.sh",
-            "examples/mnist/create_mnist.sh",
-        ):
+        for script in ("data/mnist/get_fashion_mnist.sh", "examples/mnist/create_mnist.sh"):
             subprocess.run([ROOT / script], check=True)
         misses = find_misses(args.caffe.absolute(), args.seed)
     except (Failed, Unavailable, subprocess.CalledProcessError) as problem:

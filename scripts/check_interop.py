@@ -39,29 +39,17 @@ def convolution(bottom: str, top: str, fields: str, kind: str = "Convolution") -
 
 
 def dense(bottom: str, top: str, fields: str) -> str:
-    return layer(
-        "InnerProduct", bottom, top, f"inner_product_param {{ {fields} {FILLERS} }}"
-    )
+    return layer("InnerProduct", bottom, top, f"inner_product_param {{ {fields} {FILLERS} }}")
 
 
 COMMON_LAYERS = [
     convolution("data", "conv", "num_output: 16 kernel_size: 3 pad: 1"),
-    layer(
-        "BatchNorm",
-        "conv",
-        "conv",
-        "batch_norm_param { moving_average_fraction: 0.9 }",
-        "bn",
-    ),
+    layer("BatchNorm", "conv", "conv", "batch_norm_param { moving_average_fraction: 0.9 }", "bn"),
     layer("Scale", "conv", "conv", "scale_param { bias_term: true }", "scale"),
     layer("ReLU", "conv", "conv", name="relu"),
     layer("LRN", "conv", "lrn", "lrn_param { local_size: 5 alpha: 0.5 }"),
-    layer(
-        "Pooling", "lrn", "max", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"
-    ),
-    convolution(
-        "max", "grouped", "num_output: 16 kernel_size: 3 pad: 2 dilation: 2 group: 2"
-    ),
+    layer("Pooling", "lrn", "max", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"),
+    convolution("max", "grouped", "num_output: 16 kernel_size: 3 pad: 2 dilation: 2 group: 2"),
     layer("PReLU", "grouped", "prelu"),
     layer("Eltwise", "max prelu", "sum", "eltwise_param { coeff: 1 coeff: 0.5 }"),
     convolution("sum", "up", "num_output: 6 kernel_size: 4 stride: 2", "Deconvolution"),
@@ -74,22 +62,13 @@ COMMON_LAYERS = [
     layer("AbsVal", "tanh", "abs"),
     layer("Power", "abs", "power", "power_param { power: 2 scale: 0.5 shift: 0.1 }"),
     layer("Concat", "exp power", "concat"),
-    convolution(
-        "concat", "wide", "num_output: 8 kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1"
-    ),
+    convolution("concat", "wide", "num_output: 8 kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1"),
     layer("MVN", "wide", "mvn"),
     layer("BNLL", "mvn", "bnll"),
-    layer(
-        "Pooling",
-        "bnll",
-        "mean",
-        "pooling_param { pool: AVE kernel_size: 5 stride: 4 pad: 1 }",
-    ),
+    layer("Pooling", "bnll", "mean", "pooling_param { pool: AVE kernel_size: 5 stride: 4 pad: 1 }"),
     layer("Flatten", "mean", "flat"),
     dense("flat", "hidden", "num_output: 12"),
-    layer(
-        "Dropout", "hidden", "hidden", "dropout_param { dropout_ratio: 0.1 }", "drop"
-    ),
+    layer("Dropout", "hidden", "hidden", "dropout_param { dropout_ratio: 0.1 }", "drop"),
     dense("hidden", "score", f"num_output: {CLASSES}"),
     layer("Softmax", "score", "prob"),
 ]
@@ -97,12 +76,7 @@ COMMON_BLOBS = ["max", "sum", "crop", "concat", "mean", "score", "prob"]
 
 # OpenCV is not asked for these. Its LRN within a channel gives other values than Caffe's.
 CAFFE_LAYERS = [
-    layer(
-        "LRN",
-        "sum",
-        "within",
-        "lrn_param { norm_region: WITHIN_CHANNEL local_size: 3 }",
-    ),
+    layer("LRN", "sum", "within", "lrn_param { norm_region: WITHIN_CHANNEL local_size: 3 }"),
     layer("Bias", "within", "bias"),
     layer("SPP", "bias", "spp", "spp_param { pyramid_height: 2 }"),
     layer("Reshape", "spp", "steps", "reshape_param { shape { dim: [0, 1, -1] } }"),
@@ -112,15 +86,8 @@ CAFFE_LAYERS = [
         "goes_on",
         f"dummy_data_param {{ shape {{ dim: [{BATCH}, 1] }} data_filler {{ value: 1 }} }}",
     ),
-    layer(
-        "LSTM",
-        "steps goes_on",
-        "lstm",
-        f"recurrent_param {{ num_output: 6 {FILLERS} }}",
-    ),
-    layer(
-        "RNN", "lstm goes_on", "rnn", f"recurrent_param {{ num_output: 5 {FILLERS} }}"
-    ),
+    layer("LSTM", "steps goes_on", "lstm", f"recurrent_param {{ num_output: 6 {FILLERS} }}"),
+    layer("RNN", "lstm goes_on", "rnn", f"recurrent_param {{ num_output: 5 {FILLERS} }}"),
     dense("rnn", "second", f"num_output: {CLASSES} transpose: true"),
 ]
 CAFFE_BLOBS = ["data", *COMMON_BLOBS, "spp", "lstm", "second"]
@@ -142,10 +109,7 @@ NET = "".join(
     ]
 )
 INPUT = layer(
-    "Input",
-    "",
-    "data",
-    f"input_param {{ shape {{ dim: [{BATCH}, 3, {SIDE}, {SIDE}] }} }}",
+    "Input", "", "data", f"input_param {{ shape {{ dim: [{BATCH}, 3, {SIDE}, {SIDE}] }} }}"
 )
 SOLVER = f"""net: "net.prototxt" base_lr: 0.005 lr_policy: "fixed" momentum: 0.9
 max_iter: {ITERATIONS} random_seed: 1 snapshot_prefix: "model" solver_mode: CPU"""
@@ -161,16 +125,10 @@ class Workshop:
 
     def run(self, program: Path, *arguments: str) -> None:
         done = subprocess.run(
-            [program, *arguments],
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            check=False,
+            [program, *arguments], cwd=self.folder, capture_output=True, text=True, check=False
         )
         if done.returncode != 0:
-            sys.exit(
-                f"{done.stderr}\nerror: {program} ended with status {done.returncode}"
-            )
+            sys.exit(f"{done.stderr}\nerror: {program} ended with status {done.returncode}")
 
     def make_store(self) -> None:
         """Noise, with a brighter band of rows for each class."""
@@ -188,9 +146,7 @@ class Workshop:
     def train(self, snapshot_format: str) -> str:
         """Returns the name of the weights."""
         (self.folder / "net.prototxt").write_text(NET)
-        (self.folder / "solver.prototxt").write_text(
-            f"{SOLVER} snapshot_format: {snapshot_format}"
-        )
+        (self.folder / "solver.prototxt").write_text(f"{SOLVER} snapshot_format: {snapshot_format}")
         self.run(self.tools / "caffe", "train", "--solver=solver.prototxt")
         suffix = ".h5" if snapshot_format == "HDF5" else ""
         return f"model_iter_{ITERATIONS}.caffemodel{suffix}"
@@ -204,21 +160,11 @@ class Workshop:
     def caffes(self, weights: str) -> Blobs:
         """Caffe writes stores of floats, which a net of Data layers turns into arrays."""
         stores = {blob: f"{weights}.{blob}" for blob in CAFFE_BLOBS}
-        arguments = [
-            weights,
-            "net.prototxt",
-            ",".join(stores),
-            ",".join(stores.values()),
-        ]
+        arguments = [weights, "net.prototxt", ",".join(stores), ",".join(stores.values())]
         self.run(self.caffe_extractor, *arguments, "1", "lmdb")
         (self.folder / "reader.prototxt").write_text(
             "".join(
-                layer(
-                    "Data",
-                    "",
-                    blob,
-                    f'data_param {{ source: "{store}" batch_size: {BATCH} }}',
-                )
+                layer("Data", "", blob, f'data_param {{ source: "{store}" batch_size: {BATCH} }}')
                 for blob, store in stores.items()
             )
         )
@@ -238,28 +184,18 @@ def agrees(who: str, theirs: Blobs, ours: Blobs) -> bool:
     for blob, values in theirs.items():
         difference = np.abs(values.ravel() - ours[blob].ravel()).max()
         relative = difference / np.abs(values).max()
-        verdicts.append(
-            bool(relative <= TOLERANCE)
-        )  # Not for NaN, nor for a blob of zeros.
-        print(
-            f"  {blob:8}{difference:10.1e}{relative:10.1e}{'' if verdicts[-1] else '  FAILED'}"
-        )
+        verdicts.append(bool(relative <= TOLERANCE))  # Not for NaN, nor for a blob of zeros.
+        print(f"  {blob:8}{difference:10.1e}{relative:10.1e}{'' if verdicts[-1] else '  FAILED'}")
     return all(verdicts)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "tools", type=Path, help="the folder of our tools, such as build/tools"
-    )
-    parser.add_argument(
-        "caffe_extractor", type=Path, help="BVLC Caffe's extract_features"
-    )
+    parser.add_argument("tools", type=Path, help="the folder of our tools, such as build/tools")
+    parser.add_argument("caffe_extractor", type=Path, help="BVLC Caffe's extract_features")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        shop = Workshop(
-            Path(folder), options.tools.absolute(), options.caffe_extractor.absolute()
-        )
+        shop = Workshop(Path(folder), options.tools.absolute(), options.caffe_extractor.absolute())
         shop.make_store()
         binary = shop.train("BINARYPROTO")
         hdf5 = shop.train("HDF5")
@@ -267,9 +203,7 @@ def main() -> int:
         verdicts = [
             agrees("Caffe, from a .caffemodel", shop.caffes(binary), ours),
             agrees("Caffe, from a .caffemodel.h5", shop.caffes(hdf5), ours),
-            agrees(
-                f"OpenCV {cv2.__version__}", shop.opencvs(binary, ours["data"]), ours
-            ),
+            agrees(f"OpenCV {cv2.__version__}", shop.opencvs(binary, ours["data"]), ours),
         ]
     return 0 if all(verdicts) else 1
 

@@ -63,19 +63,11 @@ def train_doppio(caffe: Path, flags: list[str], steps: int) -> tuple[float, floa
             "snapshot_after_train: false random_seed: 1\n"
         )
         solver.flush()
-        command = [
-            str(caffe),
-            "train",
-            f"--solver={solver.name}",
-            "--threads=1",
-            *flags,
-        ]
+        command = [str(caffe), "train", f"--solver={solver.name}", "--threads=1", *flags]
         result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(result.stderr)
-    return float(
-        re.findall(r"accuracy = (\S+)", result.stderr)[-1]
-    ), time.monotonic() - start
+    return float(re.findall(r"accuracy = (\S+)", result.stderr)[-1]), time.monotonic() - start
 
 
 def read_records(pattern: str) -> Tensor:
@@ -87,9 +79,7 @@ def read_records(pattern: str) -> Tensor:
 
 def images_of(records: Tensor, mirrored: float) -> Tensor:
     images = (records[:, 1:].reshape(-1, 3, 32, 32).float() - 128) / 64
-    images = torch.where(
-        torch.rand(len(images), 1, 1, 1) < mirrored, images.flip(3), images
-    )
+    images = torch.where(torch.rand(len(images), 1, 1, 1) < mirrored, images.flip(3), images)
     return images.contiguous(memory_format=torch.channels_last)
 
 
@@ -103,11 +93,7 @@ def train_pytorch(steps: int) -> tuple[float, float]:
         if blob.dim() > 1:  # Caffe's "xavier".
             torch.nn.init.kaiming_uniform_(blob, nonlinearity="linear")
     solver = torch.optim.SGD(
-        model.parameters(),
-        RATE,
-        momentum=d.MOMENTUM,
-        weight_decay=d.WEIGHT_DECAY,
-        fused=True,
+        model.parameters(), RATE, momentum=d.MOMENTUM, weight_decay=d.WEIGHT_DECAY, fused=True
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(solver, steps)
     records = read_records("data_batch_*.bin")
@@ -124,9 +110,7 @@ def train_pytorch(steps: int) -> tuple[float, float]:
     model.eval()
     tests = read_records("test_batch.bin")
     with torch.no_grad():
-        guesses = torch.cat(
-            [model(images_of(some, 0)).argmax(1) for some in tests.split(100)]
-        )
+        guesses = torch.cat([model(images_of(some, 0)).argmax(1) for some in tests.split(100)])
     return float((guesses == tests[:, 0]).float().mean()), time.monotonic() - start
 
 
@@ -141,9 +125,7 @@ def main() -> int:
         ours = pool.submit(train_doppio, args.caffe.absolute(), args.flags, steps)
         results = {"PyTorch": train_pytorch(steps), "Doppio": ours.result()}
     for name, (accuracy, seconds) in results.items():
-        print(
-            f"{name}: accuracy {accuracy:.4f} after {steps} steps, in {seconds:.0f} s"
-        )
+        print(f"{name}: accuracy {accuracy:.4f} after {steps} steps, in {seconds:.0f} s")
     return int(abs(results["Doppio"][0] - results["PyTorch"][0]) > MARGIN)
 
 

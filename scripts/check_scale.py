@@ -44,50 +44,25 @@ class Job:
     folder: Path
 
     def train(self, fields: str, *flags: Word) -> list[Word]:
-        return [
-            self.caffe,
-            "train",
-            f"--solver={caffe_job.SOLVER}",
-            f"--set={fields}",
-            *flags,
-        ]
+        return [self.caffe, "train", f"--solver={caffe_job.SOLVER}", f"--set={fields}", *flags]
 
-    def start(
-        self, cluster: Cluster, transport: str, command: Sequence[Word]
-    ) -> list[Process]:
+    def start(self, cluster: Cluster, transport: str, command: Sequence[Word]) -> list[Process]:
         """With one rank on each host."""
-        return TRANSPORTS[transport](
-            cluster, [1] * len(cluster.hosts), command, self.folder
-        )
+        return TRANSPORTS[transport](cluster, [1] * len(cluster.hosts), command, self.folder)
 
     def run(self, cluster: Cluster, transport: str, command: Sequence[Word]) -> str:
-        return "".join(
-            process.succeed() for process in self.start(cluster, transport, command)
-        )
+        return "".join(process.succeed() for process in self.start(cluster, transport, command))
 
-    def step_seconds(
-        self, cluster: Cluster, transport: str, steps: int, *flags: Word
-    ) -> float:
+    def step_seconds(self, cluster: Cluster, transport: str, steps: int, *flags: Word) -> float:
         """The median."""
-        log = self.run(
-            cluster, transport, self.train(f"max_iter: {WARM_UP_STEPS + steps}", *flags)
-        )
+        log = self.run(cluster, transport, self.train(f"max_iter: {WARM_UP_STEPS + steps}", *flags))
         lines = LOSS_LINE.findall(log)[WARM_UP_STEPS:]
-        times = [
-            3600 * int(hour) + 60 * int(minute) + float(s)
-            for hour, minute, s, _ in lines
-        ]
-        return statistics.median(
-            (end - start) % DAY for start, end in itertools.pairwise(times)
-        )
+        times = [3600 * int(hour) + 60 * int(minute) + float(s) for hour, minute, s, _ in lines]
+        return statistics.median((end - start) % DAY for start, end in itertools.pairwise(times))
 
-    def all_reduce_seconds(
-        self, cluster: Cluster, transport: str, *flags: Word
-    ) -> float:
+    def all_reduce_seconds(self, cluster: Cluster, transport: str, *flags: Word) -> float:
         # An uplink is slow on purpose here, which the doctor would call a fault.
-        report = self.run(
-            cluster, transport, [self.caffe, "doctor", "--slow_ratio=0", *flags]
-        )
+        report = self.run(cluster, transport, [self.caffe, "doctor", "--slow_ratio=0", *flags])
         if not (match := ALL_REDUCE_LINE.search(report)):
             raise Failed(f"no all-reduce was timed:\n{report}")
         return float(match[1]) / 1000
@@ -111,9 +86,7 @@ def check_powersgd(job: Job) -> Iterator[Finding]:
             low_rank = job.step_seconds(cluster, transport, 60, "--compress=powersgd")
             text = f"over {transport}, {1000 * exact:.1f} ms become {1000 * low_rank:.1f} ms"
             gain = exact / low_rank
-            yield Finding(
-                f"{text}: {gain:.1f} times shorter; at least 5 is needed", gain >= 5
-            )
+            yield Finding(f"{text}: {gain:.1f} times shorter; at least 5 is needed", gain >= 5)
 
 
 def check_bf16(job: Job) -> Iterator[Finding]:
@@ -126,16 +99,11 @@ def check_bf16(job: Job) -> Iterator[Finding]:
 
     def bytes_per_step(transport: str, *flags: Word) -> float:
         """The difference leaves out what start-up sends."""
-        return (
-            bytes_sent(transport, 45, *flags) - bytes_sent(transport, 5, *flags)
-        ) / 40
+        return (bytes_sent(transport, 45, *flags) - bytes_sent(transport, 5, *flags)) / 40
 
     with Cluster(Layout(hosts=2)) as cluster:
         for transport in TRANSPORTS:
-            exact, halved = (
-                bytes_per_step(transport),
-                bytes_per_step(transport, "--compress=bf16"),
-            )
+            exact, halved = bytes_per_step(transport), bytes_per_step(transport, "--compress=bf16")
             text = f"over {transport}, {exact:,.0f} bytes a step become {halved:,.0f}"
             share = halved / exact
             yield Finding(f"{text}: {share:.1%}; at most 52% is allowed", share <= 0.52)
@@ -146,26 +114,16 @@ def train_many(job: Job, hosts: int) -> tuple[float, Usage]:
     ranks, steps = hosts * RANKS_PER_HOST, 3
     with Cluster(Layout(hosts)) as cluster:
         command = job.train(f'snapshot: {steps} snapshot_prefix: "many"')
-        (mpirun,) = start_over_mpi(
-            cluster, [RANKS_PER_HOST] * hosts, command, job.folder
-        )
+        (mpirun,) = start_over_mpi(cluster, [RANKS_PER_HOST] * hosts, command, job.folder)
         mpirun.wait_for(f"Iteration {steps + 1},", seconds=300)
-        usages = [
-            usage_of(pid)
-            for pid in cluster.processes_of(job.caffe)
-            if rank_of(pid) != 0
-        ]
+        usages = [usage_of(pid) for pid in cluster.processes_of(job.caffe) if rank_of(pid) != 0]
         if len(usages) != ranks - 1:
             raise Failed(f"{len(usages) + 1} of {ranks} ranks run:\n{mpirun}")
     with Cluster(Layout()) as cluster:
-        fields = (
-            f'iter_size: {ranks} max_iter: {steps} snapshot: 1 snapshot_prefix: "one"'
-        )
+        fields = f'iter_size: {ranks} max_iter: {steps} snapshot: 1 snapshot_prefix: "one"'
         cluster.hosts[0].start(*job.train(fields), cwd=job.folder).succeed()
     names = (f"many_iter_{steps}", f"one_iter_{steps}", "one_iter_1")
-    error = training_error(
-        *(read_weights(job.folder / f"{name}.caffemodel") for name in names)
-    )
+    error = training_error(*(read_weights(job.folder / f"{name}.caffemodel") for name in names))
     return error, Usage(*map(max, zip(*map(dataclasses.astuple, usages), strict=True)))
 
 
@@ -176,9 +134,7 @@ def check_ranks(job: Job) -> Iterator[Finding]:
     text = f"64 ranks miss the weights of iter_size 64 by {error:.1e} of what training changed"
     yield Finding(f"{text}; at most 1e-03 is allowed", error <= 1e-3)
     text = f"from 8 to 64 ranks, memory goes from {few.peak_bytes >> 20} to {many.peak_bytes >> 20}"
-    yield Finding(
-        f"{text} MiB; 25% more is allowed", many.peak_bytes <= 1.25 * few.peak_bytes
-    )
+    yield Finding(f"{text} MiB; 25% more is allowed", many.peak_bytes <= 1.25 * few.peak_bytes)
     # By 32 ranks the tree of heartbeats has nearly its full width. Beyond that, each doubling of
     # the hosts adds a partner or two.
     for kind in ("descriptors", "connections"):
@@ -189,21 +145,15 @@ def check_ranks(job: Job) -> Iterator[Finding]:
 
 def check_route(job: Job) -> Iterator[Finding]:
     """on 8 hosts that alternate between two switches, --topology halves a 25 MB all-reduce"""
-    with Cluster(
-        Layout(hosts=8, megabits=1000, switches=2, uplink_megabits=500)
-    ) as cluster:
+    with Cluster(Layout(hosts=8, megabits=1000, switches=2, uplink_megabits=500)) as cluster:
         topology = job.folder / "topology.conf"
         topology.write_text(cluster.topology())
         for transport in TRANSPORTS:
             blind = job.all_reduce_seconds(cluster, transport)
-            planned = job.all_reduce_seconds(
-                cluster, transport, f"--topology={topology}"
-            )
+            planned = job.all_reduce_seconds(cluster, transport, f"--topology={topology}")
             text = f"over {transport}, {1000 * blind:.0f} ms become {1000 * planned:.0f} ms"
             gain = blind / planned
-            yield Finding(
-                f"{text}: {gain:.1f} times as fast; at least 2 is needed", gain >= 2
-            )
+            yield Finding(f"{text}: {gain:.1f} times as fast; at least 2 is needed", gain >= 2)
 
 
 def check_prediction(job: Job) -> Iterator[Finding]:
@@ -215,22 +165,14 @@ def check_prediction(job: Job) -> Iterator[Finding]:
             command: list[Word] = [job.caffe, "time", f"--model={caffe_job.NET}"]
             timers = [host.start(*command, cwd=job.folder) for host in cluster.hosts]
             profile.write_text([timer.succeed() for timer in timers][0])
-            predictor: list[Word] = [
-                sys.executable,
-                SCRIPTS / "predict_step.py",
-                profile,
-            ]
-            table = cluster.hosts[0].run(
-                *predictor, "--hosts=2", f"--bandwidth={megabits}mbit"
-            )
+            predictor: list[Word] = [sys.executable, SCRIPTS / "predict_step.py", profile]
+            table = cluster.hosts[0].run(*predictor, "--hosts=2", f"--bandwidth={megabits}mbit")
             predicted = float(table.splitlines()[-1].split()[1])
             for transport in TRANSPORTS:
                 measured = 1000 * job.step_seconds(cluster, transport, steps)
                 text = f"at {megabits} Mbit/s over {transport}, {predicted:.1f} ms"
                 miss = predicted / measured - 1
-                text += (
-                    f" for a measured {measured:.1f} ms: {miss:+.1%}; 15% is allowed"
-                )
+                text += f" for a measured {measured:.1f} ms: {miss:+.1%}; 15% is allowed"
                 yield Finding(text, abs(miss) <= 0.15)
 
 
@@ -248,10 +190,7 @@ def passes(name: str, job: Job) -> bool:
     outcomes = []
     try:
         for finding in CHECKS[name](job):
-            print(
-                f"{name}: {'ok' if finding.holds else 'MISSED'}: {finding.text}",
-                flush=True,
-            )
+            print(f"{name}: {'ok' if finding.holds else 'MISSED'}: {finding.text}", flush=True)
             outcomes.append(finding.holds)
     except (Failed, Unavailable) as problem:
         print(f"{name}: error: {problem}", flush=True)
@@ -262,15 +201,11 @@ def passes(name: str, job: Job) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(
-            f"{name:11} {check.__doc__}" for name, check in CHECKS.items()
-        ),
+        epilog="\n".join(f"{name:11} {check.__doc__}" for name, check in CHECKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("checks", nargs="*", metavar="CHECK", help="by default all")
-    parser.add_argument(
-        "--caffe", type=Path, default=SCRIPTS.parent / "build/tools/caffe"
-    )
+    parser.add_argument("--caffe", type=Path, default=SCRIPTS.parent / "build/tools/caffe")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.checks if name not in CHECKS]:
         parser.error(f"there is no check {unknown[0]}; use {', '.join(CHECKS)}")

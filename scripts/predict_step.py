@@ -57,9 +57,7 @@ def read_profile(log: str) -> Profile:
     buckets = [Bucket(int(size), float(ms) / 1e3) for _, size, ms in found]
     peak = re.search(rf"\] Measured peak: .* {NUMBER} GB/s", log)
     memory_rate = float(peak[1]) * 1e9 if peak else 0  # A GPU has none in the log.
-    update = (
-        UPDATE_PASSES * sum(b.size for b in buckets) / memory_rate if memory_rate else 0
-    )
+    update = UPDATE_PASSES * sum(b.size for b in buckets) / memory_rate if memory_rate else 0
     return Profile(float(totals[0]) / 1e3, update, buckets)
 
 
@@ -77,16 +75,12 @@ def sum_time(size: int, hosts: int, network: Network) -> float:
     return min(doubling + handover, halving_doubling + handover, ring)
 
 
-def step_time(
-    profile: Profile, hosts: int, network: Network, iter_size: int = 1
-) -> float:
+def step_time(profile: Profile, hosts: int, network: Network, iter_size: int = 1) -> float:
     """A bucket starts when it is ready and the one before it is done; the update follows."""
     done = 0.0
     for bucket in profile.buckets:
         done = max(done, bucket.ready) + sum_time(bucket.size, hosts, network)
-    return (
-        (iter_size - 1) * profile.compute + max(done, profile.compute) + profile.update
-    )
+    return (iter_size - 1) * profile.compute + max(done, profile.compute) + profile.update
 
 
 def quantity(units: dict[str, float]) -> Callable[[str], float]:
@@ -111,9 +105,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "log", type=Path, help="what `caffe time` wrote to standard error"
-    )
+    parser.add_argument("log", type=Path, help="what `caffe time` wrote to standard error")
     parser.add_argument(
         "--bandwidth",
         type=quantity({"mbit": 1e6, "gbit": 1e9}),
@@ -134,10 +126,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--iter_size", type=count, default=1, help="as in the solver")
     parser.add_argument(
-        "--faster",
-        type=count,
-        default=1,
-        help="for hosts that compute this many times as fast",
+        "--faster", type=count, default=1, help="for hosts that compute this many times as fast"
     )
     return parser.parse_args()
 
@@ -148,9 +137,7 @@ def main() -> None:
         profile = read_profile(args.log.read_text(encoding="utf-8", errors="replace"))
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        sys.exit(
-            f"{args.log}: error: {cause}\n  fix: write it with `caffe time ... 2>{args.log}`"
-        )
+        sys.exit(f"{args.log}: error: {cause}\n  fix: write it with `caffe time ... 2>{args.log}`")
     profile = profile.faster(args.faster)
     network = Network(args.bandwidth, args.latency)
     alone = step_time(profile, 1, network, args.iter_size)

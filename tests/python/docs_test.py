@@ -9,19 +9,25 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]
-CODE_FOLDERS = ".ci cmake examples include proto python scripts src tests tools".split()
-# Leaves out the stores and snapshots that the examples write beside their nets.
-CODE_SUFFIXES = {
-    "",
-    *".cc .cmake .cu .h .in .proto .prototxt .py .sbatch .sh .txt .yaml".split(),
-}
+CODE_FOLDERS = [
+    ".ci",
+    "cmake",
+    "examples",
+    "include",
+    "proto",
+    "python",
+    "scripts",
+    "src",
+    "tests",
+    "tools",
+]
+# The stores and snapshots that the examples write beside their nets are too large to read.
+MOST_BYTES = 1 << 20
 
 
 def prose(page):
     """Returns the text of a page without its blocks of code."""
-    return re.sub(
-        r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M
-    )
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
 
 
 def links(page):
@@ -35,17 +41,14 @@ def links(page):
 def anchors(page):
     """Returns the anchors that GitHub gives to the headings of a page."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {
-        re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
-        for heading in headings
-    }
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def code_files():
     yield from (ROOT / "CMakeLists.txt", ROOT / "pyproject.toml")
     for folder in CODE_FOLDERS:
         for path in (ROOT / folder).rglob("*"):
-            if path.is_file() and path.suffix in CODE_SUFFIXES:
+            if path.is_file() and path.suffix != ".pyc" and path.stat().st_size < MOST_BYTES:
                 yield path
 
 
@@ -63,9 +66,7 @@ class Docs(unittest.TestCase):
         missing = [
             f"{path.relative_to(ROOT)}: {page}"
             for path in code_files()
-            for page in re.findall(
-                r"\bdocs/[\w/-]+\.md", path.read_text("utf-8", "replace")
-            )
+            for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text("utf-8", "replace"))
             if not (ROOT / page).is_file()
         ]
         self.assertFalse(missing, "\n" + "\n".join(missing))

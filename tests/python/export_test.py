@@ -39,9 +39,7 @@ LAYERS = {
     ),
     "one spatial axis": layer("Flatten", "flatten_param { axis: 2 }", top="a")
     + convolution("num_output: 2 kernel_size: 3", bottom="a"),
-    "three": layer(
-        "Reshape", "reshape_param { shape { dim: [0, 1, 4, 8, 7] } }", top="a"
-    )
+    "three": layer("Reshape", "reshape_param { shape { dim: [0, 1, 4, 8, 7] } }", top="a")
     + convolution("num_output: 2 kernel_size: 3 pad: 1", bottom="a"),
     "deconvolution": convolution(
         "num_output: 6 group: 2 kernel_size: 4 stride: 2 pad: 1", "Deconvolution"
@@ -51,9 +49,7 @@ LAYERS = {
     "average, rounded up": pooling("pool: AVE kernel_size: 3 stride: 2"),
     "average, padded": pooling("pool: AVE kernel_size: 3 pad: 1"),
     "average, both": pooling("pool: AVE kernel_size: 3 stride: 2 pad: 1"),
-    "average, rounded down": pooling(
-        "pool: AVE kernel_size: 3 stride: 2 round_mode: FLOOR"
-    ),
+    "average, rounded down": pooling("pool: AVE kernel_size: 3 stride: 2 round_mode: FLOOR"),
     "stochastic": layer("AbsVal", top="a")
     + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", ["a"]),
     "pyramid": layer("SPP", "spp_param { pyramid_height: 2 }"),
@@ -76,20 +72,15 @@ LAYERS = {
     "log": layer("Log", "log_param { base: 10 shift: 20 }"),
     "weighted sum": layer("TanH", top="a")
     + layer("Eltwise", "eltwise_param { coeff: [2, -1] }", "xa"),
-    "product": layer("TanH", top="a")
-    + layer("Eltwise", "eltwise_param { operation: PROD }", "xa"),
-    "larger": layer("TanH", top="a")
-    + layer("Eltwise", "eltwise_param { operation: MAX }", "xa"),
+    "product": layer("TanH", top="a") + layer("Eltwise", "eltwise_param { operation: PROD }", "xa"),
+    "larger": layer("TanH", top="a") + layer("Eltwise", "eltwise_param { operation: MAX }", "xa"),
     "gain for each sample": POOLED
     + layer("Flatten", "", "a", "b")
     + layer("Scale", "scale_param { axis: 0 }", "xb"),
     "axpy": POOLED + layer("Axpy", "", "axx"),
-    "bias of two axes": layer(
-        "Bias", f"bias_param {{ axis: 2 num_axes: 2 filler {RANDOM} }}"
-    ),
+    "bias of two axes": layer("Bias", f"bias_param {{ axis: 2 num_axes: 2 filler {RANDOM} }}"),
     "transposed product": layer(
-        "InnerProduct",
-        f"inner_product_param {{ num_output: 5 axis: 2 transpose: true {FILLED} }}",
+        "InnerProduct", f"inner_product_param {{ num_output: 5 axis: 2 transpose: true {FILLED} }}"
     ),
     "slice and join": layer("Slice", 'top: "b" slice_param { slice_point: 1 }', top="a")
     + layer("Concat", "", "ba"),
@@ -98,18 +89,14 @@ LAYERS = {
     "permute": layer("Permute", "permute_param { order: [0, 2, 3, 1] }"),
     "shuffle": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
     "tile": layer("Tile", "tile_param { axis: 2 tiles: 2 }"),
-    "sum of squares": layer(
-        "Reduction", "reduction_param { operation: SUMSQ axis: 2 coeff: 2 }"
-    ),
+    "sum of squares": layer("Reduction", "reduction_param { operation: SUMSQ axis: 2 coeff: 2 }"),
     "mean and variance": layer("MVN"),
     "unit length": layer("Normalize", "norm_param { across_spatial: false }"),
     "softmax of pixels": layer("Softmax"),
     "best": layer("ArgMax", "argmax_param { axis: 1 top_k: 2 }"),
     "embedding": layer("Threshold", top="a")
     + layer("Embed", f"embed_param {{ input_dim: 2 num_output: 3 {FILLED} }}", "a"),
-    "folds into a convolution": normalized(
-        convolution("num_output: 3 kernel_size: 3", top="a")
-    ),
+    "folds into a convolution": normalized(convolution("num_output: 3 kernel_size: 3", top="a")),
     "one without a bias": normalized(
         layer(
             "Convolution",
@@ -122,9 +109,7 @@ LAYERS = {
         convolution("num_output: 6 group: 2 kernel_size: 2", "Deconvolution", "a")
     ),
     "a product": normalized(
-        layer(
-            "InnerProduct", f"inner_product_param {{ num_output: 5 {FILLED} }}", top="a"
-        )
+        layer("InnerProduct", f"inner_product_param {{ num_output: 5 {FILLED} }}", top="a")
     ),
     "a transposed one": normalized(
         layer(
@@ -138,11 +123,7 @@ LAYERS = {
     + layer("BatchNorm", "", "a", "b")
     + layer("Eltwise", "", "ab"),
     "a fork's gain": convolution("num_output: 3 kernel_size: 3", top="a")
-    + layer(
-        "BatchNorm",
-        f"batch_norm_param {{ scale_bias: true scale_filler {RANDOM} }}",
-        "a",
-    ),
+    + layer("BatchNorm", f"batch_norm_param {{ scale_bias: true scale_filler {RANDOM} }}", "a"),
 }
 DATA = NET[: NET.index('layer { name: "conv"')]
 STEM = DATA + convolution("num_output: 4 kernel_size: 1", top="x", bottom="data")
@@ -184,16 +165,12 @@ class Export(Workspace):
                 expected = self.features(scores)
                 for flags in ("", "--fold_batch_norm"):
                     model = self.export(flags)
-                    self.assertEqual(
-                        [output.name for output in model.graph.output], ["prob"]
-                    )
+                    self.assertEqual([output.name for output in model.graph.output], ["prob"])
                     self.assert_close(self.infer(images)[0], softmax(expected))
                     self.assert_close(self.infer(images[:1])[0], softmax(expected[:1]))
                     self.export(f"{flags} --outputs={scores}")
                     error = self.assert_close(self.infer(images)[0], expected)
-                    print(
-                        f"{name} {flags}: the scores differ by {error:.1e} of the largest"
-                    )
+                    print(f"{name} {flags}: the scores differ by {error:.1e} of the largest")
 
     def test_each_layer_agrees(self):
         """All in one net, where each has names of its own."""
@@ -211,15 +188,9 @@ class Export(Workspace):
         )
         for flags in ("", "--fold_batch_norm"):
             model = self.export(f"--outputs={outputs} {flags}")
-            norms = [
-                node
-                for node in model.graph.node
-                if node.op_type == "BatchNormalization"
-            ]
+            norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
             self.assertEqual(len(norms), 0 if flags else 8)
-            for i, (why, actual) in enumerate(
-                zip(LAYERS, self.infer(images), strict=True)
-            ):
+            for i, (why, actual) in enumerate(zip(LAYERS, self.infer(images), strict=True)):
                 with self.subTest(why, flags=flags):
                     self.assert_close(actual, np.load(self.folder / f"y{i}.npy"))
 
@@ -238,9 +209,7 @@ class Export(Workspace):
                 self.export("--outputs=fc")
                 self.assert_close(self.infer(images)[0], self.features("fc"))
                 self.export("--outputs=fc --preprocess=false")
-                self.assert_close(
-                    self.infer(self.features("data"))[0], self.features("fc")
-                )
+                self.assert_close(self.infer(self.features("data"))[0], self.features("fc"))
 
     def test_the_model_describes_itself(self):
         self.make_store([(3, 8, 8)] * 4)
@@ -248,9 +217,7 @@ class Export(Workspace):
         self.train()
         model = self.export()
         self.assertEqual(json.loads(model.metadata_props[0].value), CLASSES)
-        self.assertIn(
-            "Nx3x8x8: BGR values from 0 to 255, resize to 8x8.", model.doc_string
-        )
+        self.assertIn("Nx3x8x8: BGR values from 0 to 255, resize to 8x8.", model.doc_string)
         self.assertIn("crop the centre 6x6, subtract 128 128 128.", model.doc_string)
         for value in (model.graph.input[0], model.graph.output[0]):
             self.assertEqual(value.type.tensor_type.shape.dim[0].dim_param, "batch")
@@ -268,9 +235,7 @@ class Export(Workspace):
             self.run_program(
                 "caffe export --model=deploy.prototxt --weights=deploy.caffemodel --output=net.onnx"
             )
-            self.assert_close(
-                self.infer([image[:, 1:7, 1:7] for image in images])[0], expected
-            )
+            self.assert_close(self.infer([image[:, 1:7, 1:7] for image in images])[0], expected)
 
     def test_needs_no_store_given_its_shape(self):
         _, images = self.make_store([(3, 8, 8)] * 4)
@@ -315,9 +280,7 @@ class Export(Workspace):
         self.write_job()
         self.train()
         self.write("mine.caffemodel", "precious")
-        before = {
-            path: path.read_bytes() for path in self.folder.iterdir() if path.is_file()
-        }
+        before = {path: path.read_bytes() for path in self.folder.iterdir() if path.is_file()}
         for flags, part in [
             ("", "--output: error: this flag is needed"),
             ("--output=net.pb", ".onnx or .prototxt"),
@@ -326,23 +289,14 @@ class Export(Workspace):
             ("--output=mine.prototxt", "no earlier export"),
             ("--output=net.onnx --outputs=convv", 'did you mean "conv"'),
             ("--output=net.onnx --input_shape=date:1,3,8,8", 'no input "date"'),
-            (
-                "--output=a.prototxt --classes=store.classes.txt",
-                "no place for the names",
-            ),
+            ("--output=a.prototxt --classes=store.classes.txt", "no place for the names"),
         ]:
             with self.subTest(flags):
                 self.assert_refused(f"caffe export {MODEL} {flags}", part)
         self.assertEqual(
-            before,
-            {
-                path: path.read_bytes()
-                for path in self.folder.iterdir()
-                if path.is_file()
-            },
+            before, {path: path.read_bytes() for path in self.folder.iterdir() if path.is_file()}
         )
         self.write_job(NET.replace('name: "fc"', 'name: "other"'))
         self.assert_refused(
-            f"caffe export {MODEL} --output=net.onnx",
-            "no weights for these layers: other",
+            f"caffe export {MODEL} --output=net.onnx", "no weights for these layers: other"
         )

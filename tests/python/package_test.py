@@ -42,19 +42,18 @@ class Package(Workspace):
         self.assert_close(np.load("0of2.npy"), np.load("0of1.npy"), 1e-5)
 
     def test_an_exception_on_one_rank_ends_the_job(self):
-        self.write(
-            "script.py", SCRIPT.replace("solver.step(2)", "1 / (1 - doppio.rank())")
-        )
+        self.write("script.py", SCRIPT.replace("solver.step(2)", "1 / (1 - doppio.rank())"))
         self.assertIn(
             "ZeroDivisionError",
             self.run_program(f"{MPIRUN} {sys.executable} script.py ''", 1).stderr,
         )
 
     def test_looking_at_a_run_does_not_change_it(self):
-        dropout = 'layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv" }\nlayer { name: "fc"'
+        dropout = (
+            'layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv" }\nlayer { name: "fc"'
+        )
         self.write_job(
-            NET.replace('layer { name: "fc"', dropout),
-            "scale: 0.01 crop_size: 6 mirror: true",
+            NET.replace('layer { name: "fc"', dropout), "scale: 0.01 crop_size: 6 mirror: true"
         )
         self.train()
         expected = (self.folder / "run_iter_3.caffemodel").read_bytes()
@@ -65,9 +64,7 @@ class Package(Workspace):
             blobs = solver.net.blobs
             scores = blobs["conv"].data.reshape(4, -1) @ weights.T + bias
             chosen = scores[range(4), blobs["label"].data.astype(int)]
-            self.assertAlmostEqual(
-                np.mean(np.log(np.exp(scores).sum(1)) - chosen), solver.loss, 5
-            )
+            self.assertAlmostEqual(np.mean(np.log(np.exp(scores).sum(1)) - chosen), solver.loss, 5)
             solver.net.backward()
         solver.snapshot()
         self.assertEqual((self.folder / "run_iter_3.caffemodel").read_bytes(), expected)
@@ -76,11 +73,7 @@ class Package(Workspace):
         solver = doppio.get_solver("solver.prototxt")
         solver.step(1)
         bias = solver.net.params["fc"][1]
-        loss, row, update = (
-            solver.net.blobs["loss"].data,
-            solver.net.blobs["fc"].data[0],
-            bias.diff,
-        )
+        loss, row, update = solver.net.blobs["loss"].data, solver.net.blobs["fc"].data[0], bias.diff
         first_row, first_bias = row.copy(), bias.data.copy()
         solver.step(1)
         self.assertEqual(loss, solver.loss)
@@ -126,13 +119,10 @@ class Package(Workspace):
 
     def test_ctrl_c_leaves_a_snapshot_and_a_solver_that_goes_on(self):
         self.addCleanup(
-            signal.signal,
-            signal.SIGINT,
-            signal.signal(signal.SIGINT, signal.default_int_handler),
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
         )
         solver = doppio.get_solver(
-            "solver.prototxt",
-            set="max_iter: 1000000000 display: 0 snapshot: 50 snapshot_keep: 2",
+            "solver.prototxt", set="max_iter: 1000000000 display: 0 snapshot: 50 snapshot_keep: 2"
         )
 
         def interrupt_once_under_way():
@@ -157,17 +147,9 @@ class Package(Workspace):
         for error, words, call in [
             (doppio.Error, "call Forward first", net.backward),
             (doppio.Error, 'did you mean "conv"', lambda: net.forward(["convv"])),
-            (
-                doppio.Error,
-                "Input layer",
-                lambda: net.blobs["data"].reshape(1, 3, 8, 8),
-            ),
+            (doppio.Error, "Input layer", lambda: net.blobs["data"].reshape(1, 3, 8, 8)),
             (doppio.Error, "solver.prototxt", lambda: net.copy_from("solver.prototxt")),
-            (
-                doppio.Error,
-                "no MemoryData layer",
-                lambda: net.set_input_arrays([0], [0]),
-            ),
+            (doppio.Error, "no MemoryData layer", lambda: net.set_input_arrays([0], [0])),
             (ValueError, "the net's inputs", lambda: net.forward(data=0)),
             (NotImplementedError, "start", lambda: net.forward(start="fc")),
             (NotImplementedError, '"norm" changes', lambda: net.forward(end="conv")),
@@ -206,13 +188,8 @@ class Package(Workspace):
         )
         self.write(
             "example.py",
-            re.search(
-                r"```python\n(.*?)```",
-                (ROOT / "docs/guide/python.md").read_text(),
-                re.S,
-            )[1],
+            re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/python.md").read_text(), re.S)[1],
         )
         self.assertRegex(
-            self.run_program(f"{MPIRUN} {sys.executable} example.py").stdout,
-            r"200 [\d.]+\n",
+            self.run_program(f"{MPIRUN} {sys.executable} example.py").stdout, r"200 [\d.]+\n"
         )

@@ -25,16 +25,11 @@ class Tour(Workspace):
     def assert_same_numbers(self, actual, expected):
         """To the last digit, where rounding may differ by one."""
         self.assertGreater(len(expected.splitlines()), 50)
-        for ours, theirs in zip(
-            actual.splitlines(), expected.splitlines(), strict=True
-        ):
+        for ours, theirs in zip(actual.splitlines(), expected.splitlines(), strict=True):
             for word, other in zip(ours.split(), theirs.split(), strict=True):
                 if word != other:
                     self.assertAlmostEqual(
-                        float(word),
-                        float(other),
-                        delta=1.5e-4,
-                        msg=f"{ours} | {theirs}",
+                        float(word), float(other), delta=1.5e-4, msg=f"{ours} | {theirs}"
                     )
 
     def test_prints_the_recorded_numbers(self):
@@ -45,10 +40,7 @@ class Tour(Workspace):
     def test_prints_what_pycaffe_does(self):
         ours = self.run_program(f"{sys.executable} {TOUR}").stdout
         self.start_afresh()
-        self.write(
-            "tour.py",
-            TOUR.read_text().replace("import doppio as caffe", "import caffe"),
-        )
+        self.write("tour.py", TOUR.read_text().replace("import doppio as caffe", "import caffe"))
         self.assert_same_numbers(
             ours, self.run_program(f"{os.environ['PYCAFFE_PYTHON']} tour.py").stdout
         )
@@ -62,16 +54,10 @@ class Tour(Workspace):
         self.train()
         self.write("caffes.py", IN_CAFFE)
         self.write("opencvs.py", IN_OPENCV)
-        opencv = (
-            self.run_program(f"{ROOT}/scripts/venv.sh interop").stdout.strip()
-            + "/bin/python"
-        )
+        opencv = self.run_program(f"{ROOT}/scripts/venv.sh interop").stdout.strip() + "/bin/python"
         for flags in ("", "--fold_batch_norm"):
             self.run_program(f"caffe export {MODEL} --output=deploy.prototxt {flags}")
-            for command in (
-                f"{os.environ['PYCAFFE_PYTHON']} caffes.py",
-                f"{opencv} opencvs.py",
-            ):
+            for command in (f"{os.environ['PYCAFFE_PYTHON']} caffes.py", f"{opencv} opencvs.py"):
                 self.run_program(command)
                 self.assert_close(
                     np.load(self.folder / "prob.npy"), softmax(self.features("fc")[:1])

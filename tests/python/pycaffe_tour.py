@@ -33,11 +33,7 @@ snapshot_prefix: "tour" solver_mode: CPU""",
 def show(name, array):
     """Its shape, and sums that notice a value in the wrong place."""
     values = np.asarray(array, np.float64).ravel()
-    sums = [
-        np.abs(values).mean(),
-        values.dot(np.cos(np.arange(values.size))),
-        values[-1],
-    ]
+    sums = [np.abs(values).mean(), values.dot(np.cos(np.arange(values.size))), values[-1]]
     print(name, np.shape(array), *["%.4f" % (round(value, 4) + 0.0) for value in sums])  # noqa: UP031
 
 

@@ -33,29 +33,16 @@ class TensorBoard(Workspace):
         odd = 'test/=1+"2",<b>'
         self.assertEqual(
             {*scalars},
-            {
-                "loss",
-                "learning_rate",
-                "images_per_second",
-                "train/loss",
-                "test/loss",
-                odd,
-            },
+            {"loss", "learning_rate", "images_per_second", "train/loss", "test/loss", odd},
         )
         logged = re.findall(r"Iteration (\d+)\b.*, loss = (\S+)", log)
-        self.assertEqual(
-            [(str(step), f"{value:g}") for step, value in scalars["loss"]], logged
-        )
+        self.assertEqual([(str(step), f"{value:g}") for step, value in scalars["loss"]], logged)
         self.assertEqual([step for step, _ in scalars[odd]], [0, 2, 4, 6, 8])
 
         rows = list(csv.DictReader(self.read("report/metrics.csv").splitlines()))
         for tag, points in scalars.items():
-            cells = [
-                (int(row["iteration"]), float(row[tag])) for row in rows if row[tag]
-            ]
-            self.assertEqual(
-                [step for step, _ in cells], [step for step, _ in points], tag
-            )
+            cells = [(int(row["iteration"]), float(row[tag])) for row in rows if row[tag]]
+            self.assertEqual([step for step, _ in cells], [step for step, _ in points], tag)
             for (_, cell), (_, value) in zip(cells, points, strict=True):
                 self.assertAlmostEqual(cell, value, delta=1e-6 * abs(value))
 

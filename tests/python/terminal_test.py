@@ -50,8 +50,7 @@ class Terminal(Workspace):
             emulator.feed(part + b"\x1b[K")
             bars.append(
                 "".join(
-                    cell.data
-                    for _, cell in sorted(screen.buffer[screen.cursor.y].items())
+                    cell.data for _, cell in sorted(screen.buffer[screen.cursor.y].items())
                 ).rstrip()
             )
         emulator.feed(rest)
@@ -77,14 +76,8 @@ class Terminal(Workspace):
             (f"caffe test {MODEL} --iterations=all", "Testing"),
             ("convert_imageset images/ other", "Converting"),
             ("compute_image_mean store", "Averaging"),
-            (
-                "extract_features run_iter_3.caffemodel net.prototxt fc fc.npy all npy",
-                "Extracting",
-            ),
-            (
-                f"caffe launch --nproc_per_node=2 {TRAIN.removeprefix('caffe')}",
-                "Training",
-            ),
+            ("extract_features run_iter_3.caffemodel net.prototxt fc fc.npy all npy", "Extracting"),
+            (f"caffe launch --nproc_per_node=2 {TRAIN.removeprefix('caffe')}", "Training"),
         ]:
             with self.subTest(command):
                 bars, lines = self.on_terminal(command, LC_ALL="C.UTF-8")

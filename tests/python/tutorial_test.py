@@ -14,14 +14,10 @@ DIRECTIONS = {"across": (1, 0), "down": (0, 1), "slanted": (1, 1)}
 class Tutorial(Workspace):
     def draw(self, name, direction, random):
         rows, columns = np.indices(random.integers(30, 50, 2))
-        wave = np.sin(
-            (rows * direction[0] + columns * direction[1]) * 0.7 + random.uniform(0, 6)
-        )
+        wave = np.sin((rows * direction[0] + columns * direction[1]) * 0.7 + random.uniform(0, 6))
         self.write_image(
             name,
-            128
-            + wave * random.uniform(30, 90, (3, 1, 1))
-            + random.uniform(-30, 30, wave.shape),
+            128 + wave * random.uniform(30, 90, (3, 1, 1)) + random.uniform(-30, 30, wave.shape),
         )
 
     def test_leads_from_a_folder_of_images_to_onnx(self):
@@ -34,9 +30,7 @@ class Tutorial(Workspace):
         page = (ROOT / "docs/guide/first-model.md").read_text()
         blocks = re.findall(r"```sh\n(.*?)```", page, re.S)
         # The first says where Doppio is. Fewer iterations will do for these images.
-        script = "".join(blocks[1:]).replace(
-            "caffe train", "caffe train --set='max_iter: 200'"
-        )
+        script = "".join(blocks[1:]).replace("caffe train", "caffe train --set='max_iter: 200'")
         self.write("tutorial.sh", re.sub(r"_iter_\d+", "_iter_200", script))
         python = Path(sys.executable).parent
         output = self.run_program(

@@ -86,16 +86,12 @@ class Workspace(unittest.TestCase):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         header = f"P{5 if channels == 1 else 6} {width} {height} 255\n".encode()
-        path.write_bytes(
-            header + pixels[::-1].transpose(1, 2, 0).astype(np.uint8).tobytes()
-        )
+        path.write_bytes(header + pixels[::-1].transpose(1, 2, 0).astype(np.uint8).tobytes())
 
     def make_store(self, shapes, flags="", classes=CLASSES):
         """Returns the files and their pixels, in the store's order."""
         random = np.random.default_rng(1)
-        files = sorted(
-            f"images/{classes[i % len(classes)]}/{i:04}.ppm" for i in range(len(shapes))
-        )
+        files = sorted(f"images/{classes[i % len(classes)]}/{i:04}.ppm" for i in range(len(shapes)))
         images = [random.integers(0, 256, shape).astype(np.float32) for shape in shapes]
         for name, pixels in zip(files, images, strict=True):
             self.write_image(name, pixels)
