@@ -7,6 +7,7 @@ set(DOPPIO_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize
 
 include(cmake/CompilerOptions.cmake)
 include(cmake/Batches.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 

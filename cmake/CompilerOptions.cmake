@@ -32,7 +32,10 @@ endif()
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With a base directory, checkouts in different places share the cache.
+  # With a base directory, checkouts in different places share the cache. Precompiled headers are
+  # cached only with that sloppiness.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE_PROGRAM})
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
+  doppio_add_cxx_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endif()

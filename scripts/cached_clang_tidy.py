@@ -45,8 +45,11 @@ def read_units(build: Path) -> dict[Path, Unit]:
         source = Path(entry["file"]).resolve()
         compiler, *words = shlex.split(entry["command"])
         # Warnings are the compiler's business, and differ between CI and other builds.
-        others = ("-W", "-fmacro-prefix-map")
-        flags = tuple(word for word in words[: words.index("-o")] if not word.startswith(others))
+        others = ("-W", "-fmacro-prefix-map", "-fpch-preprocess")
+        words = words[: words.index("-o")]
+        if "-include" in words:  # The compiler's precompiled header.
+            del words[words.index("-include") : words.index("-include") + 2]
+        flags = tuple(word for word in words if not word.startswith(others))
         for member in members_of(source):
             if build not in member.parents:
                 units.setdefault(member, Unit(member, compiler, flags))

@@ -7,8 +7,10 @@ target_include_directories(doppio PUBLIC
 target_compile_features(doppio INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 target_link_libraries(doppio PUBLIC
   "$<BUILD_INTERFACE:doppio_proto;fmt::fmt;PkgConfig::GLOG;PkgConfig::GFLAGS;Threads::Threads>")
+target_precompile_headers(doppio PRIVATE ${DOPPIO_COMMON_HEADERS})
 
-foreach(folder base format data graph layers plan device world comm export report train cli api)
+foreach(folder base format data graph layers plan device world comm export report runtime
+               observe check infer train cli api)
   add_subdirectory(${folder})
 endforeach()
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "data/image_mean.h"
-#include "format/output_guard.h"
+#include "data/convert/image_mean.h"
+#include "format/io/output_guard.h"
 #include "tool_main.h"
 
 DEFINE_string(backend, "lmdb", "lmdb or leveldb. Either reads both: the store shows its kind.");

@@ -1,7 +1,7 @@
 #include <glog/logging.h>
 
-#include "data/cifar10.h"
-#include "data/store.h"
+#include "data/convert/cifar10.h"
+#include "data/stores/store.h"
 #include "tool_main.h"
 
 namespace {

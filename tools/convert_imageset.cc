@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "data/batch_feed.h"
-#include "data/image_folders.h"
-#include "data/image_set.h"
+#include "data/convert/image_folders.h"
+#include "data/convert/image_set.h"
+#include "data/sources/batch_feed.h"
 #include "tool_main.h"
 
 DEFINE_string(backend, "lmdb", "The kind of store to write: lmdb or leveldb.");

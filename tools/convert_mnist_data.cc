@@ -1,8 +1,8 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include "data/mnist.h"
-#include "data/store.h"
+#include "data/convert/mnist.h"
+#include "data/stores/store.h"
 #include "tool_main.h"
 
 DEFINE_string(backend, "lmdb", "The kind of store to write: lmdb or leveldb.");

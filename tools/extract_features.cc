@@ -12,8 +12,8 @@
 #include "api/session_impl.h"
 #include "base/home_folder.h"
 #include "base/text.h"
+#include "infer/features.h"
 #include "tool_main.h"
-#include "train/features.h"
 
 DEFINE_string(stage, "", "The net's stages, separated by commas.");
 DEFINE_int32(level, 0, "The net's level.");

@@ -1,4 +1,4 @@
-#include "format/upgrade_files.h"
+#include "format/prototxt/upgrade_files.h"
 #include "tool_main.h"
 
 int main(int argc, char** argv) {

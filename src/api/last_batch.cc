@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
-#include "train/evaluation.h"
-#include "train/parameter_values.h"
+#include "runtime/evaluation.h"
+#include "runtime/parameter_values.h"
 
 namespace doppio::api {
 namespace {

@@ -10,7 +10,7 @@
 #include "api/weight_keeper.h"
 #include "base/buffer.h"
 #include "doppio/net.h"
-#include "train/net.h"
+#include "runtime/net.h"
 
 namespace doppio::api {
 

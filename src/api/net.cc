@@ -7,7 +7,7 @@
 
 #include "api/net_impl.h"
 #include "base/text.h"
-#include "train/model.h"
+#include "infer/model.h"
 
 namespace doppio::api {
 namespace {

@@ -10,8 +10,8 @@
 #include "api/last_batch.h"
 #include "api/session_impl.h"
 #include "doppio/net.h"
-#include "train/caller_inputs.h"
-#include "train/forward_pass.h"
+#include "runtime/caller_inputs.h"
+#include "runtime/forward_pass.h"
 
 namespace doppio::api {
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "api/net_impl.h"
-#include "format/file_kind.h"
-#include "format/hdf5_table.h"
-#include "format/hdf5_writer.h"
-#include "format/output_guard.h"
-#include "format/seal.h"
-#include "train/parameter_values.h"
+#include "format/io/file_kind.h"
+#include "format/io/hdf5_table.h"
+#include "format/io/hdf5_writer.h"
+#include "format/io/output_guard.h"
+#include "format/io/seal.h"
+#include "runtime/parameter_values.h"
 #include "train/snapshot_content.h"
 
 namespace doppio::api {

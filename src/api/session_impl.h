@@ -6,10 +6,10 @@
 
 #include "api/weight_keeper.h"
 #include "base/error.h"
-#include "cli/devices.h"
 #include "doppio/session.h"
-#include "train/batch_files.h"
-#include "train/job.h"
+#include "runtime/batch_files.h"
+#include "runtime/devices.h"
+#include "runtime/job.h"
 
 namespace doppio::api {
 

@@ -7,9 +7,9 @@
 
 #include "api/net_impl.h"
 #include "base/home_folder.h"
-#include "train/batching.h"
+#include "check/unset_values.h"
+#include "runtime/batching.h"
 #include "train/solver.h"
-#include "train/unset_values.h"
 
 namespace doppio::api {
 namespace {

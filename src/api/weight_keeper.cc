@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "train/parameter_values.h"
+#include "runtime/parameter_values.h"
 
 namespace doppio::api {
 

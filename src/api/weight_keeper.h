@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "train/job.h"
+#include "runtime/job.h"
 
 namespace doppio::api {
 

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -94,6 +95,14 @@ std::string AlignColumns(const std::vector<std::vector<std::string>>& rows,
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
   return text;
+}
+
+std::string SomeOf(std::span<const std::string> names) {
+  constexpr size_t kAtEachEnd = 3;
+  if (names.empty()) return "none";
+  if (names.size() <= 2 * kAtEachEnd + 1) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{}, ..., {}", fmt::join(names.first(kAtEachEnd), ", "),
+                     fmt::join(names.last(kAtEachEnd), ", "));
 }
 
 }  // namespace doppio

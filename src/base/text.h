@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,5 +30,8 @@ std::string ClockTime(double seconds);
 // A line for each row. `alignments` has a '<' or a '>' for each column; its last serves the rest.
 std::string AlignColumns(const std::vector<std::vector<std::string>>& rows,
                          std::string_view alignments);
+
+// The names with commas between them, or "none". A long list keeps its two ends.
+std::string SomeOf(std::span<const std::string> names);
 
 }  // namespace doppio

@@ -1,5 +1,3 @@
-target_sources(doppio PRIVATE devices.cc gpu_choice.cc)
-
 # A library of its own, so that a program which links Doppio can have flags of the same names.
 add_library(doppio_command_line SHARED
   arguments.cc command_line.cc doctor.cc failure_notice.cc flag_values.cc flags.cc help.cc
@@ -7,4 +5,5 @@ add_library(doppio_command_line SHARED
   verb_table.cc verbs.cc)
 target_link_libraries(doppio_command_line PUBLIC doppio)
 set_target_properties(doppio_command_line PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:doppio>)
+target_precompile_headers(doppio_command_line REUSE_FROM doppio)
 doppio_compile_in_batches(doppio_command_line)

@@ -16,8 +16,8 @@
 #include "cli/help.h"
 #include "cli/verbs.h"
 #include "comm/join/binding.h"
-#include "format/output_guard.h"
-#include "train/same_job.h"
+#include "format/io/output_guard.h"
+#include "runtime/same_settings.h"
 #include "world/launch_plan.h"
 #include "world/mpirun_guard.h"
 

@@ -8,8 +8,8 @@
 #include <csignal>
 
 #include "cli/flag_values.h"
-#include "cli/gpu_choice.h"
-#include "train/batching.h"
+#include "runtime/batching.h"
+#include "runtime/gpu_choice.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 DEFINE_bool(resume, false,

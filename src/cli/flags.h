@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/devices.h"
 #include "cli/doctor.h"
 #include "cli/signals.h"
 #include "comm/reduce_options.h"
-#include "train/job.h"
-#include "train/same_job.h"
+#include "runtime/devices.h"
+#include "runtime/job.h"
+#include "runtime/same_settings.h"
 #include "world/launch_plan.h"
 
 // The flags that say how a job runs: its ranks, devices and signals. Each function throws Error for

@@ -18,7 +18,7 @@
 
 #include "base/error.h"
 #include "cli/signals.h"
-#include "format/output_guard.h"
+#include "format/io/output_guard.h"
 #include "world/supervisor.h"
 
 namespace doppio {

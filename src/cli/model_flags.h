@@ -4,6 +4,8 @@
 #include <variant>
 #include <vector>
 
+#include "check/check_model.h"
+#include "infer/commands.h"
 #include "train/commands.h"
 
 // The flags that say what a job works on: its files, its net, and the results that are wanted. Each

@@ -8,7 +8,7 @@
 
 #include "base/home_folder.h"
 #include "base/problems.h"
-#include "format/output_guard.h"
+#include "format/io/output_guard.h"
 #include "report/caffe_log.h"
 #include "report/page.h"
 #include "report/report_folder.h"

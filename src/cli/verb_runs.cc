@@ -6,10 +6,10 @@
 
 #include "cli/flags.h"
 #include "cli/model_flags.h"
-#include "format/input_path.h"
-#include "format/solver_definition.h"
-#include "train/planning_device.h"
-#include "train/trace_file.h"
+#include "format/io/input_path.h"
+#include "format/prototxt/solver_definition.h"
+#include "observe/trace_file.h"
+#include "runtime/planning_device.h"
 #include "world/launch_plan.h"
 #include "world/pinning.h"
 

@@ -23,4 +23,8 @@ target_sources(doppio PRIVATE compress/bf16_compressor.cc compress/bucket_parts.
 target_sources(doppio PRIVATE join/binding.cc mpi/tcp_interfaces.cc)
 # Their loops need the vectoriser, and must give the same bits on CPUs with and without FMA.
 set_source_files_properties(bf16_sum.cc compress/low_rank_matrix.cc TARGET_DIRECTORY doppio
-  PROPERTIES COMPILE_OPTIONS "$<IF:$<CONFIG:Debug>,-O1,-O3>;-ffp-contract=off")
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+             COMPILE_OPTIONS "$<IF:$<CONFIG:Debug>,-O1,-O3>;-ffp-contract=off")
+# Its kernel headers clash with libc's.
+set_source_files_properties(quick_wakeup.cc TARGET_DIRECTORY doppio
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

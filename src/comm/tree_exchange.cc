@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kParallelFloats = 32 << 10;
 
 // Even a rank without shards may have to hold the root.
-int CopiesFor(const Deal& deal) {
-  return std::max(MostNodesWithin({deal.first, deal.first + deal.count}, deal.shards), 1);
+int CopiesFor(const ShardRange& range) {
+  return std::max(MostNodesWithin({range.first, range.first + range.count}, range.shards), 1);
 }
 
 }  // namespace
@@ -22,18 +22,18 @@ int CopiesFor(const Deal& deal) {
 int TreeExchange::MostCopies(int64_t shards, int ranks) {
   int most = 0;
   for (int turn = 0; turn < ranks; ++turn) {
-    most = std::max(most, CopiesFor(Deal::For(shards, turn, ranks)));
+    most = std::max(most, CopiesFor(ShardRange::For(shards, turn, ranks)));
   }
   return most;
 }
 
-Deal TreeExchange::BeginStep(int64_t shards, int64_t floats) {
+ShardRange TreeExchange::BeginStep(int64_t shards, int64_t floats) {
   CollectiveQueue* queue = team_.queue();
-  deal_ =
-      Deal::For(shards, queue != nullptr ? queue->reducer().place().all.index : 0, team_.size());
-  shard_ = deal_.first;
+  range_ = ShardRange::For(shards, queue != nullptr ? queue->reducer().place().all.index : 0,
+                           team_.size());
+  shard_ = range_.first;
   floats_ = floats;
-  return deal_;
+  return range_;
 }
 
 // Other ranks read only the stack.
@@ -43,9 +43,9 @@ std::shared_ptr<Buffer> TreeExchange::AllocateGradients(int64_t bytes) {
 
 void TreeExchange::StartSum(std::span<float> bucket, int64_t begin, void* /*stream*/) {
   ReserveStack();
-  const ShardStack stack{deal_.shards, stack_->As<float>().data() + begin, floats_};
-  if (deal_.count > 0) Push(bucket, stack);
-  if (shard_ + 1 < deal_.first + deal_.count) return;
+  const ShardStack stack{range_.shards, stack_->As<float>().data() + begin, floats_};
+  if (range_.count > 0) Push(bucket, stack);
+  if (shard_ + 1 < range_.first + range_.count) return;
   if (CollectiveQueue* queue = team_.queue()) {
     queue->QueueSum(bucket, begin, stack);
   } else {
@@ -55,7 +55,7 @@ void TreeExchange::StartSum(std::span<float> bucket, int64_t begin, void* /*stre
 
 // Not before a step's first bucket: a test pass has many shards, but seldom anything to add.
 void TreeExchange::ReserveStack() {
-  const int64_t bytes = CopiesFor(deal_) * floats_ * static_cast<int64_t>(sizeof(float));
+  const int64_t bytes = CopiesFor(range_) * floats_ * static_cast<int64_t>(sizeof(float));
   if (stack_ && stack_->size() >= bytes) return;
   stack_.reset();
   CollectiveQueue* queue = team_.queue();
@@ -67,10 +67,10 @@ void TreeExchange::ReserveStack() {
 }
 
 void TreeExchange::Push(std::span<float> bucket, const ShardStack& stack) const {
-  std::vector<PartialSum> sums = stack.SumsOf({deal_.first, shard_});
+  std::vector<PartialSum> sums = stack.SumsOf({range_.first, shard_});
   float* const vacancy = stack.first + std::ssize(sums) * stack.stride;
   sums.push_back({{shard_, shard_ + 1}, bucket.data()});
-  const std::vector<Addition> additions = JoinSiblings(sums, deal_.shards);
+  const std::vector<Addition> additions = JoinSiblings(sums, range_.shards);
   const Interval floats{0, std::ssize(bucket)};
 #pragma omp parallel for num_threads(threads_) if (floats.size() >= kParallelFloats)
   for (int thread = 0; thread < threads_; ++thread) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "comm/deal.h"
+#include "comm/shard_range.h"
 #include "comm/team.h"
 #include "device/exchange.h"
 
@@ -25,7 +25,7 @@ class TreeExchange final : public Exchange {
   static int MostCopies(int64_t shards, int ranks);
 
   // Deals out a step whose gradients have that many floats, and expects this rank's first shard.
-  Deal BeginStep(int64_t shards, int64_t floats);
+  ShardRange BeginStep(int64_t shards, int64_t floats);
   // Requires: the buckets of the shard before have been handed over.
   void BeginShard(int64_t shard) { shard_ = shard; }
 
@@ -42,7 +42,7 @@ class TreeExchange final : public Exchange {
 
   Team& team_;
   int threads_;
-  Deal deal_;
+  ShardRange range_;
   int64_t shard_ = 0;
   int64_t floats_ = 0;
   std::shared_ptr<Buffer> stack_;

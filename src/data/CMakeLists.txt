@@ -1,11 +1,14 @@
 target_sources(doppio PRIVATE
-  augment.cc batch_feed.cc cifar10.cc datum.cc datum_source.cc datum_store.cc fingerprint.cc
-  gzip_reader.cc hdf5_source.cc image.cc image_bmp.cc image_codecs.cc image_datum.cc image_fitter.cc
-  image_folders.cc image_jpeg.cc image_list.cc image_mean.cc image_orientation.cc image_png.cc
-  image_pnm.cc image_set.cc image_tiff.cc image_webp.cc leveldb_env.cc leveldb_sink.cc
-  leveldb_store.cc list_source.cc listed_file.cc lmdb_free_pages.cc lmdb_sink.cc lmdb_store.cc
-  mnist.cc prefetcher.cc record_reader.cc record_source.cc resize.cc sampler.cc store.cc
-  store_index.cc store_keys.cc store_writer.cc stored_images.cc text_lines.cc window_file.cc
-  window_source.cc)
+  convert/cifar10.cc convert/gzip_reader.cc convert/image_datum.cc convert/image_folders.cc
+  convert/image_mean.cc convert/image_set.cc convert/mnist.cc images/augment.cc images/bmp.cc
+  images/codecs.cc images/image.cc images/jpeg.cc images/orientation.cc images/png.cc images/pnm.cc
+  images/resize.cc images/tiff.cc images/webp.cc sources/batch_feed.cc sources/datum_source.cc
+  sources/datum_store.cc sources/fingerprint.cc sources/hdf5_source.cc sources/image_fitter.cc
+  sources/image_list.cc sources/list_source.cc sources/listed_file.cc sources/prefetcher.cc
+  sources/record_reader.cc sources/record_source.cc sources/sampler.cc sources/store_keys.cc
+  sources/stored_images.cc sources/text_lines.cc sources/window_file.cc sources/window_source.cc
+  stores/datum.cc stores/leveldb_env.cc stores/leveldb_sink.cc stores/leveldb_store.cc
+  stores/lmdb_free_pages.cc stores/lmdb_sink.cc stores/lmdb_store.cc stores/store.cc
+  stores/store_index.cc stores/store_writer.cc)
 target_link_libraries(doppio PRIVATE JPEG::JPEG leveldb::leveldb PkgConfig::LMDB PkgConfig::WEBP
                                      PNG::PNG TIFF::TIFF ZLIB::ZLIB)

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "export/preprocessing.h"
-#include "format/net_definition.h"
-#include "format/weights.h"
+#include "format/prototxt/net_definition.h"
+#include "format/weights/weights.h"
 #include "layers/build_net.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "format/text_scanner.h"
+#include "base/utf8.h"
 #include "onnx_model.pb.h"
 
 namespace doppio {

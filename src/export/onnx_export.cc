@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/utf8.h"
 #include "base/version.h"
 #include "export/onnx_ops.h"
-#include "format/output_guard.h"
-#include "format/text_scanner.h"
+#include "format/io/output_guard.h"
 #include "onnx_model.pb.h"
 
 namespace doppio {

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "data/augment.h"
-#include "data/batch_feed.h"
-#include "data/datum_store.h"
-#include "format/stored_blob.h"
+#include "data/images/augment.h"
+#include "data/sources/batch_feed.h"
+#include "data/sources/datum_store.h"
+#include "format/io/stored_blob.h"
 #include "layers/build_net.h"
 
 namespace doppio {

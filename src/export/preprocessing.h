@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "data/resize.h"
-#include "data/stored_images.h"
-#include "format/net_definition.h"
+#include "data/images/resize.h"
+#include "data/sources/stored_images.h"
+#include "format/prototxt/net_definition.h"
 
 namespace doppio {
 

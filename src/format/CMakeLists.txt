@@ -1,10 +1,13 @@
 target_sources(doppio PRIVATE
-  atomic_file.cc binary_proto.cc binary_weights.cc blob_source.cc csv.cc file_kind.cc file_lock.cc
-  fork_batch_norm.cc fork_weights.cc forks.cc hdf5_handle.cc hdf5_reader.cc hdf5_table.cc
-  hdf5_weights.cc hdf5_writer.cc input_file.cc input_path.cc json.cc layer_selection.cc
-  layer_types.cc message_difference.cc net_definition.cc net_upgrade.cc npy_writer.cc
-  old_layer_types.cc old_layers.cc output_guard.cc peek.cc prototxt.cc seal.cc snapshot_series.cc
-  solver_definition.cc solver_nets.cc solver_state.cc state_writer.cc stored_blob.cc text_advice.cc
-  text_checker.cc text_findings.cc text_origin.cc text_scanner.cc upgrade_files.cc weights.cc
-  weights_writer.cc wire_message.cc)
+  io/atomic_file.cc io/binary_proto.cc io/blob_source.cc io/csv.cc io/file_kind.cc io/file_lock.cc
+  io/hdf5_handle.cc io/hdf5_reader.cc io/hdf5_table.cc io/hdf5_writer.cc io/input_file.cc
+  io/input_path.cc io/json.cc io/npy_writer.cc io/output_guard.cc io/peek.cc io/seal.cc
+  io/stored_blob.cc io/wire_message.cc prototxt/fork_batch_norm.cc prototxt/forks.cc
+  prototxt/layer_selection.cc prototxt/layer_types.cc prototxt/message_difference.cc
+  prototxt/net_definition.cc prototxt/net_upgrade.cc prototxt/old_layer_types.cc
+  prototxt/old_layers.cc prototxt/prototxt.cc prototxt/solver_definition.cc prototxt/solver_nets.cc
+  prototxt/text_advice.cc prototxt/text_checker.cc prototxt/text_findings.cc prototxt/text_origin.cc
+  prototxt/text_scanner.cc prototxt/upgrade_files.cc weights/binary_weights.cc
+  weights/fork_weights.cc weights/hdf5_weights.cc weights/snapshot_series.cc weights/solver_state.cc
+  weights/state_writer.cc weights/weights.cc weights/weights_writer.cc)
 target_link_libraries(doppio PRIVATE HDF5::HDF5 ZLIB::ZLIB)

@@ -1,4 +1,4 @@
-#include "format/fork_batch_norm.h"
+#include "format/prototxt/fork_batch_norm.h"
 #include "layers/fillers.h"
 
 namespace doppio {

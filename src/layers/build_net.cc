@@ -9,7 +9,7 @@
 
 #include "base/problems.h"
 #include "base/text.h"
-#include "format/net_definition.h"
+#include "format/prototxt/net_definition.h"
 #include "layers/layer_builder.h"
 #include "layers/net_outline.h"
 #include "layers/parameter_binder.h"

@@ -1,6 +1,6 @@
 // The losses that take scores for classes, and each sample's class.
 
-#include "format/stored_blob.h"
+#include "format/io/stored_blob.h"
 #include "layers/loss_settings.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "format/stored_blob.h"
+#include "format/io/stored_blob.h"
 #include "layers/layer_builder.h"
 
 // A data layer's transform_param.

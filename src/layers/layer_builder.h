@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "caffe.pb.h"
-#include "format/text_origin.h"
+#include "format/prototxt/text_origin.h"
 #include "layers/build_net.h"
 #include "layers/registry.h"
 

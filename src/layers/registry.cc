@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "format/layer_types.h"
+#include "format/prototxt/layer_types.h"
 #include "layers/unknown_type.h"
 
 namespace doppio {

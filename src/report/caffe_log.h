@@ -1,6 +1,6 @@
 #pragma once
 
-#include "format/input_file.h"
+#include "format/io/input_file.h"
 #include "report/run_record.h"
 
 namespace doppio {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "format/text_scanner.h"
+#include "base/utf8.h"
 
 namespace doppio {
 

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "format/csv.h"
-#include "format/text_scanner.h"
+#include "base/utf8.h"
+#include "format/io/csv.h"
 
 namespace doppio {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "format/input_file.h"
+#include "format/io/input_file.h"
 
 namespace doppio {
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "format/output_guard.h"
+#include "format/io/output_guard.h"
 #include "report/chart.h"
 #include "report/html.h"
 #include "report/net_picture.h"

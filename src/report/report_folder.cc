@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/logging.h"
-#include "format/atomic_file.h"
-#include "format/csv.h"
-#include "format/output_guard.h"
+#include "format/io/atomic_file.h"
+#include "format/io/csv.h"
+#include "format/io/output_guard.h"
 #include "report/page.h"
 
 namespace doppio {

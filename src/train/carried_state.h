@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "format/solver_state.h"
-#include "train/batch_files.h"
-#include "train/job.h"
+#include "format/weights/solver_state.h"
+#include "runtime/batch_files.h"
+#include "runtime/job.h"
 
 namespace doppio {
 

@@ -14,21 +14,23 @@
 #include <system_error>
 
 #include "base/problems.h"
-#include "train/batch_files.h"
-#include "train/batching.h"
-#include "train/log_lines.h"
-#include "train/memory_need.h"
-#include "train/parameter_values.h"
-#include "train/preflight.h"
+#include "check/preflight.h"
+#include "check/same_job.h"
+#include "check/unset_values.h"
+#include "check/zero_weights.h"
+#include "format/prototxt/solver_definition.h"
+#include "observe/log_lines.h"
+#include "runtime/batch_files.h"
+#include "runtime/batching.h"
+#include "runtime/memory_need.h"
+#include "runtime/parameter_values.h"
+#include "runtime/source_checks.h"
+#include "train/commands.h"
 #include "train/resumption.h"
 #include "train/run_identity.h"
-#include "train/same_job.h"
 #include "train/snapshot_room.h"
 #include "train/snapshots.h"
 #include "train/solver_settings.h"
-#include "train/source_checks.h"
-#include "train/unset_values.h"
-#include "train/zero_weights.h"
 
 namespace doppio {
 namespace {

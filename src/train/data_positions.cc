@@ -9,8 +9,8 @@
 #include <set>
 #include <string>
 
-#include "data/fingerprint.h"
-#include "format/text_scanner.h"
+#include "base/utf8.h"
+#include "data/sources/fingerprint.h"
 
 namespace doppio {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "runtime/net.h"
 #include "snapshot.pb.h"
-#include "train/net.h"
 #include "train/snapshot_choice.h"
 
 namespace doppio {

@@ -10,7 +10,7 @@
 
 #include "base/problems.h"
 #include "base/text.h"
-#include "format/text_origin.h"
+#include "format/prototxt/text_origin.h"
 
 namespace doppio {
 

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
-#include "train/divergence.h"
-#include "train/log_lines.h"
+#include "observe/divergence.h"
+#include "observe/log_lines.h"
 #include "train/solver_settings.h"
 
 namespace doppio {

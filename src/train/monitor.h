@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "train/caller_inputs.h"
-#include "train/evaluation.h"
+#include "observe/speedometer.h"
+#include "runtime/caller_inputs.h"
+#include "runtime/evaluation.h"
 #include "train/run_report.h"
-#include "train/speedometer.h"
 
 namespace caffe {
 class SolverParameter;

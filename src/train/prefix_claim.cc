@@ -10,7 +10,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "format/input_file.h"
+#include "format/io/input_file.h"
 
 namespace doppio {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "format/file_lock.h"
-#include "format/snapshot_series.h"
+#include "format/io/file_lock.h"
+#include "format/weights/snapshot_series.h"
 
 namespace doppio {
 

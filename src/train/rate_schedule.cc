@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "train/field_checks.h"
 
 namespace doppio {

@@ -12,7 +12,7 @@
 
 #include "base/kill_alarm.h"
 #include "device/cpu/cpu_target.h"
-#include "format/hdf5_handle.h"
+#include "format/io/hdf5_handle.h"
 
 namespace doppio {
 

@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "plan/update_plan.h"
-#include "train/commands.h"
-#include "train/net.h"
+#include "runtime/net.h"
+#include "runtime/train_request.h"
 #include "train/snapshot_choice.h"
 
 namespace doppio {

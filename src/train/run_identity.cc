@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <random>
 
-#include "data/fingerprint.h"
-#include "format/seal.h"
-#include "format/text_scanner.h"
-#include "train/source_checks.h"
+#include "base/utf8.h"
+#include "data/sources/fingerprint.h"
+#include "format/io/seal.h"
+#include "runtime/source_checks.h"
 
 namespace doppio {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
+#include "runtime/net.h"
 #include "snapshot.pb.h"
-#include "train/net.h"
 #include "train/snapshot_choice.h"
 
 // What tells one experiment from another. Only rank 0's proto::Run is filled in.

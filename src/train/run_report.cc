@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/utf8.h"
 #include "base/version.h"
-#include "format/atomic_file.h"
-#include "format/prototxt.h"
-#include "format/text_scanner.h"
+#include "format/io/atomic_file.h"
+#include "format/prototxt/prototxt.h"
+#include "observe/net_summary.h"
 #include "snapshot.pb.h"
-#include "train/net_summary.h"
 #include "train/run_identity.h"
 
 namespace doppio {

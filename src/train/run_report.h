@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "format/file_lock.h"
-#include "format/solver_definition.h"
+#include "format/io/file_lock.h"
+#include "format/prototxt/solver_definition.h"
+#include "observe/speedometer.h"
 #include "report/report_folder.h"
-#include "train/evaluation.h"
-#include "train/speedometer.h"
+#include "runtime/evaluation.h"
 
 namespace doppio {
 

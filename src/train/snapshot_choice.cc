@@ -9,10 +9,11 @@
 #include <map>
 #include <utility>
 
-#include "format/input_path.h"
-#include "format/seal.h"
+#include "check/preflight.h"
+#include "format/io/input_path.h"
+#include "format/io/seal.h"
+#include "format/prototxt/solver_definition.h"
 #include "train/prefix_claim.h"
-#include "train/preflight.h"
 #include "train/snapshots.h"
 
 namespace doppio {

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "format/solver_definition.h"
-#include "format/solver_state.h"
+#include "format/prototxt/solver_definition.h"
+#include "format/weights/solver_state.h"
+#include "runtime/train_request.h"
 #include "snapshot.pb.h"
-#include "train/commands.h"
 
 namespace doppio {
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <vector>
 
-#include "format/weights_writer.h"
+#include "format/weights/weights_writer.h"
 #include "plan/update_plan.h"
-#include "train/net.h"
+#include "runtime/net.h"
 
 namespace doppio {
 

@@ -8,8 +8,9 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "format/state_writer.h"
-#include "train/memory_need.h"
+#include "format/prototxt/solver_definition.h"
+#include "format/weights/state_writer.h"
+#include "runtime/memory_need.h"
 #include "train/snapshots.h"
 
 namespace doppio {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "train/snapshot_content.h"
 
 // The checks that a job which starts can save. They write nothing, and none is a collective.

@@ -9,9 +9,10 @@
 
 #include "base/logging.h"
 #include "base/progress.h"
-#include "format/atomic_file.h"
-#include "format/output_guard.h"
-#include "format/state_writer.h"
+#include "format/io/atomic_file.h"
+#include "format/io/output_guard.h"
+#include "format/prototxt/solver_definition.h"
+#include "format/weights/state_writer.h"
 
 namespace doppio {
 namespace {
@@ -33,18 +34,6 @@ std::string PrefixOf(const SolverDefinition& definition) {
 SnapshotSeries SnapshotsOf(const SolverDefinition& definition) {
   return {PrefixOf(definition),
           definition.solver.snapshot_format() == caffe::SolverParameter::HDF5};
-}
-
-bool WantsSnapshots(const caffe::SolverParameter& solver) {
-  return solver.snapshot() > 0 || solver.snapshot_minutes() > 0 || solver.snapshot_after_train() ||
-         (solver.has_rolling_snapshot_minutes() && solver.rolling_snapshot_minutes() > 0);
-}
-
-float RollingMinutes(const caffe::SolverParameter& solver) {
-  // A solver with snapshot_minutes has said how much work it may lose.
-  const bool by_default = WantsSnapshots(solver) && !solver.has_snapshot_minutes();
-  return solver.has_rolling_snapshot_minutes() || by_default ? solver.rolling_snapshot_minutes()
-                                                             : 0;
 }
 
 struct SnapshotWriter::Drafts {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "format/snapshot_series.h"
-#include "format/solver_definition.h"
-#include "format/solver_state.h"
+#include "format/prototxt/solver_definition.h"
+#include "format/weights/snapshot_series.h"
+#include "format/weights/solver_state.h"
 #include "train/prefix_claim.h"
 #include "train/snapshot_content.h"
 
@@ -15,11 +15,6 @@ namespace doppio {
 
 // Those under its snapshot_prefix.
 SnapshotSeries SnapshotsOf(const SolverDefinition& definition);
-// False if the solver turns all of them off.
-bool WantsSnapshots(const caffe::SolverParameter& solver);
-// The interval of the rolling snapshot, or 0 if there is none.
-float RollingMinutes(const caffe::SolverParameter& solver);
-
 enum class SnapshotKind {
   kKept,
   kRolling,

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "train/batch_files.h"
-#include "train/caller_inputs.h"
+#include "runtime/batch_files.h"
+#include "runtime/caller_inputs.h"
 #include "train/carried_state.h"
 #include "train/commands.h"
 #include "train/monitor.h"

@@ -16,9 +16,9 @@
 #include "base/random.h"
 #include "caffe.pb.h"
 #include "doppio/solver.h"
+#include "format/io/stored_blob.h"
 #include "format/mutate.h"
-#include "format/solver_state.h"
-#include "format/stored_blob.h"
+#include "format/weights/solver_state.h"
 #include "support/snapshot_files.h"
 #include "support/tiny_job.h"
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "caffe.pb.h"
-#include "data/datum.h"
-#include "format/stored_blob.h"
+#include "data/stores/datum.h"
+#include "format/io/stored_blob.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
 

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/memory_need.h"
 #include "support/net_text.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"
-#include "train/memory_need.h"
 
 namespace doppio::test {
 namespace {

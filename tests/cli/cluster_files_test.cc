@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "format/hdf5_writer.h"
-#include "format/stored_blob.h"
+#include "format/io/hdf5_writer.h"
+#include "format/io/stored_blob.h"
 #include "support/image_files.h"
 #include "support/tiny_job.h"
 #include "world/rank_table.h"

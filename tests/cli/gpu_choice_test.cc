@@ -1,4 +1,4 @@
-#include "cli/gpu_choice.h"
+#include "runtime/gpu_choice.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

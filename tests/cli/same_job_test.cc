@@ -7,7 +7,7 @@
 #include <future>
 
 #include "base/version.h"
-#include "format/stored_blob.h"
+#include "format/io/stored_blob.h"
 #include "support/image_files.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"

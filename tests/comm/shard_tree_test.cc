@@ -81,12 +81,12 @@ TEST(ShardTree, IsSummedByOneRankInAnyBucketsOnAnyThreads) {
 
 Floats SumOverRanks(Reducer& reducer, int64_t shards, size_t count) {
   const Group& all = reducer.place().all;
-  const Deal deal = Deal::For(shards, all.index, all.size);
+  const ShardRange range = ShardRange::For(shards, all.index, all.size);
   const int64_t bytes = TreeExchange::MostCopies(shards, all.size) * count * sizeof(float);
   const std::shared_ptr<Buffer> memory =
       reducer.shares_memory() ? reducer.AllocateShared(bytes) : std::make_shared<Buffer>(bytes);
   const ShardStack stack{shards, memory->As<float>().data(), static_cast<int64_t>(count)};
-  for (const auto& [node, values] : stack.SumsOf({deal.first, deal.first + deal.count})) {
+  for (const auto& [node, values] : stack.SumsOf({range.first, range.first + range.count})) {
     std::ranges::copy(Reference(node, count), values);
   }
   Floats sum(count);

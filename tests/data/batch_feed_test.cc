@@ -1,6 +1,6 @@
 // The feed's schedule, and all that a Data layer does with its store.
 
-#include "data/batch_feed.h"
+#include "data/sources/batch_feed.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -12,9 +12,9 @@
 #include <set>
 #include <vector>
 
-#include "data/augment.h"
-#include "data/datum.h"
-#include "data/image_mean.h"
+#include "data/convert/image_mean.h"
+#include "data/images/augment.h"
+#include "data/stores/datum.h"
 #include "fed_layer.h"
 #include "support/expect_error.h"
 #include "support/image_files.h"

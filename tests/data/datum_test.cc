@@ -1,4 +1,4 @@
-#include "data/datum.h"
+#include "data/stores/datum.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 #include "fed_layer.h"
 
-#include "format/hdf5_writer.h"
+#include "format/io/hdf5_writer.h"
 #include "support/expect_error.h"
 #include "support/parse_net.h"
 

@@ -5,11 +5,11 @@
 #include <utility>
 #include <vector>
 
-#include "data/batch_feed.h"
-#include "format/net_definition.h"
-#include "format/stored_blob.h"
+#include "data/sources/batch_feed.h"
+#include "format/io/stored_blob.h"
+#include "format/prototxt/net_definition.h"
 #include "layers/build_net.h"
-#include "train/data_survey.h"
+#include "runtime/data_survey.h"
 
 namespace doppio::test {
 

@@ -1,4 +1,4 @@
-#include "data/image_list.h"
+#include "data/sources/image_list.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

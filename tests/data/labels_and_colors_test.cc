@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "data/datum.h"
-#include "data/store_writer.h"
+#include "data/stores/datum.h"
+#include "data/stores/store_writer.h"
 #include "support/image_files.h"
 #include "support/tiny_job.h"
 

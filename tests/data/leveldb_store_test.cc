@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/random.h"
-#include "data/store.h"
+#include "data/stores/store.h"
 #include "support/expect_error.h"
 #include "support/image_files.h"
 #include "support/temp_dir.h"

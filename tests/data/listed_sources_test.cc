@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "../format/mutate.h"
-#include "data/datum.h"
-#include "data/resize.h"
+#include "data/images/resize.h"
+#include "data/stores/datum.h"
 #include "fed_layer.h"
 #include "support/image_files.h"
 #include "support/store_builder.h"

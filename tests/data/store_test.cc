@@ -1,4 +1,4 @@
-#include "data/store.h"
+#include "data/stores/store.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -13,10 +13,10 @@
 #include <set>
 
 #include "base/random.h"
-#include "data/datum.h"
-#include "data/lmdb_handles.h"
-#include "data/store_index.h"
-#include "data/store_writer.h"
+#include "data/stores/datum.h"
+#include "data/stores/lmdb_handles.h"
+#include "data/stores/store_index.h"
+#include "data/stores/store_writer.h"
 #include "support/expect_error.h"
 #include "support/store_builder.h"
 #include "support/temp_dir.h"

@@ -1,4 +1,4 @@
-#include "format/atomic_file.h"
+#include "format/io/atomic_file.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <iterator>
 
-#include "format/output_guard.h"
+#include "format/io/output_guard.h"
 #include "support/expect_error.h"
 #include "support/snapshot_files.h"
 #include "support/temp_dir.h"

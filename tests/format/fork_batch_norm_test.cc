@@ -1,6 +1,6 @@
 // The arithmetic of the forks' BatchNorm, against plain loops in double precision.
 
-#include "format/fork_batch_norm.h"
+#include "format/prototxt/fork_batch_norm.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -8,9 +8,9 @@
 
 #include <cmath>
 
-#include "format/net_definition.h"
-#include "format/prototxt.h"
-#include "format/solver_definition.h"
+#include "format/prototxt/net_definition.h"
+#include "format/prototxt/prototxt.h"
+#include "format/prototxt/solver_definition.h"
 #include "support/compare.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"

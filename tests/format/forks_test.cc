@@ -4,10 +4,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "format/fork_weights.h"
-#include "format/net_definition.h"
-#include "format/prototxt.h"
-#include "format/solver_definition.h"
+#include "format/prototxt/net_definition.h"
+#include "format/prototxt/prototxt.h"
+#include "format/prototxt/solver_definition.h"
+#include "format/weights/fork_weights.h"
 #include "mutate.h"
 #include "support/expect_error.h"
 #include "support/parse_net.h"

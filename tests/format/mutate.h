@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "base/random.h"
-#include "format/file_kind.h"
-#include "format/seal.h"
+#include "format/io/file_kind.h"
+#include "format/io/seal.h"
 
 namespace doppio::test {
 

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "format/net_definition.h"
-#include "format/old_layer_types.h"
-#include "format/prototxt.h"
+#include "format/prototxt/net_definition.h"
+#include "format/prototxt/old_layer_types.h"
+#include "format/prototxt/prototxt.h"
 #include "support/expect_error.h"
 #include "support/parse_net.h"
 

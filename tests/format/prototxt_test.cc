@@ -1,4 +1,4 @@
-#include "format/prototxt.h"
+#include "format/prototxt/prototxt.h"
 
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
@@ -6,9 +6,9 @@
 
 #include <filesystem>
 
-#include "format/net_definition.h"
-#include "format/prototxt_limits.h"
-#include "format/text_scanner.h"
+#include "base/utf8.h"
+#include "format/prototxt/net_definition.h"
+#include "format/prototxt/prototxt_limits.h"
 #include "mutate.h"
 #include "support/expect_error.h"
 #include "support/parse_net.h"

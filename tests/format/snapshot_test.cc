@@ -8,11 +8,11 @@
 #include <thread>
 
 #include "caffe.pb.h"
-#include "format/atomic_file.h"
-#include "format/binary_proto.h"
-#include "format/seal.h"
-#include "format/solver_state.h"
-#include "format/weights.h"
+#include "format/io/atomic_file.h"
+#include "format/io/binary_proto.h"
+#include "format/io/seal.h"
+#include "format/weights/solver_state.h"
+#include "format/weights/weights.h"
 #include "mutate.h"
 #include "support/expect_error.h"
 #include "support/snapshot_files.h"

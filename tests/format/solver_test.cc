@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "format/net_definition.h"
+#include "format/prototxt/net_definition.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"

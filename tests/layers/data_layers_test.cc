@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "format/stored_blob.h"
+#include "format/io/stored_blob.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"

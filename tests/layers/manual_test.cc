@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "format/net_definition.h"
+#include "format/prototxt/net_definition.h"
 #include "layers/registry.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"

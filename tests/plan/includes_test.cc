@@ -47,9 +47,13 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"comm", {"world", "device/exchange.h"}},
     {"export", {"data", "layers"}},
     {"report", {"format"}},
-    {"train", {"export", "report", "device", "comm"}},
-    {"cli", {"train"}},
-    {"api", {"train", "cli/devices.h"}},
+    {"runtime", {"data", "layers", "device", "comm"}},
+    {"observe", {"runtime"}},
+    {"check", {"observe"}},
+    {"infer", {"check", "export"}},
+    {"train", {"check", "report"}},
+    {"cli", {"train", "infer"}},
+    {"api", {"train", "infer"}},
 };
 
 bool MayUse(const std::string& user, const std::string& header) {

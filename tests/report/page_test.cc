@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "format/csv.h"
+#include "format/io/csv.h"
 #include "support/process.h"
 
 namespace doppio::test {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "format/hdf5_handle.h"
+#include "format/io/hdf5_handle.h"
 
 namespace doppio::test {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "format/stored_blob.h"
+#include "format/io/stored_blob.h"
 
 namespace doppio::test {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/image.h"
+#include "data/images/image.h"
 
 // Each File function returns the bytes of an image file.
 namespace doppio::test {

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "format/net_definition.h"
+#include "format/prototxt/net_definition.h"
 #include "plan/passes.h"
 #include "support/parse_net.h"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "format/net_definition.h"
+#include "format/prototxt/net_definition.h"
 
 namespace doppio::test {
 

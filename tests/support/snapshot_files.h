@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "caffe.pb.h"
-#include "format/state_writer.h"
-#include "format/weights_writer.h"
+#include "format/weights/state_writer.h"
+#include "format/weights/weights_writer.h"
 #include "snapshot.pb.h"
 
 // Writes a snapshot's files from values in memory, as HDF5 if the path ends in ".h5".

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/random.h"
-#include "data/datum.h"
-#include "data/store_writer.h"
+#include "data/stores/datum.h"
+#include "data/stores/store_writer.h"
 
 namespace doppio::test {
 

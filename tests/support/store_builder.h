@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/shape.h"
-#include "data/store.h"
+#include "data/stores/store.h"
 
 // Each Write function makes a new store, by default an LMDB, with the keys "00000000", "00000001"
 // and so on. A record's shape is channels x height x width.

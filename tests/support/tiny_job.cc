@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "format/weights.h"
+#include "format/weights/weights.h"
 #include "support/store_builder.h"
 
 namespace doppio::test {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "caffe.pb.h"
-#include "data/image.h"
-#include "data/resize.h"
+#include "data/images/image.h"
+#include "data/images/resize.h"
 #include "support/image_files.h"
 #include "tools/data_tool_fixture.h"
 

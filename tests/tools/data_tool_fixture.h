@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "data/store.h"
+#include "data/stores/store.h"
 #include "support/process.h"
 #include "support/temp_dir.h"
 

@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "caffe.pb.h"
-#include "data/datum.h"
-#include "data/store.h"
+#include "data/stores/datum.h"
+#include "data/stores/store.h"
 #include "support/process.h"
 #include "support/store_builder.h"
 #include "tools/data_tool_fixture.h"

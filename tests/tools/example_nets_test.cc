@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string>
 
-#include "format/net_definition.h"
-#include "format/solver_definition.h"
+#include "format/prototxt/net_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "layers/build_net.h"
 #include "train/solver_settings.h"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "data/record_reader.h"
-#include "format/weights.h"
+#include "data/sources/record_reader.h"
+#include "format/weights/weights.h"
 #include "support/compare.h"
 #include "support/process.h"
 #include "support/temp_dir.h"

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "caffe.pb.h"
-#include "data/store.h"
-#include "format/weights.h"
+#include "data/stores/store.h"
+#include "format/weights/weights.h"
 #include "support/net_text.h"
 #include "support/snapshot_files.h"
 #include "support/store_builder.h"

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/random.h"
-#include "format/hdf5_writer.h"
+#include "format/io/hdf5_writer.h"
 #include "support/hdf5_dataset.h"
 #include "support/tiny_job.h"
 #include "train/close_to.h"

@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "format/hdf5_writer.h"
+#include "format/io/hdf5_writer.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "format/snapshot_series.h"
+#include "format/weights/snapshot_series.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {

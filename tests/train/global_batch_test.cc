@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <regex>
 
-#include "format/seal.h"
-#include "format/solver_state.h"
+#include "format/io/seal.h"
+#include "format/weights/solver_state.h"
 #include "snapshot.pb.h"
 #include "support/tiny_job.h"
 #include "train/close_to.h"

@@ -1,4 +1,4 @@
-#include "train/profile.h"
+#include "observe/profile.h"
 
 #include <gmock/gmock.h>
 

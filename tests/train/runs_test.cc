@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "format/solver_state.h"
+#include "format/weights/solver_state.h"
 #include "support/store_builder.h"
 #include "train/endless_job.h"
 

@@ -9,7 +9,8 @@
 #include <filesystem>
 
 #include "caffe.pb.h"
-#include "format/atomic_file.h"
+#include "format/io/atomic_file.h"
+#include "format/prototxt/solver_definition.h"
 #include "train/endless_job.h"
 
 namespace doppio::test {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/problems.h"
-#include "format/solver_definition.h"
+#include "format/prototxt/solver_definition.h"
 #include "support/temp_dir.h"
 #include "train/rate_schedule.h"
 

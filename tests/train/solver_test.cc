@@ -6,10 +6,10 @@
 #include <cmath>
 
 #include "device/cpu/cpu_device.h"
+#include "runtime/net.h"
 #include "support/expect_error.h"
 #include "support/parse_net.h"
 #include "support/tiny_job.h"
-#include "train/net.h"
 
 namespace doppio::test {
 namespace {

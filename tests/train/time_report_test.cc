@@ -1,4 +1,4 @@
-#include "train/time_report.h"
+#include "observe/time_report.h"
 
 #include <gmock/gmock.h>
 

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <map>
 
-#include "data/prefetcher.h"
+#include "data/sources/prefetcher.h"
+#include "observe/trace_file.h"
 #include "support/tiny_job.h"
-#include "train/trace_file.h"
 
 namespace doppio::test {
 namespace {

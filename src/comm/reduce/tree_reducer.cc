@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/deal.h"
+#include "comm/shard_range.h"
 
 namespace doppio {
 namespace {
@@ -143,7 +143,7 @@ void TreeReducer::SumFromRing(size_t level, int hosts_per_seat, const Sums& sums
 
 Interval TreeReducer::RunOfRanks(int begin, int end) const {
   const int ranks = place_.all.size;
-  return {Deal::For(shards_, begin, ranks).first, Deal::For(shards_, end, ranks).first};
+  return {ShardRange::For(shards_, begin, ranks).first, ShardRange::For(shards_, end, ranks).first};
 }
 
 Interval TreeReducer::RunOfHosts(int begin, int end) const {

@@ -24,8 +24,9 @@ struct ShardStack {
   std::vector<PartialSum> SumsOf(Interval run) const;
 };
 
-// Finishes the tree of shard_tree.h over all ranks. They must have taken their turns in the Deal
-// along the route, so that neighbours hold neighbouring shards, whose nodes can be joined.
+// Finishes the tree of shard_tree.h over all ranks. They must have taken their turns in the
+// ShardRange along the route, so that neighbours hold neighbouring shards, whose nodes can be
+// joined.
 class TreeReducer {
  public:
   // Without a `board`, the ranks of this host send each other messages.

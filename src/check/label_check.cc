@@ -1,0 +1,42 @@
+#include "check/label_check.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "device/labels.h"
+
+namespace doppio {
+
+void CheckLabels(const Graph& graph, const DataSurvey& survey, Problems& problems) {
+  std::map<ValueId, const LabelSample*> samples;
+  for (const LabelSample& sample : survey.labels) {
+    const auto input = std::ranges::find(graph.inputs, sample.input, &Graph::Input::name);
+    if (input != graph.inputs.end()) samples[input->value] = &sample;
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.Is<ops::View, ops::Copy>() && samples.contains(node.inputs[0])) {
+      samples[node.outputs[0]] = samples[node.inputs[0]];
+    }
+    for (const ValueId input : node.inputs) {
+      const auto found = samples.find(input);
+      if (found == samples.end() || node.Is<ops::View, ops::Copy>()) continue;
+      if (found->second->if_used) problems.Add(*found->second->if_used);
+    }
+    const bool reads_labels = node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>();
+    if (!reads_labels || !samples.contains(node.inputs[1])) continue;
+    const LabelSample& sample = *samples[node.inputs[1]];
+    const LabelRule rule = LabelledScores({graph, node}).rule;
+    const auto bad = std::ranges::find_if(
+        sample.extremes, [&](float label) { return !rule.Ignores(label) && !rule.Admits(label); });
+    if (bad == sample.extremes.end()) continue;
+    const Error error = BadLabel({graph, node}, *bad);
+    problems.Add({error.where(),
+                  fmt::format(R"({}; "{}" has labels from {} to {})", error.cause(), sample.source,
+                              sample.least(), sample.greatest()),
+                  error.fix()});
+  }
+}
+
+}  // namespace doppio

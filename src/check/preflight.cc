@@ -1,0 +1,152 @@
+#include "check/preflight.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <iterator>
+#include <list>
+
+#include "base/problems.h"
+#include "base/text.h"
+#include "check/label_check.h"
+#include "check/unset_values.h"
+#include "device/cpu/cpu_target.h"
+#include "observe/log_lines.h"
+#include "runtime/batching.h"
+#include "runtime/memory_need.h"
+#include "runtime/planning_device.h"
+#include "runtime/source_checks.h"
+
+namespace doppio {
+namespace {
+
+MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses,
+                             const RunChecks& checks) {
+  MemoryNeed need = MemoryNeed::Of(job.parameters, checks.history_depth, uses[0].shard_sums);
+  need.saving = checks.memory_for_saving;
+  for (const NetUse& use : uses) {
+    need.Add(use.net->definition(), use.net->PlanFor(use.plan).plan);
+    for (const auto& open : use.net->inputs().Sources())
+      need.lists += open.records.traits().list_bytes;
+  }
+  return need;
+}
+
+// For when the device has refused an arena, and with it the Plan that had the figures.
+MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, const RunChecks& checks) {
+  PlanningDevice device(job.device);
+  Job planning{job.team, device, job.optimize, job.bucket_bytes};
+  std::list<Net> nets;
+  for (NetUse& use : uses) use.net = &nets.emplace_back(planning, use.net->definition());
+  return CompileAndMeasure(planning, uses, checks);
+}
+
+// The CPU's arena is only reserved by loading a Plan; no page of it is taken until a run.
+void CheckMemory(const Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
+  const HostMemory host = HostMemory::Measure();
+  const std::string where = uses[0].net->definition().origin.Where();
+  const auto require_room = [&](const MemoryNeed& need) {
+    if (dynamic_cast<const CpuTarget*>(&job.device.target()) == nullptr) return;
+    if (const auto shortage = Shortage(need, host, job.team.world().host_size, where)) {
+      throw Error(*shortage);
+    }
+  };
+  MemoryNeed need;
+  try {
+    need = CompileAndMeasure(job, uses, checks);
+  } catch (const Error& error) {
+    need = MeasureUnloaded(job, uses, checks);
+    require_room(need);
+    throw Error(error.where().empty() ? where : error.where(),
+                fmt::format("{}; a rank needs {}", error.cause(), need.ToString()), error.fix());
+  }
+  require_room(need);
+  LOG_FIRST_N(INFO, 1) << "Memory of each rank: " << need.ToString();
+}
+
+}  // namespace
+
+NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
+                 int ranks, int64_t shards) {
+  if (number > 0)
+    return {&net, {.adds_shards = AddsShards(job, solver.test_iter(number - 1), ranks)}};
+  return {&net,
+          {.backward = true,
+           .adds_shards = AddsShards(job, shards, ranks),
+           .early_buckets = solver.layer_wise_reduce()},
+          CopiesForShards(job, shards, ranks)};
+}
+
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
+  Problems problems;
+  const bool fits = problems.Try([&] { CheckMemory(job, uses, checks); });
+  DataSurvey of_first_net;
+  for (const NetUse& use : uses) {
+    problems.Try([&] {
+      DataSurvey survey = use.net->inputs().Survey();
+      for (LabelSample& labels : survey.labels) {
+        if (labels.if_used && !NeedsInput(*use.net, checks.blobs, labels.input)) {
+          labels.if_used.reset();
+        }
+      }
+      if (&use == &uses.front()) of_first_net = survey;
+      survey.ExpectSameChannelOrder(of_first_net);
+      for (const std::string& warning : survey.warnings) LOG_IF(WARNING, checks.warns) << warning;
+      // Else the Plan may not exist.
+      if (fits) CheckLabels(use.net->PlanFor(use.plan).plan.graph, survey, problems);
+    });
+  }
+  problems.ThrowIfAny();
+}
+
+void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+                         const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks) {
+  std::vector<NetUse> uses;
+  uses.reserve(nets.size());
+  for (Net* net : nets) {
+    uses.push_back(
+        SolverUse(job, solver, *net, static_cast<int>(uses.size()), job.team.size(), shards));
+  }
+  for (const Net* net : nets) RequireAllShards(net->definition(), job.team.rank(), job.team.size());
+  RequireSameClasses({nets.begin(), nets.end()}, job.team.rank(), job.team.size());
+  CheckBeforeRunning(job, uses, checks);
+  for (int test = 0; test < solver.test_iter_size(); ++test) {
+    LogCoverage(job, *nets[1 + test], solver.test_iter(test), job.team.size(), "test_iter");
+  }
+}
+
+void RequireLoss(const Net& train) {
+  if (train.has_loss()) return;
+  throw Error(train.definition().origin.Where(),
+              "the train net has no loss layer; it looks like a net for deployment",
+              "name the net that has data and loss layers, and check --stage and --level");
+}
+
+void WarnOfUnknownStages(const Job& job, const SolverDefinition& definition,
+                         const NetChoice& choice) {
+  if (choice.stages.empty()) return;
+  const caffe::SolverParameter& solver = definition.solver;
+  if (solver.has_train_net() || (solver.has_net() && !solver.has_train_net_param())) {
+    const bool own = solver.has_train_net();
+    const NetDefinition whole = ReadNet(own ? solver.train_net() : solver.net(),
+                                        definition.origin.Where(own ? "train_net" : "net"));
+    WarnOfUnknownStages(job, whole.net, choice.stages);
+  } else {
+    WarnOfUnknownStages(
+        job, solver.has_train_net_param() ? solver.train_net_param() : solver.net_param(),
+        choice.stages);
+  }
+}
+
+std::vector<std::string> WeightFilesOf(const caffe::SolverParameter& solver,
+                                       const TrainRequest& request) {
+  if (!request.weights.empty()) return request.weights;
+  std::vector<std::string> files;
+  for (const std::string& list : solver.weights()) {
+    std::ranges::move(Split(list, ','), std::back_inserter(files));
+  }
+  return files;
+}
+
+}  // namespace doppio

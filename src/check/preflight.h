@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/prototxt/solver_definition.h"
+#include "runtime/net.h"
+#include "runtime/train_request.h"
+
+// The checks between building a job's nets and allocating its parameters, which `caffe check`
+// shares with the verbs that run nets. None is a collective.
+namespace doppio {
+
+// A net, and the Plan of it that will run.
+struct NetUse {
+  Net* net = nullptr;
+  PlanRequest plan;
+  int shard_sums = 0;  // The copies of the gradients in which a rank adds its shards.
+};
+
+// How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks,
+// whose steps of training have that many shards.
+NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
+                 int ranks, int64_t shards);
+
+struct RunChecks {
+  int history_depth = 0;  // Of the solver's rule.
+  bool warns = false;     // Of training data that is sorted by label.
+  int64_t memory_for_saving = 0;
+  std::vector<std::string> blobs;  // The results that count, if not all do.
+};
+
+// Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the
+// stores shows, and for a need of memory that the host cannot meet.
+void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks = {});
+
+// The same for a solver's nets, the train net first.
+void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+                         const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks);
+
+// Throws Error for a net that has nothing to train for.
+void RequireLoss(const Net& train);
+
+// Warns of the command line's stages that no layer of the solver's train net mentions.
+// Throws Error if that net cannot be read.
+void WarnOfUnknownStages(const Job& job, const SolverDefinition& definition,
+                         const NetChoice& choice);
+
+// The files that a run which is not resumed starts from.
+std::vector<std::string> WeightFilesOf(const caffe::SolverParameter& solver,
+                                       const TrainRequest& request);
+
+}  // namespace doppio

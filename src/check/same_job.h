@@ -1,0 +1,21 @@
+#pragma once
+
+// Refuses ranks that were given different jobs. What counts is meaning: paths, comments and the
+// order of fields may differ. Each rank compares its own with rank 0's. These are collectives, and
+// all ranks throw DifferentJobs, which names the lowest rank that differs and both values.
+namespace doppio {
+
+class Net;
+class Team;
+struct SolverDefinition;
+struct TrainRequest;
+
+// All but its nets, its devices and where its files lie. Where a node of another job could have
+// come, the names of the snapshots and of the starting files count too.
+void RequireSameSolver(Team& team, const SolverDefinition& definition, const TrainRequest& request);
+
+// The layers, their mean files, and the size and fingerprint of each store.
+// Requires: no step has begun.
+void RequireSameNet(Team& team, Net& net);
+
+}  // namespace doppio

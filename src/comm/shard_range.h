@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/shape.h"
+
+namespace doppio {
+
+// The shards of a step that one rank computes.
+struct ShardRange {
+  int64_t shards = 1;  // Over all ranks.
+  int64_t first = 0;
+  int64_t count = 1;
+
+  // Runs of shards in the order of the ranks' turns, as even as can be. The first always has one.
+  static ShardRange For(int64_t shards, int turn, int ranks) {
+    const int64_t first = CeilDiv(shards * turn, ranks);
+    return {shards, first, CeilDiv(shards * (turn + 1), ranks) - first};
+  }
+};
+
+}  // namespace doppio

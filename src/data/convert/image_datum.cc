@@ -1,0 +1,41 @@
+#include "data/convert/image_datum.h"
+
+#include <span>
+#include <vector>
+
+#include "data/images/resize.h"
+#include "data/stores/datum.h"
+#include "format/io/input_file.h"
+
+namespace doppio {
+
+ImageDatum MakeImageDatum(const std::string& path, std::optional<int> label,
+                          const DatumForm& form) {
+  const std::string content = ReadInputFile(path).content;
+  const std::span file(reinterpret_cast<const uint8_t*>(content.data()), content.size());
+  auto [image, stored_format, same_channels, kept_byte] =
+      DecodeImageFile(file, form.gray ? ColorMode::kGray : ColorMode::kColor, path);
+  const bool resized =
+      form.height > 0 && (image.height != form.height || image.width != form.width);
+  if (resized) image = Resize(image, {0, 0, image.height, image.width}, form.height, form.width);
+  ImageDatum datum{.shape = {image.channels, image.height, image.width},
+                   .kept_byte = kept_byte,
+                   .is_mask = image.is_mask};
+
+  if (!form.encoded) {
+    std::vector<uint8_t> planes(image.pixels.size());
+    SplitChannels(image, planes);
+    datum.bytes = SerializeDatum(datum.shape, planes, label,
+                                 form.gray ? std::nullopt : std::optional(ChannelOrder::kBgr));
+  } else if (!resized && same_channels && form.format.value_or(stored_format) == stored_format) {
+    // A data layer decodes the channels that a file has, so only such a file can stay as it is.
+    datum.bytes = SerializeEncodedDatum(file, label);
+  } else {
+    const bool lossy = resized && stored_format == ImageFormat::kJpeg;
+    const ImageFormat format = form.format.value_or(lossy ? ImageFormat::kJpeg : ImageFormat::kPng);
+    datum.bytes = SerializeEncodedDatum(EncodeImage(image, format, path), label);
+  }
+  return datum;
+}
+
+}  // namespace doppio

@@ -1,0 +1,86 @@
+#include "data/images/augment.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "caffe.pb.h"
+
+namespace doppio {
+namespace {
+
+Interpolation DrawMethod(const caffe::ResizeParameter& p, RandomStream random) {
+  if (p.interp_mode().empty()) return Interpolation::kLinear;
+  switch (p.interp_mode(static_cast<int>(random.Fork("method").Below(0, p.interp_mode_size())))) {
+    case caffe::ResizeParameter::AREA:
+      return Interpolation::kArea;
+    case caffe::ResizeParameter::NEAREST:
+      return Interpolation::kNearest;
+    case caffe::ResizeParameter::CUBIC:
+      return Interpolation::kCubic;
+    case caffe::ResizeParameter::LANCZOS4:
+      return Interpolation::kLanczos4;
+    default:
+      return Interpolation::kLinear;
+  }
+}
+
+Resampling DrawSize(const caffe::RandomResizeParameter& p, int64_t height, int64_t width,
+                    RandomStream random) {
+  // A bound that is left out comes from the image, and yields to the one that is given.
+  const int64_t most =
+      p.max_size() > 0 ? p.max_size() : std::max<int64_t>({height, width, p.min_size()});
+  const int64_t least = p.min_size() > 0 ? p.min_size() : std::min({height, width, most});
+  const auto side = least + static_cast<int64_t>(random.Fork("size").Below(0, most - least + 1));
+  return WholeImage(height, width, side, DrawMethod(p.resize_param(), random));
+}
+
+Resampling DrawPart(const caffe::RandomAspectRatioParameter& p, int64_t crop, int64_t height,
+                    int64_t width, RandomStream random) {
+  const Interpolation method = DrawMethod(p.resize_param(), random);
+  for (uint32_t attempt = 0; attempt < p.max_attempt(); ++attempt) {
+    const RandomStream draws = random.Fork("part").Fork(attempt);
+    const double share = std::lerp(p.min_area_ratio(), p.max_area_ratio(), draws.Uniform(0));
+    const double least_change = p.aspect_ratio_change();
+    const double change = std::lerp(least_change, 1 / least_change, double{draws.Uniform(1)});
+    const double side = std::sqrt(share * static_cast<double>(height * width));
+    double rows = std::floor(side * change);
+    double columns = std::floor(side / change);
+    if (draws.Below(2, 2) == 0) std::swap(rows, columns);
+    if (rows < 1 || rows > static_cast<double>(height)) continue;
+    if (columns < 1 || columns > static_cast<double>(width)) continue;
+    Rectangle part{.height = static_cast<int64_t>(rows), .width = static_cast<int64_t>(columns)};
+    part.top = static_cast<int64_t>(draws.Below(3, height - part.height + 1));
+    part.left = static_cast<int64_t>(draws.Below(4, width - part.width + 1));
+    return {part, crop, crop, method};
+  }
+  return WholeImage(height, width, crop, method);
+}
+
+}  // namespace
+
+// In floats, so that the longer side is rounded down as Intel Caffe rounds it.
+Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method) {
+  const float ratio =
+      static_cast<float>(std::max(height, width)) / static_cast<float>(std::min(height, width));
+  const auto longer_side = static_cast<int64_t>(ratio * static_cast<float>(shorter_side));
+  return {.part = {0, 0, height, width},
+          .height = height < width ? shorter_side : longer_side,
+          .width = height < width ? longer_side : shorter_side,
+          .method = method};
+}
+
+bool Resamples(const caffe::TransformationParameter& transform) {
+  return transform.has_random_resize_param() || transform.has_random_aspect_ratio_param();
+}
+
+Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
+                          int64_t width, RandomStream random) {
+  if (transform.has_random_resize_param()) {
+    return DrawSize(transform.random_resize_param(), height, width, random);
+  }
+  return DrawPart(transform.random_aspect_ratio_param(), transform.crop_size(), height, width,
+                  random);
+}
+
+}  // namespace doppio

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/random.h"
+#include "data/images/resize.h"
+
+namespace caffe {
+class TransformationParameter;
+}
+
+namespace doppio {
+
+// A part of an image, and the size that it is resampled to.
+struct Resampling {
+  Rectangle part;
+  int64_t height = 0;
+  int64_t width = 0;
+  Interpolation method = Interpolation::kLinear;
+};
+
+// Whether it has Intel Caffe's random_resize_param or random_aspect_ratio_param.
+bool Resamples(const caffe::TransformationParameter& transform);
+
+// What those do to an image of that size, in either phase. `random` is the sample's own.
+// Requires: Resamples(transform), with settings that a data layer accepts.
+Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
+                          int64_t width, RandomStream random);
+
+// Gives the shorter side that length, and keeps the proportions.
+Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method);
+
+}  // namespace doppio

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "data/images/image.h"
+
+namespace doppio {
+
+// OpenCV's methods, since Caffe's images went through them.
+enum class Interpolation : uint8_t { kLinear, kArea, kNearest, kCubic, kLanczos4 };
+
+struct Rectangle {
+  int64_t top = 0;
+  int64_t left = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+// Resamples a part of `image`, as if nothing lay around it. A mask always takes the nearest
+// pixel. Any thread may call it.
+// Requires: `part` lies in the image, and neither it nor the result is empty.
+Image Resize(const Image& image, const Rectangle& part, int64_t height, int64_t width,
+             Interpolation method = Interpolation::kLinear);
+
+}  // namespace doppio

@@ -1,0 +1,91 @@
+#include "data/sources/batch_feed.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace doppio {
+namespace {
+
+// No job gets this far, and the arithmetic on positions cannot overflow below it.
+constexpr int64_t kMaxPosition = int64_t{1} << 62;
+
+// How many batches of the whole stream lie before the rank's batch `number`.
+int64_t BatchesBefore(const FeedSchedule& schedule, int64_t number) {
+  const int64_t round = number / schedule.count;
+  return round * schedule.round_batches + schedule.first + number % schedule.count;
+}
+
+}  // namespace
+
+BatchFeed::BatchFeed(std::unique_ptr<RecordSource> source, FeedOptions options)
+    : source_(std::move(source)), options_(std::move(options)) {}
+
+void BatchFeed::Start(const FeedSchedule& schedule) {
+  prefetcher_.reset();
+  if (schedule.position < 0 || schedule.position > kMaxPosition || schedule.serial < 0 ||
+      schedule.serial > kMaxPosition / options_.batch_size) {
+    throw options_.layer.Fault(
+        fmt::format("cannot start at record {} and batch {}", schedule.position, schedule.serial),
+        "resume from a solver state that is not damaged");
+  }
+  if (schedule.count == 0) return;
+  if (slots_.empty()) AllocateSlots();
+  // Cheap records go a batch at a time, on one thread; others one by one, on all.
+  const int64_t parts = source_->traits().is_laborious ? options_.batch_size : 1;
+  const int64_t slots = std::ssize(slots_);
+  const int64_t threads =
+      source_->traits().is_laborious ? std::min<int64_t>(options_.threads, parts * slots) : 1;
+  samples_.resize(options_.batch_size / parts);
+  prefetcher_ =
+      std::make_unique<Prefetcher>(Prefetcher::Options{slots, parts, static_cast<int>(threads)},
+                                   [this, schedule](int64_t number, int64_t part, int64_t slot) {
+                                     ListSamples(schedule, number, part * std::ssize(samples_));
+                                     return source_->Read(samples_, slots_[slot]);
+                                   });
+}
+
+Batch BatchFeed::Next() {
+  CHECK(prefetcher_) << "Next without a schedule that has batches";
+  return slots_[prefetcher_->Next()];
+}
+
+void BatchFeed::AllocateSlots() {
+  std::vector<std::vector<std::byte*>> slots(options_.prefetch + 1);
+  for (const Field& field : source_->traits().fields) {
+    const Shape bytes{std::ssize(slots), options_.batch_size, field.shape.Count(),
+                      field.element_bytes()};
+    std::byte* start = buffers_.emplace_back(bytes.Count()).data();
+    for (size_t i = 0; i < slots.size(); ++i) slots[i].push_back(start + i * bytes.CountFrom(1));
+  }
+  slots_ = std::move(slots);
+}
+
+void BatchFeed::ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row) {
+  const int64_t before = BatchesBefore(schedule, number);
+  const int64_t position =
+      schedule.position + (schedule.own_source ? number : before) * options_.batch_size;
+  const int64_t serial = (schedule.serial + before) * options_.batch_size;
+  int64_t row = first_row;
+  for (Sample& sample : samples_) {
+    sample = {source_->RecordAt(position + row), serial + row, row};
+    ++row;
+  }
+}
+
+std::string SourceForRank(const std::string& source, int rank, int ranks) {
+  std::string path = source;
+  for (const auto& [mark, number] : {std::pair("%#", rank), std::pair("%*", ranks)}) {
+    for (size_t at = path.find(mark); at != std::string::npos; at = path.find(mark, at)) {
+      path.replace(at, std::strlen(mark), std::to_string(number));
+    }
+  }
+  return path;
+}
+
+bool IsPerRankSource(const std::string& source) { return source.find("%#") != std::string::npos; }
+
+}  // namespace doppio

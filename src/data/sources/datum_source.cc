@@ -1,0 +1,109 @@
+#include "data/sources/datum_source.h"
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/progress.h"
+#include "caffe.pb.h"
+#include "data/images/augment.h"
+#include "data/sources/datum_store.h"
+#include "data/sources/image_fitter.h"
+
+namespace doppio {
+namespace {
+
+class DatumSource : public RecordSource {
+ public:
+  explicit DatumSource(const SourceOptions& options)
+      : store_({.path = options.path, .layer = options.layer},
+               options.shuffle ? Access::kRandom : Access::kInOrder),
+        sampler_(options.SamplerFor(store_.size())),
+        mode_(ColorModeOf(options.settings)) {
+    const StoreEntry entry = store_.At(0);
+    const DatumView datum = store_.Parse(entry);
+    const ImageView first = store_.Unpack(entry.key, datum, mode_, scratch_);
+    try {
+      fitter_.emplace(options, first, kConvertAtOneSize);
+    } catch (const Error& error) {
+      throw store_.Fault(entry.key, error.cause(), error.fix());
+    }
+    traits_ = {.records = store_.size(),
+               .fields = {fitter_->field(), {}},
+               .encoded = datum.encoded,
+               .is_laborious = datum.encoded || Resamples(options.settings.transform_param()),
+               .first_image = first.shape(),
+               .has_labels = datum.has_label};
+    if (first.channels == 3) traits_.channel_order = store_.FindChannelOrder();
+  }
+
+  int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position); }
+
+  Work Read(std::span<const Sample> samples, Batch batch) override {
+    if (!traits_.is_laborious) {
+      for (const Sample& sample : samples) {
+        Write(store_.At(sample.record), sample, batch, scratch_);
+        NoteProgress();
+      }
+      return nullptr;
+    }
+    std::vector<Fetched> fetched;
+    for (const Sample& sample : samples) {
+      const StoreEntry entry = store_.At(sample.record);
+      fetched.push_back({std::string(entry.key), std::string(entry.value), sample});
+    }
+    return [this, batch, fetched = std::move(fetched)] {
+      DatumScratch scratch;
+      for (const Fetched& one : fetched) Write({one.key, one.value}, one.sample, batch, scratch);
+    };
+  }
+
+  void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
+    values[0] = static_cast<float>(store_.Parse(store_.At(record)).label);
+  }
+
+  std::string KeyOf(int64_t record) override { return std::string(store_.At(record).key); }
+
+  std::string ReadStored(int64_t record) override { return std::string(store_.At(record).value); }
+
+ private:
+  // A copy, since the store moves on while it is decoded.
+  struct Fetched {
+    std::string key;
+    std::string value;
+    Sample sample;
+  };
+
+  void Write(const StoreEntry& entry, const Sample& sample, Batch batch,
+             DatumScratch& scratch) const {
+    const DatumView datum = store_.Parse(entry);
+    const ImageView image = store_.Unpack(entry.key, datum, mode_, scratch);
+    try {
+      fitter_->Fit(image, sample, batch);
+    } catch (const Error& error) {
+      throw store_.Fault(entry.key, error.cause(), error.fix());
+    }
+    *RowOf<float>(batch, 1, sample) = static_cast<float>(datum.label);
+  }
+
+  DatumStore store_;
+  const Sampler sampler_;
+  const ColorMode mode_;
+  DatumScratch scratch_;
+  std::optional<ImageFitter> fitter_;
+};
+
+}  // namespace
+
+ColorMode ColorModeOf(const caffe::LayerParameter& layer) {
+  const caffe::TransformationParameter& p = layer.transform_param();
+  if (p.force_color() || layer.data_param().force_encoded_color()) return ColorMode::kColor;
+  return p.force_gray() ? ColorMode::kGray : ColorMode::kAsStored;
+}
+
+std::unique_ptr<RecordSource> OpenDatumSource(const SourceOptions& options) {
+  return std::make_unique<DatumSource>(options);
+}
+
+}  // namespace doppio

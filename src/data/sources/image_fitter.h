@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "data/images/image.h"
+#include "data/sources/record_source.h"
+
+namespace caffe {
+class TransformationParameter;
+}
+
+namespace doppio {
+
+// An image in memory that is not its own.
+struct ImageView {
+  const void* data = nullptr;
+  int64_t channels = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  bool is_float = false;     // Else bytes.
+  bool interleaved = false;  // Bytes as Image holds them; else channel after channel.
+
+  static ImageView Of(const Image& image) {
+    return {image.pixels.data(), image.channels, image.height, image.width, false, true};
+  }
+  Shape shape() const { return {channels, height, width}; }
+};
+
+// Brings a source's images to the one shape that a batch needs: resamples, pads and crops them.
+// With a mean file, whose values go by the uncropped position, the crop is left to the Transform op
+// and all images must have one size. Either way a sample gets the same crop.
+//
+// Errors have no place, and their cause continues a sentence about the image, such as "is 3x4x4".
+class ImageFitter {
+ public:
+  // `resize_fix` says how the user can bring the images to one size. Throws Error.
+  ImageFitter(const SourceOptions& options, const ImageView& first, std::string resize_fix);
+
+  const Field& field() const { return field_; }
+
+  // Writes the sample's row of field 0. Any thread may call it. Throws Error.
+  void Fit(ImageView image, const Sample& sample, Batch batch) const;
+
+ private:
+  Image Resample(const ImageView& image, RandomStream random) const;
+  void ExpectSameKind(const ImageView& image) const;
+  void ExpectFit(const ImageView& image) const;
+  // The field's worth from that corner on, with zeros where it lies outside the image.
+  void CopyWindow(const ImageView& image, int64_t top, int64_t left, std::byte* target) const;
+
+  const caffe::TransformationParameter& transform_;
+  const bool training_;
+  const RandomStream samples_;
+  const std::string resize_fix_;
+  const bool resamples_;
+  const bool crops_;
+  const int64_t pad_;
+  Shape first_;  // After resampling.
+  Field field_;
+  int64_t row_bytes_ = 0;
+};
+
+}  // namespace doppio

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/shape.h"
+#include "data/sources/sampler.h"
+#include "data/stores/datum.h"
+
+namespace caffe {
+class LayerParameter;
+}
+
+namespace doppio {
+
+// One tensor of each record, such as its image or its label.
+struct Field {
+  Shape shape;
+  bool is_float = true;  // Else bytes.
+
+  int64_t element_bytes() const { return is_float ? sizeof(float) : 1; }
+};
+
+// For each field, the memory of its records, one after another.
+using Batch = std::span<std::byte* const>;
+
+// One use of a record.
+struct Sample {
+  int64_t record = 0;
+  int64_t serial = 0;  // Counts the layer's samples over all ranks, and keys their random numbers.
+  int64_t row = 0;     // In the batch.
+};
+
+// Where a sample's field goes, given that it has `count` values.
+template <typename T>
+T* RowOf(Batch batch, int field, const Sample& sample, int64_t count = 1) {
+  return reinterpret_cast<T*>(batch[field]) + sample.row * count;
+}
+
+struct SourceOptions {
+  LayerOrigin layer;  // For messages.
+  std::string path;
+  const caffe::LayerParameter& settings;  // Checked by the layer; they outlive the source.
+  bool shuffle = false;
+  uint64_t seed = 0;
+  RandomStream samples{0};  // Forked by a sample's serial, as the Transform op forks it.
+  std::vector<float> mean;  // For WindowData: one value for each element of a window.
+
+  // Not keyed by the layer: two sources of images and targets must be shuffled alike.
+  Sampler SamplerFor(int64_t records) const;
+  // The error of a file that the layer reads, as the layer's own.
+  Error Fault(const Error& error) const;
+};
+
+// A data layer's numbered records, each with the same fields. Use from one thread at a time.
+class RecordSource {
+ public:
+  using Work = std::function<void()>;
+
+  struct Traits {
+    int64_t records = 0;
+    std::vector<Field> fields;  // The first is the data, and the others are labels.
+    bool encoded = false;       // Whether the first record is an image file.
+    bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
+    Shape first_image;          // Before transform_param; without axes in HDF5Data and WindowData.
+    int64_t list_bytes = 0;     // The memory of a list of all records, if it holds one.
+    bool has_labels = true;     // Whether the first record has a label. One without reads as 0.
+    std::optional<ChannelOrder> channel_order;  // Of colour images, where it is known.
+  };
+
+  virtual ~RecordSource() = default;
+
+  const Traits& traits() const { return traits_; }
+
+  // The record at a position of the endless stream of epochs. Snapshots rely on this mapping.
+  virtual int64_t RecordAt(int64_t position) const = 0;
+
+  // Starts to write samples into `batch`. It may return the rest of the work, which any thread can
+  // do beside other calls while the source and the batch last. Both throw Error for a bad record.
+  virtual Work Read(std::span<const Sample> samples, Batch batch) = 0;
+
+  // Reads one field of a record, and no image. Requires: field > 0, and `values` has its size.
+  // Throws Error.
+  virtual void ReadLabels(int64_t record, int field, std::span<float> values) = 0;
+
+  // What is stored of a record's first field, such as an image file. It is not decoded, since
+  // libraries differ in the last bits. Throws Error.
+  virtual std::string ReadStored(int64_t record) = 0;
+
+  // The key that convert_imageset has given a record, or would give it; else empty. Throws Error.
+  virtual std::string KeyOf(int64_t /*record*/) { return ""; }
+
+ protected:
+  Traits traits_;
+};
+
+// About what a vector or a string takes from the heap, for a source's list_bytes.
+template <typename Container>
+int64_t HeapBytes(const Container& container) {
+  constexpr int64_t kAllocatorBytes = 16;
+  if (container.capacity() <= Container().capacity()) return 0;  // A short string lies in place.
+  return kAllocatorBytes + static_cast<int64_t>(container.capacity() * sizeof(container[0]));
+}
+
+// The work of calling `write` with each sample, whose Errors become the layer's own.
+RecordSource::Work WorkFor(const SourceOptions& options, std::span<const Sample> samples,
+                           std::function<void(const Sample&)> write);
+
+// Opens the source of a Data, ImageData, HDF5Data or WindowData layer, and reads as much as tells
+// its fields. Throws Error, also if it has no records.
+std::unique_ptr<RecordSource> OpenSource(const SourceOptions& options);
+
+}  // namespace doppio

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "data/sources/record_source.h"
+#include "data/stores/store.h"
+
+// What a store's keys tell of its making. The keys of convert_imageset, Caffe's too, are an image's
+// position in the list and its name, so a gap in the positions is an image that went elsewhere or
+// was skipped. Other keys tell nothing. Both functions throw Error for a damaged store.
+namespace doppio {
+
+// The number of stores that took the list's images in turn, if the keys tell it.
+std::optional<int64_t> ShardCountOf(Store& store);
+
+// A place where two sources that are read side by side hold records that do not belong together.
+struct Mispairing {
+  enum class Cause : uint8_t { kSkippedImages, kAnotherOrder };
+
+  Cause cause = Cause::kSkippedImages;
+  int64_t record = 0;
+  std::string left_key;
+  std::string right_key;
+};
+
+// It walks over all keys. Requires: equally many records.
+std::optional<Mispairing> FindMispairing(RecordSource& left, RecordSource& right);
+
+}  // namespace doppio

@@ -1,0 +1,55 @@
+#include "data/stores/leveldb_env.h"
+
+#include <leveldb/helpers/memenv.h>
+
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace doppio {
+namespace {
+
+using leveldb::Status;
+
+// What is not overridden goes to the files in memory.
+class ReadOnlyEnv : public leveldb::EnvWrapper {
+ public:
+  ReadOnlyEnv() : EnvWrapper(leveldb::NewMemEnv(Default())), memory_(target()) {}
+
+  Status NewSequentialFile(const std::string& name, leveldb::SequentialFile** file) override {
+    return Holder(name).NewSequentialFile(name, file);
+  }
+  Status NewRandomAccessFile(const std::string& name, leveldb::RandomAccessFile** file) override {
+    return Holder(name).NewRandomAccessFile(name, file);
+  }
+  bool FileExists(const std::string& name) override { return Holder(name).FileExists(name); }
+  Status GetFileSize(const std::string& name, uint64_t* size) override {
+    return Holder(name).GetFileSize(name, size);
+  }
+  Status GetChildren(const std::string& folder, std::vector<std::string>* names) override {
+    return Default()->GetChildren(folder, names);
+  }
+
+  Status NewWritableFile(const std::string& name, leveldb::WritableFile** file) override {
+    if (std::this_thread::get_id() != owner_) return Status::NotSupported("read-only");
+    return memory_->NewWritableFile(name, file);
+  }
+  // LevelDB appends only to logs that it has finished reading.
+  Status NewAppendableFile(const std::string& name, leveldb::WritableFile** file) override {
+    return NewWritableFile(name, file);
+  }
+
+ private:
+  Env& Holder(const std::string& name) const {
+    return memory_->FileExists(name) ? *memory_ : *Default();
+  }
+
+  std::unique_ptr<Env> memory_;
+  std::thread::id owner_ = std::this_thread::get_id();
+};
+
+}  // namespace
+
+std::unique_ptr<leveldb::Env> MakeReadOnlyEnv() { return std::make_unique<ReadOnlyEnv>(); }
+
+}  // namespace doppio

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/io/input_file.h"
+#include "format/prototxt/text_origin.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace doppio {
+
+// As ReadInputFile, but it refuses a text that is too long without reading it.
+InputFile ReadPrototxtFile(const std::string& path, const std::string& where = "");
+
+// Parses `file` into `message`, a NetParameter or a SolverParameter. The forks' hints are left out,
+// and one line about them is added to `notices`. Throws one Error for all mistakes.
+TextOrigin ParsePrototxt(const InputFile& file, google::protobuf::Message& message,
+                         std::vector<std::string>* notices = nullptr);
+
+// The same for the value of a command-line flag. Every place in it is `flag`.
+TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text,
+                             google::protobuf::Message& message,
+                             std::vector<std::string>* notices = nullptr);
+
+std::string ToPrototxt(const google::protobuf::Message& message);
+
+}  // namespace doppio

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "format/io/atomic_file.h"
+#include "snapshot.pb.h"
+
+namespace doppio {
+
+// The snapshots under one prefix, of any number of runs. Each is two files,
+// PREFIX_iter_N.caffemodel and PREFIX_iter_N.solverstate, with ".h5" after both if they are HDF5.
+// It exists once its state does. The methods that touch the disk throw Error, and none logs.
+class SnapshotSeries {
+ public:
+  struct Entry {
+    int iteration = 0;
+    std::string state;
+    std::string weights;
+    proto::StateLabel label;  // Empty if the state has none, or is cut short.
+
+    uint64_t run() const { return label.run().id(); }
+  };
+
+  // `hdf5` is the format to write; snapshots of either are found.
+  SnapshotSeries(std::string prefix, bool hdf5);
+
+  const std::string& prefix() const { return prefix_; }
+  bool hdf5() const { return hdf5_; }
+  std::string WeightsPath(int iteration) const;
+  std::string StatePath(int iteration) const;
+  // The hidden file that names the run which was started last.
+  std::string ClaimPath() const;
+  DraftFile::Family draft_family() const;
+
+  // Both give the highest iteration first.
+  std::vector<Entry> List() const;
+  std::vector<std::string> WeightFiles() const;
+
+  // Frees both names for the snapshot that `label` describes: files there that its run did not
+  // write move into a subfolder. Returns their new paths.
+  std::vector<std::string> MoveOthersAside(int iteration, const proto::StateLabel& label);
+  // Removes what a writer that was killed has left. Requires: none is at work, in any process.
+  void RemoveDrafts() const;
+
+  struct Pruning {
+    uint64_t run = 0;
+    int newest = 0;      // The iteration that was just written.
+    int keep = 0;        // Of the snapshots that do not roll; 0 keeps all.
+    std::string spared;  // A state that stays, with its weights.
+  };
+  // Removes the run's earlier snapshots that roll or are too many. Returns a line for each file
+  // that could not be removed.
+  std::vector<std::string> Prune(const Pruning& pruning) const;
+
+ private:
+  struct File {
+    int iteration = 0;
+    std::string path;
+  };
+
+  std::vector<File> FilesOf(std::string_view kind) const;
+
+  std::string prefix_;
+  bool hdf5_;
+  std::filesystem::path aside_;  // Made when it is first needed.
+};
+
+}  // namespace doppio

@@ -1,0 +1,52 @@
+#pragma once
+
+// The verbs that run a net without a solver. Every rank calls them alike. All throw Error.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/shape.h"
+#include "runtime/net_choice.h"
+
+namespace doppio {
+
+void Time(Job& job, const ModelRequest& request);
+
+struct ScoreRequest {
+  ModelRequest model;
+  bool one_pass = false;  // In place of a number of iterations.
+  bool per_class = false;
+  std::string confusion;  // A file for the matrix.
+  std::string classes;    // A file of their names.
+};
+void Score(Job& job, const ScoreRequest& request);
+
+// A trained net as it runs on new data. These verbs need a team of one.
+struct DeployRequest {
+  ModelRequest model;
+  std::vector<std::string> outputs;
+  std::map<std::string, Shape> input_shapes;
+  std::optional<bool> rgb;
+  std::string classes;
+};
+
+struct PredictRequest {
+  DeployRequest net;
+  std::vector<std::string> images;
+  int top = 5;
+  bool json = false;
+};
+// Prints the classes of all images that can be read, and then throws if some cannot.
+void Predict(Job& job, const PredictRequest& request);
+
+struct ExportRequest {
+  DeployRequest net;
+  std::string output;
+  bool fold_batch_norm = false;
+  bool preprocess = true;
+};
+void Export(Job& job, const ExportRequest& request);
+
+}  // namespace doppio

@@ -1,0 +1,160 @@
+#include "infer/confusion.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <numeric>
+#include <sstream>
+
+#include "base/text.h"
+#include "base/utf8.h"
+#include "device/formulas.h"
+#include "export/heads.h"
+#include "format/io/csv.h"
+#include "format/io/output_guard.h"
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kMostClassesInMatrix = 20;
+
+const caffe::LayerParameter& ClassifierOf(const NetDefinition& definition) {
+  const std::vector<int> scorers = MainScorers(definition.net);
+  for (const char* type : {"Accuracy", "SoftmaxWithLoss"}) {
+    for (size_t i = scorers.size(); i-- > 0;) {
+      const caffe::LayerParameter& layer = definition.net.layer(scorers[i]);
+      if (layer.type() == type) return layer;
+    }
+  }
+  throw Error(definition.origin.Where(),
+              "the net has no Accuracy or SoftmaxWithLoss layer to tell its scores and labels",
+              "add an Accuracy layer, or leave out --per_class and --confusion");
+}
+
+}  // namespace
+
+Confusion::Confusion(Net& net) {
+  const caffe::LayerParameter& layer = ClassifierOf(net.definition());
+  watched_ = {layer.bottom(0), layer.bottom(1)};
+  const Graph graph = net.Outline({.watch = watched_}).net.graph;
+  const Shape& scores = graph.shape(graph.results.end()[-2].value);
+  const caffe::AccuracyParameter& accuracy = layer.accuracy_param();
+  axis_ = layer.type() == "Accuracy" ? accuracy.axis() : layer.softmax_param().axis();
+  if (axis_ < 0) axis_ += scores.rank();
+  classes_ = scores[axis_];
+  if (accuracy.has_ignore_label()) ignored_label_ = accuracy.ignore_label();
+  if (layer.loss_param().has_ignore_label()) ignored_label_ = layer.loss_param().ignore_label();
+}
+
+void Confusion::Add(const CompiledNet& net) {
+  const Graph& graph = net.plan.graph;
+  const ValueId scores_value = graph.results.end()[-2].value;
+  const std::vector<float> scores = net.program->Read(scores_value);
+  const std::vector<float> labels = net.program->Read(graph.results.back().value);
+  const int64_t inner = graph.shape(scores_value).CountFrom(axis_ + 1);
+  for (int64_t i = 0; i < std::ssize(labels); ++i) {
+    // The layer itself reports a label that is out of range.
+    const bool is_class = labels[i] >= 0 && labels[i] < static_cast<float>(classes_);
+    if (!is_class) continue;
+    const auto label = static_cast<int64_t>(labels[i]);
+    if (label == ignored_label_) continue;
+    const float* own = &scores[i / inner * classes_ * inner + i % inner];
+    int64_t best = 0;
+    for (int64_t c = 1; c < classes_; ++c) {
+      if (std::isnan(own[best * inner]) || Outranks(own[c * inner], c, own[best * inner], best))
+        best = c;
+    }
+    ++counts_[{label, best}];
+  }
+}
+
+void Confusion::Gather(Team& team) {
+  std::string own;
+  for (const auto& [cell, count] : std::exchange(counts_, {})) {
+    own += fmt::format("{} {} {} ", cell.first, cell.second, count);
+  }
+  for (const std::string& text : team.Gather(own)) {
+    std::istringstream numbers(text);
+    for (int64_t label = 0, choice = 0, count = 0; numbers >> label >> choice >> count;) {
+      counts_[{label, choice}] += count;
+    }
+  }
+}
+
+std::vector<int64_t> Confusion::RowOf(int64_t label) const {
+  std::vector<int64_t> row(classes_);
+  const auto end = counts_.lower_bound({label + 1, 0});
+  for (auto cell = counts_.lower_bound({label, 0}); cell != end; ++cell) {
+    row[cell->first.second] = cell->second;
+  }
+  return row;
+}
+
+std::string Confusion::ToTable(const std::vector<std::string>& names) const {
+  const auto share = [](double part, int64_t whole) {
+    return whole > 0 ? fmt::format("{:.4f}", part / static_cast<double>(whole)) : "-";
+  };
+  std::vector<std::vector<std::string>> table = {
+      {"label", "class", "samples", "accuracy", "most taken for"}};
+  std::vector<std::vector<std::string>> matrix = {{"", ""}};
+  int64_t all_samples = 0;
+  int64_t all_hits = 0;
+  int64_t present = 0;
+  double accuracies = 0;
+  for (int64_t label = 0; label < classes_; ++label) {
+    std::vector<int64_t> row = RowOf(label);
+    if (classes_ <= kMostClassesInMatrix) {
+      matrix[0].push_back(std::to_string(label));
+      matrix.push_back({std::to_string(label), Printable(names[label])});
+      for (const int64_t count : row)
+        matrix.back().push_back(count > 0 ? std::to_string(count) : ".");
+    }
+    const int64_t samples = std::reduce(row.begin(), row.end());
+    const int64_t hits = std::exchange(row[label], 0);
+    const auto rival = std::ranges::max_element(row);
+    table.push_back(
+        {std::to_string(label), Printable(names[label]), std::to_string(samples),
+         share(hits, samples),
+         *rival > 0 ? fmt::format("{} ({})", Printable(names[rival - row.begin()]), *rival) : ""});
+    all_samples += samples;
+    all_hits += hits;
+    present += samples > 0 ? 1 : 0;
+    accuracies += static_cast<double>(hits) / static_cast<double>(std::max<int64_t>(samples, 1));
+  }
+  table.push_back({"", "all samples", std::to_string(all_samples), share(all_hits, all_samples)});
+  table.push_back({"", "mean of classes", "", share(accuracies, present)});
+  std::string text = AlignColumns(table, "><>><");
+  if (matrix.size() == 1) return text;
+  return text + "\nRows are labels, and columns what the net took them for:\n" +
+         AlignColumns(matrix, "><>");
+}
+
+std::string Confusion::ToCsv(const std::vector<std::string>& names) const {
+  std::string text = "label";
+  for (const std::string& name : names) text += "," + CsvText(name);
+  for (int64_t label = 0; label < classes_; ++label) {
+    text += fmt::format("\n{},{}", CsvText(names[label]), fmt::join(RowOf(label), ","));
+  }
+  return text + '\n';
+}
+
+// A table of the user's may start with "label," too, but its rows are not named as its columns are.
+bool Confusion::IsCsv(const std::string& path) {
+  constexpr std::string_view kCorner = "label,";
+  if (FileHead(path, kCorner.size()) != kCorner) return false;
+  std::ifstream file(path);
+  std::string line;
+  std::getline(file, line);
+  const std::vector<std::string> columns = ParseCsv(line)[0];
+  size_t rows = 0;
+  while (std::getline(file, line)) {
+    const std::vector<std::vector<std::string>> row = ParseCsv(line);
+    if (++rows == columns.size() || row.empty() || row[0][0] != columns[rows]) return false;
+  }
+  return rows + 1 == columns.size();
+}
+
+}  // namespace doppio

@@ -1,0 +1,44 @@
+#include "infer/deployment.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "check/unset_values.h"
+#include "infer/model.h"
+#include "observe/log_lines.h"
+
+namespace doppio {
+namespace {
+
+DeployNet DeployNetOf(const Job& job, const DeployRequest& request, const NetDefinition& file) {
+  const auto open = [&](const DataSource& source) {
+    try {
+      return NetInputs(job).Open(source);
+    } catch (const Error& error) {
+      throw Error(error.where(), error.cause(),
+                  fmt::format("{}; or give the layer's tops with --input_shape", error.fix()));
+    }
+  };
+  return DeployNet::Of(SelectModel(job, request.model, file), file.net,
+                       {request.outputs, request.input_shapes, request.rgb}, open);
+}
+
+}  // namespace
+
+Deployment::Deployment(Job& job, const DeployRequest& request)
+    : file(ReadNet(request.model.model, "--model")),
+      deploy(DeployNetOf(job, request, file)),
+      net(job, deploy.definition) {
+  LogNotices(job, {&net});
+  const std::string& output = deploy.outputs.back();
+  const Graph graph = net.Outline({.keep = {output}}).net.graph;
+  main_output = graph.shape(std::ranges::find(graph.results, output, &Graph::Blob::name)->value);
+  LoadTrainedWeights(job, net, request.model.weights, deploy.outputs);
+}
+
+int64_t Deployment::Classes() const {
+  return main_output.rank() >= 2 && main_output.CountFrom(2) == 1 ? main_output[1] : 0;
+}
+
+}  // namespace doppio

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "export/deploy_net.h"
+#include "infer/commands.h"
+#include "runtime/net.h"
+
+namespace doppio {
+
+// The job's one net: the deploy net of a net file, with a weight for each of its parameters.
+struct Deployment {
+  // Throws Error.
+  Deployment(Job& job, const DeployRequest& request);
+
+  // How many classes the main output scores, or 0 if it has other axes than batch and class.
+  int64_t Classes() const;
+
+  NetDefinition file;
+  DeployNet deploy;  // Without the weights, which are on the device.
+  Net net;
+  Shape main_output;
+};
+
+}  // namespace doppio

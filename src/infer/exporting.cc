@@ -1,0 +1,148 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <filesystem>
+
+#include "base/text.h"
+#include "base/utf8.h"
+#include "export/fold_batch_norm.h"
+#include "export/onnx_export.h"
+#include "format/io/atomic_file.h"
+#include "format/io/input_file.h"
+#include "format/io/json.h"
+#include "format/io/output_guard.h"
+#include "format/io/seal.h"
+#include "format/prototxt/prototxt.h"
+#include "format/weights/weights_writer.h"
+#include "infer/class_names.h"
+#include "infer/deployment.h"
+#include "runtime/parameter_values.h"
+
+namespace doppio {
+namespace {
+
+constexpr std::string_view kExportMark = "# Written by caffe export.";
+
+// What the model takes and gives, a line for each. Its caller must bring images to `stage`.
+std::string ContractOf(const DeployNet& deploy, Preprocessing::Stage stage) {
+  using enum Preprocessing::Stage;
+  std::string text;
+  for (const Preprocessing& image : deploy.images) {
+    const Shape& shape = stage == kResized ? image.resized : image.cropped;
+    const std::string inside = image.Describe(stage, kInput);
+    text += fmt::format("Input \"{}\", Nx{}: {}.\n", ValidText(image.blob), shape.ToString(),
+                        image.Describe(kFile, stage));
+    if (!inside.empty()) text += fmt::format("The model does the rest: {}.\n", inside);
+  }
+  return text + fmt::format("Outputs: {}.\n",
+                            ValidText(fmt::format("{}", fmt::join(deploy.outputs, ", "))));
+}
+
+std::string WeightsPathFor(const std::string& prototxt) {
+  return std::filesystem::path(prototxt).replace_extension(".caffemodel");
+}
+
+bool IsExportedNet(const std::string& path) {
+  return FileHead(path, kExportMark.size()) == kExportMark;
+}
+
+// Weights carry no mark, so the prototxt beside them has to.
+bool IsExportedWeights(const std::string& path) {
+  return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
+}
+
+// The last line of a prototxt, which tells whether it and its weights are still as exported.
+std::string SignatureOf(std::string_view text, uint32_t weights_checksum) {
+  return fmt::format("# Checksums: {:08x} {:08x}\n", ChecksumOf(text), weights_checksum);
+}
+
+// An earlier export that has been edited or trained further is the user's work.
+void KeepEditedExport(const std::string& prototxt, const std::string& weights) {
+  if (!IsExportedNet(prototxt)) return;
+  std::error_code ignored;
+  const bool has_weights = std::filesystem::exists(weights, ignored);
+  const std::string content = ReadInputFile(prototxt).content;
+  const std::string_view text = std::string_view(content).substr(0, content.rfind("# Checksums"));
+  const std::optional<Seal> seal = PeekSeal(weights);
+  if (seal && content.ends_with(SignatureOf(text, seal->checksum))) return;
+  if (has_weights) KeepAsEarlier(weights);
+  KeepAsEarlier(prototxt);
+}
+
+void CheckPrototxtExport(const ExportRequest& request) {
+  if (!request.net.classes.empty()) {
+    throw Error("--classes", "a prototxt has no place for the names",
+                "remove it, or export to ONNX");
+  }
+  RequireReplaceable(WeightsPathFor(request.output), {"earlier export", IsExportedWeights},
+                     "--output");
+}
+
+void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract,
+                   const OutputFile& output) {
+  caffe::NetParameter& net = deploy.definition.net;
+  net.clear_state();
+  for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
+  std::string text = fmt::format("{}\n", kExportMark);
+  for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
+  const std::string weights_path = WeightsPathFor(output.path());
+  WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
+  content.class_names = job.class_names;
+  DraftFile weights(weights_path);
+  const uint32_t checksum = WriteWeights(content, weights);
+  weights.Sync();
+  text += ToPrototxt(net);
+  KeepEditedExport(output.path(), weights_path);
+  output.Write(text + SignatureOf(text, checksum));
+  weights.Publish();
+  LOG(INFO) << "Wrote " << output.path() << " and " << weights_path;
+}
+
+void WriteOnnx(const Job& job, const Deployment& model, const std::string& contract,
+               const ExportRequest& request, const OutputFile& output) {
+  OnnxOptions options{.crops = request.preprocess, .description = contract};
+  if (model.Classes() > 0) {
+    std::vector<std::string> names =
+        ClassNames(job, model.file.net, request.net.classes, model.Classes());
+    for (std::string& name : names) name = JsonString(name);
+    options.properties["classes"] = fmt::format("[{}]", fmt::join(names, ", "));
+  } else if (!request.net.classes.empty()) {
+    throw Error("--classes", "the last output is not a score for each class", "remove it");
+  }
+  output.Write(ToOnnx(model.deploy, options));
+  LOG(INFO) << "Wrote " << output.path();
+}
+
+}  // namespace
+
+void Export(Job& job, const ExportRequest& request) {
+  const bool is_onnx = request.output.ends_with(".onnx");
+  if (!is_onnx && !request.output.ends_with(".prototxt")) {
+    throw Error("--output", fmt::format("\"{}\" does not tell the format", request.output),
+                "end it in .onnx or .prototxt");
+  }
+  const InputsInUse net_in_use({request.net.model.model});
+  const InputsInUse weights_in_use(request.net.model.weights);
+  const OutputFile output(request.output,
+                          {"earlier export", is_onnx ? IsExportedOnnx : IsExportedNet}, "--output");
+  if (!is_onnx) CheckPrototxtExport(request);
+  Deployment model(job, request.net);
+  DeployNet& deploy = model.deploy;
+  deploy.weights = ExportWeights(job, model.net);
+  const int folded = request.fold_batch_norm ? FoldBatchNorm(deploy) : 0;
+  LOG_IF(INFO, request.fold_batch_norm) << "Folded " << folded << " BatchNorm layer(s)";
+  if (request.preprocess) deploy.AddArithmetic();
+  using enum Preprocessing::Stage;
+  const std::string contract = ContractOf(deploy, !request.preprocess ? kInput
+                                                  : is_onnx           ? kResized
+                                                                      : kCropped);
+  if (is_onnx) {
+    WriteOnnx(job, model, contract, request, output);
+  } else {
+    WritePrototxt(job, std::move(deploy), contract, output);
+  }
+  for (const std::string& line : Split(contract, '\n')) LOG(INFO) << line;
+}
+
+}  // namespace doppio

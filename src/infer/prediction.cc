@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <exception>
+#include <numeric>
+
+#include "base/logging.h"
+#include "base/problems.h"
+#include "base/utf8.h"
+#include "device/formulas.h"
+#include "format/io/json.h"
+#include "infer/class_names.h"
+#include "infer/deployment.h"
+#include "runtime/caller_inputs.h"
+#include "runtime/forward_pass.h"
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kImagesAtOnce = 16;
+
+const Preprocessing& TheImageInput(const Deployment& model) {
+  const std::vector<Graph::Input>& inputs = model.net.graph().inputs;
+  const std::string where = model.file.origin.Where();
+  if (model.deploy.images.empty()) {
+    throw Error(
+        where,
+        "the TEST net has no Data or ImageData layer, so nothing says how images are prepared",
+        "give the net that was trained, not a deploy net");
+  }
+  if (inputs.size() > 1) {
+    throw Error(
+        where, fmt::format(R"(the net needs both "{}" and "{}")", inputs[0].name, inputs[1].name),
+        "name a blob that needs only the image with --outputs, or feed the net from Python");
+  }
+  const Preprocessing& image = model.deploy.images[0];
+  if (image.stored.is_float || (image.stored.channels != 1 && image.stored.channels != 3)) {
+    throw image.origin.Fault("its records are not the pixels of grey or colour images",
+                             "feed the net from Python, or export it");
+  }
+  if (model.Classes() == 0) {
+    throw Error(where,
+                fmt::format("output \"{}\" is {}, which is not a score for each class",
+                            model.deploy.outputs.back(), model.main_output.ToString()),
+                "name another blob with --outputs, or use extract_features");
+  }
+  return image;
+}
+
+// Returns what went wrong with each.
+std::vector<std::exception_ptr> LoadImages(const Preprocessing& steps,
+                                           std::span<const std::string> paths,
+                                           std::span<float> batch) {
+  std::vector<std::exception_ptr> failures(paths.size());
+  const int64_t floats = steps.cropped.Count();
+#pragma omp parallel for schedule(dynamic)
+  for (size_t i = 0; i < paths.size(); ++i) {
+    try {
+      steps.Load(paths[i], batch.subspan(i * floats, floats));
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  }
+  return failures;
+}
+
+std::string AnswerFor(const std::string& path, std::span<const float> scores,
+                      const std::vector<std::string>& names, const PredictRequest& request) {
+  if (!std::ranges::all_of(scores, [](float score) { return std::isfinite(score); })) {
+    throw Error(path, "the net's scores for it are not finite", "check that the weights are sound");
+  }
+  std::vector<int64_t> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order,
+                    [&](int64_t a, int64_t b) { return Outranks(scores[a], a, scores[b], b); });
+  order.resize(std::min<size_t>(order.size(), request.top));
+  std::vector<std::string> lines(order.size());
+  std::ranges::transform(order, lines.begin(), [&](int64_t label) {
+    return request.json ? fmt::format(R"({{"label": {}, "name": {}, "score": {}}})", label,
+                                      JsonString(names[label]), scores[label])
+                        : fmt::format("  {:.4f}  {}\n", scores[label], ValidText(names[label]));
+  });
+  if (!request.json) return fmt::format("{}\n{}", ValidText(path), fmt::join(lines, ""));
+  return fmt::format(R"(  {{"image": {}, "classes": [{}]}})", JsonString(path),
+                     fmt::join(lines, ", "));
+}
+
+}  // namespace
+
+void Predict(Job& job, const PredictRequest& request) {
+  Deployment model(job, request.net);
+  for (const Preprocessing& image : model.deploy.images) {
+    if (image.unknown_order) throw Error(*image.unknown_order);
+  }
+  const Preprocessing& steps = TheImageInput(model);
+  const int64_t classes = model.Classes();
+  const std::vector<std::string> names =
+      ClassNames(job, model.file.net, request.net.classes, classes);
+  LOG(INFO) << "Images: "
+            << steps.Describe(Preprocessing::Stage::kFile, Preprocessing::Stage::kInput);
+
+  const int64_t size = request.net.input_shapes.empty()
+                           ? std::min(std::ssize(request.images), kImagesAtOnce)
+                           : request.net.input_shapes.at(steps.blob)[0];
+  const Shape shape = Shape{size}.Append(steps.cropped);
+  const std::string& output = model.deploy.outputs.back();
+  CallerInputs inputs(model.net, model.net.graph(), /*may_reshape=*/true);
+  CompiledNet& compiled =
+      model.net.PlanFor({.input_shapes = {{steps.blob, shape}}, .keep = {output}});
+  inputs.Serve(compiled);
+  ForwardPass pass(job, model.net, compiled);
+
+  Problems problems;
+  std::vector<float> batch(shape.Count());
+  const char* separator = request.json ? "\n" : "";
+  if (request.json) PrintAnswer("[");
+  for (std::span rest(request.images); !rest.empty();) {
+    const auto paths = rest.first(std::min<size_t>(rest.size(), size));
+    rest = rest.subspan(paths.size());
+    const std::vector<std::exception_ptr> failures = LoadImages(steps, paths, batch);
+    inputs.SetBlob(steps.blob, shape, batch);
+    const StoredBlob scores = pass.Run().at(output);
+    if (scores.shape[0] != size) {
+      throw Error(request.net.model.model,
+                  fmt::format("output \"{}\" has no row for each image", output),
+                  "name another blob with --outputs");
+    }
+    std::string answers;
+    for (size_t i = 0; i < paths.size(); ++i) {
+      problems.Try([&] {
+        if (failures[i]) std::rethrow_exception(failures[i]);
+        answers +=
+            separator + AnswerFor(paths[i], std::span(scores.data).subspan(i * classes, classes),
+                                  names, request);
+        if (request.json) separator = ",\n";
+      });
+    }
+    PrintAnswer(answers);
+  }
+  if (request.json) PrintAnswer("\n]\n");
+  problems.ThrowIfAny();
+}
+
+}  // namespace doppio

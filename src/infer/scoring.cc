@@ -1,0 +1,161 @@
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/logging.h"
+#include "base/progress.h"
+#include "base/progress_bar.h"
+#include "format/io/output_guard.h"
+#include "infer/class_names.h"
+#include "infer/commands.h"
+#include "infer/confusion.h"
+#include "infer/model.h"
+#include "observe/log_lines.h"
+#include "runtime/batch_files.h"
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kMostClassesInCsv = 20'000;
+
+// The mean of batches that may differ in size, and so in the size of their outputs.
+class BatchMean {
+ public:
+  void Add(const Scores& scores, double weight) {
+    loss_.Add(scores.loss(), weight);
+    std::map<std::string, size_t> elements;
+    for (const Output& output : scores.outputs()) {
+      const auto [place, is_new] =
+          places_.try_emplace({output.name, elements[output.name]++}, sums_.size());
+      if (is_new) sums_.emplace_back(output, Sum{});
+      sums_[place->second].second.Add(output.value, weight);
+    }
+  }
+
+  void Log() const {
+    LOG(INFO) << "Loss: " << loss_.Mean();
+    for (const auto& [output, sum] : sums_)
+      LOG(INFO) << Describe({output.name, output.loss_weight, sum.Mean()});
+  }
+
+ private:
+  struct Sum {
+    double values = 0;
+    double weights = 0;
+
+    void Add(double value, double weight) {
+      values += value * weight;
+      weights += weight;
+    }
+    float Mean() const { return static_cast<float>(values / weights); }
+  };
+
+  Sum loss_;
+  std::vector<std::pair<Output, Sum>> sums_;
+  std::map<std::pair<std::string, size_t>, size_t> places_;  // By name and element.
+};
+
+// Batches of one size.
+struct ScoringLeg {
+  std::unique_ptr<Stepper> stepper;
+  int64_t batches = 0;
+  double weight = 1;
+};
+
+std::vector<ScoringLeg> PlanLegs(Job& job, Net& net, const ScoreRequest& request,
+                                 const std::vector<std::string>& watch) {
+  std::vector<ScoringLeg> legs;
+  const int64_t size = net.inputs().batch_size().value_or(1);
+  const int64_t records = request.one_pass ? net.inputs().RecordsInOnePass(request.model.model)
+                                           : request.model.iterations * size;
+  if (records >= size) {
+    // One batch for each rank at a time, so that the lines appear as the work goes on.
+    const Stepper::Options full{.most_shards = job.team.size(), .watch = watch};
+    legs.push_back({std::make_unique<Stepper>(job, net, full), records / size});
+  }
+  const int64_t rest = records % size;
+  if (rest == 0) return legs;
+  try {
+    legs.push_back(
+        {std::make_unique<Stepper>(job, net, Stepper::Options{.watch = watch, .samples = rest}), 1,
+         static_cast<double>(rest) / static_cast<double>(size)});
+  } catch (const Error& error) {
+    throw Error(error.where(),
+                fmt::format("in the last batch, of {} records: {}", rest, error.cause()),
+                fmt::format("choose a batch_size that divides the {} records", records));
+  }
+  return legs;
+}
+
+OutputFile MatrixFile(const Confusion& confusion, const std::string& path) {
+  if (confusion.classes() > kMostClassesInCsv) {
+    throw Error("--confusion",
+                fmt::format("a matrix of {} classes is too large", confusion.classes()),
+                "use --per_class");
+  }
+  return {path, {"earlier confusion matrix", Confusion::IsCsv}, "--confusion"};
+}
+
+}  // namespace
+
+void Score(Job& job, const ScoreRequest& request) {
+  BatchFiles files(job);
+  const std::unique_ptr<Net> net = LoadTrainedModel(job, request.model);
+  if (job.is_root()) RequireClassesOfWeights(job, *net);
+  std::optional<Confusion> confusion;
+  std::vector<std::string> names;
+  if (request.per_class || !request.confusion.empty()) confusion.emplace(*net);
+  std::optional<OutputFile> matrix;
+  if (confusion && job.is_root()) {
+    if (!request.confusion.empty()) matrix = MatrixFile(*confusion, request.confusion);
+    names =
+        ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion->classes());
+  }
+  const std::vector<ScoringLeg> legs =
+      PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
+  LogPlan(*net, legs[0].stepper->plan());
+  if (!request.one_pass) {
+    LogCoverage(job, *net, request.model.iterations, job.team.size(), "--iterations");
+  }
+  int64_t batches = 0;
+  for (const ScoringLeg& leg : legs) {
+    files.Record(*net, leg.stepper->plan(), CeilDiv(leg.batches, job.team.size()));
+    batches += leg.batches;
+  }
+  LOG(INFO) << "Running for " << batches << " iterations.";
+
+  const PhaseScope phase(Phase::kTesting);
+  const auto count_classes = [&](const StepState& /*state*/, const CompiledNet& compiled) {
+    if (confusion) confusion->Add(compiled);
+  };
+  BatchMean mean;
+  std::optional<ProgressBar> bar(
+      std::in_place,
+      ProgressBar::Task{"Testing", batches, 0, net->inputs().batch_size().value_or(0)});
+  int64_t batch = 0;
+  for (const auto& [stepper, count, weight] : legs) {
+    for (const int64_t end = batch + count; batch < end;) {
+      const int64_t round = std::min(stepper->most_shards(), end - batch);
+      for (const Scores& scores : ScoreBatches(job, *stepper, round, count_classes)) {
+        for (const Output& output : scores.outputs()) {
+          LOG(INFO) << "Batch " << batch << ", " << output.name << " = " << output.value;
+        }
+        mean.Add(scores, weight);
+        bar->Advance(1, scores.loss());
+        ++batch;
+      }
+    }
+  }
+  bar.reset();
+  files.Save();
+  mean.Log();
+  if (!confusion) return;
+  confusion->Gather(job.team);
+  if (!job.is_root()) return;
+  if (matrix) matrix->Write(confusion->ToCsv(names));
+  if (request.per_class) PrintAnswer(confusion->ToTable(names));
+}
+
+}  // namespace doppio

@@ -1,0 +1,118 @@
+#include "observe/divergence.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <cmath>
+
+#include "comm/join/wording.h"
+#include "comm/pack.h"
+#include "observe/probes.h"
+
+namespace doppio {
+namespace {
+
+using Kind = Finding::Kind;
+
+struct Verdict {
+  Finding finding;
+  std::string ranks;  // Such as " on rank 2 (b)"; empty if it holds for all.
+
+  auto fields() { return std::tie(finding, ranks); }
+};
+
+Finding Replay(Job& job, Net& net, CallerInputs* caller, const Probes& probes, int steps_since) {
+  NetInputs& inputs = net.inputs();
+  const ShardRange range = inputs.Rewind(steps_since + 1);
+  CompiledNet compiled;
+  try {
+    compiled.plan =
+        Compile(probes.graph(), job.parameters, job.device.target(), {.optimize = false});
+    compiled.program = job.device.Load(compiled.plan);
+  } catch (const Error& error) {
+    LOG(WARNING) << "The step that diverged cannot be examined: " << error.cause();
+    return {};
+  }
+  if (caller != nullptr) caller->Serve(compiled);
+  inputs.BeginStep(range);
+  Finding first;
+  for (int64_t shard = range.first; shard < range.first + range.count; ++shard) {
+    compiled.program->Run({.seed = job.seed,
+                           .serial = inputs.progress().shards + shard,
+                           .shard = shard,
+                           .shards = range.shards,
+                           .last_on_rank = false},
+                          inputs.Next(compiled.plan.graph), nullptr);
+    const Finding finding = probes.Read(*compiled.program);
+    if (finding.order() < first.order()) first = finding;
+  }
+  return first;
+}
+
+// From the verdict of each rank, which has its host in place of the ranks.
+Verdict Unite(const std::vector<std::string>& texts) {
+  Verdict first;
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(texts); ++rank) {
+    const auto own = Unpack<Verdict>(texts[rank]);
+    if (own.finding.order() < first.finding.order()) {
+      first = own;
+      ranks.clear();
+    }
+    if (own.finding.order() == first.finding.order()) ranks.push_back(rank);
+  }
+  if (ranks.size() == texts.size()) return {first.finding, ""};
+  const std::string host = ranks.size() == 1 ? fmt::format(" ({})", first.ranks) : "";
+  return {first.finding, fmt::format(" on {}{}", ListRanks(ranks), host)};
+}
+
+// Without the number of the field.
+std::string SourceOf(const Graph::Input& input) {
+  const bool is_field = input.kind == Graph::Input::Kind::kLabels;
+  return is_field ? input.name.substr(0, input.name.rfind('/')) : input.name;
+}
+
+Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes) {
+  const auto& [finding, ranks] = verdict;
+  const std::string lead =
+      fmt::format("training diverged at iteration {}: the loss is {:g}{}", step.iteration,
+                  std::isnan(step.loss) ? std::abs(step.loss) : step.loss,
+                  std::isfinite(step.loss) ? ", but a gradient or a statistic is not finite" : "");
+  constexpr const char* kSlowDown =
+      "lower base_lr or set clip_gradients; --resume goes on from an earlier snapshot";
+  if (finding.kind == Kind::kNothing) return {"", lead, kSlowDown};
+
+  const Node& node = probes.node(finding.node);
+  const LayerOrigin& layer = probes.graph().layers[node.layers[0]];
+  const auto error = [&](const std::string& deed, const char* fix) {
+    return Error(
+        layer.where,
+        fmt::format("{}; layer \"{}\" ({}) {}{}", lead, layer.name, layer.type, deed, ranks), fix);
+  };
+  if (finding.kind == Kind::kGradient) return error("has the largest gradient", kSlowDown);
+  if (finding.kind == Kind::kWeights) {
+    return error("has weights that are not finite", "lower base_lr, or start from sound weights");
+  }
+  if (finding.kind == Kind::kData) {
+    return error(fmt::format("is given a value that is not finite, in the data of \"{}\"",
+                             SourceOf(probes.graph().inputs[finding.input])),
+                 "repair those records; the snapshots so far are sound");
+  }
+  return error(fmt::format("is the first to give a value that is not finite, in the {} pass",
+                           node.backward ? "backward" : "forward"),
+               kSlowDown);
+}
+
+}  // namespace
+
+Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step) {
+  const Probes probes(net.graph());
+  const Verdict own{Replay(job, net, caller, probes, step.steps_since), job.team.world().host};
+  const std::string verdict = job.team.Consult(Pack(own), [](const std::vector<std::string>& all) {
+    return std::vector(all.size(), Pack(Unite(all)));
+  });
+  const auto united = Unpack<Verdict>(verdict);
+  return {Word(step, united, probes), united.finding.kind == Kind::kData};
+}
+
+}  // namespace doppio

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/error.h"
+#include "runtime/caller_inputs.h"
+
+namespace doppio {
+
+// A step whose loss or gradients were not finite. It has changed no parameter, nor has any since.
+struct FailedStep {
+  int iteration = 0;
+  float loss = 0;
+  int steps_since = 0;  // That a GPU had been given before the host knew.
+};
+
+struct Divergence {
+  Error error;
+  bool is_in_data = false;  // Else the weights have probably grown too large to go on from.
+};
+
+// Runs the step's shards again with probes, and names the layer and the ranks where the trouble
+// began. So healthy steps pay nothing for it. `caller` is what feeds the net, if anything does.
+// A collective, which leaves the net's data at the start of that step.
+Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step);
+
+}  // namespace doppio

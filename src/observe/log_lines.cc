@@ -1,0 +1,92 @@
+#include "observe/log_lines.h"
+
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "runtime/source_checks.h"
+
+namespace doppio {
+namespace {
+
+// "winograd4x4 in 12 steps, gemm in 3", of the ops that have a choice.
+std::string DescribeKernels(const Plan& plan) {
+  std::map<std::string, int> steps;
+  for (int step = 0; step < plan.size(); ++step) {
+    const bool has_choice = plan.node(step)
+                                .Is<ops::Convolution, ops::ConvolutionDataGrad,
+                                    ops::ConvolutionWeightGrad, ops::MatMul>();
+    if (has_choice) ++steps[plan.steps[step].kernel.algorithm];
+  }
+  std::string text;
+  for (const auto& [algorithm, count] : steps) {
+    const char* unit = !text.empty() ? "" : count == 1 ? " step" : " steps";
+    text += fmt::format("{}{} in {}{}", text.empty() ? "" : ", ", algorithm, count, unit);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string Describe(const Output& output) {
+  std::string text = fmt::format("{} = {:g}", output.name, output.value);
+  if (output.loss_weight != 0) {
+    text +=
+        fmt::format(" (* {:g} = {:g} loss)", output.loss_weight, output.loss_weight * output.value);
+  }
+  return text;
+}
+
+void LogOutputs(std::string_view phase, const Scores& scores) {
+  int index = 0;
+  for (const Output& output : scores.outputs()) {
+    LOG(INFO) << "    " << phase << " net output #" << index << ": " << Describe(output);
+    ++index;
+  }
+}
+
+void LogNotices(const Job& job, const std::vector<const Net*>& nets) {
+  std::set<std::string> seen;
+  for (const Net* net : nets) {
+    for (const std::string& notice : net->notices()) {
+      LOG_IF(WARNING, job.is_root() && seen.insert(notice).second) << notice;
+    }
+  }
+}
+
+void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::string_view setting) {
+  if (!job.is_root() || batches == 0) return;
+  for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
+    const RecordSource* source = net.inputs().SourceOf(layer);
+    if (source == nullptr || layer.type() == "WindowData") continue;
+    const auto [path, batch_size] = SourceSettingsOf(layer);
+    const bool is_own = IsPerRankSource(path);
+    const int64_t read = (is_own ? ShardRange::For(batches, 0, ranks).count : batches) * batch_size;
+    const int64_t records = source->traits().records;
+    LOG(INFO) << fmt::format(R"({} covers {} of the {} records of "{}"{})", setting,
+                             std::min(read, records), records, SourceForRank(path, 0, ranks),
+                             read > records ? fmt::format(", and reads {} in all", read) : "");
+  }
+}
+
+void LogPlan(const Net& net, const Plan& plan) {
+  const caffe::NetParameter& definition = net.definition().net;
+  int64_t parameters = 0;
+  for (const auto& [index, use] : plan.graph.parameters) {
+    parameters += plan.graph.spec(use.value).count();
+  }
+  LOG(INFO) << fmt::format("Net \"{}\" ({}): {} layers, {} parameters, {} steps", definition.name(),
+                           caffe::Phase_Name(definition.state().phase()), definition.layer_size(),
+                           parameters, plan.size());
+  const std::string kernels = DescribeKernels(plan);
+  LOG_IF(INFO, !kernels.empty()) << "Kernels: " << kernels;
+  LOG(INFO) << "Memory required for data: " << plan.arena_bytes;
+  if (VLOG_IS_ON(1)) {
+    for (const std::string& line : Split(ToString(plan), '\n')) LOG(INFO) << line;
+  }
+}
+
+}  // namespace doppio

@@ -1,0 +1,80 @@
+#include "observe/speedometer.h"
+
+#include <glog/logging.h>
+
+#include <chrono>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/activity.h"
+
+namespace doppio {
+namespace {
+
+Vantage VantageOf(Job& job) {
+  if (job.device.lookahead() == 0) return Vantage::kCpu;
+  const bool sums = job.team.size() > 1 && job.team.exchange().on_device();
+  return sums ? Vantage::kGpuSumming : Vantage::kGpu;
+}
+
+// Only differences mean anything.
+Timesheet ReadClocks() {
+  const auto seconds = [](std::chrono::duration<double> time) { return time.count(); };
+  return {seconds(std::chrono::steady_clock::now().time_since_epoch()),
+          seconds(TimeSpent(Activity::kWaitingForData)),
+          seconds(TimeSpent(Activity::kWaitingForRanks))};
+}
+
+}  // namespace
+
+Speedometer::Speedometer(Job& job, int64_t shards, std::optional<int64_t> batch_size)
+    : job_(job),
+      shards_(shards),
+      batch_size_(batch_size),
+      vantage_(VantageOf(job)),
+      finder_(vantage_) {}
+
+void Speedometer::BeginStep() {
+  ++steps_;
+  if (lap_start_) return;
+  job_.team.Barrier();  // Or the others would count rank 0's snapshot as communication.
+  lap_start_ = ReadClocks();
+}
+
+void Speedometer::Pause() {
+  if (lap_start_) Lap();
+  lap_start_.reset();
+}
+
+Pace Speedometer::Log() {
+  if (lap_start_) Lap();
+  const auto batches = static_cast<double>(std::exchange(steps_, 0) * shards_);
+  const Timesheet own = std::exchange(sheet_, {});
+  const std::vector<std::string> notes = job_.team.Gather(
+      std::string(reinterpret_cast<const char*>(&own), sizeof(own)) + job_.team.world().host);
+  if (!job_.is_root()) return {};
+
+  Pace pace{batches * static_cast<double>(batch_size_.value_or(1)),
+            batch_size_ ? "images" : "batches"};
+  for (const std::string& note : notes) {
+    CHECK_GE(note.size(), sizeof(own));
+    std::memcpy(&pace.sheets.emplace_back(), note.data(), sizeof(own));
+    pace.hosts.push_back(note.substr(sizeof(own)));
+  }
+  LOG(INFO) << DescribeSpeed(pace.count, pace.unit, pace.sheets, vantage_);
+  if (shards_ % job_.team.size() != 0) return pace;  // A rank with one shard more would seem slow.
+  if (const std::optional<SlowRank> slow = finder_.Add(pace.sheets)) {
+    LOG(WARNING) << Describe(*slow, pace.hosts[slow->rank]);
+  }
+  return pace;
+}
+
+void Speedometer::Lap() {
+  Timesheet lap = ReadClocks();
+  lap -= *std::exchange(lap_start_, lap);
+  sheet_ += lap;
+}
+
+}  // namespace doppio

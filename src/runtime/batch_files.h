@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "format/io/output_guard.h"
+#include "layers/hdf5_output.h"
+#include "runtime/net.h"
+
+namespace doppio {
+
+// Throws Error if several of that many ranks would write the layer's file, or if that of `rank`
+// would replace a file of the user's.
+void RequireOwnFile(const Hdf5Output& output, int rank, int ranks);
+
+// The files of a job's HDF5Output layers. Each gathers in memory all batches that this rank's layer
+// sees, and is written whole. It must outlive the runs of the Plans that it records.
+class BatchFiles {
+ public:
+  explicit BatchFiles(const Job& job) : job_(job) {}
+  BatchFiles(const BatchFiles&) = delete;
+  BatchFiles& operator=(const BatchFiles&) = delete;
+
+  // From now on, keeps what the HDF5Output layers in this Plan of the net see. Throws Error if a
+  // file could not be written, or if `runs` more batches would be too many for it.
+  void Record(const Net& net, const Plan& plan, int64_t runs = 1);
+  // Writes the files that have new batches. Requires: no run is under way. Throws Error.
+  void Save();
+
+  bool empty() const { return files_.empty(); }
+  struct Extent {
+    int64_t rows = 0;
+    uint32_t checksum = 0;  // Of those rows of the first dataset.
+  };
+  // What each file has gathered, by its layer's file_name.
+  std::map<std::string, Extent> Extents() const;
+  // Starts a file with that much of what it has on disk, unless it has been removed. Throws Error.
+  void Resume(const std::string& file_name, Extent extent);
+
+ private:
+  struct Dataset {
+    Shape sample;
+    std::vector<float> values;
+  };
+  struct File {
+    const Net* net = nullptr;
+    std::string layer;
+    std::string file_name;
+    LayerOrigin origin;
+    OutputFile output;
+    std::array<Dataset, 2> datasets;
+    uint32_t checksum = 0;
+    bool saved = true;
+
+    void RequireRoom(int64_t more_floats) const;
+    void Append(std::span<const std::span<const float>> batches);
+  };
+
+  File& FileFor(const Net& net, const Hdf5Output& output);
+
+  const Job& job_;
+  std::list<File> files_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "comm/shard_range.h"
+#include "runtime/net.h"
+
+// How many shards a step of training has, and who computes them.
+namespace doppio {
+
+struct SolverDefinition;
+
+// Throws Error for options that no job can honour.
+void CheckBatchOptions(const BatchOptions& options);
+
+// iter_size for each rank, unless the job has a global batch. Throws Error.
+int64_t ShardsPerStep(const Job& job, const SolverDefinition& definition, Net& train, int ranks);
+
+// Whether a net's Plan must sum a rank's shards itself, and how many copies of the gradients hold
+// those sums, in it or outside.
+bool AddsShards(const Job& job, int64_t shards, int ranks);
+int CopiesForShards(const Job& job, int64_t shards, int ranks);
+
+// This rank's part of the step that begins now.
+ShardRange DealStep(const Job& job, int64_t shards);
+
+// Logs the effective batch, and warns of what it costs to deal it to that many ranks.
+void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, int64_t shards,
+              int ranks);
+
+// Warns if a job with steps of that many shards is not the experiment that wrote `state`.
+void WarnOfAnotherExperiment(const Job& job, const SolverState& state, Net& train, int64_t shards);
+
+}  // namespace doppio

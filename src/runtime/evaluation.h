@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "format/io/stored_blob.h"
+#include "runtime/stepper.h"
+
+namespace doppio {
+
+// A result of the run that has just ended. Of a list, it gives the rows in use.
+StoredBlob ReadResult(const CompiledNet& net, const Graph::Blob& result);
+
+// One element of one of a net's outputs. The elements of a list mean something else in each batch,
+// so a list has one Output, NAME_rows, which counts its rows.
+struct Output {
+  std::string name;
+  float loss_weight;
+  float value;
+};
+
+// A net's loss, and the elements of its outputs in the order of the log.
+class Scores {
+ public:
+  // All zero.
+  explicit Scores(const Plan& plan);
+  // Those of the run that has just ended.
+  explicit Scores(const CompiledNet& net);
+
+  float loss() const { return static_cast<float>(values_[0]); }
+  std::vector<Output> outputs() const;
+
+  void Add(const Scores& other);
+  void Divide(int64_t divisor);
+  // Replaces each with its sum over all ranks.
+  static void SumOverRanks(Team& team, std::span<Scores> scores);
+
+ private:
+  const Plan* plan_;
+  std::vector<double> values_;
+};
+
+// Gathers the scores of a step's shards. All ranks make one, also those without a shard.
+class StepScores {
+ public:
+  enum class Of { kAllShards, kLastOfEachRank };
+
+  StepScores(const Job& job, const Plan& plan, int64_t shards, Of which = Of::kAllShards);
+
+  // After each shard that this rank computes.
+  void Add(const StepState& state, const CompiledNet& net);
+  // A collective, for one call.
+  Scores Mean();
+
+ private:
+  Team* team_;
+  Of which_;
+  int64_t terms_;
+  // A reproducible job has one for each shard, so that they are added in order. For others one is
+  // enough: in doubles, the order of the sum is far below the last digit of a float.
+  std::vector<Scores> sums_;
+};
+
+// Runs a step forward, spreading its batches over the ranks. Returns each batch's scores.
+std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
+                                 const Stepper::ShardObserver& after_batch = nullptr);
+
+// The same, but returns only their mean. All ranks call `between_batches` equally often, with the
+// loss of their last batch, so it may run collectives. If it throws, the step leaves no trace.
+Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
+                 const std::function<void(float loss)>& between_batches = nullptr);
+
+}  // namespace doppio

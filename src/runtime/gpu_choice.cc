@@ -1,0 +1,202 @@
+#include "runtime/gpu_choice.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <iomanip>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "world/environment.h"
+
+namespace doppio {
+namespace {
+
+using Wishes = std::vector<GpuWish>;
+
+// Refuses a job in which `on_gpu` holds for some ranks only. Returns whether it holds.
+template <typename OnGpu>
+bool Unanimous(const Wishes& wishes, OnGpu on_gpu, const char* difference) {
+  const auto yes = std::ranges::find_if(wishes, on_gpu);
+  const auto no = std::ranges::find_if_not(wishes, on_gpu);
+  if (yes == wishes.end() || no == wishes.end()) return yes != wishes.end();
+  throw Error(yes->setting,
+              fmt::format("rank {} on {} {} a GPU but rank {} on {} does not{}",
+                          yes - wishes.begin(), yes->host, difference, no - wishes.begin(),
+                          no->host, no->why_none.empty() ? "" : " (" + no->why_none + ")"),
+              "run all ranks on GPUs, or all on the CPU with solver_mode: CPU and no --gpu");
+}
+
+Error TooFewGpus(const GpuWish& wish, size_t gpus, std::string_view which) {
+  return {
+      wish.setting,
+      fmt::format("host {} has {} ranks but {} GPU(s) {}", wish.host, wish.local_size, gpus, which),
+      "start one rank for each GPU, or name a GPU for each rank, as in --gpu=0,1"};
+}
+
+// A rank table outranks the solver's device_id, but not the ids in a flag.
+bool FollowsTable(const GpuWish& wish) {
+  return !wish.cards.empty() && (!wish.is_flag || wish.ids.empty());
+}
+
+// A table numbers the machine's cards. A container that is given cards 6 and 7 sees 0 and 1, and a
+// script may show each rank only its own.
+int IndexFromTable(const GpuWish& wish) {
+  const int card = wish.cards[wish.local_rank];
+  if (wish.uuids.size() == 1) return 0;
+  if (wish.uuids.size() == wish.cards.size()) {
+    return static_cast<int>(std::ranges::count_if(wish.cards, [&](int id) { return id < card; }));
+  }
+  if (std::cmp_less(card, wish.uuids.size())) return card;
+  throw Error(wish.setting,
+              fmt::format("the rank table names device {}, but host {} shows {} GPU(s)", card,
+                          wish.host, wish.uuids.size()),
+              "correct the table, show the ranks just its devices, or name GPUs as in --gpu=0,1");
+}
+
+// The GPU that a rank's own words give it.
+int IndexFor(const GpuWish& wish) {
+  if (FollowsTable(wish)) return IndexFromTable(wish);
+  const int visible = static_cast<int>(wish.uuids.size());
+  for (const int id : wish.ids) {
+    if (id >= 0 && id < visible) continue;
+    throw Error(wish.setting,
+                fmt::format("there is no GPU {}: host {} shows {} GPU(s)", id, wish.host, visible),
+                "see caffe device_query; ids count from 0 among those in CUDA_VISIBLE_DEVICES");
+  }
+  if (wish.ids.size() == 1) return wish.ids[0];
+  // A scheduler may show each rank a GPU of its own.
+  if (wish.ids.empty() && visible == 1) return 0;
+  const size_t offered = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
+  if (std::cmp_less(offered, wish.local_size)) throw TooFewGpus(wish, offered, "to use");
+  return wish.ids.empty() ? wish.local_rank : wish.ids[wish.local_rank];
+}
+
+// What a rank was told that has no effect, if anything.
+std::string IdleWords(const GpuWish& wish) {
+  if (std::ssize(wish.ids) > wish.local_size) {
+    return fmt::format("{}: it names {} GPUs, but host {} has {} rank(s), each of which uses one",
+                       wish.setting, wish.ids.size(), wish.host, wish.local_size);
+  }
+  if (wish.cards.empty() || wish.ids.empty() || wish.ids == wish.cards) return "";
+  if (!wish.is_flag) return wish.setting + ": device_id has no effect: the rank table replaces it";
+  // Scripts pass each rank its own: --gpu=$DEVICE_ID.
+  if (wish.ids == std::vector{wish.cards[wish.local_rank]}) return "";
+  return fmt::format("{}: it replaces the devices of the rank table, {} on host {}", wish.setting,
+                     fmt::join(wish.cards, ","), wish.host);
+}
+
+// Two ranks on one GPU, which NCCL refuses.
+std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
+                                                       const std::vector<int>& indices) {
+  std::map<std::vector<std::string>, size_t> users;
+  for (size_t rank = 0; rank < wishes.size(); ++rank) {
+    const GpuWish& wish = wishes[rank];
+    const auto [user, is_first] =
+        users.insert({{wish.host, wish.nccl_host_id, wish.uuids[indices[rank]]}, rank});
+    if (!is_first) return std::pair(user->second, rank);
+  }
+  return std::nullopt;
+}
+
+// Most solver files say device_id: 0, or nothing. There each local rank takes the next GPU.
+void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
+  for (size_t rank = 0; rank < wishes.size(); ++rank) {
+    const GpuWish& wish = wishes[rank];
+    if (wish.ids.size() > 1 || FollowsTable(wish)) continue;
+    const int first = wish.ids.empty() ? 0 : wish.ids[0];
+    const size_t left = wish.uuids.size() - first;
+    if (std::cmp_less(left, wish.local_size)) {
+      throw TooFewGpus(wish, left, first == 0 ? "to use" : fmt::format("from id {} on", first));
+    }
+    choice.indices[rank] = first + wish.local_rank;
+    if (!wish.ids.empty() && wish.local_rank > 0) {
+      choice.warning = fmt::format(
+          "{}: several ranks of a host ask for GPU {}; each takes a GPU of its own, from that one "
+          "on",
+          wish.setting, first);
+    }
+  }
+}
+
+}  // namespace
+
+std::string GpuWish::Serialize() const {
+  std::ostringstream text;
+  text << local_rank << ' ' << local_size << ' ' << is_flag;
+  for (const std::string& field :
+       {host, setting, why_none, nccl_host_id, fmt::format("{}", fmt::join(ids, ",")),
+        fmt::format("{}", fmt::join(uuids, ",")), fmt::format("{}", fmt::join(cards, ","))}) {
+    text << ' ' << std::quoted(field);
+  }
+  return text.str();
+}
+
+GpuWish GpuWish::Parse(const std::string& text) {
+  GpuWish wish;
+  std::string id_list;
+  std::string uuid_list;
+  std::string card_list;
+  std::istringstream stream(text);
+  stream >> wish.local_rank >> wish.local_size >> wish.is_flag;
+  for (std::string* field : {&wish.host, &wish.setting, &wish.why_none, &wish.nccl_host_id,
+                             &id_list, &uuid_list, &card_list}) {
+    stream >> std::quoted(*field);
+  }
+  for (const std::string& id : Split(id_list, ',')) wish.ids.push_back(std::stoi(id));
+  for (const std::string& card : Split(card_list, ',')) wish.cards.push_back(std::stoi(card));
+  wish.uuids = Split(uuid_list, ',');
+  return wish;
+}
+
+GpuChoice ChooseGpus(const Wishes& wishes) {
+  if (!Unanimous(
+          wishes, [](const GpuWish& wish) { return !wish.setting.empty(); }, "asks for"))
+    return {};
+  const GpuWish& first = wishes[0];
+  if (!Unanimous(
+          wishes, [](const GpuWish& wish) { return !wish.uuids.empty(); }, "has")) {
+    if (!first.is_flag) {
+      return {.warning = fmt::format(
+                  "{}: solver_mode is GPU, but no GPU is usable ({}); training on the CPU",
+                  first.setting, first.why_none)};
+    }
+    throw Error(first.setting, fmt::format("no GPU is usable ({})", first.why_none),
+                "remove the flag to run on the CPU; caffe device_query says what is missing");
+  }
+
+  GpuChoice choice;
+  for (const GpuWish& wish : wishes) {
+    choice.indices.push_back(IndexFor(wish));
+    if (choice.warning.empty()) choice.warning = IdleWords(wish);
+  }
+  if (FindCollision(wishes, choice.indices)) SpreadOut(wishes, choice);
+  if (const auto collision = FindCollision(wishes, choice.indices)) {
+    const auto [one, other] = *collision;
+    throw Error(first.setting,
+                fmt::format("ranks {} and {} on host {} would share GPU {}", one, other,
+                            wishes[one].host, choice.indices[one]),
+                "name a different GPU for each rank of a host, as in --gpu=0,1");
+  }
+  return choice;
+}
+
+std::vector<int> ParseGpuList(const std::string& flag, const std::string& text) {
+  std::vector<int> ids;
+  if (text == "all") return ids;
+  const std::vector<std::string> words = Split(text, ',');
+  for (const std::string& word : words) {
+    if (const std::optional<int> id = ParseInt(word); id && *id >= 0) ids.push_back(*id);
+  }
+  if (ids.empty() || ids.size() != words.size()) {
+    throw Error(flag, fmt::format("\"{}\" is not a list of GPUs", text),
+                "write their ids, as in 0,1, or all");
+  }
+  return ids;
+}
+
+}  // namespace doppio

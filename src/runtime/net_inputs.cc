@@ -1,0 +1,184 @@
+#include "runtime/net_inputs.h"
+
+#include <fmt/core.h>
+#include <omp.h>
+
+#include "caffe.pb.h"
+#include "device/formulas.h"
+#include "runtime/paired_sources.h"
+
+namespace doppio {
+
+RecordLayout NetInputs::Open(const DataSource& source) {
+  if (!sources_.contains(source.name)) {
+    Source opened{.layer = source, .per_rank = IsPerRankSource(source.path)};
+    opened.layer.path = SourceForRank(source.path, reader_.rank, reader_.ranks);
+    opened.feed = OpenFeed(opened.layer);
+    sources_[source.name] = std::move(opened);
+    progress_.records[source.name] = 0;
+    if (!batch_size_) batch_size_ = source.batch_size;
+  }
+  const Source& opened = sources_.at(source.name);
+  const RecordSource::Traits& traits = opened.feed->source().traits();
+  RecordLayout layout{.encoded = traits.encoded};
+  for (const Field& field : traits.fields) {
+    const int index = static_cast<int>(layout.fields.size());
+    const Graph::Input input = source.InputOf(index);
+    fields_[{input.kind, input.name}] = {&opened, index};
+    layout.fields.push_back({field.shape, field.is_float ? DataType::kFloat : DataType::kByte});
+  }
+  return layout;
+}
+
+std::unique_ptr<BatchFeed> NetInputs::OpenFeed(const DataSource& source) const {
+  return std::make_unique<BatchFeed>(
+      OpenSource(
+          {.layer = source.layer,
+           .path = source.path,
+           .settings = *source.settings,
+           .shuffle = source.shuffle,
+           .seed = job_.seed,
+           .samples = RandomStream(job_.seed).Fork(StreamLabel("crop", DrawsOf(source.name))),
+           .mean = source.mean}),
+      FeedOptions{source.layer, source.batch_size, source.prefetch, omp_get_max_threads()});
+}
+
+const std::string& NetInputs::DrawsOf(const std::string& source) const {
+  const auto shared = shared_draws_.find(source);
+  return shared == shared_draws_.end() ? source : shared->second;
+}
+
+void NetInputs::Pair(const Graph& graph) {
+  if (sources_.size() < 2) return;
+  std::map<int, SourceField> fields;
+  for (int index = 0; index < std::ssize(graph.inputs); ++index) {
+    const auto found = fields_.find({graph.inputs[index].kind, graph.inputs[index].name});
+    if (found == fields_.end()) continue;
+    const auto& [source, field] = found->second;
+    fields[index] = {&source->layer, &source->feed->source(), field,
+                     source->per_rank && reader_.ranks > 1};
+  }
+  shared_draws_ = PairSources(graph, fields);
+  for (const auto& [name, leader] : shared_draws_) {
+    Source& source = sources_.at(name);
+    source.feed.reset();  // First, so that a long list is not in memory twice.
+    source.feed = OpenFeed(source.layer);
+  }
+}
+
+void NetInputs::ShareDraws(Graph& graph) const {
+  for (Node& node : graph.nodes) {
+    if (auto* op = std::get_if<ops::Transform>(&node.op)) op->stream = DrawsOf(op->stream);
+  }
+}
+
+DataSurvey NetInputs::Survey() {
+  DataSurvey survey;
+  for (const auto& [name, source] : sources_) survey.Add(source.layer, source.feed->source());
+  return survey;
+}
+
+RecordSource* NetInputs::SourceOf(const caffe::LayerParameter& layer) {
+  for (const auto& [name, source] : sources_) {
+    if (source.layer.settings == &layer) return &source.feed->source();
+  }
+  return nullptr;
+}
+
+std::vector<NetInputs::NamedSource> NetInputs::Sources() {
+  std::vector<NamedSource> all;
+  all.reserve(sources_.size());
+  for (const auto& [name, source] : sources_) {
+    all.push_back({name, source.feed->source(), source.per_rank});
+  }
+  return all;
+}
+
+int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
+  constexpr const char* kFix = "give a number of batches in place of \"all\"";
+  if (sources_.empty()) throw Error(where, "the net reads no store, so \"all\" has no end", kFix);
+  const Source& first = sources_.begin()->second;
+  const int64_t records = first.feed->source().traits().records;
+  for (const auto& [name, source] : sources_) {
+    const DataSource& layer = source.layer;
+    const auto refuse = [&](std::string_view cause) { return layer.layer.Fault(cause, kFix); };
+    if (layer.layer.type == "WindowData") throw refuse("it draws its windows, and has no one pass");
+    if (layer.shuffle && layer.settings->image_data_param().rand_skip() > 0) {
+      throw refuse("with shuffle and rand_skip, a pass starts in one order and ends in another");
+    }
+    if (source.per_rank && job_.team.size() > 1) {
+      throw refuse("each rank has a store of its own, and their passes may end apart");
+    }
+    const int64_t own = source.feed->source().traits().records;
+    if (own == records && layer.batch_size == first.layer.batch_size) continue;
+    throw refuse(fmt::format(
+        R"(it has {} records in batches of {}, but layer "{}" {} in batches of {})", own,
+        layer.batch_size, first.layer.layer.name, records, first.layer.batch_size));
+  }
+  return records;
+}
+
+void NetInputs::Restore(const NetProgress& progress) {
+  progress_.shards = progress.shards;
+  for (auto& [name, records] : progress_.records) {
+    if (const auto found = progress.records.find(name); found != progress.records.end()) {
+      records = found->second;
+    }
+  }
+}
+
+void NetInputs::BeginStep(const ShardRange& range) {
+  if (range.shards == scheduled_shards_) return;
+  for (auto& [name, source] : sources_) {
+    const int64_t records = progress_.records.at(name);
+    // A rank reads its own source straight through, and has had its share of what was consumed.
+    if (scheduled_shards_ == 0) source.own_position = records / range.shards * range.count;
+    source.feed->Start({.position = source.per_rank ? source.own_position : records,
+                        .round_batches = range.shards,
+                        .first = range.first,
+                        .count = range.count,
+                        .serial = progress_.shards,
+                        .own_source = source.per_rank});
+  }
+  scheduled_shards_ = range.shards;
+}
+
+std::span<const void* const> NetInputs::Next(const Graph& graph) {
+  using Kind = Graph::Input::Kind;
+  for (auto& [name, source] : sources_) source.batch = source.feed->Next();
+  for (const Graph::Input& input : graph.inputs) {
+    const int64_t bytes = graph.spec(input.value).bytes();
+    if (input.kind == Kind::kBlob && zeros_.size() < bytes) zeros_ = Buffer(bytes);
+  }
+  addresses_.clear();
+  for (const Graph::Input& input : graph.inputs) {
+    if (input.kind == Kind::kBlob) {
+      addresses_.push_back(zeros_.data());
+    } else {
+      const auto& [source, field] = fields_.at({input.kind, input.name});
+      addresses_.push_back(source->batch[field]);
+    }
+  }
+  return addresses_;
+}
+
+void NetInputs::EndStep(const ShardRange& range) {
+  last_range_ = range;
+  progress_.shards += range.shards;
+  for (auto& [name, source] : sources_) {
+    progress_.records.at(name) += range.shards * source.layer.batch_size;
+    source.own_position += range.count * source.layer.batch_size;
+  }
+}
+
+ShardRange NetInputs::Rewind(int steps) {
+  const int64_t shards = steps * last_range_.shards;
+  progress_.shards -= shards;
+  for (const auto& [name, source] : sources_) {
+    progress_.records.at(name) -= shards * source.layer.batch_size;
+  }
+  scheduled_shards_ = 0;
+  return last_range_;
+}
+
+}  // namespace doppio

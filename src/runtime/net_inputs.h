@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/buffer.h"
+#include "comm/shard_range.h"
+#include "data/sources/batch_feed.h"
+#include "format/weights/solver_state.h"
+#include "layers/build_net.h"
+#include "runtime/data_survey.h"
+#include "runtime/job.h"
+
+namespace doppio {
+
+// What %# and %* stand for in a source.
+struct SourceRank {
+  int rank = 0;
+  int ranks = 1;
+};
+
+// Feeds one net, and counts what it has consumed. The count is the only position there is: the
+// feeds are started from it, so reading ahead leaves no trace.
+class NetInputs {
+ public:
+  // It opens this rank's sources, or those of another rank for a check.
+  explicit NetInputs(const Job& job, std::optional<SourceRank> reader = std::nullopt)
+      : job_(job), reader_(reader.value_or(SourceRank{job.team.rank(), job.team.size()})) {}
+
+  // Opens the source unless it is open. Throws Error.
+  RecordLayout Open(const DataSource& source);
+  // Checks that the sources which `graph` reads side by side stay in step, and gives those that
+  // crop or mirror one draw. Requires: no step has begun. Throws Error.
+  void Pair(const Graph& graph);
+  // Makes a graph's Transform ops draw as their feeds do.
+  void ShareDraws(Graph& graph) const;
+  // Reads the labels of a few records of each source. Requires: no step has begun. Throws Error.
+  DataSurvey Survey();
+  // The source of a layer of the net's definition, or null. Requires: no step has begun.
+  RecordSource* SourceOf(const caffe::LayerParameter& layer);
+  struct NamedSource {
+    const std::string& name;  // As in the net's progress.
+    RecordSource& records;
+    bool per_rank;
+  };
+  // All of them, by name. Once a step has begun, only their traits may be used.
+  std::vector<NamedSource> Sources();
+  // The batch size of the net's first data layer, if it has one.
+  std::optional<int64_t> batch_size() const { return batch_size_; }
+
+  // How many records make one pass over each source. Throws Error, with `where` as its place, if
+  // there is no such number.
+  int64_t RecordsInOnePass(const std::string& where) const;
+
+  const NetProgress& progress() const { return progress_; }
+  // Requires: no step has begun.
+  void Restore(const NetProgress& progress);
+
+  void BeginStep(const ShardRange& range);
+  // The memory of the graph's inputs for the rank's next shard. Throws Error.
+  std::span<const void* const> Next(const Graph& graph);
+  // Counts the step's shards as consumed.
+  void EndStep(const ShardRange& range);
+  // Takes back the last steps, and returns their shards. Requires: they all had the same.
+  ShardRange Rewind(int steps);
+
+ private:
+  struct Source {
+    DataSource layer;  // With this rank's path.
+    std::unique_ptr<BatchFeed> feed;
+    bool per_rank = false;
+    int64_t own_position = 0;  // In a source that is this rank's alone.
+    Batch batch;
+  };
+
+  std::unique_ptr<BatchFeed> OpenFeed(const DataSource& source) const;
+  // The name that keys a source's crops and mirrors.
+  const std::string& DrawsOf(const std::string& source) const;
+
+  const Job& job_;
+  SourceRank reader_;
+  std::map<std::string, Source> sources_;
+  // By the kind and the name of the graph's input.
+  std::map<std::pair<Graph::Input::Kind, std::string>, std::pair<const Source*, int>> fields_;
+  std::map<std::string, std::string> shared_draws_;  // By source, the source whose draws it takes.
+  std::optional<int64_t> batch_size_;
+  NetProgress progress_;
+  ShardRange last_range_;
+  int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.
+  Buffer zeros_;                  // What Input layers hold.
+  std::vector<const void*> addresses_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,152 @@
+#include "runtime/source_checks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "base/utf8.h"
+#include "data/sources/image_list.h"
+#include "data/sources/store_keys.h"
+#include "format/io/input_path.h"
+
+namespace doppio {
+namespace {
+
+bool IsOnDisk(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(FindInput(path), ignored);
+}
+
+LayerOrigin OriginOfLayer(const NetDefinition& definition, int index) {
+  const caffe::LayerParameter& layer = definition.net.layer(index);
+  return {layer.name(), layer.type(), definition.layer_origins[index].Where()};
+}
+
+// By value, the Data layer whose labels it is, if any.
+std::vector<std::set<int>> LabelsOfStores(const Graph& graph) {
+  std::vector<std::set<int>> labels(graph.values.size());
+  std::map<std::string, int> repeats;
+  for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
+    const std::string& name = graph.layers[layer].name;
+    const int earlier = repeats[name]++;
+    if (graph.layers[layer].type != "Data") continue;
+    const DataSource source{.name = earlier == 0 ? name : fmt::format("{}#{}", name, earlier)};
+    const auto input = std::ranges::find(graph.inputs, source.InputOf(1).name, &Graph::Input::name);
+    if (input != graph.inputs.end()) labels[input->value] = {layer};
+  }
+  return labels;
+}
+
+// For each layer whose scores meet labels, by its name: the data layers whose labels those are.
+// Labels that the net computes, for example by adding an offset, are no longer a store's.
+std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph) {
+  std::vector<std::set<int>> labels = LabelsOfStores(graph);
+  std::vector<int> classifiers(graph.values.size(), -1);  // The last layer with weights.
+  std::map<std::string, std::set<int>> found;
+  for (const Node& node : graph.nodes) {
+    const auto* concat = std::get_if<ops::Concat>(&node.op);
+    const bool keeps_labels =
+        node.Is<ops::View, ops::Copy>() || (concat != nullptr && concat->axis == 0);
+    for (const ValueId output : node.outputs) {
+      for (const ValueId input : node.inputs) {
+        if (input == kNoValue || output == kNoValue) continue;
+        if (keeps_labels) labels[output].insert(labels[input].begin(), labels[input].end());
+        const bool is_weight = graph.values[input].space == Space::kParameters;
+        classifiers[output] =
+            std::max(classifiers[output], is_weight ? node.layers[0] : classifiers[input]);
+      }
+    }
+    if (node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>() &&
+        classifiers[node.inputs[0]] >= 0) {
+      const std::set<int>& layers = labels[node.inputs[1]];
+      found[graph.layers[classifiers[node.inputs[0]]].name].insert(layers.begin(), layers.end());
+    }
+  }
+  return found;
+}
+
+std::optional<NamedStore> NamedStoreOf(const Net& net, int index, int rank, int ranks) {
+  const std::string path =
+      SourceForRank(net.definition().net.layer(index).data_param().source(), rank, ranks);
+  const std::string file = ClassesPath(FindInput(path));
+  if (!IsOnDisk(file)) return std::nullopt;
+  return NamedStore{OriginOfLayer(net.definition(), index), path, ReadClassNames(file, "")};
+}
+
+// A list that only ends sooner gives no label another name.
+void RequireSameNames(const NamedStore& first, const NamedStore& store) {
+  const auto [theirs, own] = std::ranges::mismatch(first.classes, store.classes);
+  if (theirs == first.classes.end() || own == store.classes.end()) return;
+  throw store.layer.Fault(
+      fmt::format(R"(label {} is "{}" in store "{}", but "{}" in store "{}")",
+                  own - store.classes.begin(), Printable(*own), store.path, Printable(*theirs),
+                  first.path),
+      fmt::format(R"(convert "{}" again with --classes={})", store.path, ClassesPath(first.path)));
+}
+
+}  // namespace
+
+SourceSettings SourceSettingsOf(const caffe::LayerParameter& layer) {
+  const auto of = [](const auto& p) { return SourceSettings{p.source(), p.batch_size()}; };
+  if (layer.type() == "Data") return of(layer.data_param());
+  if (layer.type() == "ImageData") return of(layer.image_data_param());
+  if (layer.type() == "HDF5Data") return of(layer.hdf5_data_param());
+  if (layer.type() == "WindowData") return of(layer.window_data_param());
+  return {};
+}
+
+void RequireAllShards(const NetDefinition& definition, int rank, int ranks) {
+  for (int index = 0; index < definition.net.layer_size(); ++index) {
+    const std::string source = SourceSettingsOf(definition.net.layer(index)).path;
+    if (!IsPerRankSource(source)) continue;
+    const LayerOrigin layer = OriginOfLayer(definition, index);
+    // The keys tell even on a host that has only its own ranks' stores, and a store that is left
+    // from an earlier split does not mislead them.
+    const std::string own = FindInput(SourceForRank(source, rank, ranks));
+    int64_t shards = 1;
+    if (layer.type == "Data" && BackendIn(own)) {
+      shards = ShardCountOf(*OpenStore({own, layer}, Access::kInOrder)).value_or(1);
+    }
+    if (shards == 1) {
+      shards = ranks;
+      while (IsOnDisk(SourceForRank(source, static_cast<int>(shards), ranks))) ++shards;
+    }
+    if (shards <= ranks) continue;
+    throw layer.Fault(
+        fmt::format(R"("{}" is split into {} parts, but the job has {}, so none would read "{}")",
+                    source, shards, Counted(ranks, "rank"), SourceForRank(source, ranks, ranks)),
+        fmt::format("run {} ranks, split the data into {} again, or give all ranks one source",
+                    shards, ranks));
+  }
+}
+
+std::optional<NamedStore> StoreOfAllLabels(const Net& net, int ranks) {
+  std::optional<NamedStore> first;
+  for (const auto& [classifier, layers] : LabelLayersByClassifier(net.graph())) {
+    if (layers.empty()) return std::nullopt;
+    std::optional<NamedStore> store = NamedStoreOf(net, *layers.begin(), 0, ranks);
+    if (!store || (first && first->classes != store->classes)) return std::nullopt;
+    if (!first) first = std::move(store);
+  }
+  return first;
+}
+
+void RequireSameClasses(const std::vector<const Net*>& nets, int rank, int ranks) {
+  std::map<std::string, std::vector<NamedStore>> stores;
+  for (const Net* net : nets) {
+    for (const auto& [classifier, layers] : LabelLayersByClassifier(net->graph())) {
+      for (const int index : layers) {
+        std::optional<NamedStore> store = NamedStoreOf(*net, index, rank, ranks);
+        if (!store) continue;
+        for (const NamedStore& earlier : stores[classifier]) RequireSameNames(earlier, *store);
+        stores[classifier].push_back(std::move(*store));
+      }
+    }
+  }
+}
+
+}  // namespace doppio
