@@ -8,7 +8,7 @@
 # That machine brings a glibc no older than this one's, tar, gzip and NVIDIA's libraries.
 set -euo pipefail
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-source "$root/scripts/example_helpers.sh"
+source "$root/scripts/common/helpers.sh"
 source "$root/scripts/bundle/libraries.sh"
 
 readonly TOOLS=(caffe compute_image_mean convert_cifar_data convert_imageset convert_mnist_data)

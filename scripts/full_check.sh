@@ -29,7 +29,7 @@
 # fresh        the README's two commands and the .deb in a new Debian 12; this needs root
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 readonly STAGES=(
   sanitize wide neon simulated growth interop accuracy learning launchers mpich scale compression
@@ -57,7 +57,7 @@ check_wide() {
 
 check_neon() {
   scripts/install_deps.sh arm
-  scripts/check_neon.sh
+  scripts/checks/neon.sh
 }
 
 check_simulated() {
@@ -87,8 +87,8 @@ check_interop() {
       "set it to Caffe's build/tools, or to the bin folder of conda-forge's caffe package"
   build_tools checks python
   local status=0
-  "$(scripts/venv.sh interop)/bin/python" scripts/check_interop.py build/tools "$extractor" ||
-    status=1
+  "$(scripts/venv/prepare.sh interop)/bin/python" scripts/checks/interop.py build/tools \
+    "$extractor" || status=1
   cmake --build --preset release --target doppio_python
   PYCAFFE_PYTHON=${PYCAFFE_PYTHON:-$BVLC_CAFFE_TOOLS/python} \
     tests/python/run.sh build pycaffe_test || status=1
@@ -129,7 +129,7 @@ check_learning() {
   build_tools
   data/cifar10/get_cifar10.sh
   examples/cifar10/create_cifar10.sh
-  "${TORCH_PYTHON:-python3}" scripts/check_learning.py
+  PYTHONPATH=scripts "${TORCH_PYTHON:-python3}" scripts/checks/learning.py
 }
 
 check_launchers() {
@@ -174,22 +174,23 @@ check_threads() {
   scripts/install_deps.sh
   cmake --preset debug -B build-threads -DDOPPIO_SANITIZE=thread -DDOPPIO_CUDA=OFF
   cmake --build build-threads --target caffe convert_mnist_data slow_disk
-  scripts/check_threads.sh build-threads
+  scripts/checks/threads.sh build-threads
 }
 
 check_browser() {
   build_tools browser
-  "$(scripts/venv.sh browser)/bin/python" tests/report/browser_test.py build/tools build/screenshots
+  "$(scripts/venv/prepare.sh browser)/bin/python" tests/report/browser_test.py build/tools \
+    build/screenshots
 }
 
 check_install() {
   build_tools data packages
-  scripts/check_install.sh
+  scripts/checks/install.sh
 }
 
 check_fresh() {
   build_tools packages
-  scripts/check_fresh_system.sh
+  scripts/checks/fresh_system.sh
 }
 
 (($# > 0)) || set -- "${STAGES[@]}"

@@ -26,13 +26,13 @@ lint_cpp() {
   # clang-tidy needs the compiler's flags and the generated headers, but no object files.
   [[ -f build/build.ninja ]] || cmake --preset release >/dev/null
   cmake --build build --target proto_headers
-  check clang-tidy python3 scripts/cached_clang_tidy.py --clang-tidy "$tidy" --build build \
+  check clang-tidy python3 scripts/lint/clang_tidy.py --clang-tidy "$tidy" --build build \
     --cache "$cache/clang-tidy" "$@"
 }
 
 lint_python() {
   local venv
-  venv=$(scripts/venv.sh lint)
+  venv=$(scripts/venv/prepare.sh lint)
   check ruff "$venv/bin/ruff" check --quiet --no-cache --line-length 100 \
     --select E,F,W,B,I,UP,SIM "$@"
   check 'ruff format' "$venv/bin/ruff" format --quiet --no-cache --line-length 100 --diff "$@"

@@ -8,7 +8,7 @@
 # OMP_NUM_THREADS  threads per rank, on every host; by default the ranks share out the cores
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 readonly THIS_HOST=127.0.0.1
 ranks=${RANKS:-1}

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 scripts/install_deps.sh python
-scripts/venv.sh test >/dev/null
+scripts/venv/prepare.sh test >/dev/null
 
 # Outside CI, a newer compiler's new warning should not stop anyone's build.
 options=()

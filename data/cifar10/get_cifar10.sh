@@ -7,7 +7,7 @@
 set -euo pipefail
 archive=${CIFAR10_ARCHIVE:+$(realpath -m -- "$CIFAR10_ARCHIVE")}
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 readonly FOLDER=data/cifar10
 readonly URL=${CIFAR10_URL:-https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz}

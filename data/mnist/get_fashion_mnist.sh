@@ -6,7 +6,7 @@
 # FASHION_MNIST_URL  a mirror of the folder of gzipped files, to use instead of either
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 readonly FOLDER=data/mnist
 readonly PACKAGE_FOLDER=/usr/share/datasets/fashion-mnist

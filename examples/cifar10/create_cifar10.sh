@@ -2,7 +2,7 @@
 # Makes the CIFAR-10 examples' stores and mean image afresh from data/cifar10.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 need_tool convert_cifar_data
 need_tool compute_image_mean
 

@@ -7,7 +7,7 @@
 # scripts/mpi_train.sh explains RANKS and HOSTS.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 readonly FOLDER=examples/finetune
 source_net=examples/imagenet/${1:-}_train_test.prototxt

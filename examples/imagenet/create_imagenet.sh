@@ -6,7 +6,7 @@
 # Both folders have a folder for each class, whose sorted names give the labels. For validation
 # images that lie in one folder, as they are shipped, give a list with lines of "FILE LABEL".
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/example_helpers.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common/helpers.sh"
 
 (($# == 2 || $# == 3)) ||
   die 'the folders of images are not named' 'give TRAIN_FOLDER VAL_FOLDER [VAL_LIST]'

@@ -8,7 +8,7 @@
 # Flags go to caffe, and a field in --set is taken as it is. scripts/mpi_train.sh explains the rest.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 
 solver=examples/imagenet/${1:-}_solver.prototxt
 [[ -f $solver ]] || die "there is no net \"${1:-}\"" 'give googlenet or resnet50 first'

@@ -2,7 +2,7 @@
 # Makes LeNet's stores afresh from data/mnist: Fashion-MNIST or MNIST, gzipped or not.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-source scripts/example_helpers.sh
+source scripts/common/helpers.sh
 need_tool convert_mnist_data
 
 find_input() {

@@ -54,7 +54,8 @@ class Tour(Workspace):
         self.train()
         self.write("caffes.py", IN_CAFFE)
         self.write("opencvs.py", IN_OPENCV)
-        opencv = self.run_program(f"{ROOT}/scripts/venv.sh interop").stdout.strip() + "/bin/python"
+        venv = self.run_program(f"{ROOT}/scripts/venv/prepare.sh interop").stdout.strip()
+        opencv = f"{venv}/bin/python"
         for flags in ("", "--fold_batch_norm"):
             self.run_program(f"caffe export {MODEL} --output=deploy.prototxt {flags}")
             for command in (f"{os.environ['PYCAFFE_PYTHON']} caffes.py", f"{opencv} opencvs.py"):

@@ -29,7 +29,8 @@ class ExampleScripts : public testing::Test {
         R"(set -e; chmod +x mpirun; tools="$PWD/my repo/build/tools"; mkdir -p "$tools"
            ln -s {}{{convert_{{cifar_data,mnist_data,imageset}},compute_image_mean}} "$tools"
            cp mpirun "$tools/caffe"; cd "{}"
-           cp --parents scripts/*.sh data/*/*.sh examples/*/*.{{sh,prototxt}} "$tools/../..")",
+           cp --parents scripts/{{.,common}}/*.sh data/*/*.sh examples/*/*.{{sh,prototxt}} \
+             "$tools/../..")",
         test::Tool(""), DOPPIO_SOURCE_DIR));
     ASSERT_EQ(result.status, 0) << result.output;
   }

@@ -2,10 +2,10 @@
 # Checks that a bundle is small enough, and that once moved it trains on 2 ranks with an empty
 # environment and no library of this machine but libc's own.
 #
-#   [BUILD_DIR=build] scripts/check_bundle.sh
+#   [BUILD_DIR=build] scripts/checks/bundle.sh
 set -euo pipefail
-root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-source "$root/scripts/example_helpers.sh"
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+source "$root/scripts/common/helpers.sh"
 source "$root/scripts/bundle/libraries.sh"
 
 readonly MAX_BYTES=50000000

@@ -2,16 +2,17 @@
 # Runs jobs that use every thread of a rank, in a build with ThreadSanitizer: heartbeats and the
 # failure protocol, sums beside the backward pass, reading ahead, and snapshots in the background.
 #
-#   scripts/check_threads.sh BUILD_FOLDER
+#   scripts/checks/threads.sh BUILD_FOLDER
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 tools=$(realpath "$1")/tools
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 # Reports go to files, since most of these jobs are meant to fail. Each job has one OpenMP thread,
 # since libgomp's barriers are hidden from the sanitizer.
-export TSAN_OPTIONS="log_path=$reports/race:exitcode=0:suppressions=$PWD/scripts/threads.supp"
+suppressions=$PWD/scripts/checks/threads.supp
+export TSAN_OPTIONS="log_path=$reports/race:exitcode=0:suppressions=$suppressions"
 
 status=0
 tests/cluster/run.py --tools="$tools" Liveness Outage Restart ReduceOverGloo.every_method \

@@ -3,10 +3,10 @@
 # bring all that it needs to train. In another, a user with sudo runs the README's two commands on
 # the last commit. It needs root, and a build of the tools in build/.
 #
-#   [DEBIAN_MIRROR=URL] scripts/check_fresh_system.sh [deb] [readme]
+#   [DEBIAN_MIRROR=URL] scripts/checks/fresh_system.sh [deb] [readme]
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
-source scripts/example_helpers.sh
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source scripts/common/helpers.sh
 ((EUID == 0)) || die 'debootstrap needs root' 'run it with sudo'
 (($# > 0)) || set -- deb readme
 make_scratch "${TMPDIR:-/tmp}"
@@ -24,7 +24,7 @@ try_deb() {
   local system=$1
   cpack --config build/CPackConfig.cmake -B "$scratch/packages"
   data/mnist/get_fashion_mnist.sh
-  cp -r "$scratch"/packages/doppio_*.deb data/mnist scripts/packages/train_lenet.sh "$system/opt"
+  cp -r "$scratch"/packages/doppio_*.deb data/mnist scripts/checks/train_lenet.sh "$system/opt"
   inside "$system" sh -ec 'apt-get update -qq
     apt-get install -y -qq --no-install-recommends /opt/doppio_*.deb >/dev/null
     caffe --version && /opt/train_lenet.sh /usr /opt/mnist'

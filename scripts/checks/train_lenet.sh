@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains LeNet on 2 ranks with an installed Doppio, in a new folder, and checks that it learns.
 #
-#   scripts/packages/train_lenet.sh PREFIX FASHION_MNIST_FOLDER [COMMAND...]
+#   scripts/checks/train_lenet.sh PREFIX FASHION_MNIST_FOLDER [COMMAND...]
 #
 # The tools are found on the PATH. COMMAND replaces `caffe train`, and takes its flags.
 set -euo pipefail

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs Doppio outside the checkout, by cmake --install and by pip from the last commit, and
-# trains with each. check_fresh_system.sh tries the .deb. It needs a build of the tools in build/.
+# trains with each. fresh_system.sh tries the .deb. It needs a build of the tools in build/.
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
-source scripts/example_helpers.sh
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+source scripts/common/helpers.sh
 root=$PWD
 data/mnist/get_fashion_mnist.sh
 make_scratch "${TMPDIR:-/tmp}"
@@ -13,7 +13,7 @@ train() {
   if ldd "$1/bin/caffe" | grep -F "$root/"; then
     die "$1/bin/caffe loads a library of the checkout" 'correct its RPATH'
   fi
-  PATH=$2:$PATH scripts/packages/train_lenet.sh "$1" "$root/data/mnist" "${@:3}"
+  PATH=$2:$PATH scripts/checks/train_lenet.sh "$1" "$root/data/mnist" "${@:3}"
 }
 
 echo '== cmake --install'

@@ -1,8 +1,7 @@
-#!/usr/bin/env python3
 """Trains ResNet-20 on CIFAR-10 in Doppio and in PyTorch, by one recipe, and compares accuracies.
 
-Run it with an interpreter that has PyTorch, after examples/cifar10/create_cifar10.sh. The two
-train side by side, each on one thread. Flags after -- go to `caffe train`.
+`scripts/full_check.sh learning` makes the stores and runs this. The two train side by side, each
+on one thread. Flags after -- go to `caffe train`.
 """
 
 import argparse
@@ -21,7 +20,7 @@ from bench.caffe_job import Prototxt
 from bench.nets import NETS
 from bench.twin import Tensor, model_of
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 NET = NETS["resnet20"]
 RECORDS = 50_000
 RATE = 0.1  # It falls to 0 along a cosine.

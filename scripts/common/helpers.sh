@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by the scripts that fetch data and run the examples, from the repository's root.
+# Sourced by the scripts that fetch data, run the examples and check the build. Paths start at the
+# repository's root.
 
 # die CAUSE FIX
 die() {
@@ -34,7 +35,7 @@ make_image_stores() {
     [[ -e $path ]] || die "there is no \"$path\"" 'check the path'
     paths+=("$(realpath -- "$path")")
   done
-  cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+  cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
   need_tool convert_imageset
 
   # One list of classes gives both stores the same labels. It gets its name once both are whole.

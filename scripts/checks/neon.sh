@@ -2,7 +2,7 @@
 # Compiles the vector kernels for 64-bit Arm, and checks that they multiply with NEON. It needs the
 # cross compiler (scripts/install_deps.sh arm), and none of the libraries.
 set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
