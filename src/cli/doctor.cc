@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "comm/link_survey.h"
+#include "comm/liveness/link_survey.h"
 #include "comm/team.h"
 #include "device/gpu.h"
 
@@ -39,10 +39,10 @@ std::string CountGpus() {
 
 // Returns the host of each rank, on rank 0.
 std::vector<std::string> ListRanks(Team& team, const Device& device) {
-  const Attachment& attachment = team.attachment();
+  const TransportInfo& transport = team.transport();
   Row own = {
-      std::to_string(team.rank()), team.world().host,      attachment.interface, attachment.address,
-      attachment.library,          std::string(Version()), CountGpus(),          device.Describe()};
+      std::to_string(team.rank()), team.world().host,      transport.interface, transport.address,
+      transport.library,           std::string(Version()), CountGpus(),         device.Describe()};
   std::ranges::replace(own, std::string(), std::string("-"));
   std::vector<Row> rows = {
       {"rank", "host", "interface", "address", "library", "version", "GPUs", "device"}};

@@ -33,7 +33,7 @@ bool SpeaksInALogApart(const World& world) {
 }
 
 FailureNotice::FailureNotice(Team& team) : world_(team.world()) {
-  hosts_ = team.Consult((SpeaksInALogApart(world_) ? '+' : '-') + world_.host, ListHosts);
+  hosts_ = team.Negotiate((SpeaksInALogApart(world_) ? '+' : '-') + world_.host, ListHosts);
 }
 
 std::string FailureNotice::For(int reporter) const {

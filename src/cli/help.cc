@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/flag_values.h"
-#include "comm/mpi/mpi_communicator.h"
+#include "comm/transport/mpi/mpi_communicator.h"
 #include "device/cpu/cpu_options.h"
 
 namespace doppio {

@@ -25,7 +25,7 @@ struct GradientMatrix {
   int64_t columns = 1;
 };
 
-// The values of --reduce and --compress. Both throw Error.
+// These parse the values of --reduce and --compress, and throw Error for an unknown one.
 ReduceMethod ParseReduceMethod(std::string_view name);
 Compression ParseCompression(std::string_view name);
 

@@ -10,18 +10,18 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "comm/collective_queue.h"
 #include "comm/join/join.h"
-#include "comm/nccl_reducer.h"
-#include "comm/reply.h"
-#include "comm/texts.h"
+#include "comm/join/reply.h"
+#include "comm/reduce/collective_queue.h"
+#include "comm/reduce/nccl_reducer.h"
+#include "comm/transport/gather_scatter.h"
 
 namespace doppio {
 namespace {
 
 using Round = CollectiveQueue::Round;
 
-// With what only meeting the others has shown.
+// Adds to `world` what only the rendezvous has shown: which ranks share this host.
 World WithHost(World world, const Group& host) {
   if (world.size == 1) return world;
   world.host_rank = host.index;
@@ -50,9 +50,10 @@ class Team::Impl final : public Exchange {
  public:
   Impl(const World& launched, const CoreShare& cores, const JoinOptions& options)
       : membership(Join(launched, cores, options)),
-        world(WithHost(launched, membership.place.host)) {
+        world(WithHost(launched, membership.placement.host)) {
     if (world.size == 1) return;
-    queue.emplace(world, std::move(membership.connections), membership.place, options, requests);
+    queue.emplace(world, std::move(membership.connections), membership.placement, options,
+                  requests);
     queue->UseCores(cores);
     if (!options.interface.empty()) {
       setenv("NCCL_SOCKET_IFNAME", ("=" + options.interface).c_str(), /*replace=*/1);
@@ -88,8 +89,8 @@ class Team::Impl final : public Exchange {
     }
   }
 
-  void FlagLossIn(int32_t* flag) override {
-    if (queue) queue->FlagLossIn(uses_nccl ? flag : nullptr);
+  void SetFailureFlag(int32_t* flag) override {
+    if (queue) queue->SetFailureFlag(uses_nccl ? flag : nullptr);
   }
 
   void Abandon() noexcept override {
@@ -117,9 +118,9 @@ Team::~Team() = default;
 
 const World& Team::world() const { return impl_->world; }
 
-int Team::hosts() const { return impl_->membership.place.hosts; }
+int Team::hosts() const { return impl_->membership.placement.hosts; }
 
-const Attachment& Team::attachment() const { return impl_->membership.attachment; }
+const TransportInfo& Team::transport() const { return impl_->membership.transport; }
 
 std::vector<std::string> Team::Describe() const {
   if (rank() != 0) return {};
@@ -128,7 +129,7 @@ std::vector<std::string> Team::Describe() const {
   lines.insert(lines.begin(),
                size() == 1 ? fmt::format("1 rank on {}, started by {}", world().host, launcher)
                            : fmt::format("{} ranks on {}, started by {}, connected by {}", size(),
-                                         Counted(hosts(), "host"), launcher, attachment().library));
+                                         Counted(hosts(), "host"), launcher, transport().library));
   return lines;
 }
 
@@ -150,12 +151,12 @@ std::string Team::UseReduceMethod(const ReduceOptions& options, bool on_gpu) {
     if (!nccl) impl_->queue->UseReduceMethod(options);
   }
   impl_->uses_nccl = nccl;
-  return std::string(nccl ? "nccl" : ReducerName(options.method, impl_->membership.place));
+  return std::string(nccl ? "nccl" : ReducerName(options.method, impl_->membership.placement));
 }
 
-// A rank that aborts NCCL may pass garbage on, so rank 0 must be the first to hear of the loss.
-bool Team::KeepsWeightsThroughALoss() const {
-  return !impl_->uses_nccl || size() <= 1 + kLifelineFanOut;
+// A rank that aborts NCCL may pass garbage on, so rank 0 must be the first to hear of a lost rank.
+bool Team::WeightsSurviveRankFailure() const {
+  return !impl_->uses_nccl || size() <= 1 + kHeartbeatFanOut;
 }
 
 Exchange& Team::exchange() { return *impl_; }
@@ -204,7 +205,11 @@ void Team::Broadcast(std::string& text) {
   Broadcast(std::as_writable_bytes(std::span(text)));
 }
 
-// The roll call is all that it takes.
+void Team::RunTransfers(const std::function<void(Communicator&)>& transfers) {
+  impl_->Run(Round::kMessages, 0, transfers);
+}
+
+// The handshake that opens every round is a barrier already.
 void Team::Barrier() {
   impl_->Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});
 }
@@ -215,7 +220,7 @@ std::vector<std::string> Team::Gather(const std::string& text) {
   return texts;
 }
 
-std::string Team::Consult(const std::string& text, const Decision& decide) {
+std::string Team::Negotiate(const std::string& text, const Decider& decide) {
   std::vector<std::string> texts = Gather(text);
   if (size() == 1) return decide(texts)[0];
   if (rank() == 0) texts = MakeReplies(size(), [&] { return decide(texts); });

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "comm/compressor.h"
+#include "comm/compress/compressor.h"
 #include "device/exchange.h"
 #include "world/cores.h"
 #include "world/world.h"
@@ -20,22 +20,25 @@
 namespace doppio {
 
 class CollectiveQueue;
+class Communicator;
 
 inline constexpr std::chrono::seconds kDefaultTimeout{120};
 
 struct JoinOptions {
-  std::string interface;  // The network interface between hosts; empty for the one that routes.
-  std::string topology;   // A file that says which switch each host hangs from. Rank 0 reads it.
+  // The network interface between hosts. If it is empty, the one that routes to them is taken.
+  std::string interface;
+  // The path of a file that says which switch each host hangs from. Only rank 0 reads it.
+  std::string topology;
   std::chrono::milliseconds connect_timeout = kDefaultConnectTimeout;
   std::chrono::milliseconds timeout = kDefaultTimeout;  // How long a rank may be silent or stuck.
   // How long a failed job waits for a busy rank.
   std::chrono::milliseconds patience = std::chrono::seconds(10);
-  bool all_pairs = false;  // Connect the first ranks of all hosts with each other.
+  bool all_pairs = false;  // Whether to connect the first ranks of all hosts with each other.
 };
 
-// How a rank is connected.
-struct Attachment {
-  std::string library;    // Such as "Gloo", or "Open MPI 4.1.4".
+// How a rank is connected to the others.
+struct TransportInfo {
+  std::string library;    // Such as "Open MPI 4.1.4".
   std::string interface;  // Such as "eth0".
   std::string address;
 };
@@ -46,8 +49,8 @@ class PeerFailure : public std::exception {
   const char* what() const noexcept override { return "another rank failed"; }
 };
 
-// Thrown instead if a rank has died, fallen silent or got stuck. One rank has logged it already,
-// since it may be too busy to catch this before the launcher ends it.
+// Thrown out of a collective when a rank has died, fallen silent or got stuck. One rank has logged
+// that already, since it may be too busy to catch this before the launcher ends it.
 class RankLost : public Error {
  public:
   RankLost(std::string_view cause, std::string_view fix, bool logged_here)
@@ -71,49 +74,52 @@ class Team {
   // the reporting rank time to print: do so before the Team is destroyed.
   ~Team();
 
-  // With the ranks that really share this host.
+  // The launcher's World, completed with the ranks that really share this host.
   const World& world() const;
   int rank() const { return world().rank; }
   int size() const { return world().size; }
   int hosts() const;
-  const Attachment& attachment() const;
+  const TransportInfo& transport() const;
   // On rank 0, lines for the log: the launcher, how the ranks lie on hosts, and the route.
   std::vector<std::string> Describe() const;
-  // For when the share has changed, now that the host's ranks are known.
+  // Replaces the constructor's `cores`, which may change once this host's ranks are known.
   void UseCores(const CoreShare& cores);
 
-  // Chooses how buckets are added, and returns the name of what kAuto came to: `on_gpu`, NCCL if
-  // it loads on all ranks. NCCL takes this thread's current GPU. A collective; throws Error.
+  // Chooses how buckets are added, and returns the method's name. With `on_gpu`, kAuto means NCCL
+  // if that loads on all ranks; it takes this thread's current GPU. A collective; throws Error.
   std::string UseReduceMethod(const ReduceOptions& options, bool on_gpu = false);
   // Adds by the method chosen last. A device drains its streams before the Team is destroyed.
   Exchange& exchange();
   // Whether, after RankLost, each update on rank 0 has had whole sums or was left out.
-  bool KeepsWeightsThroughALoss() const;
+  bool WeightsSurviveRankFailure() const;
   // Says which parts of the gradients may be compressed, in order. All else is added exactly.
   void SetGradientMatrices(std::vector<GradientMatrix> matrices);
   // The most floats that the compressor carries into a snapshot; 0 if it has no state.
   int64_t CompressorFloats() const;
   // On rank 0, the state of all hosts' compressors. A collective, unless there is none.
   CompressorState GatherCompressorState();
-  // Gives this rank its part of such a state. Call it after SetGradientMatrices.
+  // Gives this rank its part of what GatherCompressorState returned.
+  // Requires: SetGradientMatrices has been called.
   void RestoreCompressorState(const CompressorState& all);
-  // For those who send messages of their own. Null in a world of one.
+  // The queue behind all collectives, for reducers of other kinds. Null in a world of one.
   CollectiveQueue* queue();
 
-  // These wait for what is queued, and then for their own result. Apart from rank 0, none costs a
-  // rank more than the logarithm of their number.
+  // The collectives below wait for the queued sums, and then for their own result. Their cost to
+  // any rank but 0 grows only with the logarithm of the job's size.
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);  // From rank 0.
   void Broadcast(std::string& text);           // From rank 0, whose length the others take.
   void Barrier();
-  // On rank 0, the texts of all ranks in their order. Elsewhere nothing.
+  // Returns the texts of all ranks in their order on rank 0, and nothing on the others.
   std::vector<std::string> Gather(const std::string& text);
   // Rank 0 calls `decide` on the texts of all ranks, and each rank gets its element of the result.
   // If `decide` throws Error, all ranks throw it.
-  using Decision = std::function<std::vector<std::string>(const std::vector<std::string>&)>;
-  std::string Consult(const std::string& text, const Decision& decide);
-  // The text of the lowest rank whose text is not empty, if any.
+  using Decider = std::function<std::vector<std::string>(const std::vector<std::string>&)>;
+  std::string Negotiate(const std::string& text, const Decider& decide);
+  // Returns, on all ranks, the text of the lowest rank whose text is not empty, if there is one.
   std::string FirstOf(const std::string& text);
+  // Calls `transfers`, which may exchange messages with this rank's peers, unless it is alone.
+  void RunTransfers(const std::function<void(Communicator&)>& transfers);
 
   // Called once the ranks have found that they were given the same solver. Until then one that
   // fails may be a stray from another job.
@@ -126,13 +132,14 @@ class Team {
   // since then, this is one.
   uint8_t TakeRequests();
 
-  // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
-  // `failed_here` is false on a rank that caught PeerFailure.
+  // Which rank prints the error of a job that has failed.
   struct Verdict {
     bool report = false;      // This rank is the one to print its error.
     bool everywhere = false;  // Every rank failed by itself, so naming one would mislead.
     int reporter = -1;        // The rank that prints, if it is known.
   };
+  // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
+  // `failed_here` is false on a rank that caught PeerFailure.
   Verdict AgreeOnFailure(bool failed_here);
 
  private:

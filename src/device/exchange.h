@@ -26,8 +26,9 @@ class Exchange {
   // For a device to call while it waits for a stream, which a lost peer would block for ever.
   virtual void Poll() = 0;
   // The work that is queued behind an aborted sum goes on, with garbage. So if sums are on the
-  // device and a rank is lost, another thread sets `flag` to 1 before they are. Null withdraws it.
-  virtual void FlagLossIn(int32_t* /*flag*/) {}
+  // device and a rank is lost, another thread sets `flag` to 1 before it aborts them. A null `flag`
+  // withdraws the last one.
+  virtual void SetFailureFlag(int32_t* /*flag*/) {}
   // Ends the sums that are under way, and with them the job. A device calls it before unwinding
   // frees their memory. Calls that throw have done so already.
   virtual void Abandon() noexcept = 0;

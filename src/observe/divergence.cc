@@ -5,9 +5,9 @@
 
 #include <cmath>
 
-#include "comm/join/wording.h"
-#include "comm/pack.h"
+#include "comm/transport/pack.h"
 #include "observe/probes.h"
+#include "world/wording.h"
 
 namespace doppio {
 namespace {
@@ -108,9 +108,10 @@ Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes)
 Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step) {
   const Probes probes(net.graph());
   const Verdict own{Replay(job, net, caller, probes, step.steps_since), job.team.world().host};
-  const std::string verdict = job.team.Consult(Pack(own), [](const std::vector<std::string>& all) {
-    return std::vector(all.size(), Pack(Unite(all)));
-  });
+  const std::string verdict =
+      job.team.Negotiate(Pack(own), [](const std::vector<std::string>& all) {
+        return std::vector(all.size(), Pack(Unite(all)));
+      });
   const auto united = Unpack<Verdict>(verdict);
   return {Word(step, united, probes), united.finding.kind == Kind::kData};
 }

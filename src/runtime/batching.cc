@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/text.h"
-#include "comm/tree_exchange.h"
+#include "comm/reduce/tree_exchange.h"
 #include "format/prototxt/solver_definition.h"
 
 namespace doppio {

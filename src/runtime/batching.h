@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "comm/shard_range.h"
+#include "comm/reduce/shard_range.h"
 #include "runtime/net.h"
 
 // How many shards a step of training has, and who computes them.

@@ -102,7 +102,7 @@ std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
 }
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
-  const std::string gpu_index = team.Consult(WishOf(team.world(), request).Serialize(), DealGpus);
+  const std::string gpu_index = team.Negotiate(WishOf(team.world(), request).Serialize(), DealGpus);
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
     opened.device = OpenCpu(team, request);

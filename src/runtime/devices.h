@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "comm/reduce/tree_exchange.h"
 #include "comm/team.h"
-#include "comm/tree_exchange.h"
 #include "device/cpu/cpu_options.h"
 #include "device/gpu.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "comm/shard_range.h"
+#include "comm/reduce/shard_range.h"
 #include "data/sources/batch_feed.h"
 #include "format/weights/solver_state.h"
 #include "layers/build_net.h"

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "comm/reduce/tree_exchange.h"
 #include "comm/reduce_options.h"
-#include "comm/tree_exchange.h"
 #include "runtime/batching.h"
 #include "runtime/step_trace.h"
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/float_count.h"
-#include "comm/compressor.h"
+#include "comm/compress/compressor.h"
 
 namespace doppio {
 namespace {

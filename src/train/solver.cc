@@ -264,7 +264,7 @@ void Solver::Iterate() {
   stepper.Compute(shards_, [&](const StepState& state, const CompiledNet& net) {
     if (outputs) outputs->Add(state, net);
     // After the last shard the device would wait for the other ranks, and the stop is near anyway.
-    if (!state.last_on_rank && rescue_.IsDue() && job_.team.KeepsWeightsThroughALoss()) {
+    if (!state.last_on_rank && rescue_.IsDue() && job_.team.WeightsSurviveRankFailure()) {
       rescue_.Secure(ForStandby(CommittedState()));
     }
   });
@@ -412,7 +412,7 @@ void Solver::StartSnapshot(SnapshotKind kind) {
 
 // After a failure on any rank, so without collectives. The job fails whatever comes of it.
 void Solver::SaveCommittedWork() {
-  if (marks_.empty() || !job_.team.KeepsWeightsThroughALoss()) return;
+  if (marks_.empty() || !job_.team.WeightsSurviveRankFailure()) return;
   try {
     SolverState state = CommittedState();
     // Another rank may have died with its rows.

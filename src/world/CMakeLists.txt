@@ -6,4 +6,4 @@ target_sources(doppio PRIVATE
   text_file.cc topology.cc topology_file.cc world.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
 target_sources(doppio PRIVATE launch_plan.cc mpirun_guard.cc supervisor.cc job_key.cc
-                              mpirun_binding.cc)
+                              mpirun_binding.cc wording.cc)

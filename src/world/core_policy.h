@@ -20,13 +20,13 @@ struct CoreFacts {
   std::optional<double> quota;  // In CPUs, for all ranks of this host together.
   int local_rank = 0;
   int local_size = 1;
-  std::optional<int> threads;   // If the user chose.
+  std::optional<int> threads;   // The user's choice, if there is one.
   bool left_to_openmp = false;  // The user has told OpenMP where threads run, or not to bind them.
 };
 
 struct CoreDecision {
   CoreShare share;
-  Cpus bind_to;             // Empty: stay as bound.
+  Cpus bind_to;             // If it is empty, the rank stays as it is bound.
   bool too_narrow = false;  // The user's binding has fewer CPUs than the rank has threads.
 };
 
@@ -37,7 +37,7 @@ struct Pinning {
   // first has all the rank's, and finds its own free. OpenMP ends and restarts threads whenever a
   // library asks for a smaller team, and they would all inherit the first thread's one core.
   std::vector<Cpus> threads;
-  Cpus helpers;  // For threads that read data or communicate. Empty: what they inherit.
+  Cpus helpers;  // The CPUs of threads that read data or communicate, if they are bound.
   std::string_view why_not;
 };
 

@@ -7,10 +7,10 @@
 namespace doppio {
 
 struct CoreShare {
-  int threads = 1;              // For this rank's kernels.
+  int threads = 1;              // How many threads run this rank's kernels.
   bool oversubscribed = false;  // The ranks of this host have more threads than it has cores.
   bool widened = false;         // The process started on fewer CPUs than `threads`, and has more.
-  bool spare = false;           // Of the cores open to this rank, no rank computes on some.
+  bool spare = false;           // Some core that this rank may use has no compute thread.
 };
 
 // Settles how many threads this rank computes with (`requested`, else OMP_NUM_THREADS, else its

@@ -20,7 +20,8 @@ std::filesystem::path KeyFilePath(const Environment& environment);
 // read, is open to other users, or holds no key.
 std::optional<std::string> ReadKeyFile(const std::filesystem::path& path);
 
-// The same, but it first makes the file if there is none. Several processes may do so at once.
+// Like ReadKeyFile, but it first makes the file if there is none. Several processes may do so at
+// once.
 std::string ReadOrMakeKeyFile(const std::filesystem::path& path);
 
 }  // namespace doppio

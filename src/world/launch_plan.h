@@ -13,17 +13,17 @@
 // Which ranks `caffe launch` starts on this node, and what it tells them.
 namespace doppio {
 
-// The flags. What they leave out comes from the variables of Volcano, ModelArts, Kubeflow or
-// PyTorch.
+// The flags of `caffe launch`. What they leave out comes from the variables of Volcano, ModelArts,
+// Kubeflow or PyTorch.
 struct LaunchRequest {
   std::optional<int> nodes;
   std::optional<int> node_rank;
   std::optional<int> ranks_per_node;
-  std::optional<int> gpus;  // How many the command names.
+  std::optional<int> gpus;  // How many GPUs the command names.
   std::string master_address;
   std::optional<int> master_port;
   std::string rank_table;
-  std::chrono::milliseconds wait{0};     // For the table to be completed.
+  std::chrono::milliseconds wait{0};     // How long the rank table may take to complete.
   std::chrono::milliseconds timeout{0};  // How long a rank may be frozen.
   int max_restarts = 0;
   std::set<int> stop_signals;  // After one of these, the job is not restarted.
@@ -36,7 +36,7 @@ struct PlannedRank {
 };
 
 struct LaunchPlan {
-  std::string summary;  // For the log.
+  std::string summary;  // A line for the log.
   std::vector<PlannedRank> ranks;
 };
 

@@ -14,7 +14,8 @@ class CutRankTable : public Error {
   using Error::Error;
 };
 
-// Nothing while the table is empty or says "initializing". `file` is for messages. Throws Error.
+// Returns nothing while the table is empty or says "initializing". `file` is for messages. Throws
+// Error.
 std::optional<RankTable> ParseRankTable(const std::string& text, const std::string& file);
 
 }  // namespace doppio

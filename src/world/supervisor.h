@@ -15,10 +15,10 @@ struct ChildCommand {
 
 struct ChildEnd {
   int child = 0;           // Its index among the commands.
-  int status = 0;          // If it exited.
-  int signal = 0;          // If one killed it.
-  bool dismissed = false;  // It still ran when we ended the rest,
-  bool frozen = false;     // and stood still, as after SIGSTOP.
+  int status = 0;          // Its exit status, if it exited.
+  int signal = 0;          // The signal that killed it, if any.
+  bool dismissed = false;  // It was still running when we ended the job.
+  bool frozen = false;     // At that time it stood still, as after SIGSTOP.
 
   bool failed() const { return status != 0 || signal != 0; }
 };

@@ -27,12 +27,12 @@ std::string_view LauncherName(Launcher launcher);
 
 // Where ranks meet whose launcher speaks neither MPI nor PMI.
 struct Master {
-  std::string address;  // Of rank 0's host: a name or a number.
+  std::string address;  // The name or the number of rank 0's host.
   int port = 0;
   // For messages: where each came from, such as "MASTER_ADDR" and "--master_port".
   std::string address_setting;
   std::string port_setting;
-  bool held_by_torchrun = false;  // Its store listens there. Else rank 0 does.
+  bool held_by_torchrun = false;  // Whether torchrun's store listens there, not rank 0.
   // What the launcher calls this start of the job, if anything. Ranks that differ are strangers.
   std::string job_id;
 };
@@ -42,11 +42,12 @@ struct World {
   Launcher launcher = Launcher::kNone;
   int rank = 0;
   int size = 1;
-  // Among the ranks that the launcher counts as one node; this chooses the GPU. The size is 0 if
-  // it does not tell, and the rank -1, until a Team has formed and takes the host's.
+  // This rank among those that the launcher counts as one node, which chooses the GPU. The size is
+  // 0 if it does not tell, and the rank -1, until a Team has formed and takes the host's.
   int local_rank = 0;
   int local_size = 1;
-  // Among the ranks that share this machine's cores and memory. A guess until a Team has formed.
+  // This rank among those that share this machine's cores and memory. It is a guess until a Team
+  // has formed.
   int host_rank = 0;
   int host_size = 1;
   std::string host;
@@ -64,7 +65,7 @@ inline constexpr std::chrono::seconds kDefaultConnectTimeout{300};
 // table to be completed. Throws Error if the variables or the table are wrong, or if this process
 // is one of several that a launcher started which we cannot join.
 World DetectWorld(std::chrono::milliseconds connect_timeout = kDefaultConnectTimeout);
-// The same from given variables, leaving `host` empty.
+// Like the DetectWorld above, but from the given variables, and leaving `host` empty.
 World DetectWorld(const Environment& environment,
                   std::chrono::milliseconds connect_timeout = kDefaultConnectTimeout);
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "comm/link_survey.h"
+#include "comm/liveness/link_survey.h"
 #include "support/tiny_job.h"
 #include "world/launch_plan.h"
 

@@ -17,9 +17,9 @@ void OnRanks(int ranks, const std::function<void(Collectives&, const Group&)>& b
   Host host{.ranks = std::vector<int>(ranks)};
   std::iota(host.ranks.begin(), host.ranks.end(), 0);
   std::reverse(host.ranks.begin() + 1, host.ranks.end());  // So that no index is its rank.
-  test::OnRankThreads({host}, [&](Communicator& communicator, const Place& place) {
+  test::OnRankThreads({host}, [&](Communicator& communicator, const Placement& placement) {
     Collectives collectives(communicator);
-    body(collectives, place.all);
+    body(collectives, placement.all);
   });
 }
 
@@ -64,10 +64,11 @@ TEST(Algorithms, TakeWhatExceedsTheirScratchInTurns) {
 
 // The bytes go round once. Rank 0 gets them back only if its send goes on while it awaits them.
 TEST(GlooTransfers, AdvanceWhileAnotherIsAwaited) {
-  test::OnRankThreads({Host{.ranks = {0, 1, 2}}}, [](Communicator& link, const Place& place) {
+  test::OnRankThreads({Host{.ranks = {0, 1, 2}}}, [](Communicator& link,
+                                                     const Placement& placement) {
     const std::vector<float> sent = TermsOf(0, 1, 1'000'000);
     std::vector<float> received(sent.size());
-    const Group& ring = place.all;
+    const Group& ring = placement.all;
     const bool starts = link.rank() == 0;
     if (starts) link.StartSend(std::as_bytes(std::span(sent)), ring.next());
     link.WaitFor(link.StartReceive(std::as_writable_bytes(std::span(received)), ring.previous()));
@@ -94,33 +95,33 @@ TEST(Places, ListEachOtherAndStaySmall) {
     hosts[index].ranks.resize(1 + random.Bits(index) % 8);
     for (int& rank : hosts[index].ranks) rank = ranks++;
   }
-  const std::vector<Place> places = PlanPlaces(hosts, /*all_pairs=*/false);
+  const std::vector<Placement> placements = PlanPlacements(hosts, /*all_pairs=*/false);
   for (int rank = 0; rank < ranks; ++rank) {
-    for (const int peer : places[rank].peers) {
-      ASSERT_TRUE(std::ranges::binary_search(places[peer].peers, rank)) << rank << " " << peer;
+    for (const int peer : placements[rank].peers) {
+      ASSERT_TRUE(std::ranges::binary_search(placements[peer].peers, rank)) << rank << " " << peer;
     }
     if (rank == 0) continue;
-    ASSERT_LE(places[rank].peers.size(), 4 * std::bit_width(static_cast<unsigned>(ranks)));
+    ASSERT_LE(placements[rank].peers.size(), 4 * std::bit_width(static_cast<unsigned>(ranks)));
   }
 }
 
 TEST(Places, SendOneHostOfEachSwitchUpwards) {
-  const std::vector<Place> places = PlanPlaces({{"a", {0, 5}, {"top", "left"}},
-                                                {"b", {2}, {"top", "left"}},
-                                                {"c", {1}, {"top", "right"}},
-                                                {"d", {3}, {"top", "right"}},
-                                                {"e", {4}, {"far"}}},
-                                               /*all_pairs=*/false);
+  const std::vector<Placement> placements = PlanPlacements({{"a", {0, 5}, {"top", "left"}},
+                                                            {"b", {2}, {"top", "left"}},
+                                                            {"c", {1}, {"top", "right"}},
+                                                            {"d", {3}, {"top", "right"}},
+                                                            {"e", {4}, {"far"}}},
+                                                           /*all_pairs=*/false);
   // For each level, the next rank of the group, or its negative at the top.
   const std::vector<std::vector<int>> expected = {{2, 1, -4}, {3, 0}, {0}, {1}, {0}, {}};
-  for (size_t rank = 0; rank < places.size(); ++rank) {
+  for (size_t rank = 0; rank < placements.size(); ++rank) {
     std::vector<int> levels;
-    for (const auto& [group, top] : places[rank].switches) {
+    for (const auto& [group, top] : placements[rank].switches) {
       levels.push_back(top ? -group.next() : group.next());
     }
     EXPECT_EQ(levels, expected[rank]) << rank;
   }
-  EXPECT_TRUE(places[0].has_clusters);
+  EXPECT_TRUE(placements[0].has_clusters);
 }
 
 }  // namespace

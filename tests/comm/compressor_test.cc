@@ -1,4 +1,4 @@
-#include "comm/compressor.h"
+#include "comm/compress/compressor.h"
 
 #include <gmock/gmock.h>
 
@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "base/random.h"
-#include "comm/bf16_sum.h"
+#include "comm/compress/bf16_sum.h"
 #include "device/cpu/parallel.h"
 #include "support/expect_error.h"
 

@@ -1,5 +1,5 @@
 // A tree of three levels in one process, where ranks can die and freeze on cue.
-#include "comm/failure_protocol.h"
+#include "comm/liveness/failure_protocol.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -47,7 +47,7 @@ class Tree : public testing::Test {
         protocol.Announce(fails(rank), 5);
         const bool report = protocol.AwaitVerdict().report;
         const bool whole = busy < 0 && ranks_.size() == kRanks;
-        EXPECT_EQ(protocol.WaitToLeave(/*tidy=*/true).all_ready, whole);
+        EXPECT_EQ(protocol.WaitToLeave(/*can_close=*/true).all_ready, whole);
         return report;
       });
     }
@@ -62,7 +62,7 @@ class Tree : public testing::Test {
     return test::ErrorOf([&] { ranks_.at(rank).ThrowIfOverWithin(60s); });
   }
 
-  std::map<int, std::vector<Lifeline::Neighbour>> lines_;
+  std::map<int, std::vector<HeartbeatMonitor::Neighbour>> lines_;
   std::map<int, FailureProtocol> ranks_;
 };
 

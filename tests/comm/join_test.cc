@@ -5,11 +5,11 @@
 #include <future>
 
 #include "comm/join/addresses.h"
-#include "comm/join/wording.h"
-#include "comm/mpi/tcp_interfaces.h"
-#include "comm/net/doorman.h"
-#include "comm/pack.h"
+#include "comm/transport/listener.h"
+#include "comm/transport/mpi/tcp_interfaces.h"
+#include "comm/transport/pack.h"
 #include "support/expect_error.h"
+#include "world/wording.h"
 
 namespace doppio {
 namespace {
@@ -57,25 +57,25 @@ TEST(TcpInterfaces, AreNeverSetBothWays) {
               HasSubstr("cannot leave out eth1 and keep eth10"));
 }
 
-TEST(Doorman, AdmitsOnlyWhoHoldsTheKeyWhateverElseComes) {
-  Doorman doorman({"127.0.0.1", 0}, "key");
+TEST(Listener, AdmitsOnlyWhoHoldsTheKeyWhateverElseComes) {
+  Listener listener({"127.0.0.1", 0}, "key");
   auto admitted = std::async(std::launch::async, [&] {
-    return doorman.Admit(After(60s), [](const Visitor& visitor) {
-      return visitor.size == 4 ? Answer::kWelcome : Answer::kWrongSize;
+    return listener.Accept(After(60s), [](const PeerIdentity& identity) {
+      return identity.size == 4 ? Admission::kAccepted : Admission::kWrongSize;
     });
   });
-  const auto connect = [&] { return Socket::Connect({"127.0.0.1", doorman.port()}, After(60s)); };
+  const auto connect = [&] { return Socket::Connect({"127.0.0.1", listener.port()}, After(60s)); };
   std::vector<Socket> strays(400);
   std::ranges::generate(strays, connect);
   const std::string garbage(1000, 'x');
   strays[399].Send(std::as_bytes(std::span(garbage)), After(60s));
   strays[398].Send(std::as_bytes(std::span(garbage)).first(5), After(60s));
 
-  EXPECT_EQ(Knock(connect(), "other", {1, 4}, After(60s)), Answer::kStranger);
-  EXPECT_EQ(Knock(connect(), "key", {1, 5}, After(60s)), Answer::kWrongSize);
-  EXPECT_EQ(Knock(connect(), "key", {3, 4}, After(60s)), Answer::kWelcome);
-  EXPECT_EQ(admitted.get()->visitor.rank, 3);
-  EXPECT_EQ(doorman.strangers(), 2);
+  EXPECT_EQ(Authenticate(connect(), "other", {1, 4}, After(60s)), Admission::kNotOfThisJob);
+  EXPECT_EQ(Authenticate(connect(), "key", {1, 5}, After(60s)), Admission::kWrongSize);
+  EXPECT_EQ(Authenticate(connect(), "key", {3, 4}, After(60s)), Admission::kAccepted);
+  EXPECT_EQ(admitted.get()->identity.rank, 3);
+  EXPECT_EQ(listener.wrong_keys(), 2);
   EXPECT_TRUE(strays[0].PeerHasClosed()) << "the oldest makes way";
 }
 

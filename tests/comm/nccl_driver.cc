@@ -16,10 +16,10 @@
 #include "base/module.h"
 #include "base/random.h"
 #include "comm/device_floats.h"
-#include "comm/nccl_module.h"
 #include "comm/nccl_stress.h"
 #include "comm/reduce_options.h"
 #include "comm/team.h"
+#include "comm/transport/nccl/nccl_module.h"
 #include "sim/nccl/control.h"
 
 namespace doppio {

@@ -10,8 +10,8 @@
 #include "base/module.h"
 #include "base/random.h"
 #include "comm/device_floats.h"
-#include "comm/nccl_module.h"
-#include "comm/ordered_queue.h"
+#include "comm/reduce/ordered_queue.h"
+#include "comm/transport/nccl/nccl_module.h"
 #include "sim/nccl/control.h"
 
 namespace doppio::test {

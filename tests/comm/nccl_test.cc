@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "base/module.h"
-#include "comm/nccl_module.h"
+#include "comm/transport/nccl/nccl_module.h"
 #include "support/process.h"
 #include "support/temp_dir.h"
 #include "world/world.h"

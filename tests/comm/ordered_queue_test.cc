@@ -1,4 +1,4 @@
-#include "comm/ordered_queue.h"
+#include "comm/reduce/ordered_queue.h"
 
 #include <gtest/gtest.h>
 

@@ -8,19 +8,19 @@
 #include <thread>
 #include <vector>
 
-#include "comm/gloo/gloo_communicator.h"
-#include "comm/place.h"
+#include "comm/reduce/placement.h"
+#include "comm/transport/gloo/gloo_communicator.h"
 
 namespace doppio::test {
 
 // Runs `body` on a thread for each rank, which Gloo links to its place's peers and to no other.
 inline void OnRankThreads(const std::vector<Host>& hosts,
-                          const std::function<void(Communicator&, const Place&)>& body) {
-  const std::vector<Place> places = PlanPlaces(hosts, /*all_pairs=*/false);
-  const int ranks = static_cast<int>(places.size());
+                          const std::function<void(Communicator&, const Placement&)>& body) {
+  const std::vector<Placement> placements = PlanPlacements(hosts, /*all_pairs=*/false);
+  const int ranks = static_cast<int>(placements.size());
   std::vector<std::map<int, Socket>> links(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    for (const int peer : places[rank].peers) {
+    for (const int peer : placements[rank].peers) {
       if (peer < rank) continue;
       int ends[2];
       ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
@@ -34,8 +34,8 @@ inline void OnRankThreads(const std::vector<Host>& hosts,
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
       const auto communicator = ConnectOverGloo(rank, ranks, std::move(links[rank]));
-      communicator->waits().set_oversubscribed(true);
-      body(*communicator, places[rank]);
+      communicator->wait_policy().set_oversubscribed(true);
+      body(*communicator, placements[rank]);
       all_done.arrive_and_wait();
     });
   }

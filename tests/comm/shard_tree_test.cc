@@ -12,7 +12,7 @@
 #include "base/random.h"
 #include "comm/rank_threads.h"
 #include "comm/reduce/reducer.h"
-#include "comm/tree_exchange.h"
+#include "comm/reduce/tree_exchange.h"
 #include "device/cpu/parallel.h"
 
 namespace doppio::test {
@@ -80,7 +80,7 @@ TEST(ShardTree, IsSummedByOneRankInAnyBucketsOnAnyThreads) {
 }
 
 Floats SumOverRanks(Reducer& reducer, int64_t shards, size_t count) {
-  const Group& all = reducer.place().all;
+  const Group& all = reducer.placement().all;
   const ShardRange range = ShardRange::For(shards, all.index, all.size);
   const int64_t bytes = TreeExchange::MostCopies(shards, all.size) * count * sizeof(float);
   const std::shared_ptr<Buffer> memory =
@@ -114,8 +114,8 @@ TEST(ShardTree, IsSummedAlikeInRandomLayouts) {
     std::vector<std::pair<int64_t, size_t>> steps = {{1, 20}, {std::ssize(ranks), 3000}, {7, 1}};
     while (steps.size() < 25) steps.emplace_back(2 + random() % 45, 1 + random() % 40);
 
-    OnRankThreads(hosts, [&](Communicator& communicator, const Place& place) {
-      Reducer reducer(communicator, place, files[communicator.rank()]);
+    OnRankThreads(hosts, [&](Communicator& communicator, const Placement& placement) {
+      Reducer reducer(communicator, placement, files[communicator.rank()]);
       for (const auto& [shards, count] : steps) {
         EXPECT_TRUE(SumOverRanks(reducer, shards, count) == Reference({0, shards}, count))
             << shards << " shards on " << ranks.size() << " ranks of " << host_count << " hosts";

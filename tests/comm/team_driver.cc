@@ -102,7 +102,7 @@ void CheckOtherCollectives(Team& team) {
   const auto reverse = [](const std::vector<std::string>& all) {
     return std::vector(all.rbegin(), all.rend());
   };
-  Require(team.Consult(text_of(team.rank()), reverse) == text_of(team.size() - 1 - team.rank()),
+  Require(team.Negotiate(text_of(team.rank()), reverse) == text_of(team.size() - 1 - team.rank()),
           "a reply");
   Require(team.FirstOf(text_of(team.rank())) == text_of(team.size() > 1 ? 1 : 0), "the first text");
 }

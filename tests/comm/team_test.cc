@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "comm/net/socket.h"
 #include "comm/reduce_options.h"
+#include "comm/transport/socket.h"
 #include "support/expect_error.h"
 #include "support/process.h"
 #include "support/temp_dir.h"

@@ -75,6 +75,22 @@ TEST(Includes, FollowTheArrowsBetweenFolders) {
   EXPECT_GT(checked, 100);
 }
 
+// Within comm, the files that lie loose are the interface, which all parts may use.
+TEST(Includes, LeadOnlyDownwardsWithinComm) {
+  const std::vector<std::string> upwards = {"transport", "compress", "liveness", "reduce", "join"};
+  const auto level = [&](const std::string& path) {
+    return std::ranges::find(upwards, FolderOf(path.substr(path.find('/') + 1)));
+  };
+  int checked = 0;
+  for (const auto& [file, header] : ListIncludes()) {
+    if (FolderOf(file) != "comm" || FolderOf(header) != "comm") continue;
+    if (level(header) == upwards.end()) continue;
+    EXPECT_TRUE(level(header) <= level(file)) << file << " includes " << header;
+    ++checked;
+  }
+  EXPECT_GT(checked, 50);
+}
+
 TEST(Includes, KeepThePublicHeadersToThemselvesAndTheStandardLibrary) {
   const std::vector<Include> includes = ListIncludes(DOPPIO_SRC_DIR "/../include");
   EXPECT_GT(includes.size(), 5);
@@ -104,7 +120,7 @@ TEST(Includes, KeepNvidiaInItsOwnFolders) {
                         header.starts_with("cublas") || header == "nccl.h";
     if (!nvidia && !header.starts_with("device/cuda/")) continue;
     ++found;
-    EXPECT_TRUE(file.starts_with("device/cuda/") || file.starts_with("comm/nccl/"))
+    EXPECT_TRUE(file.starts_with("device/cuda/") || file.starts_with("comm/transport/nccl/"))
         << file << " includes " << header;
   }
   EXPECT_GT(found, 10);

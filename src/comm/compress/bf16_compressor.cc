@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/bf16_sum.h"
+#include "comm/compress/bf16_sum.h"
 #include "comm/compress/bucket_parts.h"
 
 namespace doppio {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "comm/compressor.h"
+#include "comm/compress/compressor.h"
 
 namespace doppio {
 

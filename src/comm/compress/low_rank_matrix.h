@@ -28,11 +28,11 @@ class LowRankMatrix {
   // If a sum was not finite, `gradient` becomes NaN, and the next step starts afresh.
   void Expand(std::span<const float> summed_q, std::span<float> gradient);
 
-  // Between steps, these two are all that the next one depends on. The first is the same on all
-  // hosts.
+  // Between steps, Q and the unsent remainder are all that the next step depends on. Q is the same
+  // on all hosts.
   std::vector<float> CommonState() const;
   const std::vector<float>& unsent() const { return unsent_; }
-  // Takes each of them if it has this matrix's size.
+  // Takes back Q and the remainder, each only if it has this matrix's size.
   void Restore(std::span<const float> common, std::span<const float> unsent);
 
  private:
@@ -44,7 +44,7 @@ class LowRankMatrix {
   RandomStream random_;
   uint64_t draws_ = 0;
   bool p_is_finite_ = true;
-  std::vector<float> unsent_;  // During a step, with the new gradient.
+  std::vector<float> unsent_;  // During a step, it includes the new gradient.
   std::vector<float> p_;
   std::vector<float> q_;
   std::vector<float> own_q_;

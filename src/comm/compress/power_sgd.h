@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "comm/compress/bucket_parts.h"
+#include "comm/compress/compressor.h"
 #include "comm/compress/low_rank_matrix.h"
-#include "comm/compressor.h"
 
 namespace doppio {
 
@@ -28,10 +28,10 @@ class PowerSgd final : public Compressor {
 
  private:
   struct Block {
-    std::string name;  // In the CompressorState.
+    std::string name;  // Its key in the CompressorState.
     BucketPart in_bucket;
-    BucketPart p;  // In the first message.
-    BucketPart q;  // In the second.
+    BucketPart p;  // Where P lies in the first sum.
+    BucketPart q;  // Where Q lies in the second sum.
     LowRankMatrix matrix;
   };
   struct BucketState {
@@ -48,7 +48,7 @@ class PowerSgd final : public Compressor {
   int64_t rank_;
   // By start and size, so that the buckets of a test net leave those of training alone.
   std::map<std::pair<int64_t, int64_t>, BucketState> buckets_;
-  CompressorState restored_;  // Of the blocks that have not been made yet.
+  CompressorState restored_;  // The state of the blocks that have not been made yet.
 };
 
 }  // namespace doppio

@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "comm/net/socket.h"
+#include "comm/transport/socket.h"
 
 namespace doppio {
 namespace {

@@ -3,16 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "comm/net/interfaces.h"
+#include "comm/transport/interfaces.h"
 
 namespace doppio {
 
 // What one host has to offer.
 struct HostNetwork {
   std::string host;
-  std::string identity;               // See NetworkIdentity.
+  std::string identity;               // Equal for hosts that share their interfaces.
   std::vector<Interface> interfaces;  // The likeliest first.
-  std::string routed_ip;              // On the way to the master, if that is known.
+  std::string routed_ip;              // Its address on the way to the master, if known.
   bool insists = false;               // The user has named its first interface.
 };
 

@@ -1,7 +1,7 @@
 #include "comm/join/binding.h"
 
-#include "comm/pack.h"
 #include "comm/team.h"
+#include "comm/transport/pack.h"
 #include "world/mpirun_binding.h"
 
 namespace doppio {

@@ -5,28 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "comm/communicator.h"
 #include "comm/join/rendezvous.h"
-#include "comm/lifeline.h"
-#include "comm/place.h"
-#include "comm/reduce/shared_file.h"
+#include "comm/reduce/connections.h"
+#include "comm/reduce/placement.h"
 #include "comm/team.h"
 
 namespace doppio {
 
-// All that ties a rank to the others.
-struct Connections {
-  std::unique_ptr<Rendezvous> rendezvous;
-  std::shared_ptr<Communicator> communicator;
-  std::vector<Lifeline::Neighbour> neighbours;
-  std::shared_ptr<SharedFile> shared;  // Null unless all of this host's several ranks have it.
-};
-
+// What a rank has once the job has formed.
 struct Membership {
-  Place place;
-  Attachment attachment;
-  Connections connections;  // None in a world of one.
-  // These two are rank 0's alone; see Layout.
+  Placement placement;
+  TransportInfo transport;
+  // A world of one has no rendezvous and no connections.
+  std::unique_ptr<Rendezvous> rendezvous;
+  Connections connections;
+  // Only rank 0 has these two, which are those of its JobLayout.
   std::vector<std::string> description;
   std::exception_ptr fault;
 };

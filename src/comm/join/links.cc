@@ -5,48 +5,51 @@
 #include <future>
 #include <set>
 
-#include "comm/join/wording.h"
+#include "world/wording.h"
 
 namespace doppio {
 namespace {
 
-// A doorman that is flooded drops even the job's own ranks now and then.
-constexpr int kMostKnocks = 20;
+// A listener that is flooded drops even the job's own ranks now and then.
+constexpr int kMostAttempts = 20;
 
-Socket Call(const Endpoint& endpoint, const std::string& key, const Visitor& visitor,
+Socket Call(const Endpoint& endpoint, const std::string& key, const PeerIdentity& identity,
             Deadline deadline) {
-  for (int knock = 1;; ++knock) {
+  for (int attempt = 1;; ++attempt) {
     Socket socket = Socket::Connect(endpoint, deadline);
-    Answer answer = Answer::kWelcome;
+    Admission admission = Admission::kAccepted;
     try {
-      answer = Knock(socket, key, visitor, deadline);
+      admission = Authenticate(socket, key, identity, deadline);
     } catch (const SocketError&) {
-      if (knock == kMostKnocks || MillisecondsUntil(deadline) == 0) throw;
+      if (attempt == kMostAttempts || MillisecondsUntil(deadline) == 0) throw;
       continue;
     }
-    if (answer == Answer::kWelcome) return socket;
+    if (admission == Admission::kAccepted) return socket;
     throw SocketError("what listens there is of another job");
   }
 }
 
-// Those of `awaited` that come in time.
-std::map<Link, Socket> Receive(Doorman& doorman, const std::set<Link>& awaited, Deadline deadline) {
+// Returns those of the `awaited` connections that come in time.
+std::map<Link, Socket> Receive(Listener& listener, const std::set<Link>& awaited,
+                               Deadline deadline) {
   std::map<Link, Socket> sockets;
-  const auto judge = [&](const Visitor& visitor) {
-    return awaited.contains({visitor.rank, visitor.purpose}) ? Answer::kWelcome : Answer::kStranger;
+  const auto policy = [&](const PeerIdentity& identity) {
+    return awaited.contains({identity.rank, identity.purpose}) ? Admission::kAccepted
+                                                               : Admission::kNotOfThisJob;
   };
   while (sockets.size() < awaited.size()) {
-    std::optional<Doorman::Guest> guest = doorman.Admit(deadline, judge);
-    if (!guest) break;
-    sockets[{guest->visitor.rank, guest->visitor.purpose}] = std::move(guest->socket);
+    std::optional<Listener::Connection> connection = listener.Accept(deadline, policy);
+    if (!connection) break;
+    sockets[{connection->identity.rank, connection->identity.purpose}] =
+        std::move(connection->socket);
   }
   return sockets;
 }
 
 }  // namespace
 
-Links MakeLinks(const World& world, const std::vector<Link>& wanted, const Directory& directory,
-                Doorman& doorman, const std::string& key, std::chrono::milliseconds limit) {
+Links MakeLinks(const World& world, const std::vector<Link>& wanted, const PeerDirectory& directory,
+                Listener& listener, const std::string& key, std::chrono::milliseconds limit) {
   const Deadline deadline = After(limit);
   const auto name = [&](int rank) {
     return fmt::format("rank {} on {}", rank, directory.at(rank).host);
@@ -55,9 +58,9 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted, const Direc
   for (const Link& link : wanted) {
     if (link.first > world.rank) awaited.insert(link);
   }
-  // Beside the calls, or each rank would wait for all those below it.
+  // Accepting runs beside the calls, or else each rank would wait for all those below it.
   auto received =
-      std::async(std::launch::async, [&] { return Receive(doorman, awaited, deadline); });
+      std::async(std::launch::async, [&] { return Receive(listener, awaited, deadline); });
 
   Links links;
   for (const Link& link : wanted) {

@@ -7,21 +7,21 @@
 #include <utility>
 #include <vector>
 
-#include "comm/net/doorman.h"
 #include "comm/reduce/shared_file.h"
+#include "comm/transport/listener.h"
 #include "world/world.h"
 
 namespace doppio {
 
 // Where to find a rank.
-struct Listing {
+struct PeerInfo {
   std::string host;
   Endpoint endpoint;
-  SharedFile::Handle shared;  // Of a host's leader, if it has made one.
+  SharedFile::Handle shared;  // The host's shared memory, if this rank has made it.
 
   auto fields() { return std::tie(host, endpoint, shared); }
 };
-using Directory = std::map<int, Listing>;
+using PeerDirectory = std::map<int, PeerInfo>;
 
 // A peer's rank, and what the connection to it is for.
 using Link = std::pair<int, Purpose>;
@@ -33,8 +33,9 @@ struct Links {
   std::string missed_call;
 };
 
-// Makes the `wanted` connections within `limit`: it calls lower ranks, and `doorman` awaits higher.
-Links MakeLinks(const World& world, const std::vector<Link>& wanted, const Directory& directory,
-                Doorman& doorman, const std::string& key, std::chrono::milliseconds limit);
+// Makes the `wanted` connections within `limit`: it calls lower ranks, and `listener` awaits
+// higher.
+Links MakeLinks(const World& world, const std::vector<Link>& wanted, const PeerDirectory& directory,
+                Listener& listener, const std::string& key, std::chrono::milliseconds limit);
 
 }  // namespace doppio

@@ -28,11 +28,11 @@ std::vector<Endpoint> EndpointsOfMaster(const World& world) {
   return Resolve(master.address, master.port);
 }
 
-Socket ReachMaster(const Meeting& meeting, std::string_view who,
+Socket ReachMaster(const RendezvousOptions& options, std::string_view who,
                    const std::function<std::vector<Endpoint>()>& locate,
                    const std::function<void(const Socket&, Deadline)>& greet) {
-  const World& world = meeting.world;
-  const Deadline deadline = After(meeting.timeout);
+  const World& world = options.world;
+  const Deadline deadline = After(options.timeout);
   WaitNotice notice;
   std::string cause;
   size_t turn = 0;
@@ -59,7 +59,7 @@ Socket ReachMaster(const Meeting& meeting, std::string_view who,
   throw Error(
       "",
       fmt::format("rank {} on {} did not reach {} at {} within {}: {}", world.rank, world.host, who,
-                  Describe(world.master), InSeconds(meeting.timeout), cause),
+                  Describe(world.master), InSeconds(options.timeout), cause),
       "check that the master runs at that address and that no firewall blocks the port, "
       "or raise --connect_timeout");
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "comm/join/rendezvous.h"
-#include "comm/net/socket.h"
+#include "comm/transport/socket.h"
 
 namespace doppio {
 
@@ -18,7 +18,7 @@ std::vector<Endpoint> EndpointsOfMaster(const World& world);
 // Connects to `who` at one of the endpoints that `locate` gives, and calls `greet`. It tries again
 // while either throws SocketError, since a master may start long after its workers. Throws Error at
 // the timeout.
-Socket ReachMaster(const Meeting& meeting, std::string_view who,
+Socket ReachMaster(const RendezvousOptions& options, std::string_view who,
                    const std::function<std::vector<Endpoint>()>& locate,
                    const std::function<void(const Socket&, Deadline)>& greet);
 

@@ -10,8 +10,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "comm/join/rendezvous.h"
-#include "comm/join/wording.h"
-#include "comm/net/socket.h"
+#include "comm/transport/socket.h"
+#include "world/wording.h"
 
 namespace doppio {
 namespace {
@@ -42,15 +42,15 @@ std::string FromHex(std::string_view digits) {
 class PmiRendezvous final : public Rendezvous {
  public:
   // The launcher's own descriptor stays open until we exit: to close it unfinalized ends the job.
-  explicit PmiRendezvous(const Meeting& meeting)
-      : meeting_(meeting), socket_(fcntl(meeting.world.pmi_descriptor, F_DUPFD_CLOEXEC, 0)) {
+  explicit PmiRendezvous(const RendezvousOptions& options)
+      : options_(options), socket_(fcntl(options.world.pmi_descriptor, F_DUPFD_CLOEXEC, 0)) {
     Ask("init pmi_version=1 pmi_subversion=1");
     space_ = Ask("get_my_kvsname")["kvsname"];
   }
 
   std::vector<std::string> Gather(const std::string& text) override {
     ++turn_;
-    const World& world = meeting_.world;
+    const World& world = options_.world;
     if (world.rank != 0) Put(world.rank, text);
     Ask("barrier_in");
     if (world.rank != 0) return {};
@@ -61,7 +61,7 @@ class PmiRendezvous final : public Rendezvous {
 
   std::string Scatter(const std::vector<std::string>& texts) override {
     ++turn_;
-    const World& world = meeting_.world;
+    const World& world = options_.world;
     if (broken_) return texts[0];
     for (int rank = 1; rank < std::ssize(texts); ++rank) Put(rank, texts[rank]);
     Ask("barrier_in");
@@ -112,7 +112,7 @@ class PmiRendezvous final : public Rendezvous {
   }
 
   std::string Converse(const std::string& command) {
-    const Deadline deadline = After(meeting_.timeout);
+    const Deadline deadline = After(options_.timeout);
     const std::string request = fmt::format("cmd={}\n", command);
     std::string line;
     try {
@@ -123,8 +123,8 @@ class PmiRendezvous final : public Rendezvous {
       }
     } catch (const SocketError& error) {
       Fail(error.Is(std::errc::timed_out)
-               ? fmt::format("not all {} ranks came within {}", meeting_.world.size,
-                             InSeconds(meeting_.timeout))
+               ? fmt::format("not all {} ranks came within {}", options_.world.size,
+                             InSeconds(options_.timeout))
                : error.what());
     }
     return line;
@@ -132,7 +132,7 @@ class PmiRendezvous final : public Rendezvous {
 
   [[noreturn]] void Fail(const std::string& cause) {
     broken_ = true;
-    const World& world = meeting_.world;
+    const World& world = options_.world;
     throw Error("PMI_FD",
                 fmt::format("rank {} of {} on {} cannot meet the others through {}: {}", world.rank,
                             world.size, world.host, LauncherName(world.launcher), cause),
@@ -140,7 +140,7 @@ class PmiRendezvous final : public Rendezvous {
                 "or raise --connect_timeout");
   }
 
-  Meeting meeting_;
+  RendezvousOptions options_;
   Socket socket_;
   std::string space_;
   int turn_ = 0;
@@ -149,8 +149,8 @@ class PmiRendezvous final : public Rendezvous {
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> MeetOverPmi(const Meeting& meeting) {
-  return std::make_unique<PmiRendezvous>(meeting);
+std::unique_ptr<Rendezvous> MeetOverPmi(const RendezvousOptions& options) {
+  return std::make_unique<PmiRendezvous>(options);
 }
 
 }  // namespace doppio

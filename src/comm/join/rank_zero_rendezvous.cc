@@ -11,8 +11,8 @@
 #include "comm/join/rendezvous.h"
 #include "comm/join/torch_store.h"
 #include "comm/join/wording.h"
-#include "comm/net/doorman.h"
-#include "comm/pack.h"
+#include "comm/transport/listener.h"
+#include "comm/transport/pack.h"
 #include "world/job_key.h"
 #include "world/launch_plan.h"
 
@@ -41,7 +41,7 @@ Error BrokeOff(const std::string& who, const SocketError& error) {
 }
 
 // Where rank 0 listens. An empty ip, for all interfaces, if the address does not tell which.
-Endpoint ListeningPlace(const World& world) {
+Endpoint ListeningEndpoint(const World& world) {
   const Master& master = world.master;
   if (IsOneNode(world)) return {"127.0.0.1", master.port};
   try {
@@ -57,36 +57,37 @@ Endpoint ListeningPlace(const World& world) {
   return {"", master.port};
 }
 
-class Server final : public Rendezvous {
+class RendezvousServer final : public Rendezvous {
  public:
-  explicit Server(const Meeting& meeting) : meeting_(meeting), sockets_(meeting.world.size) {
-    const World& world = meeting.world;
+  explicit RendezvousServer(const RendezvousOptions& options)
+      : options_(options), sockets_(options.world.size) {
+    const World& world = options.world;
     key_ = KeyOfJob(world, world.token.empty() ? ReadOrMakeKeyFile(OwnKeyFile()) : world.token);
     const Master& master = world.master;
     try {
       if (master.held_by_torchrun) {
         ListenBesideTorchrun();
       } else {
-        Listen(ListeningPlace(world));
+        Listen(ListeningEndpoint(world));
       }
     } catch (const SocketError& error) {
       throw Error(master.port_setting,
-                  fmt::format("rank 0 cannot listen on port {}: {}", place_.port, error.what()),
+                  fmt::format("rank 0 cannot listen on port {}: {}", endpoint_.port, error.what()),
                   error.Is(std::errc::address_in_use) ? kOwnPortFix : "choose a port above 1023");
     }
   }
 
-  ~Server() override {
-    if (!keeper_.joinable()) return;
-    doorman_->Dismiss();
-    keeper_.join();
+  ~RendezvousServer() override {
+    if (!port_holder_.joinable()) return;
+    listener_->Stop();
+    port_holder_.join();
   }
 
   std::vector<std::string> Gather(const std::string& text) override {
     std::vector<std::string> texts = {text};
     try {
-      if (!std::exchange(has_waited_, true)) AdmitAll();
-      const Deadline deadline = After(meeting_.timeout);
+      if (!std::exchange(has_waited_, true)) AcceptAll();
+      const Deadline deadline = After(options_.timeout);
       while (texts.size() < sockets_.size()) {
         texts.push_back(sockets_[texts.size()].ReceiveText(deadline));
       }
@@ -97,35 +98,36 @@ class Server final : public Rendezvous {
   }
 
   std::string Scatter(const std::vector<std::string>& texts) override {
-    const Deadline deadline = After(meeting_.timeout);
+    const Deadline deadline = After(options_.timeout);
     for (size_t rank = 1; rank < sockets_.size(); ++rank) {
       try {
         if (sockets_[rank].is_open()) sockets_[rank].SendText(texts[rank], deadline);
       } catch (const SocketError&) {
-        continue;  // The next Gather or the lifeline names it.
+        continue;  // The next Gather or the heartbeat monitor names it.
       }
     }
     return texts[0];
   }
 
   std::string key() const override { return key_; }
-  std::string routed_ip() const override { return place_.is_loopback() ? "" : place_.ip; }
+  std::string routed_ip() const override { return endpoint_.is_loopback() ? "" : endpoint_.ip; }
 
   // The port stays ours, so that a second job with the same one is refused.
-  void Settle(const std::string& ip) override {
+  void OnFormed(const std::string& ip) override {
     sockets_.clear();
-    if (meeting_.world.master.held_by_torchrun) {
-      doorman_.reset();
+    if (options_.world.master.held_by_torchrun) {
+      listener_.reset();
       return;
     }
     try {
-      if (place_.ip.empty()) doorman_.emplace(Endpoint{ip, place_.port}, key_);
+      if (endpoint_.ip.empty()) listener_.emplace(Endpoint{ip, endpoint_.port}, key_);
     } catch (const SocketError&) {
       return;
     }
-    keeper_ = std::thread([this] {
+    port_holder_ = std::thread([this] {
       try {
-        doorman_->Admit(Deadline::max(), [](const Visitor&) { return Answer::kJobRunning; });
+        listener_->Accept(Deadline::max(),
+                          [](const PeerIdentity&) { return Admission::kJobRunning; });
       } catch (const SocketError& error) {
         LOG(WARNING) << "Rank 0 no longer answers at its port: " << error.what();
       }
@@ -133,28 +135,28 @@ class Server final : public Rendezvous {
   }
 
  private:
-  void Listen(const Endpoint& place) {
-    place_ = place;
+  void Listen(const Endpoint& endpoint) {
+    endpoint_ = endpoint;
     try {
-      doorman_.emplace(place_, key_);
+      listener_.emplace(endpoint_, key_);
     } catch (const SocketError& error) {
       if (!error.Is(std::errc::address_not_available)) throw;
       // It may be a service's address, which forwards to one of ours.
       LOG(WARNING) << fmt::format("{} is no address of {}; rank 0 listens on all interfaces",
-                                  Describe(meeting_.world.master), meeting_.world.host);
-      place_.ip.clear();
-      doorman_.emplace(place_, key_);
+                                  Describe(options_.world.master), options_.world.host);
+      endpoint_.ip.clear();
+      listener_.emplace(endpoint_, key_);
     }
   }
 
   // An empty ip in the store stands for the master's address.
   void ListenBesideTorchrun() {
-    const World& world = meeting_.world;
-    const TorchStore store(meeting_);
-    std::string ip = meeting_.wanted_ip.empty() ? store.routed_ip() : meeting_.wanted_ip;
+    const World& world = options_.world;
+    const TorchStore store(options_);
+    std::string ip = options_.wanted_ip.empty() ? store.routed_ip() : options_.wanted_ip;
     if (IsOneNode(world)) ip = "127.0.0.1";
-    Listen({ip.empty() ? ListeningPlace(world).ip : ip, 0});
-    store.Set(EntryInStore(world), Pack(Endpoint{ip, doorman_->port()}));
+    Listen({ip.empty() ? ListeningEndpoint(world).ip : ip, 0});
+    store.Set(EntryInStore(world), Pack(Endpoint{ip, listener_->port()}));
   }
 
   // A rank that has gone again may come once more.
@@ -164,41 +166,41 @@ class Server final : public Rendezvous {
 
   std::vector<int> Missing() const {
     std::vector<int> missing;
-    for (int rank = 0; rank < meeting_.world.size; ++rank) {
+    for (int rank = 0; rank < options_.world.size; ++rank) {
       if (!HasCome(rank)) missing.push_back(rank);
     }
     return missing;
   }
 
-  Answer Judge(const Visitor& visitor) const {
-    if (visitor.size != meeting_.world.size) return Answer::kWrongSize;
-    const bool exists = visitor.rank >= 0 && visitor.rank < visitor.size;
-    return exists && !HasCome(visitor.rank) ? Answer::kWelcome : Answer::kRankTaken;
+  Admission Decide(const PeerIdentity& identity) const {
+    if (identity.size != options_.world.size) return Admission::kWrongSize;
+    const bool exists = identity.rank >= 0 && identity.rank < identity.size;
+    return exists && !HasCome(identity.rank) ? Admission::kAccepted : Admission::kRankTaken;
   }
 
-  void AdmitAll() {
-    const World& world = meeting_.world;
-    const Deadline deadline = After(meeting_.timeout);
+  void AcceptAll() {
+    const World& world = options_.world;
+    const Deadline deadline = After(options_.timeout);
     int refused = 0;
-    const auto judge = [&](const Visitor& visitor) {
-      const Answer answer = Judge(visitor);
-      refused += answer == Answer::kWelcome ? 0 : 1;
-      return answer;
+    const auto policy = [&](const PeerIdentity& identity) {
+      const Admission admission = Decide(identity);
+      refused += admission == Admission::kAccepted ? 0 : 1;
+      return admission;
     };
     WaitNotice notice;
     bool warned = false;
     for (int admitted = 1; admitted < world.size || !Missing().empty();) {
       const Deadline limit = std::min(deadline, After(std::chrono::seconds(1)));
-      if (std::optional<Doorman::Guest> guest = doorman_->Admit(limit, judge)) {
-        sockets_[guest->visitor.rank] = std::move(guest->socket);
+      if (std::optional<Listener::Connection> connection = listener_->Accept(limit, policy)) {
+        sockets_[connection->identity.rank] = std::move(connection->socket);
         ++admitted;
       } else if (MillisecondsUntil(deadline) == 0) {
-        refused += doorman_->strangers();
+        refused += listener_->wrong_keys();
         constexpr const char* kRemark =
             "; {} were turned away for another key, job or number of ranks, or a rank taken";
-        throw NeverCame(Missing(), world, Describe(world.master), meeting_.timeout,
+        throw NeverCame(Missing(), world, Describe(world.master), options_.timeout,
                         refused == 0 ? "" : fmt::format(fmt::runtime(kRemark), refused));
-      } else if (doorman_->strangers() > 0 && !std::exchange(warned, true)) {
+      } else if (listener_->wrong_keys() > 0 && !std::exchange(warned, true)) {
         LOG(WARNING) << fmt::format(
             "Turned away a process that lacks this job's key; the job's own hosts need {}",
             world.token.empty() ? "a copy of " + OwnKeyFile().string() : "its DOPPIO_JOB_TOKEN");
@@ -208,13 +210,13 @@ class Server final : public Rendezvous {
     }
   }
 
-  Meeting meeting_;
+  RendezvousOptions options_;
   std::string key_;
-  Endpoint place_;
-  std::optional<Doorman> doorman_;
+  Endpoint endpoint_;
+  std::optional<Listener> listener_;
   std::vector<Socket> sockets_;  // By rank.
   bool has_waited_ = false;
-  std::thread keeper_;
+  std::thread port_holder_;
 };
 
 Error RefusalOfAStranger(const World& world, const std::string& job, bool has_key) {
@@ -235,59 +237,60 @@ Error RefusalOfAStranger(const World& world, const std::string& job, bool has_ke
                       file, other_job)};
 }
 
-class Client final : public Rendezvous {
+class RendezvousClient final : public Rendezvous {
  public:
-  explicit Client(const Meeting& meeting) : meeting_(meeting) {
+  explicit RendezvousClient(const RendezvousOptions& options) : options_(options) {
     std::optional<TorchStore> store;
-    if (meeting.world.master.held_by_torchrun) store.emplace(meeting);
+    if (options.world.master.held_by_torchrun) store.emplace(options);
     socket_ = ReachMaster(
-        meeting, "rank 0",
-        [&] { return store ? LookUp(*store) : EndpointsOfMaster(meeting.world); },
-        std::bind_front(&Client::AskToJoin, this));
+        options, "rank 0",
+        [&] { return store ? LookUp(*store) : EndpointsOfMaster(options.world); },
+        std::bind_front(&RendezvousClient::AskToJoin, this));
   }
 
   std::vector<std::string> Gather(const std::string& text) override {
-    Talk([&] { socket_.SendText(text, After(meeting_.timeout)); });
+    Talk([&] { socket_.SendText(text, After(options_.timeout)); });
     return {};
   }
 
   std::string Scatter(const std::vector<std::string>& /*texts*/) override {
     std::string text;
-    Talk([&] { text = socket_.ReceiveText(After(meeting_.reply_timeout())); });
+    Talk([&] { text = socket_.ReceiveText(After(options_.reply_timeout())); });
     return text;
   }
 
   std::string key() const override { return key_; }
   std::string routed_ip() const override { return RoutedIp(socket_); }
-  void Settle(const std::string& /*ip*/) override { socket_ = Socket(); }
+  void OnFormed(const std::string& /*ip*/) override { socket_ = Socket(); }
 
  private:
   std::vector<Endpoint> LookUp(const TorchStore& store) const {
-    const std::optional<std::string> entry = store.Find(EntryInStore(meeting_.world));
+    const std::optional<std::string> entry = store.Find(EntryInStore(options_.world));
     if (!entry) throw SocketError("it has not come to torchrun's store");
-    const auto place = Unpack<Endpoint>(*entry);
-    return Resolve(place.ip.empty() ? meeting_.world.master.address : place.ip, place.port);
+    const auto endpoint = Unpack<Endpoint>(*entry);
+    return Resolve(endpoint.ip.empty() ? options_.world.master.address : endpoint.ip,
+                   endpoint.port);
   }
 
   // Throws SocketError where a later try may succeed, and else Error.
   void AskToJoin(const Socket& socket, Deadline deadline) {
-    const World& world = meeting_.world;
+    const World& world = options_.world;
     // Rank 0 makes the key file before it listens. Seeking the file any earlier would have NFS
     // remember that it is absent.
     const std::optional<std::string> secret =
         world.token.empty() ? ReadKeyFile(OwnKeyFile()) : world.token;
-    // A rank without a key knocks all the same, so that rank 0 can name the file to copy.
+    // A rank without a key connects all the same, so that rank 0 can name the file to copy.
     key_ = KeyOfJob(world, secret ? *secret : DrawKey());
-    const Answer answer = Knock(socket, key_, {world.rank, world.size}, deadline);
-    if (answer != Answer::kJobRunning) patience_ends_.reset();
+    const Admission admission = Authenticate(socket, key_, {world.rank, world.size}, deadline);
+    if (admission != Admission::kJobRunning) patience_ends_.reset();
     const std::string& setting = world.master.port_setting;
     const std::string job = fmt::format("the job at {}", Describe(world.master));
-    switch (answer) {
-      case Answer::kWelcome:
+    switch (admission) {
+      case Admission::kAccepted:
         return;
-      case Answer::kRankTaken:  // Perhaps by a stray node, which will be turned away.
+      case Admission::kRankTaken:  // Perhaps by a stray node, which will be turned away.
         throw SocketError(fmt::format("the job there already has a rank {}", world.rank));
-      case Answer::kJobRunning:
+      case Admission::kJobRunning:
         if (IsRestart(Environment::OfThisProcess())) {
           throw SocketError("the job's last start has not ended there");
         }
@@ -296,7 +299,7 @@ class Client final : public Rendezvous {
           throw SocketError("the job there is already running without this process");
         }
         throw Error(setting, job + " is already running without this process", kOwnPortFix);
-      case Answer::kWrongSize:
+      case Admission::kWrongSize:
         throw Error(setting,
                     fmt::format("{} does not have {} ranks, as this one has", job, world.size),
                     fmt::format("give all ranks the same size, and {}", kOwnPortFix));
@@ -309,11 +312,11 @@ class Client final : public Rendezvous {
     try {
       talk();
     } catch (const SocketError& error) {
-      throw BrokeOff("rank 0 at " + Describe(meeting_.world.master), error);
+      throw BrokeOff("rank 0 at " + Describe(options_.world.master), error);
     }
   }
 
-  Meeting meeting_;
+  RendezvousOptions options_;
   std::string key_;
   std::optional<Deadline> patience_ends_;
   Socket socket_;
@@ -321,9 +324,9 @@ class Client final : public Rendezvous {
 
 }  // namespace
 
-std::unique_ptr<Rendezvous> MeetAtRankZero(const Meeting& meeting) {
-  if (meeting.world.rank == 0) return std::make_unique<Server>(meeting);
-  return std::make_unique<Client>(meeting);
+std::unique_ptr<Rendezvous> MeetAtRankZero(const RendezvousOptions& options) {
+  if (options.world.rank == 0) return std::make_unique<RendezvousServer>(options);
+  return std::make_unique<RendezvousClient>(options);
 }
 
 }  // namespace doppio

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/communicator.h"
+#include "comm/transport/communicator.h"
 #include "world/world.h"
 
 namespace doppio {
@@ -16,37 +16,39 @@ class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
 
-  // On rank 0, the texts of all ranks. Elsewhere nothing.
+  // Returns the texts of all ranks on rank 0, and nothing on the others.
   virtual std::vector<std::string> Gather(const std::string& text) = 0;
-  // This rank's element of rank 0's `texts`. It must follow even a Gather that threw on rank 0, so
-  // that the ranks which came learn why they wait in vain.
+  // Returns this rank's element of rank 0's `texts`. It must follow even a Gather that threw on
+  // rank 0, so that the ranks which came learn why they wait in vain.
   virtual std::string Scatter(const std::vector<std::string>& texts) = 0;
 
-  // What the ranks have proved to each other. Empty if only they can reach the launcher's channel.
+  // The key that the ranks have proved to each other. It is empty if only they can reach the
+  // launcher's channel.
   virtual std::string key() const { return ""; }
   // This host's address on the way to the master. Empty if unknown.
   virtual std::string routed_ip() const { return ""; }
-  // The job has formed, and this rank has `ip` in it.
-  virtual void Settle(const std::string& /*ip*/) {}
+  // Called once the job has formed, in which this rank has the address `ip`.
+  virtual void OnFormed(const std::string& /*ip*/) {}
   // Tells the launcher that this rank ends as agreed with the others, so that it kills none.
   virtual void Close() {}
 };
 
-// What a rendezvous needs to know.
-struct Meeting {
+struct RendezvousOptions {
   World world;
   std::chrono::milliseconds timeout{};
-  std::string wanted_ip;  // Of the interface that the user has named, if any.
+  std::string wanted_ip;  // The address of the interface that the user has named, if any.
 
   // How long another rank waits for rank 0, which may be waiting for the rest.
   std::chrono::milliseconds reply_timeout() const { return timeout + std::chrono::seconds(2); }
 };
 
-std::unique_ptr<Rendezvous> MeetByMessages(const Meeting& meeting,
+// Meets over a `communicator` that MPI has connected already.
+std::unique_ptr<Rendezvous> MeetByMessages(const RendezvousOptions& options,
                                            std::shared_ptr<Communicator> communicator);
-std::unique_ptr<Rendezvous> MeetOverPmi(const Meeting& meeting);
-// At a port that rank 0 serves. That is the master's port, which it holds until the job ends, or
-// under torchrun one that it announces in the store.
-std::unique_ptr<Rendezvous> MeetAtRankZero(const Meeting& meeting);
+// Meets through the key-value store of a launcher that speaks PMI-1.
+std::unique_ptr<Rendezvous> MeetOverPmi(const RendezvousOptions& options);
+// Meets at a port that rank 0 serves. That is the master's port, which it holds until the job ends,
+// or under torchrun one that it announces in the store.
+std::unique_ptr<Rendezvous> MeetAtRankZero(const RendezvousOptions& options);
 
 }  // namespace doppio

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "comm/join/master.h"
 #include "comm/join/wording.h"
-#include "comm/pack.h"
+#include "comm/transport/pack.h"
 
 namespace doppio {
 namespace {
@@ -16,16 +16,16 @@ constexpr uint32_t kValidationMagic = 0x3C85F7CE;
 
 std::string WithLength(const std::string& text) { return Pack<uint64_t>(text.size()) + text; }
 
-// In one write: the server hangs up on a request that arrives in parts.
+// Sends it in one write, since the server hangs up on a request that arrives in parts.
 void SendRequest(const Socket& socket, const std::string& request, Deadline deadline) {
   socket.Send(std::as_bytes(std::span(request)), deadline);
 }
 
 }  // namespace
 
-TorchStore::TorchStore(const Meeting& meeting) : meeting_(meeting) {
+TorchStore::TorchStore(const RendezvousOptions& options) : options_(options) {
   socket_ = ReachMaster(
-      meeting, "torchrun", [&] { return EndpointsOfMaster(meeting.world); },
+      options, "torchrun", [&] { return EndpointsOfMaster(options.world); },
       std::bind_front(&TorchStore::Greet, this));
 }
 
@@ -73,10 +73,10 @@ void TorchStore::Greet(const Socket& socket, Deadline deadline) {
 
 void TorchStore::Talk(const std::function<void(Deadline)>& talk) const {
   try {
-    talk(After(meeting_.timeout));
+    talk(After(options_.timeout));
   } catch (const SocketError& error) {
     throw Error("",
-                fmt::format("torchrun's store at {} failed: {}", Describe(meeting_.world.master),
+                fmt::format("torchrun's store at {} failed: {}", Describe(options_.world.master),
                             error.what()),
                 "see what torchrun printed on that host");
   }

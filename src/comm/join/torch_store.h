@@ -6,7 +6,7 @@
 #include <string>
 
 #include "comm/join/rendezvous.h"
-#include "comm/net/socket.h"
+#include "comm/transport/socket.h"
 
 namespace doppio {
 
@@ -15,7 +15,7 @@ namespace doppio {
 class TorchStore {
  public:
   // Waits for the store, up to the meeting's timeout.
-  explicit TorchStore(const Meeting& meeting);
+  explicit TorchStore(const RendezvousOptions& options);
 
   void Set(const std::string& name, const std::string& value) const;
   std::optional<std::string> Find(const std::string& name) const;
@@ -31,7 +31,7 @@ class TorchStore {
   // Calls `talk` with a deadline, and turns its SocketError into Error.
   void Talk(const std::function<void(Deadline)>& talk) const;
 
-  Meeting meeting_;
+  RendezvousOptions options_;
   // Before PyTorch 2.2 there was no kValidate, and all other codes were one less.
   bool before_2_2_ = false;
   Socket socket_;

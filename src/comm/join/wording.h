@@ -5,15 +5,12 @@
 #include <vector>
 
 #include "base/error.h"
+#include "world/wording.h"
 #include "world/world.h"
 
 // Parts of the messages about forming a job.
 namespace doppio {
 
-// Such as "rank 3" or "ranks 0-2, 5", cut short if that is long. Requires: ascending ranks.
-std::string ListRanks(const std::vector<int>& ranks);
-// Such as "300 s".
-std::string InSeconds(std::chrono::milliseconds time);
 // Such as "a:29500 (MASTER_ADDR, MASTER_PORT)".
 std::string Describe(const Master& master);
 

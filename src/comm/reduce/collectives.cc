@@ -14,7 +14,7 @@ constexpr double kLatencyBytes = 16 << 10;
 constexpr size_t kSegmentBytes = 256 << 10;
 // From this size on, the latency of a ring's round no longer counts.
 constexpr size_t kLargeChunkBytes = 128 << 10;
-// More is taken in turns, which bounds the scratch memory.
+// Longer buffers are reduced a slab at a time, which bounds the scratch memory.
 constexpr size_t kSlabBytes = 32 << 20;
 
 template <typename Action>
@@ -111,7 +111,7 @@ void Collectives::Broadcast(const Group& group, std::span<std::byte> bytes) {
 }
 
 // In round r a rank passes on chunk index - r. The first n - 1 rounds add, and the rest spread the
-// sums. All receives start first, so that no sender waits for the receiver's word. A sum cannot
+// sums. All receives start first, so that no sender waits for the receiver's go-ahead. A sum cannot
 // land on a term that is still needed, because it has come of that term.
 void Collectives::Ring(const Group& group, const Terms& terms) {
   const int ranks = group.size;

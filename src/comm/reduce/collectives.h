@@ -4,9 +4,9 @@
 #include <span>
 
 #include "base/buffer.h"
-#include "comm/communicator.h"
-#include "comm/place.h"
+#include "comm/reduce/placement.h"
 #include "comm/reduce/terms.h"
+#include "comm/transport/communicator.h"
 
 namespace doppio {
 
@@ -16,7 +16,8 @@ enum class Algorithm {
   kRing,      // 2(n - 1) rounds that move the fewest bytes, and only between neighbours.
 };
 
-// The quickest for an all-reduce. It depends on nothing else, so that sums repeat bit for bit.
+// Returns the quickest all-reduce. The choice depends on nothing else, so that sums repeat bit for
+// bit.
 Algorithm ChooseAlgorithm(int ranks, size_t bytes);
 
 // Collectives within a group, made of sends and receives. They work in place and wait for their
@@ -28,9 +29,9 @@ class Collectives {
 
   void AllReduce(const Group& group, const Terms& terms);
   void AllReduce(const Group& group, const Terms& terms, Algorithm algorithm);
-  // To the group's first rank. It spoils the terms of the others.
+  // Leaves the result on the group's first rank, and garbage in the terms of the others.
   void Reduce(const Group& group, const Terms& terms);
-  // From the group's first rank.
+  // Copies the bytes of the group's first rank to the others.
   void Broadcast(const Group& group, std::span<std::byte> bytes);
 
  private:

@@ -7,18 +7,19 @@
 
 namespace doppio {
 
-std::string_view ReducerName(ReduceMethod method, const Place& place) {
+std::string_view ReducerName(ReduceMethod method, const Placement& placement) {
   if (method == ReduceMethod::kRoot) return "root";
   if (method == ReduceMethod::kAllReduce) return "allreduce";
   if (method == ReduceMethod::kRing) return "ring";
-  if (method == ReduceMethod::kAuto && place.hosts == 1) return "shared";
-  const bool flat = place.hosts == place.all.size && !place.has_clusters;
+  if (method == ReduceMethod::kAuto && placement.hosts == 1) return "shared";
+  const bool flat = placement.hosts == placement.all.size && !placement.has_clusters;
   return method == ReduceMethod::kAuto && flat ? "adaptive" : "hierarchical";
 }
 
-Reducer::Reducer(Communicator& communicator, const Place& place, std::shared_ptr<SharedFile> shared)
-    : communicator_(communicator), place_(place), collectives_(communicator) {
-  if (shared) board_.emplace(std::move(shared), place.host, communicator.waits());
+Reducer::Reducer(Communicator& communicator, const Placement& placement,
+                 std::shared_ptr<SharedFile> shared)
+    : communicator_(communicator), placement_(placement), collectives_(communicator) {
+  if (shared) shared_memory_.emplace(std::move(shared), placement.host, communicator.wait_policy());
 }
 
 void Reducer::Use(const ReduceOptions& options) {
@@ -36,19 +37,19 @@ void Reducer::SetMatrices(std::vector<GradientMatrix> matrices) {
 }
 
 std::shared_ptr<Buffer> Reducer::AllocateShared(int64_t bytes) {
-  return board_ ? board_->Allocate(bytes) : nullptr;
+  return shared_memory_ ? shared_memory_->Allocate(bytes) : nullptr;
 }
 
 void Reducer::SumBucket(std::span<float> bucket, int64_t begin) {
   if (bucket.empty()) return;
   const Terms terms = Terms::ToAdd(bucket);
   if (options_.method == ReduceMethod::kRoot) {
-    collectives_.Reduce(place_.all, terms);
-    collectives_.Broadcast(place_.all, terms.bytes);
+    collectives_.Reduce(placement_.all, terms);
+    collectives_.Broadcast(placement_.all, terms.bytes);
   } else if (options_.method == ReduceMethod::kAllReduce) {
     communicator_.AllReduce(bucket);
   } else if (options_.method == ReduceMethod::kRing) {
-    collectives_.AllReduce(place_.all, terms, Algorithm::kRing);
+    collectives_.AllReduce(placement_.all, terms, Algorithm::kRing);
   } else {
     SumUpAndDown(bucket, begin);
   }
@@ -62,58 +63,61 @@ int64_t Reducer::MatrixFloats() const {
 
 // The factors take at most half as much as one remainder.
 int64_t Reducer::CompressorFloats() const {
-  if (options_.compression != Compression::kPowerSgd || place_.hosts == 1) return 0;
-  return RemaindersKept(place_.hosts, MatrixFloats()) * MatrixFloats() + MatrixFloats() / 2;
+  if (options_.compression != Compression::kPowerSgd || placement_.hosts == 1) return 0;
+  return RemaindersKept(placement_.hosts, MatrixFloats()) * MatrixFloats() + MatrixFloats() / 2;
 }
 
 CompressorState Reducer::GatherCompressorState() {
   if (!compressor_) return {};
-  return GatherRemainders(compressor_->State(), place_.leaders.index,
-                          RemaindersKept(place_.hosts, MatrixFloats()),
+  return GatherRemainders(compressor_->State(), placement_.leaders.index,
+                          RemaindersKept(placement_.hosts, MatrixFloats()),
                           [this](std::span<float> values) {
-                            collectives_.Reduce(place_.leaders, Terms::ToAdd(values));
+                            collectives_.Reduce(placement_.leaders, Terms::ToAdd(values));
                           });
 }
 
 void Reducer::RestoreCompressorState(const CompressorState& all) {
-  if (CompressorFloats() == 0 || place_.host.index != 0) return;
+  if (CompressorFloats() == 0 || placement_.host.index != 0) return;
   compressor_ = MakeCompressor(options_, matrices_);
-  compressor_->Restore(ShareOfRemainders(all, place_.leaders.index, place_.hosts));
+  compressor_->Restore(ShareOfRemainders(all, placement_.leaders.index, placement_.hosts));
 }
 
-void Reducer::Unite(HostBoard::Pair& values) {
-  const Terms terms = Terms::ToUnite(values);
+void Reducer::BitwiseOr(SharedMemoryReducer::Pair& values) {
+  const Terms terms = Terms::ToOr(values);
   const std::function<void()> between_hosts = [&] {
-    collectives_.AllReduce(place_.leaders, terms);
+    collectives_.AllReduce(placement_.leaders, terms);
   };
-  if (!board_) {
+  if (!shared_memory_) {
     CombineByMessages(terms, between_hosts);
     return;
   }
-  board_->Unite(values, place_.hosts > 1 ? between_hosts : nullptr);
+  shared_memory_->BitwiseOr(values, placement_.hosts > 1 ? between_hosts : nullptr);
 }
 
 void Reducer::SumTree(const ShardStack& stack, std::span<float> bucket) {
-  if (!tree_) tree_.emplace(communicator_, place_, collectives_, board_ ? &*board_ : nullptr);
+  if (!tree_)
+    tree_.emplace(communicator_, placement_, collectives_,
+                  shared_memory_ ? &*shared_memory_ : nullptr);
   tree_->Sum(stack, bucket);
 }
 
 void Reducer::Sum(std::span<double> values) {
-  collectives_.AllReduce(place_.all, Terms::ToAdd(values));
+  collectives_.AllReduce(placement_.all, Terms::ToAdd(values));
 }
 
 void Reducer::Broadcast(std::span<std::byte> bytes) {
-  collectives_.Broadcast(place_.leaders, bytes);
-  collectives_.Broadcast(place_.host, bytes);
+  collectives_.Broadcast(placement_.leaders, bytes);
+  collectives_.Broadcast(placement_.host, bytes);
 }
 
 void Reducer::SumUpAndDown(std::span<float> bucket, int64_t begin) {
-  if (!board_) {
+  if (!shared_memory_) {
     CombineByMessages(Terms::ToAdd(bucket), [&] { SumBetweenHosts(bucket, begin); });
-  } else if (place_.hosts == 1) {
-    board_->Sum(bucket, nullptr);
+  } else if (placement_.hosts == 1) {
+    shared_memory_->Sum(bucket, nullptr);
   } else {
-    board_->Sum(bucket, [this, begin](std::span<float> sum) { SumBetweenHosts(sum, begin); });
+    shared_memory_->Sum(bucket,
+                        [this, begin](std::span<float> sum) { SumBetweenHosts(sum, begin); });
   }
 }
 
@@ -133,10 +137,10 @@ void Reducer::SumBetweenHosts(std::span<float> bucket, int64_t begin) {
 // A ring along the route puts no more on an uplink than on a host's own link. Going switch by
 // switch up to halves that, but its levels follow one another, so it pays only on slow uplinks.
 void Reducer::CombineBetweenHosts(const Terms& terms) {
-  if (options_.method == ReduceMethod::kHierarchical || place_.has_clusters) {
-    CombineFrom(place_.switches, terms);
+  if (options_.method == ReduceMethod::kHierarchical || placement_.has_clusters) {
+    CombineFrom(placement_.switches, terms);
   } else {
-    collectives_.AllReduce(place_.leaders, terms);
+    collectives_.AllReduce(placement_.leaders, terms);
   }
 }
 
@@ -152,13 +156,13 @@ void Reducer::CombineFrom(std::span<const Level> levels, const Terms& terms) {
 }
 
 void Reducer::CombineByMessages(const Terms& terms, const std::function<void()>& between_hosts) {
-  if (place_.hosts == 1) {
-    collectives_.AllReduce(place_.host, terms);
+  if (placement_.hosts == 1) {
+    collectives_.AllReduce(placement_.host, terms);
     return;
   }
-  collectives_.Reduce(place_.host, terms);
-  if (place_.host.index == 0) between_hosts();
-  collectives_.Broadcast(place_.host, terms.bytes);
+  collectives_.Reduce(placement_.host, terms);
+  if (placement_.host.index == 0) between_hosts();
+  collectives_.Broadcast(placement_.host, terms.bytes);
 }
 
 }  // namespace doppio

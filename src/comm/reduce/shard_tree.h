@@ -43,7 +43,7 @@ struct Addition {
 // Returns the additions that make this true; a parent takes over the memory of its first child.
 std::vector<Addition> JoinSiblings(std::vector<PartialSum>& sums, int64_t shards);
 
-// Does them in order, on those floats, with the same bits on any thread.
+// Does the `additions` in order, on the range `floats`, with the same bits on any thread.
 void Perform(std::span<const Addition> additions, Interval floats);
 
 }  // namespace doppio

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "comm/bf16_sum.h"
+#include "comm/compress/bf16_sum.h"
 
 namespace doppio {
 namespace {
@@ -36,7 +36,7 @@ Terms Terms::ToAddAsBf16(std::span<uint16_t> values) {
   return {std::as_writable_bytes(values), CombineBf16};
 }
 
-Terms Terms::ToUnite(std::span<uint64_t> values) {
+Terms Terms::ToOr(std::span<uint64_t> values) {
   return {std::as_writable_bytes(values), Combine<uint64_t, std::bit_or<>>};
 }
 

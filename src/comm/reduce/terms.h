@@ -8,7 +8,7 @@ namespace doppio {
 
 // Values that ranks combine element by element, in a way that gives the same bits if two swap.
 struct Terms {
-  // They may be cut at any multiple of this.
+  // The terms may be cut at any multiple of this many bytes.
   static constexpr size_t kGrain = 64;
 
   std::span<std::byte> bytes;
@@ -17,7 +17,7 @@ struct Terms {
   static Terms ToAdd(std::span<float> values);
   static Terms ToAdd(std::span<double> values);
   static Terms ToAddAsBf16(std::span<uint16_t> values);
-  static Terms ToUnite(std::span<uint64_t> values);  // Bit by bit.
+  static Terms ToOr(std::span<uint64_t> values);
 };
 
 }  // namespace doppio

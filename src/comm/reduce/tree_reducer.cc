@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/shard_range.h"
+#include "comm/reduce/shard_range.h"
 
 namespace doppio {
 namespace {
@@ -33,36 +33,36 @@ std::vector<PartialSum> ShardStack::SumsOf(Interval run) const {
 
 void TreeReducer::Sum(const ShardStack& stack, std::span<float> bucket) {
   shards_ = stack.shards;
-  board_ != nullptr ? SumOnBoard(stack, bucket) : SumByMessages(stack, bucket);
+  shared_memory_ != nullptr ? SumInSharedMemory(stack, bucket) : SumByMessages(stack, bucket);
 }
 
 // Each rank joins one slice of all ranks' nodes, where they lie.
-void TreeReducer::SumOnBoard(const ShardStack& stack, std::span<float> bucket) {
-  const Group& host = place_.host;
-  const std::span<float* const> stacks = board_->Share({stack.first, bucket.size()});
+void TreeReducer::SumInSharedMemory(const ShardStack& stack, std::span<float> bucket) {
+  const Group& host = placement_.host;
+  const std::span<float* const> stacks = shared_memory_->Share({stack.first, bucket.size()});
   Sums sums;
   for (int index = 0; index < host.size; ++index) {
-    const int turn = place_.all.index - host.index + index;
+    const int turn = placement_.all.index - host.index + index;
     const ShardStack theirs{shards_, stacks[index], stack.stride};
     std::ranges::copy(theirs.SumsOf(RunOfRanks(turn, turn + 1)), std::back_inserter(sums));
   }
   Perform(JoinSiblings(sums, shards_), Interval{0, std::ssize(bucket)}.Part(host.index, host.size));
-  board_->Barrier();
+  shared_memory_->Barrier();
   const std::span<float> root(stacks[0], bucket.size());
-  if (place_.hosts > 1) {
+  if (placement_.hosts > 1) {
     if (host.index == 0) SumBetweenHosts(sums, root);
-    board_->Barrier();
+    shared_memory_->Barrier();
   }
   std::ranges::copy(root, bucket.begin());
-  board_->Barrier();  // Only now may the first rank change its stack.
+  shared_memory_->Barrier();  // Only now may the first rank change its stack.
 }
 
 // Ever longer runs of ranks hand their nodes to the first of them.
 void TreeReducer::SumByMessages(const ShardStack& stack, std::span<float> bucket) {
-  const Group& host = place_.host;
-  const int turn = place_.all.index;
+  const Group& host = placement_.host;
+  const int turn = placement_.all.index;
   Sums sums = stack.SumsOf(RunOfRanks(turn, turn + 1));
-  size_t scratch = 2 * place_.rings.size();
+  size_t scratch = 2 * placement_.rings.size();
   for (int ranks = 1; ranks < host.size && host.index % ranks == 0; ranks *= 2) {
     const int partner = host.index ^ ranks;
     if (partner >= host.size) continue;
@@ -83,35 +83,35 @@ void TreeReducer::SumByMessages(const ShardStack& stack, std::span<float> bucket
 
 void TreeReducer::SumBetweenHosts(const Sums& sums, std::span<float> root) {
   if (first_turns_.empty()) {
-    first_turns_.resize(place_.hosts);
-    first_turns_[place_.leaders.index] = place_.all.index;
-    collectives_.AllReduce(place_.leaders, Terms::ToAdd(first_turns_));
-    first_turns_.push_back(place_.all.size);
+    first_turns_.resize(placement_.hosts);
+    first_turns_[placement_.leaders.index] = placement_.all.index;
+    collectives_.AllReduce(placement_.leaders, Terms::ToAdd(first_turns_));
+    first_turns_.push_back(placement_.all.size);
   }
-  SumFromRing(/*level=*/0, /*hosts_per_seat=*/1, sums, root);
+  SumFromRing(/*level=*/0, /*hosts_per_member=*/1, sums, root);
 }
 
 // A ring all-reduce whose terms are lists of nodes, with the higher rings between its two halves.
-// Each seat speaks for a block of hosts, whose `sums` it has for this slice of the bucket. Small
+// Each member speaks for a block of hosts, whose `sums` it has for this slice of the bucket. Small
 // rings keep the lists short: where blocks hold one node each, a ring of two sends only that.
-void TreeReducer::SumFromRing(size_t level, int hosts_per_seat, const Sums& sums,
+void TreeReducer::SumFromRing(size_t level, int hosts_per_member, const Sums& sums,
                               std::span<float> root) {
-  if (level == place_.rings.size()) {
+  if (level == placement_.rings.size()) {
     if (sums[0].values != root.data()) std::copy_n(sums[0].values, root.size(), root.begin());
     return;
   }
-  const Group& ring = place_.rings[level];
-  const int hosts = hosts_per_seat * ring.size;
-  const int first_host = place_.leaders.index / hosts * hosts;
-  const auto run_of_seats = [&](int begin, int end) {
-    return RunOfHosts(first_host + begin * hosts_per_seat, first_host + end * hosts_per_seat);
+  const Group& ring = placement_.rings[level];
+  const int hosts = hosts_per_member * ring.size;
+  const int first_host = placement_.leaders.index / hosts * hosts;
+  const auto run_of_members = [&](int begin, int end) {
+    return RunOfHosts(first_host + begin * hosts_per_member, first_host + end * hosts_per_member);
   };
-  const auto seat_behind = [&](int steps) {
+  const auto member_behind = [&](int steps) {
     return (ring.index + 2 * ring.size - steps) % ring.size;
   };
-  // The part that has set out from that many seats behind.
+  // The part that has set out from that many members behind.
   const auto part_from = [&](int steps) {
-    const Interval part = Interval{0, std::ssize(root)}.Part(seat_behind(steps), ring.size);
+    const Interval part = Interval{0, std::ssize(root)}.Part(member_behind(steps), ring.size);
     return root.subspan(part.begin, part.size());
   };
   const auto own_sums = [&](std::span<float> part) {
@@ -120,12 +120,12 @@ void TreeReducer::SumFromRing(size_t level, int hosts_per_seat, const Sums& sums
 
   Sums carried = own_sums(part_from(0));
   for (int steps = 1; steps < ring.size; ++steps) {
-    const int origin = seat_behind(steps);
+    const int origin = member_behind(steps);
     const std::span<float> part = part_from(steps);
-    const std::vector<Interval> nodes =
-        origin < ring.index
-            ? NodesOf(run_of_seats(origin, ring.index), shards_)
-            : NodesAround(run_of_seats(ring.index, origin), run_of_seats(0, ring.size), shards_);
+    const std::vector<Interval> nodes = origin < ring.index
+                                            ? NodesOf(run_of_members(origin, ring.index), shards_)
+                                            : NodesAround(run_of_members(ring.index, origin),
+                                                          run_of_members(0, ring.size), shards_);
     const Sums arrived =
         StartReceiving(nodes, std::ssize(part), ring.previous(), 2 * level + steps % 2);
     StartSending(carried, std::ssize(part_from(steps - 1)), ring.next());
@@ -142,7 +142,7 @@ void TreeReducer::SumFromRing(size_t level, int hosts_per_seat, const Sums& sums
 }
 
 Interval TreeReducer::RunOfRanks(int begin, int end) const {
-  const int ranks = place_.all.size;
+  const int ranks = placement_.all.size;
   return {ShardRange::For(shards_, begin, ranks).first, ShardRange::For(shards_, end, ranks).first};
 }
 

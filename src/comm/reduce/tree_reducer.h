@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "comm/communicator.h"
-#include "comm/place.h"
 #include "comm/reduce/collectives.h"
-#include "comm/reduce/host_board.h"
+#include "comm/reduce/placement.h"
 #include "comm/reduce/shard_tree.h"
+#include "comm/reduce/shared_memory_reducer.h"
+#include "comm/transport/communicator.h"
 
 namespace doppio {
 
@@ -29,40 +29,44 @@ struct ShardStack {
 // joined.
 class TreeReducer {
  public:
-  // Without a `board`, the ranks of this host send each other messages.
-  TreeReducer(Communicator& communicator, const Place& place, Collectives& collectives,
-              HostBoard* board)
-      : communicator_(communicator), place_(place), collectives_(collectives), board_(board) {}
+  // Without `shared_memory`, the ranks of this host send each other messages.
+  TreeReducer(Communicator& communicator, const Placement& placement, Collectives& collectives,
+              SharedMemoryReducer* shared_memory)
+      : communicator_(communicator),
+        placement_(placement),
+        collectives_(collectives),
+        shared_memory_(shared_memory) {}
 
   // Writes the root's sum to `bucket`, and spoils the stack. Requires: even an empty stack has
-  // room for one node, and given a board, lies in its memory.
+  // room for one node, and with `shared_memory`, it lies in that.
   void Sum(const ShardStack& stack, std::span<float> bucket);
 
  private:
   using Sums = std::vector<PartialSum>;
 
-  void SumOnBoard(const ShardStack& stack, std::span<float> bucket);
+  void SumInSharedMemory(const ShardStack& stack, std::span<float> bucket);
   void SumByMessages(const ShardStack& stack, std::span<float> bucket);
-  // For leaders. `sums` are the host's.
+  // Only leaders call it, with the `sums` of their host.
   void SumBetweenHosts(const Sums& sums, std::span<float> root);
-  void SumFromRing(size_t level, int hosts_per_seat, const Sums& sums, std::span<float> root);
+  void SumFromRing(size_t level, int hosts_per_member, const Sums& sums, std::span<float> root);
 
   // The shards of the ranks, or of the hosts, at those places along the route.
   Interval RunOfRanks(int begin, int end) const;
   Interval RunOfHosts(int begin, int end) const;
 
   void StartSending(const Sums& sums, int64_t floats, int to);
-  // Into the scratch buffer of that number. Each ring takes turns with two, since what it has
-  // received goes on while more arrives. Those after them serve within the host.
+  // Receives into the scratch buffer numbered `scratch`. Each ring takes turns with two, since what
+  // it has received goes on while more arrives. Those after them serve within the host.
   Sums StartReceiving(std::span<const Interval> nodes, int64_t floats, int from, size_t scratch);
   void Join(Sums& sums, const Sums& more, int64_t floats) const;
 
   Communicator& communicator_;
-  const Place& place_;
+  const Placement& placement_;
   Collectives& collectives_;
-  HostBoard* board_;
+  SharedMemoryReducer* shared_memory_;
   int64_t shards_ = 1;
-  std::vector<double> first_turns_;  // Of each host. Leaders learn them in their first sum.
+  // The position of each host's first rank along the route. Leaders learn them in their first sum.
+  std::vector<double> first_turns_;
   std::map<size_t, Buffer> scratch_;
 };
 

@@ -32,18 +32,18 @@ Context::Context(const GpuOptions& options)
       cudnn_(stream(Lane::kCompute), options.tf32),
       cublas_(stream(Lane::kCompute), ProductInputsOf(options)),
       staging_(AllocatePinned(kStagingBytes)),
-      loss_flag_(AllocatePinned(sizeof(int32_t))) {
-  *loss_flag() = 0;
+      failure_flag_(AllocatePinned(sizeof(int32_t))) {
+  *failure_flag() = 0;
 }
 
 Context::~Context() {
   Settle();
-  if (exchange_ != nullptr) exchange_->FlagLossIn(nullptr);
+  if (exchange_ != nullptr) exchange_->SetFailureFlag(nullptr);
 }
 
 void Context::Connect(Exchange& exchange) {
   exchange_ = &exchange;
-  exchange.FlagLossIn(loss_flag());
+  exchange.SetFailureFlag(failure_flag());
 }
 
 Summing Context::summing() const {

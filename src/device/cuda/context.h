@@ -30,8 +30,8 @@ class Context {
   void Connect(Exchange& exchange);
   Exchange* exchange() const { return exchange_; }
   Summing summing() const;
-  // In host memory that kernels can read; see Exchange::FlagLossIn.
-  int32_t* loss_flag() const { return reinterpret_cast<int32_t*>(loss_flag_.get()); }
+  // In host memory that kernels can read; see Exchange::SetFailureFlag.
+  int32_t* failure_flag() const { return reinterpret_cast<int32_t*>(failure_flag_.get()); }
 
   // Replaces a space with zeros, once nothing is in flight: allocating beside a collective can
   // deadlock.
@@ -64,7 +64,7 @@ class Context {
   Cudnn cudnn_;
   Cublas cublas_;
   PinnedMemory staging_;
-  PinnedMemory loss_flag_;
+  PinnedMemory failure_flag_;
   Exchange* exchange_ = nullptr;
   std::map<Space, DeviceMemory> spaces_;
   PinnedMemory pinned_gradients_;

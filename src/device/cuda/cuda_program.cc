@@ -188,7 +188,7 @@ void CudaProgram::EnqueueSteps(const Slot& slot, int begin, int end) {
                             step,
                             reinterpret_cast<const StepState*>(slot.inputs.get()),
                             reinterpret_cast<Status*>(constants_.get()),
-                            context_.loss_flag(),
+                            context_.failure_flag(),
                             constants_.get() + table_offsets_[step],
                             {plan_.graph, plan_.node(step)}});
     if (step != loss_step_) continue;

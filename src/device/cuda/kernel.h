@@ -25,13 +25,14 @@ struct Status {
   int32_t diverged = 0;  // It gates the updates that were queued before the host knew.
 };
 
-// Every pointer is to device memory, apart from `loss_flag`.
+// Every pointer is to device memory, apart from `failure_flag`.
 struct Operands : OperandAddresses {
   cudaStream_t stream = nullptr;
   int step = 0;
   const StepState* state = nullptr;
   Status* status = nullptr;
-  const volatile int32_t* loss_flag = nullptr;  // Once it is set, no sum over ranks can be trusted.
+  const volatile int32_t* failure_flag =
+      nullptr;  // Once it is set, no sum over ranks can be trusted.
   const std::byte* table = nullptr;
   OperandSpecs specs;
 

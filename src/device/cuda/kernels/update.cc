@@ -205,7 +205,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/)
             const Chunk* chunks = ChunksOf(m);
             const float* gradients = m.in(0);
             Status* status = m.status;
-            const volatile int32_t* loss_flag = m.loss_flag;
+            const volatile int32_t* failure_flag = m.failure_flag;
             float* norm = m.out();
             Reduce(
                 m.stream, all, m.workspace,
@@ -217,7 +217,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/)
                 },
                 [=] DOPPIO_DEVICE(Index, Pair sums) {
                   const bool finite = std::isfinite(sums.first) && sums.second == 0 &&
-                                      status->diverged == 0 && *loss_flag == 0;
+                                      status->diverged == 0 && *failure_flag == 0;
                   if (!finite && trains) status->diverged = 1;
                   *norm = finite ? std::sqrt(sums.first) : std::numeric_limits<float>::quiet_NaN();
                 });

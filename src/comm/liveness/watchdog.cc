@@ -1,0 +1,42 @@
+#include "comm/liveness/watchdog.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "world/wording.h"
+
+namespace doppio {
+
+std::chrono::milliseconds WarningTime(std::chrono::milliseconds timeout) {
+  return std::min<std::chrono::milliseconds>(timeout / 2, std::chrono::seconds(10));
+}
+
+Watchdog::Watchdog(int rank, const std::string& host, std::chrono::milliseconds timeout)
+    : who_(fmt::format("Rank {} on {}", rank, host)), timeout_(timeout) {}
+
+Watchdog::Finding Watchdog::Examine(const Progress& progress, std::chrono::milliseconds elapsed) {
+  if (std::exchange(advance_, progress.advance) != progress.advance) {
+    idle_ = {};
+    warned_ = false;
+    return Finding::kFine;
+  }
+  idle_ += elapsed;
+  const bool overdue = idle_ >= timeout_;
+  if (progress.awaited == Awaited::kRanks || progress.awaited == Awaited::kGpu) {
+    return overdue ? Finding::kStalled : Finding::kFine;
+  }
+  if (progress.phase == Phase::kNone) return Finding::kFine;  // That is the caller's own time.
+
+  // Opening data and writing a snapshot make calls that are long, and show nothing meanwhile.
+  const bool has_limit = progress.phase == Phase::kTraining || progress.phase == Phase::kTesting;
+  const bool is_remarkable = has_limit ? idle_ >= WarningTime(timeout_) : overdue;
+  LOG_IF(WARNING, is_remarkable && !std::exchange(warned_, true))
+      << fmt::format("{} has been {} for {} without progress; the job {}", who_, Describe(progress),
+                     InSeconds(idle_), has_limit ? "ends after " + InSeconds(timeout_) : "waits");
+  return has_limit && overdue ? Finding::kStuck : Finding::kFine;
+}
+
+}  // namespace doppio

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "base/progress.h"
+
+namespace doppio {
+
+// Returns how much of a wait of `timeout` passes before a warning.
+std::chrono::milliseconds WarningTime(std::chrono::milliseconds timeout);
+
+// Tells from a rank's own progress whether it has come to a halt.
+class Watchdog {
+ public:
+  enum class Finding {
+    kFine,
+    kStalled,  // It has waited for the timeout, which may be another rank's fault.
+    kStuck,    // It has made no progress for the timeout, by its own fault.
+  };
+
+  // `rank` and `host` are for warnings.
+  Watchdog(int rank, const std::string& host, std::chrono::milliseconds timeout);
+
+  // `elapsed` is the time since the last call.
+  Finding Examine(const Progress& progress, std::chrono::milliseconds elapsed);
+
+ private:
+  std::string who_;
+  std::chrono::milliseconds timeout_;
+  uint64_t advance_ = 0;
+  std::chrono::milliseconds idle_{};
+  bool warned_ = false;
+};
+
+}  // namespace doppio

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "comm/reduce/shard_range.h"
+#include "comm/team.h"
+#include "device/exchange.h"
+
+namespace doppio {
+
+struct ShardStack;
+
+// Sums a step's shards along the tree of reduce/shard_tree.h, so that the bits do not depend on the
+// ranks. The device hands over the buckets of every shard, and adds nothing itself: it runs the
+// same Plan in a job of any size, one rank included. After a rank's last shard, or a run without
+// one, the buckets hold the sum of all.
+class TreeExchange final : public Exchange {
+ public:
+  // The team must outlive it. `threads` add this rank's shards.
+  TreeExchange(Team& team, int threads) : team_(team), threads_(threads) {}
+
+  // The most copies of the gradients that a rank holds for its partial sums.
+  static int MostCopies(int64_t shards, int ranks);
+
+  // Deals out a step whose gradients have that many floats, and expects this rank's first shard.
+  ShardRange BeginStep(int64_t shards, int64_t floats);
+  // Requires: the buckets of the shard before have been handed over.
+  void BeginShard(int64_t shard) { shard_ = shard; }
+
+  bool on_device() const override { return false; }
+  std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override;
+  void StartSum(std::span<float> bucket, int64_t begin, void* stream) override;
+  void WaitForSums() override { team_.exchange().WaitForSums(); }
+  void Poll() override { team_.exchange().Poll(); }
+  void Abandon() noexcept override { team_.exchange().Abandon(); }
+
+ private:
+  void ReserveStack();
+  void Push(std::span<float> bucket, const ShardStack& stack) const;
+
+  Team& team_;
+  int threads_;
+  ShardRange range_;
+  int64_t shard_ = 0;
+  int64_t floats_ = 0;
+  std::shared_ptr<Buffer> stack_;
+};
+
+}  // namespace doppio
