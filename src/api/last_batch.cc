@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "graph/ops/elementwise.h"
 #include "runtime/evaluation.h"
 #include "runtime/parameter_values.h"
 

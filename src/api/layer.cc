@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/session_impl.h"
+#include "graph/ops/host.h"
 #include "layers/layer_builder.h"
 
 namespace doppio::api {

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "device/labels.h"
+#include "graph/op_type.h"
 
 namespace doppio {
 
@@ -16,17 +17,17 @@ void CheckLabels(const Graph& graph, const DataSurvey& survey, Problems& problem
     if (input != graph.inputs.end()) samples[input->value] = &sample;
   }
   for (const Node& node : graph.nodes) {
-    if (node.Is<ops::View, ops::Copy>() && samples.contains(node.inputs[0])) {
+    if (node.type().is_identity && samples.contains(node.inputs[0])) {
       samples[node.outputs[0]] = samples[node.inputs[0]];
     }
     for (const ValueId input : node.inputs) {
       const auto found = samples.find(input);
-      if (found == samples.end() || node.Is<ops::View, ops::Copy>()) continue;
+      if (found == samples.end() || node.type().is_identity) continue;
       if (found->second->if_used) problems.Add(*found->second->if_used);
     }
-    const bool reads_labels = node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>();
-    if (!reads_labels || !samples.contains(node.inputs[1])) continue;
-    const LabelSample& sample = *samples[node.inputs[1]];
+    const ValueId labels = InputWithRole(node, Role::kLabels);
+    if (!samples.contains(labels)) continue;
+    const LabelSample& sample = *samples[labels];
     const LabelRule rule = LabelledScores({graph, node}).rule;
     const auto bad = std::ranges::find_if(
         sample.extremes, [&](float label) { return !rule.Ignores(label) && !rule.Admits(label); });

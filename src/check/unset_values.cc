@@ -9,6 +9,7 @@
 #include "base/problems.h"
 #include "base/text.h"
 #include "check/zero_weights.h"
+#include "graph/ops/normalization.h"
 #include "runtime/caller_inputs.h"
 #include "runtime/parameter_values.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "graph/ops.h"
+#include "graph/ops/activations.h"
 
 // The arithmetic of Activation and LstmCell, for every device. Only a template can be constexpr
 // with these functions, and nvcc needs that to compile it for the GPU.

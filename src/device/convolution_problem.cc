@@ -1,6 +1,7 @@
 #include "device/convolution_problem.h"
 
 #include "device/operands.h"
+#include "graph/ops/convolution.h"
 
 namespace doppio {
 namespace {
@@ -26,18 +27,18 @@ ConvolutionProblem ConvolutionProblemOf(const OperandSpecs& specs) {
                               .channels_last = x.layout == Layout::kChannelsLast,
                               .bf16 = x.type == DataType::kBfloat16};
   };
-  if (const auto* op = std::get_if<ops::Convolution>(&specs.node.op)) {
+  if (const auto* op = specs.node.As<ops::Convolution>()) {
     ConvolutionProblem problem = describe(Pass::kForward, *op, specs.in(0), specs.out());
     problem.bias = specs.node.input(2) != kNoValue;
     problem.relu = op->relu;
     return problem;
   }
-  if (const auto* op = std::get_if<ops::ConvolutionDataGrad>(&specs.node.op)) {
+  if (const auto* op = specs.node.As<ops::ConvolutionDataGrad>()) {
     ConvolutionProblem problem = describe(Pass::kDataGradient, *op, specs.out(), specs.in(0));
     problem.accumulate = OverwritesAddend(specs);
     return problem;
   }
-  return describe(Pass::kWeightGradient, std::get<ops::ConvolutionWeightGrad>(specs.node.op),
+  return describe(Pass::kWeightGradient, specs.node.op.Get<ops::ConvolutionWeightGrad>(),
                   specs.in(0), specs.in(1));
 }
 

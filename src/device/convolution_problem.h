@@ -18,15 +18,16 @@ struct ConvolutionProblem {
   Shape y;
   Window window;
   int64_t groups = 1;
-  bool channels_last = true;  // Else row-major.
+  bool channels_last = true;  // If false, the images are row-major.
   bool accumulate = false;    // The data's gradient lies on top of its addend.
   // The forward pass's epilogue.
   bool bias = false;
   bool relu = false;
-  bool bf16 = false;  // The images are, else floats.
+  bool bf16 = false;  // Whether the images are bfloat16 or floats.
 };
 
-// Requires: the node is one of the three ops. `accumulate` holds once its operands are placed.
+// Requires: the op is one of graph/ops/convolution.h. `accumulate` is right only once the
+// operands are placed.
 ConvolutionProblem ConvolutionProblemOf(const OperandSpecs& specs);
 
 }  // namespace doppio

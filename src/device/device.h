@@ -19,10 +19,11 @@ class Exchange;
 // All that changes from one run of a Plan to the next. Kernels read it; no Plan holds any of it.
 struct StepState {
   uint64_t seed = 0;
-  int64_t serial = 0;         // The shards that the net has consumed before this one.
-  int64_t shard = 0;          // This shard's number within its step,
-  int64_t shards = 1;         // of so many over all ranks.
-  bool first_on_rank = true;  // Within the step.
+  int64_t serial = 0;  // The shards that the net has consumed before this one.
+  int64_t shard = 0;   // This shard's number within its step.
+  int64_t shards = 1;  // The number of shards in a step, over all ranks.
+  // Whether this is the first, or the last, of the step's shards that this rank computes.
+  bool first_on_rank = true;
   bool last_on_rank = true;
   float rate = 0;
   RuleCorrections corrections{};
@@ -54,7 +55,7 @@ class Program {
 // What a device can reach at best, to compare a step with.
 struct PeakRates {
   double flops = 0;
-  double bytes_per_second = 0;  // From and to its main memory.
+  double bytes_per_second = 0;  // Between the device and its main memory.
 };
 
 // Where Plans run. It holds the flat buffers that outlive a run, and one arena that its Programs
@@ -64,11 +65,11 @@ class Device {
   virtual ~Device() = default;
 
   virtual const Target& target() const = 0;
-  // For the log, such as "CPU (avx2 kernels, 4 threads)".
+  // Names the device for the log, as in "CPU (avx2 kernels, 4 threads)".
   virtual std::string Describe() const = 0;
   // How many runs of a Program the host should queue before it reads the results of an earlier one.
   virtual int lookahead() const = 0;
-  // Takes a fraction of a second.
+  // Measures the device's peak rates, if it can. That takes a fraction of a second.
   virtual std::optional<PeakRates> MeasurePeak() { return std::nullopt; }
 
   // Makes runs sum their buckets. Call it first, if at all; `exchange` must outlive the device.
@@ -80,7 +81,7 @@ class Device {
   virtual void Write(Space space, int64_t begin, std::span<const float> values) = 0;
   virtual std::vector<float> Read(Space space, Range range) = 0;
 
-  // The Plan and the device must outlive the result.
+  // Makes the Plan's kernels. The Plan and the device must outlive the Program.
   virtual std::unique_ptr<Program> Load(const Plan& plan) = 0;
 };
 

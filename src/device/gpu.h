@@ -13,19 +13,20 @@ namespace doppio {
 struct GpuInfo {
   std::string name;
   std::string uuid;  // The same in every process that sees this GPU, whatever its number there.
-  std::vector<std::pair<std::string, std::string>> properties;  // As Caffe's device_query has them.
+  std::vector<std::pair<std::string, std::string>> properties;  // Those of Caffe's device_query.
   bool has_bf16 = false;
 };
 
 struct GpuOptions {
-  int index = 0;            // Among the GPUs that this process sees.
-  bool tuned = true;        // Else nothing is fused, and images stay row-major.
+  int index = 0;            // Its number among the GPUs that this process sees.
+  bool tuned = true;        // If false, nothing is fused, and images stay row-major.
   bool tf32 = false;        // Let the libraries round their inputs to ten bits.
   bool bf16 = false;        // Multiply in bfloat16. Requires: `tuned`, and the GPU has it.
   bool cuda_graph = false;  // Capture and replay the compute between buckets.
 };
 
-// What the CUDA module offers. Both throw Error; list does if there is no driver or no GPU.
+// What the CUDA module offers. Both functions throw Error; `list` does so if there is no driver or
+// no GPU.
 struct GpuBackend {
   std::vector<GpuInfo> (*list)();
   std::unique_ptr<Device> (*open)(const GpuOptions& options);

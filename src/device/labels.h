@@ -10,11 +10,11 @@ namespace doppio {
 struct LabelledScores {
   explicit LabelledScores(const OperandSpecs& specs);
 
-  Extents extents;  // Around the classes.
+  Extents extents;  // The classes are its middle.
   LabelRule rule;
 };
 
-// The error for a label that such a node does not admit.
+// Returns the error for a label that such a node does not admit.
 Error BadLabel(const OperandSpecs& specs, float label);
 
 }  // namespace doppio

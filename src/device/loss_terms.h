@@ -4,6 +4,7 @@
 
 #include "device/activations.h"
 #include "device/operands.h"
+#include "graph/ops/scores.h"
 
 namespace doppio {
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -17,7 +18,7 @@ struct OperandAddresses {
   const T* in(size_t index) const {
     return in_place<T>(index);
   }
-  // For the ops that change flat buffers.
+  // Gives an input for writing, as the ops that update the flat buffers need it.
   template <typename T = float>
   T* in_place(size_t index) const {
     return index < inputs.size() ? reinterpret_cast<T*>(inputs[index]) : nullptr;
@@ -26,15 +27,6 @@ struct OperandAddresses {
   T* out(size_t index = 0) const {
     return index < outputs.size() ? reinterpret_cast<T*>(outputs[index]) : nullptr;
   }
-};
-
-// The node that a kernel is made for.
-struct OperandSpecs {
-  const Graph& graph;
-  const Node& node;
-
-  const TensorSpec& in(size_t index) const { return graph.spec(node.inputs[index]); }
-  const TensorSpec& out(size_t index = 0) const { return graph.spec(node.outputs[index]); }
 };
 
 // Resolves a node's operands through address_of(ValueId), into `storage`.

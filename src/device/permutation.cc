@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "graph/ops/selection.h"
+
 namespace doppio {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/operands.h"
+#include "graph/ops/selection.h"
 
 namespace doppio {
 

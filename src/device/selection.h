@@ -2,6 +2,8 @@
 
 #include "device/formulas.h"
 #include "device/operands.h"
+#include "graph/ops/pooling.h"
+#include "graph/ops/selection.h"
 
 // How TopK and PickInWindow choose, on every device. One call serves one vector or one window.
 namespace doppio {

@@ -8,6 +8,18 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/lrn.h"
+#include "graph/ops/matmul.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/normalization.h"
+#include "graph/ops/pooling.h"
+#include "graph/ops/scores.h"
+#include "graph/ops/selection.h"
+
 namespace doppio {
 namespace {
 
@@ -34,11 +46,11 @@ class OpTranslator {
       node_ = &graph_.nodes[index];
       onnx_.SetScope(layer().name);
       twin_node_ = index < twin_.nodes.size() ? &twin_.nodes[index] : nullptr;
-      RequireFreeBatch(twin_node_ != nullptr && twin_node_->op.index() == node_->op.index() &&
+      RequireFreeBatch(twin_node_ != nullptr && &twin_node_->type() == &node_->type() &&
                        twin_node_->inputs == node_->inputs &&
                        twin_node_->outputs == node_->outputs);
       for (const ValueId input : node_->inputs) Learn(input);
-      std::visit([&](const auto& op) { Add(op); }, static_cast<const AnyOp&>(node_->op));
+      Translate();
     }
     std::vector<Name> names;
     for (const ValueId result : results) {
@@ -145,9 +157,19 @@ class OpTranslator {
 
   // ---- Ops ----
 
-  template <typename Other>
-  void Add(const Other& /*op*/) {
-    throw Refusal("no ONNX operator does the same");
+  void Translate() {
+    const bool translated =
+        AddIfOneOf<ops::View, ops::Concat, ops::Slice, ops::Permute, ops::Gather, ops::TopK,
+                   ops::Relu, ops::PRelu, ops::Activation, ops::Sum, ops::Product, ops::Max,
+                   ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
+                   ops::ConvolutionDataGrad, ops::Pool, ops::Lrn, ops::StoredStatistics,
+                   ops::BatchStatistics, ops::Normalize, ops::Softmax>();
+    if (!translated) throw Refusal("no ONNX operator does the same");
+  }
+
+  template <typename... Kinds>
+  bool AddIfOneOf() {
+    return ((node_->Is<Kinds>() && (Add(node_->op.Get<Kinds>()), true)) || ...);
   }
 
   void Add(const ops::View& /*op*/) {
@@ -162,7 +184,7 @@ class OpTranslator {
   void Add(const ops::Concat& op) { Out(onnx_.Emit("Concat", AllInputs(), {{"axis", op.axis}})); }
 
   void Add(const ops::Slice& op) {
-    RequireFreeBatch(op.sizes == std::get<ops::Slice>(twin_node_->op).sizes);
+    RequireFreeBatch(op.sizes == twin_node_->op.Get<ops::Slice>().sizes);
     const std::vector<Name> parts = onnx_.EmitMany("Split", {In(0), onnx_.Integers(op.sizes)},
                                                    op.sizes.size(), {{"axis", op.axis}});
     for (size_t i = 0; i < parts.size(); ++i) Out(parts[i], i);
@@ -233,7 +255,7 @@ class OpTranslator {
   }
 
   void Add(const ops::Sum& op) {
-    RequireFreeBatch(op.coefficients == std::get<ops::Sum>(twin_node_->op).coefficients);
+    RequireFreeBatch(op.coefficients == twin_node_->op.Get<ops::Sum>().coefficients);
     std::vector<Name> terms = AllInputs();
     for (size_t i = 0; i < terms.size(); ++i) terms[i] = Times(terms[i], op.coefficients[i]);
     Out(Chain("Add", terms));
@@ -362,8 +384,8 @@ class OpTranslator {
   void Add(const ops::Softmax& op) { Out(onnx_.Emit("Softmax", {In(0)}, {{"axis", op.axis}})); }
 
   void Add(const ops::TopK& op) {
-    const std::vector<Name> best = onnx_.EmitMany(
-        "TopK", {In(0), onnx_.Integers({ShapeOut()[op.axis]})}, 2, {{"axis", op.axis}});
+    const std::vector<Name> best =
+        onnx_.EmitMany("TopK", {In(0), onnx_.Integers({op.k})}, 2, {{"axis", op.axis}});
     Out(onnx_.Emit("Cast", {best[1]}, {{"to", kOnnxFloat}}));
     Out(best[0], 1);
   }
@@ -372,7 +394,7 @@ class OpTranslator {
   const Graph& twin_;
   OnnxBuilder& onnx_;
   std::map<ValueId, Name> names_;
-  std::map<ValueId, std::span<const float>> known_;  // Whatever the input.
+  std::map<ValueId, std::span<const float>> known_;  // Values that no input changes.
   std::deque<std::vector<float>> computed_;
   const Node* node_ = nullptr;
   const Node* twin_node_ = nullptr;

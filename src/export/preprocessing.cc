@@ -9,6 +9,7 @@
 #include "data/sources/batch_feed.h"
 #include "data/sources/datum_store.h"
 #include "format/io/stored_blob.h"
+#include "graph/ops/sources.h"
 #include "layers/build_net.h"
 
 namespace doppio {
@@ -77,7 +78,7 @@ void ReadArithmetic(const NetDefinition& source, Preprocessing& steps) {
   };
   const Graph graph = BuildNet(source, none, {.open_source = open}).graph;
   const Node& transform = *std::ranges::find_if(graph.nodes, &Node::Is<ops::Transform>);
-  steps.scale = std::get<ops::Transform>(transform.op).scale;
+  steps.scale = transform.op.Get<ops::Transform>().scale;
   steps.cropped = graph.shape(transform.outputs[0]).Axes(1, 4);
   const Value& mean = graph.values[transform.inputs[1]];
   const float* values = &graph.constants[mean.offset / sizeof(float)];

@@ -9,8 +9,8 @@
 
 namespace doppio {
 
-// A rule for the values of a blob. Xavier and MSRA are kUniform and kGaussian with worked-out
-// figures.
+// A rule for the values of a blob. Caffe's xavier and msra fillers become kUniform and kGaussian,
+// with the range or the deviation worked out from the blob's shape.
 struct Filler {
   enum class Kind { kConstant, kUniform, kGaussian, kPositiveUnitball, kBilinear };
   Kind kind = Kind::kConstant;
@@ -19,8 +19,9 @@ struct Filler {
   float density = 1;  // The share of a Gaussian's values that are not set to zero.
 };
 
-// Element `element` of a blob whose last axis has `width` values, from number `draw` of `random`.
-// A unitball's rows are yet to be divided by their sums. A template, for the GPU, like Normal.
+// Returns one element of a blob whose last axis has `width` values, from number `draw` of `random`.
+// For a unitball, the caller must then divide each row by its sum. It is a template so that it can
+// be constexpr, which lets the GPU call it, although it calls functions that are not.
 template <typename = void>
 constexpr float FillerValue(const Filler& filler, RandomStream random, uint64_t draw,
                             int64_t element, int64_t width) {

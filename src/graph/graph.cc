@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "graph/op_type.h"
+
 namespace doppio {
 
 void Node::SetInput(size_t index, ValueId value) {
@@ -9,9 +11,9 @@ void Node::SetInput(size_t index, ValueId value) {
   inputs[index] = value;
 }
 
-std::string_view Node::name() const {
-  return std::visit([](const auto& kind) { return kind.kName; }, op);
-}
+std::string_view Node::name() const { return type().name; }
+
+bool Node::is_view() const { return type().is_view; }
 
 ValueId Graph::AddValue(Value value) {
   values.push_back(std::move(value));

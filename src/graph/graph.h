@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "graph/ops.h"
+#include "graph/op.h"
 #include "graph/tensor_spec.h"
 
 namespace doppio {
@@ -32,7 +32,7 @@ struct Value {
   Space space = Space::kArena;
   int64_t offset = 0;  // In bytes. The memory pass sets it for kArena.
   int input = -1;      // For kInput: its index in Graph::inputs.
-  // If it has a pitch: it is the channels of `whole` from `first_channel` on.
+  // A value whose spec has a pitch is the channels of `whole` from `first_channel` on.
   ValueId whole = kNoValue;
   int64_t first_channel = 0;
 };
@@ -41,18 +41,33 @@ struct Node {
   Op op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::vector<int> layers;  // Those it works for, as indices into Graph::layers.
+  std::vector<int> layers;  // The layers that it works for, as indices into Graph::layers.
   bool backward = false;
 
-  // kNoValue for an operand that is absent.
+  // Both return kNoValue for an operand that is absent.
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : kNoValue; }
   void SetInput(size_t index, ValueId value);
 
+  // The properties of the op's kind, which graph/op_type.h declares.
+  const OpType& type() const { return op.type(); }
   std::string_view name() const;
+  // Whether the output is only another name for the input's memory, so that no step runs the node.
+  bool is_view() const;
+
+  // Is and As serve code that is about particular ops. Other code asks type().
   template <typename... Kinds>
   bool Is() const {
-    return (std::holds_alternative<Kinds>(op) || ...);
+    return ((&type() == &Kinds::kType) || ...);
+  }
+  // Returns the op's settings, or null if it is of another kind.
+  template <typename Kind>
+  const Kind* As() const {
+    return op.As<Kind>();
+  }
+  template <typename Kind>
+  Kind* As() {
+    return op.As<Kind>();
   }
 };
 
@@ -62,15 +77,15 @@ struct Graph {
   struct Input {
     enum class Kind { kBlob, kRecords, kLabels };
     Kind kind = Kind::kBlob;
-    std::string name;  // Of an Input layer's top, or of the data source.
+    std::string name;  // The Input layer's top, or the data source.
     ValueId value = kNoValue;
   };
   struct Blob {
     std::string name;
     ValueId value = kNoValue;
     float loss_weight = 0;
-    bool is_gradient = false;  // Of the input of that name.
-    // Rows whose number depends on the data. The value's last axis but one has room for the most
+    bool is_gradient = false;  // The value is the gradient of the input of that name.
+    // A list has rows whose number depends on the data. Its last axis but one has room for the most
     // that there can be, and the first row that is not in use starts with NaN.
     bool is_list = false;
   };
@@ -113,6 +128,20 @@ struct Graph {
     for (Blob& result : results) visit(result.value);
     for (RunningSum& sum : running_sums) visit(sum.statistic);
     for (ValueId& value : forced_gradients) visit(value);
+  }
+};
+
+// A node, with the shapes, types and layouts of its operands.
+struct OperandSpecs {
+  const Graph& graph;
+  const Node& node;
+
+  const TensorSpec& in(size_t index) const { return graph.spec(node.inputs[index]); }
+  const TensorSpec& out(size_t index = 0) const { return graph.spec(node.outputs[index]); }
+  // Requires: the node's op is of that kind.
+  template <typename Kind>
+  const Kind& op() const {
+    return node.op.Get<Kind>();
   }
 };
 

@@ -21,14 +21,14 @@ struct Range {
 
 // A blob that outlives a step. One shared among layers is still one Parameter.
 struct Parameter {
-  std::string layer;  // The first layer that names it,
-  int position = 0;   // and which of that layer's blobs it is.
+  std::string layer;  // The first layer that names it.
+  int position = 0;   // Its index among that layer's blobs.
   Shape shape;
   Filler filler;
   std::vector<float> initial;  // Values written in the net's file; they replace the filler.
   float lr_mult = 1;
   float decay_mult = 1;
-  Range range;  // Set by the table.
+  Range range;  // ParameterTable::Add sets it.
 };
 
 // The parameters of all nets of a job, laid end to end. Values, gradients and solver history are
@@ -52,8 +52,8 @@ class ParameterTable {
   // The length of a flat buffer, in floats.
   int64_t floats() const { return floats_; }
 
-  // Room among the values for what a layer carries from one batch to the next. It starts as zeros,
-  // and is not learnt. A later call with the same key gives the first one's range.
+  // Reserves room among the values for what a layer carries from one batch to the next. That starts
+  // as zeros, and is not learnt. A later call with the same key returns the first call's range.
   Range ReserveState(const std::string& key, int64_t count);
   const std::map<std::string, Range>& states() const { return states_; }
 

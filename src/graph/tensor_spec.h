@@ -29,16 +29,16 @@ struct TensorSpec {
   Shape shape;
   DataType type = DataType::kFloat;
   Layout layout = Layout::kRowMajor;
-  // Unless 0, these are channels-last images that lie among wider ones of so many channels.
+  // If not 0, the tensor is some of the channels of channels-last images with this many channels.
   int64_t pitch = 0;
 
   int64_t count() const { return shape.Count(); }
   int64_t bytes() const { return count() * BytesOf(type); }
-  // Elements from one pixel of channels-last images to the next.
+  // The number of elements from one pixel of channels-last images to the next.
   int64_t pixel_step() const { return pitch != 0 ? pitch : shape[1]; }
 
-  // The loops with `axes` axes from `axis` on in the middle. This lets one kernel serve both
-  // layouts. Requires: at most one axis, unless row-major.
+  // Returns the loops over the memory whose middle one runs over `axes` axes from `axis` on. This
+  // lets one kernel serve both layouts. Requires: `axes` is at most 1, or the layout is row-major.
   Extents Around(int axis, int axes = 1) const;
 
   // Whether both layouts are the same bytes.

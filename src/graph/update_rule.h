@@ -14,7 +14,7 @@ struct UpdateRule {
   float delta = 0;
   float weight_decay = 0;
   bool l1_decay = false;
-  float clip_norm = -1;    // The bound on the norm of the sum over all shards, unless negative.
+  float clip_norm = -1;    // Unless negative, it bounds the norm of the sum over all shards.
   bool keep_step = false;  // Leave each weight's change in its gradient, for snapshot_diff.
   BlobRate blob_rate = BlobRate::kLrMult;
   float trust = 0;  // LARS's and LARC's factor on the ratio of the norms.
@@ -22,8 +22,8 @@ struct UpdateRule {
 
 // Factors on a rule's constants that change with the iteration.
 struct RuleCorrections {
-  float momentum = 1;  // During a warm-up.
-  float moments = 1;   // On the quotient of Adam's two moments, which start biased towards 0.
+  float momentum = 1;  // It differs from 1 only during a warm-up.
+  float moments = 1;  // It scales the quotient of Adam's two moments, which start biased towards 0.
   float delta = 1;
 };
 

@@ -1,3 +1,4 @@
+#include "graph/ops/scores.h"
 #include "layers/loss_settings.h"
 
 namespace doppio {
@@ -15,10 +16,9 @@ void BuildAccuracy(const caffe::LayerParameter& layer, LayerBuilder& b) {
                     fmt::format("set it between 1 and {}", classes));
   }
   if (p.has_ignore_label()) op.ignore_label = p.ignore_label();
+  op.by_class = layer.top_size() == 2;
 
-  std::vector<TensorSpec> specs = {{}, {.shape = {classes}}};
-  specs.resize(layer.top_size());
-  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms(), specs);
+  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms());
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
 }
 DOPPIO_REGISTER_LAYER(Accuracy, "accuracy_param");

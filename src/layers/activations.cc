@@ -1,5 +1,7 @@
 // The layers that apply one function to each element.
 
+#include "graph/ops/activations.h"
+
 #include <cmath>
 
 #include "layers/fillers.h"

@@ -1,3 +1,5 @@
+#include "graph/ops/movement.h"
+#include "graph/ops/selection.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {
@@ -17,15 +19,15 @@ void BuildArgMax(const caffe::LayerParameter& layer, LayerBuilder& b) {
     throw b.ErrorAt("top_k", fmt::format("top_k is {} for {} values", k, scores[axis]),
                     fmt::format("set it between 1 and {}", scores[axis]));
   }
-  Shape y = scores.With(axis, k);
-  const auto best = b.EmitMany(ops::TopK{axis}, {b.Reshape(b.bottom(0), scores)}, {{y}, {y}});
+  const auto best = b.EmitMany(ops::TopK{axis, k}, {b.Reshape(b.bottom(0), scores)});
   if (p.has_axis()) {
     b.SetTop(0, best[p.out_max_val() ? 1 : 0]);
     return;
   }
   ValueId top = best[0];
-  if (p.out_max_val()) top = b.Emit(ops::Concat{1, {1, 1}}, best, y.With(1, 2));
-  for (y = b.shape(top); y.rank() < x.rank();) y = y.Append({1});
+  if (p.out_max_val()) top = b.Emit(ops::Concat{1, {1, 1}}, best);
+  Shape y = b.shape(top);
+  while (y.rank() < x.rank()) y = y.Append({1});
   b.SetTop(0, b.Reshape(top, y));
 }
 DOPPIO_REGISTER_LAYER(ArgMax, "argmax_param");

@@ -1,3 +1,5 @@
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {

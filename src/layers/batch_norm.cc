@@ -1,4 +1,7 @@
 #include "format/prototxt/fork_batch_norm.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/normalization.h"
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -6,17 +9,15 @@ namespace {
 
 ValueId NormalizeByStored(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x,
                           const std::vector<ValueId>& sums) {
-  const std::vector<TensorSpec> specs(2, {.shape = b.shape(sums[0])});
-  const std::vector<ValueId> statistics = b.EmitMany(ops::StoredStatistics{}, sums, specs);
+  const std::vector<ValueId> statistics = b.EmitMany(ops::StoredStatistics{}, sums);
   return b.Emit(ops::Normalize{.epsilon = p.eps(), .batch_statistics = false},
                 {x, statistics[0], statistics[1]});
 }
 
-// It adds the statistics of x to the running sums.
+// Normalises x by its own statistics, and adds those to the running sums.
 ValueId NormalizeByOwn(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {
   const Shape shape = b.shape(x);
-  const std::vector<TensorSpec> specs(2, {.shape = Shape{shape[1]}});
-  const std::vector<ValueId> statistics = b.EmitMany(ops::BatchStatistics{}, {x}, specs);
+  const std::vector<ValueId> statistics = b.EmitMany(ops::BatchStatistics{}, {x});
   const int64_t m = shape.Count() / shape[1];
   const float unbias = m > 1 ? static_cast<float>(m) / static_cast<float>(m - 1) : 1;
   b.AccumulateStatistic(0, statistics[0], 1, p.moving_average_fraction());
@@ -37,10 +38,9 @@ ValueId NormalizeByGroups(const caffe::BatchNormParameter& p, LayerBuilder& b, V
         "make the batch size, which is per rank, a multiple of it");
   }
   const std::vector<int64_t> sizes(shape[0] / samples, samples);
-  const std::vector<TensorSpec> specs(sizes.size(), {.shape = shape.With(0, samples)});
-  std::vector<ValueId> groups = b.EmitMany(ops::Slice{0, sizes}, {x}, specs);
+  std::vector<ValueId> groups = b.EmitMany(ops::Slice{0, sizes}, {x});
   for (ValueId& group : groups) group = NormalizeByOwn(p, b, group);
-  return b.Emit(ops::Concat{0, sizes}, groups, shape);
+  return b.Emit(ops::Concat{0, sizes}, groups);
 }
 
 ValueId ApplyGain(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {

@@ -10,6 +10,7 @@
 #include "base/problems.h"
 #include "base/text.h"
 #include "format/prototxt/net_definition.h"
+#include "graph/ops/movement.h"
 #include "layers/layer_builder.h"
 #include "layers/net_outline.h"
 #include "layers/parameter_binder.h"

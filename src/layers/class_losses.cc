@@ -1,6 +1,8 @@
 // The losses that take scores for classes, and each sample's class.
 
 #include "format/io/stored_blob.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/scores.h"
 #include "layers/loss_settings.h"
 
 namespace doppio {
@@ -19,7 +21,7 @@ ops::ScoreLoss ReadSettings(const caffe::LossParameter& p, LayerBuilder& b, Kind
           p.label_smoothing()};
 }
 
-// No gradient passes through them: the loss's own is that of the scores.
+// No gradient passes through the probabilities, since the loss gives that of the scores directly.
 ValueId Probabilities(LayerBuilder& b, int axis) {
   return b.Emit(ops::Softmax{axis}, {b.Detach(b.bottom(0))});
 }
@@ -39,8 +41,8 @@ void BuildSoftmaxWithLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
     probabilities = Probabilities(b, op.axis);
     SetScoreLoss(b, op, {b.bottom(0), b.bottom(1), probabilities});
   } else {
-    const auto outputs = b.EmitMany(ops::SoftmaxLoss{op.axis, op.ignore_label, op.divisor},
-                                    b.bottoms(), {{}, {b.shape(b.bottom(0))}});
+    const auto outputs =
+        b.EmitMany(ops::SoftmaxLoss{op.axis, op.ignore_label, op.divisor}, b.bottoms());
     b.SetLoss(outputs[0]);
     probabilities = outputs[1];
   }
@@ -86,9 +88,9 @@ void BuildInfogainLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const int64_t classes = b.shape(b.bottom(0))[op.axis];
   const ValueId matrix = InfogainMatrix(layer, b, classes);
   const ValueId probabilities = Probabilities(b, op.axis);
-  SetScoreLoss(b, op,
-               {b.bottom(0), b.bottom(1), probabilities, matrix,
-                b.Emit(ops::SumAround{0, 1}, {matrix}, {classes})});
+  SetScoreLoss(
+      b, op,
+      {b.bottom(0), b.bottom(1), probabilities, matrix, b.Emit(ops::SumAround{0, 1}, {matrix})});
   if (layer.top_size() == 2) b.SetTop(1, probabilities);
 }
 DOPPIO_REGISTER_LAYER(InfogainLoss, "infogain_loss_param", "loss_param");

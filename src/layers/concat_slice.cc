@@ -1,3 +1,4 @@
+#include "graph/ops/movement.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {
@@ -19,7 +20,6 @@ void BuildConcat(const caffe::LayerParameter& layer, LayerBuilder& b) {
   ops::Concat op{.axis = ChooseAxis(b, p.has_axis(), p.axis(), "concat_dim", p.has_concat_dim(),
                                     p.concat_dim())};
   const Shape first = b.shape(b.bottom(0));
-  int64_t total = 0;
   for (int i = 0; i < layer.bottom_size(); ++i) {
     const Shape shape = b.shape(b.bottom(i));
     if (shape.rank() != first.rank() || shape.With(op.axis, first[op.axis]) != first) {
@@ -27,9 +27,8 @@ void BuildConcat(const caffe::LayerParameter& layer, LayerBuilder& b) {
           i, fmt::format("but {}; they may differ only on axis {}", b.DescribeBottom(0), op.axis));
     }
     op.sizes.push_back(shape[op.axis]);
-    total += shape[op.axis];
   }
-  b.SetTop(0, b.Emit(op, b.bottoms(), first.With(op.axis, total)));
+  b.SetTop(0, b.Emit(op, b.bottoms()));
 }
 DOPPIO_REGISTER_LAYER(Concat, "concat_param");
 
@@ -73,10 +72,7 @@ void BuildSlice(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const int axis =
       ChooseAxis(b, p.has_axis(), p.axis(), "slice_dim", p.has_slice_dim(), p.slice_dim());
   const ops::Slice op{axis, SliceSizes(p, b, axis, layer.top_size())};
-  std::vector<TensorSpec> specs;
-  specs.reserve(op.sizes.size());
-  for (const int64_t size : op.sizes) specs.push_back({b.shape(b.bottom(0)).With(axis, size)});
-  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms(), specs);
+  const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms());
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
 }
 DOPPIO_REGISTER_LAYER(Slice, "slice_param");

@@ -2,6 +2,10 @@
 // ones are unrolled: each of the kernel's positions along them is an image of its own, whose
 // channels are the taps. So a 3-D convolution runs on the 2-D kernels.
 
+#include "graph/ops/convolution.h"
+
+#include "graph/ops/broadcast.h"
+#include "graph/ops/selection.h"
 #include "layers/fillers.h"
 #include "layers/index_table.h"
 #include "layers/sweep.h"
@@ -34,18 +38,17 @@ class ConvolutionBuilder {
 
   ValueId Convolve(ValueId image, ValueId weights, ValueId bias) {
     if (unrolls()) {
-      image =
-          b_.Emit(ops::Gather{1, true}, {b_.Reshape(image, Planes()), Table()}, UnrolledPlanes());
+      image = b_.Emit(ops::Gather{1, true}, {b_.Reshape(image, Planes()), Table()});
     }
     const ValueId maps = b_.Emit(ops::Convolution{window(), groups_},
-                                 {b_.Reshape(image, Images()), Filters(weights), bias}, Maps());
+                                 {b_.Reshape(image, Images()), Filters(weights), bias});
     return unrolls() ? SwapMiddle(maps, positions_, filters_) : maps;
   }
 
   ValueId Deconvolve(ValueId maps, ValueId weights) {
     if (unrolls()) maps = SwapMiddle(maps, filters_, positions_);
     const ValueId image = b_.Emit(ops::ConvolutionDataGrad{window(), groups_},
-                                  {b_.Reshape(maps, Maps()), Filters(weights)}, Images());
+                                  {b_.Reshape(maps, Maps()), Filters(weights)});
     if (!unrolls()) return image;
     return b_.Emit(ops::Scatter{{1, true}}, {b_.Reshape(image, UnrolledPlanes()), Table()},
                    Planes());
@@ -82,8 +85,7 @@ class ConvolutionBuilder {
 
   ValueId SwapMiddle(ValueId maps, int64_t first, int64_t second) {
     const int64_t pixels = plane_.positions.Count();
-    return b_.Emit(ops::Permute{{0, 2, 1, 3}}, {b_.Reshape(maps, {batch_, first, second, pixels})},
-                   {batch_, second, first, pixels});
+    return b_.Emit(ops::Permute{{0, 2, 1, 3}}, {b_.Reshape(maps, {batch_, first, second, pixels})});
   }
 
   LayerBuilder& b_;
@@ -93,8 +95,9 @@ class ConvolutionBuilder {
   int64_t channels_;
   int64_t filters_;
   int64_t groups_;
-  int64_t positions_;  // Along the leading axes,
-  int64_t taps_;       // as are these.
+  // The kernel's positions and taps along the leading axes.
+  int64_t positions_;
+  int64_t taps_;
 };
 
 // The axes before `axis` are the batch, and every pair of bottom and top shares the filters.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ops/sources.h"
+
 namespace doppio {
 namespace {
 

@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "graph/ops/host.h"
 #include "layers/detector.h"
 #include "layers/layer_builder.h"
 

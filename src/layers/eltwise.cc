@@ -1,3 +1,4 @@
+#include "graph/ops/elementwise.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {

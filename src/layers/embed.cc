@@ -1,3 +1,5 @@
+#include "graph/ops/broadcast.h"
+#include "graph/ops/selection.h"
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -11,7 +13,7 @@ void BuildEmbed(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const int64_t outputs = b.Positive("num_output", p.num_output());
   const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
                                      {b.Positive("input_dim", p.input_dim()), outputs});
-  ValueId y = b.Emit(ops::Gather{}, {weights, b.bottom(0)}, {indices.Count(), outputs});
+  ValueId y = b.Emit(ops::Gather{}, {weights, b.bottom(0)});
   const ValueId bias = OptionalBias(b, p, {outputs});
   if (bias != kNoValue) y = b.Emit(ops::Affine{}, {y, kNoValue, bias});
   b.SetTop(0, b.Reshape(y, indices.Append({outputs})));

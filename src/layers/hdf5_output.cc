@@ -1,7 +1,6 @@
 #include "layers/hdf5_output.h"
 
-#include <variant>
-
+#include "graph/ops/host.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {
@@ -29,7 +28,7 @@ DOPPIO_REGISTER_LAYER(HDF5Output, "hdf5_output_param");
 }  // namespace
 
 const Hdf5Output* Hdf5Output::Of(const Node& node) {
-  const auto* host = std::get_if<ops::Host>(&node.op);
+  const auto* host = node.As<ops::Host>();
   return host != nullptr ? host->forward.target<Hdf5Output>() : nullptr;
 }
 

@@ -1,3 +1,4 @@
+#include "graph/ops/selection.h"
 #include "layers/index_table.h"
 #include "layers/sweep.h"
 
@@ -27,8 +28,7 @@ void BuildIm2col(const caffe::LayerParameter& layer, LayerBuilder& b) {
     return sweep.PlaceOf(i % positions, i / positions);
   });
   const Shape planes{x.Count(0, axis + 1), sweep.image.Count()};
-  const ValueId y =
-      b.Emit(ops::Gather{1, true}, {b.Reshape(b.bottom(0), planes), table}, planes.With(1, count));
+  const ValueId y = b.Emit(ops::Gather{1, true}, {b.Reshape(b.bottom(0), planes), table});
   b.SetTop(
       0,
       b.Reshape(y, x.Axes(0, axis).Append({x[axis] * count / positions}).Append(sweep.positions)));

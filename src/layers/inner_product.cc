@@ -1,3 +1,4 @@
+#include "graph/ops/matmul.h"
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -16,7 +17,7 @@ void BuildInnerProduct(const caffe::LayerParameter& layer, LayerBuilder& b) {
                                      p.transpose() ? Shape{depth, outputs} : Shape{outputs, depth});
   const ValueId bias = OptionalBias(b, p, {outputs});
   const ValueId y = b.Emit(ops::MatMul{.transpose_b = !p.transpose()},
-                           {b.Reshape(b.bottom(0), {rows, depth}), weights, bias}, {rows, outputs});
+                           {b.Reshape(b.bottom(0), {rows, depth}), weights, bias});
   b.SetTop(0, b.Reshape(y, x.Axes(0, axis).Append({outputs})));
 }
 DOPPIO_REGISTER_LAYER(InnerProduct, "inner_product_param");

@@ -1,8 +1,12 @@
 #include "layers/layer_builder.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <utility>
 
+#include "graph/op_type.h"
+#include "graph/ops/movement.h"
 #include "layers/parameter_binder.h"
 
 namespace doppio {
@@ -55,8 +59,14 @@ void LayerBuilder::SetLoss(ValueId value) {
 }
 
 ValueId LayerBuilder::Emit(Op op, std::vector<ValueId> inputs) {
-  Shape output = shape(inputs[0]);
-  return Emit(std::move(op), std::move(inputs), std::move(output));
+  return EmitMany(std::move(op), std::move(inputs))[0];
+}
+
+std::vector<ValueId> LayerBuilder::EmitMany(Op op, std::vector<ValueId> inputs) {
+  Node node{std::move(op), std::move(inputs)};
+  CHECK(node.type().outputs != nullptr) << node.name() << " must be given its outputs' shapes";
+  std::vector<TensorSpec> outputs = node.type().outputs({graph(), node});
+  return EmitMany(std::move(node.op), std::move(node.inputs), std::move(outputs));
 }
 
 ValueId LayerBuilder::Emit(Op op, std::vector<ValueId> inputs, Shape output) {

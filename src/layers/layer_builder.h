@@ -9,6 +9,7 @@
 
 #include "caffe.pb.h"
 #include "format/prototxt/text_origin.h"
+#include "graph/filler.h"
 #include "layers/build_net.h"
 #include "layers/registry.h"
 
@@ -63,8 +64,10 @@ class LayerBuilder {
 
   // ---- Ops ----
   Shape shape(ValueId value) const { return graph().shape(value); }
-  // The output has the first input's shape.
+  // These two take the outputs' shapes from the op's rule. Emit returns the first output.
   ValueId Emit(Op op, std::vector<ValueId> inputs);
+  std::vector<ValueId> EmitMany(Op op, std::vector<ValueId> inputs);
+  // These two serve the ops whose outputs do not follow from their inputs.
   ValueId Emit(Op op, std::vector<ValueId> inputs, Shape output);
   std::vector<ValueId> EmitMany(Op op, std::vector<ValueId> inputs,
                                 std::vector<TensorSpec> outputs);

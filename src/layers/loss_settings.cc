@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "graph/ops/scores.h"
+
 namespace doppio {
 
 void ExpectLabels(const LayerBuilder& b, int axis) {
@@ -52,7 +54,7 @@ void RefuseLabelSmoothing(const caffe::LossParameter& p, const LayerBuilder& b) 
 }
 
 void SetScoreLoss(LayerBuilder& b, const ops::ScoreLoss& op, std::vector<ValueId> inputs) {
-  b.SetLoss(b.EmitMany(op, std::move(inputs), std::vector<TensorSpec>(2))[0]);
+  b.SetLoss(b.Emit(op, std::move(inputs)));
 }
 
 }  // namespace doppio

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "graph/ops/scores.h"
 #include "layers/layer_builder.h"
 
 // What the losses and Accuracy check and read alike. All throw Error.

@@ -1,3 +1,5 @@
+#include "graph/ops/lrn.h"
+
 #include "layers/layer_builder.h"
 
 namespace doppio {

@@ -1,5 +1,8 @@
 // The losses that compare two blobs element by element.
 
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/scores.h"
 #include "layers/loss_settings.h"
 
 namespace doppio {
@@ -15,7 +18,7 @@ ValueId Difference(LayerBuilder& b) {
 void BuildEuclideanLoss(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
   b.ExpectBlobs(2, {0, 1});
   const ops::SumOfSquares op{.factor = 0.5F / static_cast<float>(ExpectMatchingBottoms(b))};
-  b.SetLoss(b.Emit(op, {Difference(b)}, Shape{}));
+  b.SetLoss(b.Emit(op, {Difference(b)}));
 }
 DOPPIO_REGISTER_LAYER(EuclideanLoss);
 

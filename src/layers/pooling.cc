@@ -1,5 +1,10 @@
+#include "graph/ops/pooling.h"
+
 #include <limits>
 
+#include "graph/ops/activations.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/movement.h"
 #include "layers/window_field.h"
 
 namespace doppio {
@@ -50,55 +55,42 @@ bool RoundsUp(const Parameters& p, const LayerBuilder& b) {
   return by_mode && p.ceil_mode();
 }
 
-int64_t OutputSize(const LayerBuilder& b, const WindowAxis& window, int64_t input, bool rounds_up,
-                   bool padded) {
-  // Rounded up, a kernel that is larger than the image by less than a stride still gives a window.
-  const int64_t slack = rounds_up ? window.stride - 1 : 0;
-  const int64_t travel = input + 2 * window.pad - window.size + slack;
-  if (travel < 0) {
-    throw b.BadBottom(0, fmt::format("which is too small for a kernel of {} with pad {}",
-                                     window.size, window.pad));
+void ExpectWindowFits(const LayerBuilder& b, const Window& window, bool rounds_up) {
+  for (const int axis : {2, 3}) {
+    if (ops::PooledExtent(window, axis, b.shape(b.bottom(0))[axis], rounds_up) > 0) continue;
+    const WindowAxis& along = axis == 2 ? window.rows : window.columns;
+    throw b.BadBottom(
+        0, fmt::format("which is too small for a kernel of {} with pad {}", along.size, along.pad));
   }
-  const int64_t last = travel / window.stride;
-  return padded && last * window.stride >= input + window.pad ? last : last + 1;
-}
-
-// What stochastic pooling gives on average: each value weighted by itself.
-ValueId SelfWeightedMean(LayerBuilder& b, const Window& window, const Shape& y) {
-  const ops::Pool mean{window, /*max=*/false};
-  const ops::Activation reciprocal{ops::Activation::Kind::kPower, 1,
-                                   std::numeric_limits<float>::min(), -1};
-  const ValueId x = b.bottom(0);
-  const ValueId squares = b.Emit(mean, {b.Emit(ops::Product{}, {x, x})}, y);
-  return b.Emit(ops::Product{}, {squares, b.Emit(reciprocal, {b.Emit(mean, {x}, y)})});
-}
-
-// Pools the first bottom. A mask comes second.
-std::vector<ValueId> Pool(LayerBuilder& b, Parameters::PoolMethod method, const Window& window,
-                          bool rounds_up, bool mask, const std::string& stream) {
-  const Shape x = b.shape(b.bottom(0));
-  const auto& [rows, columns] = window;
-  const bool padded = rows.pad > 0 || columns.pad > 0;
-  const Shape y{x[0], x[1], OutputSize(b, rows, x[2], rounds_up, padded),
-                OutputSize(b, columns, x[3], rounds_up, padded)};
-  const int64_t area = rows.size * columns.size;
+  const int64_t area = window.rows.size * window.columns.size;
   if (area > std::numeric_limits<int32_t>::max()) {
     throw b.ErrorAt("name", fmt::format("its window has {} elements", area),
                     "make the kernel smaller");
   }
-  const TensorSpec wide_winners{y, DataType::kInt32};
+}
+
+// What stochastic pooling gives on average: each value weighted by itself.
+ValueId SelfWeightedMean(LayerBuilder& b, const ops::Pool& mean) {
+  const ops::Activation reciprocal{ops::Activation::Kind::kPower, 1,
+                                   std::numeric_limits<float>::min(), -1};
+  const ValueId x = b.bottom(0);
+  const ValueId squares = b.Emit(mean, {b.Emit(ops::Product{}, {x, x})});
+  return b.Emit(ops::Product{}, {squares, b.Emit(reciprocal, {b.Emit(mean, {x})})});
+}
+
+// Pools the first bottom, and returns the result and then, if it is asked for, the mask.
+std::vector<ValueId> Pool(LayerBuilder& b, Parameters::PoolMethod method, const Window& window,
+                          bool rounds_up, bool mask, const std::string& stream) {
+  ExpectWindowFits(b, window, rounds_up);
   if (mask) {
-    const auto picked =
-        b.EmitMany(ops::PickInWindow{window}, b.bottoms(), {{y}, wide_winners, {y}});
+    const ops::PickInWindow pick{.window = window, .rounds_up = rounds_up, .gives_places = true};
+    const std::vector<ValueId> picked = b.EmitMany(pick, b.bottoms());
     return {picked[0], picked[2]};
   }
-  if (method == Parameters::AVE) return {b.Emit(ops::Pool{window, /*max=*/false}, b.bottoms(), y)};
-  if (method == Parameters::MAX) {
-    const TensorSpec winners = area <= 256 ? TensorSpec{y, DataType::kByte} : wide_winners;
-    return {b.EmitMany(ops::Pool{window}, b.bottoms(), {{y}, winners})[0]};
-  }
-  if (!b.training()) return {SelfWeightedMean(b, window, y)};
-  return {b.EmitMany(ops::PickInWindow{window, true, stream}, b.bottoms(), {{y}, wide_winners})[0]};
+  const ops::Pool pool{window, /*max=*/method == Parameters::MAX, rounds_up};
+  if (method != Parameters::STOCHASTIC) return {b.Emit(pool, b.bottoms())};
+  if (!b.training()) return {SelfWeightedMean(b, pool)};
+  return {b.Emit(ops::PickInWindow{window, /*random=*/true, stream, rounds_up}, b.bottoms())};
 }
 
 void ExpectImages(const LayerBuilder& b) {
@@ -141,7 +133,6 @@ void BuildSPP(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const int64_t height = b.Positive("pyramid_height", p.pyramid_height());
   ops::Concat join;
   std::vector<ValueId> levels;
-  int64_t total = 0;
   for (int64_t level = 0; level < height; ++level) {
     const int64_t bins = int64_t{1} << level;
     const ValueId pooled = Pool(b, static_cast<Parameters::PoolMethod>(p.pool()),
@@ -153,9 +144,8 @@ void BuildSPP(const caffe::LayerParameter& layer, LayerBuilder& b) {
     }
     join.sizes.push_back(b.shape(pooled).CountFrom(1));
     levels.push_back(b.Reshape(pooled, {x[0], join.sizes.back()}));
-    total += join.sizes.back();
   }
-  b.SetTop(0, b.Emit(join, levels, {x[0], total}));
+  b.SetTop(0, b.Emit(join, levels));
 }
 DOPPIO_REGISTER_LAYER(SPP, "spp_param");
 

@@ -4,6 +4,13 @@
 
 #include <algorithm>
 
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/host.h"
+#include "graph/ops/lstm.h"
+#include "graph/ops/matmul.h"
+#include "graph/ops/movement.h"
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -62,8 +69,7 @@ class Unroller {
   }
 
   ValueId Join(const std::vector<ValueId>& outputs) {
-    return b_.Emit(ops::Concat{0, std::vector(steps_, streams_)}, outputs,
-                   {steps_ * streams_, units_});
+    return b_.Emit(ops::Concat{0, std::vector(steps_, streams_)}, outputs);
   }
 
   // Declares weights and a bias, and applies them to each row.
@@ -103,8 +109,7 @@ class Unroller {
   }
 
   ValueId Project(ValueId rows, ValueId weights, ValueId bias = kNoValue) {
-    return b_.Emit(ops::MatMul{.transpose_b = true}, {rows, weights, bias},
-                   {b_.shape(rows)[0], b_.shape(weights)[0]});
+    return b_.Emit(ops::MatMul{.transpose_b = true}, {rows, weights, bias});
   }
 
   // The part of the gates' sums that does not depend on the state, for all steps in one product.
@@ -123,14 +128,13 @@ class Unroller {
   }
 
   std::vector<ValueId> ByStep(ValueId rows) {
-    return b_.EmitMany(ops::Slice{0, std::vector(steps_, streams_)}, {rows},
-                       std::vector<TensorSpec>(steps_, {b_.shape(rows).With(0, streams_)}));
+    return b_.EmitMany(ops::Slice{0, std::vector(steps_, streams_)}, {rows});
   }
 
   const caffe::RecurrentParameter& p_;
   LayerBuilder& b_;
   int state_count_;
-  int first_exposed_ = 0;  // Among the bottoms.
+  int first_exposed_ = 0;  // The index of the first bottom that is a state.
   int64_t steps_ = 0;
   int64_t streams_ = 0;
   int64_t units_ = 0;
@@ -154,7 +158,7 @@ void BuildRNN(const caffe::LayerParameter& layer, LayerBuilder& b) {
 DOPPIO_REGISTER_LAYER(RNN, "recurrent_param");
 
 std::vector<ValueId> Cell(LayerBuilder& b, ValueId gates, ValueId c, ValueId flags) {
-  return b.EmitMany(ops::LstmCell{}, {gates, c, flags}, std::vector<TensorSpec>(2, {b.shape(c)}));
+  return b.EmitMany(ops::LstmCell{}, {gates, c, flags});
 }
 
 void BuildLSTM(const caffe::LayerParameter& layer, LayerBuilder& b) {

@@ -1,3 +1,6 @@
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {
@@ -19,7 +22,7 @@ void BuildReduction(const caffe::LayerParameter& layer, LayerBuilder& b) {
   } else if (p.operation() == Reduction::MEAN) {
     coefficient /= static_cast<float>(x.CountFrom(axis));
   }
-  const ValueId sums = b.Emit(ops::SumAround{0, axis}, factors, x.Axes(0, axis));
+  const ValueId sums = b.Emit(ops::SumAround{0, axis}, factors);
   b.SetTop(0, coefficient == 1 ? sums : b.Emit(ops::Sum{{coefficient}}, {sums}));
 }
 DOPPIO_REGISTER_LAYER(Reduction, "reduction_param");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/ops/movement.h"
+#include "graph/ops/selection.h"
 #include "layers/index_table.h"
 
 namespace doppio {
@@ -19,12 +21,10 @@ void BuildPermute(const caffe::LayerParameter& layer, LayerBuilder& b) {
     }
     op.order.push_back(axis);
   }
-  Shape y;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::count(op.order, axis) == 0) op.order.push_back(axis);
   }
-  for (const int axis : op.order) y = y.Append({x[axis]});
-  b.SetTop(0, b.Emit(op, b.bottoms(), y));
+  b.SetTop(0, b.Emit(op, b.bottoms()));
 }
 DOPPIO_REGISTER_LAYER(Permute, "permute_param");
 
@@ -52,9 +52,7 @@ void BuildTile(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.CheckSize(y);
   const Shape once{x.Count(0, axis), 1, x.CountFrom(axis)};
   const ValueId zeros = IndexTable(b, tiles, 1, [](int64_t /*tile*/) { return 0; });
-  b.SetTop(0, b.Reshape(b.Emit(ops::Gather{.axis = 1}, {b.Reshape(b.bottom(0), once), zeros},
-                               once.With(1, tiles)),
-                        y));
+  b.SetTop(0, b.Reshape(b.Emit(ops::Gather{.axis = 1}, {b.Reshape(b.bottom(0), once), zeros}), y));
 }
 DOPPIO_REGISTER_LAYER(Tile, "tile_param");
 
@@ -65,7 +63,7 @@ void BuildBatchReindex(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) 
   const Shape indices = b.shape(b.bottom(1));
   if (x.rank() == 0) throw b.BadBottom(0, "which has no batch axis");
   if (indices.rank() != 1) throw b.BadBottom(1, "but the indices need one axis");
-  b.SetTop(0, b.Emit(ops::Gather{}, b.bottoms(), x.With(0, indices[0])));
+  b.SetTop(0, b.Emit(ops::Gather{}, b.bottoms()));
 }
 DOPPIO_REGISTER_LAYER(BatchReindex);
 
@@ -74,13 +72,10 @@ ValueId Cut(LayerBuilder& b, ValueId value, int axis, int64_t offset, int64_t si
   const Shape x = b.shape(value);
   if (size == x[axis]) return value;
   ops::Slice op{.axis = axis};
-  std::vector<TensorSpec> parts;
   for (const int64_t part : {offset, size, x[axis] - offset - size}) {
-    if (part == 0) continue;
-    op.sizes.push_back(part);
-    parts.push_back({x.With(axis, part)});
+    if (part != 0) op.sizes.push_back(part);
   }
-  return b.EmitMany(op, {value}, parts)[offset == 0 ? 0 : 1];
+  return b.EmitMany(op, {value})[offset == 0 ? 0 : 1];
 }
 
 // Crop: from `axis` on, the first bottom is cut to the size of the second.

@@ -1,5 +1,10 @@
 // The layers that normalise each sample by its own values.
 
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/normalization.h"
+#include "graph/ops/selection.h"
 #include "layers/fillers.h"
 
 namespace doppio {
@@ -18,13 +23,13 @@ void BuildMVN(const caffe::LayerParameter& layer, LayerBuilder& b) {
   ValueId y = kNoValue;
   if (p.normalize_variance()) {
     // Each row is a channel of a BatchNorm whose variance is (deviation + eps)^2.
-    const auto moments = b.EmitMany(ops::BatchStatistics{}, {x}, {{{rows}}, {{rows}}});
+    const auto moments = b.EmitMany(ops::BatchStatistics{}, {x});
     const ValueId deviation = b.Emit(ops::Activation{kPower, 1, 0, 0.5F}, {moments[1]});
     const ValueId variance = b.Emit(ops::Activation{kPower, 1, p.eps(), 2}, {deviation});
     y = b.Emit(ops::Normalize{}, {x, moments[0], variance});
   } else {
     if (p.has_eps()) b.Notice("eps", "normalize_variance is false");
-    const ValueId sums = b.Emit(ops::SumAround{}, {x}, {rows});
+    const ValueId sums = b.Emit(ops::SumAround{}, {x});
     y = b.Emit(ops::Affine{},
                {x, kNoValue, b.Emit(ops::Sum{{-1 / static_cast<float>(length)}}, {sums})});
   }
@@ -34,7 +39,7 @@ DOPPIO_REGISTER_LAYER(MVN, "mvn_param");
 
 // Divides by the Euclidean norm over the axes from `axis` on.
 ValueId ToUnitLength(LayerBuilder& b, ValueId x, int axis, float eps) {
-  const ValueId squares = b.Emit(ops::SumAround{0, axis}, {x, x}, b.shape(x).Axes(0, axis));
+  const ValueId squares = b.Emit(ops::SumAround{0, axis}, {x, x});
   const ValueId factors = b.Emit(ops::Activation{kPower, 1, eps, -0.5F}, {squares});
   return b.Emit(ops::Affine{0, axis}, {x, factors});
 }
@@ -55,8 +60,8 @@ void BuildNormalize(const caffe::LayerParameter& layer, LayerBuilder& b) {
   } else {
     const Shape planes{x[0], x[1], x.CountFrom(2)};
     const ops::Permute swap{{0, 2, 1}};
-    const ValueId pixels = b.Emit(swap, {b.Reshape(y, planes)}, {planes[0], planes[2], planes[1]});
-    y = b.Reshape(b.Emit(swap, {ToUnitLength(b, pixels, 2, p.eps())}, planes), x);
+    const ValueId pixels = b.Emit(swap, {b.Reshape(y, planes)});
+    y = b.Reshape(b.Emit(swap, {ToUnitLength(b, pixels, 2, p.eps())}), x);
   }
   b.SetTop(0, b.Emit(p.channel_shared() ? ops::Affine{0, 0} : ops::Affine{}, {y, scale}));
 }

@@ -1,5 +1,6 @@
 // Scale and Bias, whose operand is a blob of their own or a second bottom.
 
+#include "graph/ops/broadcast.h"
 #include "layers/fillers.h"
 
 namespace doppio {

@@ -1,5 +1,7 @@
 // The layers that have no bottom and read no store.
 
+#include "graph/ops/sources.h"
+
 #include "layers/fillers.h"
 
 namespace doppio {

@@ -1,5 +1,6 @@
 #include "layers/sweep.h"
 
+#include "graph/ops/selection.h"
 #include "layers/window_field.h"
 
 namespace doppio {
@@ -27,8 +28,6 @@ std::vector<WindowAxis> ReadAxes(const caffe::ConvolutionParameter& p, const Lay
   return axes;
 }
 
-int64_t SpanOf(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
-
 }  // namespace
 
 Sweep Sweep::OverImage(const caffe::ConvolutionParameter& p, const LayerBuilder& b,
@@ -36,12 +35,11 @@ Sweep Sweep::OverImage(const caffe::ConvolutionParameter& p, const LayerBuilder&
   Sweep sweep{ReadAxes(p, b, spatial.rank()), spatial, spatial};
   for (int i = 0; i < sweep.rank(); ++i) {
     const WindowAxis& axis = sweep.axes[i];
-    const int64_t travel = spatial[i] + 2 * axis.pad - SpanOf(axis);
-    if (travel < 0) {
+    if (spatial[i] + 2 * axis.pad < axis.span()) {
       throw b.BadBottom(0, fmt::format("which is too small for a kernel that spans {} with pad {}",
-                                       SpanOf(axis), axis.pad));
+                                       axis.span(), axis.pad));
     }
-    sweep.positions = sweep.positions.With(i, travel / axis.stride + 1);
+    sweep.positions = sweep.positions.With(i, axis.PositionsIn(spatial[i]));
   }
   return sweep;
 }
@@ -51,7 +49,7 @@ Sweep Sweep::FromPositions(const caffe::ConvolutionParameter& p, const LayerBuil
   Sweep sweep{ReadAxes(p, b, spatial.rank()), spatial, spatial};
   for (int i = 0; i < sweep.rank(); ++i) {
     const WindowAxis& axis = sweep.axes[i];
-    const int64_t size = axis.stride * (spatial[i] - 1) + SpanOf(axis) - 2 * axis.pad;
+    const int64_t size = axis.ExtentFor(spatial[i]);
     if (size < 1) throw b.BadBottom(0, fmt::format("and pad {} leaves no output", axis.pad));
     sweep.image = sweep.image.With(i, size);
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "graph/window.h"
 #include "layers/layer_builder.h"
 
 namespace doppio {
@@ -9,8 +10,8 @@ namespace doppio {
 // How the kernel of a convolution_param moves over any number of spatial axes.
 struct Sweep {
   std::vector<WindowAxis> axes;
-  Shape image;      // What it moves over,
-  Shape positions;  // and how often it stops along each axis.
+  Shape image;      // The extents that the kernel moves over.
+  Shape positions;  // How often the kernel stops along each axis.
 
   // `spatial` is the first bottom's image, or for a deconvolution its positions. Both throw Error.
   static Sweep OverImage(const caffe::ConvolutionParameter& p, const LayerBuilder& b,

@@ -7,19 +7,17 @@
 #include <set>
 
 #include "base/text.h"
+#include "graph/op_type.h"
 #include "runtime/source_checks.h"
 
 namespace doppio {
 namespace {
 
-// "winograd4x4 in 12 steps, gemm in 3", of the ops that have a choice.
+// "winograd4x4 in 12 steps, gemm in 3", of the products, which have a choice of kernels.
 std::string DescribeKernels(const Plan& plan) {
   std::map<std::string, int> steps;
   for (int step = 0; step < plan.size(); ++step) {
-    const bool has_choice = plan.node(step)
-                                .Is<ops::Convolution, ops::ConvolutionDataGrad,
-                                    ops::ConvolutionWeightGrad, ops::MatMul>();
-    if (has_choice) ++steps[plan.steps[step].kernel.algorithm];
+    if (plan.node(step).type().flops != nullptr) ++steps[plan.steps[step].kernel.algorithm];
   }
   std::string text;
   for (const auto& [algorithm, count] : steps) {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
 #include "plan/passes.h"
 
 namespace doppio {

@@ -3,6 +3,7 @@
 #include <span>
 #include <utility>
 
+#include "graph/op_type.h"
 #include "plan/owners.h"
 #include "plan/passes.h"
 
@@ -51,7 +52,7 @@ class OffsetAllocator {
     return size;
   }
 
-  // Where that hole began, or `end` if there is none.
+  // Removes the hole that ends at `end` and returns its start. Without one, it returns `end`.
   int64_t TakeHoleEndingAt(int64_t end) {
     auto hole = holes_.lower_bound(end);
     if (hole == holes_.begin()) return end;
@@ -79,10 +80,10 @@ class Placer {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Node& node = graph_.nodes[index];
       if (loop != plan.loops.end() && step == loop->end) ++loop;
-      const bool loops = loop != plan.loops.end() && step >= loop->begin && !node.Is<ops::View>();
+      const bool loops = loop != plan.loops.end() && step >= loop->begin && !node.is_view();
       ends_.push_back(loops ? index + loop->end - 1 - step : index);
       ForEachOwner(node, [&](ValueId owner) { last_use_[owner] = ends_[index]; });
-      step += node.Is<ops::View>() ? 0 : 1;
+      step += node.is_view() ? 0 : 1;
     }
     const auto keep = [&](ValueId value) { last_use_[owners_[value]] = kKept; };
     graph_.ForEachExport(keep);
@@ -114,7 +115,7 @@ class Placer {
 
   void Place(int index, bool runs_once, const Target& target) {
     const Node& node = graph_.nodes[index];
-    if (node.Is<ops::View>()) {
+    if (node.is_view()) {
       Follow(node.outputs[0], node.inputs[0], 0);
       return;
     }
@@ -140,7 +141,7 @@ class Placer {
     placed_[id] = true;
   }
 
-  // With all the wholes around it, from the outermost inwards.
+  // Places a part and every whole around it, from the outermost inwards.
   void PlacePart(ValueId id) {
     std::vector<ValueId> parts;
     for (; id != kNoValue && owners_[id] != id && !placed_[id]; id = graph_.values[id].whole) {
@@ -165,12 +166,12 @@ class Placer {
     return last_use_[owner] == index && graph_.values[owner].space == Space::kArena;
   }
 
-  // An input whose memory the first output can take over. It is in cache, and needs no new lines.
+  // Returns an input whose memory, which is already in cache, the first output can take over.
   ValueId FindDonor(const Node& node, int index) const {
     const auto owner_of = [&](ValueId value) { return value == kNoValue ? value : owners_[value]; };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId owner = owner_of(node.inputs[i]);
-      if (owner != kNoValue && MayOverwrite(node, i) && DiesAt(owner, index) &&
+      if (owner != kNoValue && node.type().in_place.contains(i) && DiesAt(owner, index) &&
           graph_.spec(node.inputs[i]).pitch == 0 &&
           std::ranges::count(node.inputs, owner, owner_of) == 1) {
         return owner;
@@ -196,23 +197,13 @@ class Placer {
   Graph& graph_;
   bool in_place_;
   std::vector<ValueId> owners_;
-  std::vector<int> last_use_;  // Of each owner, as a node's index.
+  std::vector<int> last_use_;  // The index of the last node that uses each owner.
   std::vector<int> ends_;      // The last node of each node's loop, or that node itself.
   std::vector<bool> placed_;
   OffsetAllocator allocator_;
 };
 
 }  // namespace
-
-bool MayOverwrite(const Node& node, size_t index) {
-  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>()) {
-    return index == ops::kAddendInput;
-  }
-  if (node.Is<ops::NormalizeGrad>() && index == ops::NormalizeGrad::kAddend) return true;
-  if (node.Is<ops::NormalizeGrad, ops::Sum>()) return index <= 1;
-  return index == 0 && node.Is<ops::Relu, ops::ReluGrad, ops::Dropout, ops::Affine, ops::Normalize,
-                               ops::Activation, ops::ActivationGrad, ops::PRelu>();
-}
 
 void PlaceInArena(Plan& plan, const Target& target, bool in_place) {
   Placer(plan, in_place).Run(target);

@@ -1,6 +1,9 @@
 #include <algorithm>
 
 #include "graph/gradients.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/sources.h"
 #include "plan/passes.h"
 
 namespace doppio {

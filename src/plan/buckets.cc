@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ops/update.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -50,7 +51,7 @@ std::vector<Bucket> Cut(const Plan& plan, int64_t capacity, bool taper) {
 }
 
 void AppendAddShard(Graph& graph, const std::vector<ValueId>& buffers, Range range) {
-  auto* previous = std::get_if<ops::AddShard>(&graph.nodes.back().op);
+  auto* previous = graph.nodes.back().As<ops::AddShard>();
   if (previous != nullptr && previous->range.begin == range.end()) {
     previous->range = {.begin = range.begin, .count = range.count + previous->range.count};
   } else {
@@ -78,7 +79,7 @@ void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptio
   auto bucket = plan.buckets.begin();
   int views = 0;
   for (int index = 0; index < std::ssize(nodes); ++index) {
-    views += nodes[index].Is<ops::View>() ? 1 : 0;
+    views += nodes[index].is_view() ? 1 : 0;
     graph.nodes.push_back(std::move(nodes[index]));
     for (; bucket != plan.buckets.end() && bucket->after_step == index; ++bucket) {
       if (options.adds_shards) AppendAddShard(graph, buffers, bucket->range);

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ops/elementwise.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/update.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -11,7 +14,7 @@ class Contributor {
   explicit Contributor(Graph& graph) : graph_(graph), movable_(graph.values.size()) {
     for (const Node& node : graph.nodes) {
       for (const ValueId output : node.outputs) {
-        if (output != kNoValue) movable_[output] = node.backward && !node.Is<ops::View>();
+        if (output != kNoValue) movable_[output] = node.backward && !node.is_view();
       }
       // A bucket is summed in place, perhaps while later steps run, so none may read it.
       for (const ValueId input : node.inputs) {

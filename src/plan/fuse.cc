@@ -2,6 +2,12 @@
 #include <optional>
 #include <utility>
 
+#include "graph/op_type.h"
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/normalization.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -12,29 +18,24 @@ namespace {
 using Pattern = bool (*)(Node& fused, const Node& consumer, size_t slot);
 
 bool IsPlainPairSum(const Node& node) {
-  const auto* sum = std::get_if<ops::Sum>(&node.op);
+  const auto* sum = node.As<ops::Sum>();
   return sum != nullptr && !sum->relu && sum->coefficients == std::vector<float>{1, 1};
 }
 
-bool HasGradientEpilogue(const Node& node) {
-  return node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>();
-}
-
-// Convolution, InnerProduct, Pooling, BatchNorm or Eltwise, then ReLU.
+// An op that can apply a ReLU, then one.
 bool FuseRelu(Node& fused, const Node& consumer, size_t /*slot*/) {
-  const auto* relu = std::get_if<ops::Relu>(&consumer.op);
-  if (relu == nullptr || relu->negative_slope != 0) return false;
-  const auto set_relu = [](auto& op) {
-    if constexpr (requires { op.relu; }) op.relu = true;
-    return requires { op.relu; };
-  };
-  return std::visit(set_relu, fused.op);
+  const auto* relu = consumer.As<ops::Relu>();
+  if (relu == nullptr || relu->negative_slope != 0 || fused.type().fused_relu == nullptr) {
+    return false;
+  }
+  fused.type().fused_relu(fused.op) = true;
+  return true;
 }
 
 // BatchNorm, then Scale or Bias for each channel.
 bool FuseNormalizeAffine(Node& fused, const Node& consumer, size_t slot) {
-  const auto* normalize = std::get_if<ops::Normalize>(&fused.op);
-  const auto* affine = std::get_if<ops::Affine>(&consumer.op);
+  const auto* normalize = fused.As<ops::Normalize>();
+  const auto* affine = consumer.As<ops::Affine>();
   if (normalize == nullptr || normalize->relu || fused.inputs.size() > ops::Normalize::kScale ||
       affine == nullptr || affine->axis != 1 || affine->axes != 1 || slot != ops::Affine::kX) {
     return false;
@@ -44,37 +45,27 @@ bool FuseNormalizeAffine(Node& fused, const Node& consumer, size_t slot) {
   return true;
 }
 
-// BatchNorm, then a residual connection.
-bool FuseNormalizeSum(Node& fused, const Node& consumer, size_t slot) {
-  const auto* normalize = std::get_if<ops::Normalize>(&fused.op);
-  if (normalize == nullptr || normalize->relu || !IsPlainPairSum(consumer) ||
-      fused.input(ops::Normalize::kAddend) != kNoValue) {
+// An op that takes an addend, then a sum: a residual connection, or the gradients from two
+// consumers of one blob. A kernel adds before it applies a gate or a ReLU, so neither may be fused
+// yet.
+bool FuseAddend(Node& fused, const Node& consumer, size_t slot) {
+  if (!IsPlainPairSum(consumer)) return false;
+  const std::optional<size_t> addend = fused.type().PositionOf(Role::kAddend);
+  if (!addend || fused.input(*addend) != kNoValue || HasFusedRelu(fused) ||
+      InputWithRole(fused, Role::kGate) != kNoValue) {
     return false;
   }
-  fused.SetInput(ops::Normalize::kAddend, consumer.inputs[1 - slot]);
+  fused.SetInput(*addend, consumer.inputs[1 - slot]);
   return true;
 }
 
-// A gradient, then its sum with the gradient from another consumer of the same blob.
-bool FuseGradientSum(Node& fused, const Node& consumer, size_t slot) {
-  const bool normalizes = fused.Is<ops::NormalizeGrad>();
-  const size_t addend = normalizes ? size_t{ops::NormalizeGrad::kAddend} : ops::kAddendInput;
-  if (!(normalizes || HasGradientEpilogue(fused)) || fused.inputs.size() > addend ||
-      !IsPlainPairSum(consumer)) {
-    return false;
-  }
-  fused.SetInput(addend, consumer.inputs[1 - slot]);
-  return true;
-}
-
-// A gradient, then that of the ReLU before it.
-bool FuseGradientGate(Node& fused, const Node& consumer, size_t slot) {
-  const auto* relu = std::get_if<ops::ReluGrad>(&consumer.op);
-  if (!HasGradientEpilogue(fused) || fused.input(ops::kGateInput) != kNoValue || relu == nullptr ||
-      relu->negative_slope != 0 || slot != 0) {
-    return false;
-  }
-  fused.SetInput(ops::kGateInput, consumer.inputs[1]);
+// A gradient op that takes a gate, then the gradient of the ReLU before it.
+bool FuseGate(Node& fused, const Node& consumer, size_t slot) {
+  const auto* relu = consumer.As<ops::ReluGrad>();
+  if (relu == nullptr || relu->negative_slope != 0 || slot != 0) return false;
+  const std::optional<size_t> gate = fused.type().PositionOf(Role::kGate);
+  if (!gate || fused.input(*gate) != kNoValue) return false;
+  fused.SetInput(*gate, consumer.inputs[1]);
   return true;
 }
 
@@ -82,8 +73,7 @@ std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slo
   if (consumer.outputs.size() != 1 || producer.backward != consumer.backward) return std::nullopt;
   Node fused{producer.op, producer.inputs, producer.outputs, {}, producer.backward};
   fused.outputs[0] = consumer.outputs[0];
-  for (const Pattern pattern :
-       {FuseRelu, FuseNormalizeAffine, FuseNormalizeSum, FuseGradientSum, FuseGradientGate}) {
+  for (const Pattern pattern : {FuseRelu, FuseNormalizeAffine, FuseAddend, FuseGate}) {
     if (pattern(fused, consumer, slot)) return fused;
   }
   return std::nullopt;
@@ -101,7 +91,7 @@ bool CanWait(const Graph& graph, const Node& node, const std::vector<int>& reade
 
 // The gradient of a convolution's bias, then that of its weights, which reads the same dy.
 void FuseBiasGradient(const Graph& graph, const Target& target, Node& before, Node& node) {
-  const auto* sum = std::get_if<ops::SumAround>(&before.op);
+  const auto* sum = before.As<ops::SumAround>();
   if (!node.Is<ops::ConvolutionWeightGrad>() || sum == nullptr || sum->axis != 1 ||
       sum->axes != 1 || before.inputs != std::vector{node.inputs[1]}) {
     return;
@@ -151,8 +141,10 @@ void Fuse(Graph& graph, const Target& target) {
     if (index > 0) FuseBiasGradient(graph, target, graph.nodes[index - 1], node);
     if (node.output(0) != kNoValue) producers[node.outputs[0]] = index;
   }
-  std::erase_if(graph.nodes,
-                [](const Node& node) { return node.outputs.empty() && !node.Is<ops::Host>(); });
+  // A producer that was merged into its consumer has lost its outputs.
+  std::erase_if(graph.nodes, [](const Node& node) {
+    return node.outputs.empty() && !node.type().has_side_effects;
+  });
 }
 
 }  // namespace doppio

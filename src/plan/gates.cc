@@ -1,15 +1,20 @@
-// A ReLU's gradient needs only the signs of its output, and other values often have the same signs.
+// A gate is the gradient of a ReLU. It needs only the signs of the ReLU's output, and other values
+// often have the same signs, so it can be moved to where it costs least.
 
 #include <list>
 #include <utility>
 
+#include "graph/ops/activations.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/normalization.h"
+#include "graph/ops/pooling.h"
 #include "plan/passes.h"
 
 namespace doppio {
 namespace {
 
 bool IsGate(const Node& node) {
-  const auto* relu = std::get_if<ops::ReluGrad>(&node.op);
+  const auto* relu = node.As<ops::ReluGrad>();
   return relu != nullptr && relu->negative_slope == 0;
 }
 
@@ -24,7 +29,7 @@ class GateMover {
     for (Node& node : std::exchange(graph.nodes, {})) Note(nodes_.emplace_back(std::move(node)));
   }
 
-  // From the last node, since gates only move towards the first and may move again.
+  // Starts from the last node, since gates only move towards the first and may move again.
   void Run() {
     for (auto node = nodes_.end(); node != nodes_.begin();) {
       --node;
@@ -83,13 +88,13 @@ class GateMover {
     if (gate == nullptr || !IsGate(*gate) || readers_[node.inputs[Op::kDy]] != 1) return;
     const Node* forward = producers_[gate->inputs[1]];
     if (forward == nullptr || !forward->Is<ops::Normalize>() ||
-        !std::get<ops::Normalize>(forward->op).relu ||
+        !forward->op.Get<ops::Normalize>().relu ||
         forward->input(ops::Normalize::kAddend) != kNoValue ||
         forward->inputs[ops::Normalize::kMean] != node.inputs[Op::kMean]) {
       return;
     }
     Node fused = node;
-    std::get<Op>(fused.op).relu = true;
+    fused.op.Get<Op>().relu = true;
     fused.inputs[Op::kDy] = gate->inputs[0];
     fused.SetInput(Op::kShift, forward->input(ops::Normalize::kShift));
     if (!target_.CanFuse(graph_, fused)) return;
@@ -110,7 +115,7 @@ class GateMover {
 
   // One gate on a Concat's gradient can be fused, and leaves the parts where they lie.
   void MoveBeforeSlice(Place node) {
-    const auto& slice = std::get<ops::Slice>(node->op);
+    const auto& slice = node->op.Get<ops::Slice>();
     const Node* concat = nullptr;
     std::vector<Node*> gates;
     for (size_t i = 0; i < node->outputs.size(); ++i) {
@@ -121,7 +126,7 @@ class GateMover {
       if (i == 0) concat = found->second;
       if (concat->input(i) != gates[i]->inputs[1]) return;
     }
-    const auto& joined = std::get<ops::Concat>(concat->op);
+    const auto& joined = concat->op.Get<ops::Concat>();
     if (joined.axis != slice.axis || joined.sizes != slice.sizes) return;
     for (size_t i = 0; i < gates.size(); ++i) Absorb(*node, i, *gates[i]);
     GateFirstInput(node, concat->outputs[0]);
@@ -133,7 +138,7 @@ class GateMover {
   std::list<Node> nodes_;
   std::vector<Node*> producers_;
   std::vector<Node*> last_readers_;
-  std::map<ValueId, const Node*> concats_;  // The last forward one that reads each value.
+  std::map<ValueId, const Node*> concats_;  // The last forward Concat to read each value.
 };
 
 }  // namespace

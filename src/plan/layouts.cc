@@ -2,6 +2,8 @@
 #include <tuple>
 #include <utility>
 
+#include "graph/op_type.h"
+#include "graph/ops/movement.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -13,7 +15,8 @@ class LayoutChooser {
 
   void Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      const Layout layout = LayoutOf(node);
+      const LayoutRule rule = RuleOf(node);
+      const Layout layout = LayoutOf(node, rule);
       const DataType type = TypeOf(node, layout);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         node.inputs[i] =
@@ -22,8 +25,7 @@ class LayoutChooser {
                 : Converted(node.inputs[i], Layout::kRowMajor, DataType::kFloat, node.layers);
       }
       for (const ValueId output : node.outputs) {
-        // What is permuted is seldom an image afterwards.
-        if (graph_.shape(output).rank() != 4 || node.Is<ops::Permute>()) continue;
+        if (graph_.shape(output).rank() != 4 || rule == LayoutRule::kAnyInput) continue;
         TensorSpec& spec = graph_.values[output].spec;
         spec.layout = layout;
         if (IsReal(spec.type)) spec.type = type;
@@ -42,27 +44,18 @@ class LayoutChooser {
 
   // False for weights, scales and the like, which keep the layout of their files.
   static bool IsImageOperand(const Node& node, size_t index) {
-    if (node.Is<ops::Transform>()) return false;
-    if (node.Is<ops::Normalize>() && index == ops::Normalize::kAddend) return true;
-    if (node.Is<ops::ConvolutionDataGrad>()) return index != 1;
-    return index == 0 ||
-           !node.Is<ops::Convolution, ops::Normalize, ops::Affine, ops::PRelu, ops::Gather>();
+    const Role role = node.type().RoleOf(index);
+    return role == Role::kData || role == Role::kAddend || role == Role::kGate;
   }
 
-  bool WorksInAnyLayout(const Node& node) const {
-    if (node.Is<ops::View>()) return graph_.shape(node.inputs[0]) == graph_.shape(node.outputs[0]);
-    if (const auto* affine = std::get_if<ops::Affine>(&node.op)) return affine->axes <= 1;
-    return node
-        .Is<ops::Relu, ops::Sum, ops::Product, ops::Max, ops::Dropout, ops::Concat, ops::Slice,
-            ops::SumOfSquares, ops::Activation, ops::PRelu, ops::Gather, ops::Permute>();
+  LayoutRule RuleOf(const Node& node) const {
+    const auto rule = node.type().layout;
+    return rule != nullptr ? rule({graph_, node}) : LayoutRule::kRowMajor;
   }
 
-  Layout LayoutOf(const Node& node) const {
-    if (node.Is<ops::Transform, ops::Convolution, ops::ConvolutionDataGrad, ops::Pool, ops::Lrn,
-                ops::BatchStatistics, ops::Normalize>()) {
-      return target_.ImageLayout(graph_, node);
-    }
-    if (!WorksInAnyLayout(node)) return Layout::kRowMajor;
+  Layout LayoutOf(const Node& node, LayoutRule rule) const {
+    if (rule == LayoutRule::kImages) return target_.ImageLayout(graph_, node);
+    if (rule == LayoutRule::kRowMajor) return Layout::kRowMajor;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (IsImageOperand(node, i) && graph_.spec(node.inputs[i]).layout != Layout::kRowMajor) {
         return graph_.spec(node.inputs[i]).layout;
@@ -73,29 +66,29 @@ class LayoutChooser {
 
   DataType TypeOf(const Node& node, Layout layout) const {
     if (layout == Layout::kRowMajor) return DataType::kFloat;
-    if (node.Is<ops::View>()) return graph_.spec(node.inputs[0]).type;
+    if (node.is_view()) return graph_.spec(node.inputs[0]).type;
     return target_.ImageType(graph_, node);
   }
 
-  // Bytes and integers keep their type.
+  // Returns the value in that layout and type. Bytes and integers keep their type.
   ValueId Converted(ValueId value, Layout layout, DataType type, const std::vector<int>& layers) {
     if (value == kNoValue) return value;
     TensorSpec spec = graph_.spec(value);
     const bool same_type = spec.type == type || !IsReal(spec.type);
     if (same_type && spec.layout == layout) return value;
-    const auto [twin, is_new] = twins_.try_emplace({value, layout, type});
+    const auto [conversion, is_new] = conversions_.try_emplace({value, layout, type});
     if (is_new) {
       spec.layout = layout;
       if (!same_type) spec.type = type;
       const Op op = same_type && spec.LayoutsCoincide() ? Op(ops::View{}) : Op(ops::Copy{});
-      twin->second = graph_.Emit({.op = op, .inputs = {value}, .layers = layers}, spec);
+      conversion->second = graph_.Emit({.op = op, .inputs = {value}, .layers = layers}, spec);
     }
-    return twin->second;
+    return conversion->second;
   }
 
   Graph& graph_;
   const Target& target_;
-  std::map<std::tuple<ValueId, Layout, DataType>, ValueId> twins_;  // Values in other forms.
+  std::map<std::tuple<ValueId, Layout, DataType>, ValueId> conversions_;  // Each is made only once.
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "graph/op_type.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -19,11 +20,11 @@ void ForEachImages(const Graph& graph, AnyNode& node, Visit visit) {
   }
 }
 
-// What some nodes ask of a slice.
+// What a run of nodes asks of a slice.
 struct Demand {
   int64_t batch = 0;
-  int64_t least = 0;
-  int64_t sample_bytes = 0;  // Of the node with the most.
+  int64_t least = 0;  // The fewest samples in a slice, or 0 if the nodes need the whole batch.
+  int64_t sample_bytes = 0;  // The most that any one of the nodes reads and writes for a sample.
 };
 
 class LoopFinder {
@@ -56,13 +57,13 @@ class LoopFinder {
         demand = both;
       }
       if (end - begin > 1) AddLoop(begin, end, step, demand.batch, SliceFor(demand).value_or(1));
-      if (!graph_.nodes[begin].Is<ops::View>()) step += end - begin;
+      if (!graph_.nodes[begin].is_view()) step += end - begin;
     }
   }
 
  private:
   Demand DemandOf(const Node& node) const {
-    Demand demand{.least = node.Is<ops::View>() ? 0 : target_.LeastSlice(graph_, node)};
+    Demand demand{.least = node.type().sliceable ? target_.LeastSlice(graph_, node) : 0};
     if (demand.least == 0) return demand;
     ForEachImages(graph_, node, [&](ValueId value) {
       demand.batch = graph_.shape(value)[0];
@@ -71,9 +72,9 @@ class LoopFinder {
     return demand;
   }
 
-  // The most samples that fit the cache and divide the batch; or, if the kernels need more than
-  // that, as few as they can do with. Nothing if one lane has room for it all, or no slice comes
-  // near.
+  // Returns the most samples that fit the cache and divide the batch. If the kernels need more than
+  // that, it returns as few as they can do with. It returns nothing if a lone lane has room for the
+  // whole batch, or if even the smallest slice is several times the size of the cache.
   std::optional<int64_t> SliceFor(const Demand& demand) const {
     constexpr int64_t kOverflow = 4;
     const bool fits = demand.batch * demand.sample_bytes <= lanes_.cache_bytes;

@@ -18,7 +18,7 @@ std::vector<ValueId> FindOwners(const Plan& plan) {
     }
   }
   for (const Node& node : graph.nodes) {
-    if (node.Is<ops::View>()) owners[node.outputs[0]] = node.inputs[0];
+    if (node.is_view()) owners[node.outputs[0]] = node.inputs[0];
   }
   for (ValueId id = 0; id < std::ssize(owners); ++id) {
     ValueId root = id;

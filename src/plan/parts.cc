@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ops/movement.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -15,7 +16,7 @@ class PartPlacer {
     for (ValueId id = 0; id < std::ssize(graph.values); ++id) can_be_part_[id] = CanBeWhole(id);
     graph.ForEachExport([&](ValueId value) { can_be_part_[value] = false; });
     for (const Node& node : graph.nodes) {
-      if (node.Is<ops::View>()) is_view_[node.outputs[0]] = true;
+      if (node.is_view()) is_view_[node.outputs[0]] = true;
       for (const auto* operands : {&node.inputs, &node.outputs}) {
         for (const ValueId value : *operands) {
           if (value == kNoValue || !can_be_part_[value]) continue;
@@ -27,8 +28,8 @@ class PartPlacer {
 
   void Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      const auto* concat = std::get_if<ops::Concat>(&node.op);
-      const auto* slice = std::get_if<ops::Slice>(&node.op);
+      const auto* concat = node.As<ops::Concat>();
+      const auto* slice = node.As<ops::Slice>();
       if (concat != nullptr && concat->axis == 1) {
         const bool has_zeros = std::ranges::count(node.inputs, kNoValue) > 0;
         if (Place(node.inputs, concat->sizes, node.outputs[0]) && !has_zeros) continue;
@@ -49,7 +50,7 @@ class PartPlacer {
            !is_view_[id];
   }
 
-  // Whether all parts now lie in the whole.
+  // Places as many of the parts in the whole as it can, and returns whether that was all of them.
   bool Place(const std::vector<ValueId>& parts, const std::vector<int64_t>& sizes, ValueId whole) {
     if (!CanBeWhole(whole)) return false;
     bool all = true;
@@ -65,7 +66,7 @@ class PartPlacer {
     return all;
   }
 
-  // That of the outermost whole.
+  // Gives a part the pitch of the outermost whole around it.
   void SetPitch(ValueId id) {
     const auto awaits = [&](ValueId value) {
       return graph_.values[value].whole != kNoValue && graph_.spec(value).pitch == 0;

@@ -30,7 +30,8 @@ std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& p
 // Drops the nodes that neither a result, the loss nor a contribution depends on.
 void Prune(Graph& graph, ValueId loss);
 
-// Moves the masks of ReLUs to where they cost least, for the second round of fusion to take them.
+// Moves the gates, which are the gradients of ReLUs, to where they cost least, for the second round
+// of fusion to take them.
 void MoveGates(Graph& graph, const Target& target);
 
 // Lets the inputs of a Concat and the outputs of a Slice lie in the wider images, where the kernels
@@ -46,10 +47,8 @@ void FindLoops(Plan& plan, const Target& target);
 // Lists the steps, and places their values and workspaces in the arena by lifetime.
 void PlaceInArena(Plan& plan, const Target& target, bool in_place);
 
-// A value that is used from outside, or lies outside the arena, counts as having a further reader.
+// Counts the nodes that read each value. A value that is used from outside the nodes, or lies
+// outside the arena, counts as having one more reader.
 std::vector<int> CountReaders(Graph& graph);
-
-// Whether a kernel for `node` must work with its first output on top of its input `index`.
-bool MayOverwrite(const Node& node, size_t index);
 
 }  // namespace doppio

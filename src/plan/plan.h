@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/parameters.h"
 #include "plan/target.h"
 
 namespace doppio {
@@ -15,7 +16,7 @@ struct Contribution {
   enum class Kind { kLoss, kGradient, kRunningSum };
   Kind kind = Kind::kGradient;
   Range range;
-  float decay = 1;  // Of a running sum, for each shard.
+  float decay = 1;  // The factor by which each shard shrinks a running sum.
 };
 
 // A part of the gradient buffer that is summed over the ranks in one collective.
@@ -38,28 +39,29 @@ struct Plan {
     int begin = 0;
     int end = 0;
     int64_t count = 1;
-    // The bytes by which an operand moves on: from slice to slice or, if nothing else uses it, only
-    // from lane to lane.
+    // The bytes by which each operand moves on from one slice to the next. An operand that only the
+    // loop uses has memory for one slice in each lane, and is in `lane_strides` instead.
     std::map<ValueId, int64_t> slice_strides;
     std::map<ValueId, int64_t> lane_strides;
   };
 
-  Graph graph;              // With each value's place. Results are row-major and outlive the run.
+  // Each value has its place. The results are row-major, and they and the loss outlive the run.
+  Graph graph;
   std::vector<Step> steps;  // Every node but the Views, in order.
-  ValueId loss = kNoValue;  // It outlives the run too.
+  ValueId loss = kNoValue;
   std::vector<Contribution> contributions;  // In order of their ranges.
   std::vector<Bucket> buckets;              // In the order in which every rank sums them.
-  std::vector<Loop> loops;                  // In order.
+  std::vector<Loop> loops;                  // In the order of their steps.
   int64_t arena_bytes = 0;
 
   const Node& node(int step) const { return graph.nodes[steps[step].node]; }
   int size() const { return static_cast<int>(steps.size()); }
 };
 
-// "conv1+relu1": the layers that a node works for.
+// Names the layers that a node works for, as in "conv1+relu1".
 std::string LayerNames(const Graph& graph, const Node& node);
 
-// One line for each step and each bucket.
+// Lists the Plan, with one line for each step and each bucket.
 std::string ToString(const Plan& plan);
 
 }  // namespace doppio

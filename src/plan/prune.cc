@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/op_type.h"
 #include "plan/passes.h"
 
 namespace doppio {
@@ -16,13 +17,16 @@ void Prune(Graph& graph, ValueId loss) {
   std::vector<Node> kept;
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     Node& node = graph.nodes[index];
-    const bool has_side_effect = node.Is<ops::Host>() && node.outputs.empty();
+    const bool has_side_effect = node.type().has_side_effects && node.outputs.empty();
     if (!has_side_effect && std::ranges::none_of(node.outputs, is_needed)) continue;
     for (const ValueId input : node.inputs) {
       if (input != kNoValue) needed[input] = true;
     }
-    // Only a gradient needs to know where the maxima were.
-    if (node.Is<ops::Pool>() && !is_needed(node.output(1))) node.outputs.resize(1);
+    while (!node.outputs.empty() &&
+           node.type().optional_outputs.contains(node.outputs.size() - 1) &&
+           !is_needed(node.outputs.back())) {
+      node.outputs.pop_back();
+    }
     kept.push_back(std::move(node));
   }
   std::ranges::reverse(kept);

@@ -15,7 +15,7 @@ struct KernelChoice {
 // The cores that take slices of a batch side by side.
 struct Lanes {
   int count = 1;
-  int64_t cache_bytes = 0;  // What stays near each from one node to the next.
+  int64_t cache_bytes = 0;  // How much data stays in each core's cache from one node to the next.
 };
 
 // What the passes need to know about a device. Answers depend on shapes and on the hardware's
@@ -26,10 +26,9 @@ class Target {
 
   // Whether the device has a kernel for `fused`, a node that would replace two of the graph's.
   virtual bool CanFuse(const Graph& graph, const Node& fused) const = 0;
-  // The layout of the images of a convolution, pooling, normalisation or transform, and of the ops
-  // that compute its gradients.
+  // The layout for a node whose op has LayoutRule::kImages. Its gradient's ops get the same.
   virtual Layout ImageLayout(const Graph& graph, const Node& node) const = 0;
-  // The type of those images, if they are channels-last.
+  // The type of the images of any node that works on channels-last ones.
   virtual DataType ImageType(const Graph& /*graph*/, const Node& /*node*/) const {
     return DataType::kFloat;
   }
@@ -38,9 +37,10 @@ class Target {
     return false;
   }
   // The fewest samples on which the node's kernel runs well, or 0 if it needs the whole batch.
+  // Requires: the op is sliceable.
   virtual int64_t LeastSlice(const Graph& /*graph*/, const Node& /*node*/) const { return 0; }
   virtual Lanes LanesForSlices() const { return {}; }
-  // How it will run the node, whose layouts are final.
+  // Says how the device will run the node. Requires: the node's layouts are final.
   virtual KernelChoice ChooseKernel(const Graph& graph, const Node& node) const = 0;
 };
 

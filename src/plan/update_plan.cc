@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "graph/ops/update.h"
 #include "plan/passes.h"
 
 namespace doppio {

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/op_type.h"
+#include "graph/ops/update.h"
 #include "plan/owners.h"
-#include "plan/passes.h"
 
 namespace doppio {
 namespace {
@@ -65,7 +66,7 @@ class ArenaModel {
   std::map<int64_t, Stretch> contents_;
 };
 
-// What stands for a step's workspace in the model.
+// The id that stands for a step's workspace in the model.
 ValueId WorkspaceOf(const Plan::Step& step) { return kNoValue - 1 - step.node; }
 
 const char* ReplayStep(const Plan::Step& step, const Node& node, ArenaModel& arena) {
@@ -81,13 +82,14 @@ const char* ReplayStep(const Plan::Step& step, const Node& node, ArenaModel& are
   if (!inside) return "writes beyond the arena";
   if (!std::ranges::all_of(node.outputs, holds)) return "has outputs that overlap";
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const bool in_place = MayOverwrite(node, i) && arena.SamePlace(node.inputs[i], node.output(0));
+    const bool in_place =
+        node.type().in_place.contains(i) && arena.SamePlace(node.inputs[i], node.output(0));
     if (!in_place && !holds(node.inputs[i])) return "overwrites an input";
   }
   return nullptr;
 }
 
-// The next slice needs all of it again.
+// Whether the loop's operands and workspaces are all still there, as its next slice needs them.
 bool HoldsAllOf(const Plan& plan, const Plan::Loop& loop, const ArenaModel& arena) {
   const auto holds = [&](ValueId id) { return arena.Holds(id); };
   for (int index = loop.begin; index < loop.end; ++index) {
@@ -123,7 +125,7 @@ std::string VerifyArena(const Plan& plan) {
 
 // The parts of the gradient buffer that a node writes.
 std::vector<Range> WrittenGradients(const Graph& graph, const Node& node) {
-  if (const auto* add = std::get_if<ops::AddShard>(&node.op)) return {add->range};
+  if (const auto* add = node.As<ops::AddShard>()) return {add->range};
   std::vector<Range> ranges;
   for (const ValueId id : node.outputs) {
     if (id == kNoValue || graph.values[id].space != Space::kGradients) continue;

@@ -5,6 +5,7 @@
 
 #include "caffe.pb.h"
 #include "device/formulas.h"
+#include "graph/ops/sources.h"
 #include "runtime/paired_sources.h"
 
 namespace doppio {
@@ -68,7 +69,7 @@ void NetInputs::Pair(const Graph& graph) {
 
 void NetInputs::ShareDraws(Graph& graph) const {
   for (Node& node : graph.nodes) {
-    if (auto* op = std::get_if<ops::Transform>(&node.op)) op->stream = DrawsOf(op->stream);
+    if (auto* op = node.As<ops::Transform>()) op->stream = DrawsOf(op->stream);
   }
 }
 

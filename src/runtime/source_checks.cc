@@ -12,6 +12,8 @@
 #include "data/sources/image_list.h"
 #include "data/sources/store_keys.h"
 #include "format/io/input_path.h"
+#include "graph/op_type.h"
+#include "graph/ops/movement.h"
 
 namespace doppio {
 namespace {
@@ -48,9 +50,8 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
   std::vector<int> classifiers(graph.values.size(), -1);  // The last layer with weights.
   std::map<std::string, std::set<int>> found;
   for (const Node& node : graph.nodes) {
-    const auto* concat = std::get_if<ops::Concat>(&node.op);
-    const bool keeps_labels =
-        node.Is<ops::View, ops::Copy>() || (concat != nullptr && concat->axis == 0);
+    const auto* concat = node.As<ops::Concat>();
+    const bool keeps_labels = node.type().is_identity || (concat != nullptr && concat->axis == 0);
     for (const ValueId output : node.outputs) {
       for (const ValueId input : node.inputs) {
         if (input == kNoValue || output == kNoValue) continue;
@@ -60,9 +61,8 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
             std::max(classifiers[output], is_weight ? node.layers[0] : classifiers[input]);
       }
     }
-    if (node.Is<ops::SoftmaxLoss, ops::ScoreLoss, ops::Accuracy>() &&
-        classifiers[node.inputs[0]] >= 0) {
-      const std::set<int>& layers = labels[node.inputs[1]];
+    if (InputWithRole(node, Role::kLabels) != kNoValue && classifiers[node.inputs[0]] >= 0) {
+      const std::set<int>& layers = labels[InputWithRole(node, Role::kLabels)];
       found[graph.layers[classifiers[node.inputs[0]]].name].insert(layers.begin(), layers.end());
     }
   }

@@ -4,6 +4,11 @@
 #include <iterator>
 #include <utility>
 
+#include "graph/op_type.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/normalization.h"
+#include "graph/ops/scores.h"
+
 namespace doppio {
 namespace {
 
@@ -78,8 +83,8 @@ class LinkFinder {
 
   void Follow(const Node& node) {
     Lineage result = Merged(OperandsOf(node));
-    const auto* concat = std::get_if<ops::Concat>(&node.op);
-    const auto* slice = std::get_if<ops::Slice>(&node.op);
+    const auto* concat = node.As<ops::Concat>();
+    const auto* slice = node.As<ops::Slice>();
     if (concat != nullptr && concat->axis == 0) {
       result.parts.clear();
       for (size_t i = 0; i < concat->sizes.size(); ++i) {
@@ -109,8 +114,7 @@ class LinkFinder {
   }
 
   static bool MovesRows(const Node& node) {
-    const auto* permute = std::get_if<ops::Permute>(&node.op);
-    return node.Is<ops::Gather>() || (permute != nullptr && permute->order[0] != 0);
+    return node.type().reorders_samples != nullptr && node.type().reorders_samples(node);
   }
 
   bool IsLoss(const Node& node) const {
@@ -125,7 +129,7 @@ class LinkFinder {
     if (operands.size() < 2) return;
     const Lineage::Weights most = Merged(operands).weights;
     const bool is_raw = most == Lineage::Weights::kNone;
-    if (const auto* concat = std::get_if<ops::Concat>(&node.op)) {
+    if (const auto* concat = node.As<ops::Concat>()) {
       for (size_t i = 1; concat->axis != 0 && i < operands.size(); ++i) {
         Link({operands[0]}, operands[i], is_raw ? stacked_ : fused_);
       }

@@ -5,6 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "graph/op_type.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/normalization.h"
 #include "support/compare.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -254,32 +257,21 @@ TEST_P(Gradients, MatchCentralDifferences) {
   }
 }
 
-template <size_t... Index>
-std::set<std::string> OpNames(std::index_sequence<Index...> /*indices*/) {
-  return {std::string(std::variant_alternative_t<Index, AnyOp>::kName)...};
-}
-
 // The op's name, and that name with each thing that is fused into it.
 std::vector<std::string> FormsOf(const Node& node) {
   const std::string name(node.name());
   std::vector<std::string> forms = {name};
-  const auto has_relu = [](const auto& op) {
-    if constexpr (requires { op.relu; }) return op.relu;
-    return false;
+  const auto note = [&](ValueId input, const char* suffix) {
+    if (input != kNoValue) forms.push_back(name + suffix);
   };
-  if (std::visit(has_relu, node.op)) forms.push_back(name + "+relu");
-  const auto note = [&](size_t input, const char* suffix) {
-    if (node.input(input) != kNoValue) forms.push_back(name + suffix);
-  };
-  if (node.Is<ops::ConvolutionDataGrad, ops::PoolGrad, ops::LrnGrad>()) {
-    note(ops::kAddendInput, "+addend");
-    note(ops::kGateInput, "+gate");
-  } else if (node.Is<ops::Normalize>()) {
-    note(ops::Normalize::kScale, "+scale");
-    note(ops::Normalize::kShift, "+shift");
-    note(ops::Normalize::kAddend, "+addend");
-  } else if (node.Is<ops::NormalizeGrad>()) {
-    note(ops::NormalizeGrad::kAddend, "+addend");
+  if (HasFusedRelu(node)) forms.push_back(name + "+relu");
+  note(InputWithRole(node, Role::kAddend), "+addend");
+  note(InputWithRole(node, Role::kGate), "+gate");
+  if (node.Is<ops::Normalize>()) {
+    note(node.input(ops::Normalize::kScale), "+scale");
+    note(node.input(ops::Normalize::kShift), "+shift");
+  } else if (const auto* gradient = node.As<ops::NormalizeGrad>()) {
+    if (gradient->relu) forms.push_back(name + "+relu");
   } else if (node.Is<ops::ConvolutionWeightGrad>() && node.output(1) != kNoValue) {
     forms.push_back(name + "+bias");
   }
@@ -287,12 +279,15 @@ std::vector<std::string> FormsOf(const Node& node) {
 }
 
 TEST(GradientCases, HoldEveryOpAndFusedForm) {
-  std::set<std::string> missing = OpNames(std::make_index_sequence<std::variant_size_v<AnyOp>>());
-  missing.insert({"Sum+relu", "MatMul+relu", "Convolution+relu", "Normalize+relu",
-                  "Normalize+scale", "Normalize+shift", "Normalize+addend", "PoolGrad+addend",
-                  "PoolGrad+gate", "ConvolutionDataGrad+addend", "ConvolutionDataGrad+gate",
-                  "Pool+relu", "LrnGrad+addend", "LrnGrad+gate", "NormalizeGrad+relu",
-                  "NormalizeGrad+addend", "ConvolutionWeightGrad+bias"});
+  std::set<std::string> missing = {"Normalize+scale", "Normalize+shift", "NormalizeGrad+relu",
+                                   "ConvolutionWeightGrad+bias"};
+  for (const OpType* type : OpType::All()) {
+    const std::string name(type->name);
+    missing.insert(name);
+    if (type->fused_relu != nullptr) missing.insert(name + "+relu");
+    if (type->PositionOf(Role::kAddend)) missing.insert(name + "+addend");
+    if (type->PositionOf(Role::kGate)) missing.insert(name + "+gate");
+  }
   for (const GradientCase& c : GradientCases()) {
     const Plan plan = CompileText(NetOf(c));
     for (const Node& node : plan.graph.nodes) {

@@ -4,6 +4,9 @@
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
+#include "graph/ops/convolution.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/normalization.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
 
@@ -85,7 +88,7 @@ TEST(Gates, ComeFromWhatTheGradientReadsAnyway) {
   const std::string start = Images() + Conv("x", "a", k3x3);
   const std::string end = Conv("b", "y", k3x3) + Probe("y");
   const Plan normalized = CompileText(start + Layer("BatchNorm", "a", "b") + Relu("b") + end);
-  EXPECT_TRUE(std::get<ops::NormalizeGrad>(FirstOf(normalized, "NormalizeGrad").op).relu);
+  EXPECT_TRUE(FirstOf(normalized, "NormalizeGrad").op.Get<ops::NormalizeGrad>().relu);
   EXPECT_EQ(FirstOf(normalized, "ConvolutionDataGrad").input(ops::kGateInput), kNoValue);
 
   const Plan pooled = CompileText(start + Relu("a") + Pool("a", "b", "kernel_size: 2") + end);

@@ -1,6 +1,7 @@
 // A layer type from outside the library. A test program that wants it lists this file itself: the
 // linker would drop it from an archive.
 
+#include "graph/ops/host.h"
 #include "layers/layer_builder.h"
 
 namespace doppio::test {

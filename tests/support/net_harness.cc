@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "format/prototxt/net_definition.h"
+#include "graph/ops/sources.h"
 #include "plan/passes.h"
 #include "support/parse_net.h"
 

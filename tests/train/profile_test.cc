@@ -4,6 +4,8 @@
 
 #include <regex>
 
+#include "graph/ops/activations.h"
+#include "graph/ops/convolution.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {

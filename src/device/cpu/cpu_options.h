@@ -10,28 +10,28 @@ namespace doppio {
 struct ConvolutionAlgorithm {
   enum class Kind { kAuto, kOneDnn, kGemm, kWinograd };
   Kind kind = Kind::kAuto;
-  int winograd_tile = 0;  // 0 for the best.
+  int winograd_tile = 0;  // With 0, the cost model picks the tile.
 };
 
-// Such as "winograd4x4".
+// Names the algorithm with that tile, as in "winograd4x4".
 std::string WinogradName(int tile);
 
-// The value of --conv. Throws Error.
+// Parses the value of --conv. Throws Error.
 ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name);
 
 // The fastest vector kernels that this CPU runs, or those that DOPPIO_ISA names. Throws Error.
 const simd::Kernels& DefaultVectorKernels();
-// Whether they have a form for bfloat16 that this CPU runs.
+// Whether the default vector kernels have a form for bfloat16 that this CPU runs.
 bool CpuMultipliesBf16();
 
 struct CpuOptions {
   int threads = 1;
-  bool tuned = true;  // Else every op runs its plain kernel.
-  // Used wherever it can be; the cost model decides elsewhere.
+  bool tuned = true;  // If false, every op runs its plain kernel.
+  // This algorithm is used wherever it applies, and the cost model decides elsewhere.
   ConvolutionAlgorithm convolution;
   const simd::Kernels* vector_kernels = &DefaultVectorKernels();
-  bool bf16 = false;  // Keep images in bfloat16. Requires: those kernels have a form for it.
-  // What a slice of the batch may take in one step, for each thread; 0 for no slices.
+  bool bf16 = false;  // Keep images in bfloat16. Requires: `vector_kernels` have a form for it.
+  // The most that one step may read and write for a slice of the batch. With 0 nothing is sliced.
   int64_t slice_bytes = 2 << 20;
 };
 

@@ -7,9 +7,7 @@ namespace doppio {
 
 class CpuTarget : public Target {
  public:
-  explicit CpuTarget(const CpuOptions& options) : options_(options), in_a_lane_(options) {
-    in_a_lane_.threads = 1;
-  }
+  explicit CpuTarget(const CpuOptions& options);
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
@@ -25,8 +23,6 @@ class CpuTarget : public Target {
   const CpuOptions& options() const { return options_; }
 
  private:
-  bool IsOwnConvolution(const Graph& graph, const Node& node) const;
-
   CpuOptions options_;
   CpuOptions in_a_lane_;
 };

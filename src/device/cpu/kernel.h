@@ -16,7 +16,8 @@ namespace doppio {
 
 struct Operands : OperandAddresses {
   const StepState& state;
-  // In a loop of the Plan, which keeps the workspace from a thread's first slice to its last.
+  // In a loop of the Plan, these mark the thread's first and last slice. The workspace is kept from
+  // the one to the other.
   bool first_slice = true;
   bool last_slice = true;
 };
@@ -32,7 +33,7 @@ struct KernelRequest : OperandSpecs {
   }
 };
 
-// `run` may refer to the graph.
+// A kernel for one node. `run` may refer to the graph, which must then outlive it.
 struct Kernel {
   std::function<void(const Operands&)> run;
   int64_t workspace_floats = 0;

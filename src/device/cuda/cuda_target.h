@@ -7,7 +7,7 @@ namespace doppio::cuda {
 
 class CudaTarget : public Target {
  public:
-  explicit CudaTarget(Context& context) : context_(context) {}
+  explicit CudaTarget(Context& context);
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;

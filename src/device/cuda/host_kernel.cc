@@ -2,6 +2,7 @@
 
 #include "device/cuda/context.h"
 #include "device/cuda/kernel.h"
+#include "graph/ops/host.h"
 
 namespace doppio::cuda {
 namespace {
@@ -52,11 +53,11 @@ class HostCall {
   std::vector<std::span<float>> outputs_;
 };
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Host& op, const KernelRequest& request) {
   return {[call = std::make_shared<HostCall>(op, request)](const Operands& m) { call->Enqueue(m); },
           0, "host"};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Host);
 
+}  // namespace
 }  // namespace doppio::cuda

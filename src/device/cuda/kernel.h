@@ -12,7 +12,7 @@
 #include "device/device.h"
 #include "device/operands.h"
 
-// A kernel for every op, fused operands included, in either layout.
+// Every op has one CUDA kernel, which takes its images in either layout.
 namespace doppio::cuda {
 
 class Context;
@@ -20,7 +20,7 @@ class Context;
 // A Program's flags on the device. They stay set, and the host reads them when it next waits.
 struct Status {
   int32_t has_bad_label = 0;
-  int32_t step = 0;  // That met the label.
+  int32_t step = 0;  // The step that met that label.
   float label = 0;
   int32_t diverged = 0;  // It gates the updates that were queued before the host knew.
 };
@@ -36,7 +36,7 @@ struct Operands : OperandAddresses {
   const std::byte* table = nullptr;
   OperandSpecs specs;
 
-  // For the operands that CudaTarget::ImageType may make bfloat16.
+  // These give the operands that may be floats or bfloat16.
   Reals reals_in(size_t index) const {
     return RealsAt(in_place<std::byte>(index), specs.node.input(index));
   }
@@ -59,18 +59,18 @@ struct Kernel {
   std::function<void(const Operands&)> enqueue;
   int64_t workspace_floats = 0;
   std::string algorithm = "cuda";
-  std::vector<std::byte> table;  // Uploaded once, for Operands::table.
+  std::vector<std::byte> table;  // It is uploaded once, and found at Operands::table.
 };
 
 // Applied to each element in this order. Any operand may be absent.
 struct Epilogue {
-  const float* bias = nullptr;  // For the middle of the extents.
+  const float* bias = nullptr;  // It has a value for each entry of the extents' middle.
   Reals addend;
   Reals gate;
   bool relu = false;
 };
 
-// What the libraries' ops need of our kernels.
+// Finishes the result of a library's call, in place.
 void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue& epilogue,
                      Reals y);
 // Copies between two layouts or types of one shape.
@@ -79,74 +79,29 @@ void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source
 // Makes the loss NaN once a label has been bad, so that no rank applies that step or a later one.
 void EnqueueLabelGate(cudaStream_t stream, const Status* status, float* loss);
 
-// products.cc
-Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request);
+// When the channels-last images of a kernel are bfloat16. Only convolutions round floats, so data
+// that is a target or a mask stays exact. Their weights stay floats too, since a pass converts them
+// anyway, to change their layout.
+enum class Bf16Rule : uint8_t { kNever, kStarts, kLikeFirstInput, kLikeAllInputs };
 
-// host_kernel.cc
-Kernel MakeKernel(const ops::Host& op, const KernelRequest& request);
+// An op's kernel, and what the passes may ask of it.
+struct KernelEntry {
+  Kernel (*make)(const KernelRequest& request) = nullptr;
+  bool fuses = false;  // It takes all the fused operands and settings of its op.
+  Bf16Rule bf16 = Bf16Rule::kNever;
+};
 
-// kernels/movement.cc
-Kernel MakeKernel(const ops::Copy& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request);
-
-// kernels/elementwise.cc
-Kernel MakeKernel(const ops::Relu& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ReluGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Product& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Max& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::MaxGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request);
-
-// kernels/activations.cc
-Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::LstmCell& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::LstmCellGrad& op, const KernelRequest& request);
-
-// kernels/selection.cc
-Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Gather& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Scatter& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request);
-
-// kernels/images.cc
-Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request);
-
-// kernels/normalization.cc
-Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::BatchStatistics& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::StoredStatistics& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request);
-
-// kernels/scores.cc
-Kernel MakeKernel(const ops::Softmax& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request);
-
-// kernels/update.cc
-Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& request);
-Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request);
+// Returns true, so that it can initialise a constant.
+bool RegisterKernel(const OpType& type, const KernelEntry& entry);
 
 }  // namespace doppio::cuda
+
+// DOPPIO_REGISTER_CUDA_KERNEL(Sum, .fuses = true) makes the overload of MakeKernel for ops::Sum
+// that op's kernel. The further arguments set members of its KernelEntry.
+#define DOPPIO_REGISTER_CUDA_KERNEL(kind, ...)                                                     \
+  [[maybe_unused]] const bool k##kind##Registered =                                                \
+      RegisterKernel(ops::kind::kType, {.make =                                                    \
+                                            [](const KernelRequest& request) {                     \
+                                              return MakeKernel(request.op<ops::kind>(), request); \
+                                            },                                                     \
+                                        __VA_ARGS__})

@@ -2,6 +2,8 @@
 
 #include "device/cuda/context.h"
 #include "device/cuda/kernel.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/matmul.h"
 
 namespace doppio::cuda {
 namespace {
@@ -62,8 +64,6 @@ class ConvolutionPass {
   int64_t own_floats_;  // Of the workspace; the rest is cuDNN's.
 };
 
-}  // namespace
-
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
   const Shape& y = request.out().shape;
   const CublasProduct product(
@@ -78,6 +78,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
           },
           FloatsFor(product.workspace_bytes()), "cublas"};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(MatMul, .fuses = true);
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   const ConvolutionPass pass(request.context.cudnn(), ConvolutionProblemOf(request), request.in(1));
@@ -88,6 +89,7 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
       EnqueueEpilogue(m.stream, extents, {.bias = m.in(2), .relu = op.relu}, m.reals_out());
   });
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Convolution, .fuses = true, .bf16 = Bf16Rule::kStarts);
 
 Kernel MakeKernel(const ops::ConvolutionDataGrad& /*op*/, const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
@@ -101,10 +103,13 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& /*op*/, const KernelRequest& r
                         m.reals_out());
       });
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ConvolutionDataGrad, .fuses = true, .bf16 = Bf16Rule::kStarts);
 
 Kernel MakeKernel(const ops::ConvolutionWeightGrad& /*op*/, const KernelRequest& request) {
   const ConvolutionPass pass(request.context.cudnn(), ConvolutionProblemOf(request), request.out());
   return pass.MakeKernel([pass](const Operands& m) { pass.WritingWeights(m); });
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ConvolutionWeightGrad);
 
+}  // namespace
 }  // namespace doppio::cuda

@@ -1,7 +1,9 @@
 #include "device/activations.h"
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/plain/map.h"
+#include "graph/ops/activations.h"
+#include "graph/ops/lstm.h"
 
 namespace doppio::plain {
 namespace {
@@ -19,8 +21,6 @@ void Rectify(int64_t count, const float* x, const float* gate, const float* slop
   }
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
   const Extents e = op.shared ? request.out().Around(0, 0) : request.out().Around(1);
   const bool across = e.inner == 1;  // A run has each channel once, and not one channel's pixels.
@@ -33,16 +33,19 @@ Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
                                 m.out() + i * run);
                       });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, PRelu);
 
 Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) { return Activate(op, m.in(0)[i]); });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Activation);
 
 Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) {
     return m.in(0)[i] * SlopeOf(op.activation, m.in(1)[i]);
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ActivationGrad);
 
 Kernel MakeKernel(const ops::LstmCell& /*op*/, const KernelRequest& request) {
   const Shape& c = request.in(1).shape;
@@ -50,6 +53,7 @@ Kernel MakeKernel(const ops::LstmCell& /*op*/, const KernelRequest& request) {
     LstmCells{units, m.in(0), m.in(1), m.in(2)}.Forward(i, m.out(0), m.out(1));
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, LstmCell);
 
 Kernel MakeKernel(const ops::LstmCellGrad& /*op*/, const KernelRequest& request) {
   const Shape& c = request.in(1).shape;
@@ -57,5 +61,7 @@ Kernel MakeKernel(const ops::LstmCellGrad& /*op*/, const KernelRequest& request)
     LstmCells{units, m.in(0), m.in(1), m.in(2)}.Backward(i, m.in(3), m.in(4), m.out(0), m.out(1));
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, LstmCellGrad);
 
+}  // namespace
 }  // namespace doppio::plain

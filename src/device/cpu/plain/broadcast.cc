@@ -1,6 +1,9 @@
-#include "device/cpu/plain/kernels.h"
+#include "graph/ops/broadcast.h"
+
+#include "device/cpu/kernel_registry.h"
 
 namespace doppio::plain {
+namespace {
 
 Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
   return {
@@ -18,6 +21,7 @@ Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
         });
       }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Affine);
 
 Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   return {
@@ -37,6 +41,7 @@ Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
         });
       }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SumAround);
 
 Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request) {
   return {[op, count = request.in(0).count()](const Operands& m) {
@@ -45,5 +50,7 @@ Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request) {
     *m.out() = static_cast<float>(op.factor * sum);
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SumOfSquares);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -1,6 +1,9 @@
-#include "device/cpu/plain/kernels.h"
+#include "graph/ops/elementwise.h"
+
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/plain/map.h"
 #include "device/formulas.h"
+#include "graph/ops/activations.h"
 
 namespace doppio::plain {
 namespace {
@@ -15,20 +18,20 @@ size_t Winner(const Operands& m, size_t first, int64_t i) {
   return winner;
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Relu& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) {
     const float x = m.in(0)[i];
     return std::max(x, 0.0F) + op.negative_slope * std::min(x, 0.0F);
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Relu);
 
 Kernel MakeKernel(const ops::ReluGrad& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) {
     return m.in(0)[i] * (m.in(1)[i] > 0 ? 1 : op.negative_slope);
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ReluGrad);
 
 Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) {
@@ -39,6 +42,7 @@ Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request) {
     return sum;
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Sum);
 
 Kernel MakeKernel(const ops::Product& /*op*/, const KernelRequest& request) {
   return Map(request, [](const Operands& m, int64_t i) {
@@ -47,16 +51,19 @@ Kernel MakeKernel(const ops::Product& /*op*/, const KernelRequest& request) {
     return product;
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Product);
 
 Kernel MakeKernel(const ops::Max& /*op*/, const KernelRequest& request) {
   return Map(request, [](const Operands& m, int64_t i) { return m.in(Winner(m, 0, i))[i]; });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Max);
 
 Kernel MakeKernel(const ops::MaxGrad& op, const KernelRequest& request) {
   return Map(request, [input = static_cast<size_t>(op.index) + 1](const Operands& m, int64_t i) {
     return Winner(m, 1, i) == input ? m.in(0)[i] : 0;
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, MaxGrad);
 
 Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
   // Random numbers go by an element's row-major index, so that the layout cannot change the mask.
@@ -84,5 +91,7 @@ Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Dropout);
 
+}  // namespace
 }  // namespace doppio::plain

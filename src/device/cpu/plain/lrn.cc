@@ -1,7 +1,9 @@
+#include "graph/ops/lrn.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 
 namespace doppio::plain {
 namespace {
@@ -27,8 +29,6 @@ float Base(const ops::Lrn& op, const Shape& shape, const float* x, int64_t index
   return op.k + op.alpha * SumAround(op, shape, index, [&](int64_t j) { return x[j] * x[j]; });
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
   return {[op, shape = request.out().shape, threads = request.threads()](const Operands& m) {
     ParallelFor(threads, shape.Count(), kElementGrain, [&](Share share) {
@@ -38,6 +38,7 @@ Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Lrn);
 
 Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   const Shape& shape = request.out().shape;
@@ -61,5 +62,7 @@ Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
           },
           shape.Count()};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, LrnGrad);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -1,9 +1,13 @@
+#include "graph/ops/movement.h"
+
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 #include "device/formulas.h"
+#include "graph/ops/host.h"
+#include "graph/ops/sources.h"
 
 namespace doppio::plain {
 namespace {
@@ -105,7 +109,10 @@ class PartCopier {
   std::vector<Part> parts_;
 };
 
-}  // namespace
+template <typename Kind>
+bool IsAlongChannels(const KernelRequest& request, ValueId /*operand*/) {
+  return request.op<Kind>().axis == 1;
+}
 
 Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
   const TensorSpec& x = request.in(0);
@@ -122,6 +129,7 @@ Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Copy);
 
 Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
   return {[op, shape = request.out().shape](const Operands& m) {
@@ -130,6 +138,7 @@ Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
          m.state.serial * count, {m.out(), static_cast<size_t>(count)});
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Fill);
 
 Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const Shape& x = request.in(0).shape;
@@ -154,6 +163,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Transform, .channels_last = Always);
 
 Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
   const PartCopier copier(request, request.node.outputs[0], request.node.inputs, op.axis, op.sizes);
@@ -167,6 +177,8 @@ Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Concat, .keeps_bf16 = Always,
+                       .takes_pitch = IsAlongChannels<ops::Concat>);
 
 Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
   const PartCopier copier(request, request.node.inputs[0], request.node.outputs, op.axis, op.sizes);
@@ -177,6 +189,8 @@ Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Slice, .keeps_bf16 = Always,
+                       .takes_pitch = IsAlongChannels<ops::Slice>);
 
 Kernel MakeKernel(const ops::Host& op, const KernelRequest& request) {
   const auto counts = [&](const std::vector<ValueId>& values) {
@@ -195,5 +209,7 @@ Kernel MakeKernel(const ops::Host& op, const KernelRequest& request) {
           },
           0, "host"};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Host);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -1,6 +1,8 @@
+#include "graph/ops/normalization.h"
+
 #include <cmath>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 
 namespace doppio::plain {
 namespace {
@@ -37,8 +39,6 @@ Kernel ByChannel(const KernelRequest& request, Body body) {
       }};
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& request) {
   return ByChannel(request, [](const Operands& m, const Channel& channel) {
     const float* x = m.in(0);
@@ -48,6 +48,7 @@ Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& reque
         channel.Mean([&](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, BatchStatistics);
 
 Kernel MakeKernel(const ops::StoredStatistics& /*op*/, const KernelRequest& request) {
   return {[channels = request.out().count()](const Operands& m) {
@@ -59,6 +60,7 @@ Kernel MakeKernel(const ops::StoredStatistics& /*op*/, const KernelRequest& requ
     }
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, StoredStatistics);
 
 Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
   return ByChannel(request, [op](const Operands& m, const Channel& channel) {
@@ -67,6 +69,7 @@ Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
     channel.ForEach([&](int64_t i) { m.out()[i] = (m.in(0)[i] - mean) / deviation; });
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Normalize);
 
 Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
   using Op = ops::NormalizeGrad;
@@ -85,5 +88,7 @@ Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
         [&](int64_t i) { m.out()[i] = (dy[i] - mean_dy - y(i) * mean_dy_y) / deviation; });
   });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, NormalizeGrad);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -1,7 +1,9 @@
+#include "graph/ops/pooling.h"
+
 #include <algorithm>
 #include <limits>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 
 namespace doppio::plain {
 namespace {
@@ -81,8 +83,6 @@ void UnpoolAverage(const Operands& m, int64_t output, const Area& area) {
   area.ForEachPixel([&](int64_t pixel, int64_t /*position*/) { m.out()[pixel] += share; });
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   const bool wide = request.node.output(1) != kNoValue && request.out(1).type == DataType::kInt32;
   const auto pool = !op.max ? PoolAverage : wide ? PoolMaximum<int32_t> : PoolMaximum<uint8_t>;
@@ -91,6 +91,7 @@ Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
     ForEachArea(threads, x, y, op.window, [&](int64_t at, const Area& area) { pool(m, at, area); });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Pool);
 
 Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
   const auto unpool = !op.pool.max                            ? UnpoolAverage
@@ -103,5 +104,7 @@ Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
                 [&](int64_t at, const Area& area) { unpool(m, at, area); });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, PoolGrad);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/plain/blas.h"
-#include "device/cpu/plain/kernels.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/matmul.h"
 
 namespace doppio::plain {
 namespace {
@@ -64,8 +66,6 @@ struct Unrolling {
   int64_t depth;
 };
 
-}  // namespace
-
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
   return {[op, gemm = Blas(request.threads()), y = request.out().shape,
            depth = request.in(0).shape[op.transpose_a ? 0 : 1]](const Operands& m) {
@@ -78,6 +78,7 @@ Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
           },
           0, "openblas"};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, MatMul);
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.out().shape, op.window, op.groups);
@@ -96,6 +97,7 @@ Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
           },
           u.matrix_size(), "im2col"};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Convolution);
 
 Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
   const Unrolling u(request.out().shape, request.in(0).shape, op.window, op.groups);
@@ -111,6 +113,7 @@ Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& reque
       },
       u.matrix_size(), "im2col"};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ConvolutionDataGrad);
 
 Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.in(1).shape, op.window, op.groups);
@@ -123,5 +126,7 @@ Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& req
           },
           u.matrix_size(), "im2col"};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ConvolutionWeightGrad);
 
+}  // namespace
 }  // namespace doppio::plain

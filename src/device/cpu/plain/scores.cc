@@ -1,8 +1,10 @@
+#include "graph/ops/scores.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 #include "device/labels.h"
 #include "device/loss_terms.h"
 
@@ -74,13 +76,12 @@ bool IsAmongBest(const Scores& s, const float* x, int64_t label, int64_t top_k) 
   return better < top_k && !std::isnan(score);
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Softmax& op, const KernelRequest& request) {
   return {[e = request.in(0).Around(op.axis), threads = request.threads()](const Operands& m) {
     ForEachSample(threads, e, [&](const Scores& s) { Softmax(s, m.in(0), m.out()); });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Softmax);
 
 Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request) {
   return {[e = request.in(0).Around(op.axis), threads = request.threads()](const Operands& m) {
@@ -93,6 +94,7 @@ Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SoftmaxGrad);
 
 Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
   const Labels labels(request);
@@ -107,6 +109,7 @@ Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
     *m.out() = static_cast<float>(loss) / Divisor(op.divisor, valid);
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SoftmaxLoss);
 
 Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) {
   const Labels labels(request);
@@ -121,6 +124,7 @@ Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) 
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SoftmaxLossGrad);
 
 Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
   return {[op, labels = Labels(request)](const Operands& m) {
@@ -133,6 +137,7 @@ Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
     *m.out(0) = static_cast<float>(loss) / *m.out(1);
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ScoreLoss);
 
 Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
   return {[op, labels = Labels(request), count = request.out().count()](const Operands& m) {
@@ -145,6 +150,7 @@ Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ScoreLossGrad);
 
 Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {
   const Labels labels(request);
@@ -170,5 +176,7 @@ Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {
           },
           2 * classes};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Accuracy);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/plain/map.h"
 #include "device/labels.h"
 #include "device/permutation.h"
+#include "graph/ops/pooling.h"
+#include "graph/ops/selection.h"
 
 namespace doppio::plain {
 namespace {
@@ -28,8 +30,6 @@ Kernel ForEachOuter(const KernelRequest& request, const LabelledScores& entries,
   }};
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request) {
   const std::vector<PermuteLoop> loops = PermuteLoops(op, request);
   const auto [run, step] = loops[0];
@@ -48,6 +48,7 @@ Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request) {
                         }
                       });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Permute);
 
 Kernel MakeKernel(const ops::Gather& /*op*/, const KernelRequest& request) {
   const LabelledScores entries(request);
@@ -67,6 +68,7 @@ Kernel MakeKernel(const ops::Gather& /*op*/, const KernelRequest& request) {
   };
   return ForEachOuter(request, entries, gather);
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Gather);
 
 Kernel MakeKernel(const ops::Scatter& /*op*/, const KernelRequest& request) {
   const LabelledScores entries(request);
@@ -85,6 +87,7 @@ Kernel MakeKernel(const ops::Scatter& /*op*/, const KernelRequest& request) {
   };
   return ForEachOuter(request, entries, scatter);
 }
+DOPPIO_REGISTER_KERNEL(kPlain, Scatter);
 
 Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request) {
   const TopKSelector selector(op, request);
@@ -94,6 +97,7 @@ Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request) {
                         selector.Select(i, m.in(0), m.out(0), m.out(1));
                       });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, TopK);
 
 Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request) {
   const WindowPicker picker(op, request);
@@ -103,5 +107,7 @@ Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request) {
                                     {m.out(0), m.out<int32_t>(1), m.out(2)});
                       });
 }
+DOPPIO_REGISTER_KERNEL(kPlain, PickInWindow);
 
+}  // namespace
 }  // namespace doppio::plain

@@ -1,3 +1,5 @@
+#include "graph/ops/update.h"
+
 #include <algorithm>
 #include <cmath>
 #include <iterator>
@@ -6,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "device/cpu/plain/kernels.h"
+#include "device/cpu/kernel_registry.h"
 #include "device/formulas.h"
 #include "device/update_step.h"
 
@@ -118,14 +120,13 @@ class SolverUpdater {
   std::vector<Slice> slices_;
 };
 
-}  // namespace
-
 Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request) {
   return {[op, count = request.out().count()](const Operands& m) {
     const float factor = op.weight * PowerOf(op.decay, m.state.shards - 1 - m.state.shard);
     for (int64_t i = 0; i < count; ++i) m.out()[i] = factor * m.in(0)[i];
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, ShardShare);
 
 Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& request) {
   return {[op, &simd = request.simd(), threads = request.threads()](const Operands& m) {
@@ -140,6 +141,7 @@ Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& request) {
           },
           0, request.simd().name};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, AddShard);
 
 Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
   std::vector<Range> slices;
@@ -166,6 +168,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
           },
           2 * std::ssize(slices), request.simd().name};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, GradientNorm);
 
 Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*request*/) {
   return {[op](const Operands& m) {
@@ -178,10 +181,13 @@ Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*reques
     }
   }};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, RunningSumUpdate);
 
 Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
   const SolverUpdater updater(op, request);
   return {updater, updater.workspace_floats(), request.simd().name};
 }
+DOPPIO_REGISTER_KERNEL(kPlain, SolverUpdate);
 
+}  // namespace
 }  // namespace doppio::plain

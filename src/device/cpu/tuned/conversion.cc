@@ -1,9 +1,11 @@
 // Copies between the layouts, and between floats and bfloat16s.
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
-#include "device/cpu/tuned/kernels.h"
+#include "graph/ops/movement.h"
 
 namespace doppio::tuned {
+namespace {
 
 std::optional<Kernel> MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
   const TensorSpec& x = request.in(0);
@@ -47,5 +49,7 @@ std::optional<Kernel> MakeKernel(const ops::Copy& /*op*/, const KernelRequest& r
                 },
                 between * request.threads(), simd.name};
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Copy);
 
+}  // namespace
 }  // namespace doppio::tuned

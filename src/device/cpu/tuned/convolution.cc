@@ -6,8 +6,9 @@
 #include <span>
 #include <utility>
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/lanes.h"
-#include "device/cpu/tuned/kernels.h"
+#include "graph/ops/convolution.h"
 
 namespace doppio::tuned {
 namespace {
@@ -18,7 +19,8 @@ bool IsDepthwise(const ConvolutionProblem& problem) {
   return problem.groups > 1 && problem.groups == problem.x[1] && problem.groups == problem.y[1];
 }
 
-// Ours copy the padding along with the image, and a wide dilation can make it dwarf both images.
+// Our kernels copy the padding along with the image, and a wide dilation can make it dwarf both
+// images.
 bool IsMostlyPadding(const ConvolutionProblem& problem) {
   return problem.window.rows.pad > 4 * (problem.x[2] + problem.y[2]) + 32 ||
          problem.window.columns.pad > 4 * (problem.x[3] + problem.y[3]) + 32;
@@ -29,7 +31,7 @@ bool UsesOneDnn(const ConvolutionProblem& problem, const CpuOptions& options) {
   if (options.convolution.kind != Kind::kAuto) {
     return options.convolution.kind == Kind::kOneDnn;
   }
-  // Ours take one group at a time, and thin groups would leave most of each vector empty.
+  // Our kernels take one group at a time, and thin groups would leave most of each vector empty.
   const int64_t thinnest = std::min(problem.x[1], problem.y[1]) / problem.groups;
   return problem.groups > 2 && !IsDepthwise(problem) && thinnest < options.vector_kernels->lanes;
 }
@@ -92,11 +94,11 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
 // Runs an algorithm for each group, on a workspace of its own.
 struct Groups {
   void operator()(const Operands& m) const {
-    const bool weighs = pass == Pass::kWeightGradient;
+    const bool writes_weights = pass == Pass::kWeightGradient;
     ConvolutionOperands group{.source = source.On(m.in(0)),
-                              .result = result.On(weighs ? m.in(1) : m.out()),
-                              .weights = weighs ? m.out() : m.in_place(1),
-                              .bias_gradient = weighs ? m.out(1) : nullptr,
+                              .result = result.On(writes_weights ? m.in(1) : m.out()),
+                              .weights = writes_weights ? m.out() : m.in_place(1),
+                              .bias_gradient = writes_weights ? m.out(1) : nullptr,
                               .workspace = m.workspace,
                               .first_slice = m.first_slice,
                               .last_slice = m.last_slice};
@@ -119,7 +121,7 @@ struct Groups {
   Images source;
   Images result;
   int64_t count;
-  // Of one group.
+  // The channels and the weights of one group.
   int64_t inputs;
   int64_t outputs;
   int64_t weights;
@@ -160,28 +162,23 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
   return kernel;
 }
 
-}  // namespace
-
-std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelRequest& request) {
-  return Choose(request);
-}
-
-std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
-                                 const KernelRequest& request) {
-  return Choose(request);
-}
-
-std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& /*op*/,
-                                 const KernelRequest& request) {
-  return Choose(request);
-}
-
+// Only our own kernels take a pitch, an addend and a gate, sum the bias's gradient, run in slices
+// and use bfloat16. In that type, oneDNN 2.6 gives NaN for some kernels wider than the image.
 bool IsOwnConvolution(const KernelRequest& request) {
   return !UsesOneDnn(ConvolutionProblemOf(request), request.options);
 }
 
+bool AnyOperandIfOwn(const KernelRequest& request, ValueId /*operand*/) {
+  return IsOwnConvolution(request);
+}
+
+bool FirstInputIfOwn(const KernelRequest& request, ValueId operand) {
+  return IsOwnConvolution(request) && FirstInputOnly(request, operand);
+}
+
 int64_t LeastConvolutionSlice(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  if (UsesOneDnn(problem, request.options)) return 0;
   // Each slice passes over all weights again, and needs a few blocks of pixels or,
   // for Winograd, of tiles. So slices suit layers with many more pixels than filters.
   const bool pointwise = problem.window.rows.size * problem.window.columns.size == 1;
@@ -189,4 +186,27 @@ int64_t LeastConvolutionSlice(const KernelRequest& request) {
   return CeilDiv(std::max<int64_t>(pixels, 768), problem.y.CountFrom(2));
 }
 
+std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelRequest& request) {
+  return Choose(request);
+}
+DOPPIO_REGISTER_KERNEL(kTuned, Convolution, .channels_last = Always,
+                       .starts_bf16 = IsOwnConvolution, .fuses = Always,
+                       .takes_pitch = AnyOperandIfOwn, .least_slice = LeastConvolutionSlice);
+
+std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
+                                 const KernelRequest& request) {
+  return Choose(request);
+}
+DOPPIO_REGISTER_KERNEL(kTuned, ConvolutionDataGrad, .channels_last = Always,
+                       .starts_bf16 = IsOwnConvolution, .fuses = IsOwnConvolution,
+                       .takes_pitch = FirstInputIfOwn, .least_slice = LeastConvolutionSlice);
+
+std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& /*op*/,
+                                 const KernelRequest& request) {
+  return Choose(request);
+}
+DOPPIO_REGISTER_KERNEL(kTuned, ConvolutionWeightGrad, .fuses = IsOwnConvolution,
+                       .takes_pitch = AnyOperandIfOwn, .least_slice = LeastConvolutionSlice);
+
+}  // namespace
 }  // namespace doppio::tuned

@@ -1,5 +1,8 @@
+#include "graph/ops/elementwise.h"
+
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
-#include "device/cpu/tuned/kernels.h"
+#include "graph/ops/activations.h"
 
 namespace doppio::tuned {
 namespace {
@@ -29,18 +32,6 @@ Kernel GateKernel(const KernelRequest& request, size_t gate, float slope) {
   });
 }
 
-}  // namespace
-
-std::optional<Kernel> MakeKernel(const ops::Relu& op, const KernelRequest& request) {
-  // Without a slope the product would give -0, which the log would show.
-  if (op.negative_slope == 0) return MakeKernel(ops::Sum{{1}, /*relu=*/true}, request);
-  return GateKernel(request, 0, op.negative_slope);
-}
-
-std::optional<Kernel> MakeKernel(const ops::ReluGrad& op, const KernelRequest& request) {
-  return GateKernel(request, 1, op.negative_slope);
-}
-
 std::optional<Kernel> MakeKernel(const ops::Sum& op, const KernelRequest& request) {
   return ByBlock(request, [op](const auto& kernels, const Operands& m, int64_t at, int64_t count) {
     const std::vector<float>& factors = op.coefficients;
@@ -53,5 +44,19 @@ std::optional<Kernel> MakeKernel(const ops::Sum& op, const KernelRequest& reques
     }
   });
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Sum, .keeps_bf16 = Always, .fuses = Always);
 
+std::optional<Kernel> MakeKernel(const ops::Relu& op, const KernelRequest& request) {
+  // Without a slope the product would give -0, which the log would show.
+  if (op.negative_slope == 0) return MakeKernel(ops::Sum{{1}, /*relu=*/true}, request);
+  return GateKernel(request, 0, op.negative_slope);
+}
+DOPPIO_REGISTER_KERNEL(kTuned, Relu, .keeps_bf16 = Always);
+
+std::optional<Kernel> MakeKernel(const ops::ReluGrad& op, const KernelRequest& request) {
+  return GateKernel(request, 1, op.negative_slope);
+}
+DOPPIO_REGISTER_KERNEL(kTuned, ReluGrad);
+
+}  // namespace
 }  // namespace doppio::tuned

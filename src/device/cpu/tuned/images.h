@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "device/cpu/kernel.h"
+#include "graph/ops/gradient_epilogue.h"
 
 namespace doppio::tuned {
 

@@ -1,7 +1,9 @@
+#include "graph/ops/lrn.h"
+
 #include <algorithm>
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
-#include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
 namespace {
@@ -63,14 +65,13 @@ std::optional<Kernel> ByBlock(const ops::Lrn& op, const KernelRequest& request, 
                 3 * blocking.scratch_floats * request.threads(), simd.name};
 }
 
-}  // namespace
-
 std::optional<Kernel> MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
   return ByBlock(op, request,
                  [](const auto& lrn, const Operands& m, const auto& block, int64_t at) {
                    lrn.forward(block, Advanced(m.in(0), at), Advanced(m.out(), at));
                  });
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Lrn, .channels_last = Always, .keeps_bf16 = Always);
 
 std::optional<Kernel> MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   return ByBlock(op.lrn, request,
@@ -79,5 +80,7 @@ std::optional<Kernel> MakeKernel(const ops::LrnGrad& op, const KernelRequest& re
                                 Advanced(GradientEpilogue(m), at, 0), Advanced(m.out(), at));
                  });
 }
+DOPPIO_REGISTER_KERNEL(kTuned, LrnGrad, .fuses = ReadsChannelsLast);
 
+}  // namespace
 }  // namespace doppio::tuned

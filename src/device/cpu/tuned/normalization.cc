@@ -1,12 +1,15 @@
 // Ops by channel, on memory seen as [rows][channels]. BatchNorm with its Scale, residual sum and
 // ReLU makes two trips through memory each way: one for sums, one to apply them.
 
+#include "graph/ops/normalization.h"
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
-#include "device/cpu/tuned/kernels.h"
+#include "graph/ops/broadcast.h"
 
 namespace doppio::tuned {
 namespace {
@@ -203,19 +206,33 @@ void NormalizeGradient(const ops::NormalizeGrad& op, const ChannelMatrix& matrix
   });
 }
 
-}  // namespace
+template <typename Kind>
+bool IsPerChannel(const KernelRequest& request) {
+  return request.op<Kind>().axis == 1 && request.op<Kind>().axes == 1;
+}
+
+template <typename Kind>
+bool AnyOperandIfPerChannel(const KernelRequest& request, ValueId /*operand*/) {
+  return IsPerChannel<Kind>(request);
+}
 
 std::optional<Kernel> MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request), ComputeStatistics);
 }
+DOPPIO_REGISTER_KERNEL(kTuned, BatchStatistics, .channels_last = Always, .keeps_bf16 = Always,
+                       .takes_pitch = AnyOperand);
 
 std::optional<Kernel> MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request), std::bind_front(Normalize, op));
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Normalize, .channels_last = Always, .keeps_bf16 = Always,
+                       .fuses = Always, .takes_pitch = AnyOperand);
 
 std::optional<Kernel> MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request), std::bind_front(NormalizeGradient, op));
 }
+DOPPIO_REGISTER_KERNEL(kTuned, NormalizeGrad, .fuses = ReadsChannelsLast,
+                       .takes_pitch = AnyOperand);
 
 std::optional<Kernel> MakeKernel(const ops::Affine& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request, op.axis, op.axes), [](const ChannelMatrix& matrix,
@@ -224,6 +241,8 @@ std::optional<Kernel> MakeKernel(const ops::Affine& op, const KernelRequest& req
     matrix.Apply(m, {.scale = m.in(Op::kScale), .shift = m.in(Op::kShift)}, m.inputs.size());
   });
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Affine, .keeps_bf16 = IsPerChannel<ops::Affine>,
+                       .takes_pitch = AnyOperandIfPerChannel<ops::Affine>);
 
 std::optional<Kernel> MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   return KernelOn(ChannelMatrix::Of(request, op.axis, op.axes),
@@ -232,5 +251,7 @@ std::optional<Kernel> MakeKernel(const ops::SumAround& op, const KernelRequest& 
                     std::copy_n(m.in(1) != nullptr ? products : sums, matrix.channels(), m.out());
                   });
 }
+DOPPIO_REGISTER_KERNEL(kTuned, SumAround, .takes_pitch = AnyOperandIfPerChannel<ops::SumAround>);
 
+}  // namespace
 }  // namespace doppio::tuned

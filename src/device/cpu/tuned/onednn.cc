@@ -8,8 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/convolution.h"
-#include "device/cpu/tuned/kernels.h"
+#include "graph/ops/matmul.h"
 
 namespace doppio::tuned {
 namespace {
@@ -154,6 +155,34 @@ void GatherPixels(const ConvolutionProblem& problem, const float* x, float* pixe
   }
 }
 
+std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  const Shape& shape = request.out().shape;
+  const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
+  const bool has_bias = request.node.input(2) != kNoValue;
+  const auto a = [&](DataType type) {
+    return Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab, type);
+  };
+  const auto b = [&](DataType type) {
+    return Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab, type);
+  };
+  // Rounding the operands pays only if each value is used often.
+  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= 128;
+  const DataType type = rounds ? DataType::kBfloat16 : DataType::kFloat;
+  const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
+  const Desc y = Describe(shape.dims(), Tag::ab);
+
+  Sequence sequence;
+  Sequence::Arguments arguments = {
+      {DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
+      {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
+      {DNNL_ARG_DST, sequence.Output(y)}};
+  if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y),
+                  arguments);
+  return std::move(sequence).Finish();
+}
+DOPPIO_REGISTER_KERNEL(kTuned, MatMul, .fuses = Always);
+
 }  // namespace
 
 Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
@@ -211,33 +240,6 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
                            {DNNL_ARG_DIFF_WEIGHTS, packed}});
     sequence.AppendReorder(packed, sequence.Output(blob));
   }
-  return std::move(sequence).Finish();
-}
-
-std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
-  const Shape& shape = request.out().shape;
-  const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
-  const bool has_bias = request.node.input(2) != kNoValue;
-  const auto a = [&](DataType type) {
-    return Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab, type);
-  };
-  const auto b = [&](DataType type) {
-    return Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab, type);
-  };
-  // Rounding the operands pays only if each value is used often.
-  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= 128;
-  const DataType type = rounds ? DataType::kBfloat16 : DataType::kFloat;
-  const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
-  const Desc y = Describe(shape.dims(), Tag::ab);
-
-  Sequence sequence;
-  Sequence::Arguments arguments = {
-      {DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
-      {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
-      {DNNL_ARG_DST, sequence.Output(y)}};
-  if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y),
-                  arguments);
   return std::move(sequence).Finish();
 }
 

@@ -1,5 +1,7 @@
+#include "graph/ops/pooling.h"
+
+#include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
-#include "device/cpu/tuned/kernels.h"
 
 namespace doppio::tuned {
 namespace {
@@ -8,7 +10,10 @@ simd::Sweep SweepOf(const Shape& x, const Shape& y, const Window& window) {
   return {x[2], x[3], x[1], y[2], y[3], window};
 }
 
-}  // namespace
+// The vector kernels name a maximum's position with a byte, which is too little for a huge window.
+bool WinnersAreBytes(const KernelRequest& request) {
+  return request.node.output(1) == kNoValue || request.out(1).type == DataType::kByte;
+}
 
 std::optional<Kernel> MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
@@ -30,6 +35,8 @@ std::optional<Kernel> MakeKernel(const ops::Pool& op, const KernelRequest& reque
                 },
                 0, simd.name};
 }
+DOPPIO_REGISTER_KERNEL(kTuned, Pool, .channels_last = WinnersAreBytes, .keeps_bf16 = Always,
+                       .fuses = WinnersAreBytes, .takes_pitch = AnyOperand);
 
 std::optional<Kernel> MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
@@ -44,5 +51,7 @@ std::optional<Kernel> MakeKernel(const ops::PoolGrad& op, const KernelRequest& r
                 },
                 0, simd.name};
 }
+DOPPIO_REGISTER_KERNEL(kTuned, PoolGrad, .fuses = ReadsChannelsLast, .takes_pitch = FirstInputOnly);
 
+}  // namespace
 }  // namespace doppio::tuned

@@ -1,8 +1,11 @@
 #include "device/activations.h"
 
 #include "device/cuda/kernels/indexing.h"
+#include "graph/ops/activations.h"
+#include "graph/ops/lstm.h"
 
 namespace doppio::cuda {
+namespace {
 
 Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
   const Around around(op.shared ? request.out().Around(0, 0) : request.out().Around(1));
@@ -16,6 +19,7 @@ Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(PRelu);
 
 Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -25,6 +29,7 @@ Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
     Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) { y[i] = Activate(op, x[i]); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Activation);
 
 Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -36,6 +41,7 @@ Kernel MakeKernel(const ops::ActivationGrad& op, const KernelRequest& request) {
         [=] DOPPIO_DEVICE(Index i) { dx[i] = dy[i] * SlopeOf(op.activation, at[i]); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ActivationGrad);
 
 Kernel MakeKernel(const ops::LstmCell& /*op*/, const KernelRequest& request) {
   const Shape shape = request.in(1).shape;
@@ -46,6 +52,7 @@ Kernel MakeKernel(const ops::LstmCell& /*op*/, const KernelRequest& request) {
     Map(m.stream, shape.Count(), [=] DOPPIO_DEVICE(Index i) { cells.Forward(i, c, h); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(LstmCell);
 
 Kernel MakeKernel(const ops::LstmCellGrad& /*op*/, const KernelRequest& request) {
   const Shape shape = request.in(1).shape;
@@ -59,5 +66,7 @@ Kernel MakeKernel(const ops::LstmCellGrad& /*op*/, const KernelRequest& request)
         [=] DOPPIO_DEVICE(Index i) { cells.Backward(i, dc, dh, dgates, dprevious); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(LstmCellGrad);
 
+}  // namespace
 }  // namespace doppio::cuda

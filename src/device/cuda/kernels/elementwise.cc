@@ -1,7 +1,11 @@
 // Ops of many inputs take two, then one more with each launch.
 
+#include "graph/ops/elementwise.h"
+
 #include "device/cuda/kernels/indexing.h"
 #include "device/formulas.h"
+#include "graph/ops/activations.h"
+#include "graph/ops/broadcast.h"
 
 namespace doppio::cuda {
 namespace {
@@ -14,29 +18,19 @@ void Gate(const Operands& m, int64_t count, Reals gate, float slope) {
       [=] DOPPIO_DEVICE(Index i) { y.Set(i, gate[i] > 0 ? x[i] : x[i] * slope + 0); });
 }
 
-}  // namespace
-
-void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue& epilogue,
-                     Reals y) {
-  const Epilogue e = epilogue;
-  if (e.bias == nullptr && !e.addend.present() && !e.gate.present() && !e.relu) return;
-  const Around around(extents);
-  Map(stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
-    y.Set(i, Finished(y[i] + (e.bias != nullptr ? e.bias[around.MiddleOf(i)] : 0), e, i));
-  });
-}
-
 Kernel MakeKernel(const ops::Relu& op, const KernelRequest& request) {
   return {[op, count = request.out().count()](const Operands& m) {
     Gate(m, count, m.reals_in(0), op.negative_slope);
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Relu, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::ReluGrad& op, const KernelRequest& request) {
   return {[op, count = request.out().count()](const Operands& m) {
     Gate(m, count, m.reals_in(1), op.negative_slope);
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ReluGrad);
 
 Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -56,6 +50,7 @@ Kernel MakeKernel(const ops::Sum& op, const KernelRequest& request) {
     }
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Sum, .fuses = true, .bf16 = Bf16Rule::kLikeAllInputs);
 
 Kernel MakeKernel(const ops::Product& /*op*/, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -68,6 +63,7 @@ Kernel MakeKernel(const ops::Product& /*op*/, const KernelRequest& request) {
     }
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Product);
 
 Kernel MakeKernel(const ops::Max& /*op*/, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -81,6 +77,7 @@ Kernel MakeKernel(const ops::Max& /*op*/, const KernelRequest& request) {
     }
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Max);
 
 Kernel MakeKernel(const ops::MaxGrad& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
@@ -101,6 +98,7 @@ Kernel MakeKernel(const ops::MaxGrad& op, const KernelRequest& request) {
     }
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(MaxGrad);
 
 Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
   const TensorSpec& spec = request.out();
@@ -123,6 +121,7 @@ Kernel MakeKernel(const ops::Dropout& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Dropout, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
   const Around around(request.out().Around(op.axis, op.axes));
@@ -136,6 +135,19 @@ Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
       y.Set(i, x[i] * (scale != nullptr ? scale[c] : 1) + (shift != nullptr ? shift[c] : 0));
     });
   }};
+}
+DOPPIO_REGISTER_CUDA_KERNEL(Affine, .bf16 = Bf16Rule::kLikeFirstInput);
+
+}  // namespace
+
+void EnqueueEpilogue(cudaStream_t stream, const Extents& extents, const Epilogue& epilogue,
+                     Reals y) {
+  const Epilogue e = epilogue;
+  if (e.bias == nullptr && !e.addend.present() && !e.gate.present() && !e.relu) return;
+  const Around around(extents);
+  Map(stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
+    y.Set(i, Finished(y[i] + (e.bias != nullptr ? e.bias[around.MiddleOf(i)] : 0), e, i));
+  });
 }
 
 }  // namespace doppio::cuda

@@ -4,6 +4,8 @@
 #include <cfloat>
 
 #include "device/cuda/kernels/indexing.h"
+#include "graph/ops/lrn.h"
+#include "graph/ops/pooling.h"
 
 namespace doppio::cuda {
 namespace {
@@ -165,8 +167,6 @@ bool IsWide(const KernelRequest& request, ValueId winners) {
   return winners != kNoValue && request.graph.spec(winners).type == DataType::kInt32;
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   const Pooling pooling(op.window, request.in(0), request.out(),
                         IsWide(request, request.node.output(1)));
@@ -181,6 +181,7 @@ Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Pool, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
   const Pooling pooling(op.pool.window, request.out(), request.in(0),
@@ -197,6 +198,7 @@ Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(PoolGrad, .fuses = true);
 
 Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
   const Neighbourhood around(op, request.out());
@@ -208,6 +210,7 @@ Kernel MakeKernel(const ops::Lrn& op, const KernelRequest& request) {
         [=] DOPPIO_DEVICE(Index i) { y.Set(i, x[i] * around.Factor(around.Base(x, i))); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Lrn, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
   const Neighbourhood around(op.lrn, request.out());
@@ -230,5 +233,7 @@ Kernel MakeKernel(const ops::LrnGrad& op, const KernelRequest& request) {
           },
           count};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(LrnGrad);
 
+}  // namespace
 }  // namespace doppio::cuda

@@ -1,5 +1,8 @@
+#include "graph/ops/movement.h"
+
 #include "device/cuda/kernels/indexing.h"
 #include "device/formulas.h"
+#include "graph/ops/sources.h"
 
 namespace doppio::cuda {
 namespace {
@@ -28,20 +31,6 @@ void NormalizeRows(const Operands& m, const Around& rows) {
   Map(m.stream, rows.count(), [=] DOPPIO_DEVICE(Index i) { y[i] /= sums[rows.PositionOf(i)]; });
 }
 
-}  // namespace
-
-void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source,
-                       const TensorSpec& to, Reals target) {
-  if (from.layout == to.layout) {
-    Map(stream, to.count(), [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[i]); });
-    return;
-  }
-  const Images read(from);
-  const Images written(to);
-  Map(stream, to.count(),
-      [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[read.At(written.PixelOf(i))]); });
-}
-
 Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
   const TensorSpec& spec = request.out();
   if (request.in(0).layout != spec.layout || request.in(0).type != spec.type) {
@@ -54,6 +43,7 @@ Kernel MakeKernel(const ops::Copy& /*op*/, const KernelRequest& request) {
           "copy on the GPU");
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Copy);
 
 Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
   const Shape& shape = request.out().shape;
@@ -74,6 +64,7 @@ Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
           },
           normalizes ? rows.OverMiddle().workspace_floats() + rows.positions() : 0};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Fill);
 
 Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const Images records(request.in(0));
@@ -114,6 +105,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
           },
           batch * static_cast<int64_t>(sizeof(Crop) / sizeof(float))};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Transform);
 
 Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
   return {[op, whole = request.out().Around(op.axis)](const Operands& m) {
@@ -124,6 +116,7 @@ Kernel MakeKernel(const ops::Concat& op, const KernelRequest& request) {
     }
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Concat, .bf16 = Bf16Rule::kLikeAllInputs);
 
 Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
   return {[op, whole = request.in(0).Around(op.axis)](const Operands& m) {
@@ -134,6 +127,21 @@ Kernel MakeKernel(const ops::Slice& op, const KernelRequest& request) {
                m.reals_out(part));
     }
   }};
+}
+DOPPIO_REGISTER_CUDA_KERNEL(Slice, .bf16 = Bf16Rule::kLikeFirstInput);
+
+}  // namespace
+
+void EnqueueConversion(cudaStream_t stream, const TensorSpec& from, Reals source,
+                       const TensorSpec& to, Reals target) {
+  if (from.layout == to.layout) {
+    Map(stream, to.count(), [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[i]); });
+    return;
+  }
+  const Images read(from);
+  const Images written(to);
+  Map(stream, to.count(),
+      [=] DOPPIO_DEVICE(Index i) { target.Set(i, source[read.At(written.PixelOf(i))]); });
 }
 
 }  // namespace doppio::cuda

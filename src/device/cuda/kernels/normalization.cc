@@ -1,9 +1,13 @@
 // Sums by channel, and BatchNorm: as on the CPU, one trip through memory for its sums and one to
 // apply them with the Scale, the residual and the ReLU.
 
+#include "graph/ops/normalization.h"
+
 #include "device/cuda/kernels/indexing.h"
+#include "graph/ops/broadcast.h"
 
 namespace doppio::cuda {
+namespace {
 
 Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
   const Around around(request.in(0).Around(op.axis, op.axes));
@@ -21,6 +25,7 @@ Kernel MakeKernel(const ops::SumAround& op, const KernelRequest& request) {
           },
           around.OverPositions().workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(SumAround);
 
 Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request) {
   const Reduction all(1, request.in(0).count(), false);
@@ -37,6 +42,7 @@ Kernel MakeKernel(const ops::SumOfSquares& op, const KernelRequest& request) {
           },
           all.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(SumOfSquares);
 
 Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& request) {
   const Around around(request.in(0).Around(1));
@@ -72,6 +78,7 @@ Kernel MakeKernel(const ops::BatchStatistics& /*op*/, const KernelRequest& reque
       },
       partial_floats + around.middle()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(BatchStatistics, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::StoredStatistics& /*op*/, const KernelRequest& request) {
   const int64_t channels = request.out().count();
@@ -88,6 +95,7 @@ Kernel MakeKernel(const ops::StoredStatistics& /*op*/, const KernelRequest& requ
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(StoredStatistics);
 
 Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
   using Op = ops::Normalize;
@@ -109,8 +117,7 @@ Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
     });
   }};
 }
-
-namespace {
+DOPPIO_REGISTER_CUDA_KERNEL(Normalize, .fuses = true, .bf16 = Bf16Rule::kLikeFirstInput);
 
 // dx = gain * (dy - mean of dy - (x - mean) * slope); the last two come through the statistics.
 struct NormalizeGradient {
@@ -154,8 +161,6 @@ void ApplyGradient(const Operands& m, NormalizeGradient g) {
   });
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
   using Op = ops::NormalizeGrad;
   const Around around(request.in(0).Around(1));
@@ -175,5 +180,7 @@ Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
           },
           partial_floats + 2 * around.middle()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(NormalizeGrad);
 
+}  // namespace
 }  // namespace doppio::cuda

@@ -1,3 +1,5 @@
+#include "graph/ops/scores.h"
+
 #include <cfloat>
 
 #include "device/cuda/kernels/labels.h"
@@ -91,13 +93,12 @@ void ScoreAccuracy(const Operands& m, const Samples& samples, Labels labels, flo
       [=] DOPPIO_DEVICE(Index c, Pair sums) { by_class[c] = Share(sums); });
 }
 
-}  // namespace
-
 Kernel MakeKernel(const ops::Softmax& op, const KernelRequest& request) {
   const Samples samples(request.in(0).Around(op.axis));
   return {[samples](const Operands& m) { Softmax(m, samples, m.out()); },
           samples.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Softmax);
 
 Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request) {
   const Samples samples(request.in(0).Around(op.axis));
@@ -120,6 +121,7 @@ Kernel MakeKernel(const ops::SoftmaxGrad& op, const KernelRequest& request) {
           },
           samples.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(SoftmaxGrad);
 
 Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
   const LabelledScores scores(request);
@@ -145,6 +147,7 @@ Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
           },
           samples.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(SoftmaxLoss);
 
 Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) {
   const LabelledScores scores(request);
@@ -173,6 +176,7 @@ Kernel MakeKernel(const ops::SoftmaxLossGrad& op, const KernelRequest& request) 
           },
           samples.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(SoftmaxLossGrad);
 
 Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
   const LabelledScores scores(request);
@@ -199,6 +203,7 @@ Kernel MakeKernel(const ops::ScoreLoss& op, const KernelRequest& request) {
           },
           all.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ScoreLoss);
 
 Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
   const LabelledScores scores(request);
@@ -217,6 +222,7 @@ Kernel MakeKernel(const ops::ScoreLossGrad& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ScoreLossGrad);
 
 Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {
   const LabelledScores scores(request);
@@ -227,5 +233,7 @@ Kernel MakeKernel(const ops::Accuracy& op, const KernelRequest& request) {
           },
           samples.workspace_floats()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Accuracy);
 
+}  // namespace
 }  // namespace doppio::cuda

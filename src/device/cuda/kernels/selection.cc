@@ -4,6 +4,8 @@
 
 #include "device/cuda/kernels/labels.h"
 #include "device/permutation.h"
+#include "graph/ops/pooling.h"
+#include "graph/ops/selection.h"
 
 namespace doppio::cuda {
 namespace {
@@ -12,8 +14,6 @@ struct Loop {
   Divisor extent;
   Index stride;
 };
-
-}  // namespace
 
 Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request) {
   std::vector<Loop> loops;
@@ -40,6 +40,7 @@ Kernel MakeKernel(const ops::Permute& op, const KernelRequest& request) {
               },
           .table = {table.begin(), table.end()}};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Permute);
 
 Kernel MakeKernel(const ops::Gather& op, const KernelRequest& request) {
   const LabelledScores entries(request);
@@ -55,6 +56,7 @@ Kernel MakeKernel(const ops::Gather& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Gather);
 
 Kernel MakeKernel(const ops::Scatter& op, const KernelRequest& request) {
   const LabelledScores entries(request);
@@ -74,6 +76,7 @@ Kernel MakeKernel(const ops::Scatter& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(Scatter);
 
 Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request) {
   const TopKSelector selector(op, request);
@@ -85,6 +88,7 @@ Kernel MakeKernel(const ops::TopK& op, const KernelRequest& request) {
         [=] DOPPIO_DEVICE(Index i) { selector.Select(i, x, indices, values); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(TopK);
 
 Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request) {
   const WindowPicker picker(op, request);
@@ -96,5 +100,7 @@ Kernel MakeKernel(const ops::PickInWindow& op, const KernelRequest& request) {
         [=] DOPPIO_DEVICE(Index i) { picker.Pick(i, state->seed, state->serial, x, outputs); });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(PickInWindow);
 
+}  // namespace
 }  // namespace doppio::cuda

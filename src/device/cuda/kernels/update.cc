@@ -1,6 +1,8 @@
 // The ops on flat buffers. Their segments are cut into chunks, listed in a table on the device, so
 // that one launch serves all parameters of a net.
 
+#include "graph/ops/update.h"
+
 #include <limits>
 #include <span>
 #include <vector>
@@ -163,15 +165,6 @@ void Update(cudaStream_t stream, const Updater& u) {
   });
 }
 
-}  // namespace
-
-void EnqueueLabelGate(cudaStream_t stream, const Status* status, float* loss) {
-  const float nan = std::numeric_limits<float>::quiet_NaN();
-  Map(stream, 1, [=] DOPPIO_DEVICE(Index /*i*/) {
-    if (status->has_bad_label != 0) *loss = nan;
-  });
-}
-
 Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
   return {[op, count](const Operands& m) {
@@ -183,6 +176,7 @@ Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(ShardShare);
 
 Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& /*request*/) {
   return {[op](const Operands& m) {
@@ -194,6 +188,7 @@ Kernel MakeKernel(const ops::AddShard& op, const KernelRequest& /*request*/) {
     });
   }};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(AddShard);
 
 Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/) {
   ChunkTable table;
@@ -224,6 +219,7 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& /*request*/)
           },
           all.workspace_floats(), "cuda", table.bytes()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(GradientNorm);
 
 Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*request*/) {
   ChunkTable table;
@@ -245,6 +241,7 @@ Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*reques
           },
           0, "cuda", table.bytes()};
 }
+DOPPIO_REGISTER_CUDA_KERNEL(RunningSumUpdate);
 
 Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
   ChunkTable table;
@@ -281,6 +278,16 @@ Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
             update(m.stream, updater);
           },
           measures ? sums_floats + blobs : 0, "cuda", table.bytes()};
+}
+DOPPIO_REGISTER_CUDA_KERNEL(SolverUpdate);
+
+}  // namespace
+
+void EnqueueLabelGate(cudaStream_t stream, const Status* status, float* loss) {
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  Map(stream, 1, [=] DOPPIO_DEVICE(Index /*i*/) {
+    if (status->has_bad_label != 0) *loss = nan;
+  });
 }
 
 }  // namespace doppio::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "graph/op.h"
+#include "graph/ops/gradient_epilogue.h"
+#include "graph/window.h"
+
+// The three passes of a convolution over two spatial axes.
+namespace doppio::ops {
+
+// (x, weights, [bias]) -> y
+struct Convolution {
+  static const OpType kType;
+  Window window;
+  int64_t groups = 1;
+  bool relu = false;  // Fused.
+};
+
+// (dy, weights, [addend], [gate]) -> dx. It is also a deconvolution's forward pass.
+struct ConvolutionDataGrad {
+  static const OpType kType;
+  Window window;
+  int64_t groups = 1;
+};
+
+// (x, dy) -> dweights, [dbias]. The bias's gradient is fused.
+struct ConvolutionWeightGrad {
+  static const OpType kType;
+  Window window;
+  int64_t groups = 1;
+};
+
+}  // namespace doppio::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "graph/op.h"
+
+// Batch normalisation. In all of these ops, x has four axes.
+namespace doppio::ops {
+
+// (x) -> mean, biased variance, for each channel. NormalizeGrad accounts for their gradient.
+struct BatchStatistics {
+  static const OpType kType;
+};
+
+// (mean sum, variance sum, weight) -> mean, variance
+struct StoredStatistics {
+  static const OpType kType;
+};
+
+// (x, mean, variance, [scale], [shift], [addend]) -> y. The last three inputs are fused.
+struct Normalize {
+  static const OpType kType;
+  enum Input { kX, kMean, kVariance, kScale, kShift, kAddend };
+  float epsilon = 0;
+  bool batch_statistics = true;  // The mean and the variance are those of x.
+  bool relu = false;             // Fused.
+};
+
+// (dy, x, mean, variance, [scale], [shift], [addend]) -> [dx], [dscale], [dshift]. The addend is
+// fused, and is added to dx.
+struct NormalizeGrad {
+  static const OpType kType;
+  enum Input { kDy, kX, kMean, kVariance, kScale, kShift, kAddend };
+  float epsilon = 0;
+  bool batch_statistics = true;
+  bool relu = false;  // Fused: dy counts only where Normalize gave a positive value.
+};
+
+}  // namespace doppio::ops
