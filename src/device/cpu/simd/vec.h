@@ -159,7 +159,8 @@ struct Whole {
   }
   DOPPIO_INLINE static void Store(float* target, Vec value) {
     // Unlike memcpy, this tells the compiler that only floats change.
-    using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+    // Clang honours the alignment only in this position.
+    using Unaligned [[gnu::aligned(4)]] = Vec;
     *reinterpret_cast<Unaligned*>(target) = value;
   }
 
