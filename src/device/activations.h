@@ -30,7 +30,7 @@ constexpr float RaisedTo(float x, float exponent) {
   return exponent == 2 ? x * x : std::pow(x, exponent);
 }
 
-// A NaN stays one, so that divergence is seen.
+// A NaN input gives NaN, so that divergence is seen.
 template <typename = void>
 constexpr float Activate(const ops::Activation& f, float x) {
   switch (f.kind) {
@@ -60,7 +60,7 @@ constexpr float Activate(const ops::Activation& f, float x) {
   return RaisedTo(f.a * x + f.b, f.c);
 }
 
-// The derivative. `at` is the output if that is all that it needs, else the input.
+// Returns the derivative. `at` is the function's output if SlopeNeedsOnlyOutput(), else its input.
 template <typename = void>
 constexpr float SlopeOf(const ops::Activation& f, float at) {
   switch (f.kind) {

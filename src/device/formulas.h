@@ -20,7 +20,8 @@ struct Crop {
   bool mirror = false;
 };
 
-// `sample` has the numbers of one sample. The slacks are by how much it exceeds the crop.
+// `sample` gives one sample's random numbers. The slacks are by how much its image exceeds the
+// crop.
 constexpr Crop DrawCrop(RandomStream sample, bool random, bool may_mirror, int64_t height_slack,
                         int64_t width_slack) {
   return {random ? static_cast<int64_t>(sample.Below(0, height_slack + 1)) : height_slack / 2,

@@ -27,7 +27,7 @@ class TopKSelector {
       for (int64_t c = 0; c < x_.middle; ++c) {
         if ((last < 0 || outranks(last, c)) && (best < 0 || outranks(c, best))) best = c;
       }
-      last = best < 0 ? last : best;  // Only NaNs leave none.
+      last = best < 0 ? last : best;  // Only NaNs can leave no entry to choose.
       const int64_t at = (vector / step * k_ + rank) * step + vector % step;
       indices[at] = static_cast<float>(last);
       values[at] = scores[last * step];

@@ -191,7 +191,7 @@ void DeployNet::AddArithmetic() {
     const auto source = std::ranges::find_if(
         layers, [&](const Layer& layer) { return Lists(layer.top(), image.blob); });
     const int place = static_cast<int>(source - layers.begin()) + 1;
-    // Not in place, or a second pass over the same input would do it twice.
+    // The layer does not work in place, or a second pass over the same input would scale it twice.
     const std::string name = FreeName(image.blob + "_preprocessed");
     for (int index = place; index < layers.size(); ++index) {
       std::ranges::replace(*layers[index].mutable_bottom(), image.blob, name);

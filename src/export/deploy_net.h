@@ -14,8 +14,8 @@ namespace doppio {
 
 struct DeployOptions {
   std::vector<std::string> outputs;  // By default, what the net is trained to give.
-  std::map<std::string, Shape>
-      input_shapes;  // By top; of an image layer, that of its stored images.
+  // Shapes for the inputs, by top. For a layer of images, that is the shape of the stored ones.
+  std::map<std::string, Shape> input_shapes;
   std::optional<bool> rgb;
 };
 
@@ -30,12 +30,12 @@ struct DeployNet {
 
   NetDefinition definition;
   std::vector<LayerWeights> weights;  // One for each layer, once the caller has loaded them.
-  std::vector<std::string> outputs;   // The main one last.
-  std::vector<Preprocessing> images;  // Of the inputs that were images; the net does none of it.
+  std::vector<std::string> outputs;   // The main output comes last.
+  std::vector<Preprocessing> images;  // What each input of images needs before it enters the net.
 
-  // Puts their means and scales into layers. Requires: it has its weights.
+  // Adds layers that subtract the images' means and scale them. Requires: `weights` is loaded.
   void AddArithmetic();
-  // `wanted`, or a name like it that no layer and no blob has.
+  // Returns `wanted`, or else a name like it, that no layer and no blob has.
   std::string FreeName(const std::string& wanted) const;
   // Keeps the layers that are marked.
   void KeepLayers(const std::vector<bool>& kept);

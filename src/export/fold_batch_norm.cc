@@ -61,8 +61,8 @@ class Folder {
  private:
   struct Links {
     int source = -1;           // The layer that wrote its first bottom.
-    std::vector<int> readers;  // Of its tops; -1 for the caller.
-    int rank = 0;              // Of its first top.
+    std::vector<int> readers;  // The layers that read its tops; -1 stands for the caller.
+    int rank = 0;              // The number of axes of its first top.
   };
 
   std::vector<std::optional<StoredBlob>>& BlobsOf(int layer) {
@@ -86,7 +86,8 @@ class Folder {
 
   bool IsChannelAxis(int axis, int layer) { return axis == 1 || axis + links_[layer].rank == 1; }
 
-  // The Scale that alone reads the BatchNorm, if it has a gain for each channel; or -1.
+  // Returns the Scale that alone reads the BatchNorm, if it has a gain for each channel, or else
+  // -1.
   int ScaleAfter(int norm) {
     const std::vector<int>& readers = links_[norm].readers;
     if (readers.size() != 1 || readers[0] < 0) return -1;

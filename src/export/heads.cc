@@ -57,10 +57,10 @@ std::vector<std::string> LooseEnds(const caffe::NetParameter& net) {
     }
     for (int i = 0; i < layer.top_size(); ++i) {
       const std::string& top = layer.top(i);
-      const bool weighs = i < layer.loss_weight_size() && layer.loss_weight(i) != 0;
+      const bool has_loss_weight = i < layer.loss_weight_size() && layer.loss_weight(i) != 0;
       if (scores || (IsSource(layer) && i > 0 && labels.contains(top))) {
         tainted.insert(top);
-      } else if (!IsSource(layer) && !weighs) {
+      } else if (!IsSource(layer) && !has_loss_weight) {
         ends.push_back(top);
       }
     }

@@ -6,25 +6,27 @@
 
 #include "caffe.pb.h"
 
-// Tells a net's ends: where its data comes in, and which blobs it is trained to give.
+// Finds a net's ends: where its data comes in, and which blobs it is trained to give.
 namespace doppio {
 
-// Whether the layer brings data into the net; the second, whether that is images and their labels.
+// Whether the layer brings data into the net.
 bool IsSource(const caffe::LayerParameter& layer);
+// Whether the layer reads whole images and their labels.
 bool IsImageSource(const caffe::LayerParameter& layer);
 
 // Whether the layer compares its first bottom with labels: it is a loss, or an Accuracy.
 bool IsScorer(const caffe::LayerParameter& layer);
 
-// The scorers of what a net is for, in its order. That leaves out auxiliary classifiers such as
-// GoogLeNet's, whose loss has the same labels as one that weighs more.
+// Returns the indices of the losses and accuracies of the net's main outputs. That leaves out
+// auxiliary classifiers such as GoogLeNet's, whose loss has the same labels as one of more weight.
 std::vector<int> MainScorers(const caffe::NetParameter& net);
 
-// The tops that no layer takes, but for scores, losses and whatever else comes of labels.
+// Returns the tops that no layer reads, except for accuracies, losses and whatever else is computed
+// from labels.
 std::vector<std::string> LooseEnds(const caffe::NetParameter& net);
 
-// The layer that makes probabilities of `scores`, if a loss of the file does so within. It has no
-// name and no top.
+// If a loss in `file` turns `scores` into probabilities, returns a layer that does the same. That
+// layer has no name and no top.
 std::optional<caffe::LayerParameter> ProbabilitiesFor(const caffe::NetParameter& file,
                                                       const std::string& scores);
 

@@ -27,7 +27,7 @@ class OnnxBuilder {
 
   explicit OnnxBuilder(onnx::Graph& graph) : graph_(graph) {}
 
-  // What comes next is named after this, such as a layer.
+  // Names the nodes and values that follow after `scope`, which is usually a layer's name.
   void SetScope(const std::string& scope) { scope_ = scope; }
   // Keeps a name for an input or an output.
   Name Reserve(const std::string& wanted);

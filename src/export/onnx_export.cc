@@ -14,7 +14,7 @@
 namespace doppio {
 namespace {
 
-constexpr int64_t kOnnxIrVersion = 7;  // That of kOnnxOpset.
+constexpr int64_t kOnnxIrVersion = 7;  // The IR version that goes with kOnnxOpset.
 constexpr const char* kOnnxProducer = "Doppio";
 constexpr int64_t kFirstBatch = 2;
 constexpr int64_t kSecondBatch = 3;

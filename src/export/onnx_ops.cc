@@ -36,7 +36,7 @@ class OpTranslator {
   OpTranslator(const GraphPair& graphs, std::map<ValueId, Name> inputs,
                std::map<ValueId, std::span<const float>> parameters, OnnxBuilder& onnx)
       : graph_(graphs.first),
-        twin_(graphs.second),
+        resized_(graphs.second),
         onnx_(onnx),
         names_(std::move(inputs)),
         known_(std::move(parameters)) {}
@@ -45,16 +45,16 @@ class OpTranslator {
     for (const size_t index : NodesFor(results)) {
       node_ = &graph_.nodes[index];
       onnx_.SetScope(layer().name);
-      twin_node_ = index < twin_.nodes.size() ? &twin_.nodes[index] : nullptr;
-      RequireFreeBatch(twin_node_ != nullptr && &twin_node_->type() == &node_->type() &&
-                       twin_node_->inputs == node_->inputs &&
-                       twin_node_->outputs == node_->outputs);
-      for (const ValueId input : node_->inputs) Learn(input);
+      resized_node_ = index < resized_.nodes.size() ? &resized_.nodes[index] : nullptr;
+      RequireFreeBatch(resized_node_ != nullptr && &resized_node_->type() == &node_->type() &&
+                       resized_node_->inputs == node_->inputs &&
+                       resized_node_->outputs == node_->outputs);
+      for (const ValueId input : node_->inputs) ResolveConstant(input);
       Translate();
     }
     std::vector<Name> names;
     for (const ValueId result : results) {
-      Learn(result);
+      ResolveConstant(result);
       names.push_back(NameOf(result));
     }
     return names;
@@ -87,7 +87,7 @@ class OpTranslator {
     if (!holds) throw Refusal("what it does depends on the batch size, which is to be free");
   }
 
-  void Learn(ValueId value) {
+  void ResolveConstant(ValueId value) {
     if (value == kNoValue || known_.contains(value) || names_.contains(value)) return;
     if (graph_.values[value].space != Space::kConstants) {
       throw Refusal("it carries state from one batch to the next");
@@ -96,7 +96,7 @@ class OpTranslator {
       return std::span(graph.constants)
           .subspan(graph.values[value].offset / sizeof(float), graph.spec(value).count());
     };
-    RequireFreeBatch(std::ranges::equal(floats(graph_), floats(twin_)));
+    RequireFreeBatch(std::ranges::equal(floats(graph_), floats(resized_)));
     known_[value] = floats(graph_);
   }
 
@@ -122,8 +122,8 @@ class OpTranslator {
 
   Name Reshaped(ValueId value, const ShapeRule& rule) {
     const Shape shape = rule(graph_);
-    const Shape other = rule(twin_);
-    if (shape == graph_.shape(value) && other == twin_.shape(value)) return NameOf(value);
+    const Shape other = rule(resized_);
+    if (shape == graph_.shape(value) && other == resized_.shape(value)) return NameOf(value);
     if (known_.contains(value)) return onnx_.Floats(shape, known_[value]);
     Ints dims = shape.dims();
     for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -184,7 +184,7 @@ class OpTranslator {
   void Add(const ops::Concat& op) { Out(onnx_.Emit("Concat", AllInputs(), {{"axis", op.axis}})); }
 
   void Add(const ops::Slice& op) {
-    RequireFreeBatch(op.sizes == twin_node_->op.Get<ops::Slice>().sizes);
+    RequireFreeBatch(op.sizes == resized_node_->op.Get<ops::Slice>().sizes);
     const std::vector<Name> parts = onnx_.EmitMany("Split", {In(0), onnx_.Integers(op.sizes)},
                                                    op.sizes.size(), {{"axis", op.axis}});
     for (size_t i = 0; i < parts.size(); ++i) Out(parts[i], i);
@@ -255,7 +255,7 @@ class OpTranslator {
   }
 
   void Add(const ops::Sum& op) {
-    RequireFreeBatch(op.coefficients == twin_node_->op.Get<ops::Sum>().coefficients);
+    RequireFreeBatch(op.coefficients == resized_node_->op.Get<ops::Sum>().coefficients);
     std::vector<Name> terms = AllInputs();
     for (size_t i = 0; i < terms.size(); ++i) terms[i] = Times(terms[i], op.coefficients[i]);
     Out(Chain("Add", terms));
@@ -325,8 +325,8 @@ class OpTranslator {
     Out(onnx_.Emit(op.max ? "MaxPool" : "AveragePool", {x}, attributes));
   }
 
-  // Through the neutral Add, since ONNX Runtime merges a Pad into the pooling after it, and then
-  // counts the other padding too.
+  // Pads with zeros, and then adds 0. Without that sum ONNX Runtime would merge the Pad into the
+  // pooling after it, and then count the pooling's own padding too.
   Name ZeroBorder(const Name& x, int64_t rows, int64_t columns) {
     const Name padded =
         onnx_.Emit("Pad", {x, onnx_.Integers({0, 0, rows, columns, 0, 0, rows, columns})});
@@ -391,13 +391,13 @@ class OpTranslator {
   }
 
   const Graph& graph_;
-  const Graph& twin_;
+  const Graph& resized_;
   OnnxBuilder& onnx_;
   std::map<ValueId, Name> names_;
   std::map<ValueId, std::span<const float>> known_;  // Values that no input changes.
   std::deque<std::vector<float>> computed_;
   const Node* node_ = nullptr;
-  const Node* twin_node_ = nullptr;
+  const Node* resized_node_ = nullptr;
 };
 
 }  // namespace

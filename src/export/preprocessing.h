@@ -18,7 +18,7 @@ namespace doppio {
 // chance: stretch it to the stored size, resize its shorter side, pad it, crop its centre, subtract
 // the mean and scale.
 struct Preprocessing {
-  // What the user says of the stored images, in place of what a look at them would.
+  // What the user says of the stored images, so that the store need not be opened.
   struct Hints {
     std::optional<Shape> batch;
     std::optional<bool> rgb;
@@ -29,9 +29,9 @@ struct Preprocessing {
   LayerOrigin origin;
   std::string blob;
   StoredImages stored;
-  bool rgb = false;                    // Else blue comes first.
+  bool rgb = false;                    // If false, blue comes first.
   std::optional<Error> unknown_order;  // Set if neither the store nor the user tells `rgb`.
-  int64_t shorter_side = 0;            // 0 to leave it.
+  int64_t shorter_side = 0;            // With 0, the image is not resized by its shorter side.
   Interpolation method = Interpolation::kLinear;
   Shape resized;  // Channels x height x width, for a square image if sizes differ.
   int64_t pad = 0;

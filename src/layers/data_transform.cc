@@ -11,7 +11,7 @@ constexpr const char* kMeanFile = "transform_param.mean_file";
 constexpr const char* kRandomResize = "transform_param.random_resize_param";
 constexpr const char* kAspectRatio = "transform_param.random_aspect_ratio_param";
 
-// Far above real use; they bound the memory and the time that one image can take.
+// These limits are far above real use, and bound the memory and the time that one image can take.
 constexpr uint32_t kMaxSide = 16384;
 constexpr uint32_t kMaxAttempts = 100'000;
 

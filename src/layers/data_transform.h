@@ -13,20 +13,20 @@ namespace doppio {
 // Checks all that does not depend on the records.
 void CheckTransform(const caffe::TransformationParameter& p, LayerBuilder& b);
 
-// The mean_file as channels x height x width.
+// Reads the mean_file, as channels x height x width.
 StoredBlob ReadMeanFile(const caffe::TransformationParameter& p, const LayerBuilder& b);
-// One mean_value for each channel of `record`; zeros if there is none.
+// Returns the mean_value of each channel of `record`, or zeros if the layer has none.
 std::vector<float> MeanValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
                               const Shape& record);
 
 // Crops, mirrors, centres and scales a batch of images, whose feed has resized and padded them.
 ValueId EmitTransform(const caffe::TransformationParameter& p, LayerBuilder& b, ValueId images);
 
-// Tells that force_color and force_gray have no effect.
+// Gives notice that force_color and force_gray have no effect.
 void NoticeForcedColor(const caffe::TransformationParameter& p, LayerBuilder& b,
                        std::string_view why);
 
-// Tells of the fields that old files had in a data layer's own block, which is named `name`.
+// Gives notice of the fields that old files had in a data layer's own block, which is named `name`.
 template <typename Block>
 void NoticeMisplacedTransform(const Block& block, const std::string& name, LayerBuilder& b,
                               bool reads_scale = false) {

@@ -9,9 +9,11 @@ namespace doppio {
 // the best boxes that do not overlap.
 struct Detector {
   enum class Coding {
-    kCorner,      // Offsets move the corners,
-    kCornerSize,  // or do so in units of the prior's size,
-    kCenterSize,  // or move the centre in those units and scale the size by their exponential.
+    kCorner,      // Offsets move the corners.
+    kCornerSize,  // Offsets move the corners, in units of the prior box's size.
+    // Offsets move the centre in units of the prior box's size, and scale that size by their
+    // exponential.
+    kCenterSize,
   };
   // A row is: image, class, score, left, top, right, bottom.
   static constexpr int64_t kRowFloats = 7;
@@ -25,10 +27,11 @@ struct Detector {
   bool apply_variances = true;
   bool clip = false;                 // Boxes are cut to the image before they are compared.
   float score_threshold = 0;         // Only higher scores count.
-  int64_t candidates_per_class = 0;  // The best so many are compared.
-  float overlap_threshold = 0;       // Of intersection over union.
-  float overlap_decay = 1;           // For each box kept, while the threshold is above 0.5.
-  int64_t rows_per_image = 0;        // The best so many over all classes are reported.
+  int64_t candidates_per_class = 0;  // Only this many of the best boxes are compared.
+  float overlap_threshold = 0;       // The bound on two boxes' intersection over union.
+  // Each box that is kept multiplies the threshold by this, while that is above 0.5.
+  float overlap_decay = 1;
+  int64_t rows_per_image = 0;  // Only this many of the best over all classes are reported.
 
   // The most rows that Detect writes.
   int64_t capacity() const;

@@ -20,7 +20,8 @@ float Fan(const caffe::FillerParameter& filler, const Shape& shape) {
   return (fan(0) + fan(1)) / 2;
 }
 
-// Such as `std` without a type, which leaves the weights at the constant 0.
+// Gives notice of the fields that the filler's type ignores. An example is `std` without a type,
+// which leaves the weights at the constant 0.
 void NoticeUnreadFields(LayerBuilder& b, const std::string& field,
                         const caffe::FillerParameter& filler) {
   const std::string& type = filler.type();

@@ -11,11 +11,12 @@ namespace doppio {
 Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
                   const Shape& shape);
 
-// Declares the layer's next blob, to be filled by that rule.
+// Declares the layer's next blob, to be filled by `filler`.
 ValueId FilledBlob(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
                    const Shape& shape);
 
-// The same for the bias of a block that has bias_term and bias_filler; kNoValue if it is off.
+// Declares the bias of a block that has bias_term and bias_filler. Returns kNoValue if bias_term is
+// off.
 template <typename Block>
 ValueId OptionalBias(LayerBuilder& b, const Block& block, const Shape& shape) {
   if (block.bias_term()) return FilledBlob(b, "bias_filler", block.bias_filler(), shape);

@@ -15,12 +15,12 @@ struct Hdf5Output {
   using Inputs = std::span<const std::span<const float>>;
   using Receiver = std::function<void(Inputs)>;
 
-  std::string name;  // The layer's, made unique within the net.
+  std::string name;  // The layer's name, made unique within the net.
   LayerOrigin origin;
   std::string file_name;
-  std::shared_ptr<Receiver> receiver = std::make_shared<Receiver>();  // One for all copies.
+  std::shared_ptr<Receiver> receiver = std::make_shared<Receiver>();  // All copies share it.
 
-  // Null for any other node.
+  // Returns the function of an HDF5Output layer's node, or null for any other node.
   static const Hdf5Output* Of(const Node& node);
 
   void operator()(Inputs inputs, std::span<const std::span<float>> /*outputs*/) const {

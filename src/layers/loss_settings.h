@@ -15,14 +15,15 @@ void ExpectLabels(const LayerBuilder& b, int axis);
 // Checks that the first two bottoms have the same batch size, which it returns, and the same count.
 int64_t ExpectMatchingBottoms(const LayerBuilder& b);
 
-// What a loss's sum is divided by; none for the number of labels that are not ignored.
+// Returns what a loss's sum is divided by, or nothing if that is the number of labels that are not
+// ignored.
 std::optional<int64_t> DivisorOf(const caffe::LossParameter& p, LayerBuilder& b,
                                  caffe::LossParameter::NormalizationMode fallback,
                                  int64_t batch_size, int64_t labels);
 
 std::optional<int> IgnoredLabelOf(const caffe::LossParameter& p);
 
-// For the losses that read a loss_param, but not this field of it.
+// Refuses label_smoothing, for the losses that read the other fields of a loss_param.
 void RefuseLabelSmoothing(const caffe::LossParameter& p, const LayerBuilder& b);
 
 // Makes a ScoreLoss the layer's loss.

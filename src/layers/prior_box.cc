@@ -10,10 +10,10 @@
 namespace doppio {
 namespace {
 
-// SSD512 has 24,564 in all its layers.
+// This is far above real use: SSD512 has 24,564 boxes in all its layers.
 constexpr int64_t kMaxBoxes = int64_t{1} << 24;
 
-// In pixels of the image.
+// A width and a height, in pixels of the image.
 struct Size {
   double width = 0;
   double height = 0;
@@ -24,7 +24,7 @@ double Positive(const LayerBuilder& b, const char* field, double value) {
   throw b.ErrorAt(field, fmt::format("{} is {:g}", field, value), "make it a positive number");
 }
 
-// Those other than 1, each once, and with `flip` each followed by its inverse.
+// Returns the aspect ratios other than 1, each once, and with `flip` each followed by its inverse.
 std::vector<double> AspectRatios(const caffe::PriorBoxParameter& p, const LayerBuilder& b) {
   std::vector<double> ratios;
   for (const double ratio : p.aspect_ratio()) {
@@ -104,7 +104,7 @@ Size ImageSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b) {
   return {side, side};
 }
 
-// From one cell's centre to the next.
+// Returns the distance from one cell's centre to the next.
 Size StepSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b, Size image, Size cells) {
   if (p.has_step_h() || p.has_step_w()) {
     RefuseBothForms(b, p.has_step(), "step", "step_h or step_w");

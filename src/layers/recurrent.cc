@@ -16,7 +16,7 @@
 namespace doppio {
 namespace {
 
-// Each step adds ops to the Plan.
+// Each step adds ops to the Plan, so their number is bounded.
 constexpr int64_t kMostSteps = 100'000;
 
 class Unroller {
@@ -62,7 +62,7 @@ class Unroller {
     return b_.Reshape(b_.Detach(b_.bottom(bottom)), shape);
   }
 
-  // What the gates' functions are applied to, given the step before's output.
+  // Returns the sums that the gates' functions are applied to, given the previous step's output.
   ValueId GateSums(int64_t step, ValueId h) {
     const ValueId kept = b_.Emit(ops::Affine{0, 1}, {h, flags_[step]});
     return b_.Emit(ops::Sum{{1, 1}}, {Project(kept, recurrent_weights_), inputs_[step]});

@@ -67,7 +67,7 @@ void BuildBatchReindex(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) 
 }
 DOPPIO_REGISTER_LAYER(BatchReindex);
 
-// Entries [offset, offset + size) of an axis.
+// Returns entries [offset, offset + size) of an axis.
 ValueId Cut(LayerBuilder& b, ValueId value, int axis, int64_t offset, int64_t size) {
   const Shape x = b.shape(value);
   if (size == x[axis]) return value;

@@ -6,7 +6,8 @@
 
 namespace doppio {
 
-// Why a layer whose type is not registered is refused. The net has `uses` layers of that type.
+// Returns the error for a layer whose type is not registered. The net has `uses` layers of that
+// type.
 Error UnknownType(const LayerOrigin& layer, int64_t uses);
 
 }  // namespace doppio

@@ -47,7 +47,7 @@ void CheckWindowTransform(const caffe::TransformationParameter& p, LayerBuilder&
   }
 }
 
-// For each element of a window. Of a larger mean image it is the centre.
+// Returns the mean of each element of a window. A larger mean image gives its centre.
 std::vector<float> WindowMean(const caffe::TransformationParameter& p, const LayerBuilder& b) {
   const int64_t crop = p.crop_size();
   const Shape window{kChannels, crop, crop};

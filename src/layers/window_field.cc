@@ -3,7 +3,7 @@
 namespace doppio {
 namespace {
 
-// Far above real use, and low enough for products of these measures not to overflow.
+// This limit is far above real use, and low enough for products of these measures not to overflow.
 constexpr int64_t kLargest = 1 << 20;
 
 std::vector<int64_t> FromPair(const LayerBuilder& b, const WindowField& field, int spatial_axes) {

@@ -8,7 +8,7 @@
 
 namespace doppio {
 
-// How many slices the node runs on: 1 outside a loop.
+// Returns the number of slices that the node runs on, which is 1 outside a loop.
 int64_t SlicesOf(const OperandSpecs& specs);
 
 // One thread's part of the workspace of a step in a loop: the kernel's own, then room for what it
@@ -20,11 +20,11 @@ int64_t LaneFloats(const Graph& graph, const Node& node, const Kernel& kernel);
 class LaneRunner {
  public:
   struct Context {
-    std::span<const Kernel> kernels;  // Of all steps.
+    std::span<const Kernel> kernels;  // One for each step of the Plan.
     std::function<std::byte*(ValueId)> address_of;
     std::byte* arena;
     const StepState& state;
-    const Program::StepObserver& after_step;  // It follows the calling thread.
+    const Program::StepObserver& after_step;  // It is called for the calling thread's slices only.
   };
 
   LaneRunner(const Plan& plan, const CpuOptions& options)
@@ -41,7 +41,7 @@ class LaneRunner {
 
   const Plan& plan_;
   const simd::Kernels& simd_;
-  std::vector<std::vector<std::byte*>> addresses_;  // For each lane's operands.
+  std::vector<std::vector<std::byte*>> addresses_;  // Room for each lane's operand addresses.
 };
 
 }  // namespace doppio

@@ -34,7 +34,7 @@ void RunParts(int parts, void (*run)(const void* context, int part), const void*
     if (parts == 1) run(context, 0);
     return;
   }
-  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+  // Every region takes all threads, since libgomp ends those that a smaller region leaves out.
 #pragma omp parallel for schedule(static, 1)
   for (int part = 0; part < parts; ++part) run(context, part);
 }

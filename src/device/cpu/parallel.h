@@ -5,7 +5,7 @@
 
 namespace doppio {
 
-// [begin, end) of some work, which is part number `part` of it.
+// The items [begin, end) of some work. They are its part number `part`.
 struct Share {
   int64_t begin = 0;
   int64_t end = 0;
@@ -14,7 +14,7 @@ struct Share {
   int64_t size() const { return end - begin; }
 };
 
-// Part `part` of `parts` even ones, cut at multiples of `grain`.
+// Cuts `count` items into `parts` even parts at multiples of `grain`, and returns one of them.
 inline Share ShareOf(int64_t count, int parts, int part, int64_t grain = 1) {
   const int64_t grains = (count + grain - 1) / grain;
   return {grains * part / parts * grain, std::min(grains * (part + 1) / parts * grain, count),
@@ -39,7 +39,7 @@ void ParallelFor(int threads, int64_t count, int64_t grain, const Body& body) {
   ForEachPart(parts, [&](int part) { body(ShareOf(count, parts, part, grain)); });
 }
 
-// Elements that are worth waking a thread for.
+// The fewest elements that are worth waking a thread for.
 inline constexpr int64_t kElementGrain = 8192;
 
 // Sets the threads of OpenMP, which oneDNN uses too.

@@ -10,7 +10,8 @@
 namespace doppio {
 namespace {
 
-// The best of a few tries, for each second, of what the threads' calls of work(part) return.
+// Calls work(part) on each thread, and returns the sum of the results for each second that they
+// took. It keeps the best of a few tries.
 template <typename Work>
 double BestRate(int threads, Work work) {
   using Clock = std::chrono::steady_clock;
@@ -33,7 +34,7 @@ PeakRates MeasureCpuPeak(const simd::Kernels& kernels, int threads) {
   const Buffer memory(2 * bytes * threads);
   const auto copy = [&](int part) {
     std::byte* first = memory.data() + 2 * bytes * part;
-    // Both ways, since pages that were never written are all one page of zeros.
+    // It copies both ways, since pages that were never written are all one page of zeros.
     const int64_t count = bytes / kernels.element_bytes;
     kernels.packing.copy(1, count, {first}, {first + bytes});
     kernels.packing.copy(1, count, {first + bytes}, {first});

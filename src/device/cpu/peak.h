@@ -5,7 +5,8 @@
 
 namespace doppio {
 
-// Multiply-adds on registers, and a copy of more memory than caches hold, on all threads at once.
+// Times multiply-adds on registers, and a copy of more memory than the caches hold, on all threads
+// at once.
 PeakRates MeasureCpuPeak(const simd::Kernels& kernels, int threads);
 
 }  // namespace doppio

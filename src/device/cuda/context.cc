@@ -54,7 +54,7 @@ Summing Context::summing() const {
 void Context::Allocate(Space space, int64_t bytes) {
   Synchronize();
   ++generation_;
-  spaces_[space].reset();  // First, so that the old and the new need not both fit.
+  spaces_[space].reset();  // The old and the new space need not both fit.
   spaces_[space] = AllocateOnDevice(bytes);
   if (bytes > 0) EnqueueClear(BaseOf(space), bytes, stream(Lane::kCompute));
   if (space == Space::kGradients && summing() == Summing::kOnHost)

@@ -27,10 +27,10 @@ class CudaProgram : public Program {
  private:
   struct Slot {
     PinnedMemory staged;   // The step's state, then the inputs.
-    DeviceMemory inputs;   // The same.
+    DeviceMemory inputs;   // The device's copy of `staged`.
     PinnedMemory results;  // The Status, then the results.
     std::vector<Event> events;
-    std::map<std::pair<int, int>, CapturedGraph> graphs;  // By their steps.
+    std::map<std::pair<int, int>, CapturedGraph> graphs;  // Keyed by their steps [begin, end).
   };
   struct RunArguments {
     const StepState& state;
@@ -55,7 +55,7 @@ class CudaProgram : public Program {
   const Plan& plan_;
   Schedule schedule_;
   std::vector<Kernel> kernels_;
-  int loss_step_ = -1;  // After which the loss leaves for the other ranks.
+  int loss_step_ = -1;  // The step after which the loss leaves for the other ranks.
 
   DeviceMemory constants_;  // The Status, the graph's constants, then the kernels' tables.
   std::vector<int64_t> table_offsets_;

@@ -1,6 +1,6 @@
 #include "device/cuda/cuda_device.h"
 
-// What LoadGpuBackend looks for.
+// LoadGpuBackend looks this symbol up when it loads the module.
 extern "C" const doppio::GpuBackend kDoppioGpuBackend = {
     doppio::cuda::ListGpus,
     [](const doppio::GpuOptions& options) -> std::unique_ptr<doppio::Device> {

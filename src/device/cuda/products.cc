@@ -61,7 +61,7 @@ class ConvolutionPass {
   int64_t filter_floats_;
   TensorSpec bias_;
   bool converts_bias_;
-  int64_t own_floats_;  // Of the workspace; the rest is cuDNN's.
+  int64_t own_floats_;  // The converted operands' part of the workspace. The rest is cuDNN's.
 };
 
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {

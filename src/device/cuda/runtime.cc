@@ -27,7 +27,7 @@ const char* FixFor(cudaError_t status) {
 
 void Check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch would report it again.
+  cudaGetLastError();  // Clears the error, or the next launch would report it again.
   throw Error("", fmt::format("CUDA failed to {}: {}", action, cudaGetErrorString(status)),
               FixFor(status));
 }

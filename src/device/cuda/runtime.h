@@ -27,13 +27,13 @@ using Stream = std::unique_ptr<CUstream_st, Deleter<cudaStreamDestroy>>;
 using Event = std::unique_ptr<CUevent_st, Deleter<cudaEventDestroy>>;
 using CapturedGraph = std::unique_ptr<CUgraphExec_st, Deleter<cudaGraphExecDestroy>>;
 
-// Both are null for no bytes.
+// Both return null for 0 bytes.
 DeviceMemory AllocateOnDevice(int64_t bytes);
 PinnedMemory AllocatePinned(int64_t bytes);
-// It does not wait for the default stream. An urgent one gets free multiprocessors first.
+// The stream does not wait for the default one. An urgent stream gets free multiprocessors first.
 Stream MakeStream(bool urgent);
 Event MakeEvent();
-// What `enqueue` puts into `stream`, instead of running it.
+// Records what `enqueue` puts into `stream` as a graph, instead of running it.
 CapturedGraph Capture(cudaStream_t stream, const std::function<void()>& enqueue);
 
 // The host's side must be pinned, or the host would wait.

@@ -12,16 +12,16 @@ enum class Lane { kCompute, kCopy, kExchange };
 struct Command {
   enum class Kind {
     // On the host.
-    kAwait,        // Event `begin`.
+    kAwait,        // Waits for event `begin`.
     kStageInputs,  // Copies the step's state and the inputs to pinned memory.
-    kSumOnHost,    // Buckets [begin, end), in pinned memory.
+    kSumOnHost,    // Sums buckets [begin, end), which lie in pinned memory.
     // In a stream.
-    kRecord,  // Event `begin`.
-    kWait,    // For event `begin`.
+    kRecord,  // Records event `begin`.
+    kWait,    // Makes the stream wait for event `begin`.
     kUploadInputs,
-    kCompute,  // Steps [begin, end).
+    kCompute,  // Runs steps [begin, end).
     kDownloadResults,
-    kClearBuckets,  // Buckets [begin, end), as for the rest.
+    kClearBuckets,  // This and the kinds below act on buckets [begin, end).
     kSumOnDevice,
     kDownloadBuckets,
     kUploadBuckets,

@@ -8,7 +8,7 @@
 namespace doppio::plain {
 namespace {
 
-// A cell takes five exponentials.
+// An LSTM cell takes five exponentials, so fewer of them are worth a thread.
 constexpr int64_t kCellGrain = kElementGrain / 16;
 
 // With a step of 0, all elements have the same slope.

@@ -14,7 +14,7 @@
 namespace doppio::plain {
 namespace {
 
-// OpenBLAS's buffer of 128 MiB, with a thread's stack and a share of the library itself.
+// Each thread needs OpenBLAS's buffer of 128 MiB, a stack, and a share of the library itself.
 constexpr size_t kMebibytesPerThread = 160;
 
 void RequireAddressSpace(int threads) {

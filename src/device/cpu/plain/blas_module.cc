@@ -1,4 +1,4 @@
-// All of libdoppio_blas.so.
+// This file is the whole of libdoppio_blas.so, the only binary that links OpenBLAS.
 
 #include <cblas.h>
 #include <pthread.h>

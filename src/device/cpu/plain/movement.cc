@@ -13,7 +13,7 @@ namespace doppio::plain {
 namespace {
 
 void Transpose(const float* source, int64_t rows, int64_t columns, float* target) {
-  constexpr int64_t kBlock = 16;  // A cache line each way.
+  constexpr int64_t kBlock = 16;  // A block's rows and columns are each one cache line.
   for (int64_t first = 0; first < rows; first += kBlock) {
     const int64_t end = std::min(first + kBlock, rows);
     for (int64_t column = 0; column < columns; ++column) {
@@ -24,7 +24,7 @@ void Transpose(const float* source, int64_t rows, int64_t columns, float* target
   }
 }
 
-// One record's way from bytes or floats to the layer's top.
+// Crops, mirrors, centres and scales one record of bytes or floats.
 struct RecordTransform {
   int64_t channels;
   int64_t height;
@@ -32,7 +32,7 @@ struct RecordTransform {
   int64_t crop_height;
   int64_t crop_width;
   bool mean_by_element;
-  Extents output;  // Of one record, around the channels.
+  Extents output;  // One record of the output, with the channels in the middle.
   ops::Transform op;
 
   template <typename T>

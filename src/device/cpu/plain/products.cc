@@ -56,7 +56,7 @@ struct Unrolling {
 
   Window window;
   int64_t groups;
-  int64_t slices;  // Groups of all images.
+  int64_t slices;  // The number of images times the number of groups.
   int64_t channels;
   int64_t height;
   int64_t width;

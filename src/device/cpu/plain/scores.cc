@@ -45,7 +45,8 @@ void Softmax(const Scores& s, const float* x, float* y) {
 struct Labels : LabelledScores {
   explicit Labels(const OperandSpecs& node) : LabelledScores(node), specs(node) {}
 
-  // Calls visit(Scores, label) for those not ignored, and returns how many they are. Throws Error.
+  // Calls visit(Scores, label) for each label that is not ignored, and returns how many there are.
+  // Throws Error for a label that is out of range.
   template <typename Label = int64_t, typename Visit>
   int64_t ForEach(const float* labels, Visit visit) const {
     int64_t count = 0;

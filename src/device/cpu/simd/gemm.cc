@@ -31,7 +31,7 @@ int64_t PanelWidth(int64_t columns) {
 // One panel of a Product.
 struct Panel {
   const float* b;
-  int64_t column;  // Its first.
+  int64_t column;  // The panel's first column.
   int64_t columns;
   int64_t c_offset;
 };

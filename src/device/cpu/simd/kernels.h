@@ -88,12 +88,13 @@ struct Transposition {
 
 struct PackingKernels {
   void (*transpose)(const Transposition& how, const float* source, float* target);
-  // These take [rows][columns].
+  // The kernels below take matrices of [rows][columns].
   void (*copy)(int64_t rows, int64_t columns, Rows source, Rows target);
   void (*widen)(int64_t rows, int64_t columns, Rows source, Rows floats);
   void (*narrow)(int64_t rows, int64_t columns, Rows floats, Rows target);
-  // Words of `first` and, if they hold two, of `second`, which has its step. Null stands for zeros.
-  // It stores whole vectors, which are zero past the last column.
+  // These two fill each word with an element of `first` and, if a word holds two, one of `second`,
+  // which has the step of `first`. Null stands for zeros. They store whole vectors, which are zero
+  // past the last column.
   void (*pair)(int64_t rows, int64_t columns, Rows first, const void* second, Rows words);
   void (*pair_floats)(int64_t rows, int64_t columns, Rows first, const void* second, Rows words);
 };
@@ -101,7 +102,7 @@ struct PackingKernels {
 // For each position of a result along one axis, the positions and taps that add to it.
 struct AxisLinks {
   struct Link {
-    int64_t source;  // Both are offsets.
+    int64_t source;  // Both members are offsets, in elements.
     int64_t tap;
   };
   int64_t positions = 0;
@@ -129,9 +130,9 @@ struct DepthwiseKernels {
 struct TileGrid {
   int64_t height = 0;
   int64_t width = 0;
-  int64_t channels = 0;    // Those to transform,
-  int64_t pixel_step = 0;  // out of all.
-  int64_t pad_top = 0;     // Where the first tile starts, before the image.
+  int64_t channels = 0;    // The channels to transform.
+  int64_t pixel_step = 0;  // The elements from one pixel to the next.
+  int64_t pad_top = 0;     // How far the first tile starts before the image.
   int64_t pad_left = 0;
   int64_t tile_rows = 0;
   int64_t tile_columns = 0;
@@ -168,7 +169,7 @@ struct WinogradKernels {
   void (*finish_outputs)(const TileGrid&, const TileBlock&, const float* points,
                          const TileGrid& source_grid, const void* source, const Epilogue& epilogue,
                          void* images);
-  // The transposes of the last two, for the gradient of the weights.
+  // The transposes of transform_filters and finish_outputs, for the gradient of the weights.
   void (*finish_filter_gradients)(const FilterPanel&, const float* points, float* weights);
   void (*transform_output_gradients)(const TileGrid&, const TileBlock&, const void* images,
                                      float* points);
@@ -190,7 +191,7 @@ struct PoolKernels {
   void (*max)(const Sweep&, int64_t begin, int64_t end, Rows x, bool relu, Rows y,
               uint8_t* winners);
   void (*average)(const Sweep&, int64_t begin, int64_t end, Rows x, bool relu, Rows y);
-  // Of the average if `winners` is null.
+  // The gradient of the maximum or, if `winners` is null, of the average.
   void (*gradient)(const Sweep&, int64_t begin, int64_t end, Rows dy, const uint8_t* winners,
                    const Epilogue& epilogue, void* dx);
 };
@@ -200,8 +201,8 @@ struct PoolKernels {
 struct LrnBlock {
   int64_t rows = 0;
   int64_t row_size = 0;
-  int64_t pitch = 0;   // Between rows of the scratch.
-  int64_t origin = 0;  // Of the first value in the scratch.
+  int64_t pitch = 0;   // The distance between two rows of the scratch.
+  int64_t origin = 0;  // The offset of the first value in the scratch.
   int64_t window_rows = 1;
   int64_t window_columns = 1;
   int64_t column_step = 1;
@@ -209,7 +210,7 @@ struct LrnBlock {
   float beta = 0;
   float k = 0;
   float* squares = nullptr;
-  float* terms = nullptr;  // These two are for the gradient.
+  float* terms = nullptr;  // Only the gradient uses `terms` and `direct`.
   float* direct = nullptr;
 };
 
@@ -278,7 +279,7 @@ struct BlobSquares {
 };
 
 // Each gives the same bits with every instruction set, since every rank updates its own copy of the
-// weights. The first two sum in floats, so give them a few thousand.
+// weights. The first two sum in floats, so give them a few thousand values at a time.
 struct UpdateKernels {
   double (*sum_of_squares)(int64_t count, const float* x);
   // Changes nothing, and does not read the rate.

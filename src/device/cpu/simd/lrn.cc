@@ -31,7 +31,7 @@ DOPPIO_INLINE Vec WindowSum(const LrnBlock& block, const float* corner, Lanes la
 
 // s^-beta, from s^-1/2.
 DOPPIO_INLINE Vec Power(Vec inverse_root, float beta) {
-  // Nearly every net's.
+  // Nearly every net has this beta.
   if (beta == 0.75F) return inverse_root * inverse_root * InverseSqrt(inverse_root);
   for (int i = 0; i < kLanes; ++i) inverse_root[i] = __builtin_powf(inverse_root[i], 2 * beta);
   return inverse_root;

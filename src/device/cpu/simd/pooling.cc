@@ -9,7 +9,7 @@ namespace {
 
 // One window along one axis.
 struct Span {
-  int64_t start;  // Perhaps in the padding.
+  int64_t start;  // It may lie in the padding.
   int64_t begin;  // [begin, end) is in the image.
   int64_t end;
 };

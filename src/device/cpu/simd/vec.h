@@ -43,7 +43,7 @@ DOPPIO_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 DOPPIO_INLINE int64_t Max(int64_t a, int64_t b) { return a > b ? a : b; }
 
 DOPPIO_INLINE Vec Splat(float value) { return value - Vec{}; }
-// A NaN stays one, so that divergence is seen.
+// A NaN input gives NaN, so that divergence is seen.
 DOPPIO_INLINE Vec Relu(Vec x) { return x < 0 ? Vec{} : x; }
 
 DOPPIO_INLINE Vec Abs(Vec x) {
@@ -75,7 +75,7 @@ DOPPIO_INLINE Vec Sqrt(Vec x) {
 #endif
 }
 
-// Within two units in the last place.
+// The result is within two units in the last place.
 DOPPIO_INLINE Vec InverseSqrt(Vec x) {
 #if defined(__AVX512F__)
   const Vec guess = _mm512_maskz_rsqrt14_ps(0xffff, x);

@@ -56,8 +56,9 @@ struct InnerPixels {
   }
 };
 
-// The same for any tile. Padding is read from a vector of zeros, since a branch for each pixel
-// would keep the compiler from fusing multiplications and additions.
+// Loads pixel (i, j) of a tile that may reach into the padding. That is read from a vector of
+// zeros, since a branch for each pixel would keep the compiler from fusing multiplications and
+// additions.
 template <int Size, typename Lanes>
 struct EdgePixels {
   intptr_t distance;  // From the zeros to the first pixel; it and the steps are in bytes.
@@ -284,7 +285,7 @@ void TransformFilters(const FilterPanel& panel, const float* weights, float* poi
           return filters.At(panel.flipped ? Taps * Taps - 1 - i * Taps - j : i * Taps + j);
         },
         [&](int i, int j, Vec value) DOPPIO_INLINE_LAMBDA {
-          Whole::Store(target, Weigh<Points>(value, i, j));
+          Whole::Store(target, Rescale<Points>(value, i, j));
           target += point_step;
         });
   });
@@ -300,7 +301,7 @@ template <int Points, int Taps>
       [&](int j, int i) DOPPIO_INLINE_LAMBDA {
         const Vec value = Abs(Whole::Load(points));
         points += point_step;
-        return value * __builtin_fabsf(Weigh<Points>(Splat(kRounding), i, j)[0]);
+        return value * __builtin_fabsf(Rescale<Points>(Splat(kRounding), i, j)[0]);
       },
       [&](int j, int i, Vec bound) DOPPIO_INLINE_LAMBDA {
         Vec& tap = filters.At(i * Taps + j);
@@ -319,7 +320,7 @@ void FinishFilterGradients(const FilterPanel& panel, const float* points, float*
         [&](int j, int i) DOPPIO_INLINE_LAMBDA {
           const Vec value = Whole::Load(source);
           source += point_step;
-          return Weigh<Points>(value, i, j);
+          return Rescale<Points>(value, i, j);
         },
         [&](int j, int i, Vec value) DOPPIO_INLINE_LAMBDA { filters.At(i * Taps + j) = value; });
     FlushNoise<Points>(points + from, point_step, filters);

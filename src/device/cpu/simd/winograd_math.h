@@ -5,24 +5,26 @@
 // Winograd's algorithm along one axis, on Points points: 0 if their number is even, pairs +p and
 // -p, and infinity.
 //
-//   outputs = Collect(Weigh(Evaluate(filter)) * Spread(inputs))
+//   outputs = Collect(Rescale(Evaluate(filter)) * Spread(inputs))
 //
 // Evaluate takes a polynomial's values at the points, and Collect is its transpose. Spread applies,
-// for each point, the polynomial whose roots are the other points; Weigh divides by that
+// for each point, the polynomial whose roots are the other points; Rescale divides by that
 // polynomial's value at the point. A pair shares its even and its odd terms, which halves the work.
 namespace doppio::simd::DOPPIO_ISA {
 
 template <int Points>
 struct WinogradConstants {
   static constexpr int kPairs = (Points - 1) / 2;
-  static constexpr int kZeros = 1 - Points % 2;  // The pairs follow.
+  // The point 0, if it is one, comes before the pairs.
+  static constexpr int kZeros = 1 - Points % 2;
 
   float powers[kPairs][Points] = {};  // p^i
   float all[kPairs + 1] = {};         // The product of (u - p^2) over all pairs, by powers of u.
-  float others[kPairs][kPairs] = {};  // The same without one pair.
+  float others[kPairs][kPairs] = {};  // That product with each pair left out in turn.
   float weights[Points] = {};
 
-  // Of all sixteenths, these magnify rounding errors least. Rows are for 4 points and more.
+  // Of all multiples of 1/16, these points magnify rounding errors least. The table's first row is
+  // for 4 points, and each further row for one more.
   static constexpr double Point(int pair) {
     constexpr double kSixteenths[][4] = {{16},        {7, 20},     {11, 24},
                                          {5, 14, 26}, {8, 16, 32}, {4, 11, 18, 34}};
@@ -153,7 +155,7 @@ struct CollectMagnitudes {
 };
 
 template <int Points>
-DOPPIO_INLINE Vec Weigh(Vec value, int row, int column) {
+DOPPIO_INLINE Vec Rescale(Vec value, int row, int column) {
   return value *
          (kWinogradConstants<Points>.weights[row] * kWinogradConstants<Points>.weights[column]);
 }

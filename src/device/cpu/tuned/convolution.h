@@ -21,9 +21,9 @@ struct ConvolutionTask {
   Window window;
   int64_t x_step = 0;
   int64_t y_step = 0;
-  int64_t slices = 1;                     // It runs so many times on the same weights.
-  const simd::Kernels* simd = nullptr;    // For its images,
-  const simd::Kernels* floats = nullptr;  // and for floats.
+  int64_t slices = 1;                     // How often the task runs on the same weights.
+  const simd::Kernels* simd = nullptr;    // The kernels for the type of the images.
+  const simd::Kernels* floats = nullptr;  // The kernels for floats, whatever that type is.
   int threads = 1;
 
   // The data's gradient goes from y to x.
@@ -60,17 +60,17 @@ Algorithm AlgorithmOf(Runner runner, std::string name) {
   return {std::move(runner), floats, std::move(name)};
 }
 
-// 0, step, 2 * step, ...
+// Returns the first `count` multiples of `step`, from 0.
 inline std::vector<int64_t> EvenlySpaced(int64_t count, int64_t step) {
   std::vector<int64_t> offsets(count);
   for (int64_t i = 0; i < count; ++i) offsets[i] = i * step;
   return offsets;
 }
 
-// Any convolution on dense images of floats; it has no epilogue for the data's gradient.
+// oneDNN takes any convolution on dense images of floats, but no epilogue for the data's gradient.
 Kernel OneDnnConvolution(const ConvolutionProblem& problem);
 
-// Patches, read where they lie, times packed weights.
+// These multiply the patches, which are read where they lie, by packed weights.
 double GemmCost(const ConvolutionTask& task);
 Algorithm GemmConvolution(const ConvolutionTask& task);
 Algorithm GemmWeightGradient(const ConvolutionTask& task);
@@ -79,7 +79,7 @@ Algorithm GemmWeightGradient(const ConvolutionTask& task);
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 
-// The task has all groups, each of one channel and one filter.
+// Here the task covers all groups. Requires: each has one channel and one filter.
 Algorithm DepthwiseConvolution(const ConvolutionTask& task);
 
 }  // namespace doppio::tuned

@@ -4,7 +4,7 @@
 
 #include "device/cpu/tuned/convolution.h"
 
-// What the algorithms share.
+// The parts that the convolution algorithms share.
 namespace doppio::tuned {
 
 // How threads share a product: each takes some blocks of pixels, and some output channels. Wide
@@ -60,9 +60,10 @@ inline void AddParts(const simd::Kernels& floats, float* first, int64_t count, i
 }
 
 // Collects the memory that the next block needs, for the products of this one to fetch.
-class Upcoming {
+class Prefetch {
  public:
-  // Unless most of that memory belongs to other images.
+  // Adds some channels of those pixels, unless most of the memory between them holds other
+  // channels.
   void Add(const Images& images, int64_t channels, Share pixels) {
     if (images.data == nullptr || pixels.size() <= 0 || images.step >= 2 * channels) return;
     AddBytes(images.From(pixels.begin).data, pixels.size() * images.step * images.element_bytes);
@@ -77,7 +78,7 @@ class Upcoming {
     Add(m.result.On(m.epilogue.addend), channels, pixels);
   }
 
-  // Spreads it over products that add up to this size.
+  // Spreads the fetching over matrix products whose sizes add up to these.
   simd::Lookahead* Over(int64_t rows, int64_t panels, int64_t depth) {
     constexpr int64_t kTallestTile = 8;
     lookahead_.pace =
@@ -98,7 +99,7 @@ class Upcoming {
 // The bias's gradient, summed from blocks of dy while they are in cache.
 class BiasGradient {
  public:
-  // It takes the workspace from `first` on.
+  // The sums lie in the workspace from float `first` on.
   BiasGradient(const ConvolutionTask& task, int parts, int64_t first)
       : simd_(task.simd),
         channels_(task.y[1]),

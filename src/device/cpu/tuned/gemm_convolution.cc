@@ -151,11 +151,11 @@ class PatchProduct {
     const PatchWalk& walk = phase.walk;
     const PatchWalk::Block block = walk.block(index);
     const bool streams = m.result.step < 2 * channels.size();
-    Upcoming upcoming;
+    Prefetch prefetch;
     if (&phase == phases_.data()) {
       const PatchWalk::Block next = walk.block(index + 1);
-      if (streams) upcoming.AddResult(m, outputs_, walk.ResultPixels(next));
-      upcoming.Add(m.source, inputs_, walk.SourcePixels(next));
+      if (streams) prefetch.AddResult(m, outputs_, walk.ResultPixels(next));
+      prefetch.Add(m.source, inputs_, walk.SourcePixels(next));
     }
     const int64_t rows = walk.PixelsOf(block);
     const int64_t offset = walk.FirstResult(block) * m.result.step + channels.begin;
@@ -177,7 +177,7 @@ class PatchProduct {
          .c_panel_step = width_,
          .epilogue = Advanced(m.epilogue, offset * m.result.element_bytes, channels.begin),
          .c_is_cold = !streams || !is_fetched,
-         .lookahead = upcoming.Over(rows, CeilDiv(channels.size(), width_), phase.words())});
+         .lookahead = prefetch.Over(rows, CeilDiv(channels.size(), width_), phase.words())});
   }
 
   ConvolutionTask task_;

@@ -68,12 +68,13 @@ class WeightGradient {
  private:
   int64_t pixels() const { return task_.y.Count() / filters_; }
 
-  // Enough to pay for reading and writing the sums, but a panel of dy should stay near.
+  // A block needs enough pixels to pay for reading and writing the sums, but few enough for a panel
+  // of dy to stay in cache.
   int64_t BlockPixels() const {
     return std::min<int64_t>(196, CeilDiv(pixels(), task_.threads * task_.word_elements()));
   }
 
-  // Narrow images of floats are a panel already.
+  // Images of floats that are exactly one panel wide need no packing.
   bool packs_dy() const {
     return task_.word_elements() == 2 || task_.y_step != width_ || filters_ != width_;
   }
@@ -82,7 +83,7 @@ class WeightGradient {
     return split_.block_parts() * sums_floats_ + part * (dy_floats_ + walk_.stage_floats());
   }
 
-  // Panels of [pixel][width].
+  // Returns dy as panels of [pixel][width].
   const float* PackDy(const Images& dy, Share first, Share second, Share filters,
                       float* panels) const {
     if (!packs_dy()) return static_cast<const float*>(dy.From(first.begin).data);
@@ -104,26 +105,26 @@ class WeightGradient {
     return panels;
   }
 
-  Upcoming UpcomingAt(const ConvolutionOperands& m, int64_t step, Share filters) const {
-    Upcoming upcoming;
+  Prefetch PrefetchAt(const ConvolutionOperands& m, int64_t step, Share filters) const {
+    Prefetch prefetch;
     for (int64_t i = 0; i < task_.word_elements(); ++i) {
       const PatchWalk::Block block = walk_.block(step * task_.word_elements() + i);
-      upcoming.Add(m.source, task_.x[1], walk_.SourcePixels(block));
-      upcoming.Add(m.result, filters.size(), walk_.ResultPixels(block));
+      prefetch.Add(m.source, task_.x[1], walk_.SourcePixels(block));
+      prefetch.Add(m.result, filters.size(), walk_.ResultPixels(block));
     }
-    return upcoming;
+    return prefetch;
   }
 
   void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters,
                  float* scratch) const {
-    // So many rows at a time, for their patches to stay in L2 from panel to panel.
+    // With this many rows at a time, their patches stay in L2 from panel to panel.
     constexpr int64_t kRows = 288;
     const bool paired = task_.word_elements() == 2;
     const PatchWalk::Block first = walk_.block(step * task_.word_elements());
     const PatchWalk::Block second = paired ? walk_.block(2 * step + 1) : PatchWalk::Block{};
     const int64_t words = std::max(walk_.PixelsOf(first), walk_.PixelsOf(second));
     const int64_t run_words = is_one_run_ ? words : walk_.columns().count;
-    Upcoming upcoming = step + 1 < steps.end ? UpcomingAt(m, step + 1, filters) : Upcoming();
+    Prefetch prefetch = step + 1 < steps.end ? PrefetchAt(m, step + 1, filters) : Prefetch();
     simd::Product product{
         .columns = RoundUp(filters.size(), task_.simd->lanes),
         .panel_width = width_,
@@ -139,7 +140,7 @@ class WeightGradient {
         .c = m.workspace + steps.part * sums_floats_ + filters.begin / width_ * panel_floats_,
         .c_panel_step = panel_floats_,
         .c_is_cold = sums_floats_ > (32 << 10),
-        .lookahead = upcoming.Over(depth_, CeilDiv(filters.size(), width_), words)};
+        .lookahead = prefetch.Over(depth_, CeilDiv(filters.size(), width_), words)};
     if (step > steps.begin || !m.first_slice) product.epilogue.addend = product.c;
     bias_.Add(m, steps.part, walk_.ResultPixels(first), filters);
     bias_.Add(m, steps.part, walk_.ResultPixels(second), filters);
@@ -152,14 +153,14 @@ class WeightGradient {
   }
 
   ConvolutionTask task_;
-  int64_t depth_;  // The values in a patch.
+  int64_t depth_;  // The number of values in a patch.
   int64_t filters_;
   int64_t width_;
   PatchWalk walk_;
   WorkSplit split_;
-  std::vector<int64_t> values_;     // Where each lies in its patch.
-  std::vector<int64_t> sum_rows_;   // Where its sums lie in a panel,
-  std::vector<int64_t> blob_rows_;  // and the same in a filter's order.
+  std::vector<int64_t> values_;     // Where each value lies in its patch.
+  std::vector<int64_t> sum_rows_;   // Where each value's sums lie in a panel.
+  std::vector<int64_t> blob_rows_;  // As sum_rows_, but in the order of a filter's weights.
   std::vector<int64_t> runs_;       // Where each row of a block's patches starts.
   bool is_one_run_ = false;
   int64_t panel_floats_;

@@ -7,7 +7,7 @@
 
 namespace doppio::tuned {
 
-// Null stays null.
+// Returns the address `bytes` further on, or null for null.
 inline void* Advanced(const void* data, int64_t bytes) {
   if (data == nullptr) return nullptr;
   return const_cast<std::byte*>(static_cast<const std::byte*>(data)) + bytes;

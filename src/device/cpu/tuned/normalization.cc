@@ -16,7 +16,7 @@ namespace {
 
 class ChannelMatrix {
  public:
-  // Nothing unless the channels are innermost.
+  // Returns nothing unless the channels are innermost in memory.
   static std::optional<ChannelMatrix> Of(const KernelRequest& request, int axis = 1, int axes = 1) {
     const Extents extents = request.in(0).Around(axis, axes);
     if (extents.inner != 1) return std::nullopt;
@@ -104,7 +104,7 @@ class ChannelMatrix {
 
  private:
   static constexpr int kScratchVectors = 3;
-  static constexpr int kVectorsPerThread = 6;  // Two of floats and two of doubles.
+  static constexpr int kVectorsPerThread = 6;  // Two vectors of floats, and two of doubles.
 
   ChannelMatrix(const KernelRequest& request, const Extents& extents)
       : simd_(&request.simd_for(request.in(0))),
@@ -177,7 +177,7 @@ void Normalize(const ops::Normalize& op, const ChannelMatrix& matrix, const Oper
   matrix.Apply(m, ForwardMap(op, matrix, m), ops::Normalize::kAddend);
 }
 
-// The slope and the offset come through the batch's statistics.
+// dx is affine in dy and x. Its terms in x and its offset come from the batch's statistics.
 void NormalizeGradient(const ops::NormalizeGrad& op, const ChannelMatrix& matrix,
                        const Operands& m) {
   using Op = ops::NormalizeGrad;

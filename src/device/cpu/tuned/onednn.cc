@@ -34,7 +34,7 @@ class Sequence {
   // Where a memory object points in each run.
   struct Place {
     enum class Kind { kInput, kOutput, kWorkspace } kind;
-    int64_t index;  // Of the operand, or of a float in the workspace.
+    int64_t index;  // The operand's position, or an offset in floats into the workspace.
   };
   using Arguments = std::unordered_map<int, dnnl::memory>;
 
@@ -61,7 +61,7 @@ class Sequence {
            {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
   }
 
-  // `blob` in the layout that a primitive asks for.
+  // Returns `blob` in the layout that a primitive asks for.
   dnnl::memory Reordered(const dnnl::memory& blob, const Desc& wanted) {
     if (blob.get_desc() == wanted) return blob;
     dnnl::memory packed = Temporary(wanted);
@@ -141,7 +141,7 @@ bool SkipsPixels(const Window& window) {
          rows.stride * columns.stride > 1;
 }
 
-// Copies the pixels of x that such a kernel meets.
+// Copies the pixels of x that a strided 1x1 kernel meets.
 void GatherPixels(const ConvolutionProblem& problem, const float* x, float* pixels) {
   const auto& [rows, columns] = problem.window;
   const int64_t channels = problem.x[1];

@@ -101,7 +101,8 @@ void PatchWalk::PlanStage(bool needed) {
   seen_ = source_;
   if (!needed) return;
   seen_.pixel = channels_;
-  // That product walks across the pixels, so they should not share cache sets.
+  // The product for the weights' gradient walks across the pixels, so they should not share cache
+  // sets.
   if (in_words_ && channels_ % 64 == 0) seen_.pixel = PaddedStep(channels_);
   if (in_words_) seen_.pixel *= 4 / simd_->element_bytes;
   seen_.row = columns_.Span(columns_.count) * seen_.pixel;

@@ -18,14 +18,14 @@ struct AxisWalk {
   int64_t first_result = 0;
   int64_t result_stride = 1;
 
-  // The source positions that so many results cover.
+  // Counts the source positions that so many results cover.
   int64_t Span(int64_t results) const {
     return taps.empty() ? 0 : (results - 1) * stride + offsets.back() + 1;
   }
 };
 
-// The forward pass has one. The data's gradient has one for each remainder of the stride, since
-// positions with the same remainder take the same taps.
+// Returns the walks along an axis. The forward pass has one. The data's gradient has one for each
+// remainder of the stride, since positions with the same remainder take the same taps.
 std::vector<AxisWalk> WalksOf(const ConvolutionTask& task, int axis);
 
 // Cuts a walk over the images into blocks, and says where a block's patches lie. A block is some
@@ -59,7 +59,8 @@ class PatchWalk {
   // How many taps of a row follow each other in memory: all, or one.
   int64_t taps_in_run() const { return taps_in_run_; }
 
-  // For the weights' gradient, each word has a value of both blocks; `second` may be empty.
+  // Returns where a block's patches can be read: in `source`, or in a copy in `stage`. For the
+  // weights' gradient, each word has a value of both blocks; `second` may be empty.
   const void* Source(const Images& source, const Block& first, const Block& second,
                      float* stage) const;
   // The pixels that a block reads, numbered through the batch; none if it skips many.
@@ -68,7 +69,8 @@ class PatchWalk {
   // A block's first result, and the offsets in elements of all from there.
   int64_t FirstResult(const Block& block) const;
   std::vector<int64_t> ResultOffsets() const;
-  // About the pixels that a block's results lie among, with those of the other remainders.
+  // Estimates, for prefetching, the pixels that a block's results lie among. They include those of
+  // the other remainders of the stride.
   Share ResultPixels(const Block& block) const {
     const int64_t first = FirstResult(block);
     const int64_t count = PixelsOf(block) * rows_.result_stride * columns_.result_stride;
@@ -86,7 +88,7 @@ class PatchWalk {
   void CutBlocks(int64_t wanted_pixels);
   void PlanStage(bool needed);
   std::vector<int64_t> Offsets(const Steps& steps) const;
-  // Null if that row of the stage is padding.
+  // Returns the source of a row of the stage, or null if that row is padding.
   const void* SourceRow(const Images& source, const Block& block, int64_t image, int64_t row) const;
 
   const simd::Kernels* simd_;
@@ -101,10 +103,10 @@ class PatchWalk {
   int64_t result_width_;
   int64_t result_step_;
   Steps source_;
-  Steps seen_;  // The stage's, or else the source's.
+  Steps seen_;  // The steps of the stage if there is one, else those of the source.
   bool skips_pixels_ = false;
   Block most_;
-  int64_t bands_ = 1;  // Blocks in an image.
+  int64_t bands_ = 1;  // The number of blocks in an image.
   int64_t taps_in_run_ = 1;
   int64_t stage_floats_ = 0;
 };

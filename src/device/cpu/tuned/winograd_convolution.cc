@@ -22,13 +22,13 @@ class TilesInBlocks {
         block_tiles_(BlockTiles(TileGeometry(task, variant))),
         stages_(task, variant, block_tiles_, task.source()[1]),
         filter_floats_(stages_.panels() * stages_.panel_floats()),
-        copies_(stages_.weighs() ? split_.block_parts() : 1),
+        copies_(stages_.is_weight_gradient() ? split_.block_parts() : 1),
         bias_(task, copies_, BlocksOf(split_.parts())) {}
 
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
   void operator()(const ConvolutionOperands& m) const {
-    if (!stages_.weighs() && m.first_slice) {
+    if (!stages_.is_weight_gradient() && m.first_slice) {
       ForEachFilters(m, [&](int64_t panel, Share inputs, float* filters) {
         stages_.TransformFilters(m, panel, inputs, filters);
       });
@@ -40,7 +40,7 @@ class TilesInBlocks {
       }
     });
     bias_.Finish(m);
-    if (stages_.weighs() && m.last_slice) {
+    if (stages_.is_weight_gradient() && m.last_slice) {
       ForEachFilters(m, [&](int64_t panel, Share inputs, float* sums) {
         stages_.FinishFilters(m, panel, inputs, sums, copies_, filter_floats_);
       });
@@ -48,14 +48,15 @@ class TilesInBlocks {
   }
 
  private:
-  // Threads that share tiles each transform them, so only many threads on wide layers do.
+  // Threads that split the channels each transform the same tiles, so they do that only when there
+  // are too few tiles to go round.
   static WorkSplit SplitOf(const ConvolutionTask& task, const TileGeometry& g) {
     return {task.threads, g.tiles, g.out.channels, task.floats->gemm.panel_width(g.out.channels),
             /*by_channel=*/g.tiles < 48 * int64_t{task.threads}};
   }
 
-  // So few that they stay in L2, even if the filters must then stream past from L3. Filters that
-  // come from memory are worth more.
+  // A block has so few tiles that they stay in L2, even if the filters must then stream past from
+  // L3. Filters that come from main memory get larger blocks, and so fewer passes.
   int64_t BlockTiles(const TileGeometry& g) const {
     const bool has_large_filters = g.points * g.in.channels * g.out.channels > 16 * kCacheFloats;
     return std::min<int64_t>(has_large_filters ? 48 : 24, split_.most_blocks());
@@ -82,18 +83,18 @@ class TilesInBlocks {
     const Share tiles{first, std::min(first + block_tiles_, all.end)};
     const Share next{tiles.end, std::min(tiles.end + block_tiles_, all.end)};
     const Share panels{channels.begin / stages_.width(), CeilDiv(channels.end, stages_.width())};
-    Upcoming upcoming;
-    upcoming.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
-    upcoming.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
+    Prefetch prefetch;
+    prefetch.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
+    prefetch.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
     simd::Lookahead* lookahead =
-        upcoming.Over(tiles.size() * g.points, panels.size(), g.in.channels);
+        prefetch.Over(tiles.size() * g.points, panels.size(), g.in.channels);
 
     const Share inputs{0, g.in.channels};
     stages_.TransformInputs(m, tiles, 0, inputs, in);
     float* out = in + stages_.in_floats();
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       float* filters = m.workspace + panel * stages_.panel_floats();
-      if (stages_.weighs()) {
+      if (stages_.is_weight_gradient()) {
         stages_.TransformOutputGradients(m, tiles, panel, out);
         stages_.Multiply(tiles.size(), panel, inputs,
                          {in, filters + all.part * filter_floats_, out},
@@ -161,17 +162,19 @@ class FiltersInPanels {
   void RunPanel(const ConvolutionOperands& m, int64_t panel, WinogradStages::Points points) const {
     const TileGeometry& g = stages_.geometry();
     const Share tiles{0, g.tiles};
-    if (stages_.weighs()) {
+    if (stages_.is_weight_gradient()) {
       stages_.TransformOutputGradients(m, tiles, panel, points.out);
       bias_.Add(m, 0, g.PixelsOf(g.out, tiles), stages_.ChannelsOf(panel));
     }
     for (int64_t chunk = 0; chunk < chunks(); ++chunk, points.in += stages_.in_floats()) {
       const Share inputs = InputsOf(chunk);
-      if (!stages_.weighs()) stages_.TransformFilters(m, panel, inputs, points.filters);
-      stages_.Multiply(g.tiles, panel, inputs, points, !stages_.weighs() && chunk > 0, nullptr);
-      if (stages_.weighs()) stages_.FinishFilters(m, panel, inputs, points.filters, 1, 0);
+      if (!stages_.is_weight_gradient()) stages_.TransformFilters(m, panel, inputs, points.filters);
+      stages_.Multiply(g.tiles, panel, inputs, points, !stages_.is_weight_gradient() && chunk > 0,
+                       nullptr);
+      if (stages_.is_weight_gradient())
+        stages_.FinishFilters(m, panel, inputs, points.filters, 1, 0);
     }
-    if (!stages_.weighs()) stages_.FinishOutputs(m, tiles, panel, points.out);
+    if (!stages_.is_weight_gradient()) stages_.FinishOutputs(m, tiles, panel, points.out);
   }
 
   int64_t PanelOf(int part) const {
@@ -189,7 +192,8 @@ double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& va
   const auto inputs = static_cast<double>(g.in.channels);
   const auto in_vectors = static_cast<double>(CeilDiv(g.in.channels, task.floats->lanes));
   const auto out_vectors = static_cast<double>(CeilDiv(g.out.channels, task.floats->lanes));
-  // All for one point. A product costs a few steps more than its depth, to start and to store.
+  // These costs are for one point. A product costs a few steps more than its depth, to start and to
+  // store.
   const double multiply = (inputs + 6) * out_vectors;
   const double transform = static_cast<double>(2 + g.side) * (in_vectors + out_vectors);
   const double filters = 12 * inputs * out_vectors;

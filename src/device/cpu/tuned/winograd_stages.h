@@ -30,7 +30,7 @@ struct TileGeometry {
     tiles = to[0] * rows * columns;
   }
 
-  // About the pixels of some tiles; those of all tiles are all pixels, each once.
+  // Estimates the pixels of some tiles, for prefetching. Over all tiles, each pixel comes once.
   Share PixelsOf(const simd::TileGrid& grid, Share some) const {
     const auto pixel_of = [&](int64_t index) {
       const int64_t row = CeilDiv(index, grid.tile_columns);
@@ -64,14 +64,14 @@ class WinogradStages {
         filter_point_step_(PaddedStep(panel_inputs * width_)),
         in_(BlockOf(panel_inputs, block_tiles)),
         out_(BlockOf(width_, block_tiles)),
-        a_rows_(weighs() ? EvenlySpaced(panel_inputs, 1)
-                         : EvenlySpaced(block_tiles, in_.tile_step)),
-        c_rows_(weighs() ? EvenlySpaced(panel_inputs, width_)
-                         : EvenlySpaced(block_tiles, out_.tile_step)) {}
+        a_rows_(is_weight_gradient() ? EvenlySpaced(panel_inputs, 1)
+                                     : EvenlySpaced(block_tiles, in_.tile_step)),
+        c_rows_(is_weight_gradient() ? EvenlySpaced(panel_inputs, width_)
+                                     : EvenlySpaced(block_tiles, out_.tile_step)) {}
 
   const ConvolutionTask& task() const { return task_; }
   const TileGeometry& geometry() const { return g_; }
-  bool weighs() const { return task_.pass == Pass::kWeightGradient; }
+  bool is_weight_gradient() const { return task_.pass == Pass::kWeightGradient; }
   int64_t width() const { return width_; }
   int64_t panels() const { return CeilDiv(g_.out.channels, width_); }
   int64_t panel_floats() const { return g_.points * filter_point_step_; }
@@ -90,7 +90,7 @@ class WinogradStages {
                                in + skipped * in_.tile_step);
   }
 
-  // `filters` starts at the first of those inputs, here and below.
+  // In this method and the next ones, `filters` starts at the first of `inputs`.
   void TransformFilters(const ConvolutionOperands& m, int64_t panel, Share inputs,
                         float* filters) const {
     const simd::FilterPanel part = PanelOf(panel, inputs);
@@ -120,24 +120,24 @@ class WinogradStages {
   void Multiply(int64_t tiles, int64_t panel, Share inputs, Points points, bool accumulate,
                 simd::Lookahead* lookahead) const {
     static constexpr int64_t kOneRun = 0;
-    simd::Product product{.rows = weighs() ? inputs.size() : tiles,
+    simd::Product product{.rows = is_weight_gradient() ? inputs.size() : tiles,
                           .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
                           .panel_width = width_,
                           .a_rows = a_rows_.data(),
                           .a_runs = &kOneRun,
                           .runs = 1,
-                          .run_words = weighs() ? tiles : inputs.size(),
-                          .a_step = weighs() ? in_.tile_step : 1,
-                          .b_depth_step = weighs() ? out_.tile_step : width_,
+                          .run_words = is_weight_gradient() ? tiles : inputs.size(),
+                          .a_step = is_weight_gradient() ? in_.tile_step : 1,
+                          .b_depth_step = is_weight_gradient() ? out_.tile_step : width_,
                           .c_rows = c_rows_.data()};
     for (int64_t point = 0; point < g_.points; ++point) {
       float* filters = points.filters + point * filter_point_step_;
       float* out = points.out + point * out_.point_step;
       product.a = points.in + point * in_.point_step;
-      product.b = weighs() ? out : filters;
-      product.c = weighs() ? filters : out;
+      product.b = is_weight_gradient() ? out : filters;
+      product.c = is_weight_gradient() ? filters : out;
       product.epilogue.addend = accumulate ? product.c : nullptr;
-      Upcoming next;
+      Prefetch next;
       if (lookahead == nullptr && point + 1 < g_.points) {
         next.Add(out + out_.point_step, out_.point_step);
         next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);

@@ -90,7 +90,7 @@ struct Pooling {
     return sum / (rows.Weight(p.row) * columns.Weight(p.column));
   }
 
-  // Of the average if `winners` is null.
+  // The gradient of the maximum or, if `winners` is null, of the average.
   constexpr float Gradient(Reals dy, const void* winners, Index input) const {
     const Pixel p = x.PixelOf(input);
     float sum = 0;

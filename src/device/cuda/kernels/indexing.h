@@ -115,7 +115,7 @@ class Images {
 constexpr int Least(int a, int b) { return a < b ? a : b; }
 constexpr int Greatest(int a, int b) { return a > b ? a : b; }
 
-// A NaN stays one, so that divergence is seen.
+// A NaN input gives NaN, so that divergence is seen.
 constexpr float Rectified(float x) { return x < 0 ? 0 : x; }
 
 // The epilogue without its bias, for the element at `i`.

@@ -17,7 +17,7 @@ struct Labels {
     return Counts(sample) ? static_cast<int>(values[sample]) : kNone;
   }
 
-  // A bad label is as one that is ignored, until the host sees the flag.
+  // A bad label counts as ignored, and sets a flag that the host reads later.
   DOPPIO_DEVICE bool Counts(Index sample) const {
     const float label = values[sample];
     if (rule.Ignores(label)) return false;

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kBlockThreads) RunBlock(const Block block) {
 
 template <typename Block>
 void Launch(cudaStream_t stream, Index blocks, const Block& block) {
-  // Unlike the chevrons, this returns its own status and no earlier call's.
+  // Unlike a launch with <<<>>>, this returns its own status and no earlier call's.
   void* arguments[] = {const_cast<Block*>(&block)};
   Check(cudaLaunchKernel(RunBlock<Block>, dim3(blocks), dim3(kBlockThreads), arguments, 0, stream),
         "launch a kernel");
@@ -58,7 +58,7 @@ void Launch(cudaStream_t stream, Index blocks, const Block& block) {
                 "a kernel's arguments are copied to the GPU as bytes");
   LaunchOnHost(stream, blocks, [block](Index index) {
     typename Block::Shared shared;
-    std::memset(&shared, 0xff, sizeof(shared));  // NaNs.
+    std::memset(&shared, 0xff, sizeof(shared));  // These bytes are NaNs.
     for (int phase = 0; phase < Block::kPhases; ++phase) {
       // Threads have no order within a phase, so a kernel that relies on one should fail.
       for (Index i = 0; i < kBlockThreads; ++i)

@@ -51,7 +51,7 @@ void Softmax(const Operands& m, const Samples& samples, float* y) {
   });
 }
 
-// The fixed divisor, unless it is 0.
+// Returns the fixed divisor or, if that is 0, one from the number of valid labels.
 constexpr float LossDivisor(float fixed, float valid_labels) {
   return fixed > 0 ? fixed : valid_labels > 1 ? valid_labels : 1;
 }

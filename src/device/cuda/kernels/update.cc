@@ -16,13 +16,13 @@ namespace {
 
 using Kind = UpdateRule::Kind;
 
-// What one block of a Map takes.
+// The floats of one segment that one block of a Map takes.
 struct Chunk {
   int64_t begin = 0;
   Index count = 0;
   Index blob = 0;
   float lr_mult = 0;
-  float decay = 0;  // A running sum's, or a parameter's decay_mult.
+  float decay = 0;  // The decay of a running sum, or the decay_mult of a parameter.
   bool has_gradient = false;
 };
 

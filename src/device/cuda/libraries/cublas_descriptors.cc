@@ -10,7 +10,7 @@
 namespace doppio::cuda {
 namespace {
 
-// What NVIDIA recommends for Hopper, and more than it does for earlier GPUs.
+// NVIDIA recommends this much workspace for Hopper, and less for earlier GPUs.
 constexpr uint64_t kWorkspaceLimit = uint64_t{32} << 20;
 
 // The header gives each attribute's type, and cuBLASLt checks its size.

@@ -49,7 +49,7 @@ Cublas::~Cublas() = default;
 
 struct CublasProduct::Algorithm {
   const Cublas::State* cublas;
-  ProductProblem problem;  // With only the epilogue that is applied.
+  ProductProblem problem;  // Its bias and ReLU are off unless cuBLASLt applies them.
   ProductDescriptors descriptors;
   cublasLtMatmulHeuristicResult_t choice;
 };
@@ -87,7 +87,7 @@ void CublasProduct::Enqueue(const ProductMemory& memory) const {
   // cuBLASLt reads the descriptor before the call returns, so the next call may change it.
   if (problem.bias) product.SetBias(memory.bias);
   const float one = 1;
-  const float zero = 0;  // So y is not read.
+  const float zero = 0;  // With beta at 0, y is not read.
   CheckCublas(cublasLtMatmul(cublas->handle.get(), product.operation.get(), &one, memory.b,
                              product.left.get(), memory.a, product.right.get(), &zero, memory.y,
                              product.result.get(), memory.y, product.result.get(), &choice.algo,

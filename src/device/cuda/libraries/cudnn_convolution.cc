@@ -27,7 +27,7 @@ std::vector<int64_t> KeyOf(const ConvolutionProblem& problem) {
 }  // namespace
 
 struct Cudnn::State {
-  // First, so that it is destroyed after the plans.
+  // The handle comes first, so that it is destroyed after the plans.
   std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle{nullptr, cudnnDestroy};
   bool allow_tf32 = false;
   std::map<std::vector<int64_t>, CudnnEngine> engines;

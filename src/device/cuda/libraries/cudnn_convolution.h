@@ -43,7 +43,7 @@ class CudnnConvolution {
   // Whether it applies the bias and the ReLU. If not, it applies neither.
   bool fuses_epilogue() const;
   int64_t workspace_bytes() const;
-  // Such as "cudnn:28".
+  // Names the engine, as in "cudnn:28".
   std::string engine_name() const;
 
   // Neither allocates device memory nor waits, so that it can be captured in a graph.

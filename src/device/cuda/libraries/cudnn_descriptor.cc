@@ -73,7 +73,7 @@ std::vector<CudnnDescriptor> CudnnDescriptor::GetDescriptors(
   if (capacity == 0) return results;
   std::vector<cudnnBackendDescriptor_t> raw(capacity);
   for (auto& slot : raw) slot = results.emplace_back(NewResult(type)).get();
-  // The first count is only a bound.
+  // The count that cuDNN gave before is only an upper bound.
   const int64_t count =
       GetRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, capacity, static_cast<void*>(raw.data()));
   if (count < capacity) results.erase(results.begin() + count, results.end());

@@ -62,7 +62,7 @@ class CudnnDescriptor {
   }
 
   CudnnDescriptor& Finalize();
-  // For where a refusal is an answer: a graph or an engine that is not supported.
+  // This serves the callers for whom a refusal is an answer: the graph or engine is not supported.
   [[nodiscard]] cudnnStatus_t TryFinalize() const;
 
   template <typename T>

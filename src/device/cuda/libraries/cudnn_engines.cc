@@ -29,9 +29,9 @@ int64_t WorkspaceLimit(const ConvolutionProblem& problem) {
 bool Forbids(cudnnBackendNumericalNote_t note, bool allow_tensor_cores) {
   // TF32 engines carry this note alone.
   if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return !allow_tensor_cores;
-  // These turn exact zeros into noise, which opens ReLUs.
+  // Winograd and FFT turn exact zeros into noise, which opens ReLUs.
   if (note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) return true;
-  // The last two mean less precision than the tensors have.
+  // Down-conversion and a reduced-precision sum are less exact than the tensors' type.
   return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
          note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
          note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;

@@ -18,7 +18,7 @@ struct CudnnTarget {
 
 struct CudnnEngine {
   CudnnDescriptor plan;
-  int64_t index = 0;  // cuDNN's own, among the engines for this kind of graph.
+  int64_t index = 0;  // cuDNN's number for it among the engines for this kind of graph.
   int64_t workspace_bytes = 0;
   bool fuses_epilogue = false;
 };
