@@ -9,6 +9,7 @@
 #include "base/problems.h"
 #include "base/text.h"
 #include "check/zero_weights.h"
+#include "format/prototxt/layer_types.h"
 #include "graph/ops/normalization.h"
 #include "runtime/caller_inputs.h"
 #include "runtime/parameter_values.h"
@@ -107,8 +108,7 @@ bool IsRandom(const Parameter& parameter) {
 bool IsFixedByTheNet(const Job& job, const caffe::LayerParameter& layer,
                      const std::vector<int>& parameters, bool may_learn) {
   // A gain is not zero by default, so its value does not show that the file means it.
-  const bool has_gain = layer.type() == "Scale" || layer.type() == "PReLU" ||
-                        layer.type() == "BatchNorm" || layer.type() == "Normalize";
+  const bool has_gain = HasFlag(layer.type(), LayerFlags::kHasGain);
   const bool is_written = !has_gain || layer.scale_param().has_filler() ||
                           layer.scale_param().has_bias_filler() ||
                           layer.prelu_param().has_filler() || layer.norm_param().has_scale_filler();
@@ -230,7 +230,7 @@ bool IsZeroOperand(const Graph& graph, ValueId zeros) {
   return std::ranges::count(graph.inputs, Graph::Input::Kind::kRecords, &Graph::Input::kind) == 0 &&
          std::ranges::all_of(graph.nodes, [&](const Node& node) {
            return std::ranges::count(node.inputs, zeros) == 0 ||
-                  (graph.layers[node.layers[0]].type == "Eltwise" &&
+                  (HasFlag(graph.layers[node.layers[0]].type, LayerFlags::kCombines) &&
                    !std::ranges::all_of(node.inputs, is_input));
          });
 }
@@ -249,7 +249,7 @@ void RequireFedInputs(Net& net, const std::vector<std::string>& blobs) {
   const Graph& graph = part.graph();
   const caffe::NetParameter& layers = net.definition().net;
   for (int index = 0; index < layers.layer_size(); ++index) {
-    if (layers.layer(index).type() != "Input") continue;
+    if (!HasFlag(layers.layer(index).type(), LayerFlags::kCallerFills)) continue;
     std::vector<std::string> unfed;
     for (const Graph::Input& input : graph.inputs) {
       if (input.kind == Graph::Input::Kind::kBlob && part.Has(input.value) &&

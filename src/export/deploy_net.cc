@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "export/heads.h"
+#include "format/prototxt/layer_types.h"
 #include "layers/net_outline.h"
 
 namespace doppio {
@@ -102,7 +103,8 @@ void ReplaceSource(DeployNet& deploy, int index, const std::set<std::string>& ne
   for (const Graph::Blob& top : outline.tops[0]) {
     if (!needed.contains(top.name)) continue;
     Shape shape = outline.net.graph.shape(top.value);
-    if (!is_given && layer.type() != "Input" && shape.rank() > 0) shape = shape.With(0, 1);
+    if (!is_given && !HasFlag(layer.type(), LayerFlags::kCallerFills) && shape.rank() > 0)
+      shape = shape.With(0, 1);
     input.add_top(top.name);
     input.mutable_input_param()->add_shape()->mutable_dim()->Add(shape.dims().begin(),
                                                                  shape.dims().end());
@@ -162,13 +164,14 @@ DeployNet DeployNet::Of(const NetDefinition& test, const caffe::NetParameter& fi
 
   // Beside real data, DummyData is a constant.
   const bool has_real_data = std::ranges::any_of(net.layer(), [](const Layer& layer) {
-    return IsSource(layer) && layer.type() != "DummyData";
+    return IsSource(layer) && !HasFlag(layer.type(), LayerFlags::kMakesUpData);
   });
   std::vector<std::string> inputs;
   for (int index = 0; index < net.layer_size(); ++index) {
     Layer& layer = *net.mutable_layer(index);
     DropTrainingSettings(layer, deploy.definition.layer_origins[index], deploy.definition.notices);
-    if (!IsSource(layer) || (has_real_data && layer.type() == "DummyData")) continue;
+    if (!IsSource(layer) || (has_real_data && HasFlag(layer.type(), LayerFlags::kMakesUpData)))
+      continue;
     ReplaceSource(deploy, index, needed, options, {open_source, options.input_shapes});
     inputs.insert(inputs.end(), layer.top().begin(), layer.top().end());
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "format/prototxt/layer_types.h"
 #include "layers/net_outline.h"
 
 namespace doppio {
@@ -103,7 +104,7 @@ class Folder {
     if (!kept_[index] || links_[index].readers.size() != 1 || layer.top_size() != 1) return false;
     if (layer.type() == "InnerProduct") return links_[index].rank == 2;
     return layer.has_convolution_param() && !BlobsOf(index).empty() &&
-           layer.type().find("onvolution") != std::string::npos &&
+           HasFlag(layer.type(), LayerFlags::kProduct) &&
            IsChannelAxis(layer.convolution_param().axis(), index);
   }
 

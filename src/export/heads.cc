@@ -5,17 +5,19 @@
 #include <set>
 #include <string>
 
+#include "format/prototxt/layer_types.h"
+
 namespace doppio {
 
 bool IsScorer(const caffe::LayerParameter& layer) {
-  return layer.bottom_size() >= 2 && (layer.type().ends_with("Loss") || layer.type() == "Accuracy");
+  return layer.bottom_size() >= 2 && HasFlag(layer.type(), LayerFlags::kLoss | LayerFlags::kMetric);
 }
 
 std::vector<int> MainScorers(const caffe::NetParameter& net) {
   std::map<std::string, float> weight_of_scores;
   std::map<std::string, float> heaviest_of_labels;
   for (const caffe::LayerParameter& layer : net.layer()) {
-    if (!IsScorer(layer) || layer.type() == "Accuracy") continue;
+    if (!IsScorer(layer) || HasFlag(layer.type(), LayerFlags::kMetric)) continue;
     const float weight = layer.loss_weight().empty() ? 1 : layer.loss_weight(0);
     for (float* most : {&weight_of_scores[layer.bottom(0)], &heaviest_of_labels[layer.bottom(1)]}) {
       *most = std::max(*most, weight);
@@ -34,11 +36,12 @@ std::vector<int> MainScorers(const caffe::NetParameter& net) {
 }
 
 bool IsImageSource(const caffe::LayerParameter& layer) {
-  return layer.type() == "Data" || layer.type() == "ImageData";
+  return HasFlag(layer.type(), LayerFlags::kGivesImages);
 }
 
 bool IsSource(const caffe::LayerParameter& layer) {
-  return layer.bottom().empty() && !layer.top().empty() && layer.type() != "Parameter";
+  return layer.bottom().empty() && !layer.top().empty() &&
+         !HasFlag(layer.type(), LayerFlags::kGivesParameter);
 }
 
 std::vector<std::string> LooseEnds(const caffe::NetParameter& net) {

@@ -9,6 +9,7 @@
 #include "data/sources/batch_feed.h"
 #include "data/sources/datum_store.h"
 #include "format/io/stored_blob.h"
+#include "format/prototxt/layer_types.h"
 #include "graph/ops/sources.h"
 #include "layers/build_net.h"
 
@@ -52,7 +53,7 @@ constexpr std::string_view kSayTheOrder =
 
 // A wrong guess would swap red and blue, and nothing but worse answers would show it.
 void FindChannelOrder(const caffe::LayerParameter& layer, Preprocessing& steps) {
-  if (layer.type() == "ImageData") return;
+  if (!HasFlag(layer.type(), LayerFlags::kReadsStore)) return;
   const StoreOrigin store{SourceForRank(layer.data_param().source(), 0, 1), steps.origin};
   std::optional<ChannelOrder> order;
   try {

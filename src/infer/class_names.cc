@@ -11,6 +11,7 @@
 #include "data/sources/batch_feed.h"
 #include "data/sources/image_list.h"
 #include "format/io/input_path.h"
+#include "format/prototxt/layer_types.h"
 #include "runtime/source_checks.h"
 
 namespace doppio {
@@ -21,7 +22,7 @@ std::string FileBesideTheStores(const caffe::NetParameter& net, int ranks) {
   std::string first;
   std::vector<std::string> names;
   for (const caffe::LayerParameter& layer : net.layer()) {
-    if (layer.type() != "Data") continue;
+    if (!HasFlag(layer.type(), LayerFlags::kReadsStore)) continue;
     const std::string path =
         ClassesPath(FindInput(SourceForRank(layer.data_param().source(), 0, ranks)));
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;

@@ -21,7 +21,7 @@ void BuildAccuracy(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const std::vector<ValueId> tops = b.EmitMany(op, b.bottoms());
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
 }
-DOPPIO_REGISTER_LAYER(Accuracy, "accuracy_param");
+DOPPIO_REGISTER_LAYER_AS(Accuracy, kMetric, "accuracy_param");
 
 }  // namespace
 }  // namespace doppio

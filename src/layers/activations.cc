@@ -34,7 +34,7 @@ void BuildPReLU(const caffe::LayerParameter& layer, LayerBuilder& b) {
                                         : b.Learnable(shape, {.offset = 0.25F});
   b.SetTop(0, b.Emit(ops::PRelu{p.channel_shared()}, {b.bottom(0), slopes}));
 }
-DOPPIO_REGISTER_LAYER(PReLU, "prelu_param");
+DOPPIO_REGISTER_LAYER_AS(PReLU, kHasGain, "prelu_param");
 
 void BuildSigmoid(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
   Apply(b, {Function::kSigmoid});

@@ -75,7 +75,7 @@ void BuildBatchNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
   if (OwnsGain(p)) y = ApplyGain(p, b, y);
   b.SetTop(0, b.Reshape(y, shape));
 }
-DOPPIO_REGISTER_LAYER(BatchNorm, "batch_norm_param");
+DOPPIO_REGISTER_LAYER_AS(BatchNorm, kHasGain, "batch_norm_param");
 
 }  // namespace
 }  // namespace doppio

@@ -163,7 +163,7 @@ class NetBuilder {
     std::vector<LayerBuilder::Bottom> bottoms;
     for (int i = 0; i < layer.bottom_size(); ++i) {
       Top& top = tops_[latest_.at(layer.bottom(i))];
-      if (top.is_list && layer.type() != "Silence") {
+      if (top.is_list && !HasFlag(layer.type(), LayerFlags::kReadsNothing)) {
         throw OriginAt(index, "bottom", i)
             .Fault(fmt::format("the size of bottom \"{}\" depends on the data", top.name),
                    "leave that blob as an output of the net");

@@ -48,7 +48,7 @@ void BuildSoftmaxWithLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   if (layer.top_size() == 2) b.SetTop(1, probabilities);
 }
-DOPPIO_REGISTER_LAYER(SoftmaxWithLoss, "softmax_param", "loss_param");
+DOPPIO_REGISTER_LAYER_AS(SoftmaxWithLoss, kLoss, "softmax_param", "loss_param");
 
 ValueId InfogainMatrix(const caffe::LayerParameter& layer, LayerBuilder& b, int64_t classes) {
   const std::string& source = layer.infogain_loss_param().source();
@@ -93,7 +93,7 @@ void BuildInfogainLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
       {b.bottom(0), b.bottom(1), probabilities, matrix, b.Emit(ops::SumAround{0, 1}, {matrix})});
   if (layer.top_size() == 2) b.SetTop(1, probabilities);
 }
-DOPPIO_REGISTER_LAYER(InfogainLoss, "infogain_loss_param", "loss_param");
+DOPPIO_REGISTER_LAYER_AS(InfogainLoss, kLoss, "infogain_loss_param", "loss_param");
 
 // All of a sample's values are its scores, and the loss is the mean over the batch.
 void BuildSampleLoss(LayerBuilder& b, Kind kind) {
@@ -113,13 +113,13 @@ void BuildHingeLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const bool squared = layer.hinge_loss_param().norm() == caffe::HingeLossParameter::L2;
   BuildSampleLoss(b, squared ? Kind::kSquaredHinge : Kind::kHinge);
 }
-DOPPIO_REGISTER_LAYER(HingeLoss, "hinge_loss_param");
+DOPPIO_REGISTER_LAYER_AS(HingeLoss, kLoss, "hinge_loss_param");
 
 // MultinomialLogisticLoss: the negative log of each label's score, which is a probability.
 void BuildMultinomialLogisticLoss(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
   BuildSampleLoss(b, Kind::kMultinomial);
 }
-DOPPIO_REGISTER_LAYER(MultinomialLogisticLoss);
+DOPPIO_REGISTER_LAYER_AS(MultinomialLogisticLoss, kLoss);
 
 }  // namespace
 }  // namespace doppio

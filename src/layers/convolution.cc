@@ -143,19 +143,19 @@ void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction dire
 void BuildConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
   Build(layer.convolution_param(), b, Direction::kForward);
 }
-DOPPIO_REGISTER_LAYER(Convolution, "convolution_param");
+DOPPIO_REGISTER_LAYER_AS(Convolution, kProduct, "convolution_param");
 
 // Deconvolution: the transpose of a Convolution with the same settings.
 void BuildDeconvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
   Build(layer.convolution_param(), b, Direction::kTransposed);
 }
-DOPPIO_REGISTER_LAYER(Deconvolution, "convolution_param");
+DOPPIO_REGISTER_LAYER_AS(Deconvolution, kProduct, "convolution_param");
 
 // DepthwiseConvolution: one fork's name for a Convolution, which it runs faster with many groups.
 void BuildDepthwiseConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
   BuildConvolution(layer, b);
 }
-DOPPIO_REGISTER_LAYER(DepthwiseConvolution, "convolution_param");
+DOPPIO_REGISTER_LAYER_AS(DepthwiseConvolution, kProduct, "convolution_param");
 
 // ConvolutionDepthwise: another fork's, which has one filter for each channel.
 void BuildConvolutionDepthwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -170,7 +170,7 @@ void BuildConvolutionDepthwise(const caffe::LayerParameter& layer, LayerBuilder&
   p.set_num_output(channels);
   Build(p, b, Direction::kForward);
 }
-DOPPIO_REGISTER_LAYER(ConvolutionDepthwise, "convolution_param");
+DOPPIO_REGISTER_LAYER_AS(ConvolutionDepthwise, kProduct, "convolution_param");
 
 }  // namespace
 }  // namespace doppio

@@ -47,7 +47,8 @@ void BuildData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   SetImageTops(layer, b, source, layout);
 }
-DOPPIO_REGISTER_LAYER(Data, "data_param", "transform_param");
+DOPPIO_REGISTER_LAYER_AS(Data, kReadsSource | kReadsStore | kGivesImages, "data_param",
+                         "transform_param");
 
 // ImageData: the image files of a list, and their labels.
 void BuildImageData(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -69,7 +70,8 @@ void BuildImageData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   if (StandInForSource(layer, b)) return;
   SetImageTops(layer, b, source, b.options().open_source(source));
 }
-DOPPIO_REGISTER_LAYER(ImageData, "image_data_param", "transform_param");
+DOPPIO_REGISTER_LAYER_AS(ImageData, kReadsSource | kGivesImages, "image_data_param",
+                         "transform_param");
 
 // HDF5Data: for each top, the rows of the dataset of that name in a list of files.
 void BuildHDF5Data(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -86,7 +88,7 @@ void BuildHDF5Data(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const RecordLayout layout = b.options().open_source(source);
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, FieldInput(b, source, layout, i));
 }
-DOPPIO_REGISTER_LAYER(HDF5Data, "hdf5_data_param", "transform_param");
+DOPPIO_REGISTER_LAYER_AS(HDF5Data, kReadsSource, "hdf5_data_param", "transform_param");
 
 }  // namespace
 }  // namespace doppio

@@ -34,7 +34,7 @@ void BuildEltwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   b.SetTop(0, b.Emit(ChooseOp(p, b, layer.bottom_size()), b.bottoms()));
 }
-DOPPIO_REGISTER_LAYER(Eltwise, "eltwise_param");
+DOPPIO_REGISTER_LAYER_AS(Eltwise, kCombines, "eltwise_param");
 
 }  // namespace
 }  // namespace doppio

@@ -20,7 +20,7 @@ void BuildInnerProduct(const caffe::LayerParameter& layer, LayerBuilder& b) {
                            {b.Reshape(b.bottom(0), {rows, depth}), weights, bias});
   b.SetTop(0, b.Reshape(y, x.Axes(0, axis).Append({outputs})));
 }
-DOPPIO_REGISTER_LAYER(InnerProduct, "inner_product_param");
+DOPPIO_REGISTER_LAYER_AS(InnerProduct, kProduct, "inner_product_param");
 
 }  // namespace
 }  // namespace doppio

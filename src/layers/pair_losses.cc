@@ -20,7 +20,7 @@ void BuildEuclideanLoss(const caffe::LayerParameter& /*layer*/, LayerBuilder& b)
   const ops::SumOfSquares op{.factor = 0.5F / static_cast<float>(ExpectMatchingBottoms(b))};
   b.SetLoss(b.Emit(op, {Difference(b)}));
 }
-DOPPIO_REGISTER_LAYER(EuclideanLoss);
+DOPPIO_REGISTER_LAYER_AS(EuclideanLoss, kLoss);
 
 // ContrastiveLoss: draws together the pairs of samples that the third bottom marks as similar, and
 // drives the others a margin apart.
@@ -40,7 +40,7 @@ void BuildContrastiveLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
                 .setting = p.margin()},
                {squares, b.bottom(2)});
 }
-DOPPIO_REGISTER_LAYER(ContrastiveLoss, "contrastive_loss_param");
+DOPPIO_REGISTER_LAYER_AS(ContrastiveLoss, kLoss | kComparesOutputs, "contrastive_loss_param");
 
 // SigmoidCrossEntropyLoss: each element is the logit of a target between 0 and 1.
 void BuildSigmoidCrossEntropyLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -55,7 +55,7 @@ void BuildSigmoidCrossEntropyLoss(const caffe::LayerParameter& layer, LayerBuild
                                      ExpectMatchingBottoms(b), count)},
                {b.Reshape(b.bottom(0), {count, 1}), b.bottom(1)});
 }
-DOPPIO_REGISTER_LAYER(SigmoidCrossEntropyLoss, "loss_param");
+DOPPIO_REGISTER_LAYER_AS(SigmoidCrossEntropyLoss, kLoss, "loss_param");
 
 }  // namespace
 }  // namespace doppio

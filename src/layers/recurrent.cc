@@ -155,7 +155,7 @@ void BuildRNN(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   net.Finish(b.Emit(kTanh, {net.Dense(net.Join(outputs), net.units())}), {h});
 }
-DOPPIO_REGISTER_LAYER(RNN, "recurrent_param");
+DOPPIO_REGISTER_LAYER_AS(RNN, kRecurrent, "recurrent_param");
 
 std::vector<ValueId> Cell(LayerBuilder& b, ValueId gates, ValueId c, ValueId flags) {
   return b.EmitMany(ops::LstmCell{}, {gates, c, flags});
@@ -173,7 +173,7 @@ void BuildLSTM(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   net.Finish(net.Join(outputs), {h, c});
 }
-DOPPIO_REGISTER_LAYER(LSTM, "recurrent_param");
+DOPPIO_REGISTER_LAYER_AS(LSTM, kRecurrent, "recurrent_param");
 
 // LSTMUnit: one step, from the previous c, the gates' sums and the flags to c and h.
 void BuildLSTMUnit(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {

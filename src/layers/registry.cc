@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "format/prototxt/layer_types.h"
 #include "layers/unknown_type.h"
 
 namespace doppio {
@@ -16,8 +15,14 @@ std::map<std::string, LayerType>& Registry() {
   return types;
 }
 
+LayerFlags DeclaredFlags(const std::string& name) {
+  const LayerType* type = FindLayerType(name);
+  return type != nullptr ? type->flags : LayerFlags::kNone;
+}
+
 [[maybe_unused]] const LayerTypes kLentToFormat = KnownLayerTypes() = {
     .has = [](const std::string& type) { return FindLayerType(type) != nullptr; },
+    .flags = DeclaredFlags,
     .refuse = UnknownType};
 
 }  // namespace

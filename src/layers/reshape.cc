@@ -16,7 +16,7 @@ DOPPIO_REGISTER_LAYER(Split);
 void BuildSilence(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
   b.ExpectBlobs({1, LayerBuilder::kAny}, 0);
 }
-DOPPIO_REGISTER_LAYER(Silence);
+DOPPIO_REGISTER_LAYER_AS(Silence, kReadsNothing);
 
 // Flatten: makes one axis of those from `axis` to `end_axis`.
 void BuildFlatten(const caffe::LayerParameter& layer, LayerBuilder& b) {

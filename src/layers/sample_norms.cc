@@ -65,7 +65,7 @@ void BuildNormalize(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   b.SetTop(0, b.Emit(p.channel_shared() ? ops::Affine{0, 0} : ops::Affine{}, {y, scale}));
 }
-DOPPIO_REGISTER_LAYER(Normalize, "norm_param");
+DOPPIO_REGISTER_LAYER_AS(Normalize, kHasGain, "norm_param");
 
 }  // namespace
 }  // namespace doppio

@@ -51,7 +51,7 @@ void BuildScale(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const ValueId bias = OptionalBias(b, p, operand);
   b.SetTop(0, b.Emit(op, {b.bottom(0), scale, bias}));
 }
-DOPPIO_REGISTER_LAYER(Scale, "scale_param");
+DOPPIO_REGISTER_LAYER_AS(Scale, kHasGain, "scale_param");
 
 // Bias: y = x + bias.
 void BuildBias(const caffe::LayerParameter& layer, LayerBuilder& b) {

@@ -32,7 +32,7 @@ void BuildInput(const caffe::LayerParameter& layer, LayerBuilder& b) {
     b.SetTop(i, b.Input(Graph::Input::Kind::kBlob, layer.top(i), {b.ShapeFrom("shape", shape)}));
   }
 }
-DOPPIO_REGISTER_LAYER(Input, "input_param");
+DOPPIO_REGISTER_LAYER_AS(Input, kCallerFills, "input_param");
 
 // MemoryData: batches of the caller's records, and their labels.
 void BuildMemoryData(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -58,7 +58,7 @@ void BuildParameter(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(0, 1);
   b.SetTop(0, b.Learnable(b.ShapeFrom("shape", layer.parameter_param().shape()), {}));
 }
-DOPPIO_REGISTER_LAYER(Parameter, "parameter_param");
+DOPPIO_REGISTER_LAYER_AS(Parameter, kGivesParameter, "parameter_param");
 
 Shape DummyShape(const caffe::DummyDataParameter& p, const LayerBuilder& b, int tops, int top) {
   if (p.num_size() + p.channels_size() + p.height_size() + p.width_size() == 0) {
@@ -90,7 +90,7 @@ void BuildDummyData(const caffe::LayerParameter& layer, LayerBuilder& b) {
     b.SetTop(i, b.Emit(op, {}, shape));
   }
 }
-DOPPIO_REGISTER_LAYER(DummyData, "dummy_data_param");
+DOPPIO_REGISTER_LAYER_AS(DummyData, kMakesUpData, "dummy_data_param");
 
 }  // namespace
 }  // namespace doppio

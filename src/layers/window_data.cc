@@ -92,7 +92,8 @@ void BuildWindowData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const RecordLayout layout = b.options().open_source(source);
   for (int i = 0; i < 2; ++i) b.SetTop(i, FieldInput(b, source, layout, i));
 }
-DOPPIO_REGISTER_LAYER(WindowData, "window_data_param", "transform_param");
+DOPPIO_REGISTER_LAYER_AS(WindowData, kReadsSource | kDrawsSamples, "window_data_param",
+                         "transform_param");
 
 }  // namespace
 }  // namespace doppio

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "format/prototxt/layer_types.h"
 #include "graph/op_type.h"
 #include "runtime/source_checks.h"
 
@@ -59,7 +60,7 @@ void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::stri
   if (!job.is_root() || batches == 0) return;
   for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
     const RecordSource* source = net.inputs().SourceOf(layer);
-    if (source == nullptr || layer.type() == "WindowData") continue;
+    if (source == nullptr || HasFlag(layer.type(), LayerFlags::kDrawsSamples)) continue;
     const auto [path, batch_size] = SourceSettingsOf(layer);
     const bool is_own = IsPerRankSource(path);
     const int64_t read = (is_own ? ShardRange::For(batches, 0, ranks).count : batches) * batch_size;

@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "format/prototxt/layer_types.h"
 #include "report/html.h"
 
 namespace doppio {
@@ -123,8 +124,8 @@ std::string CaptionOf(const std::string& text) {
 
 std::string BoxOf(const GraphPlace& place) {
   const std::string& type = place.layer->type;
-  const bool learns = type.find("onvolution") != std::string::npos || type == "InnerProduct";
-  const bool scores = type.ends_with("Loss") || type == "Accuracy";
+  const bool learns = HasFlag(type, LayerFlags::kProduct);
+  const bool scores = HasFlag(type, LayerFlags::kLoss | LayerFlags::kMetric);
   const char* color = place.parents.empty() ? "c2" : scores ? "c1" : learns ? "c0" : "plain";
   const double top = place.row * kRowPitch;
   return fmt::format(

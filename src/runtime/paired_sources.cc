@@ -11,6 +11,7 @@
 #include "caffe.pb.h"
 #include "data/images/augment.h"
 #include "data/sources/store_keys.h"
+#include "format/prototxt/layer_types.h"
 #include "format/prototxt/message_difference.h"
 #include "runtime/source_links.h"
 
@@ -184,7 +185,7 @@ std::map<std::string, std::string> PairSources(const Graph& graph,
   std::vector<int> source_of(graph.inputs.size(), -1);
   std::map<const DataSource*, int> numbers;
   for (const auto& [index, top] : fields) {
-    if (top.layer->layer.type == "WindowData") continue;  // It draws windows, and has no order.
+    if (HasFlag(top.layer->layer.type, LayerFlags::kDrawsSamples)) continue;
     source_of[index] = numbers.try_emplace(top.layer, index).first->second;
   }
   Problems problems;

@@ -6,13 +6,13 @@
 
 #include "base/error.h"
 #include "data/sources/batch_feed.h"
+#include "format/prototxt/layer_types.h"
 
 namespace doppio {
 namespace {
 
 void CheckLayer(const caffe::LayerParameter& layer, const LayerOrigin& origin) {
-  const bool is_recurrent = layer.type() == "RNN" || layer.type() == "LSTM";
-  if (is_recurrent && !layer.recurrent_param().expose_hidden()) {
+  if (HasFlag(layer.type(), LayerFlags::kRecurrent) && !layer.recurrent_param().expose_hidden()) {
     throw origin.Fault(
         "--reproducible cannot go with recurrent state that each rank carries between its batches",
         "set expose_hidden and give it the first states as bottoms, or leave --reproducible out");

@@ -14,6 +14,7 @@
 #include "format/io/input_path.h"
 #include "graph/op_type.h"
 #include "graph/ops/movement.h"
+#include "layers/registry.h"
 
 namespace doppio {
 namespace {
@@ -35,7 +36,7 @@ std::vector<std::set<int>> LabelsOfStores(const Graph& graph) {
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer) {
     const std::string& name = graph.layers[layer].name;
     const int earlier = repeats[name]++;
-    if (graph.layers[layer].type != "Data") continue;
+    if (!HasFlag(graph.layers[layer].type, LayerFlags::kReadsStore)) continue;
     const DataSource source{.name = earlier == 0 ? name : fmt::format("{}#{}", name, earlier)};
     const auto input = std::ranges::find(graph.inputs, source.InputOf(1).name, &Graph::Input::name);
     if (input != graph.inputs.end()) labels[input->value] = {layer};
@@ -91,12 +92,13 @@ void RequireSameNames(const NamedStore& first, const NamedStore& store) {
 }  // namespace
 
 SourceSettings SourceSettingsOf(const caffe::LayerParameter& layer) {
-  const auto of = [](const auto& p) { return SourceSettings{p.source(), p.batch_size()}; };
-  if (layer.type() == "Data") return of(layer.data_param());
-  if (layer.type() == "ImageData") return of(layer.image_data_param());
-  if (layer.type() == "HDF5Data") return of(layer.hdf5_data_param());
-  if (layer.type() == "WindowData") return of(layer.window_data_param());
-  return {};
+  if (!HasFlag(layer.type(), LayerFlags::kReadsSource)) return {};
+  const google::protobuf::Message& block = caffe::LayerParameter::GetReflection()->GetMessage(
+      layer,
+      caffe::LayerParameter::descriptor()->FindFieldByName(FindLayerType(layer.type())->blocks[0]));
+  const auto field = [&](const char* name) { return block.GetDescriptor()->FindFieldByName(name); };
+  return {block.GetReflection()->GetString(block, field("source")),
+          block.GetReflection()->GetUInt32(block, field("batch_size"))};
 }
 
 void RequireAllShards(const NetDefinition& definition, int rank, int ranks) {
@@ -108,7 +110,7 @@ void RequireAllShards(const NetDefinition& definition, int rank, int ranks) {
     // from an earlier split does not mislead them.
     const std::string own = FindInput(SourceForRank(source, rank, ranks));
     int64_t shards = 1;
-    if (layer.type == "Data" && BackendIn(own)) {
+    if (HasFlag(layer.type, LayerFlags::kReadsStore) && BackendIn(own)) {
       shards = ShardCountOf(*OpenStore({own, layer}, Access::kInOrder)).value_or(1);
     }
     if (shards == 1) {

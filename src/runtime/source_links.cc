@@ -4,10 +4,10 @@
 #include <iterator>
 #include <utility>
 
+#include "format/prototxt/layer_types.h"
 #include "graph/op_type.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/normalization.h"
-#include "graph/ops/scores.h"
 
 namespace doppio {
 namespace {
@@ -117,8 +117,12 @@ class LinkFinder {
     return node.type().reorders_samples != nullptr && node.type().reorders_samples(node);
   }
 
+  bool LayerHas(const Node& node, LayerFlags flags) const {
+    return HasFlag(graph_.layers[node.layers[0]].type, flags);
+  }
+
   bool IsLoss(const Node& node) const {
-    return graph_.layers[node.layers[0]].type.ends_with("Loss") || node.Is<ops::Accuracy>() ||
+    return LayerHas(node, LayerFlags::kLoss | LayerFlags::kMetric) ||
            std::ranges::any_of(graph_.results, [&](const Graph::Blob& result) {
              return result.loss_weight != 0 && result.value == node.output(0);
            });
@@ -135,13 +139,13 @@ class LinkFinder {
       }
       return;
     }
-    if (graph_.layers[node.layers[0]].type == "ContrastiveLoss") {
+    if (LayerHas(node, LayerFlags::kComparesOutputs)) {
       Link({operands[0]}, operands[1], fused_);
     }
     // An Eltwise is how a net subtracts its target for a loss that Caffe lacks, or masks its
     // output.
     const bool is_loss = IsLoss(node);
-    if (!is_loss && graph_.layers[node.layers[0]].type != "Eltwise") return;
+    if (!is_loss && !LayerHas(node, LayerFlags::kCombines)) return;
     std::vector<ValueId> guesses;
     std::vector<ValueId> targets;
     for (const ValueId operand : operands) {

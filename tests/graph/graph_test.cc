@@ -1,5 +1,10 @@
 #include <gmock/gmock.h>
 
+#include <set>
+
+#include "graph/op_type.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/movement.h"
 #include "graph/parameters.h"
 #include "graph/tensor_spec.h"
 
@@ -25,6 +30,30 @@ TEST(TensorSpec, SeesMemoryAsThreeLoops) {
     EXPECT_THAT(spec.Around(axis, axes), testing::FieldsAre(loops.outer, loops.middle, loops.inner))
         << why;
   }
+}
+
+TEST(Op, CopiesItsSettingsAndKnowsItsKind) {
+  const Op sum = ops::Sum{{1, 2}};
+  Op copy = sum;
+  copy.Get<ops::Sum>().coefficients[0] = 5;
+  EXPECT_EQ(sum.Get<ops::Sum>().coefficients, (std::vector<float>{1, 2}));
+  EXPECT_EQ(copy.As<ops::Sum>()->coefficients, (std::vector<float>{5, 2}));
+  copy = ops::Copy{};
+  EXPECT_EQ(copy.type().name, "Copy");
+  EXPECT_EQ(copy.As<ops::Sum>(), nullptr);
+}
+
+TEST(OpTypes, AgreeWithThemselves) {
+  std::set<std::string_view> names;
+  for (const OpType* type : OpType::All()) {
+    SCOPED_TRACE(type->name);
+    EXPECT_TRUE(names.insert(type->name).second);
+    EXPECT_EQ(type->labels != nullptr,
+              type->PositionOf(Role::kLabels) || type->PositionOf(Role::kIndices));
+    EXPECT_TRUE(type->gradient != nullptr ||
+                (type->blocks_gradient == nullptr && !type->differentiates_all_outputs));
+  }
+  EXPECT_THAT(names, testing::IsSupersetOf({"View", "Convolution", "SolverUpdate"}));
 }
 
 TEST(ParameterTable, StartsEachParameterOnACacheLineAfterTheLoss) {

@@ -297,5 +297,25 @@ TEST(IdleFields, DrawANoticeThatNamesThem) {
   EXPECT_THAT(NoticesOf(filled("type: 'xavier' value: 0 variance_norm: AVERAGE")), IsEmpty());
 }
 
+TEST(LayerTypes, ThatReadASourceHaveItsFields) {
+  Names readers;
+  for (const std::string& name : LayerTypeNames()) {
+    if (!HasFlag(name, LayerFlags::kReadsSource)) continue;
+    readers.push_back(name);
+    const Descriptor* block = caffe::LayerParameter::descriptor()
+                                  ->FindFieldByName(FindLayerType(name)->blocks.at(0))
+                                  ->message_type();
+    ASSERT_TRUE(block->FindFieldByName("source") && block->FindFieldByName("batch_size")) << name;
+    EXPECT_EQ(block->FindFieldByName("batch_size")->type(), FieldDescriptor::TYPE_UINT32) << name;
+  }
+  EXPECT_THAT(readers, testing::IsSupersetOf({"Data", "HDF5Data", "ImageData", "WindowData"}));
+}
+
+TEST(LayerTypes, ThatDeclareNoFlagsAreLossesByTheirNames) {
+  EXPECT_TRUE(HasFlag("NoForkHasThisLoss", LayerFlags::kLoss | LayerFlags::kMetric));
+  EXPECT_FALSE(HasFlag("NoForkHasThisLoss", LayerFlags::kMetric));
+  EXPECT_FALSE(HasFlag("NoForkHasThis", LayerFlags::kLoss));
+}
+
 }  // namespace
 }  // namespace doppio::test

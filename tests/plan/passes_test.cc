@@ -1,9 +1,12 @@
 // What Compile decides.
 
+#include "plan/passes.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
+#include "graph/ops/activations.h"
 #include "graph/ops/convolution.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/normalization.h"
@@ -63,6 +66,21 @@ TEST(Fusion, MergesChainsWhoseInnerBlobsNobodyNeeds) {
         << why;
     EXPECT_EQ(FusedLayers(CompileText(Images() + layers, PlainCpu())), "") << why;
   }
+}
+
+// NormalizeGrad has a setting named `relu` too, but that one masks its input.
+TEST(Fusion, GivesAReluOnlyToAnOpThatSaysItTakesOne) {
+  const auto nodes_after_fusion = [](Op producer) {
+    Graph graph;
+    const TensorSpec images{.shape = {2, 8, 6, 6}, .layout = Layout::kChannelsLast};
+    const ValueId x = graph.AddValue({.spec = images, .space = Space::kInput});
+    const ValueId y = graph.Emit({std::move(producer), {x}}, images);
+    graph.results.push_back({.value = graph.Emit({ops::Relu{}, {y}}, images)});
+    Fuse(graph, TunedCpu().make()->target());
+    return graph.nodes.size();
+  };
+  EXPECT_EQ(nodes_after_fusion(ops::Normalize{}), 1);
+  EXPECT_EQ(nodes_after_fusion(ops::NormalizeGrad{}), 2);
 }
 
 TEST(Fusion, LeavesNoPassOfItsOwnForAResidualGradient) {

@@ -8,6 +8,7 @@
 #include "data/sources/datum_store.h"
 #include "data/sources/image_list.h"
 #include "data/sources/listed_file.h"
+#include "format/prototxt/layer_types.h"
 
 namespace doppio {
 namespace {
@@ -46,7 +47,7 @@ StoredImages SurveyList(const caffe::ImageDataParameter& p) {
 }  // namespace
 
 StoredImages SurveyImages(const caffe::LayerParameter& layer, const LayerOrigin& origin) {
-  if (layer.type() == "Data") return SurveyStore(layer, origin);
+  if (HasFlag(layer.type(), LayerFlags::kReadsStore)) return SurveyStore(layer, origin);
   try {
     return SurveyList(layer.image_data_param());
   } catch (const Error& error) {

@@ -7,10 +7,48 @@
 
 namespace doppio {
 
-// What the layers' registry lends to this folder, which cannot see it, so that a file that does not
-// parse is told of its unknown layer types in the same message.
+// What code outside a layer's own file may need to know about its type. A type declares its flags
+// where it is registered, and they combine with `|`.
+enum class LayerFlags : uint32_t {
+  kNone = 0,
+
+  // ---- Where data comes from ----
+  kReadsSource = 1 << 0,     // Its own block of settings has a `source` and a `batch_size`.
+  kReadsStore = 1 << 1,      // That source is a store of Datums.
+  kGivesImages = 1 << 2,     // Its tops are whole images and their labels.
+  kDrawsSamples = 1 << 3,    // It draws at random, so its samples have no order and no epochs.
+  kCallerFills = 1 << 4,     // Its tops are blobs that the caller writes by name.
+  kMakesUpData = 1 << 5,     // Its tops come from fillers.
+  kGivesParameter = 1 << 6,  // It has no bottom, but its top is a parameter and not data.
+
+  // ---- What it computes ----
+  kProduct = 1 << 7,    // It multiplies its bottom by a matrix of weights, or by filters.
+  kHasGain = 1 << 8,    // It may learn a factor, which starts above zero if no filler is given.
+  kRecurrent = 1 << 9,  // Without expose_hidden, it carries state from one batch to the next.
+  kCombines = 1 << 10,  // It combines bottoms of one shape, element by element.
+  kReadsNothing =
+      1 << 11,  // It names its bottoms, but reads neither their values nor their shapes.
+
+  // ---- How it scores its first bottom against its second ----
+  kLoss = 1 << 12,
+  kMetric = 1 << 13,           // It only reports a score, and is no part of the loss.
+  kComparesOutputs = 1 << 14,  // Both bottoms are the net's own results, and neither is a target.
+};
+
+constexpr LayerFlags operator|(LayerFlags a, LayerFlags b) {
+  return static_cast<LayerFlags>(static_cast<uint32_t>(a) | static_cast<uint32_t>(b));
+}
+
+// Whether the type has any of `flags`. A type that declares none, as a fork's or a program's own
+// does, is taken for a loss if its name ends in "Loss".
+bool HasFlag(const std::string& type, LayerFlags flags);
+
+// What the layers' registry lends to this folder, which cannot see it. With that, a file that does
+// not parse is told of its unknown layer types in the same message.
 struct LayerTypes {
   bool (*has)(const std::string& type) = nullptr;
+  // Returns kNone for a type that it does not have.
+  LayerFlags (*flags)(const std::string& type) = nullptr;
   // The error for the first of `uses` layers of a type that it does not have.
   Error (*refuse)(const LayerOrigin& layer, int64_t uses) = nullptr;
 };
