@@ -34,12 +34,9 @@ add_library(leveldb::leveldb UNKNOWN IMPORTED)
 set_target_properties(leveldb::leveldb PROPERTIES IMPORTED_LOCATION ${LEVELDB_LIBRARY}
                       INTERFACE_INCLUDE_DIRECTORIES ${LEVELDB_INCLUDE_DIR})
 
-find_path(GLOO_INCLUDE_DIR gloo/allreduce.h REQUIRED)
-find_library(GLOO_LIBRARY gloo REQUIRED)
-set(gloo_includes ${GLOO_INCLUDE_DIR})
-if(NOT EXISTS ${GLOO_INCLUDE_DIR}/gloo/common/memory.h)
-  list(APPEND gloo_includes ${CMAKE_CURRENT_LIST_DIR}/gloo_stand_in)
-endif()
-add_library(gloo::gloo UNKNOWN IMPORTED)
-set_target_properties(gloo::gloo PROPERTIES IMPORTED_LOCATION ${GLOO_LIBRARY}
-                                            INTERFACE_INCLUDE_DIRECTORIES "${gloo_includes}")
+# ZeroMQ's pkg-config file would put the folders of its own dependencies on every file's path.
+find_path(ZEROMQ_INCLUDE_DIR zmq.h REQUIRED)
+find_library(ZEROMQ_LIBRARY zmq REQUIRED)
+add_library(zeromq::zeromq UNKNOWN IMPORTED)
+set_target_properties(zeromq::zeromq PROPERTIES IMPORTED_LOCATION ${ZEROMQ_LIBRARY}
+                      INTERFACE_INCLUDE_DIRECTORIES ${ZEROMQ_INCLUDE_DIR})

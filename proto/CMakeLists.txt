@@ -1,5 +1,5 @@
-protobuf_generate_cpp(proto_sources proto_headers caffe.proto onnx_model.proto snapshot.proto
-                      tensorboard.proto)
+protobuf_generate_cpp(proto_sources proto_headers caffe.proto control.proto onnx_model.proto
+                      snapshot.proto tensorboard.proto)
 add_library(doppio_proto OBJECT ${proto_sources})
 target_include_directories(doppio_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(doppio_proto PUBLIC protobuf::libprotobuf)

@@ -2,7 +2,7 @@
 """Trains for long on two hosts, with tests and snapshots, and checks that no rank grows.
 
 It looks at each rank's resident memory, descriptors and threads after each tenth of the run, over
-MPI and over Gloo. Without the right to make namespaces, the two ranks share this machine.
+MPI and over ZeroMQ. Without the right to make namespaces, the two ranks share this machine.
 """
 
 import argparse

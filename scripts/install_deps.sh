@@ -18,7 +18,7 @@ readonly BUILD_PACKAGES=(
   libopenmpi-dev openmpi-bin libprotobuf-dev protobuf-compiler libgoogle-glog-dev libgflags-dev
   'libopenblas-openmp-dev|libopenblas-pthread-dev|libopenblas-serial-dev'
   libdnnl-dev liblmdb-dev libhdf5-dev libfmt-dev zlib1g-dev libgtest-dev libgmock-dev
-  libleveldb-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libgloo-dev libssl-dev
+  libleveldb-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libzmq3-dev libssl-dev
   nlohmann-json3-dev iproute2
 )
 readonly LINT_PACKAGES=(

@@ -15,7 +15,7 @@ suppressions=$PWD/scripts/checks/threads.supp
 export TSAN_OPTIONS="log_path=$reports/race:exitcode=0:suppressions=$suppressions"
 
 status=0
-tests/cluster/run.py --tools="$tools" Liveness Outage Restart ReduceOverGloo.every_method \
+tests/cluster/run.py --tools="$tools" Liveness Outage Restart ReduceOverZeroMq.every_method \
   ReduceOverMpi.every_method || status=1
 scripts/fault_campaign.py --tools="$tools" --runs=3 --faults=6 --parallel=2 --timeout=4 || status=1
 if compgen -G "$reports/*" >/dev/null; then

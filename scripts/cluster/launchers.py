@@ -68,7 +68,7 @@ def start_over_mpi(
     return [cluster.hosts[0].start(*open_mpi(cluster, ranks), *command, cwd=cwd)]
 
 
-def start_over_gloo(
+def start_over_zeromq(
     cluster: Cluster, ranks: Sequence[int], command: Sequence[Word], cwd: Path
 ) -> list[Process]:
     """One process for each rank, in their order."""
@@ -76,4 +76,4 @@ def start_over_gloo(
     return [host.start(*command, env=variables, cwd=cwd) for host, variables in places]
 
 
-TRANSPORTS = {"MPI": start_over_mpi, "Gloo": start_over_gloo}
+TRANSPORTS = {"MPI": start_over_mpi, "ZeroMQ": start_over_zeromq}

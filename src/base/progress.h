@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 
 // What this process is doing and whether it gets on, for a watching thread to tell the other ranks.
 namespace doppio {
@@ -15,8 +14,6 @@ struct Progress {
   Awaited awaited = Awaited::kNothing;
   int iteration = -1;    // Until the first.
   uint64_t advance = 0;  // Changes whenever any thread gets on, or a disk delivers.
-
-  auto fields() { return std::tie(phase, awaited, iteration); }  // Those that travel.
 };
 
 // Such as "waiting for data" or "writing a snapshot".

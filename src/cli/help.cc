@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "cli/flag_values.h"
 #include "comm/transport/mpi/mpi_communicator.h"
+#include "comm/transport/zeromq/zeromq_communicator.h"
 #include "device/cpu/cpu_options.h"
 
 namespace doppio {
@@ -85,8 +86,8 @@ std::string VersionText() {
   const std::string gpu = HasModule("cuda") ? "CUDA with cuDNN and cuBLAS" : "none";
   return fmt::format(
       "caffe version {}\ncommit: {}\nCPU: {} kernels, oneDNN, OpenBLAS\nGPU: {}\nranks: {}, "
-      "Gloo{}\n",
-      Version(), Commit(), DefaultVectorKernels().name, gpu, MpiName(),
+      "{}{}\n",
+      Version(), Commit(), DefaultVectorKernels().name, gpu, MpiName(), ZeroMqName(),
       HasModule("nccl") ? ", NCCL" : "");
 }
 

@@ -1,10 +1,10 @@
 target_sources(doppio PRIVATE
-  reduce_options.cc team.cc
+  control.cc reduce_options.cc team.cc
   compress/bf16_compressor.cc compress/bf16_sum.cc compress/bucket_parts.cc compress/compressor.cc
   compress/low_rank_matrix.cc compress/power_sgd.cc compress/remainders.cc
   join/addresses.cc join/binding.cc join/job_layout.cc join/join.cc join/links.cc join/master.cc
   join/message_rendezvous.cc join/pmi_rendezvous.cc join/rank_zero_rendezvous.cc join/reply.cc
-  join/torch_store.cc join/wording.cc
+  join/messages.cc join/torch_store.cc join/wording.cc
   liveness/failure_protocol.cc liveness/heartbeat_monitor.cc liveness/link_survey.cc
   liveness/rank_failure.cc liveness/watchdog.cc
   reduce/bucket_queue.cc reduce/collective_queue.cc reduce/collectives.cc reduce/nccl_reducer.cc
@@ -13,10 +13,11 @@ target_sources(doppio PRIVATE
   reduce/tree_reducer.cc
   transport/backoff.cc transport/communicator.cc transport/gather_scatter.cc transport/interfaces.cc
   transport/listener.cc transport/mpi/tcp_interfaces.cc transport/quick_wakeup.cc
-  transport/socket.cc transport/wait_policy.cc)
-target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX OpenSSL::Crypto)
+  transport/socket.cc transport/wait_policy.cc transport/zeromq/router.cc
+  transport/zeromq/zeromq_communicator.cc transport/zeromq/zeromq_port.cc
+  transport/zeromq/zeromq_socket.cc)
+target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX OpenSSL::Crypto zeromq::zeromq)
 
-add_subdirectory(transport/gloo)
 add_subdirectory(transport/mpi)
 if(DOPPIO_HAS_CUDA)
   add_subdirectory(transport/nccl)

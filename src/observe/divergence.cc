@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "comm/transport/pack.h"
+#include "comm/control.h"
 #include "observe/probes.h"
 #include "world/wording.h"
 
@@ -17,9 +17,23 @@ using Kind = Finding::Kind;
 struct Verdict {
   Finding finding;
   std::string ranks;  // Such as " on rank 2 (b)"; empty if it holds for all.
-
-  auto fields() { return std::tie(finding, ranks); }
 };
+
+std::string SerializeVerdict(const Verdict& verdict) {
+  control::Finding message;
+  message.set_kind(static_cast<int>(verdict.finding.kind));
+  message.set_node(verdict.finding.node);
+  message.set_input(verdict.finding.input);
+  message.set_size(verdict.finding.size);
+  message.set_ranks(verdict.ranks);
+  return message.SerializeAsString();
+}
+
+Verdict ParseVerdict(const std::string& text) {
+  const auto message = ParseControl<control::Finding>(text);
+  return {{static_cast<Kind>(message.kind()), message.node(), message.input(), message.size()},
+          message.ranks()};
+}
 
 Finding Replay(Job& job, Net& net, CallerInputs* caller, const Probes& probes, int steps_since) {
   NetInputs& inputs = net.inputs();
@@ -54,7 +68,7 @@ Verdict Unite(const std::vector<std::string>& texts) {
   Verdict first;
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(texts); ++rank) {
-    const auto own = Unpack<Verdict>(texts[rank]);
+    const auto own = ParseVerdict(texts[rank]);
     if (own.finding.order() < first.finding.order()) {
       first = own;
       ranks.clear();
@@ -109,10 +123,10 @@ Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const Fai
   const Probes probes(net.graph());
   const Verdict own{Replay(job, net, caller, probes, step.steps_since), job.team.world().host};
   const std::string verdict =
-      job.team.Negotiate(Pack(own), [](const std::vector<std::string>& all) {
-        return std::vector(all.size(), Pack(Unite(all)));
+      job.team.Negotiate(SerializeVerdict(own), [](const std::vector<std::string>& all) {
+        return std::vector(all.size(), SerializeVerdict(Unite(all)));
       });
-  const auto united = Unpack<Verdict>(verdict);
+  const auto united = ParseVerdict(verdict);
   return {Word(step, united, probes), united.finding.kind == Kind::kData};
 }
 

@@ -24,7 +24,6 @@ struct Finding {
   int input = 0;
   int32_t size = 0;  // Of that gradient: the bits of its squared norm, which order as that does.
 
-  auto fields() { return std::tie(kind, node, input, size); }
   // The lesser is the better explanation.
   auto order() const { return std::tuple(std::max(kind, Kind::kWeights), -size, node); }
 };

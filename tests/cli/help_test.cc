@@ -60,7 +60,7 @@ TEST(Version, NamesTheCommitAndTheBackEnds) {
       TinyJob().Caffe("-version").output,
       MatchesRegex("caffe version [0-9.]+ .Doppio.\ncommit: ([0-9a-f]{12,}(-dirty)?|unknown)\n"
                    "CPU: [a-z0-9]+ kernels, oneDNN, OpenBLAS\nGPU: " +
-                   gpu + "\nranks: .*MPI.* [0-9.]+, Gloo.*\n"));
+                   gpu + "\nranks: .*MPI.* [0-9.]+, ZeroMQ [0-9.]+.*\n"));
 }
 
 TEST(Completion, OffersVerbsFlagsAndChoicesAndElseLeavesFilesToBash) {

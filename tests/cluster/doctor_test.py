@@ -1,6 +1,6 @@
 """`caffe doctor` on healthy and on damaged networks."""
 
-from cluster.launchers import hydra, start_over_gloo, start_over_mpi
+from cluster.launchers import hydra, start_over_zeromq, start_over_mpi
 from harness import CAFFE, ClusterTest, slow
 
 DOCTOR = [CAFFE, "doctor"]
@@ -22,9 +22,9 @@ class Doctor(ClusterTest):
         self.assert_names(verdict, "host1.*host2|host2.*host1", *facts)
         self.assertNotRegex(verdict, "host[03]")
 
-    def test_healthy_over_gloo(self):
+    def test_healthy_over_zeromq(self):
         cluster = self.make_cluster(2)
-        self.assert_healthy(cluster, start_over_gloo(cluster, [2, 1], DOCTOR, self.folder))
+        self.assert_healthy(cluster, start_over_zeromq(cluster, [2, 1], DOCTOR, self.folder))
 
     @slow
     def test_healthy_over_mpi(self):
@@ -45,8 +45,8 @@ class Doctor(ClusterTest):
         self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], command, self.folder))
 
     @slow
-    def test_cut_pair_over_gloo(self):
-        self.check_cut_pair(start_over_gloo)
+    def test_cut_pair_over_zeromq(self):
+        self.check_cut_pair(start_over_zeromq)
 
     @slow
     def test_cut_pair_over_mpi(self):
@@ -59,8 +59,8 @@ class Doctor(ClusterTest):
         self.assert_fault(self.need(start, cluster, [1, 1, 1, 1], command, self.folder), "(?i)slow")
 
     @slow
-    def test_slow_pair_over_gloo(self):
-        self.check_slow_pair(start_over_gloo)
+    def test_slow_pair_over_zeromq(self):
+        self.check_slow_pair(start_over_zeromq)
 
     @slow
     def test_slow_pair_over_mpi(self):

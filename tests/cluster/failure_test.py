@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cluster.launchers import hydra, start_over_gloo, start_over_mpi
+from cluster.launchers import hydra, start_over_zeromq, start_over_mpi
 from harness import CAFFE, ENDLESS, UNDER_WAY, ClusterTest, slow
 
 
@@ -23,8 +23,8 @@ class KilledRank(ClusterTest):
         self.assert_nothing_is_left(self.cluster)
         return "".join(process.output for process in job)
 
-    def test_over_gloo(self):
-        job = start_over_gloo(self.cluster, [2, 2], ENDLESS, self.folder)
+    def test_over_zeromq(self):
+        job = start_over_zeromq(self.cluster, [2, 2], ENDLESS, self.folder)
         self.assert_names(self.kill_a_rank(job), r"error: .*rank 2\b.*host1")
         self.assertEqual([rank.wait() for rank in job], [1, 1, -signal.SIGKILL, 1])
 

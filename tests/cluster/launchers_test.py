@@ -11,7 +11,7 @@ from cluster.launchers import (
     find_torchrun,
     hydra,
     open_mpi,
-    start_over_gloo,
+    start_over_zeromq,
 )
 from cluster.process import find_program
 from cluster.slurm import Slurm
@@ -246,7 +246,7 @@ class Torchrun(ClusterTest):
 
 class Variables(ClusterTest):
     def train(self, ranks):
-        job = start_over_gloo(self.make_cluster(len(ranks)), ranks, TRAIN, self.folder)
+        job = start_over_zeromq(self.make_cluster(len(ranks)), ranks, TRAIN, self.folder)
         log = self.assert_trained(job, sum(ranks))
         self.assert_introduces(log, "RANK", sum(ranks), len(ranks))
 

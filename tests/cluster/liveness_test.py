@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from cluster.launchers import hydra, pytorch_variables, start_over_gloo, start_over_mpi
+from cluster.launchers import hydra, pytorch_variables, start_over_zeromq, start_over_mpi
 from cluster.process import wait_until
 from harness import ENDLESS, SLOW_DISK, TOOLS, TRAIN, UNDER_WAY, ClusterTest, slow
 
@@ -152,8 +152,8 @@ class Outage(ClusterTest):
         cluster.heal(cluster.hosts[1])
         self.assert_goes_on(job)
 
-    def test_a_short_cut_is_survived_over_gloo(self):
-        self.survive(start_over_gloo)
+    def test_a_short_cut_is_survived_over_zeromq(self):
+        self.survive(start_over_zeromq)
 
     @slow
     def test_a_short_cut_is_survived_over_mpi(self):

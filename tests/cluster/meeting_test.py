@@ -9,7 +9,7 @@ from cluster.launchers import (
     hydra,
     open_mpi,
     pytorch_variables,
-    start_over_gloo,
+    start_over_zeromq,
 )
 from cluster.usage import listeners
 from harness import CAFFE, ENDLESS, GRADIENT_BYTES, TRAIN, UNDER_WAY, ClusterTest, slow
@@ -32,20 +32,20 @@ class MasterPort(ClusterTest):
 
     def test_second_job_is_refused_and_the_first_goes_on(self):
         cluster = self.make_cluster(1)
-        first = start_over_gloo(cluster, [2], ENDLESS, self.folder)
+        first = start_over_zeromq(cluster, [2], ENDLESS, self.folder)
         first[0].wait_for(UNDER_WAY)
-        for rank in start_over_gloo(cluster, [2], [*TRAIN, "--connect_timeout=1"], self.folder):
+        for rank in start_over_zeromq(cluster, [2], [*TRAIN, "--connect_timeout=1"], self.folder):
             self.assert_refused(rank, "MASTER_PORT", MASTER_PORT)
         self.assert_goes_on(first)
 
     def test_killed_job_restarts_at_once(self):
         cluster = self.make_cluster(2)
-        first = start_over_gloo(cluster, [1, 1], ENDLESS, self.folder)
+        first = start_over_zeromq(cluster, [1, 1], ENDLESS, self.folder)
         first[0].wait_for(UNDER_WAY)
         os.kill(self.pid_of(cluster, 0), signal.SIGKILL)
         for rank in first:
             rank.wait()
-        self.assert_trained(start_over_gloo(cluster, [1, 1], TRAIN, self.folder), 2)
+        self.assert_trained(start_over_zeromq(cluster, [1, 1], TRAIN, self.folder), 2)
 
 
 class LateMaster(ClusterTest):
@@ -167,7 +167,7 @@ class SeveralInterfaces(ClusterTest):
                 self.assertLess(second.bytes_sent(unused) - before, GRADIENT_BYTES)
 
     def test_no_rank_listens_on_another_interface(self):
-        job = start_over_gloo(self.cluster, [2, 1], ENDLESS, self.folder)
+        job = start_over_zeromq(self.cluster, [2, 1], ENDLESS, self.folder)
         job[0].wait_for(UNDER_WAY)
         self.assertTrue(listeners(self.cluster.hosts[0], CAFFE))
         for host in self.cluster.hosts:

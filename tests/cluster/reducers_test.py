@@ -2,7 +2,7 @@
 
 import re
 
-from cluster.launchers import start_over_gloo, start_over_mpi
+from cluster.launchers import start_over_zeromq, start_over_mpi
 from harness import CAFFE, TEST_BATCHES, TOLERANCE, TRAIN, ClusterTest, slow
 
 RANKS = [2, 1, 3]
@@ -84,8 +84,8 @@ class ReducerCases:
                 self.assert_trained(self.start(cluster, [3], f"--compress={method}"), 3)
 
 
-class ReduceOverGloo(ReducerCases, ClusterTest):
-    starter = staticmethod(start_over_gloo)
+class ReduceOverZeroMq(ReducerCases, ClusterTest):
+    starter = staticmethod(start_over_zeromq)
 
 
 class ReduceOverMpi(ReducerCases, ClusterTest):

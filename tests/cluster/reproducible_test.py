@@ -1,6 +1,6 @@
 """--reproducible gives one result, wherever the ranks lie and whatever connects them."""
 
-from cluster.launchers import open_mpi, start_over_gloo, start_over_mpi
+from cluster.launchers import open_mpi, start_over_zeromq, start_over_mpi
 from harness import GRADIENT_BYTES, STEPS, TRAIN, ClusterTest, slow
 
 BATCH_SIZE = 4
@@ -43,14 +43,14 @@ class Reproducible(ClusterTest):
         self.train_alone(shards=11)
         cluster = self.make_cluster(3)
         self.check(start_over_mpi, cluster, [2, 1])
-        log = self.check(start_over_gloo, cluster, [3, 1, 4], WITHOUT_SHARING)
+        log = self.check(start_over_zeromq, cluster, [3, 1, 4], WITHOUT_SHARING)
         self.assertIn("No shared memory", log)
 
     @slow
     def test_in_every_layout(self):
         self.train_alone(shards=7)
         cluster = self.make_cluster(4)
-        for start in (start_over_mpi, start_over_gloo):
+        for start in (start_over_mpi, start_over_zeromq):
             for ranks in ([2], [3], [4], [8], [1, 1], [1, 1, 1], [1, 3], [2, 2, 2, 2]):
                 for prefix in ((), WITHOUT_SHARING):
                     with self.subTest(start=start.__name__, ranks=ranks, sharing=not prefix):
@@ -72,7 +72,7 @@ class Reproducible(ClusterTest):
             sent = []
             for command in (self.command, [w for w in self.command if w != "--reproducible"]):
                 cluster = self.make_cluster(hosts)
-                self.finish(start_over_gloo(cluster, [1] * hosts, command, self.folder))
+                self.finish(start_over_zeromq(cluster, [1] * hosts, command, self.folder))
                 sent.append(sum(host.bytes_sent() for host in cluster.hosts))
             self.assertGreater(sent[0], STEPS * hosts * GRADIENT_BYTES)
             self.assertLess(sent[0], bound * sent[1], hosts)

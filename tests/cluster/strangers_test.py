@@ -11,7 +11,7 @@ from cluster.launchers import (
     hydra,
     open_mpi,
     pytorch_variables,
-    start_over_gloo,
+    start_over_zeromq,
 )
 from cluster.process import wait_until
 from cluster.usage import listeners, usage_of
@@ -83,15 +83,17 @@ class Strangers(ClusterTest):
         return master
 
     def pester_every_port(self, master):
+        """Only the master's port may answer."""
         before = usage_of(self.pid_of(self.cluster, 0))
         strays = [
-            host.start(sys.executable, STRAY, address, port)
+            (port, host.start(sys.executable, STRAY, address, port))
             for host in self.cluster.hosts
             for address, port in listeners(host, CAFFE)
         ]
         self.assertTrue(strays)
-        for stray in strays:
+        for port, stray in strays:
             stray.wait_for("done")
+            self.assertEqual("no answer" in stray.output, port != MASTER_PORT, port)
         self.assertTrue(master.is_running(), master)
         after = usage_of(self.pid_of(self.cluster, 0))
         self.assertLess(after.peak_bytes - before.peak_bytes, 16 << 20)
@@ -102,7 +104,7 @@ class Strangers(ClusterTest):
         self.assert_trained([master, self.start_rank(1)], 2)
 
     def test_garbage_and_idle_connections_while_ranks_train(self):
-        job = start_over_gloo(self.cluster, [1, 1], ENDLESS, self.folder)
+        job = start_over_zeromq(self.cluster, [1, 1], ENDLESS, self.folder)
         job[0].wait_for(UNDER_WAY)
         self.pester_every_port(job[0])
         self.assert_goes_on(job)

@@ -2,7 +2,7 @@
 
     stray.py ADDRESS PORT
 
-It then keeps idle connections open until it is ended.
+It then keeps idle connections open until it is ended. If the port takes no packet, it says so.
 """
 
 import contextlib
@@ -24,7 +24,11 @@ MESSAGES = (
 
 def main():
     target = (sys.argv[1], int(sys.argv[2]))
-    socket.create_connection(target).close()  # Fails if nothing listens there.
+    try:
+        socket.create_connection(target, timeout=2).close()  # Fails if nothing listens there.
+    except TimeoutError:
+        print("done: no answer", flush=True)
+        signal.pause()
     idle = []
     # The job may hang up, or let us wait, at any point.
     for message in MESSAGES:

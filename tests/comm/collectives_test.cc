@@ -1,4 +1,4 @@
-// The algorithms, with a thread for each rank and Gloo between them.
+// The algorithms, with a thread for each rank and ZeroMQ between them.
 #include "comm/reduce/collectives.h"
 
 #include <gtest/gtest.h>
@@ -63,7 +63,7 @@ TEST(Algorithms, TakeWhatExceedsTheirScratchInTurns) {
 }
 
 // The bytes go round once. Rank 0 gets them back only if its send goes on while it awaits them.
-TEST(GlooTransfers, AdvanceWhileAnotherIsAwaited) {
+TEST(ZeroMqTransfers, AdvanceWhileAnotherIsAwaited) {
   test::OnRankThreads({Host{.ranks = {0, 1, 2}}}, [](Communicator& link,
                                                      const Placement& placement) {
     const std::vector<float> sent = TermsOf(0, 1, 1'000'000);

@@ -5,9 +5,9 @@
 #include <future>
 
 #include "comm/join/addresses.h"
+#include "comm/join/messages.h"
 #include "comm/transport/listener.h"
 #include "comm/transport/mpi/tcp_interfaces.h"
-#include "comm/transport/pack.h"
 #include "support/expect_error.h"
 #include "world/wording.h"
 
@@ -79,13 +79,17 @@ TEST(Listener, AdmitsOnlyWhoHoldsTheKeyWhateverElseComes) {
   EXPECT_TRUE(strays[0].PeerHasClosed()) << "the oldest makes way";
 }
 
-TEST(Pack, RefusesEveryTextThatIsCutShort) {
-  using Value = std::map<int, std::vector<Interface>>;
-  const std::string text = Pack(Value{{-3, {{"eth0", std::string(3, '\0'), ""}}}, {7, {}}});
-  EXPECT_EQ(Unpack<Value>(text).at(-3).at(0).ip, std::string(3, '\0'));
-  for (size_t length = 0; length < text.size(); ++length) {
-    EXPECT_THROW(Unpack<Value>(text.substr(0, length)), Error) << length;
-  }
+TEST(ControlMessages, CarryTextsThatAreNotUtf8) {
+  const std::vector<std::string> texts = {"", std::string(3, '\0'), "\xff \"a\"\n"};
+  EXPECT_EQ(ParseTexts(SerializeTexts(texts)), texts);
+}
+
+TEST(ControlMessages, RefuseOneThatIsCutShort) {
+  const std::string text = ToMessage(RankInfo{.switches = {"top"}}).SerializeAsString();
+  EXPECT_EQ(FromMessage(ParseControl<control::RankInfo>(text)).switches.at(0), "top");
+  EXPECT_THAT(
+      test::ErrorOf([&] { ParseControl<control::RankInfo>(text.substr(0, text.size() - 1)); }),
+      HasSubstr("a message that this one cannot read"));
 }
 
 TEST(ListRanks, JoinsRunsAndStaysShort) {

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "comm/reduce/placement.h"
-#include "comm/transport/gloo/gloo_communicator.h"
+#include "comm/transport/zeromq/zeromq_communicator.h"
 
 namespace doppio::test {
 
-// Runs `body` on a thread for each rank, which Gloo links to its place's peers and to no other.
+// Runs `body` on a thread for each rank, which ZeroMQ links to its peers and to no other.
 inline void OnRankThreads(const std::vector<Host>& hosts,
                           const std::function<void(Communicator&, const Placement&)>& body) {
   const std::vector<Placement> placements = PlanPlacements(hosts, /*all_pairs=*/false);
@@ -33,7 +33,8 @@ inline void OnRankThreads(const std::vector<Host>& hosts,
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto communicator = ConnectOverGloo(rank, ranks, std::move(links[rank]));
+      const auto communicator =
+          ConnectOverZeroMq(rank, ranks, "127.0.0.1", links[rank], After(std::chrono::minutes(1)));
       communicator->wait_policy().set_oversubscribed(true);
       body(*communicator, placements[rank]);
       all_done.arrive_and_wait();

@@ -6,8 +6,9 @@
 //   team_driver signal NUMBER RANK        that rank raises the signal in the midst of a step
 //   team_driver overlap                   a sum must arrive while nobody waits for it
 //   team_driver starve RANK               that rank waits for data that never come
-//   team_driver standstill RANK           all wait for good: that rank for its GPU, others for
-//   ranks team_driver slow                      rank 1 takes far longer than the timeout, but lives
+//   team_driver standstill RANK           all wait for good, and that rank for its GPU
+//   team_driver slow                      rank 1 takes far longer than the timeout, but lives
+//   team_driver regroup                   the last rank dies, and the others form ever new teams
 //   team_driver requests                  checks that any rank's requests reach all at one call
 // TEST_HOSTS=s/a,s/b,t/c,... gives each rank a switch and a host to pretend.
 #include <fmt/core.h>
@@ -20,6 +21,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <iterator>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -232,7 +235,43 @@ World Pretend(World world) {
   return world;
 }
 
+// The descriptors and threads of this process. A thread may be listed just after its join.
+int64_t CountHeld() {
+  const auto count = [](const char* folder) {
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+  };
+  std::this_thread::sleep_for(100ms);
+  return count("/proc/self/fd") + count("/proc/self/task");
+}
+
+int Regroup(World world) {
+  const CoreShare cores = ClaimCores(world, 1);
+  try {
+    Team team(world, cores);
+    try {
+      FailAt(team, "queued", {std::to_string(world.size - 1)}, SIGKILL);
+    } catch (const RankLost&) {
+      team.AgreeOnFailure(true);
+      throw;
+    }
+    return 1;
+  } catch (const RankLost&) {
+    --world.size;
+  }
+  const int64_t held = CountHeld();
+  for (int epoch = 0; epoch < 10; ++epoch) {
+    Team team(world, cores);
+    std::vector<float> values(100'000, static_cast<float>(epoch));
+    team.exchange().StartSum(values, 0, nullptr);
+    team.exchange().WaitForSums();
+    Require(values == std::vector(values.size(), static_cast<float>(epoch * world.size)), "a sum");
+  }
+  Require(CountHeld() == held, "the number of descriptors and threads");
+  return 0;
+}
+
 int RunRank(const World& world, const std::vector<std::string>& args) {
+  if (args[0] == "regroup") return Regroup(world);
   const std::chrono::milliseconds patience(args[0] == "stuck" ? 300 : 60'000);
   const std::set<std::string> brief = {"signal", "starve", "standstill", "slow"};
   const auto timeout = brief.contains(args[0]) ? kShortTimeout : JoinOptions().timeout;

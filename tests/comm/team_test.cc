@@ -34,7 +34,7 @@ std::string OverMpi(int ranks) {
                      ranks);
 }
 
-std::string OverGloo(int ranks) {
+std::string OverZeroMq(int ranks) {
   return fmt::format(
       "WORLD_SIZE={0} MASTER_ADDR=127.0.0.1 MASTER_PORT={1} "
       R"(sh -c 'for r in $(seq 0 {2}); do (RANK=$r "$0" "$@"; echo "status $?.") & done; wait')",
@@ -59,8 +59,8 @@ class Launched : public testing::TestWithParam<Launch> {
     return hashes;
   }
 };
-INSTANTIATE_TEST_SUITE_P(Ranks, Launched, testing::Values(OverMpi, OverGloo),
-                         [](const auto& one) { return one.index == 0 ? "Mpi" : "Gloo"; });
+INSTANTIATE_TEST_SUITE_P(Ranks, Launched, testing::Values(OverMpi, OverZeroMq),
+                         [](const auto& one) { return one.index == 0 ? "Mpi" : "ZeroMq"; });
 
 TEST_P(Launched, GetTheSameRightBitsInEveryLayoutAndRun) {
   const struct {
@@ -154,20 +154,26 @@ TEST(Failure, EndsAJobWhoseRanksAllWait) {
        {std::pair("none", "the job stands still at iteration 7"),
         std::pair("1", "rank 1 on b is stuck at iteration 7: it has been waiting for its GPU")}) {
     const std::string output =
-        Drive("TEST_HOSTS=a,b,c " + OverGloo(3), fmt::format("standstill {}", on_gpu)).output;
+        Drive("TEST_HOSTS=a,b,c " + OverZeroMq(3), fmt::format("standstill {}", on_gpu)).output;
     EXPECT_EQ(CountOf(output, "status 1."), 3) << output;
     EXPECT_EQ(CountOf(output, cause), 1) << output;
   }
 }
 
 TEST(Failure, IsNotARankThatIsSlow) {
-  const std::string output = Drive(OverGloo(2), "slow").output;
+  const std::string output = Drive(OverZeroMq(2), "slow").output;
   EXPECT_EQ(CountOf(output, "status 0."), 2) << output;
   EXPECT_THAT(output, HasSubstr("writing a snapshot for 1 s without progress; the job waits"));
 }
 
 TEST(Team, TakesAnyRanksRequestsToAll) {
-  const std::string output = Drive("TEST_HOSTS=a,a,b " + OverGloo(3), "requests").output;
+  const std::string output = Drive("TEST_HOSTS=a,a,b " + OverZeroMq(3), "requests").output;
+  EXPECT_EQ(CountOf(output, "status 0."), 3) << output;
+}
+
+TEST(Team, FormsAnewInTheProcessesThatOutliveARank) {
+  const std::string output = Drive("TEST_HOSTS=a,b,c,d " + OverZeroMq(4), "regroup").output;
+  EXPECT_THAT(output, HasSubstr("rank 3 on d does not answer"));
   EXPECT_EQ(CountOf(output, "status 0."), 3) << output;
 }
 

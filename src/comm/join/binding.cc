@@ -1,7 +1,7 @@
 #include "comm/join/binding.h"
 
+#include "comm/control.h"
 #include "comm/team.h"
-#include "comm/transport/pack.h"
 #include "world/mpirun_binding.h"
 
 namespace doppio {
@@ -9,8 +9,9 @@ namespace doppio {
 bool AgreeOnBinding(Team& team) {
   if (team.world().launcher != Launcher::kOpenMpi || team.hosts() == 1) return false;
   const MpirunBinding own = KnownBinding();
-  const std::string known = team.FirstOf(own == MpirunBinding::kDefault ? "" : Pack(own));
-  return !known.empty() && AdoptBinding(Unpack<MpirunBinding>(known));
+  const std::vector<int> known = ParseNumbers(team.FirstOf(
+      own == MpirunBinding::kDefault ? "" : SerializeNumbers({static_cast<int>(own)})));
+  return !known.empty() && AdoptBinding(static_cast<MpirunBinding>(known[0]));
 }
 
 }  // namespace doppio

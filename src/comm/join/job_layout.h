@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "comm/reduce/placement.h"
@@ -12,17 +11,13 @@ namespace doppio {
 
 // What a rank tells rank 0 of itself, so that rank 0 can lay out the job.
 struct RankInfo {
-  std::string version;  // Stays first in every version.
+  std::string version;
   std::string host;
   std::string network;  // Equal for ranks that share their interfaces.
   std::vector<Interface> interfaces;
   std::string routed_ip;
   std::string wanted_interface;
   SwitchPath switches;
-
-  auto fields() {
-    return std::tie(version, host, network, interfaces, routed_ip, wanted_interface, switches);
-  }
 };
 
 // How a job lies on its hosts, as rank 0 works it out.

@@ -8,10 +8,11 @@
 #include "base/version.h"
 #include "comm/join/job_layout.h"
 #include "comm/join/links.h"
+#include "comm/join/messages.h"
 #include "comm/join/reply.h"
-#include "comm/transport/gloo/gloo_communicator.h"
 #include "comm/transport/mpi/mpi_communicator.h"
-#include "comm/transport/pack.h"
+#include "comm/transport/zeromq/zeromq_communicator.h"
+#include "world/job_key.h"
 #include "world/wording.h"
 
 namespace doppio {
@@ -22,29 +23,10 @@ constexpr std::chrono::milliseconds kLongestLinking{20'000};
 
 using Texts = std::vector<std::string>;
 
-// Rank 0's answer to a RankInfo.
-struct Assignment {
-  Placement placement;
-  Interface address;
-  std::string secret;  // Tells this start of the job from all others.
-
-  auto fields() { return std::tie(placement, address, secret); }
-};
-
-// What has come of a rank's connecting.
-struct Outcome {
-  std::string failed_call;
-  std::string missed_call;
-  bool shares_memory = false;
-
-  auto fields() { return std::tie(failed_call, missed_call, shares_memory); }
-};
-
-RankInfo DescribeRank(const World& world, const JoinOptions& options, std::string routed_ip) {
+RankInfo DescribeRank(const World& world, const JoinOptions& options) {
   RankInfo info{.version = std::string(Version()), .host = world.host};
   info.network = NetworkIdentity();
   info.interfaces = ListInterfaces();
-  info.routed_ip = std::move(routed_ip);
   info.wanted_interface = options.interface;
   info.switches = world.switches;
   return info;
@@ -67,44 +49,54 @@ class Planner {
 
   JobLayout& layout() { return layout_; }
 
+  // Answers each RankInfo with an Assignment.
   Texts Assign(const Texts& texts) {
     std::vector<RankInfo> infos;
     for (const std::string& text : texts) {
-      const auto version = Unpack<std::string>(text);
-      if (version != Version()) {
-        throw Error("",
-                    fmt::format("rank {} runs version {}, but rank 0 runs version {}", infos.size(),
-                                version, Version()),
-                    "install the same version on all hosts");
-      }
-      infos.push_back(Unpack<RankInfo>(text));
+      const RankInfo& info = infos.emplace_back(FromMessage(ParseControl<control::RankInfo>(text)));
+      if (info.version == Version()) continue;
+      throw Error("",
+                  fmt::format("rank {} runs version {}, but rank 0 runs version {}",
+                              infos.size() - 1, info.version, Version()),
+                  "install the same version on all hosts");
     }
     layout_ = PlanLayout(infos, options_);
-    const std::string secret = Pack(MakeNonce());
+    control::Assignment assignment;
+    assignment.set_secret(DrawKey());
     return ForEachRank([&](int rank) {
-      return Pack(Assignment{layout_.placements[rank], layout_.addresses[rank], secret});
+      *assignment.mutable_placement() = ToMessage(layout_.placements[rank]);
+      *assignment.mutable_address() = ToMessage(layout_.addresses[rank]);
+      return assignment.SerializeAsString();
     });
   }
 
-  Texts Introduce(const Texts& listings) const {
+  // Answers each PeerInfo with a PeerDirectory.
+  Texts Introduce(const Texts& texts) const {
     return ForEachRank([&](int rank) {
-      PeerDirectory directory;
-      for (const Link& link : LinksOf(rank, layout_.placements[rank])) directory[link.first] = {};
-      directory[rank] = {};
-      directory[layout_.placements[rank].leader] = {};
-      for (auto& [peer, listing] : directory) listing = Unpack<PeerInfo>(listings[peer]);
-      return Pack(directory);
+      const Placement& placement = layout_.placements[rank];
+      control::PeerDirectory directory;
+      const auto list = [&](int peer) {
+        ParseControl(texts[peer], (*directory.mutable_by_rank())[peer]);
+      };
+      for (const auto& [peer, purpose] : LinksOf(rank, placement)) list(peer);
+      list(rank);
+      list(placement.leader);
+      return directory.SerializeAsString();
     });
   }
 
-  // Tells each rank whether its host shares memory.
+  // Throws Error if any LinkOutcome has a failure. Else it tells each rank whether its host shares
+  // memory.
   Texts Confirm(const Texts& texts) {
+    using Outcome = control::LinkOutcome;
     std::vector<Outcome> outcomes(texts.size());
-    std::ranges::transform(texts, outcomes.begin(), Unpack<Outcome>);
-    for (const auto failure : {&Outcome::failed_call, &Outcome::missed_call}) {
+    std::ranges::transform(texts, outcomes.begin(), ParseControl<Outcome>);
+    // A failure of one kind can cause those of the kinds after it.
+    for (const auto failure :
+         {&Outcome::failed_call, &Outcome::missed_call, &Outcome::failed_transport}) {
       for (const Outcome& outcome : outcomes) {
-        if ((outcome.*failure).empty()) continue;
-        throw Error("", outcome.*failure,
+        if ((outcome.*failure)().empty()) continue;
+        throw Error("", (outcome.*failure)(),
                     "check the network and the firewalls between them, or name another network "
                     "with --interface");
       }
@@ -112,12 +104,14 @@ class Planner {
     std::vector<bool> shares(texts.size(), true);  // By leader.
     std::vector<int> without;
     for (int rank = 0; rank < std::ssize(texts); ++rank) {
-      if (!outcomes[rank].shares_memory) shares[layout_.placements[rank].leader] = false;
+      if (!outcomes[rank].shares_memory()) shares[layout_.placements[rank].leader] = false;
     }
     Texts replies = ForEachRank([&](int rank) {
       const Placement& placement = layout_.placements[rank];
       if (!shares[placement.leader] && placement.host.size > 1) without.push_back(rank);
-      return Pack<bool>(shares[placement.leader]);
+      Outcome of_host;
+      of_host.set_shares_memory(shares[placement.leader]);
+      return of_host.SerializeAsString();
     });
     if (!without.empty()) {
       layout_.description.push_back(
@@ -177,8 +171,54 @@ Listener ListenAt(const Interface& address, const std::string& key, const World&
   }
 }
 
+control::PeerInfo DescribePeer(const World& world, const Endpoint& endpoint,
+                               const SharedFile* shared) {
+  control::PeerInfo info;
+  info.set_host(world.host);
+  info.mutable_endpoint()->set_ip(endpoint.ip);
+  info.mutable_endpoint()->set_port(endpoint.port);
+  if (shared != nullptr) {
+    info.set_shared_path(shared->handle().path);
+    info.set_shared_name(shared->handle().name);
+  }
+  return info;
+}
+
+// Completes `connections` with the heartbeats' links and, unless MPI has given one, a communicator.
+// The links for data are made under MPI too, which would hang on a pair of ranks that cannot reach
+// each other.
+control::LinkOutcome ConnectPeers(const World& world, const Placement& placement,
+                                  const control::PeerDirectory& directory, Listener& listener,
+                                  const std::string& key, std::chrono::milliseconds limit,
+                                  Connections& connections) {
+  const Deadline deadline = After(limit);
+  Links links = MakeLinks(world, LinksOf(world.rank, placement), directory, listener, key, limit);
+  control::LinkOutcome outcome;
+  outcome.set_failed_call(links.failed_call);
+  outcome.set_missed_call(links.missed_call);
+  std::map<int, Socket> data_links;
+  for (auto& [link, socket] : links.sockets) {
+    const auto [peer, purpose] = link;
+    if (purpose == Purpose::kData) {
+      data_links[peer] = std::move(socket);
+    } else {
+      connections.neighbours.push_back(
+          {peer, directory.by_rank().at(peer).host(), std::move(socket)});
+    }
+  }
+  if (connections.communicator) return outcome;
+  try {
+    const std::string& ip = directory.by_rank().at(world.rank).endpoint().ip();
+    connections.communicator = ConnectOverZeroMq(world.rank, world.size, ip, data_links, deadline);
+  } catch (const SocketError& error) {
+    outcome.set_failed_transport(fmt::format("{} cannot connect to its peers over ZeroMQ: {}",
+                                             NameOfRank(world.rank, world.host), error.what()));
+  }
+  return outcome;
+}
+
 Membership StandAlone(const World& world, const JoinOptions& options) {
-  JobLayout layout = PlanLayout({DescribeRank(world, options, "")}, options);
+  JobLayout layout = PlanLayout({DescribeRank(world, options)}, options);
   if (layout.fault) std::rethrow_exception(layout.fault);
   Membership membership{.transport = {.library = "none"}};
   layout.description.erase(layout.description.begin());  // Its host has no address in the job.
@@ -193,50 +233,46 @@ Membership Join(const World& world, const CoreShare& cores, const JoinOptions& o
   RaiseDescriptorLimit();
   Membership membership;
   Connections& connections = membership.connections;
-  RankInfo info = DescribeRank(world, options, "");
+  RankInfo info = DescribeRank(world, options);
   Meet(world, cores, options, info, membership);
   Rendezvous& rendezvous = *membership.rendezvous;
   connections.notify_launcher = [&rendezvous] { rendezvous.Close(); };
   Planner planner(options);
-  const auto negotiate = [&](const std::string& text, auto decide) {
-    return Negotiate(rendezvous, world, text, std::bind_front(decide, &planner));
+  const auto negotiate = [&](const google::protobuf::MessageLite& message, auto decide) {
+    return Negotiate(rendezvous, world, message.SerializeAsString(),
+                     std::bind_front(decide, &planner));
   };
 
   info.routed_ip = rendezvous.routed_ip();
-  const auto [placement, address, secret] =
-      Unpack<Assignment>(negotiate(Pack(info), &Planner::Assign));
+  const auto assignment =
+      ParseControl<control::Assignment>(negotiate(ToMessage(info), &Planner::Assign));
+  const Placement placement = FromMessage(assignment.placement());
+  const Interface address = FromMessage(assignment.address());
+  membership.transport = {connections.communicator ? MpiName() : ZeroMqName(), address.name,
+                          address.ip};
 
-  const std::string key = secret + rendezvous.key();
+  const std::string key = assignment.secret() + rendezvous.key();
   Listener listener = ListenAt(address, key, world);
-  PeerInfo listing{.host = world.host, .endpoint = {address.ip, listener.port()}};
-  if (placement.host.size > 1 && placement.host.index == 0)
-    connections.shared = SharedFile::Create();
-  if (connections.shared) listing.shared = connections.shared->handle();
-  const auto directory = Unpack<PeerDirectory>(negotiate(Pack(listing), &Planner::Introduce));
+  const bool leads_others = placement.host.size > 1 && placement.host.index == 0;
+  if (leads_others) connections.shared = SharedFile::Create();
+  const auto directory = ParseControl<control::PeerDirectory>(
+      negotiate(DescribePeer(world, {address.ip, listener.port()}, connections.shared.get()),
+                &Planner::Introduce));
 
-  // The links are made under MPI too, which would hang on a pair of ranks that cannot reach each
-  // other. Half the time is left for the ranks that wait for the outcome.
-  Links links = MakeLinks(world, LinksOf(world.rank, placement), directory, listener, key,
-                          std::min(options.connect_timeout / 2, kLongestLinking));
-  if (placement.host.index > 0)
-    connections.shared = SharedFile::Open(directory.at(placement.leader).shared);
-  const Outcome outcome{links.failed_call, links.missed_call, connections.shared != nullptr};
-  if (!Unpack<bool>(negotiate(Pack(outcome), &Planner::Confirm))) connections.shared.reset();
+  // Half the time is left for the ranks that wait for the outcome.
+  const auto limit = std::min(options.connect_timeout / 2, kLongestLinking);
+  control::LinkOutcome outcome =
+      ConnectPeers(world, placement, directory, listener, key, limit, connections);
+  if (placement.host.index > 0) {
+    const control::PeerInfo& leader = directory.by_rank().at(placement.leader);
+    connections.shared = SharedFile::Open({leader.shared_path(), leader.shared_name()});
+  }
+  outcome.set_shares_memory(connections.shared != nullptr);
+  if (!ParseControl<control::LinkOutcome>(negotiate(outcome, &Planner::Confirm)).shares_memory()) {
+    connections.shared.reset();
+  }
   rendezvous.OnFormed(address.ip);
 
-  std::map<int, Socket> data;
-  for (auto& [link, socket] : links.sockets) {
-    const auto [peer, purpose] = link;
-    if (purpose == Purpose::kData) {
-      data[peer] = std::move(socket);
-    } else {
-      connections.neighbours.push_back({peer, directory.at(peer).host, std::move(socket)});
-    }
-  }
-  membership.transport = {connections.communicator ? MpiName() : "Gloo", address.name, address.ip};
-  if (!connections.communicator) {
-    connections.communicator = ConnectOverGloo(world.rank, world.size, std::move(data));
-  }
   membership.placement = placement;
   membership.description = planner.layout().description;
   membership.fault = planner.layout().fault;

@@ -48,11 +48,14 @@ std::map<Link, Socket> Receive(Listener& listener, const std::set<Link>& awaited
 
 }  // namespace
 
-Links MakeLinks(const World& world, const std::vector<Link>& wanted, const PeerDirectory& directory,
-                Listener& listener, const std::string& key, std::chrono::milliseconds limit) {
+Links MakeLinks(const World& world, const std::vector<Link>& wanted,
+                const control::PeerDirectory& directory, Listener& listener, const std::string& key,
+                std::chrono::milliseconds limit) {
   const Deadline deadline = After(limit);
-  const auto name = [&](int rank) {
-    return fmt::format("rank {} on {}", rank, directory.at(rank).host);
+  const auto name = [&](int rank) { return NameOfRank(rank, directory.by_rank().at(rank).host()); };
+  const auto endpoint_of = [&](int rank) {
+    const control::Endpoint& endpoint = directory.by_rank().at(rank).endpoint();
+    return Endpoint{endpoint.ip(), endpoint.port()};
   };
   std::set<Link> awaited;
   for (const Link& link : wanted) {
@@ -65,7 +68,7 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted, const PeerD
   Links links;
   for (const Link& link : wanted) {
     if (awaited.contains(link)) continue;
-    const Endpoint& endpoint = directory.at(link.first).endpoint;
+    const Endpoint endpoint = endpoint_of(link.first);
     try {
       links.sockets[link] = Call(endpoint, key, {world.rank, world.size, link.second}, deadline);
     } catch (const SocketError& error) {
@@ -82,9 +85,8 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted, const PeerD
   }
   for (const Link& link : awaited) {
     if (links.sockets.contains(link) || !links.missed_call.empty()) continue;
-    links.missed_call =
-        fmt::format("{} has no connection to {} at {}: {}", name(link.first), name(world.rank),
-                    directory.at(world.rank).endpoint.ToString(), cause);
+    links.missed_call = fmt::format("{} has no connection to {} at {}: {}", name(link.first),
+                                    name(world.rank), endpoint_of(world.rank).ToString(), cause);
   }
   return links;
 }

@@ -7,12 +7,12 @@
 #include <thread>
 
 #include "base/error.h"
+#include "comm/control.h"
 #include "comm/join/master.h"
 #include "comm/join/rendezvous.h"
 #include "comm/join/torch_store.h"
 #include "comm/join/wording.h"
 #include "comm/transport/listener.h"
-#include "comm/transport/pack.h"
 #include "world/job_key.h"
 #include "world/launch_plan.h"
 
@@ -156,7 +156,10 @@ class RendezvousServer final : public Rendezvous {
     std::string ip = options_.wanted_ip.empty() ? store.routed_ip() : options_.wanted_ip;
     if (IsOneNode(world)) ip = "127.0.0.1";
     Listen({ip.empty() ? ListeningEndpoint(world).ip : ip, 0});
-    store.Set(EntryInStore(world), Pack(Endpoint{ip, listener_->port()}));
+    control::Endpoint entry;
+    entry.set_ip(ip);
+    entry.set_port(listener_->port());
+    store.Set(EntryInStore(world), entry.SerializeAsString());
   }
 
   // A rank that has gone again may come once more.
@@ -267,9 +270,9 @@ class RendezvousClient final : public Rendezvous {
   std::vector<Endpoint> LookUp(const TorchStore& store) const {
     const std::optional<std::string> entry = store.Find(EntryInStore(options_.world));
     if (!entry) throw SocketError("it has not come to torchrun's store");
-    const auto endpoint = Unpack<Endpoint>(*entry);
-    return Resolve(endpoint.ip.empty() ? options_.world.master.address : endpoint.ip,
-                   endpoint.port);
+    const auto endpoint = ParseControl<control::Endpoint>(*entry);
+    return Resolve(endpoint.ip().empty() ? options_.world.master.address : endpoint.ip(),
+                   endpoint.port());
   }
 
   // Throws SocketError where a later try may succeed, and else Error.

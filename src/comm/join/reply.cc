@@ -3,33 +3,31 @@
 #include <glog/logging.h>
 
 #include "base/error.h"
-#include "comm/transport/pack.h"
+#include "comm/control.h"
 
 namespace doppio {
-namespace {
-
-constexpr char kText = 'T';
-constexpr char kError = 'E';
-
-}  // namespace
 
 std::vector<std::string> MakeReplies(int ranks,
                                      const std::function<std::vector<std::string>()>& decide) {
+  control::Reply reply;
   try {
     std::vector<std::string> replies = decide();
     CHECK_EQ(std::ssize(replies), ranks);
-    for (std::string& reply : replies) reply.insert(reply.begin(), kText);
+    for (std::string& text : replies) {
+      reply.set_body(text);
+      text = reply.SerializeAsString();
+    }
     return replies;
   } catch (const Error& error) {
-    return std::vector(ranks,
-                       kError + Pack(std::vector{error.where(), error.cause(), error.fix()}));
+    *reply.mutable_error() = ToMessage(error);
+    return std::vector(ranks, reply.SerializeAsString());
   }
 }
 
 std::string OpenReply(const std::string& reply) {
-  if (Unpack<char>(reply) == kText) return reply.substr(1);
-  const auto parts = Unpack<std::vector<std::string>>(reply.substr(1));
-  throw Error(parts.at(0), parts.at(1), parts.at(2));
+  const auto message = ParseControl<control::Reply>(reply);
+  if (message.has_error()) throw FromMessage(message.error());
+  return message.body();
 }
 
 }  // namespace doppio

@@ -7,14 +7,19 @@
 #include "base/error.h"
 #include "comm/join/master.h"
 #include "comm/join/wording.h"
-#include "comm/transport/pack.h"
 
 namespace doppio {
 namespace {
 
 constexpr uint32_t kValidationMagic = 0x3C85F7CE;
 
-std::string WithLength(const std::string& text) { return Pack<uint64_t>(text.size()) + text; }
+// The store takes integers in the host's byte order.
+template <typename Integer>
+std::string RawInteger(Integer value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string WithLength(const std::string& text) { return RawInteger<uint64_t>(text.size()) + text; }
 
 // Sends it in one write, since the server hangs up on a request that arrives in parts.
 void SendRequest(const Socket& socket, const std::string& request, Deadline deadline) {
@@ -39,7 +44,8 @@ void TorchStore::Set(const std::string& name, const std::string& value) const {
 std::optional<std::string> TorchStore::Find(const std::string& name) const {
   std::optional<std::string> value;
   Talk([&](Deadline deadline) {
-    SendRequest(socket_, Code(Operation::kCheck) + Pack<uint64_t>(1) + WithLength(name), deadline);
+    SendRequest(socket_, Code(Operation::kCheck) + RawInteger<uint64_t>(1) + WithLength(name),
+                deadline);
     uint8_t absent = 0;
     socket_.Receive(BytesOf(absent), deadline);
     if (absent != 0) return;
@@ -52,7 +58,7 @@ std::optional<std::string> TorchStore::Find(const std::string& name) const {
 std::string TorchStore::routed_ip() const { return RoutedIp(socket_); }
 
 std::string TorchStore::Code(Operation operation) const {
-  return Pack<uint8_t>(static_cast<uint8_t>(operation) - (before_2_2_ ? 1 : 0));
+  return RawInteger<uint8_t>(static_cast<uint8_t>(operation) - (before_2_2_ ? 1 : 0));
 }
 
 // A store hangs up on the greeting of the other protocol, which is then tried next. An old store
@@ -60,7 +66,8 @@ std::string TorchStore::Code(Operation operation) const {
 // it fails at once and takes no memory.
 void TorchStore::Greet(const Socket& socket, Deadline deadline) {
   std::array<int64_t, 4> counts{};
-  std::string request = before_2_2_ ? "" : Code(Operation::kValidate) + Pack(kValidationMagic);
+  std::string request =
+      before_2_2_ ? "" : Code(Operation::kValidate) + RawInteger(kValidationMagic);
   request.append(counts.size(), Code(Operation::kCountKeys)[0]);
   try {
     SendRequest(socket, request, deadline);

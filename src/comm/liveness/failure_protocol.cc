@@ -7,32 +7,53 @@
 
 #include "base/kill_alarm.h"
 #include "base/logging.h"
-#include "comm/transport/pack.h"
 #include "world/wording.h"
 
 namespace doppio {
+namespace {
 
-void FailureProtocol::Ending::Merge(const Ending& other) {
-  if (last_round == kNever) *this = other;
-  last_round = std::min(last_round, other.last_round);
+using control::BranchStatus;
+using control::Decision;
+using control::Ending;
+
+// No further round can finish once a rank is gone. An empty `failure` is a rank that has left.
+Ending EndingAtOnce(const RankFailure& failure) {
+  Ending ending;
+  ending.set_last_round(0);
+  if (failure.cause.empty()) return ending;
+  ending.mutable_lost_rank()->set_cause(failure.cause);
+  ending.mutable_lost_rank()->set_fix(failure.fix);
+  return ending;
 }
 
-void FailureProtocol::BranchStatus::Add(const BranchStatus& other) {
+// Keeps the first cause, and the earliest round.
+void MergeEnding(const Ending& other, Ending& ending) {
+  if (!ending.has_last_round()) ending = other;
+  if (other.last_round() < ending.last_round()) ending.set_last_round(other.last_round());
+}
+
+void AddBranch(const BranchStatus& other, BranchStatus& sum) {
   // Ranks that hear of a lost rank fail too, so here a lost rank outweighs any other ending.
-  const int64_t last_round = std::min(ending.last_round, other.ending.last_round);
-  if (ending.failure.cause.empty()) ending = other.ending;
-  ending.last_round = last_round;
-  failed += other.failed;
-  stopped += other.stopped;
-  missing += other.missing;
-  impatient += other.impatient;
-  ready += other.ready;
-  can_close += other.can_close;
-  lowest_failed = std::min(lowest_failed, other.lowest_failed);
-  stalled += other.stalled;
-  on_gpu += other.on_gpu;
-  if (first_on_gpu.empty()) first_on_gpu = other.first_on_gpu;
+  Ending ending = sum.ending().has_lost_rank() ? sum.ending() : other.ending();
+  MergeEnding(sum.ending(), ending);
+  MergeEnding(other.ending(), ending);
+  *sum.mutable_ending() = ending;
+  sum.set_failed(sum.failed() + other.failed());
+  sum.set_stopped(sum.stopped() + other.stopped());
+  sum.set_missing(sum.missing() + other.missing());
+  sum.set_impatient(sum.impatient() + other.impatient());
+  sum.set_ready(sum.ready() + other.ready());
+  sum.set_can_close(sum.can_close() + other.can_close());
+  sum.set_stalled(sum.stalled() + other.stalled());
+  sum.set_on_gpu(sum.on_gpu() + other.on_gpu());
+  if (sum.first_on_gpu().empty()) sum.set_first_on_gpu(other.first_on_gpu());
+  if (other.has_lowest_failed() &&
+      (!sum.has_lowest_failed() || other.lowest_failed() < sum.lowest_failed())) {
+    sum.set_lowest_failed(other.lowest_failed());
+  }
 }
+
+}  // namespace
 
 FailureProtocol::FailureProtocol(const World& world,
                                  std::vector<HeartbeatMonitor::Neighbour> neighbours,
@@ -45,7 +66,7 @@ FailureProtocol::FailureProtocol(const World& world,
       is_root_(world.rank == 0),
       watchdog_(world.rank, world.host, timeout_) {
   for (const HeartbeatMonitor::Neighbour& neighbour : neighbours) {
-    if (neighbour.rank > rank_) branches_[neighbour.rank] = {};
+    if (neighbour.rank > rank_) branches_.try_emplace(neighbour.rank);
   }
   const std::lock_guard lock(mutex_);  // Its thread may call at once.
   heartbeats_.emplace(std::move(neighbours), timeout_, static_cast<Observer&>(*this));
@@ -78,54 +99,60 @@ void FailureProtocol::SetFailureFlag(int32_t* flag) {
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
   const std::lock_guard lock(mutex_);
   if (announced_.exchange(true)) return;
-  own_.missing = 0;  // This rank may have been counted as stuck.
-  own_.ending.Merge({.last_round = finished});
-  ++(failed_here ? own_.failed : own_.stopped);
-  if (failed_here) own_.lowest_failed = rank_;
+  own_.set_missing(0);  // This rank may have been counted as stuck.
+  Ending ending;
+  ending.set_last_round(finished);
+  MergeEnding(ending, *own_.mutable_ending());
+  if (failed_here) {
+    own_.set_failed(1);
+    own_.set_lowest_failed(rank_);
+  } else {
+    own_.set_stopped(1);
+  }
   Report();
 }
 
 Team::Verdict FailureProtocol::AwaitVerdict() {
   std::unique_lock lock(mutex_);
-  const auto has_verdict = [this] { return decision_.has_verdict; };
+  const auto has_verdict = [this] { return decision_.verdict_is_in(); };
   if (!changed_.wait_for(lock, patience_, has_verdict)) {
-    own_.impatient = 1;
+    own_.set_impatient(1);
     Report();
     // If even this wait runs out, the root is frozen or cut off.
-    if (!changed_.wait_for(lock, patience_, has_verdict)) return {.report = own_.failed > 0};
+    if (!changed_.wait_for(lock, patience_, has_verdict)) return {.report = own_.failed() > 0};
   }
-  return {.report = decision_.reporter == rank_,
-          .everywhere = decision_.everywhere,
-          .reporter = decision_.reporter == kNobody ? -1 : decision_.reporter};
+  return {.report = decision_.reporter() == rank_,
+          .everywhere = decision_.everywhere(),
+          .reporter = decision_.reporter()};
 }
 
 FailureProtocol::Departure FailureProtocol::WaitToLeave(bool can_close) {
   std::unique_lock lock(mutex_);
-  if (announced_ && !decision_.has_verdict) return {};
-  own_.ready = 1;
-  own_.can_close = can_close ? 1 : 0;
+  if (announced_ && !decision_.verdict_is_in()) return {};
+  own_.set_ready(1);
+  own_.set_can_close(can_close ? 1 : 0);
   Report();
-  changed_.wait_for(lock, patience_, [this] { return decision_.may_leave; });
-  return decision_.departure;
+  changed_.wait_for(lock, patience_, [this] { return decision_.may_leave(); });
+  return {.all_ready = decision_.all_ready(), .all_can_close = decision_.all_can_close()};
 }
 
 void FailureProtocol::OnHeartbeat(const Progress& own, std::chrono::milliseconds interval) {
   const Watchdog::Finding finding = watchdog_.Examine(own, interval);
   const std::lock_guard lock(mutex_);
   if (announced_) return;
-  if (own_.missing > 0) {
+  if (own_.missing() > 0) {
     // Nothing interrupts the thread that is stuck, and there may be no launcher to kill it.
     stuck_for_ += interval;
-    if (decision_.may_leave || stuck_for_ > 2 * patience_) _exit(1);
+    if (decision_.may_leave() || stuck_for_ > 2 * patience_) _exit(1);
   } else if (finding == Watchdog::Finding::kStuck) {
-    own_.missing = 1;
-    own_.ending.Merge({0, RankFailure::Stuck(name_, own, timeout_)});
+    own_.set_missing(1);
+    MergeEnding(EndingAtOnce(RankFailure::Stuck(name_, own, timeout_)), *own_.mutable_ending());
     Report();
   } else if (const bool stalled = finding == Watchdog::Finding::kStalled;
-             stalled != (own_.stalled > 0)) {
-    own_.stalled = stalled ? 1 : 0;
-    own_.on_gpu = stalled && own.awaited == Awaited::kGpu ? 1 : 0;
-    own_.first_on_gpu = own_.on_gpu > 0 ? name_ : "";
+             stalled != (own_.stalled() > 0)) {
+    own_.set_stalled(stalled ? 1 : 0);
+    own_.set_on_gpu(stalled && own.awaited == Awaited::kGpu ? 1 : 0);
+    own_.set_first_on_gpu(own_.on_gpu() > 0 ? name_ : "");
     Report();
   }
 }
@@ -133,23 +160,26 @@ void FailureProtocol::OnHeartbeat(const Progress& own, std::chrono::milliseconds
 void FailureProtocol::OnMessage(int from, const std::string& message) {
   const std::lock_guard lock(mutex_);
   if (from < rank_) {
-    Publish(Unpack<Decision>(message));
+    Publish(ParseControl<Decision>(message));
     return;
   }
-  branches_[from] = Unpack<BranchStatus>(message);
+  branches_[from] = ParseControl<BranchStatus>(message);
   Report();
 }
 
 void FailureProtocol::OnDisconnect(const HeartbeatMonitor::Neighbour& neighbour,
                                    HeartbeatMonitor::End end) {
   const std::lock_guard lock(mutex_);
-  if (decision_.may_leave) return;
-  const Ending ending{0, FailureOf(neighbour, end)};
+  if (decision_.may_leave()) return;
+  const Ending ending = EndingAtOnce(FailureOf(neighbour, end));
   if (neighbour.rank < rank_) {
     is_root_ = true;
-    own_.ending.Merge(ending);
+    MergeEnding(ending, *own_.mutable_ending());
   } else {
-    branches_[neighbour.rank] = {.ending = ending, .missing = CountInBranch(neighbour.rank, size_)};
+    BranchStatus lost;
+    *lost.mutable_ending() = ending;
+    lost.set_missing(CountInBranch(neighbour.rank, size_));
+    branches_[neighbour.rank] = lost;
   }
   Report();
 }
@@ -170,58 +200,60 @@ RankFailure FailureProtocol::FailureOf(const HeartbeatMonitor::Neighbour& neighb
 
 void FailureProtocol::Report() {
   BranchStatus status = own_;
-  for (const auto& [child, branch] : branches_) status.Add(branch);
+  for (const auto& [child, branch] : branches_) AddBranch(branch, status);
   if (is_root_) {
     Decide(status);
   } else {
-    heartbeats_->Post(Pack(status), ParentInTree(rank_));
+    heartbeats_->Post(status.SerializeAsString(), ParentInTree(rank_));
   }
 }
 
 void FailureProtocol::Decide(const BranchStatus& status) {
   Decision decision = decision_;
-  decision.ending.Merge(status.ending);
-  if (status.stalled == size_) {
-    decision.ending.Merge(
-        {0, RankFailure::Standstill(status.on_gpu < size_ ? status.first_on_gpu : "",
-                                    CurrentProgress().iteration, timeout_)});
+  Ending& ending = *decision.mutable_ending();
+  MergeEnding(status.ending(), ending);
+  if (status.stalled() == size_) {
+    const std::string on_gpu = status.on_gpu() < size_ ? status.first_on_gpu() : "";
+    const int iteration = CurrentProgress().iteration;
+    MergeEnding(EndingAtOnce(RankFailure::Standstill(on_gpu, iteration, timeout_)), ending);
   }
-  const int living = CountInBranch(rank_, size_) - status.missing;
-  const int heard = status.failed + status.stopped;
-  if (!decision.has_verdict && (heard == living || status.impatient > 0)) {
-    decision.has_verdict = true;
-    decision.reporter = status.lowest_failed;
-    decision.everywhere = status.failed == living;
+  const int living = CountInBranch(rank_, size_) - status.missing();
+  const int heard = status.failed() + status.stopped();
+  if (!decision.verdict_is_in() && (heard == living || status.impatient() > 0)) {
+    decision.set_verdict_is_in(true);
+    if (status.has_lowest_failed()) decision.set_reporter(status.lowest_failed());
+    decision.set_everywhere(status.failed() == living);
   }
   // A rank that was too busy for the verdict is not waited for again.
-  if (!decision.may_leave && status.ready >= (decision.has_verdict ? heard : living)) {
-    decision.may_leave = true;
-    decision.departure = {.all_ready = status.ready == size_,
-                          .all_can_close = status.can_close == size_};
+  if (!decision.may_leave() && status.ready() >= (decision.verdict_is_in() ? heard : living)) {
+    decision.set_may_leave(true);
+    decision.set_all_ready(status.ready() == size_);
+    decision.set_all_can_close(status.can_close() == size_);
   }
-  if (Pack(decision) == Pack(decision_)) return;
-  if (decision.ending.failure.cause != decision_.ending.failure.cause) {
-    LOG(ERROR) << MessageOf(Error("", decision.ending.failure.cause, decision.ending.failure.fix));
+  if (decision.SerializeAsString() == decision_.SerializeAsString()) return;
+  if (ending.has_lost_rank() && !decision_.ending().has_lost_rank()) {
+    LOG(ERROR) << MessageOf(FromMessage(ending.lost_rank()));
     logged_failure_ = true;
   }
   Publish(decision);
 }
 
 void FailureProtocol::Publish(const Decision& decision) {
-  if (decision.ending.last_round != kNever) {
+  if (decision.ending().has_last_round()) {
     if (failure_flag_ != nullptr) std::atomic_ref<int32_t>(*failure_flag_).store(1);
     RaiseKillAlarm();
   }
-  for (const auto& [child, branch] : branches_) heartbeats_->Post(Pack(decision), child);
+  const std::string message = decision.SerializeAsString();
+  for (const auto& [child, branch] : branches_) heartbeats_->Post(message, child);
   decision_ = decision;
-  last_round_ = decision.ending.last_round;
+  last_round_ = decision.ending().has_last_round() ? decision.ending().last_round() : kNever;
   changed_.notify_all();
 }
 
 void FailureProtocol::Throw() const {
-  const RankFailure& failure = decision_.ending.failure;
-  if (failure.cause.empty()) throw PeerFailure();
-  throw RankLost(failure.cause, failure.fix, logged_failure_);
+  if (!decision_.ending().has_lost_rank()) throw PeerFailure();
+  const control::Error& failure = decision_.ending().lost_rank();
+  throw RankLost(failure.cause(), failure.fix(), logged_failure_);
 }
 
 }  // namespace doppio

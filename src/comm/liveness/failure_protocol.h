@@ -9,9 +9,9 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
+#include "comm/control.h"
 #include "comm/liveness/heartbeat_monitor.h"
 #include "comm/liveness/rank_failure.h"
 #include "comm/liveness/watchdog.h"
@@ -63,48 +63,6 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
 
  private:
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
-  static constexpr int kNobody = std::numeric_limits<int>::max();
-
-  // Why rounds end, and after which.
-  struct Ending {
-    int64_t last_round = kNever;
-    RankFailure failure;  // Empty unless that came first.
-
-    auto fields() { return std::tie(last_round, failure); }
-    void Merge(const Ending& other);
-  };
-  struct BranchStatus {
-    Ending ending;
-    int failed = 0;
-    int stopped = 0;
-    int missing = 0;
-    int impatient = 0;
-    int ready = 0;
-    int can_close = 0;
-    int lowest_failed = kNobody;
-    int stalled = 0;
-    int on_gpu = 0;            // Of those that are stalled, the ones that wait for their GPU,
-    std::string first_on_gpu;  // and the name of the first of these.
-
-    auto fields() {
-      return std::tie(ending, failed, stopped, missing, impatient, ready, can_close, lowest_failed,
-                      stalled, on_gpu, first_on_gpu);
-    }
-    void Add(const BranchStatus& other);
-  };
-  struct Decision {
-    Ending ending;
-    bool has_verdict = false;
-    int reporter = kNobody;
-    bool everywhere = false;
-    bool may_leave = false;
-    Departure departure;
-
-    auto fields() {
-      return std::tie(ending, has_verdict, reporter, everywhere, may_leave, departure.all_ready,
-                      departure.all_can_close);
-    }
-  };
 
   void OnHeartbeat(const Progress& own, std::chrono::milliseconds interval) override;
   void OnMessage(int from, const std::string& message) override;
@@ -114,8 +72,8 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
                         HeartbeatMonitor::End end) const;
   // The functions below require that `mutex_` is held.
   void Report();
-  void Decide(const BranchStatus& status);
-  void Publish(const Decision& decision);
+  void Decide(const control::BranchStatus& status);
+  void Publish(const control::Decision& decision);
   [[noreturn]] void Throw() const;
 
   int rank_;
@@ -127,9 +85,9 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   bool is_root_;
-  BranchStatus own_;
-  std::map<int, BranchStatus> branches_;  // By child.
-  Decision decision_;
+  control::BranchStatus own_;
+  std::map<int, control::BranchStatus> branches_;  // By child.
+  control::Decision decision_;
   bool logged_failure_ = false;
   int32_t* failure_flag_ = nullptr;
   std::atomic<int64_t> last_round_ = kNever;

@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 
+#include "comm/control.h"
 #include "comm/liveness/watchdog.h"
-#include "comm/transport/pack.h"
 #include "world/wording.h"
 
 namespace doppio {
@@ -18,20 +20,46 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// A frame is a kind, the length of a note, and the note. That of a beat is its Progress.
-constexpr char kBeat = 'B';
-constexpr char kMessage = 'N';
-constexpr char kGoodbye = 'G';
-constexpr char kEviction = 'D';
-constexpr size_t kHeaderBytes = 1 + sizeof(uint16_t);
+using control::Heartbeat;
+
+// A frame is this length, and then a Heartbeat of that many bytes.
+using FrameLength = uint16_t;
 
 constexpr milliseconds kLongestInterval{250};
-// To close with a beat unread would reset the connection, which can destroy our last notes. So
+// To close with a beat unread would reset the connection, which can destroy our last messages. So
 // the neighbour closes first, if it does so this soon.
 constexpr milliseconds kTimeForGoodbye{500};
 
-std::string Frame(char kind, const std::string& message = "") {
-  return kind + Pack(static_cast<uint16_t>(message.size())) + message;
+std::string FrameOf(const Heartbeat& heartbeat) {
+  const std::string body = heartbeat.SerializeAsString();
+  CHECK_LE(body.size(), UINT16_MAX);
+  const auto length = static_cast<FrameLength>(body.size());
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + body;
+}
+
+// Removes the first frame from `unread`, if all of it has arrived.
+std::optional<Heartbeat> TakeFrame(std::string& unread) {
+  FrameLength length = 0;
+  if (unread.size() < sizeof length) return std::nullopt;
+  std::memcpy(&length, unread.data(), sizeof length);
+  if (unread.size() < sizeof length + length) return std::nullopt;
+  auto heartbeat = ParseControl<Heartbeat>(std::string_view(unread).substr(sizeof length, length));
+  unread.erase(0, sizeof length + length);
+  return heartbeat;
+}
+
+Heartbeat HeartbeatOf(const Progress& progress) {
+  Heartbeat heartbeat;
+  heartbeat.mutable_progress()->set_phase(static_cast<int>(progress.phase));
+  heartbeat.mutable_progress()->set_awaited(static_cast<int>(progress.awaited));
+  heartbeat.mutable_progress()->set_iteration(progress.iteration);
+  return heartbeat;
+}
+
+Progress ProgressOf(const Heartbeat::Progress& message) {
+  return {.phase = static_cast<Phase>(message.phase()),
+          .awaited = static_cast<Awaited>(message.awaited()),
+          .iteration = message.iteration()};
 }
 
 }  // namespace
@@ -67,18 +95,23 @@ HeartbeatMonitor::HeartbeatMonitor(std::vector<Neighbour> neighbours, millisecon
 }
 
 HeartbeatMonitor::~HeartbeatMonitor() {
-  for (const Channel& channel : channels_) Send(channel, Frame(kGoodbye));
+  Heartbeat goodbye;
+  goodbye.set_goodbye(true);
+  for (const Channel& channel : channels_) Send(channel, FrameOf(goodbye));
   const Deadline deadline = After(kTimeForGoodbye);
   for (const Channel& channel : channels_) {
     try {
       // What it still says is of no interest, unless that is its own goodbye.
       for (std::string unread = channel.unread; channel.neighbour.socket.is_open();) {
+        if (const std::optional<Heartbeat> heartbeat = TakeFrame(unread)) {
+          if (heartbeat->goodbye()) break;
+          continue;
+        }
         char next = 0;
         channel.neighbour.socket.Receive(BytesOf(next), deadline);
         unread += next;
-        if (unread.ends_with(Frame(kGoodbye))) break;
       }
-    } catch (const SocketError&) {
+    } catch (const std::exception&) {
       continue;
     }
   }
@@ -90,9 +123,10 @@ void HeartbeatMonitor::Stop() {
 }
 
 void HeartbeatMonitor::Post(const std::string& message, int to) {
-  CHECK_LE(message.size(), UINT16_MAX);
+  Heartbeat heartbeat;
+  heartbeat.set_message(message);
   for (const Channel& channel : channels_) {
-    if (channel.neighbour.rank == to) Send(channel, Frame(kMessage, message));
+    if (channel.neighbour.rank == to) Send(channel, FrameOf(heartbeat));
   }
 }
 
@@ -124,22 +158,13 @@ void HeartbeatMonitor::Read(Channel& channel) {
   LOG_IF(WARNING, std::exchange(channel.warned, false))
       << fmt::format("Rank {} on {} answers again", channel.neighbour.rank, channel.neighbour.host);
   channel.silence = {};
-  while (channel.unread.size() >= kHeaderBytes) {
-    const char kind = channel.unread[0];
-    const size_t length = Unpack<uint16_t>(std::string_view(channel.unread).substr(1));
-    if (channel.unread.size() < kHeaderBytes + length) break;
-    if (kind == kGoodbye) {
-      Disconnect(channel, End::kLeft);
+  while (const std::optional<Heartbeat> heartbeat = TakeFrame(channel.unread)) {
+    if (heartbeat->goodbye() || heartbeat->eviction()) {
+      Disconnect(channel, heartbeat->goodbye() ? End::kLeft : End::kEvicted);
       return;
     }
-    if (kind == kEviction) {
-      Disconnect(channel, End::kEvicted);
-      return;
-    }
-    const std::string message = channel.unread.substr(kHeaderBytes, length);
-    if (kind == kMessage) observer_.OnMessage(channel.neighbour.rank, message);
-    if (kind == kBeat) channel.neighbour.last_seen = Unpack<Progress>(message);
-    channel.unread.erase(0, kHeaderBytes + length);
+    if (heartbeat->has_message()) observer_.OnMessage(channel.neighbour.rank, heartbeat->message());
+    if (heartbeat->has_progress()) channel.neighbour.last_seen = ProgressOf(heartbeat->progress());
   }
 }
 
@@ -149,10 +174,12 @@ void HeartbeatMonitor::Beat() {
   observer_.OnHeartbeat(own, interval_);
   for (Channel& channel : channels_) {
     if (!channel.neighbour.socket.is_open()) continue;
-    Send(channel, Frame(kBeat, Pack(own)));
+    Send(channel, FrameOf(HeartbeatOf(own)));
     const milliseconds silence = std::exchange(channel.silence, channel.silence + interval_);
     if (silence >= timeout_) {
-      Send(channel, Frame(kEviction));  // So that it does not blame us if it wakes.
+      Heartbeat eviction;
+      eviction.set_eviction(true);
+      Send(channel, FrameOf(eviction));  // So that it does not blame us if it wakes.
       Disconnect(channel, End::kSilent);
     } else if (silence >= WarningTime(timeout_) && !channel.warned) {
       channel.warned = true;

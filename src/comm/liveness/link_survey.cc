@@ -1,18 +1,17 @@
 #include "comm/liveness/link_survey.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <span>
-#include <sstream>
 #include <string>
 
 #include "base/buffer.h"
+#include "comm/control.h"
 #include "comm/team.h"
 #include "comm/transport/communicator.h"
 
@@ -114,8 +113,12 @@ class Probe {
   std::span<std::byte> buffer_;
 };
 
-std::string Serialize(const Link& link) {
-  return fmt::format("{} {} {} {} ", link.one, link.other, link.latency, link.rate);
+void AddLink(const Link& link, control::Links& links) {
+  control::Links::Link& message = *links.add_link();
+  message.set_one(link.one);
+  message.set_other(link.other);
+  message.set_latency(link.latency);
+  message.set_rate(link.rate);
 }
 
 double Median(std::vector<double> values, bool upper) {
@@ -131,10 +134,10 @@ class Surveyor {
   std::vector<Link> MeasureAll() {
     const std::vector<int> leaders = FindLeaders();
     const int host = static_cast<int>(std::ranges::find(leaders, team_.rank()) - leaders.begin());
-    std::string found;
+    control::Links found;
     for (int round = 0; round < RoundsFor(team_.hosts()); ++round) {
       const auto partner = leads_ ? PartnerOf(host, round, team_.hosts()) : std::nullopt;
-      found += Meet(partner ? std::optional(leaders[*partner]) : std::nullopt);
+      Meet(partner ? std::optional(leaders[*partner]) : std::nullopt, found);
     }
     return Collect(found);
   }
@@ -147,7 +150,9 @@ class Surveyor {
     if (ends[0] == ends[1]) return false;
     const bool is_end = std::ranges::count(ends, team_.rank()) > 0;
     const auto peer = is_end ? std::optional(ends[0] + ends[1] - team_.rank()) : std::nullopt;
-    const std::vector<Link> again = Collect(Meet(peer));
+    control::Links found;
+    Meet(peer, found);
+    const std::vector<Link> again = Collect(found);
     if (link == nullptr) return true;
     link->latency = std::min(link->latency, again[0].latency);
     link->rate = std::max(link->rate, again[0].rate);
@@ -155,39 +160,35 @@ class Surveyor {
   }
 
  private:
-  // On the first rank of each host, those of all hosts.
+  // Returns the first ranks of all hosts on each of them, and nothing on the other ranks.
   std::vector<int> FindLeaders() {
-    std::istringstream list(
-        team_.Negotiate(leads_ ? "leads" : "", [](std::vector<std::string> texts) {
-          std::string all;
-          for (size_t rank = 0; rank < texts.size(); ++rank) {
-            if (!texts[rank].empty()) all += fmt::format("{} ", rank);
-          }
-          std::ranges::replace(texts, "leads", all);
-          return texts;
-        }));
-    std::vector<int> leaders;
-    for (int rank = 0; list >> rank;) leaders.push_back(rank);
-    return leaders;
+    const std::string own = leads_ ? SerializeNumbers({team_.rank()}) : "";
+    return ParseNumbers(team_.Negotiate(own, [](const std::vector<std::string>& texts) {
+      std::vector<int> leaders;
+      for (const std::string& text : texts) {
+        std::ranges::copy(ParseNumbers(text), std::back_inserter(leaders));
+      }
+      std::vector<std::string> replies(texts.size());
+      for (const int leader : leaders) replies.at(leader) = SerializeNumbers(leaders);
+      return replies;
+    }));
   }
 
-  // One round, in which this rank may be idle. The lower end returns the link.
-  std::string Meet(std::optional<int> peer) {
-    std::string found;
+  // Runs one round, in which this rank may be idle. The lower end adds the link to `found`.
+  void Meet(std::optional<int> peer, control::Links& found) {
     team_.RunTransfers([&](Communicator& communicator) {
       if (!peer) return;
       const Link link = Probe(communicator, *peer, buffer_).Measure();
-      if (link.one == team_.rank()) found = Serialize(link);
+      if (link.one == team_.rank()) AddLink(link, found);
     });
-    return found;
   }
 
-  std::vector<Link> Collect(const std::string& found) {
+  std::vector<Link> Collect(const control::Links& found) {
     std::vector<Link> links;
-    for (const std::string& text : team_.Gather(found)) {
-      std::istringstream fields(text);
-      for (Link link; fields >> link.one >> link.other >> link.latency >> link.rate;) {
-        links.push_back(link);
+    for (const std::string& text : team_.Gather(found.SerializeAsString())) {
+      const auto theirs = ParseControl<control::Links>(text);
+      for (const auto& link : theirs.link()) {
+        links.push_back({link.one(), link.other(), link.latency(), link.rate()});
       }
     }
     std::ranges::sort(links, {}, [](const Link& link) { return std::pair(link.one, link.other); });

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <string>
-#include <tuple>
 
 #include "base/progress.h"
 
@@ -24,8 +23,6 @@ struct RankFailure {
   // All ranks wait. `on_gpu` is one that waits for its GPU while others do not, if there is one.
   static RankFailure Standstill(const std::string& on_gpu, int iteration,
                                 std::chrono::milliseconds time);
-
-  auto fields() { return std::tie(cause, fix); }
 };
 
 }  // namespace doppio

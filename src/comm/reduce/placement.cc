@@ -110,7 +110,7 @@ std::vector<Placement> PlanPlacements(const std::vector<Host>& hosts, bool all_p
     placement.hosts = static_cast<int>(hosts.size());
     placement.has_clusters = has_clusters;
     std::set<int> peers = PartnersIn(placement);
-    // Texts go straight to rank 0, and a library's own ring goes by rank.
+    // Texts go straight to rank 0, and MPI's own all-reduce may go round by rank.
     peers.insert({0, (rank + 1) % size, (rank + size - 1) % size});
     if (rank == 0) peers.insert(all.begin(), all.end());
     if (all_pairs && placement.host.index == 0) peers.insert(leaders.begin(), leaders.end());

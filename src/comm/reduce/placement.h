@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "world/route.h"
@@ -17,7 +16,6 @@ struct Group {
   // `index` in one bit.
   std::map<int, int> ranks;
 
-  auto fields() { return std::tie(size, index, ranks); }
   int next() const { return ranks.at((index + 1) % size); }
   int previous() const { return ranks.at((index + size - 1) % size); }
 };
@@ -26,8 +24,6 @@ struct Group {
 struct Level {
   Group group;
   bool top = false;
-
-  auto fields() { return std::tie(group, top); }
 };
 
 // All that a rank knows of its job's layout, which grows only with the logarithm of the job's size.
@@ -45,10 +41,6 @@ struct Placement {
   bool has_clusters = false;  // The hosts have switches, but none in common.
   // The ranks that this one exchanges data with, ascending. Each of them lists this one too.
   std::vector<int> peers;
-
-  auto fields() {
-    return std::tie(all, host, leaders, switches, rings, leader, hosts, has_clusters, peers);
-  }
 };
 
 struct Host {

@@ -47,7 +47,7 @@ void Reducer::SumBucket(std::span<float> bucket, int64_t begin) {
     collectives_.Reduce(placement_.all, terms);
     collectives_.Broadcast(placement_.all, terms.bytes);
   } else if (options_.method == ReduceMethod::kAllReduce) {
-    communicator_.AllReduce(bucket);
+    if (!communicator_.TryAllReduce(bucket)) collectives_.AllReduce(placement_.all, terms);
   } else if (options_.method == ReduceMethod::kRing) {
     collectives_.AllReduce(placement_.all, terms, Algorithm::kRing);
   } else {

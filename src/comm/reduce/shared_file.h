@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <tuple>
 
 namespace doppio {
 
@@ -18,8 +17,6 @@ class SharedFile {
   struct Handle {
     std::string path;
     std::string name;
-
-    auto fields() { return std::tie(path, name); }
   };
 
   // Both return null if the system does not allow it, as between containers.

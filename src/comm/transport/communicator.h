@@ -30,15 +30,16 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // StartSend and StartReceive do not wait for the peer. The memory must stay until
+  // StartSend and StartReceive do not wait for the peer's call. The memory must stay until
   // WaitForTransfers has returned.
   virtual Ticket StartSend(std::span<const std::byte> bytes, int to) = 0;
   virtual Ticket StartReceive(std::span<std::byte> bytes, int from) = 0;
   virtual void WaitFor(Ticket transfer) = 0;
   virtual void WaitForTransfers() = 0;
 
-  // The library's own all-reduce, in place. All ranks get the same bits.
-  virtual void AllReduce(std::span<float> values) = 0;
+  // Runs the library's own all-reduce in place, which gives all ranks the same bits. Returns false,
+  // on all ranks, if the library has none.
+  [[nodiscard]] virtual bool TryAllReduce(std::span<float> values) = 0;
 
   // Whether Close could still touch the memory of a transfer that was broken off.
   virtual bool has_pending_transfers() const = 0;

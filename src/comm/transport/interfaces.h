@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace doppio {
@@ -11,8 +10,6 @@ struct Interface {
   std::string name;
   std::string ip;
   std::string subnet;  // Equal for the addresses of one subnet.
-
-  auto fields() { return std::tie(name, ip, subnet); }
 };
 
 // Lists the addresses of this host's interfaces that are up, apart from link-local ones. Those of

@@ -11,7 +11,8 @@
 #include "comm/transport/socket.h"
 
 // Every connection between ranks starts with both ends proving that they hold the job's key, by an
-// HMAC of a fresh challenge. The key itself never travels.
+// HMAC of a fresh challenge. The key itself never travels. These few messages have a fixed size,
+// so that a stranger's bytes reach no parser.
 namespace doppio {
 
 // What a connection is for.

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <string>
 #include <system_error>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -37,7 +36,6 @@ struct Endpoint {
   std::string ip;  // Numeric, of IPv4 or IPv6.
   int port = 0;
 
-  auto fields() { return std::tie(ip, port); }
   bool is_loopback() const;
   std::string ToString() const;
 };

@@ -116,7 +116,7 @@ class MpiCommunicator final : public Communicator {
     requests_.clear();
   }
 
-  void AllReduce(std::span<float> values) override {
+  bool TryAllReduce(std::span<float> values) override {
     ForEachPiece(values, kReductionBytes, [&](float* data, int count) {
       Start(WaitPolicy::kSeveralRanks, [&] {
         Check(MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
@@ -124,6 +124,7 @@ class MpiCommunicator final : public Communicator {
       });
       WaitForTransfers();
     });
+    return true;
   }
 
   bool has_pending_transfers() const override { return !requests_.empty(); }

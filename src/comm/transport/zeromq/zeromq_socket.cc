@@ -1,0 +1,92 @@
+#include "comm/transport/zeromq/zeromq_socket.h"
+
+#include <cerrno>
+#include <future>
+
+#include "comm/transport/quick_wakeup.h"
+#include "comm/transport/socket.h"
+
+static_assert(ZMQ_VERSION >= ZMQ_MAKE_VERSION(4, 3, 3),
+              "before ZeroMQ 4.3.3, a client without the password could disturb a socket");
+
+namespace doppio {
+namespace {
+
+void CheckZeroMq(bool succeeded) {
+  if (succeeded) return;
+  const int code = zmq_errno();
+  throw code < ZMQ_HAUSNUMERO ? SocketError(code) : SocketError(zmq_strerror(code));
+}
+
+// Returns false if `call` has timed out. A signal only makes it try again.
+template <typename Call>
+bool CompletesInTime(Call call) {
+  while (call() < 0) {
+    if (zmq_errno() == EAGAIN) return false;
+    CheckZeroMq(zmq_errno() == EINTR);
+  }
+  return true;
+}
+
+void EndContext(void* context) {
+  CompletesInTime([&] { return zmq_ctx_term(context); });
+}
+
+}  // namespace
+
+// A context starts its threads with its first socket, and they inherit the scheduling of the thread
+// that makes it. So a thread with quick wake-ups makes one.
+ZeroMqContext::ZeroMqContext() : context_(zmq_ctx_new(), EndContext) {
+  CheckZeroMq(context_ != nullptr);
+  std::async(std::launch::async, [this] {
+    AskForQuickWakeups();
+    const ZeroMqSocket first(*this, ZMQ_PAIR);
+  }).get();
+}
+
+ZeroMqSocket::ZeroMqSocket(const ZeroMqContext& context, int type)
+    : socket_(zmq_socket(context.context_.get(), type), zmq_close) {
+  CheckZeroMq(socket_ != nullptr);
+  Set(ZMQ_LINGER, 0);
+}
+
+void ZeroMqSocket::Set(int option, int value) {
+  CheckZeroMq(zmq_setsockopt(handle(), option, &value, sizeof value) == 0);
+}
+
+void ZeroMqSocket::Set(int option, int64_t value) {
+  CheckZeroMq(zmq_setsockopt(handle(), option, &value, sizeof value) == 0);
+}
+
+void ZeroMqSocket::Set(int option, std::string_view value) {
+  CheckZeroMq(zmq_setsockopt(handle(), option, value.data(), value.size()) == 0);
+}
+
+void ZeroMqSocket::Bind(const std::string& address) {
+  CheckZeroMq(CompletesInTime([&] { return zmq_bind(handle(), address.c_str()); }));
+}
+
+void ZeroMqSocket::Connect(const std::string& address) {
+  CheckZeroMq(CompletesInTime([&] { return zmq_connect(handle(), address.c_str()); }));
+}
+
+// A message is queued and delivered whole, so only its first frame can time out.
+bool ZeroMqSocket::Send(std::span<const std::string_view> frames, int flags) {
+  for (const std::string_view& frame : frames) {
+    const int more = &frame == &frames.back() ? 0 : ZMQ_SNDMORE;
+    const auto send = [&] { return zmq_send(handle(), frame.data(), frame.size(), flags | more); };
+    if (!CompletesInTime(send)) return false;
+  }
+  return true;
+}
+
+std::vector<ZeroMqFrame> ZeroMqSocket::Receive(int flags) {
+  std::vector<ZeroMqFrame> frames;
+  do {
+    zmq_msg_t* frame = &frames.emplace_back().frame_;
+    if (!CompletesInTime([&] { return zmq_msg_recv(frame, handle(), flags); })) return {};
+  } while (zmq_msg_more(&frames.back().frame_) != 0);
+  return frames;
+}
+
+}  // namespace doppio
