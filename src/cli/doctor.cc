@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "comm/control.h"
 #include "comm/liveness/link_survey.h"
 #include "comm/team.h"
 #include "device/gpu.h"
@@ -47,8 +48,8 @@ std::vector<std::string> ListRanks(Team& team, const Device& device) {
   std::vector<Row> rows = {
       {"rank", "host", "interface", "address", "library", "version", "GPUs", "device"}};
   std::vector<std::string> hosts;
-  for (const std::string& text : team.Gather(fmt::format("{}", fmt::join(own, "\n")))) {
-    hosts.push_back(rows.emplace_back(Split(text, '\n'))[1]);
+  for (const std::string& text : team.Gather(SerializeTexts(own))) {
+    hosts.push_back(rows.emplace_back(ParseTexts(text))[1]);
   }
   if (team.rank() == 0) PrintTable(rows);
   return hosts;

@@ -2,24 +2,27 @@
 
 #include <fmt/core.h>
 
-#include <iomanip>
-#include <sstream>
 #include <vector>
+
+#include "comm/control.h"
 
 namespace doppio {
 namespace {
 
-// Each text is a rank's host, after a '+' if it wants the list or a '-'.
+// Answers each HostQuery with the HostList, or with nothing if the rank does not want it.
 std::vector<std::string> ListHosts(const std::vector<std::string>& texts) {
-  std::ostringstream list;
-  for (size_t rank = 0; rank < texts.size(); ++rank) {
-    const std::string host = texts[rank].substr(1);
-    if (rank == 0 || host != texts[rank - 1].substr(1)) list << rank << std::quoted(host);
+  control::HostList list;
+  std::vector<int> askers;
+  for (int rank = 0; rank < std::ssize(texts); ++rank) {
+    const auto query = ParseControl<control::HostQuery>(texts[rank]);
+    if (query.wants_list()) askers.push_back(rank);
+    if (rank > 0 && query.host() == list.entry().rbegin()->host()) continue;
+    control::HostList::Entry& entry = *list.add_entry();
+    entry.set_first_rank(rank);
+    entry.set_host(query.host());
   }
   std::vector<std::string> answers(texts.size());
-  for (size_t rank = 0; rank < texts.size(); ++rank) {
-    if (texts[rank][0] == '+') answers[rank] = list.str();
-  }
+  for (const int rank : askers) answers[rank] = list.SerializeAsString();
   return answers;
 }
 
@@ -33,7 +36,10 @@ bool SpeaksInALogApart(const World& world) {
 }
 
 FailureNotice::FailureNotice(Team& team) : world_(team.world()) {
-  hosts_ = team.Negotiate((SpeaksInALogApart(world_) ? '+' : '-') + world_.host, ListHosts);
+  control::HostQuery query;
+  query.set_host(world_.host);
+  query.set_wants_list(SpeaksInALogApart(world_));
+  hosts_ = team.Negotiate(query.SerializeAsString(), ListHosts);
 }
 
 std::string FailureNotice::For(int reporter) const {
@@ -42,9 +48,11 @@ std::string FailureNotice::For(int reporter) const {
   // The ranks of a rank table each have a log of their own.
   const int in_this_log = world_.launcher == Launcher::kRankTable ? 1 : world_.local_size;
   if (reporter >= world_.rank && reporter < world_.rank + in_this_log) return "";
-  std::istringstream list(hosts_);
+  const auto list = ParseControl<control::HostList>(hosts_);
   std::string host;
-  for (int first = 0; list >> first && first <= reporter;) list >> std::quoted(host);
+  for (const auto& entry : list.entry()) {
+    if (entry.first_rank() <= reporter) host = entry.host();
+  }
   return fmt::format("Rank {} on {} has failed, and its log says why", reporter, host);
 }
 

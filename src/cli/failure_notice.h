@@ -21,7 +21,7 @@ class FailureNotice {
 
  private:
   const World& world_;
-  std::string hosts_;  // On a node's first rank: "RANK HOST" wherever the host changes.
+  std::string hosts_;  // A control::HostList on a node's first rank, and else empty.
 };
 
 }  // namespace doppio

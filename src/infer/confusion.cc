@@ -7,10 +7,10 @@
 #include <cmath>
 #include <fstream>
 #include <numeric>
-#include <sstream>
 
 #include "base/text.h"
 #include "base/utf8.h"
+#include "comm/control.h"
 #include "device/formulas.h"
 #include "export/heads.h"
 #include "format/io/csv.h"
@@ -72,15 +72,16 @@ void Confusion::Add(const CompiledNet& net) {
 }
 
 void Confusion::Gather(Team& team) {
-  std::string own;
-  for (const auto& [cell, count] : std::exchange(counts_, {})) {
-    own += fmt::format("{} {} {} ", cell.first, cell.second, count);
+  control::Confusion own;
+  for (const auto& [position, count] : std::exchange(counts_, {})) {
+    control::Confusion::Cell& cell = *own.add_cell();
+    cell.set_label(position.first);
+    cell.set_choice(position.second);
+    cell.set_count(count);
   }
-  for (const std::string& text : team.Gather(own)) {
-    std::istringstream numbers(text);
-    for (int64_t label = 0, choice = 0, count = 0; numbers >> label >> choice >> count;) {
-      counts_[{label, choice}] += count;
-    }
+  for (const std::string& text : team.Gather(own.SerializeAsString())) {
+    const auto theirs = ParseControl<control::Confusion>(text);
+    for (const auto& cell : theirs.cell()) counts_[{cell.label(), cell.choice()}] += cell.count();
   }
 }
 

@@ -3,12 +3,12 @@
 #include <glog/logging.h>
 
 #include <chrono>
-#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/activity.h"
+#include "comm/control.h"
 
 namespace doppio {
 namespace {
@@ -52,16 +52,20 @@ Pace Speedometer::Log() {
   if (lap_start_) Lap();
   const auto batches = static_cast<double>(std::exchange(steps_, 0) * shards_);
   const Timesheet own = std::exchange(sheet_, {});
-  const std::vector<std::string> notes = job_.team.Gather(
-      std::string(reinterpret_cast<const char*>(&own), sizeof(own)) + job_.team.world().host);
+  control::Timesheet sent;
+  sent.set_host(job_.team.world().host);
+  sent.set_total(own.total);
+  sent.set_waiting_for_data(own.waiting_for_data);
+  sent.set_waiting_for_ranks(own.waiting_for_ranks);
+  const std::vector<std::string> notes = job_.team.Gather(sent.SerializeAsString());
   if (!job_.is_root()) return {};
 
   Pace pace{batches * static_cast<double>(batch_size_.value_or(1)),
             batch_size_ ? "images" : "batches"};
   for (const std::string& note : notes) {
-    CHECK_GE(note.size(), sizeof(own));
-    std::memcpy(&pace.sheets.emplace_back(), note.data(), sizeof(own));
-    pace.hosts.push_back(note.substr(sizeof(own)));
+    const auto sheet = ParseControl<control::Timesheet>(note);
+    pace.sheets.push_back({sheet.total(), sheet.waiting_for_data(), sheet.waiting_for_ranks()});
+    pace.hosts.push_back(sheet.host());
   }
   LOG(INFO) << DescribeSpeed(pace.count, pace.unit, pace.sheets, vantage_);
   if (shards_ % job_.team.size() != 0) return pace;  // A rank with one shard more would seem slow.

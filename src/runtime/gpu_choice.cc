@@ -4,13 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iomanip>
 #include <map>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "comm/control.h"
 #include "world/environment.h"
 
 namespace doppio {
@@ -126,31 +125,32 @@ void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
 }  // namespace
 
 std::string GpuWish::Serialize() const {
-  std::ostringstream text;
-  text << local_rank << ' ' << local_size << ' ' << is_flag;
-  for (const std::string& field :
-       {host, setting, why_none, nccl_host_id, fmt::format("{}", fmt::join(ids, ",")),
-        fmt::format("{}", fmt::join(uuids, ",")), fmt::format("{}", fmt::join(cards, ","))}) {
-    text << ' ' << std::quoted(field);
-  }
-  return text.str();
+  control::GpuWish message;
+  message.set_host(host);
+  message.set_local_rank(local_rank);
+  message.set_local_size(local_size);
+  message.set_setting(setting);
+  message.set_is_flag(is_flag);
+  for (const int id : ids) message.add_id(id);
+  for (const std::string& uuid : uuids) message.add_uuid(uuid);
+  message.set_why_none(why_none);
+  message.set_nccl_host_id(nccl_host_id);
+  for (const int card : cards) message.add_card(card);
+  return message.SerializeAsString();
 }
 
 GpuWish GpuWish::Parse(const std::string& text) {
-  GpuWish wish;
-  std::string id_list;
-  std::string uuid_list;
-  std::string card_list;
-  std::istringstream stream(text);
-  stream >> wish.local_rank >> wish.local_size >> wish.is_flag;
-  for (std::string* field : {&wish.host, &wish.setting, &wish.why_none, &wish.nccl_host_id,
-                             &id_list, &uuid_list, &card_list}) {
-    stream >> std::quoted(*field);
-  }
-  for (const std::string& id : Split(id_list, ',')) wish.ids.push_back(std::stoi(id));
-  for (const std::string& card : Split(card_list, ',')) wish.cards.push_back(std::stoi(card));
-  wish.uuids = Split(uuid_list, ',');
-  return wish;
+  const auto message = ParseControl<control::GpuWish>(text);
+  return {.host = message.host(),
+          .local_rank = message.local_rank(),
+          .local_size = message.local_size(),
+          .setting = message.setting(),
+          .is_flag = message.is_flag(),
+          .ids = {message.id().begin(), message.id().end()},
+          .uuids = {message.uuid().begin(), message.uuid().end()},
+          .why_none = message.why_none(),
+          .nccl_host_id = message.nccl_host_id(),
+          .cards = {message.card().begin(), message.card().end()}};
 }
 
 GpuChoice ChooseGpus(const Wishes& wishes) {

@@ -2,42 +2,38 @@
 
 #include <fmt/core.h>
 
-#include <iomanip>
-#include <sstream>
-
+#include "comm/control.h"
 #include "comm/team.h"
 
 namespace doppio {
 
 void RefuseAnyDifference(Team& team, const std::optional<RankDifference>& own,
                          std::string_view fix) {
-  std::ostringstream sent;
+  std::string sent;
   if (own) {
-    sent << std::quoted(own->where)
-         << std::quoted(fmt::format(
-                "the ranks were given different jobs: {} is {} on rank {} ({}), but {} on rank 0",
-                own->subject, own->here, team.rank(), team.world().host, own->at_root));
+    const std::string cause = fmt::format(
+        "the ranks were given different jobs: {} is {} on rank {} ({}), but {} on rank 0",
+        own->subject, own->here, team.rank(), team.world().host, own->at_root);
+    sent = ToMessage(Error(own->where, cause, fix)).SerializeAsString();
   }
-  std::istringstream first(team.FirstOf(sent.str()));
-  std::string where;
-  std::string cause;
-  if (first >> std::quoted(where) >> std::quoted(cause)) {
-    throw DifferentJobs(Error(where, cause, fix), own.has_value());
-  }
+  const std::string first = team.FirstOf(sent);
+  if (first.empty()) return;
+  throw DifferentJobs(FromMessage(ParseControl<control::Error>(first)), own.has_value());
 }
 
 void RequireSameSettings(Team& team, const std::vector<SharedSetting>& settings,
                          std::string_view fix) {
-  std::ostringstream sent;
-  for (const SharedSetting& setting : settings) sent << std::quoted(setting.value);
-  std::string text = sent.str();
+  std::vector<std::string> values;
+  values.reserve(settings.size());
+  for (const SharedSetting& setting : settings) values.push_back(setting.value);
+  std::string text = SerializeTexts(values);
   team.Broadcast(text);
-  std::istringstream received(text);
+  std::vector<std::string> at_root = ParseTexts(text);
+  at_root.resize(settings.size());  // A rank 0 that runs another verb may have fewer.
   std::optional<RankDifference> difference;
-  for (const auto& [name, value] : settings) {
-    std::string at_root;
-    received >> std::quoted(at_root);
-    if (!difference && value != at_root) difference = RankDifference{"", name, value, at_root};
+  for (size_t i = 0; i < settings.size() && !difference; ++i) {
+    const auto& [name, value] = settings[i];
+    if (value != at_root[i]) difference = RankDifference{"", name, value, at_root[i]};
   }
   RefuseAnyDifference(team, difference, fix);
 }

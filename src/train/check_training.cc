@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <iomanip>
 #include <list>
 #include <map>
 #include <optional>
 #include <set>
-#include <sstream>
 #include <system_error>
 
 #include "base/problems.h"
@@ -18,6 +16,7 @@
 #include "check/same_job.h"
 #include "check/unset_values.h"
 #include "check/zero_weights.h"
+#include "comm/control.h"
 #include "format/prototxt/solver_definition.h"
 #include "observe/log_lines.h"
 #include "runtime/batch_files.h"
@@ -223,23 +222,19 @@ NetFiles ReadNets(const SolverDefinition& definition, const NetChoice& choice, P
 
 // On rank 0, the problems of all ranks. One that rank 0 does not have names the first that does.
 Problems Gather(Team& team, const Problems& own) {
-  std::ostringstream sent;
-  for (const Error& error : own.errors()) {
-    sent << std::quoted(error.where()) << std::quoted(error.cause()) << std::quoted(error.fix());
-  }
-  const std::vector<std::string> texts = team.Gather(sent.str());
-  const std::vector<std::string> hosts = team.Gather(team.world().host);
+  control::Problems sent;
+  sent.set_host(team.world().host);
+  for (const Error& error : own.errors()) *sent.add_error() = ToMessage(error);
+  const std::vector<std::string> texts = team.Gather(sent.SerializeAsString());
   Problems all;
   std::set<std::pair<std::string, std::string>> seen;
   for (int rank = 0; rank < std::ssize(texts); ++rank) {
-    std::istringstream text(texts[rank]);
-    std::string where;
-    std::string cause;
-    std::string fix;
-    while (text >> std::quoted(where) >> std::quoted(cause) >> std::quoted(fix)) {
-      if (!seen.emplace(where, cause).second) continue;
-      if (rank > 0) cause += fmt::format(" (on rank {}, host {})", rank, hosts[rank]);
-      all.Add({where, cause, fix});
+    const auto theirs = ParseControl<control::Problems>(texts[rank]);
+    const std::string source =
+        rank == 0 ? "" : fmt::format(" (on rank {}, host {})", rank, theirs.host());
+    for (const control::Error& error : theirs.error()) {
+      if (!seen.emplace(error.where(), error.cause()).second) continue;
+      all.Add({error.where(), error.cause() + source, error.fix()});
     }
   }
   return all;
