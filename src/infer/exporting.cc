@@ -4,13 +4,13 @@
 
 #include <filesystem>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "export/fold_batch_norm.h"
 #include "export/onnx_export.h"
 #include "format/io/atomic_file.h"
 #include "format/io/input_file.h"
-#include "format/io/json.h"
 #include "format/io/output_guard.h"
 #include "format/io/seal.h"
 #include "format/prototxt/prototxt.h"
@@ -103,10 +103,10 @@ void WriteOnnx(const Job& job, const Deployment& model, const std::string& contr
                const ExportRequest& request, const OutputFile& output) {
   OnnxOptions options{.crops = request.preprocess, .description = contract};
   if (model.Classes() > 0) {
-    std::vector<std::string> names =
+    const std::vector<std::string> names =
         ClassNames(job, model.file.net, request.net.classes, model.Classes());
-    for (std::string& name : names) name = JsonString(name);
-    options.properties["classes"] = fmt::format("[{}]", fmt::join(names, ", "));
+    options.properties["classes"] =
+        Json::Array(std::vector<Json>(names.begin(), names.end())).ToLine();
   } else if (!request.net.classes.empty()) {
     throw Error("--classes", "the last output is not a score for each class", "remove it");
   }

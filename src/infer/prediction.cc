@@ -7,11 +7,11 @@
 #include <exception>
 #include <numeric>
 
+#include "base/json.h"
 #include "base/logging.h"
 #include "base/problems.h"
 #include "base/utf8.h"
 #include "device/formulas.h"
-#include "format/io/json.h"
 #include "infer/class_names.h"
 #include "infer/deployment.h"
 #include "runtime/caller_inputs.h"
@@ -77,15 +77,20 @@ std::string AnswerFor(const std::string& path, std::span<const float> scores,
   std::ranges::sort(order,
                     [&](int64_t a, int64_t b) { return Outranks(scores[a], a, scores[b], b); });
   order.resize(std::min<size_t>(order.size(), request.top));
-  std::vector<std::string> lines(order.size());
-  std::ranges::transform(order, lines.begin(), [&](int64_t label) {
-    return request.json ? fmt::format(R"({{"label": {}, "name": {}, "score": {}}})", label,
-                                      JsonString(names[label]), scores[label])
-                        : fmt::format("  {:.4f}  {}\n", scores[label], ValidText(names[label]));
-  });
-  if (!request.json) return fmt::format("{}\n{}", ValidText(path), fmt::join(lines, ""));
-  return fmt::format(R"(  {{"image": {}, "classes": [{}]}})", JsonString(path),
-                     fmt::join(lines, ", "));
+  if (!request.json) {
+    std::string text = ValidText(path) + "\n";
+    for (const int64_t label : order) {
+      text += fmt::format("  {:.4f}  {}\n", scores[label], ValidText(names[label]));
+    }
+    return text;
+  }
+  std::vector<Json> classes;
+  classes.reserve(order.size());
+  for (const int64_t label : order) {
+    classes.push_back(
+        Json::Object({{"label", label}, {"name", names[label]}, {"score", scores[label]}}));
+  }
+  return "  " + Json::Object({{"image", path}, {"classes", Json::Array(classes)}}).ToLine();
 }
 
 }  // namespace

@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "base/json.h"
 #include "base/text.h"
-#include "format/io/json.h"
 #include "observe/work.h"
 
 namespace doppio {
@@ -28,13 +29,18 @@ std::string Listed(const std::vector<NetSummary::Blob>& blobs) {
   return text;
 }
 
-std::string JsonOf(const std::vector<NetSummary::Blob>& blobs) {
-  std::string members;
+Json JsonOf(const std::vector<NetSummary::Blob>& blobs) {
+  Json::Members members;
   for (const auto& [name, shape] : blobs) {
-    members += fmt::format("{}{}: [{}]", members.empty() ? "" : ", ", JsonString(name),
-                           fmt::join(shape.dims(), ", "));
+    members.emplace_back(name,
+                         Json::Array(std::vector<Json>(shape.dims().begin(), shape.dims().end())));
   }
-  return "{" + members + "}";
+  return Json::Object(members);
+}
+
+// A whole number, unless it is too large for one.
+Json JsonOfFlops(double flops) {
+  return flops < 0x1p63 ? Json(static_cast<int64_t>(std::llround(flops))) : Json(flops);
 }
 
 }  // namespace
@@ -81,32 +87,30 @@ std::string ToTable(const NetSummary& summary) {
 }
 
 std::string ToJson(const NetSummary& summary) {
-  std::vector<std::string> layers;
+  std::vector<Json> layers;
   layers.reserve(summary.layers.size());
   for (const NetSummary::Layer& layer : summary.layers) {
-    layers.push_back(
-        fmt::format(R"({{"name": {}, "type": {}, "tops": {}, "parameters": {}, "flops": {:.0f}}})",
-                    JsonString(layer.name), JsonString(layer.type), JsonOf(layer.tops),
-                    layer.parameters, layer.flops));
+    layers.push_back(Json::Object({{"name", layer.name},
+                                   {"type", layer.type},
+                                   {"tops", JsonOf(layer.tops)},
+                                   {"parameters", layer.parameters},
+                                   {"flops", JsonOfFlops(layer.flops)}}));
   }
-  const MemoryNeed& memory = summary.memory;
-  return fmt::format(R"({{
-  "name": {},
-  "phase": "{}",
-  "parameters": {},
-  "flops": {:.0f},
-  "outputs": {},
-  "backward": {},
-  "memory": {{"total": {}, "activations": {}, "parameters": {}, "gradients": {}, "batches": {}}},
-  "layers": [
-    {}
-  ]
-}}
-)",
-                     JsonString(summary.name), summary.phase, summary.parameters, summary.flops,
-                     JsonOf(summary.outputs), summary.backward, memory.total(), memory.activations,
-                     memory.parameters, memory.gradients, memory.batches,
-                     fmt::join(layers, ",\n    "));
+  const MemoryNeed& need = summary.memory;
+  const Json memory = Json::Object({{"total", need.total()},
+                                    {"activations", need.activations},
+                                    {"parameters", need.parameters},
+                                    {"gradients", need.gradients},
+                                    {"batches", need.batches}});
+  return Json::Object({{"name", summary.name},
+                       {"phase", summary.phase},
+                       {"parameters", summary.parameters},
+                       {"flops", JsonOfFlops(summary.flops)},
+                       {"outputs", JsonOf(summary.outputs)},
+                       {"backward", summary.backward},
+                       {"memory", memory},
+                       {"layers", Json::Array(layers)}})
+      .ToLines();
 }
 
 }  // namespace doppio

@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "format/io/json.h"
+#include "base/json.h"
 #include "format/io/output_guard.h"
 
 namespace doppio {
@@ -37,9 +37,14 @@ int64_t WithinFileLimit(int64_t bytes) {
   return lower ? static_cast<int64_t>(limit.rlim_cur) : bytes;
 }
 
-// Exact, since a viewer drops an event that outlasts its parent by a rounding error.
-std::string Microseconds(std::chrono::nanoseconds time) {
-  return fmt::format("{}.{:03}", time.count() / 1000, time.count() % 1000);
+// It keeps every nanosecond, since a viewer drops an event that outlasts its parent.
+double Microseconds(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double, std::micro>(time).count();
+}
+
+// The file is one list, which grows by an event to a line.
+std::string NextEvent(const Json::Members& event) {
+  return ",\n" + Json::Object(event).ToCompact();
 }
 
 std::string LastFailure() { return std::generic_category().message(errno); }
@@ -57,8 +62,12 @@ TraceFile::TraceFile(Team& team, const std::string& path, int64_t most_bytes)
     throw Error("--trace", fmt::format("cannot write \"{}\": {}", path_, LastFailure()),
                 "choose a file that you may write to");
   }
-  pending_ = fmt::format(R"({}{},"args":{{"name":{}}}}})", kTraceStart, rank_ + 1,
-                         JsonString(fmt::format("rank {} on {}", rank_, team.world().host)));
+  const std::string name = fmt::format("rank {} on {}", rank_, team.world().host);
+  const Json process = Json::Object({{"ph", "M"},
+                                     {"name", "process_name"},
+                                     {"pid", rank_ + 1},
+                                     {"args", Json::Object({{"name", name}})}});
+  pending_ = "[" + process.ToCompact();
   Flush();  // Another output would take an empty file for its own.
   team.Barrier();
   origin_ = TraceEvent::Clock::now();
@@ -68,24 +77,29 @@ TraceFile::TraceFile(Team& team, const std::string& path, int64_t most_bytes)
 TraceFile::~TraceFile() { Close(); }
 
 void TraceFile::Add(const TraceEvent& event) {
-  const std::string detail =
-      event.key.empty() ? ""
-                        : fmt::format(R"(,"args":{{"{}":{}}})", event.key, JsonString(event.value));
   const std::lock_guard lock(mutex_);
   if (!file_.is_open()) return;
   const size_t before = pending_.size();
-  const int thread = ThreadNumber(event.track);
-  pending_ += ",\n" + fmt::format(R"({{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{}{}}})",
-                                  JsonString(event.name), rank_ + 1, thread,
-                                  Microseconds(event.begin - origin_),
-                                  Microseconds(event.end - event.begin), detail);
+  Json::Members members = {{"ph", "X"},
+                           {"name", event.name},
+                           {"pid", rank_ + 1},
+                           {"tid", ThreadNumber(event.track)},
+                           {"ts", Microseconds(event.begin - origin_)},
+                           {"dur", Microseconds(event.end - event.begin)}};
+  if (!event.key.empty()) {
+    members.emplace_back("args", Json::Object({{std::string(event.key), event.value}}));
+  }
+  pending_ += NextEvent(members);
   if (std::ssize(pending_) <= room_) {
     if (pending_.size() >= kFlushBytes) Flush();
     return;
   }
   pending_.resize(before);
-  pending_ += ",\n" + fmt::format(R"({{"ph":"i","s":"p","name":"Cut here","pid":{},"ts":{}}})",
-                                  rank_ + 1, Microseconds(event.end - origin_));
+  pending_ += NextEvent({{"ph", "i"},
+                         {"s", "p"},
+                         {"name", "Cut here"},
+                         {"pid", rank_ + 1},
+                         {"ts", Microseconds(event.end - origin_)}});
   LOG(WARNING) << fmt::format("--trace: {} is full, so the timeline is cut after {:.1f} s", path_,
                               std::chrono::duration<double>(event.end - origin_).count());
   Close();
@@ -102,9 +116,12 @@ int TraceFile::ThreadNumber(Track track) {
       std::ranges::count(threads_, track, [](const auto& entry) { return entry.first.first; });
   const int block = rank_ * static_cast<int>(kNames.size()) + static_cast<int>(track) + 1;
   const int number = block * kRowsOfTrack + static_cast<int>(earlier);
-  pending_ += ",\n" + fmt::format(R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},)"
-                                  R"("args":{{"name":"{}"}}}})",
-                                  rank_ + 1, number, kNames.at(static_cast<size_t>(track)));
+  pending_ +=
+      NextEvent({{"ph", "M"},
+                 {"name", "thread_name"},
+                 {"pid", rank_ + 1},
+                 {"tid", number},
+                 {"args", Json::Object({{"name", kNames.at(static_cast<size_t>(track))}})}});
   return threads_[key] = number;
 }
 

@@ -1,5 +1,3 @@
-find_package(nlohmann_json 3.9 REQUIRED)
-
 target_sources(doppio PRIVATE
   control_groups.cc core_facts.cc core_policy.cc cores.cc environment.cc host_list.cc launchers.cc
   open_mpi.cc pinning.cc rank_table.cc rank_table_json.cc relaunch.cc route.cc slurm.cc

@@ -8,28 +8,29 @@
 #include <utility>
 #include <vector>
 
+#include "base/json.h"
 #include "world/environment.h"
 #include "world/host_list.h"
 
 namespace doppio {
 namespace {
 
-using Json = nlohmann::json;
+using JsonInput = nlohmann::json;
 
 constexpr std::string_view kWriteAnew = "correct the table, or write one with caffe ranktable";
 
 // A value of the table that knows where it stands, such as "server_list[1].device[0].rank_id".
 class Field {
  public:
-  Field(const std::string& file, const Json& value, std::string path)
+  Field(const std::string& file, const JsonInput& value, std::string path)
       : file_(&file), value_(&value), path_(std::move(path)) {}
 
   const std::string& path() const { return path_; }
 
   Error Fault(std::string_view cause, std::string_view fix = kWriteAnew) const {
-    const std::string shown = value_->is_structured()
-                                  ? fmt::format("an {}", value_->type_name())
-                                  : value_->dump(-1, ' ', false, Json::error_handler_t::replace);
+    const std::string shown =
+        value_->is_structured() ? fmt::format("an {}", value_->type_name())
+                                : value_->dump(-1, ' ', false, JsonInput::error_handler_t::replace);
     return {*file_, fmt::format("{} is {}, {}", Name(), shown, cause), fix};
   }
 
@@ -50,7 +51,7 @@ class Field {
   std::vector<Field> Items() const {
     if (!value_->is_array()) throw Fault("but must be a list in brackets");
     std::vector<Field> items;
-    for (const Json& item : *value_) {
+    for (const JsonInput& item : *value_) {
       items.emplace_back(*file_, item, fmt::format("{}[{}]", path_, items.size()));
     }
     return items;
@@ -85,7 +86,7 @@ class Field {
   std::string Name() const { return path_.empty() ? "the table" : path_; }
 
   const std::string* file_;
-  const Json* value_;
+  const JsonInput* value_;
   std::string path_;
 };
 
@@ -225,10 +226,10 @@ void AddGroupList(const Field& root, TableBuilder& builder) {
   }
 }
 
-Json ParseJson(const std::string& text, const std::string& file) {
+JsonInput ParseJson(const std::string& text, const std::string& file) {
   try {
-    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::parse_error& error) {
+    return JsonInput::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const JsonInput::parse_error& error) {
     const size_t offset = std::min(error.byte - 1, text.size());
     const std::string where = fmt::format(
         "{}:{}", file, 1 + std::ranges::count(std::string_view(text).substr(0, offset), '\n'));
@@ -241,7 +242,7 @@ Json ParseJson(const std::string& text, const std::string& file) {
     cause.erase(0, cause.find(": ") + 2);
     cause.resize(std::min(cause.find("; last read"), cause.size()));
     throw Error(where, "the rank table is not JSON: " + cause, kWriteAnew);
-  } catch (const Json::out_of_range&) {
+  } catch (const JsonInput::out_of_range&) {
     throw Error(file, "the rank table holds a number that is too large", kWriteAnew);
   }
 }
@@ -250,7 +251,7 @@ Json ParseJson(const std::string& text, const std::string& file) {
 
 std::optional<RankTable> ParseRankTable(const std::string& text, const std::string& file) {
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) return std::nullopt;
-  const Json json = ParseJson(text, file);
+  const JsonInput json = ParseJson(text, file);
   const Field root(file, json, "");
   if (const std::optional<Field> status = root.Find("status")) {
     if (status->Text() == "initializing") return std::nullopt;
@@ -275,30 +276,26 @@ std::optional<RankTable> ParseRankTable(const std::string& text, const std::stri
   return std::move(builder).Finish();
 }
 
-// By hand, to keep a device on one line. Numbers are strings, as other readers of tables expect.
+// Numbers are strings, as other readers of tables expect.
 std::string FormatRankTable(const RankTable& table) {
-  const auto quoted = [](const std::string& text) {
-    return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
-  std::string text = fmt::format(
-      "{{\n  \"status\": \"completed\",\n  \"version\": \"1.0\",\n  \"server_count\": \"{}\",\n"
-      "  \"server_list\": [",
-      table.servers.size());
+  std::vector<Json> servers;
   for (const RankTable::Server& server : table.servers) {
-    text += fmt::format("\n    {{\n      \"server_id\": {},\n", quoted(server.id));
-    if (server.address != server.id) {
-      text += fmt::format("      \"host_ip\": {},\n", quoted(server.address));
-    }
-    text += "      \"device\": [";
+    std::vector<Json> devices;
+    devices.reserve(server.devices.size());
     for (const auto& [device_id, rank] : server.devices) {
-      text +=
-          fmt::format("\n        {{\"device_id\": \"{}\", \"rank_id\": \"{}\"}},", device_id, rank);
+      devices.push_back(Json::Object(
+          {{"device_id", std::to_string(device_id)}, {"rank_id", std::to_string(rank)}}));
     }
-    if (text.ends_with(',')) text.pop_back();
-    text += "\n      ]\n    },";
+    Json::Members members = {{"server_id", server.id}};
+    if (server.address != server.id) members.emplace_back("host_ip", server.address);
+    members.emplace_back("device", Json::Array(devices));
+    servers.push_back(Json::Object(members));
   }
-  if (text.ends_with(',')) text.pop_back();
-  return text + "\n  ]\n}\n";
+  return Json::Object({{"status", "completed"},
+                       {"version", "1.0"},
+                       {"server_count", std::to_string(servers.size())},
+                       {"server_list", Json::Array(servers)}})
+      .ToLines();
 }
 
 }  // namespace doppio

@@ -76,7 +76,7 @@ TEST(CheckModel, CountsGroupsAndQuotesNames) {
   job.Write("net.prototxt", R"(name: "a\"b\\\xff")" + Input("x", {1, 4, 5, 5}) +
                                 Conv("x", "y", "num_output: 6 kernel_size: 3 group: 2"));
   EXPECT_THAT(job.Caffe(kModel + "--json --input_shape=x:2,4,5,5").output,
-              AllOf(HasSubstr(R"("name": "a\u0022b\u005c\u005cxff")"),
+              AllOf(HasSubstr(R"("name": "a\"b\\\\xff")"),
                     HasSubstr(fmt::format(R"("flops": {},)", 2 * (2 * 6 * 3 * 3) * (2 * 3 * 3)))));
 }
 
