@@ -64,8 +64,9 @@ bool Train(api::Solver& solver, std::optional<int> iterations, bool catches_inte
 }
 
 api::Gradients Backward(api::Net& net, const std::map<std::string, py::buffer>& gradients,
-                        bool losses, const std::vector<std::string>& blobs) {
-  api::BackwardOptions options{.losses = losses, .blobs = blobs};
+                        bool losses, const std::vector<std::string>& blobs,
+                        const std::string& start, const std::string& end) {
+  api::BackwardOptions options{.losses = losses, .blobs = blobs, .start = start, .end = end};
   for (const auto& [name, array] : gradients) options.gradients[name] = FloatsOf(array);
   const py::gil_scoped_release unlocked;
   return net.Backward(options);
@@ -88,10 +89,13 @@ void BindValues(py::module_& module) {
 
 void BindSession(py::module_& module) {
   py::class_<api::Session>(module, "Session")
-      .def(py::init([](const std::string& gpu, int threads, bool quiet) {
-        return api::Session(
-            {gpu, threads, quiet ? api::Logging::kWarnings : api::Logging::kProgress});
-      }))
+      .def(
+          py::init([](const std::string& gpu, int threads, bool quiet, const std::string& precision,
+                      const std::string& reduce, std::optional<int> timeout) {
+            return api::Session({gpu, threads,
+                                 quiet ? api::Logging::kWarnings : api::Logging::kProgress,
+                                 precision, reduce, timeout});
+          }))
       .def("rank", &api::Session::rank)
       .def("ranks", &api::Session::ranks);
 }
@@ -118,7 +122,10 @@ void BindNet(py::module_& module) {
               const py::buffer& labels) {
              net.SetMemoryData(layer, FloatsOf(records), FloatsOf(labels));
            })
-      .def("forward", &Net::Forward, unlocked)
+      .def("set_blob",
+           [](Net& net, const std::string& blob, const py::buffer& values,
+              const std::vector<int64_t>& shape) { net.SetBlob(blob, FloatsOf(values), shape); })
+      .def("forward", &Net::ForwardFromTo, unlocked)
       .def("has_batch", &Net::has_batch)
       .def("blobs", &Net::Blobs, unlocked)
       .def("backward", Backward)

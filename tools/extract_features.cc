@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "api/session_impl.h"
 #include "base/home_folder.h"
 #include "base/text.h"
 #include "infer/features.h"
+#include "runtime/open_job.h"
 #include "tool_main.h"
 
 DEFINE_string(stage, "", "The net's stages, separated by commas.");
@@ -76,12 +76,18 @@ void Extract(const std::vector<std::string>& arguments) {
   }
   CheckOutputs(request);
   if (request.model.weights.empty()) throw Error("WEIGHTS", "it is empty", "name a .caffemodel");
-  if (DetectWorld().size > 1) {
+  const World world = DetectWorld();
+  if (world.size > 1) {
     throw Error("", "all ranks would write the same outputs", "run it without mpirun or srun");
   }
-  const api::SessionOptions options{
-      .gpu = GpuOf(arguments), .threads = FLAGS_threads, .logging = api::Logging::kAsSetUp};
-  api::OpenJob job(std::make_shared<api::Session::Impl>(options, "GPU"));
+  const std::optional<int> threads =
+      FLAGS_threads == 0 ? std::nullopt : std::optional(FLAGS_threads);
+  const CoreShare cores = ClaimCores(world, threads);
+  Team team(world, cores);
+  const std::string gpu = GpuOf(arguments);
+  OpenJob job(
+      team,
+      {.device = {.gpu_flag = gpu.empty() ? "" : "GPU", .gpu_list = gpu, .cpu = {cores.threads}}});
   ExtractFeatures(job.job(), request);
 }
 

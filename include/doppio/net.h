@@ -41,6 +41,9 @@ struct BackwardOptions {
   std::map<std::string, std::span<const float>> gradients{};
   bool losses = true;                // Whether the net's other losses count too.
   std::vector<std::string> blobs{};  // Those whose gradients are wanted.
+  // The layers at which it starts and ends, both included; by default the last and the first.
+  std::string start{};
+  std::string end{};
 };
 
 struct Gradients {
@@ -69,7 +72,7 @@ class Net {
   std::map<std::string, std::vector<int64_t>> blob_shapes() const;
 
   // Copies `values` into a top of an Input layer, which holds zeros until then. The second form
-  // also reshapes it, and with it the net; a solver's nets keep the shapes of their files.
+  // also reshapes it, and with it the net.
   void SetInput(const std::string& blob, std::span<const float> values);
   void SetInput(const std::string& blob, std::span<const float> values,
                 const std::vector<int64_t>& shape);
@@ -80,19 +83,26 @@ class Net {
   // by batch, wrapping round. Give all ranks the same arrays: they take different batches.
   void SetMemoryData(const std::string& layer, std::span<const float> records,
                      std::span<const float> labels);
-  // From the next batch on. A solver's nets keep the batch sizes of their files.
+  // From the next batch on.
   void SetBatchSize(const std::string& layer, int64_t batch_size);
 
   // Runs one batch, and returns the net's outputs and any other `blobs`, by name. Data layers give
-  // each rank a batch of its own. Each new set of input shapes and `blobs` is compiled once.
+  // each rank a batch of its own.
   std::map<std::string, Blob> Forward(const std::vector<std::string>& blobs = {});
+  // Runs only the layers from `start` through `end`, on what earlier ones have left or SetBlob has
+  // written. It returns the tops of `end` too. An empty name stands for that end of the net.
+  std::map<std::string, Blob> ForwardFromTo(const std::string& start, const std::string& end,
+                                            std::vector<std::string> blobs = {});
 
   // The calls from here to Save are this rank's own business: the others need not make them.
 
   // Whether there is a last batch: from Forward, or from a solver with keep_last_batch.
   bool has_batch() const;
-  // Any blobs of that batch. They are computed again, with the weights that it ran with.
+  // Any blobs of that batch. One that was fused away is computed again, as it was then.
   std::map<std::string, Blob> Blobs(const std::vector<std::string>& names);
+  // Copies `values` into any blob, which holds them until a layer writes it.
+  void SetBlob(const std::string& blob, std::span<const float> values,
+               const std::vector<int64_t>& shape);
   // The gradients of the loss for that batch and those weights. It changes nothing.
   Gradients Backward(const BackwardOptions& options = {});
 

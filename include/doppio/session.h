@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -26,6 +27,11 @@ struct SessionOptions {
   std::string gpu{};  // As --gpu: "0", one for each rank of a host ("0,1"), or "all". "": the CPU.
   int threads = 0;    // 0: OMP_NUM_THREADS, or else this rank's share of the cores.
   Logging logging = Logging::kProgress;
+  // Each of these is the flag of that name.
+  std::string precision = "fp32";
+  std::string reduce = "auto";
+  std::optional<int> timeout{};  // In seconds, as is the next.
+  std::optional<int> connect_timeout{};
 };
 
 // This process's place in its job: its rank, cores and device. Under mpirun a process can make only

@@ -3,7 +3,17 @@
 from ._blob import Blob
 from ._core import Error
 from ._net import TEST, TRAIN, Net
-from ._session import rank, ranks, set_device, set_mode_cpu, set_mode_gpu, set_threads
+from ._session import (
+    rank,
+    ranks,
+    set_device,
+    set_mode_cpu,
+    set_mode_gpu,
+    set_precision,
+    set_reduce,
+    set_threads,
+    set_timeout,
+)
 from ._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -34,5 +44,8 @@ __all__ = [
     "set_device",
     "set_mode_cpu",
     "set_mode_gpu",
+    "set_precision",
+    "set_reduce",
     "set_threads",
+    "set_timeout",
 ]

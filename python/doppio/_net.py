@@ -86,18 +86,22 @@ class Net:
         end: str | None = None,
         **inputs: ArrayLike,
     ) -> dict[str, Array]:
-        """Runs a batch, and returns the outputs, or the tops of layer `end`, and `blobs`."""
-        if start is not None and self._index_of(start) > 0:
-            raise NotImplementedError("start: a net always runs whole, since its layers are fused")
-        wanted = [*(self.outputs if end is None else self._final_tops(end, "end")), *(blobs or [])]
+        """Runs layers `start` to `end`, and returns the outputs, or `end`'s tops, and `blobs`."""
+        first = 0 if start is None else self._index_of(start)
+        layers = self._infos[first : None if end is None else self._index_of(end) + 1]
+        wanted = [*(self.outputs if end is None else self.top_names[end]), *(blobs or [])]
         self._fill(inputs, self.inputs, "inputs", lambda blob: blob._data)
-        self._push()
-        watched = [name for name in self._computed() if self.blobs[name]._data.array is not None]
-        results = self._native().forward(sorted({*wanted, *watched} - {*self.inputs}))
-        self._note_batch()
-        for name in self._computed():
-            if name in results:
-                self.blobs[name]._data.put(to_array(results[name]))
+        self._push(reshapes_all=end is None)
+        self._push_bottoms(layers)
+        written = {top for layer in layers for top in layer.tops} - {*self.inputs}
+        watched = {name for name in written if self.blobs[name]._data.array is not None}
+        results = self._native().forward(
+            start or "", end or "", [*{*wanted, *watched} - {*self.inputs}]
+        )
+        self._note_batch(written)
+        for name in written & results.keys():
+            self.blobs[name]._data.put(to_array(results[name]))
+            self.blobs[name]._diff.resize(self.blobs[name].shape)
         if any(layer.type == "BatchNorm" for layer in self._infos):
             self._weights.pull()
         return {name: self.blobs[name].data for name in wanted}
@@ -113,8 +117,11 @@ class Net:
 
         It adds to the diffs of the parameters, and returns those of the inputs and of `diffs`.
         """
-        sources = self.outputs if start is None else self._final_tops(start, "start")
-        first = 0 if end is None else self._index_of(end)
+        passed = range(
+            0 if end is None else self._index_of(end),
+            len(self._infos) if start is None else self._index_of(start) + 1,
+        )
+        sources = self.outputs if start is None else self.top_names[start]
         wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or [])]
         self._fill(gradients, sources, "outputs", lambda blob: blob._diff)
         # Copies, since a diff that is asked for later must belong to this pass.
@@ -128,16 +135,16 @@ class Net:
             name for name in others if name in wanted or self.blobs[name]._diff.array is not None
         ]
         native = self._native
-        result = native().backward(seeds, start is None, watched)
-        self._defer(
-            others,
-            lambda blob: blob._diff,
-            lambda names: native().backward(seeds, start is None, names).blobs,
-        )
+
+        def gradients_of(names: list[str]) -> _core.Gradients:
+            return native().backward(seeds, start is None, names, start or "", end or "")
+
+        result = gradients_of(watched)
+        self._defer(others, lambda blob: blob._diff, lambda names: gradients_of(names).blobs)
         for name, values in result.blobs.items():
             self.blobs[name]._diff.put(to_array(values))
         for name, parameters in result.parameters.items():
-            if self._index_of(name) >= first:
+            if self._index_of(name) in passed:
                 for blob, values in zip(self.params[name], parameters, strict=True):
                     blob.diff += to_array(values)
         return {name: self.blobs[name].diff for name in wanted}
@@ -192,17 +199,6 @@ class Net:
             raise KeyError(f'the net has no layer "{layer}"')
         return self._layer_names.index(layer)
 
-    def _final_tops(self, layer: str, argument: str) -> list[str]:
-        index = self._index_of(layer)
-        tops = self._infos[index].tops
-        for later in self._infos[index + 1 :]:
-            if {*tops} & {*later.tops}:
-                raise NotImplementedError(
-                    f'{argument}: layer "{later.name}" changes the top of "{layer}" in place, and '
-                    "a net always runs whole; name that layer, or give it a top of its own"
-                )
-        return tops
-
     def _computed(self) -> list[str]:
         """An input that a layer changes in place keeps the values that it was given."""
         return [name for name in self.blobs if name not in self.inputs]
@@ -222,26 +218,37 @@ class Net:
                 blob.reshape(*array.shape)
             part(blob).get()[...] = array
 
-    def _push(self) -> None:
+    def _push(self, reshapes_all: bool = True) -> None:
         """Before any run: hands the library the inputs and the edited weights."""
         self._weights.push()
         for name in self.inputs:
             self._native().set_input(name, self.blobs[name].data, self.blobs[name].shape)
         shapes = [self.blobs[name].shape for name in self.inputs]
-        if shapes != self._input_shapes:
+        if reshapes_all and shapes != self._input_shapes:
             for name, shape in self._native().blob_shapes().items():
                 self.blobs[name]._resize(tuple(shape))
             self._input_shapes = shapes
 
-    def _note_batch(self) -> None:
-        """After any run: the blobs are now those of the library's last batch."""
+    def _push_bottoms(self, layers: Sequence[_core.LayerInfo]) -> None:
+        """Hands over the arrays that those layers take from earlier ones, which may be edited."""
+        known = {*self.inputs}
+        for layer in layers:
+            for name in {*layer.bottoms} - known:
+                mirror = self.blobs[name]._data
+                if mirror.array is not None:
+                    self._native().set_blob(name, mirror.get(), mirror.shape)
+            known.update(layer.bottoms, layer.tops)
+
+    def _note_batch(self, written: Iterable[str] | None = None) -> None:
+        """After any run: the blobs that it wrote, by default all, are now the library's."""
+        names = self._computed() if written is None else [*written]
         for blob in self.blobs.values():
-            blob._data.pending = blob._diff.pending = None
+            blob._diff.pending = None
+        for name in names:
+            self.blobs[name]._data.pending = None
         if self._native().has_batch():
             native = self._native
-            self._defer(
-                self._computed(), lambda blob: blob._data, lambda names: native().blobs(names)
-            )
+            self._defer(names, lambda blob: blob._data, lambda names: native().blobs(names))
 
     def _defer(
         self,

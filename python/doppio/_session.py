@@ -42,6 +42,9 @@ class _Settings:
     on_gpu: bool = False
     gpu: str = ""
     threads: int = 0
+    precision: str = "fp32"
+    reduce: str = "auto"
+    timeout: int | None = None
 
 
 _settings = _Settings()
@@ -53,7 +56,7 @@ def _change(settings: _Settings) -> None:
     if settings != _settings and _session is not None:
         if _session().ranks() > 1:
             raise _core.Error(
-                "error: the ranks have met already, on another device or with other threads\n"
+                "error: the ranks have met already, with other settings\n"
                 "  fix: choose these first, before rank(), a net or a solver"
             )
         _session = None  # Nets that exist keep theirs.
@@ -65,7 +68,8 @@ def session() -> _core.Session:
     if _session is None:
         quiet = os.environ.get("GLOG_minloglevel", "0") != "0"  # noqa: SIM112
         gpu = (_settings.gpu or "all") if _settings.on_gpu else ""
-        _session = Handle(_core.Session(gpu, _settings.threads, quiet))
+        rest = (_settings.precision, _settings.reduce, _settings.timeout)
+        _session = Handle(_core.Session(gpu, _settings.threads, quiet, *rest))
     return _session()
 
 
@@ -87,6 +91,21 @@ def set_device(device: int | str) -> None:
 def set_threads(threads: int) -> None:
     """With 0, the default: OMP_NUM_THREADS, or else this rank's share of the cores."""
     _change(replace(_settings, threads=threads))
+
+
+def set_precision(precision: str) -> None:
+    """As --precision: "fp32" or "bf16"."""
+    _change(replace(_settings, precision=precision))
+
+
+def set_reduce(method: str) -> None:
+    """As --reduce: how the ranks add their gradients."""
+    _change(replace(_settings, reduce=method))
+
+
+def set_timeout(seconds: int) -> None:
+    """As --timeout: how long a rank may be silent or stuck before the job ends."""
+    _change(replace(_settings, timeout=seconds))
 
 
 def rank() -> int:

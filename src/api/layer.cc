@@ -7,6 +7,7 @@
 
 #include "api/session_impl.h"
 #include "graph/ops/host.h"
+#include "layers/host_layer.h"
 #include "layers/layer_builder.h"
 
 namespace doppio::api {
@@ -14,6 +15,11 @@ namespace {
 
 std::map<std::string, std::function<Layer(const LayerRequest&)>>& Makers() {
   static std::map<std::string, std::function<Layer(const LayerRequest&)>> makers;
+  return makers;
+}
+
+std::map<std::string, std::function<std::unique_ptr<HostLayer>()>>& HostLayerMakers() {
+  static std::map<std::string, std::function<std::unique_ptr<HostLayer>()>> makers;
   return makers;
 }
 
@@ -39,14 +45,18 @@ ops::Host HostOpOf(const Layer& layer, const LayerOrigin& origin) {
   return op;
 }
 
-void BuildRegistered(const caffe::LayerParameter& written, LayerBuilder& b) {
-  b.ExpectBlobs({0, LayerBuilder::kAny}, {1, LayerBuilder::kAny});
+void NoticeUnreadSettings(const caffe::LayerParameter& written, LayerBuilder& b) {
   const caffe::PythonParameter& p = written.python_param();
   if (p.has_module() || p.has_layer() || p.has_share_in_parallel()) {
     b.Notice("python_param", "a registered layer reads only its param_str");
   }
+}
+
+void BuildRegistered(const caffe::LayerParameter& written, LayerBuilder& b) {
+  b.ExpectBlobs({0, LayerBuilder::kAny}, {1, LayerBuilder::kAny});
+  NoticeUnreadSettings(written, b);
   LayerRequest request{written.name(),
-                       p.param_str(),
+                       written.python_param().param_str(),
                        b.training() ? Phase::kTrain : Phase::kTest,
                        {},
                        written.top_size()};
@@ -72,15 +82,34 @@ void BuildRegistered(const caffe::LayerParameter& written, LayerBuilder& b) {
   for (int i = 0; i < written.top_size(); ++i) b.SetTop(i, tops[i]);
 }
 
+void BuildRegisteredHostLayer(const caffe::LayerParameter& written, LayerBuilder& b) {
+  NoticeUnreadSettings(written, b);
+  BuildHostLayer(written, b, [&] {
+    return InLayer(b.OriginAt("type"), [&] {
+      std::unique_ptr<HostLayer> object = HostLayerMakers().at(written.type())();
+      if (!object) throw std::runtime_error("its factory has made no object");
+      return object;
+    });
+  });
+}
+
+void RequireNewType(const std::string& type) {
+  if (!type.empty() && FindLayerType(type) == nullptr) return;
+  throw PublicError("", fmt::format("the layer type \"{}\" is taken", type), "choose another name");
+}
+
 }  // namespace
 
 void RegisterLayer(const std::string& type, std::function<Layer(const LayerRequest&)> make) {
-  if (type.empty() || FindLayerType(type) != nullptr) {
-    throw PublicError("", fmt::format("the layer type \"{}\" is taken", type),
-                      "choose another name");
-  }
+  RequireNewType(type);
   Makers()[type] = std::move(make);
   doppio::RegisterLayer({type, BuildRegistered, {"python_param"}});
+}
+
+void RegisterHostLayer(const std::string& type, std::function<std::unique_ptr<HostLayer>()> make) {
+  RequireNewType(type);
+  HostLayerMakers()[type] = std::move(make);
+  doppio::RegisterLayer({type, BuildRegisteredHostLayer, {"python_param"}});
 }
 
 }  // namespace doppio::api

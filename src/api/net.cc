@@ -8,6 +8,7 @@
 #include "api/net_impl.h"
 #include "base/text.h"
 #include "infer/model.h"
+#include "runtime/parameter_values.h"
 
 namespace doppio::api {
 namespace {
@@ -15,18 +16,14 @@ namespace {
 // A net that no solver owns.
 struct Model {
   Model(std::shared_ptr<Session::Impl> session, const ModelRequest& request)
-      : job(std::move(session)),
-        files(job.job()),
-        net(LoadModel(job.job(), request)),
-        inputs(*net, net->PlanFor({}).plan.graph, /*may_reshape=*/true) {}
+      : job(std::move(session)), files(job.job()), net(LoadModel(job.job(), request)) {}
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
   ~Model() { job.SaveAtEnd(files); }
 
-  OpenJob job;
+  SessionJob job;
   BatchFiles files;
   std::unique_ptr<doppio::Net> net;
-  CallerInputs inputs;
 };
 
 std::vector<std::string> LayerNamesOf(const caffe::NetParameter& net) {
@@ -35,60 +32,64 @@ std::vector<std::string> LayerNamesOf(const caffe::NetParameter& net) {
   return names;
 }
 
+std::map<std::string, Blob> PublicBlobs(std::map<std::string, StoredBlob> blobs) {
+  std::map<std::string, Blob> converted;
+  for (auto& [name, blob] : blobs) converted[name] = {blob.shape.dims(), std::move(blob.data)};
+  return converted;
+}
+
 }  // namespace
 
-Net::Impl::Impl(OpenJob& job, doppio::Net& net, CallerInputs& inputs, BatchFiles& files,
-                std::shared_ptr<void> owner)
-    : owner_(std::move(owner)),
-      job_(job),
-      net_(net),
-      inputs_(inputs),
-      files_(files),
-      last_batch_(job.job(), net, job.weights()) {
-  inputs.Observe(std::bind_front(&Impl::AfterRun, this));
+int Net::Impl::IndexOf(const std::string& layer) const {
+  const auto found = std::ranges::find(layers().layer(), layer, &caffe::LayerParameter::name);
+  if (found != layers().layer().end()) return static_cast<int>(found - layers().layer().begin());
+  throw doppio::Error(net_.definition().origin.Where(),
+                      fmt::format("the net has no layer \"{}\"", layer),
+                      SuggestWord(layer, LayerNamesOf(layers()), "name one of its layers"));
 }
 
-void Net::Impl::AfterRun(const CompiledNet& net, const StepState* state,
-                         std::span<const void* const> inputs) {
-  if (state != nullptr && state->last_on_rank && (in_forward_ || (wanted_ && wanted_(net)))) {
-    last_batch_.Keep(net, *state, inputs, /*outputs=*/!in_forward_);
-  } else {
-    last_batch_.Forget();
-  }
-  if (!net.plan.contributions.empty()) job_.weights().BeforeChange();  // An update follows.
-}
-
-std::map<std::string, Blob> Net::Impl::Forward(std::vector<std::string> blobs) {
-  inputs_.RequireRecords();
-  std::ranges::sort(blobs);
-  blobs.erase(std::ranges::unique(blobs).begin(), blobs.end());
-  CompiledNet& compiled =
-      net_.PlanFor({.input_shapes = inputs_.changed_shapes(), .keep = std::move(blobs)});
-  inputs_.Serve(compiled);
-  files_.Record(net_, compiled.plan);
-  std::map<std::string, Blob> results;
-  job_.Run([&] {
-    ForwardPass& pass = passes_.try_emplace(&compiled, job_.job(), net_, compiled).first->second;
-    in_forward_ = true;
-    for (auto& [name, blob] : pass.Run()) results[name] = {blob.shape.dims(), std::move(blob.data)};
-    in_forward_ = false;
-  });
-  return results;
+LayerRange Net::Impl::LayersFromTo(const std::string& first, const std::string& last) const {
+  const LayerRange range{first.empty() ? 0 : IndexOf(first),
+                         last.empty() ? layers().layer_size() : IndexOf(last) + 1};
+  if (range.begin < range.end) return range;
+  throw doppio::Error(net_.definition().origin.Where(),
+                      fmt::format(R"(layer "{}" comes after layer "{}")", first, last),
+                      "a forward pass starts at the earlier one, and a backward pass at the later");
 }
 
 const std::vector<ParameterTable::Use>& Net::Impl::BlobsOf(const std::string& layer) const {
-  static const std::vector<ParameterTable::Use> kNone;
-  const std::vector<std::string> names = LayerNamesOf(layers());
-  if (std::ranges::count(names, layer) == 0) {
-    throw doppio::Error(net_.definition().origin.Where(),
-                        fmt::format("the net has no layer \"{}\"", layer),
-                        SuggestWord(layer, names, "name one of its layers"));
+  const int first = IndexOf(layer);
+  for (int index = first; index < layers().layer_size(); ++index) {
+    const std::vector<ParameterTable::Use>& blobs = net_.layer_blobs()[index];
+    if (layers().layer(index).name() == layer && !blobs.empty()) return blobs;
   }
-  for (size_t index = 0; index < names.size(); ++index) {
-    if (names[index] == layer && !net_.layer_blobs()[index].empty())
-      return net_.layer_blobs()[index];
+  return net_.layer_blobs()[first];
+}
+
+void Net::Impl::RequireBatch() const {
+  if (!net_.blobs().empty()) return;
+  throw doppio::Error(
+      net_.definition().origin.Where(), "the net has kept no batch",
+      "call Forward first, or for a solver's steps set SolverOptions::keep_last_batch");
+}
+
+std::map<std::string, Blob> Net::Impl::Forward(LayerRange range, std::vector<std::string> blobs) {
+  std::ranges::sort(blobs);
+  blobs.erase(std::ranges::unique(blobs).begin(), blobs.end());
+  const PassRequest pass{.keep = blobs, .layers = range};
+  const int ranks = job_.job().team.size();
+  if (!stepper_ || stepper_->executor().request() != pass) {
+    stepper_.emplace(job_.job(), net_, Stepper::Options{.most_shards = ranks, .pass = pass});
+    stepper_->KeepBlobs(true);
   }
-  return kNone;
+  files_.Record(net_);
+  stepper_->executor().CheckNextPass();
+  job_.Run([&] { stepper_->Forward(ranks, nullptr); });
+  std::map<std::string, StoredBlob> results = net_.blobs().Read(blobs);
+  for (const NetOutput& output : stepper_->executor().outputs()) {
+    if (!output.name.empty()) results[output.name] = stepper_->executor().Read(output.top);
+  }
+  return PublicBlobs(std::move(results));
 }
 
 void Net::Impl::Flush() {
@@ -104,7 +105,7 @@ Net::Net(const Session& session, const std::string& model, const NetOptions& opt
   Public([&] {
     session.impl_->Together([&] { own = std::make_shared<Model>(session.impl_, request); });
   });
-  impl_ = std::make_unique<Impl>(own->job, *own->net, own->inputs, own->files, own);
+  impl_ = std::make_unique<Impl>(own->job, *own->net, own->files, own);
 }
 
 Net::Net(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -128,7 +129,7 @@ std::vector<std::string> Net::blob_names() const {
 std::vector<std::string> Net::input_names() const { return impl_->inputs().blob_names(); }
 
 std::vector<LayerInfo> Net::layers() const {
-  const NetOutline outline = Public([&] { return impl_->Outline(); });
+  const NetOutline& outline = impl_->net().outline();
   std::vector<LayerInfo> layers;
   for (const caffe::LayerParameter& layer : impl_->layers().layer()) {
     LayerInfo info{layer.name(),
@@ -155,7 +156,11 @@ std::vector<std::string> Net::output_names() const {
 }
 
 std::map<std::string, std::vector<int64_t>> Net::blob_shapes() const {
-  const NetOutline outline = Public([&] { return impl_->Outline(); });
+  const std::map<std::string, Shape> changed = impl_->inputs().changed_shapes();
+  const NetOutline outline = Public([&] {
+    return changed.empty() ? impl_->net().outline()
+                           : impl_->net().Outline({.input_shapes = changed});
+  });
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const std::vector<Graph::Blob>& tops : outline.tops) {
     for (const Graph::Blob& top : tops)
@@ -187,18 +192,59 @@ void Net::SetBatchSize(const std::string& layer, int64_t batch_size) {
   Public([&] { impl_->inputs().SetBatchSize(layer, batch_size); });
 }
 
-std::map<std::string, Blob> Net::Forward(const std::vector<std::string>& blobs) {
-  return Public([&] { return impl_->Forward(blobs); });
+void Net::SetBlob(const std::string& blob, std::span<const float> values,
+                  const std::vector<int64_t>& shape) {
+  Public([&] {
+    const TopId first = impl_->net().TopsNamed(blob).front();
+    const Tensor tensor = CheckedTensor(fmt::format("blob \"{}\"", blob), Shape(shape), values);
+    if (impl_->inputs().IsInputLayer(first.layer))
+      impl_->inputs().SetBlob(blob, Shape(shape), values);
+    impl_->net().blobs().Write(blob, tensor);
+  });
 }
 
-bool Net::has_batch() const { return impl_->last_batch().moment() != nullptr; }
+std::map<std::string, Blob> Net::Forward(const std::vector<std::string>& blobs) {
+  return ForwardFromTo("", "", blobs);
+}
+
+std::map<std::string, Blob> Net::ForwardFromTo(const std::string& start, const std::string& end,
+                                               std::vector<std::string> blobs) {
+  return Public([&] {
+    const LayerRange range = impl_->LayersFromTo(start, end);
+    const auto& tops = impl_->layers().layer(range.end - 1).top();
+    if (!end.empty()) blobs.insert(blobs.end(), tops.begin(), tops.end());
+    return impl_->Forward(range, std::move(blobs));
+  });
+}
+
+bool Net::has_batch() const { return !impl_->net().blobs().empty(); }
 
 std::map<std::string, Blob> Net::Blobs(const std::vector<std::string>& names) {
-  return Public([&] { return impl_->last_batch().Blobs(names); });
+  return Public([&] {
+    impl_->RequireBatch();
+    return PublicBlobs(impl_->net().blobs().Read(names));
+  });
 }
 
 Gradients Net::Backward(const BackwardOptions& options) {
-  return Public([&] { return impl_->last_batch().Backward(options); });
+  return Public([&] {
+    impl_->RequireBatch();
+    doppio::Net& net = impl_->net();
+    const Job& job = impl_->job().job();
+    BlobStore::Gradients computed =
+        net.blobs().Backward({impl_->LayersFromTo(options.end, options.start), options.gradients,
+                              options.losses, options.blobs});
+    Gradients gradients{PublicBlobs(std::move(computed.blobs))};
+    for (size_t layer = 0; layer < net.layer_blobs().size(); ++layer) {
+      for (const auto& [index, shape] : net.layer_blobs()[layer]) {
+        gradients.parameters[net.graph().layers[layer].name].push_back(
+            {shape.dims(), computed.parameters.contains(index)
+                               ? ExportBlob(job, Space::kGradients, job.parameters[index]).data
+                               : std::vector<float>(shape.Count())});
+      }
+    }
+    return gradients;
+  });
 }
 
 void Net::FlushHdf5Output() {

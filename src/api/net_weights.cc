@@ -53,14 +53,14 @@ void Net::SetParameter(const std::string& layer, int index, std::span<const floa
                           "give one for each element");
     }
     Job& job = impl_->job().job();
-    impl_->job().weights().BeforeEdit();
+    impl_->job().BeforeEdit();
     job.device.Write(Space::kParameters, job.parameters[parameter].range.begin, values);
   });
 }
 
 void Net::LoadWeights(const std::string& path) {
   Public([&] {
-    impl_->job().weights().BeforeEdit();
+    impl_->job().BeforeEdit();
     LoadWeightsHere(impl_->job().job(), path);
   });
 }

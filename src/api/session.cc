@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 #include <atomic>
@@ -9,20 +10,48 @@
 
 #include "api/session_impl.h"
 #include "base/logging.h"
-#include "comm/join/binding.h"
 #include "comm/reduce_options.h"
+#include "runtime/parameter_values.h"
+#include "runtime/same_settings.h"
 
 namespace doppio::api {
 namespace {
 
+JoinOptions JoinOptionsOf(const SessionOptions& options) {
+  const auto seconds = [](const char* name, int value) {
+    if (value > 0) return std::chrono::seconds(value);
+    throw doppio::Error(name, fmt::format("it is {}", value), "make it at least 1 second");
+  };
+  JoinOptions join;
+  if (options.timeout) join.timeout = seconds("SessionOptions::timeout", *options.timeout);
+  if (options.connect_timeout) {
+    join.connect_timeout = seconds("SessionOptions::connect_timeout", *options.connect_timeout);
+  }
+  return join;
+}
+
+JobOptions JobOptionsOf(const SessionOptions& options) {
+  return {.device = {.gpu_flag = options.gpu.empty() ? "" : "SessionOptions::gpu",
+                     .gpu_list = options.gpu,
+                     .bf16 = IsBf16(options.precision)},
+          .threads_given = options.threads != 0,
+          .reduce = {ParseReduceMethod(options.reduce)}};
+}
+
+JobOptions WithBatch(JobOptions options, const BatchOptions& batch) {
+  options.batch = batch;
+  return options;
+}
+
 // Starts the log, and finds the process's place.
-World Arrive(Logging logging) {
+World Arrive(const SessionOptions& options) {
+  const Logging logging = options.logging;
   static std::once_flag log_started;
   if (logging != Logging::kAsSetUp) {
     std::call_once(log_started, StartLogging, program_invocation_name);
     FLAGS_minloglevel = logging == Logging::kWarnings ? google::GLOG_WARNING : google::GLOG_INFO;
   }
-  World world = DetectWorld();
+  World world = DetectWorld(JoinOptionsOf(options).connect_timeout);
   static std::atomic<bool> joined = false;
   if (world.size > 1 && joined.exchange(true)) {
     throw doppio::Error("", "this rank has had a Session before, and MPI starts only once",
@@ -38,26 +67,20 @@ std::optional<int> ThreadsOf(const SessionOptions& options) {
 
 }  // namespace
 
-Session::Impl::Impl(const SessionOptions& options, const char* gpu_setting)
-    : Impl(options, gpu_setting, Arrive(options.logging)) {}
+Session::Impl::Impl(const SessionOptions& options) : Impl(options, Arrive(options)) {}
 
-Session::Impl::Impl(const SessionOptions& options, const char* gpu_setting, const World& world)
-    : cores_(ClaimCores(world, ThreadsOf(options))),
-      device_{.gpu_flag = options.gpu.empty() ? "" : gpu_setting,
-              .gpu_list = options.gpu,
-              .cpu = {.threads = cores_.threads}},
-      team_(world, cores_) {
-  if (!AgreeOnBinding(team_)) return;
-  cores_ = ClaimCores(team_.world(), ThreadsOf(options));
-  team_.UseCores(cores_);
-  device_.cpu.threads = cores_.threads;
-}
-
-OpenedDevice Session::Impl::OpenDevice(bool reproducible) {
-  OpenedDevice opened = doppio::OpenDevice(team_, device_);
-  ConnectDevice(team_, opened, {}, reproducible);
-  LOG(INFO) << "Using " << opened.device->Describe();
-  return opened;
+Session::Impl::Impl(const SessionOptions& options, const World& world)
+    : options_(JobOptionsOf(options)),
+      cores_(ClaimCores(world, ThreadsOf(options))),
+      team_(world, cores_, JoinOptionsOf(options)) {
+  cores_ = SettleCores(team_, cores_, world.host_size, ThreadsOf(options));
+  options_.device.cpu.threads = cores_.threads;
+  Together([&] {
+    RequireSameSettings(team_,
+                        {{"SessionOptions::precision", options.precision},
+                         {"SessionOptions::reduce", options.reduce}},
+                        "give all ranks the same options");
+  });
 }
 
 void Session::Impl::Together(const std::function<void()>& work) {
@@ -82,34 +105,44 @@ void Session::Impl::Together(const std::function<void()>& work) {
   }
 }
 
-OpenJob::OpenJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch)
+SessionJob::SessionJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch)
     : session_(std::move(session)),
-      device_(session_->OpenDevice(batch.reproducible)),
-      job_{.team = session_->team(),
-           .device = *device_.device,
-           .batch = batch,
-           .tree = device_.tree.get(),
-           .device_kind = device_.kind} {}
+      opened_(session_->team(), WithBatch(session_->job_options(), batch)) {}
 
-void OpenJob::RequireSound() const {
+void SessionJob::BeforeEdit() {
+  job().BeforeWeightsChange();
+  edited_ = true;
+}
+
+void SessionJob::ShareEdits() {
+  double editors = std::exchange(edited_, false) ? 1 : 0;
+  if (job().team.size() == 1) return;
+  job().team.Sum({&editors, 1});
+  if (editors == 0) return;
+  job().BeforeWeightsChange();
+  std::vector<float> values = job().device.Read(Space::kParameters, {0, job().parameters.floats()});
+  ShareWithAllRanks(job(), Space::kParameters, values);
+}
+
+void SessionJob::RequireSound() const {
   if (!failed_) return;
   throw doppio::Error("", "an earlier run of this net or solver has failed",
                       "remove the cause of that error, and load it again");
 }
 
-void OpenJob::Run(const std::function<void()>& work) {
+void SessionJob::Run(const std::function<void()>& work) {
   RequireSound();
   failed_ = true;
   session_->Together(work);
   failed_ = false;
 }
 
-void OpenJob::Save(const std::function<void()>& work) {
+void SessionJob::Save(const std::function<void()>& work) {
   RequireSound();
   session_->Together(work);
 }
 
-void OpenJob::SaveAtEnd(BatchFiles& files) const noexcept {
+void SessionJob::SaveAtEnd(BatchFiles& files) const noexcept {
   try {
     if (!failed_) files.Save();
   } catch (const std::exception& failure) {
@@ -118,7 +151,7 @@ void OpenJob::SaveAtEnd(BatchFiles& files) const noexcept {
 }
 
 Session::Session(const SessionOptions& options)
-    : impl_(Public([&] { return std::make_shared<Impl>(options, "SessionOptions::gpu"); })) {}
+    : impl_(Public([&] { return std::make_shared<Impl>(options); })) {}
 
 int Session::rank() const { return impl_->team().rank(); }
 

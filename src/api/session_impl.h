@@ -4,12 +4,10 @@
 #include <memory>
 #include <string_view>
 
-#include "api/weight_keeper.h"
 #include "base/error.h"
 #include "doppio/session.h"
 #include "runtime/batch_files.h"
-#include "runtime/devices.h"
-#include "runtime/job.h"
+#include "runtime/open_job.h"
 
 namespace doppio::api {
 
@@ -31,34 +29,36 @@ auto Public(Action action) {
 
 class Session::Impl {
  public:
-  // `gpu_setting` names the source of `options.gpu` in messages.
-  Impl(const SessionOptions& options, const char* gpu_setting);
+  explicit Impl(const SessionOptions& options);
 
   Team& team() { return team_; }
-  bool on_gpu() const { return !device_.gpu_list.empty(); }
-  // A device of its own for each job, since a device holds one set of parameters. A collective.
-  OpenedDevice OpenDevice(bool reproducible);
+  // Those of every job, but for its batch.
+  const JobOptions& job_options() const { return options_; }
 
   // For work that the ranks do together. If it fails on one, all throw, now or in their next such
   // call, and the session is over. One rank alone may go on.
   void Together(const std::function<void()>& work);
 
  private:
-  Impl(const SessionOptions& options, const char* gpu_setting, const World& world);
+  Impl(const SessionOptions& options, const World& world);
 
+  JobOptions options_;
   CoreShare cores_;
-  DeviceRequest device_;
   Team team_;
   bool failed_ = false;
 };
 
-// A Job with the device and the session that it needs.
-class OpenJob {
+// A job of a session. Each has a device of its own, since a device holds one set of parameters.
+class SessionJob {
  public:
-  explicit OpenJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch = {});
+  explicit SessionJob(std::shared_ptr<Session::Impl> session, const BatchOptions& batch = {});
 
-  Job& job() { return job_; }
-  WeightKeeper& weights() { return weights_; }
+  Job& job() { return opened_.job(); }
+
+  // To be called before this rank alone changes its weights.
+  void BeforeEdit();
+  // A collective. If any rank has edited its weights, all get those of rank 0.
+  void ShareEdits();
 
   // For work that moves the job on. A failure may leave it between two steps, so it ends the job.
   void Run(const std::function<void()>& work);
@@ -71,9 +71,8 @@ class OpenJob {
   void RequireSound() const;
 
   std::shared_ptr<Session::Impl> session_;
-  OpenedDevice device_;
-  Job job_;
-  WeightKeeper weights_{job_};
+  OpenJob opened_;
+  bool edited_ = false;
   bool failed_ = false;
 };
 

@@ -8,8 +8,7 @@
 #include "api/net_impl.h"
 #include "base/home_folder.h"
 #include "check/unset_values.h"
-#include "runtime/batching.h"
-#include "train/solver.h"
+#include "train/training_loop.h"
 
 namespace doppio::api {
 namespace {
@@ -24,12 +23,6 @@ TrainRequest RequestOf(const SolverOptions& options) {
           {options.stages, options.level},
           options.resume,
           ExpandHome(options.report_dir)};
-}
-
-BatchOptions BatchOf(const SolverOptions& options) {
-  const BatchOptions batch{options.global_batch, options.reproducible};
-  CheckBatchOptions(batch);
-  return batch;
 }
 
 void WarnOfDeviceSettings(const SolverDefinition& definition, bool on_gpu) {
@@ -50,38 +43,37 @@ class Solver::Impl {
   Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
        const SolverOptions& options)
       : definition(ReadSolver(path, options.overrides)),
-        job(session, BatchOf(options)),
-        solver(job.job(), definition, RequestOf(options), doppio::Solver::Feeder::kCaller) {
-    if (job.job().is_root()) WarnOfDeviceSettings(definition, session->on_gpu());
+        job(session, {options.global_batch, options.reproducible}),
+        state(job.job(), definition, RequestOf(options), TrainingState::Feeder::kCaller),
+        loop(job.job(), state, options.keep_last_batch) {
+    const bool on_gpu = !session->job_options().device.gpu_list.empty();
+    if (job.job().is_root()) WarnOfDeviceSettings(definition, on_gpu);
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
-  ~Impl() { job.SaveAtEnd(solver.batch_files()); }
+  ~Impl() { job.SaveAtEnd(state.batch_files()); }
 
-  // `work` is to end before that iteration.
-  void Train(int64_t end, const std::function<void()>& work) {
-    last_iteration = end - 1;
+  void Train(const std::function<void()>& work) {
     Public([&] {
       // Test nets too, which might otherwise fail hours into the run.
-      for (size_t i = 0; i < nets.size(); ++i) solver.inputs(i).RequireRecords();
+      loop.CheckInputs();
       job.Run([&] {
-        job.weights().ShareEdits();
+        job.ShareEdits();
         // Not sooner, since a program may load or write weights once it has the solver.
         if (!std::exchange(has_begun, true)) {
-          RequireStartingValues(job.job(), solver.nets(), /*initialized=*/true);
+          RequireStartingValues(job.job(), state.nets(), /*initialized=*/true);
         }
         work();
       });
-      stopped = solver.TakeStop();
+      stopped = loop.TakeStop();
     });
   }
 
   SolverDefinition definition;
-  OpenJob job;
-  doppio::Solver solver;
+  SessionJob job;
+  TrainingState state;
+  TrainingLoop loop;
   std::vector<Net> nets;
-  int64_t last_iteration = 0;          // Of the call that is under way.
-  WeightKeeper::Moment before_update;  // Of that iteration, with keep_last_batch.
   bool has_begun = false;
   bool stopped = false;
 };
@@ -91,17 +83,9 @@ Solver::Solver(const Session& session, const std::string& solver, const SolverOp
     session.impl_->Together(
         [&] { impl_ = std::make_unique<Impl>(session.impl_, solver, options); });
   });
-  doppio::Solver& inner = impl_->solver;
-  for (size_t i = 0; i < inner.nets().size(); ++i) {
-    impl_->nets.push_back(Net(std::make_unique<Net::Impl>(impl_->job, *inner.nets()[i],
-                                                          inner.inputs(i), inner.batch_files())));
-    if (!options.keep_last_batch) continue;
-    impl_->nets.back().impl_->KeepIf([&self = *impl_](const CompiledNet& net) {
-      if (!net.request.backward) return true;
-      const bool is_last = self.solver.iteration() == self.last_iteration;
-      self.before_update = is_last ? self.job.weights().Now() : nullptr;
-      return is_last;
-    });
+  for (doppio::Net* net : impl_->state.nets()) {
+    impl_->nets.push_back(
+        Net(std::make_unique<Net::Impl>(impl_->job, *net, impl_->state.batch_files())));
   }
 }
 
@@ -127,15 +111,15 @@ void Solver::Step(int iterations) {
     throw PublicError("", fmt::format("Step is asked for {} iterations", iterations),
                       fmt::format("ask for 0 to {}", most));
   }
-  impl_->Train(iteration() + iterations, [&] { impl_->solver.Step(iterations); });
+  impl_->Train([&] { impl_->loop.Step(iterations); });
 }
 
 void Solver::Solve() {
-  impl_->Train(impl_->definition.solver.max_iter(), [&] { impl_->solver.Solve(); });
+  impl_->Train([&] { impl_->loop.Solve(); });
 }
 
 void Solver::Snapshot() {
-  Public([&] { impl_->job.Save([&] { impl_->solver.Snapshot(); }); });
+  Public([&] { impl_->job.Save([&] { impl_->loop.Snapshot(); }); });
 }
 
 void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Requests::kStop; }
@@ -143,7 +127,8 @@ void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Reques
 bool Solver::stopped() const { return impl_->stopped; }
 
 std::vector<Blob> Solver::LastUpdate(const std::string& layer) const {
-  if (!impl_->before_update) {
+  const DeviceBuffer* const weights = impl_->loop.weights_before_update();
+  if (weights == nullptr) {
     throw PublicError(impl_->definition.path, "the solver has kept no iteration",
                       "set SolverOptions::keep_last_batch, and let a Step run to its end");
   }
@@ -151,15 +136,16 @@ std::vector<Blob> Solver::LastUpdate(const std::string& layer) const {
   for (size_t i = 0; i < blobs.size(); ++i) {
     const Parameter& parameter =
         impl_->job.job().parameters[impl_->nets[0].impl_->BlobsOf(layer)[i].parameter];
-    const float* before = impl_->before_update->data() + parameter.range.begin;
+    const std::vector<float> values = impl_->job.job().device.Read(*weights, parameter.range);
+    auto before = values.begin();
     // BatchNorm's sums move too, but not by an update.
     for (float& value : blobs[i].values) value = parameter.lr_mult == 0 ? 0 : *before++ - value;
   }
   return blobs;
 }
 
-int Solver::iteration() const { return impl_->solver.iteration(); }
+int Solver::iteration() const { return impl_->state.iteration(); }
 
-float Solver::loss() const { return impl_->solver.loss(); }
+float Solver::loss() const { return impl_->loop.loss(); }
 
 }  // namespace doppio::api

@@ -49,7 +49,7 @@ void RequireShapesTaken(const caffe::NetParameter& net, const NetSummary& summar
 }
 
 NetOutline Outline(Job& job, const NetDefinition& definition, const ModelCheck& request) {
-  NetInputs inputs(job);
+  StoreFeed inputs(job);
   const auto open = [&](const DataSource& source) {
     try {
       return inputs.Open(source);
@@ -80,7 +80,7 @@ void CheckModel(Job& job, const ModelCheck& request) {
   const Plan plan = Compile(std::move(graph), job.parameters, job.device.target(),
                             {.backward = summary.backward, .optimize = job.optimize});
   summary.memory = MemoryNeed::Of(job.parameters, /*history_depth=*/0, /*shard_sums=*/0);
-  summary.memory.Add(definition, plan);
+  summary.memory.Add(definition, plan.graph, plan.arena_bytes);
   PrintAnswer(request.json ? ToJson(summary) : ToTable(summary));
 
   const std::optional<Error> shortage = Shortage(summary.memory, HostMemory::Measure(),

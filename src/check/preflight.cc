@@ -21,13 +21,13 @@
 namespace doppio {
 namespace {
 
-MemoryNeed CompileAndMeasure(const Job& job, const std::vector<NetUse>& uses,
-                             const RunChecks& checks) {
+MemoryNeed CompileAndMeasure(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   MemoryNeed need = MemoryNeed::Of(job.parameters, checks.history_depth, uses[0].shard_sums);
   need.saving = checks.memory_for_saving;
   for (const NetUse& use : uses) {
-    need.Add(use.net->definition(), use.net->PlanFor(use.plan).plan);
-    for (const auto& open : use.net->inputs().Sources())
+    Executor executor(job, *use.net, use.pass);
+    need.Add(use.net->definition(), use.net->graph(), ActivationBytes(executor.Compile()));
+    for (const auto& open : use.net->stores().Sources())
       need.lists += open.records.traits().list_bytes;
   }
   return need;
@@ -43,7 +43,7 @@ MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, const RunCh
 }
 
 // The CPU's arena is only reserved by loading a Plan; no page of it is taken until a run.
-void CheckMemory(const Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
+void CheckMemory(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   const HostMemory host = HostMemory::Measure();
   const std::string where = uses[0].net->definition().origin.Where();
   const auto require_room = [&](const MemoryNeed& need) {
@@ -80,11 +80,11 @@ NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net,
 
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks) {
   Problems problems;
-  const bool fits = problems.Try([&] { CheckMemory(job, uses, checks); });
+  problems.Try([&] { CheckMemory(job, uses, checks); });
   DataSurvey of_first_net;
   for (const NetUse& use : uses) {
     problems.Try([&] {
-      DataSurvey survey = use.net->inputs().Survey();
+      DataSurvey survey = use.net->stores().Survey();
       for (LabelSample& labels : survey.labels) {
         if (labels.if_used && !NeedsInput(*use.net, checks.blobs, labels.input)) {
           labels.if_used.reset();
@@ -93,8 +93,7 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
       if (&use == &uses.front()) of_first_net = survey;
       survey.ExpectSameChannelOrder(of_first_net);
       for (const std::string& warning : survey.warnings) LOG_IF(WARNING, checks.warns) << warning;
-      // Else the Plan may not exist.
-      if (fits) CheckLabels(use.net->PlanFor(use.plan).plan.graph, survey, problems);
+      CheckLabels(use.net->graph(), survey, problems);
     });
   }
   problems.ThrowIfAny();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "format/prototxt/solver_definition.h"
+#include "runtime/executor.h"
 #include "runtime/net.h"
 #include "runtime/train_request.h"
 
@@ -11,10 +12,10 @@
 // shares with the verbs that run nets. None is a collective.
 namespace doppio {
 
-// A net, and the Plan of it that will run.
+// A net, and the pass over it that will run.
 struct NetUse {
   Net* net = nullptr;
-  PlanRequest plan;
+  PassRequest pass;
   int shard_sums = 0;  // The copies of the gradients in which a rank adds its shards.
 };
 
@@ -30,7 +31,7 @@ struct RunChecks {
   std::vector<std::string> blobs;  // The results that count, if not all do.
 };
 
-// Compiles the Plans, which the nets keep. Throws one Error for the bad labels that a sample of the
+// Compiles the Plans, which the job keeps. Throws one Error for the bad labels that a sample of the
 // stores shows, and for a need of memory that the host cannot meet.
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks = {});
 

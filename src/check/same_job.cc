@@ -90,7 +90,7 @@ caffe::NetParameter MeaningOf(Net& net) {
   meaning.clear_state();
   for (int index = 0; index < meaning.layer_size(); ++index) {
     KeepMeaning(*meaning.mutable_layer(index),
-                net.inputs().SourceOf(net.definition().net.layer(index)));
+                net.stores().SourceOf(net.definition().net.layer(index)));
   }
   return meaning;
 }

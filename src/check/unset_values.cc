@@ -11,7 +11,6 @@
 #include "check/zero_weights.h"
 #include "format/prototxt/layer_types.h"
 #include "graph/ops/normalization.h"
-#include "runtime/caller_inputs.h"
 #include "runtime/parameter_values.h"
 
 namespace doppio {
@@ -244,7 +243,7 @@ bool NeedsInput(Net& net, const std::vector<std::string>& blobs, const std::stri
 }
 
 void RequireFedInputs(Net& net, const std::vector<std::string>& blobs) {
-  RefuseMemoryData(net);
+  net.feed().caller().RefuseMemoryData();
   const NeededPart part(net, blobs);
   const Graph& graph = part.graph();
   const caffe::NetParameter& layers = net.definition().net;

@@ -15,7 +15,6 @@
 #include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/verbs.h"
-#include "comm/join/binding.h"
 #include "format/io/output_guard.h"
 #include "runtime/same_settings.h"
 #include "world/launch_plan.h"
@@ -128,11 +127,8 @@ class Rank {
     try {
       notice.emplace(team);
       early_.Rethrow();
-      if (AgreeOnBinding(team) || world.host_size != guessed_host_size_) {
-        guessed_host_size_ = world.host_size;
-        cores_ = ClaimCores(world, RequestedThreads());
-        team.UseCores(cores_);
-      }
+      cores_ = SettleCores(team, cores_, std::exchange(guessed_host_size_, world.host_size),
+                           RequestedThreads());
       const int status = RunVerb(arguments_, team, cores_.threads);
       team.Barrier();
       return status;

@@ -8,7 +8,6 @@
 #include <csignal>
 
 #include "cli/flag_values.h"
-#include "runtime/batching.h"
 #include "runtime/gpu_choice.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -57,12 +56,6 @@ DEFINE_string(
 namespace doppio {
 namespace {
 
-bool WantsBf16() {
-  if (FLAGS_precision == "fp32" || FLAGS_precision == "bf16") return FLAGS_precision == "bf16";
-  throw Error("--precision", fmt::format("there is no precision \"{}\"", FLAGS_precision),
-              "use fp32 or bf16");
-}
-
 bool HasInterface(const std::string& name) {
   return !name.empty() && if_nametoindex(name.c_str()) != 0;
 }
@@ -94,21 +87,8 @@ void CheckFlagValues(const std::vector<std::string>& given) {
   RequireInterface(FLAGS_interface);
   Positive("connect_timeout", FLAGS_connect_timeout);
   Positive("timeout", FLAGS_timeout);
-  ReduceOptionsFromFlags();
-  BatchOptionsFromFlags();
+  CheckJobOptions(JobOptionsFromFlags(/*threads=*/1));
   SignalEffectsFromFlags();
-  if (FLAGS_bucket_bytes < 4) {
-    throw Error("--bucket_bytes", fmt::format("it is {}", FLAGS_bucket_bytes),
-                "make it at least 4, the size of one gradient");
-  }
-  if (!FLAGS_optimize && FLAGS_conv != "auto") {
-    throw Error("--conv", "the plain Plan has only one algorithm",
-                "remove it, or --optimize=false");
-  }
-  if (WantsBf16() && !FLAGS_optimize) {
-    throw Error("--precision", "the plain Plan computes only in fp32",
-                "remove it, or --optimize=false");
-  }
 }
 
 std::optional<int> RequestedThreads() { return IfGiven("threads", FLAGS_threads); }
@@ -230,43 +210,18 @@ DeviceRequest DeviceFromFlags(int threads) {
   DeviceRequest request{
       .cpu = {threads, FLAGS_optimize, ParseConvolutionAlgorithm(FLAGS_conv)},
       .gpu = {.tuned = FLAGS_optimize, .tf32 = FLAGS_tf32, .cuda_graph = FLAGS_cuda_graph}};
-  request.bf16 = WantsBf16();
+  request.bf16 = IsBf16(FLAGS_precision);
   request.gpu_list = FLAGS_gpu + FLAGS_device;
   if (!request.gpu_list.empty()) request.gpu_flag = FLAGS_gpu.empty() ? "--device" : "--gpu";
   return request;
 }
 
-void CheckFlagsSuit(bool gpu) {
-  if (gpu && FLAGS_conv != "auto") {
-    throw Error("--conv", "on a GPU, cuDNN chooses the algorithms", "remove the flag");
-  }
-  if (!gpu && (FLAGS_tf32 || FLAGS_cuda_graph)) {
-    throw Error(FLAGS_tf32 ? "--tf32" : "--cuda_graph",
-                "it needs a GPU, and this job runs on the CPU", "remove the flag, or add --gpu");
-  }
-}
-
-BatchOptions BatchOptionsFromFlags() {
-  const BatchOptions options{IfGiven("global_batch", FLAGS_global_batch), FLAGS_reproducible};
-  CheckBatchOptions(options);
-  if (options.reproducible && FLAGS_compress != "none") {
-    throw Error("--compress",
-                "it cannot go with --reproducible: what it drops depends on the hosts",
-                "remove one of the two");
-  }
-  if (options.reproducible && FLAGS_reduce != "auto") {
-    throw Error("--reduce", "it cannot go with --reproducible, which adds in an order of its own",
-                "remove one of the two");
-  }
-  return options;
-}
-
-Job JobFromFlags(Team& team, Device& device) {
-  return {.team = team,
-          .device = device,
-          .optimize = FLAGS_optimize,
-          .bucket_bytes = FLAGS_bucket_bytes,
-          .batch = BatchOptionsFromFlags()};
+JobOptions JobOptionsFromFlags(int threads) {
+  return {DeviceFromFlags(threads),
+          RequestedThreads().has_value(),
+          ReduceOptionsFromFlags(),
+          {IfGiven("global_batch", FLAGS_global_batch), FLAGS_reproducible},
+          FLAGS_bucket_bytes};
 }
 
 SignalEffects SignalEffectsFromFlags() {

@@ -9,6 +9,7 @@
 #include "comm/reduce_options.h"
 #include "runtime/devices.h"
 #include "runtime/job.h"
+#include "runtime/open_job.h"
 #include "runtime/same_settings.h"
 #include "world/launch_plan.h"
 
@@ -18,9 +19,6 @@ namespace doppio {
 
 // What holds for every verb. `given` names the flags on the command line.
 void CheckFlagValues(const std::vector<std::string>& given);
-// Refuses the flags that are only for the other kind of device.
-void CheckFlagsSuit(bool gpu);
-
 std::optional<int> RequestedThreads();
 std::optional<std::string> TracePath();
 // Gives --local_rank to a world whose launcher tells none.
@@ -35,9 +33,7 @@ ReduceOptions ReduceOptionsFromFlags();
 LaunchRequest LaunchFromFlags();
 DoctorRequest DoctorFromFlags();
 DeviceRequest DeviceFromFlags(int threads);
-BatchOptions BatchOptionsFromFlags();
-Job JobFromFlags(Team& team, Device& device);
-
+JobOptions JobOptionsFromFlags(int threads);
 SignalEffects SignalEffectsFromFlags();
 
 }  // namespace doppio

@@ -2,8 +2,6 @@
 
 #include <glog/logging.h>
 
-#include <cstdlib>
-
 #include "cli/flags.h"
 #include "cli/model_flags.h"
 #include "format/io/input_path.h"
@@ -11,37 +9,17 @@
 #include "observe/trace_file.h"
 #include "runtime/planning_device.h"
 #include "world/launch_plan.h"
-#include "world/pinning.h"
 
 namespace doppio {
 namespace {
 
-void LogWhatBitsDependOn(const OpenedDevice& opened) {
-  LOG(INFO) << "Reproducible on any number of ranks that each use " << opened.kind;
-  if (opened.is_gpu || RequestedThreads() || std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  LOG(WARNING) << "--reproducible: the bits depend on the threads of each rank, whose default "
-                  "changes with the ranks on a host; add --threads="
-               << opened.threads << " to keep it";
-}
-
-// Opens the device, joins it to those of the other ranks, and calls run(Job&).
+// Opens the job, and calls run(Job&).
 template <typename Run>
-void WithJob(Team& team, const DeviceRequest& request, Run run) {
-  const ReduceOptions reduce = ReduceOptionsFromFlags();
-  const bool reproducible = BatchOptionsFromFlags().reproducible;
-  OpenedDevice opened = OpenDevice(team, request);
-  CheckFlagsSuit(opened.is_gpu);
-  const std::string reducer = ConnectDevice(team, opened, reduce, reproducible);
-  LOG(INFO) << "Using " << opened.device->Describe();
-  if (!opened.is_gpu) LOG(INFO) << PinThreads(team.world(), request.cpu.threads);
-  LOG_IF(INFO, team.size() > 1) << "Reducer: " << reducer;
-  if (reproducible && team.rank() == 0) LogWhatBitsDependOn(opened);
+void WithJob(Team& team, const JobOptions& options, Run run) {
+  OpenJob opened(team, options);
   std::optional<TraceFile> trace;
   if (const auto path = TracePath()) trace.emplace(team, *path);
-  Job job = JobFromFlags(team, *opened.device);
-  job.tree = opened.tree.get();
-  job.device_kind = opened.kind;
-  run(job);
+  run(opened.job());
 }
 
 SolverDefinition SolverOf(const SolverFlags& flags) {
@@ -55,12 +33,12 @@ SolverDefinition SolverOf(const SolverFlags& flags) {
 void RunTrain(const VerbCall& call) {
   RefuseToTrainAlone(call.team.world(), Environment::OfThisProcess());
   const SolverFlags solver = SolverFromFlags();
-  DeviceRequest device = DeviceFromFlags(call.threads);
-  RelaunchForGpus(call.team.world(), device);
+  JobOptions options = JobOptionsFromFlags(call.threads);
+  RelaunchForGpus(call.team.world(), options.device);
   SignalHandlers signals(SignalEffectsFromFlags(), call.team.requests());
   const SolverDefinition definition = SolverOf(solver);
-  AddSolverSettings(definition, call.team.rank() == 0, device);
-  WithJob(call.team, device, [&](Job& job) {
+  AddSolverSettings(definition, call.team.rank() == 0, options.device);
+  WithJob(call.team, options, [&](Job& job) {
     const TrainResult result =
         Train(job, definition, solver.request, [&] { signals.CatchStops(); });
     if (result.terminated) call.status = kTerminatedStatus;
@@ -69,31 +47,33 @@ void RunTrain(const VerbCall& call) {
 
 void RunTest(const VerbCall& call) {
   const ScoreRequest request = ScoreFromFlags();
-  WithJob(call.team, DeviceFromFlags(call.threads), [&](Job& job) { Score(job, request); });
+  WithJob(call.team, JobOptionsFromFlags(call.threads), [&](Job& job) { Score(job, request); });
 }
 
 void RunTime(const VerbCall& call) {
   const ModelRequest request = TimingFromFlags();
-  WithJob(call.team, DeviceFromFlags(call.threads), [&](Job& job) { Time(job, request); });
+  WithJob(call.team, JobOptionsFromFlags(call.threads), [&](Job& job) { Time(job, request); });
 }
 
 void RunPredict(const VerbCall& call) {
   const PredictRequest request = PredictFromFlags(call.operands);
-  WithJob(call.team, DeviceFromFlags(call.threads), [&](Job& job) { Predict(job, request); });
+  WithJob(call.team, JobOptionsFromFlags(call.threads), [&](Job& job) { Predict(job, request); });
 }
 
 void RunExport(const VerbCall& call) {
   const ExportRequest request = ExportFromFlags();
-  const std::unique_ptr<Device> cpu = OpenCpu(call.team, DeviceFromFlags(call.threads));
-  Job job = JobFromFlags(call.team, *cpu);
+  const JobOptions options = JobOptionsFromFlags(call.threads);
+  const std::unique_ptr<Device> cpu = OpenCpu(call.team, options.device);
+  Job job = JobWithoutSteps(call.team, *cpu, options);
   Export(job, request);
 }
 
 void RunCheck(const VerbCall& call) {
   const auto request = CheckFromFlags(call.team.world());
-  const std::unique_ptr<Device> cpu = OpenCpu(call.team, DeviceFromFlags(call.threads));
+  const JobOptions options = JobOptionsFromFlags(call.threads);
+  const std::unique_ptr<Device> cpu = OpenCpu(call.team, options.device);
   PlanningDevice device(*cpu);
-  Job job = JobFromFlags(call.team, device);
+  Job job = JobWithoutSteps(call.team, device, options);
   if (const auto* model = std::get_if<ModelCheck>(&request)) {
     CheckModel(job, *model);
     return;

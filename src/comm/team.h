@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/exchange.h"
 #include "comm/compress/compressor.h"
-#include "device/exchange.h"
 #include "world/cores.h"
 #include "world/world.h"
 

@@ -29,6 +29,13 @@ struct StepState {
   RuleCorrections corrections{};
 };
 
+// Memory of a device that lies outside its arena and its flat buffers. Copies share it, and none
+// may outlive the device.
+struct DeviceBuffer {
+  std::shared_ptr<std::byte> data;
+  int64_t bytes = 0;
+};
+
 // A Plan whose kernels are ready. A device may still be working when a call returns, and then
 // throws a run's Error, for data that a layer cannot take, from a later call.
 class Program {
@@ -42,6 +49,10 @@ class Program {
   // `after_step` is for timing: if given, it is called each time a step has ended.
   virtual void Run(const StepState& state, std::span<const void* const> inputs,
                    const StepObserver& after_step) = 0;
+  // Makes later runs find a space in `buffer`, which must last until they have ended. With an empty
+  // one they use the device's own. A Plan that has saved values needs this for Space::kSaved.
+  virtual void Bind(Space space, const DeviceBuffer& buffer) = 0;
+
   // For a rank that has no shard of a step: it adds zeros to the other ranks' buckets.
   // Requires: the device is connected.
   virtual void RunIdle() = 0;
@@ -80,6 +91,11 @@ class Device {
   // Both wait for all runs.
   virtual void Write(Space space, int64_t begin, std::span<const float> values) = 0;
   virtual std::vector<float> Read(Space space, Range range) = 0;
+
+  // The new buffer holds anything, and the copy what the flat buffer holds after all runs so far.
+  virtual DeviceBuffer NewBuffer(int64_t bytes) = 0;
+  virtual DeviceBuffer CopyOf(Space space, int64_t floats) = 0;
+  virtual std::vector<float> Read(const DeviceBuffer& buffer, Range range) = 0;
 
   // Makes the Plan's kernels. The Plan and the device must outlive the Program.
   virtual std::unique_ptr<Program> Load(const Plan& plan) = 0;

@@ -20,6 +20,7 @@ enum class Space {
   kArena,      // Lives within one run of a Plan.
   kConstants,  // Graph::constants.
   kInput,      // Handed over by the host for each run.
+  kSaved,      // Written by a forward Plan for the backward Plan of the same layers.
   // These outlive a run, and have the ParameterTable's layout.
   kParameters,
   kGradients,
@@ -84,10 +85,14 @@ struct Graph {
     std::string name;
     ValueId value = kNoValue;
     float loss_weight = 0;
-    bool is_gradient = false;  // The value is the gradient of the input of that name.
+    // A result that AddBackward has added: the gradient of forced_gradients[forced_index].
+    bool is_gradient = false;
     // A list has rows whose number depends on the data. Its last axis but one has room for the most
     // that there can be, and the first row that is not in use starts with NaN.
     bool is_list = false;
+    int forced_index = 0;
+    // An input that holds a gradient of this result, which the backward pass starts from.
+    ValueId given_gradient = kNoValue;
   };
   struct ParameterValue {
     ValueId value = kNoValue;
@@ -113,7 +118,7 @@ struct Graph {
   // The net's outputs sorted by name, then any other blobs to keep. The loss is the weighted sum
   // of their elements.
   std::vector<Blob> results;
-  std::vector<ValueId> forced_gradients;  // Values whose gradient force_backward asks for.
+  std::vector<ValueId> forced_gradients;  // Values whose gradients are to be results.
 
   const TensorSpec& spec(ValueId value) const { return values[value].spec; }
   const Shape& shape(ValueId value) const { return spec(value).shape; }

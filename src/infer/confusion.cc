@@ -39,8 +39,7 @@ const caffe::LayerParameter& ClassifierOf(const NetDefinition& definition) {
 Confusion::Confusion(Net& net) {
   const caffe::LayerParameter& layer = ClassifierOf(net.definition());
   watched_ = {layer.bottom(0), layer.bottom(1)};
-  const Graph graph = net.Outline({.watch = watched_}).net.graph;
-  const Shape& scores = graph.shape(graph.results.end()[-2].value);
+  const Shape& scores = net.outline().shape(net.TopsNamed(watched_[0]).back());
   const caffe::AccuracyParameter& accuracy = layer.accuracy_param();
   axis_ = layer.type() == "Accuracy" ? accuracy.axis() : layer.softmax_param().axis();
   if (axis_ < 0) axis_ += scores.rank();
@@ -49,12 +48,18 @@ Confusion::Confusion(Net& net) {
   if (layer.loss_param().has_ignore_label()) ignored_label_ = layer.loss_param().ignore_label();
 }
 
-void Confusion::Add(const CompiledNet& net) {
-  const Graph& graph = net.plan.graph;
-  const ValueId scores_value = graph.results.end()[-2].value;
-  const std::vector<float> scores = net.program->Read(scores_value);
-  const std::vector<float> labels = net.program->Read(graph.results.back().value);
-  const int64_t inner = graph.shape(scores_value).CountFrom(axis_ + 1);
+void Confusion::Add(const Executor& executor) {
+  const StoredBlob blob = executor.Read(watched_[0]);
+  const Shape& shape = blob.shape;
+  const std::vector<float>& scores = blob.data;
+  const std::vector<float> labels = executor.Read(watched_[1]).data;
+  const int64_t inner = shape.CountFrom(axis_ + 1);
+  if (shape.rank() <= axis_ || shape[axis_] != classes_) {
+    throw Error("--per_class",
+                fmt::format("blob \"{}\" has become {}, but had {} classes", watched_[0],
+                            shape.ToString(), classes_),
+                "keep the number of classes the same in all batches");
+  }
   for (int64_t i = 0; i < std::ssize(labels); ++i) {
     // The layer itself reports a label that is out of range.
     const bool is_class = labels[i] >= 0 && labels[i] < static_cast<float>(classes_);

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/net.h"
+#include "runtime/executor.h"
 
 namespace doppio {
 
@@ -17,12 +17,12 @@ class Confusion {
   // Goes by the net's main Accuracy layer, or else its loss. Throws Error if it has neither.
   explicit Confusion(Net& net);
 
-  // For the PlanRequest of the runs that it is to count.
+  // For the PassRequest of the runs that it is to count.
   const std::vector<std::string>& watched() const { return watched_; }
   int64_t classes() const { return classes_; }
 
   // After a run.
-  void Add(const CompiledNet& net);
+  void Add(const Executor& executor);
   // A collective, after which rank 0 has the counts of all.
   void Gather(Team& team);
 

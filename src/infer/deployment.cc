@@ -14,7 +14,7 @@ namespace {
 DeployNet DeployNetOf(const Job& job, const DeployRequest& request, const NetDefinition& file) {
   const auto open = [&](const DataSource& source) {
     try {
-      return NetInputs(job).Open(source);
+      return StoreFeed(job).Open(source);
     } catch (const Error& error) {
       throw Error(error.where(), error.cause(),
                   fmt::format("{}; or give the layer's tops with --input_shape", error.fix()));

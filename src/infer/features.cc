@@ -12,7 +12,7 @@
 #include "infer/model.h"
 #include "observe/log_lines.h"
 #include "runtime/batch_files.h"
-#include "runtime/forward_pass.h"
+#include "runtime/stepper.h"
 
 namespace doppio {
 namespace {
@@ -31,24 +31,29 @@ struct Extent {
 };
 
 Extent ExtentOf(Net& net, std::optional<int64_t> batches) {
-  const int64_t batch_size = net.inputs().batch_size().value_or(0);
+  const int64_t batch_size = net.stores().batch_size().value_or(0);
   if (batches) return {*batches, batch_size};
-  const int64_t records = net.inputs().RecordsInOnePass(net.definition().origin.Where());
+  const int64_t records = net.stores().RecordsInOnePass(net.definition().origin.Where());
   return {CeilDiv(records, batch_size), batch_size, records};
+}
+
+Shape SampleShape(const Shape& batch) {
+  return batch.Axes(std::min(1, batch.rank()), batch.rank());
 }
 
 // One blob on its way to its output.
 class Feature {
  public:
-  Feature(const Net& net, const Plan& plan, const std::string& name, const std::string& path,
+  Feature(const Net& net, const std::string& name, const std::string& path,
           const FeatureRequest& request, const Extent& extent)
-      : name_(name), extent_(extent) {
-    const Graph::Blob& result = *std::ranges::find(plan.graph.results, name, &Graph::Blob::name);
-    const Shape& shape = plan.graph.shape(result.value);
-    is_list_ = result.is_list;
+      : name_(name), where_(net.definition().origin.Where()), extent_(extent) {
+    const TopId top = net.TopsNamed(name).back();
+    const Shape& shape = net.outline().shape(top);
+    is_list_ = net.outline().top(top).is_list;
+    if (!request.backend && !is_list_) sample_ = SampleShape(shape);
     if (extent.records && !is_list_ && (shape.rank() == 0 || shape[0] != extent.batch_size)) {
       throw Error(
-          net.definition().origin.Where(),
+          where_,
           fmt::format("blob \"{}\" is {}, which has no entry for each of a batch's {} records",
                       name, shape.ToString(), extent.batch_size),
           "give a number of batches in place of \"all\"");
@@ -60,6 +65,19 @@ class Feature {
   }
 
   void Append(int64_t batch, StoredBlob blob) {
+    if (sample_ && SampleShape(blob.shape) != *sample_) {
+      throw Error(
+          where_,
+          fmt::format("the samples of blob \"{}\" were {}, but in batch {} they are {}", name_,
+                      sample_->ToString(), batch, SampleShape(blob.shape).ToString()),
+          "write them to an lmdb, whose records may differ in size");
+    }
+    if (extent_.records && !is_list_ && blob.shape.Append({0})[0] != extent_.batch_size) {
+      throw Error(
+          where_,
+          fmt::format("in batch {}, blob \"{}\" has no entry for each record", batch, name_),
+          "give a number of batches in place of \"all\"");
+    }
     if (is_list_) {
       TrimList(batch, blob);
     } else if (extent_.records) {
@@ -95,6 +113,8 @@ class Feature {
   }
 
   std::string name_;
+  std::string where_;
+  std::optional<Shape> sample_;  // If the output needs all to be alike.
   Extent extent_;
   bool is_list_ = false;
   bool joins_lists_ = false;
@@ -108,22 +128,23 @@ void ExtractFeatures(Job& job, const FeatureRequest& request) {
   BatchFiles files(job);
   const std::unique_ptr<Net> net = LoadTrainedModel(job, request.model, request.blobs);
   const std::set<std::string> blobs(request.blobs.begin(), request.blobs.end());
-  const CompiledNet& compiled = net->PlanFor({.keep = {blobs.begin(), blobs.end()}});
-  LogPlan(*net, compiled.plan);
+  Stepper stepper(job, *net, {.pass = {.keep = {blobs.begin(), blobs.end()}}});
+  LogPlans(*net, stepper.executor().Compile());
   const Extent extent = ExtentOf(*net, request.batches);
-  files.Record(*net, compiled.plan, extent.batches);
+  files.Record(*net, extent.batches);
   std::vector<Feature> features;
   for (size_t i = 0; i < request.blobs.size(); ++i) {
     LOG(INFO) << "Opening dataset " << request.outputs[i];
-    features.emplace_back(*net, compiled.plan, request.blobs[i], request.outputs[i], request,
-                          extent);
+    features.emplace_back(*net, request.blobs[i], request.outputs[i], request, extent);
   }
 
   LOG(INFO) << "Extracting Features";
-  ForwardPass pass(job, *net, compiled);
   ProgressBar bar({"Extracting", extent.batches, 0, extent.batch_size});
   for (int64_t batch = 0; batch < extent.batches; ++batch, bar.Advance()) {
-    const auto results = pass.Run();
+    std::map<std::string, StoredBlob> results;
+    stepper.Forward(/*shards=*/1, [&](const StepState& /*state*/, const Executor& executor) {
+      for (const std::string& blob : blobs) results[blob] = executor.Read(blob);
+    });
     for (Feature& feature : features) feature.Append(batch, results.at(feature.name()));
   }
   for (Feature& feature : features) feature.sink().Close();

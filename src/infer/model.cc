@@ -11,12 +11,12 @@ namespace doppio {
 namespace {
 
 std::unique_ptr<Net> BuildModel(Job& job, const ModelRequest& request,
-                                PlanRequest (*plan_of)(const Net&),
+                                PassRequest (*pass_of)(const Net&),
                                 const std::vector<std::string>& blobs = {}) {
   auto net = std::make_unique<Net>(job, SelectModel(job, request));
   RequireSameNet(job.team, *net);
   LogNotices(job, {net.get()});
-  CheckBeforeRunning(job, {{net.get(), plan_of != nullptr ? plan_of(*net) : PlanRequest{}}},
+  CheckBeforeRunning(job, {{net.get(), pass_of != nullptr ? pass_of(*net) : PassRequest{}}},
                      {.blobs = blobs});
   return net;
 }
@@ -24,8 +24,8 @@ std::unique_ptr<Net> BuildModel(Job& job, const ModelRequest& request,
 }  // namespace
 
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
-                               PlanRequest (*plan_of)(const Net&)) {
-  std::unique_ptr<Net> net = BuildModel(job, request, plan_of);
+                               PassRequest (*pass_of)(const Net&)) {
+  std::unique_ptr<Net> net = BuildModel(job, request, pass_of);
   InitializeParameters(job, request.weights);
   return net;
 }

@@ -4,15 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "runtime/executor.h"
 #include "runtime/net.h"
 #include "runtime/net_choice.h"
 
 namespace doppio {
 
-// Makes the job's one net from a net file, checks it, and gives it its weights. `plan_of` tells
-// which Plan will run, unless it is the forward one. Throws Error.
+// Makes the job's one net from a net file, checks it, and gives it its weights. `pass_of` tells
+// which pass will run, unless it is the forward one. Throws Error.
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
-                               PlanRequest (*plan_of)(const Net&) = nullptr);
+                               PassRequest (*pass_of)(const Net&) = nullptr);
 
 // The same for a command that reports what a trained net computes from its stores: `blobs`, or if
 // that is empty its outputs. It throws Error for all that they need and that nothing loads or

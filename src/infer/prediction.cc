@@ -14,8 +14,7 @@
 #include "device/formulas.h"
 #include "infer/class_names.h"
 #include "infer/deployment.h"
-#include "runtime/caller_inputs.h"
-#include "runtime/forward_pass.h"
+#include "runtime/stepper.h"
 
 namespace doppio {
 namespace {
@@ -112,14 +111,13 @@ void Predict(Job& job, const PredictRequest& request) {
                            : request.net.input_shapes.at(steps.blob)[0];
   const Shape shape = Shape{size}.Append(steps.cropped);
   const std::string& output = model.deploy.outputs.back();
-  CallerInputs inputs(model.net, model.net.graph(), /*may_reshape=*/true);
-  CompiledNet& compiled =
-      model.net.PlanFor({.input_shapes = {{steps.blob, shape}}, .keep = {output}});
-  inputs.Serve(compiled);
-  ForwardPass pass(job, model.net, compiled);
+  CallerFeed& inputs = model.net.feed().caller();
+  std::vector<float> batch(shape.Count());
+  inputs.SetBlob(steps.blob, shape, batch);
+  Stepper stepper(job, model.net, {.pass = {.keep = {output}}});
+  stepper.executor().CheckNextPass();
 
   Problems problems;
-  std::vector<float> batch(shape.Count());
   const char* separator = request.json ? "\n" : "";
   if (request.json) PrintAnswer("[");
   for (std::span rest(request.images); !rest.empty();) {
@@ -127,7 +125,10 @@ void Predict(Job& job, const PredictRequest& request) {
     rest = rest.subspan(paths.size());
     const std::vector<std::exception_ptr> failures = LoadImages(steps, paths, batch);
     inputs.SetBlob(steps.blob, shape, batch);
-    const StoredBlob scores = pass.Run().at(output);
+    StoredBlob scores;
+    stepper.Forward(/*shards=*/1, [&](const StepState& /*state*/, const Executor& executor) {
+      scores = executor.Read(output);
+    });
     if (scores.shape[0] != size) {
       throw Error(request.net.model.model,
                   fmt::format("output \"{}\" has no row for each image", output),

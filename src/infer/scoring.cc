@@ -67,20 +67,21 @@ struct ScoringLeg {
 std::vector<ScoringLeg> PlanLegs(Job& job, Net& net, const ScoreRequest& request,
                                  const std::vector<std::string>& watch) {
   std::vector<ScoringLeg> legs;
-  const int64_t size = net.inputs().batch_size().value_or(1);
-  const int64_t records = request.one_pass ? net.inputs().RecordsInOnePass(request.model.model)
+  const int64_t size = net.stores().batch_size().value_or(1);
+  const int64_t records = request.one_pass ? net.stores().RecordsInOnePass(request.model.model)
                                            : request.model.iterations * size;
   if (records >= size) {
     // One batch for each rank at a time, so that the lines appear as the work goes on.
-    const Stepper::Options full{.most_shards = job.team.size(), .watch = watch};
+    const Stepper::Options full{.most_shards = job.team.size(), .pass = {.keep = watch}};
     legs.push_back({std::make_unique<Stepper>(job, net, full), records / size});
   }
   const int64_t rest = records % size;
   if (rest == 0) return legs;
   try {
-    legs.push_back(
-        {std::make_unique<Stepper>(job, net, Stepper::Options{.watch = watch, .samples = rest}), 1,
-         static_cast<double>(rest) / static_cast<double>(size)});
+    legs.push_back({std::make_unique<Stepper>(
+                        job, net, Stepper::Options{.pass = {.keep = watch, .samples = rest}}),
+                    1, static_cast<double>(rest) / static_cast<double>(size)});
+    legs.back().stepper->executor().Compile();
   } catch (const Error& error) {
     throw Error(error.where(),
                 fmt::format("in the last batch, of {} records: {}", rest, error.cause()),
@@ -115,25 +116,23 @@ void Score(Job& job, const ScoreRequest& request) {
   }
   const std::vector<ScoringLeg> legs =
       PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
-  LogPlan(*net, legs[0].stepper->plan());
+  LogPlans(*net, legs[0].stepper->executor().Compile());
   if (!request.one_pass) {
     LogCoverage(job, *net, request.model.iterations, job.team.size(), "--iterations");
   }
   int64_t batches = 0;
-  for (const ScoringLeg& leg : legs) {
-    files.Record(*net, leg.stepper->plan(), CeilDiv(leg.batches, job.team.size()));
-    batches += leg.batches;
-  }
+  for (const ScoringLeg& leg : legs) batches += leg.batches;
+  files.Record(*net, CeilDiv(batches, job.team.size()));
   LOG(INFO) << "Running for " << batches << " iterations.";
 
   const PhaseScope phase(Phase::kTesting);
-  const auto count_classes = [&](const StepState& /*state*/, const CompiledNet& compiled) {
-    if (confusion) confusion->Add(compiled);
+  const auto count_classes = [&](const StepState& /*state*/, const Executor& executor) {
+    if (confusion) confusion->Add(executor);
   };
   BatchMean mean;
   std::optional<ProgressBar> bar(
       std::in_place,
-      ProgressBar::Task{"Testing", batches, 0, net->inputs().batch_size().value_or(0)});
+      ProgressBar::Task{"Testing", batches, 0, net->stores().batch_size().value_or(0)});
   int64_t batch = 0;
   for (const auto& [stepper, count, weight] : legs) {
     for (const int64_t end = batch + count; batch < end;) {

@@ -9,7 +9,6 @@
 #include "infer/model.h"
 #include "observe/log_lines.h"
 #include "observe/profile.h"
-#include "runtime/step_trace.h"
 
 namespace doppio {
 namespace {
@@ -20,72 +19,106 @@ double MillisecondsBetween(Clock::time_point begin, Clock::time_point end) {
   return std::chrono::duration<double, std::milli>(end - begin).count();
 }
 
-PlanRequest BothPasses(const Net& net) {
+PassRequest BothPasses(const Net& net) {
   return {.backward = true, .outputs_as_loss = !net.has_loss()};
 }
 
-// Caffe's table. A step that serves several layers counts for the first of them, and the wait for
-// data for the first step.
-void LogLayers(const Plan& plan, const RunTimes& times) {
-  std::vector<std::array<double, 2>> layer_ms(plan.graph.layers.size());
-  std::array<double, 2> pass_ms{};
-  for (int step = 0; step < plan.size(); ++step) {
-    const Node& node = plan.node(step);
-    const size_t pass = node.backward ? 1 : 0;
-    const double ms = times.step_ms[step] + (step == 0 ? times.data_ms : 0);
-    pass_ms.at(pass) += ms;
-    if (!node.layers.empty()) layer_ms[node.layers[0]].at(pass) += ms;
+// The mean times of the passes so far. A step that serves several layers counts for the first of
+// them, and the wait for data for whatever follows it.
+class PassTimer {
+ public:
+  // Steps are timed one by one for as long as every pass is the one Plan of `plans`.
+  PassTimer(const Net& net, const std::vector<const Plan*>& plans, int iterations)
+      : layers_(net.graph().layers),
+        only_plan_(plans.size() == 1 && net.host_layers().empty() ? plans[0] : nullptr),
+        iterations_(iterations),
+        layer_ms_(layers_.size()) {
+    if (only_plan_ != nullptr) times_.step_ms.resize(only_plan_->size());
   }
-  LOG(INFO) << "Average time per layer: ";
-  for (size_t layer = 0; layer < layer_ms.size(); ++layer) {
-    const std::string& name = plan.graph.layers[layer].name;
-    LOG(INFO) << fmt::format("{:>10}\tforward: {:g} ms.", name, layer_ms[layer][0]);
-    LOG(INFO) << fmt::format("{:>10}\tbackward: {:g} ms.", name, layer_ms[layer][1]);
+
+  // Returns the milliseconds of the pass.
+  double Time(Executor& executor, const StepState& state) {
+    const Clock::time_point start = last_ = Clock::now();
+    const PassObserver observer{[&] { times_.data_ms += waited_ms_ = Lap(); },
+                                [&](const Plan& plan, int step) { AddStep(plan, step); },
+                                [&](int layer, bool backward) { Add({layer}, backward, Lap()); }};
+    executor.Run(state, /*keeps=*/false, &observer);
+    return MillisecondsBetween(start, last_);
   }
-  LOG(INFO) << "Average Forward pass: " << pass_ms[0] << " ms.";
-  LOG(INFO) << "Average Backward pass: " << pass_ms[1] << " ms.";
-}
+
+  void LogProfile(const std::optional<PeakRates>& peak) const {
+    if (only_plan_ == nullptr) return;
+    for (const std::string& line : Profile(*only_plan_, times_, peak)) LOG(INFO) << line;
+    for (const std::string& line : ProfileBuckets(*only_plan_, times_)) LOG(INFO) << line;
+  }
+
+  // Caffe's table.
+  void LogLayers() const {
+    LOG(INFO) << "Average time per layer: ";
+    for (size_t layer = 0; layer < layer_ms_.size(); ++layer) {
+      const std::string& name = layers_[layer].name;
+      LOG(INFO) << fmt::format("{:>10}\tforward: {:g} ms.", name, layer_ms_[layer][0]);
+      LOG(INFO) << fmt::format("{:>10}\tbackward: {:g} ms.", name, layer_ms_[layer][1]);
+    }
+    LOG(INFO) << "Average Forward pass: " << pass_ms_[0] << " ms.";
+    LOG(INFO) << "Average Backward pass: " << pass_ms_[1] << " ms.";
+  }
+
+ private:
+  // The time since the last call, as a share of the mean.
+  double Lap() {
+    const Clock::time_point before = std::exchange(last_, Clock::now());
+    return MillisecondsBetween(before, last_) / iterations_;
+  }
+
+  void AddStep(const Plan& plan, int step) {
+    const double ms = Lap();
+    if (&plan != only_plan_) only_plan_ = nullptr;
+    if (only_plan_ != nullptr) times_.step_ms[step] += ms;
+    Add(plan.node(step).layers, plan.node(step).backward, ms);
+  }
+
+  void Add(const std::vector<int>& layers, bool backward, double ms) {
+    ms += std::exchange(waited_ms_, 0);
+    pass_ms_.at(backward ? 1 : 0) += ms;
+    if (!layers.empty()) layer_ms_[layers[0]].at(backward ? 1 : 0) += ms;
+  }
+
+  const std::vector<LayerOrigin>& layers_;
+  const Plan* only_plan_;
+  int iterations_;
+  RunTimes times_;
+  std::vector<std::array<double, 2>> layer_ms_;
+  std::array<double, 2> pass_ms_{};
+  double waited_ms_ = 0;
+  Clock::time_point last_;
+};
 
 }  // namespace
 
 void Time(Job& job, const ModelRequest& request) {
   const std::unique_ptr<Net> net = LoadModel(job, request, BothPasses);
-  const CompiledNet& compiled = net->PlanFor(BothPasses(*net));
-  const Plan& plan = compiled.plan;
-  LogPlan(*net, plan);
-  NetInputs& inputs = net->inputs();
-  inputs.BeginStep({});
+  Executor executor(job, *net, BothPasses(*net));
+  LogPlans(*net, executor.Compile());
+
+  net->feed().BeginStep({}, net->layers());
   // No run is a rank's last, so none communicates. The first takes the arena's pages, untimed.
-  compiled.program->Run({.last_on_rank = false}, inputs.Next(plan.graph), nullptr);
-  LOG(INFO) << "Initial loss: " << compiled.program->Read(plan.loss)[0];
+  executor.Run({.last_on_rank = false});
+  LOG(INFO) << "Initial loss: " << executor.loss();
 
   LOG(INFO) << "*** Benchmark begins ***";
   LOG(INFO) << "Testing for " << request.iterations << " iterations.";
-  RunTimes times{.step_ms = std::vector<double>(plan.size())};
+  PassTimer timer(*net, executor.Compile(), request.iterations);
   double total_ms = 0;
   for (int iteration = 1; iteration <= request.iterations; ++iteration) {
     const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration);
-    const Clock::time_point start = Clock::now();
-    Clock::time_point last = start;
-    const auto add_lap = [&](double& mean_ms) {
-      const Clock::time_point before = std::exchange(last, Clock::now());
-      mean_ms += MillisecondsBetween(before, last) / request.iterations;
-    };
-    const std::span<const void* const> batch = inputs.Next(plan.graph);
-    add_lap(times.data_ms);
-    const Program::StepObserver trace = TraceSteps(plan);
-    compiled.program->Run({.serial = iteration, .last_on_rank = false}, batch, [&](int step) {
-      add_lap(times.step_ms[step]);
-      if (trace) trace(step);
-    });
-    total_ms += MillisecondsBetween(start, last);
-    LOG(INFO) << "Iteration: " << iteration
-              << " forward-backward time: " << MillisecondsBetween(start, last) << " ms.";
+    const double ms = timer.Time(executor, {.serial = iteration, .last_on_rank = false});
+    total_ms += ms;
+    LOG(INFO) << "Iteration: " << iteration << " forward-backward time: " << ms << " ms.";
   }
-  compiled.program->Finish();
-  for (const std::string& line : Profile(plan, times, job.device.MeasurePeak())) LOG(INFO) << line;
-  for (const std::string& line : ProfileBuckets(plan, times)) LOG(INFO) << line;
-  LogLayers(plan, times);
+  executor.Finish();
+  timer.LogProfile(job.device.MeasurePeak());
+  timer.LogLayers();
   LOG(INFO) << "Average Forward-Backward: " << total_ms / request.iterations << " ms.";
   LOG(INFO) << "Total Time: " << total_ms << " ms.";
   LOG(INFO) << "*** Benchmark ends ***";

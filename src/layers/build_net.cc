@@ -50,8 +50,13 @@ class NetBuilder {
                      "debug_info is not supported, since fused steps do not store every blob",
                      "remove it; a non-finite loss stops training by itself"});
     }
-    for (int index = 0; index < definition_.net.layer_size() && !problems_.full(); ++index) {
+    const LayerRange layers = options_.layers.value_or(LayerRange{0, definition_.net.layer_size()});
+    bottoms_.resize(layers.end);
+    for (int index = 0; index < layers.begin; ++index) PassOver(index);
+    for (const auto& [id, shape] : options_.cuts) AddCut(id, shape);
+    for (int index = layers.begin; index < layers.end && !problems_.full(); ++index) {
       AddLayer(index);
+      input_layers_.resize(net_.graph.inputs.size(), index);
     }
     problems_.ThrowIfAny();
     binder_.Finish(definition_.net.force_backward());
@@ -61,11 +66,13 @@ class NetBuilder {
       }
     }
     ListResults();
-    std::vector<std::vector<Graph::Blob>> tops(definition_.net.layer_size());
+    std::vector<std::vector<Graph::Blob>> tops(layers.end);
     for (const Top& top : tops_) {
+      tops[top.layer].resize(top.position);
       tops[top.layer].push_back({top.name, top.value, top.loss_weight, false, top.is_list});
     }
-    return {std::move(net_), std::move(tops)};
+    return {std::move(net_), std::move(tops), std::move(bottoms_), std::move(results_),
+            std::move(input_layers_)};
   }
 
  private:
@@ -78,6 +85,8 @@ class NetBuilder {
     float loss_weight = 0;
     bool consumed = false;
     bool is_list = false;
+
+    TopId id() const { return {layer, position}; }
   };
 
   LayerOrigin OriginAt(int index, std::string_view field, int entry = 0) const {
@@ -92,10 +101,39 @@ class NetBuilder {
     return names;
   }
 
-  void AddLayer(int index) {
+  void AddOrigin(int index) {
     const caffe::LayerParameter& layer = definition_.net.layer(index);
     net_.graph.layers.push_back(
         {layer.name(), layer.type(), definition_.layer_origins[index].Where()});
+  }
+
+  // For a layer before those that are built: later ones keep their numbers and their unique names.
+  void PassOver(int index) {
+    AddOrigin(index);
+    net_.layer_blobs.emplace_back();
+    ++name_counts_[definition_.net.layer(index).name()];
+  }
+
+  void AddCut(TopId id, const Shape& shape) {
+    Graph& graph = net_.graph;
+    const std::string& name = definition_.net.layer(id.layer).top(id.index);
+    if (shape.Count() == 0) {
+      throw OriginAt(id.layer, "top", id.index)
+          .Fault(fmt::format("its top \"{}\" is {}, and later layers need values", name,
+                             shape.ToString()),
+                 "give it at least one entry on each axis");
+    }
+    const ValueId value = graph.AddValue(
+        {.spec = {shape}, .space = Space::kInput, .input = static_cast<int>(graph.inputs.size())});
+    graph.inputs.push_back({Graph::Input::Kind::kBlob, name, value});
+    input_layers_.push_back(id.layer);
+    latest_[name] = tops_.size();
+    tops_.push_back({name, value, id.layer, id.index});
+  }
+
+  void AddLayer(int index) {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    AddOrigin(index);
     const LayerType* type = FindLayerType(layer.type());
     if (type == nullptr) RefuseType(index);
     const bool has_bottoms = FindBottoms(index);
@@ -169,6 +207,7 @@ class NetBuilder {
                    "leave that blob as an output of the net");
       }
       top.consumed = true;
+      bottoms_[index].push_back(top.id());
       ValueId value = top.value;
       if (layer.propagate_down_size() > 0 && !layer.propagate_down(i)) {
         value = net_.graph.Emit({ops::View{.blocks_gradient = true}, {value}, {}, {index}},
@@ -205,25 +244,29 @@ class NetBuilder {
   }
 
   void ListResults() {
-    std::vector<Graph::Blob>& results = net_.graph.results;
+    std::vector<std::pair<Graph::Blob, TopId>> results;
     for (const Top& top : tops_) {
-      if (!top.consumed) {
-        results.push_back({top.name, top.value, top.loss_weight, false, top.is_list});
-      } else if (top.loss_weight != 0) {
-        // Caffe gives the loss a copy through a Split layer, and logs it under the copy's name.
-        results.push_back({fmt::format("{}_{}_{}_split_0", top.name,
-                                       net_.graph.layers[top.layer].name, top.position),
-                           top.value, top.loss_weight});
-      }
+      if (top.consumed && top.loss_weight == 0) continue;
+      // Caffe gives a loss that a layer takes a copy through a Split layer, and logs it under the
+      // copy's name.
+      const std::string name = top.consumed
+                                   ? fmt::format("{}_{}_{}_split_0", top.name,
+                                                 net_.graph.layers[top.layer].name, top.position)
+                                   : top.name;
+      results.push_back({{name, top.value, top.loss_weight, false, top.is_list}, top.id()});
     }
-    std::ranges::stable_sort(results, {}, &Graph::Blob::name);
+    std::ranges::stable_sort(results, {}, [](const auto& result) { return result.first.name; });
     for (const std::string& name : options_.keep) {
       if (!latest_.contains(name)) {
         throw Error(definition_.origin.Where(), fmt::format("the net has no blob \"{}\"", name),
                     SuggestWord(name, BlobNames(), "name the top of one of its layers"));
       }
       const Top& top = tops_[latest_[name]];
-      if (top.consumed) results.push_back({name, top.value, 0, false, top.is_list});
+      if (top.consumed) results.push_back({{name, top.value, 0, false, top.is_list}, top.id()});
+    }
+    for (auto& [result, id] : results) {
+      net_.graph.results.push_back(std::move(result));
+      results_.push_back(id);
     }
   }
 
@@ -232,6 +275,9 @@ class NetBuilder {
   BuiltNet net_;
   ParameterBinder binder_;
   std::vector<Top> tops_;
+  std::vector<std::vector<TopId>> bottoms_;
+  std::vector<TopId> results_;
+  std::vector<int> input_layers_;
   std::map<std::string, size_t> latest_;  // Indices into tops_.
   std::map<std::string, int> name_counts_;
 

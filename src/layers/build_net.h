@@ -1,8 +1,11 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,12 +18,14 @@ class LayerParameter;
 
 namespace doppio {
 
+class HostLayerInstance;
 struct NetDefinition;
 
 // What a data layer reads.
 struct DataSource {
   std::string name;  // The layer's, made unique within the net.
   LayerOrigin layer;
+  int layer_index = 0;
   std::string path;
   int64_t batch_size = 1;
   bool shuffle = false;
@@ -41,6 +46,26 @@ struct RecordLayout {
   bool encoded = false;  // Whether the source's first record is an image file.
 };
 
+// One top of one layer. A layer that works in place has a top of its own, under the same name.
+struct TopId {
+  int layer = 0;
+  int index = 0;
+
+  auto operator<=>(const TopId&) const = default;
+};
+
+// Layers [begin, end) of a net.
+struct LayerRange {
+  int begin = 0;
+  int end = 0;
+
+  bool Contains(int layer) const { return layer >= begin && layer < end; }
+  bool operator==(const LayerRange&) const = default;
+};
+
+// The objects of a net's host layers, by the index of the layer.
+using HostLayers = std::map<int, std::shared_ptr<HostLayerInstance>>;
+
 struct BuildOptions {
   // It may throw Error.
   std::function<RecordLayout(const DataSource&)> open_source;
@@ -51,6 +76,18 @@ struct BuildOptions {
   int net_number = 0;             // Within the job: nets share no recurrent state.
   int64_t samples = 0;            // Unless 0, only the first so many of each batch are taken.
   bool batches_in_turn = false;   // Whether ranks take the batches of one source in turn.
+  // By the name of a DataSource. They replace the shapes of its first records.
+  std::map<std::string, Shape> record_shapes;
+  // Those that are missing are made and set up. With null, they last only for this build.
+  HostLayers* host_layers = nullptr;
+  // This process's place in its job, which only host layers are told.
+  int rank = 0;
+  int ranks = 1;
+
+  // Builds only these layers of a net that has been built whole before. The graph's first inputs
+  // are then the `cuts`, which must hold all that the layers take from earlier ones.
+  std::optional<LayerRange> layers;
+  std::map<TopId, Shape> cuts;
 };
 
 struct BuiltNet {

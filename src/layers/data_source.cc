@@ -12,6 +12,7 @@ DataSource DescribeSource(const caffe::LayerParameter& layer, const LayerBuilder
   }
   return {.name = b.unique_name(),
           .layer = b.OriginAt("source"),
+          .layer_index = b.index(),
           .path = path,
           .batch_size = batch_size,
           .settings = &layer};
@@ -35,7 +36,9 @@ bool StandInForSource(const caffe::LayerParameter& layer, LayerBuilder& b) {
 ValueId FieldInput(LayerBuilder& b, const DataSource& source, const RecordLayout& layout,
                    int field) {
   const Graph::Input input = source.InputOf(field);
-  const TensorSpec& record = layout.fields.at(field);
+  TensorSpec record = layout.fields.at(field);
+  const auto own_shape = b.options().record_shapes.find(source.name);
+  if (field == 0 && own_shape != b.options().record_shapes.end()) record.shape = own_shape->second;
   const int64_t samples = b.options().samples > 0 ? b.options().samples : source.batch_size;
   return b.Input(input.kind, input.name, {Shape{samples}.Append(record.shape), record.type});
 }

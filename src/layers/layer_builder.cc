@@ -113,6 +113,14 @@ ValueId LayerBuilder::Learnable(const Shape& shape, const Filler& filler) {
   return Reshape(context_.binder.Bind(*this, shape, filler, /*learnable=*/true), shape);
 }
 
+ValueId LayerBuilder::LearnableFrom(const Shape& shape, const std::vector<float>& values) {
+  ParameterTable& table = context_.binder.table();
+  const int next = table.size();
+  const ValueId value = Learnable(shape, {});
+  if (table.size() > next && table[next].initial.empty()) table[next].initial = values;
+  return value;
+}
+
 ValueId LayerBuilder::Statistic(const Shape& shape) {
   return Reshape(context_.binder.Bind(*this, shape, {}, /*learnable=*/false), shape);
 }

@@ -60,6 +60,7 @@ class LayerBuilder {
   bool training() const { return context_.layer.phase() == caffe::TRAIN; }
   // Unlike the layer's name, no other layer of the net has it. It names random streams.
   const std::string& unique_name() const { return context_.unique_name; }
+  int index() const { return context_.index; }  // Among the net's layers.
   const BuildOptions& options() const { return context_.options; }
 
   // ---- Ops ----
@@ -79,6 +80,8 @@ class LayerBuilder {
 
   // ---- Parameters; each call declares the layer's next blob ----
   ValueId Learnable(const Shape& shape, const Filler& filler);
+  // One that starts from these values, unless the net's file gives others.
+  ValueId LearnableFrom(const Shape& shape, const std::vector<float>& values);
   // A running sum, which starts at zero and which the solver leaves alone.
   ValueId Statistic(const Shape& shape);
   // With each forward pass: blob = decay * blob + weight * value.

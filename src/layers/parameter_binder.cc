@@ -45,6 +45,12 @@ int ParameterBinder::FromEarlierNet(const LayerBuilder& b, const Shape& shape) c
   if (exists && (*earlier_blobs_)[position()].shape == shape) {
     return (*earlier_blobs_)[position()].parameter;
   }
+  if (exists && (b.options().layers || !b.options().input_shapes.empty())) {
+    throw b.ErrorAt("name",
+                    fmt::format("its blob {} is {}, but these bottoms would need {}", position(),
+                                (*earlier_blobs_)[position()].shape.ToString(), shape.ToString()),
+                    "change only the sizes that its weights do not depend on");
+  }
   throw b.ErrorAt("name",
                   fmt::format("its blob {} is {} here but {} in the train net's layer of that name",
                               position(), shape.ToString(),

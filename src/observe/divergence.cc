@@ -7,6 +7,7 @@
 
 #include "comm/control.h"
 #include "observe/probes.h"
+#include "runtime/segment.h"
 #include "world/wording.h"
 
 namespace doppio {
@@ -35,29 +36,43 @@ Verdict ParseVerdict(const std::string& text) {
           message.ranks()};
 }
 
-Finding Replay(Job& job, Net& net, CallerInputs* caller, const Probes& probes, int steps_since) {
-  NetInputs& inputs = net.inputs();
-  const ShardRange range = inputs.Rewind(steps_since + 1);
-  CompiledNet compiled;
+// The probes of one shard, whose shapes may not be those of the net's file.
+Finding ProbeShard(Job& job, Net& net, const Probes& as_written, const StepState& state) {
+  const PassBlobs blobs{net.feed().Next(net.layers(), state.serial)};
+  SegmentRequest request = RequestFor(job, net, net.layers());
+  request.TakeShapes(blobs);
+  std::optional<Probes> probes;
+  LoadedPlan loaded;
   try {
-    compiled.plan =
-        Compile(probes.graph(), job.parameters, job.device.target(), {.optimize = false});
-    compiled.program = job.device.Load(compiled.plan);
+    probes.emplace(OutlineOf(net, request).net.graph);
+    loaded.plan =
+        Compile(probes->graph(), job.parameters, job.device.target(), {.optimize = false});
+    loaded.program = job.device.Load(loaded.plan);
   } catch (const Error& error) {
-    LOG(WARNING) << "The step that diverged cannot be examined: " << error.cause();
+    LOG_FIRST_N(WARNING, 1) << "The step that diverged cannot be examined: " << error.cause();
     return {};
   }
-  if (caller != nullptr) caller->Serve(compiled);
-  inputs.BeginStep(range);
+  // The ranks name a finding by its node.
+  if (probes->graph().nodes.size() != as_written.graph().nodes.size()) return {};
+  std::vector<const void*> inputs;
+  inputs.reserve(blobs.fed.size());
+  for (const auto& [index, tensor] : blobs.fed) inputs.push_back(tensor.data);
+  loaded.program->Run(state, inputs, nullptr);
+  return probes->Read(*loaded.program);
+}
+
+Finding Replay(Job& job, Net& net, const Probes& probes, int steps_since) {
+  const ShardRange range = net.stores().Rewind(steps_since + 1);
+  if (!net.host_layers().empty()) return {};
+  net.feed().BeginStep(range, net.layers());
   Finding first;
   for (int64_t shard = range.first; shard < range.first + range.count; ++shard) {
-    compiled.program->Run({.seed = job.seed,
-                           .serial = inputs.progress().shards + shard,
-                           .shard = shard,
-                           .shards = range.shards,
-                           .last_on_rank = false},
-                          inputs.Next(compiled.plan.graph), nullptr);
-    const Finding finding = probes.Read(*compiled.program);
+    const Finding finding = ProbeShard(job, net, probes,
+                                       {.seed = job.seed,
+                                        .serial = net.stores().progress().shards + shard,
+                                        .shard = shard,
+                                        .shards = range.shards,
+                                        .last_on_rank = false});
     if (finding.order() < first.order()) first = finding;
   }
   return first;
@@ -119,9 +134,9 @@ Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes)
 
 }  // namespace
 
-Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step) {
+Divergence ExplainDivergence(Job& job, Net& net, const FailedStep& step) {
   const Probes probes(net.graph());
-  const Verdict own{Replay(job, net, caller, probes, step.steps_since), job.team.world().host};
+  const Verdict own{Replay(job, net, probes, step.steps_since), job.team.world().host};
   const std::string verdict =
       job.team.Negotiate(SerializeVerdict(own), [](const std::vector<std::string>& all) {
         return std::vector(all.size(), SerializeVerdict(Unite(all)));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "runtime/caller_inputs.h"
+#include "runtime/net.h"
 
 namespace doppio {
 
@@ -18,8 +18,9 @@ struct Divergence {
 };
 
 // Runs the step's shards again with probes, and names the layer and the ranks where the trouble
-// began. So healthy steps pay nothing for it. `caller` is what feeds the net, if anything does.
+// began. So healthy steps pay nothing for it.
+// A net with host layers is not run again, since they cannot be taken back.
 // A collective, which leaves the net's data at the start of that step.
-Divergence ExplainDivergence(Job& job, Net& net, CallerInputs* caller, const FailedStep& step);
+Divergence ExplainDivergence(Job& job, Net& net, const FailedStep& step);
 
 }  // namespace doppio

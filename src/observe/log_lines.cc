@@ -9,16 +9,19 @@
 #include "base/text.h"
 #include "format/prototxt/layer_types.h"
 #include "graph/op_type.h"
+#include "runtime/memory_need.h"
 #include "runtime/source_checks.h"
 
 namespace doppio {
 namespace {
 
 // "winograd4x4 in 12 steps, gemm in 3", of the products, which have a choice of kernels.
-std::string DescribeKernels(const Plan& plan) {
+std::string DescribeKernels(const std::vector<const Plan*>& plans) {
   std::map<std::string, int> steps;
-  for (int step = 0; step < plan.size(); ++step) {
-    if (plan.node(step).type().flops != nullptr) ++steps[plan.steps[step].kernel.algorithm];
+  for (const Plan* plan : plans) {
+    for (int step = 0; step < plan->size(); ++step) {
+      if (plan->node(step).type().flops != nullptr) ++steps[plan->steps[step].kernel.algorithm];
+    }
   }
   std::string text;
   for (const auto& [algorithm, count] : steps) {
@@ -59,7 +62,7 @@ void LogNotices(const Job& job, const std::vector<const Net*>& nets) {
 void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::string_view setting) {
   if (!job.is_root() || batches == 0) return;
   for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
-    const RecordSource* source = net.inputs().SourceOf(layer);
+    const RecordSource* source = net.stores().SourceOf(layer);
     if (source == nullptr || HasFlag(layer.type(), LayerFlags::kDrawsSamples)) continue;
     const auto [path, batch_size] = SourceSettingsOf(layer);
     const bool is_own = IsPerRankSource(path);
@@ -71,20 +74,23 @@ void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::stri
   }
 }
 
-void LogPlan(const Net& net, const Plan& plan) {
+void LogPlans(const Net& net, const std::vector<const Plan*>& plans) {
   const caffe::NetParameter& definition = net.definition().net;
   int64_t parameters = 0;
-  for (const auto& [index, use] : plan.graph.parameters) {
-    parameters += plan.graph.spec(use.value).count();
+  for (const auto& [index, use] : net.graph().parameters) {
+    parameters += net.graph().spec(use.value).count();
   }
+  int steps = 0;
+  for (const Plan* plan : plans) steps += plan->size();
   LOG(INFO) << fmt::format("Net \"{}\" ({}): {} layers, {} parameters, {} steps", definition.name(),
                            caffe::Phase_Name(definition.state().phase()), definition.layer_size(),
-                           parameters, plan.size());
-  const std::string kernels = DescribeKernels(plan);
+                           parameters, steps);
+  const std::string kernels = DescribeKernels(plans);
   LOG_IF(INFO, !kernels.empty()) << "Kernels: " << kernels;
-  LOG(INFO) << "Memory required for data: " << plan.arena_bytes;
-  if (VLOG_IS_ON(1)) {
-    for (const std::string& line : Split(ToString(plan), '\n')) LOG(INFO) << line;
+  LOG(INFO) << "Memory required for data: " << ActivationBytes(plans);
+  if (!VLOG_IS_ON(1)) return;
+  for (const Plan* plan : plans) {
+    for (const std::string& line : Split(ToString(*plan), '\n')) LOG(INFO) << line;
   }
 }
 

@@ -24,7 +24,7 @@ void LogNotices(const Job& job, const std::vector<const Net*>& nets);
 // ranks. `setting` names what gave the number. Requires: no step has begun.
 void LogCoverage(const Job& job, Net& net, int64_t batches, int ranks, std::string_view setting);
 
-// The net's size and memory; the whole Plan too with --v=1.
-void LogPlan(const Net& net, const Plan& plan);
+// The net's size and memory; the whole Plans too with --v=1.
+void LogPlans(const Net& net, const std::vector<const Plan*>& plans);
 
 }  // namespace doppio

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <utility>
 
 #include "graph/gradients.h"
 #include "graph/ops/broadcast.h"
 #include "graph/ops/elementwise.h"
+#include "graph/ops/movement.h"
 #include "graph/ops/sources.h"
 #include "plan/passes.h"
 
@@ -35,7 +37,9 @@ class Backpropagator {
   std::vector<ValueId> Run() && {
     const size_t forward_nodes = graph_.nodes.size();
     for (const Graph::Blob& result : graph_.results) {
-      if (result.loss_weight == 0 || !variable_[result.value]) continue;
+      if (!variable_[result.value]) continue;
+      if (result.given_gradient != kNoValue) Add(result.value, result.given_gradient, {});
+      if (result.loss_weight == 0) continue;
       const ops::Fill weight{.filler = {.offset = result.loss_weight}};
       Add(result.value, graph_.Emit({.op = weight, .backward = true}, graph_.spec(result.value)),
           {});
@@ -90,12 +94,29 @@ ValueId AddLoss(Graph& graph) {
   return terms.empty() ? graph.Emit({ops::Fill{}}, {}) : graph.Emit({sum, terms}, {});
 }
 
+std::vector<bool> FindGradients(Graph graph) {
+  std::vector<bool> has_gradient;
+  for (const ValueId gradient : Backpropagator(graph).Run()) {
+    has_gradient.push_back(gradient != kNoValue);
+  }
+  return has_gradient;
+}
+
 std::map<int, ValueId> AddBackward(Graph& graph) {
   const std::vector<ValueId> gradients = Backpropagator(graph).Run();
-  for (const ValueId value : graph.forced_gradients) {
-    if (gradients[value] == kNoValue) continue;
-    const std::string& blob = graph.inputs[graph.values[value].input].name;
-    graph.results.push_back({.name = blob, .value = gradients[value], .is_gradient = true});
+  const std::vector<ValueId> forced = std::exchange(graph.forced_gradients, {});
+  for (int index = 0; index < std::ssize(forced); ++index) {
+    ValueId gradient = gradients[forced[index]];
+    if (gradient == kNoValue) continue;
+    const TensorSpec row_major{graph.shape(gradient)};
+    if (graph.spec(gradient) != row_major) {
+      gradient = graph.Emit({.op = ops::Copy{}, .inputs = {gradient}, .backward = true}, row_major);
+    }
+    const int input = graph.values[forced[index]].input;
+    graph.results.push_back({.name = input < 0 ? "" : graph.inputs[input].name,
+                             .value = gradient,
+                             .is_gradient = true,
+                             .forced_index = index});
   }
   std::map<int, ValueId> of_parameters;
   for (const auto& [index, parameter] : graph.parameters) {

@@ -29,7 +29,8 @@ bool HasItsShare(const Bucket& bucket) {
 }
 
 // Cuts from the end of the buffer, which the backward pass finishes first. A bucket may span
-// padding and frozen parameters. Here after_step still counts nodes.
+// padding and frozen parameters. Ranges and their order follow from the contributions alone, so
+// ranks whose shapes differ agree on them. Here after_step still counts nodes.
 std::vector<Bucket> Cut(const Plan& plan, int64_t capacity, bool taper) {
   const std::map<int64_t, int> writers = FindWriters(plan.graph);
   std::vector<Bucket> buckets;
@@ -38,15 +39,16 @@ std::vector<Bucket> Cut(const Plan& plan, int64_t capacity, bool taper) {
     for (int64_t end = range.end(); end > range.begin;) {
       if (buckets.empty() || buckets.back().range.end() - end >= capacity ||
           (taper && HasItsShare(buckets.back()))) {
-        buckets.push_back({.range = {.begin = end}});
+        buckets.push_back({{.begin = end}, buckets.empty() ? 0 : buckets.back().after_step});
       }
       Bucket& bucket = buckets.back();
       end = std::max(range.begin, bucket.range.end() - capacity);
       bucket.range = {.begin = end, .count = bucket.range.end() - end};
-      bucket.after_step = std::max(bucket.after_step, writers.at(range.begin));
+      if (const auto writer = writers.find(range.begin); writer != writers.end()) {
+        bucket.after_step = std::max(bucket.after_step, writer->second);
+      }
     }
   }
-  std::ranges::stable_sort(buckets, {}, &Bucket::after_step);
   return buckets;
 }
 

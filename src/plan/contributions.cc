@@ -35,6 +35,14 @@ class Contributor {
     Land(contribution, value);
   }
 
+  // Adds `value` to what an earlier Plan has left in the buffer.
+  void AddToEarlier(Contribution contribution, ValueId value) {
+    const ValueId earlier = graph_.AddValue({.spec = graph_.spec(value)});
+    Place(earlier, contribution.range);
+    const Node sum{.op = ops::Sum{{1, 1}}, .inputs = {earlier, value}, .backward = true};
+    Land(contribution, graph_.Emit(sum, graph_.spec(value)));
+  }
+
   // `sums` are the updates of one parameter in a forward pass: several if layers share it.
   void AddRunningSum(Range range, const std::vector<Graph::RunningSum>& sums) {
     ops::Sum merge{std::vector<float>(sums.size())};
@@ -60,9 +68,13 @@ class Contributor {
   }
 
  private:
-  void Land(Contribution contribution, ValueId value) {
+  void Place(ValueId value, Range range) {
     graph_.values[value].space = Space::kGradients;
-    graph_.values[value].offset = contribution.range.begin * static_cast<int64_t>(sizeof(float));
+    graph_.values[value].offset = range.begin * static_cast<int64_t>(sizeof(float));
+  }
+
+  void Land(Contribution contribution, ValueId value) {
+    Place(value, contribution.range);
     contributions_.push_back(contribution);
   }
 
@@ -74,11 +86,17 @@ class Contributor {
 }  // namespace
 
 std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& parameters,
-                                           ValueId loss, const std::map<int, ValueId>& gradients) {
+                                           ValueId loss, const std::map<int, ValueId>& gradients,
+                                           const std::vector<int>& added) {
   const auto forward_nodes = std::ranges::count(graph.nodes, false, &Node::backward);
   Contributor contributor(graph);
   for (const auto& [index, gradient] : gradients) {
-    contributor.AddValue({Contribution::Kind::kGradient, parameters[index].range}, gradient);
+    const Contribution contribution{Contribution::Kind::kGradient, parameters[index].range};
+    if (std::ranges::binary_search(added, index)) {
+      contributor.AddToEarlier(contribution, gradient);
+    } else {
+      contributor.AddValue(contribution, gradient);
+    }
   }
   const auto earlier_nodes = std::ssize(graph.nodes);
   if (loss != kNoValue) {
@@ -96,6 +114,19 @@ std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& p
   std::rotate(graph.nodes.begin() + forward_nodes, graph.nodes.begin() + earlier_nodes,
               graph.nodes.end());
   return std::move(contributor).Finish();
+}
+
+std::vector<Contribution> ContributionsOf(const std::vector<Graph::RunningSum>& sums,
+                                          const ParameterTable& parameters) {
+  std::map<int, Contribution> of_parameters;
+  for (size_t i = sums.size(); i-- > 0;) {
+    const Contribution first{Contribution::Kind::kRunningSum, parameters[sums[i].parameter].range};
+    of_parameters.try_emplace(sums[i].parameter, first).first->second.decay *= sums[i].decay;
+  }
+  std::vector<Contribution> contributions;
+  contributions.reserve(of_parameters.size());
+  for (const auto& [index, contribution] : of_parameters) contributions.push_back(contribution);
+  return contributions;
 }
 
 }  // namespace doppio

@@ -22,10 +22,18 @@ ValueId AddLoss(Graph& graph);
 // index. The forced gradients become results.
 std::map<int, ValueId> AddBackward(Graph& graph);
 
+// For each of the graph's values, whether a backward pass would compute its gradient.
+std::vector<bool> FindGradients(Graph graph);
+
 // Makes the loss (unless it is kNoValue), the gradients and the shares of running sums land in the
-// gradient buffer.
+// gradient buffer. The gradients of the parameters in `added` are added to what is there.
 std::vector<Contribution> AddContributions(Graph& graph, const ParameterTable& parameters,
-                                           ValueId loss, const std::map<int, ValueId>& gradients);
+                                           ValueId loss, const std::map<int, ValueId>& gradients,
+                                           const std::vector<int>& added = {});
+
+// What a forward pass with these running sums contributes.
+std::vector<Contribution> ContributionsOf(const std::vector<Graph::RunningSum>& sums,
+                                          const ParameterTable& parameters);
 
 // Drops the nodes that neither a result, the loss nor a contribution depends on.
 void Prune(Graph& graph, ValueId loss);
@@ -40,6 +48,10 @@ void PlaceParts(Graph& graph, const Target& target);
 
 // Cuts the contributions into buckets, and adds the nodes that sum a rank's shards.
 void CutBuckets(Plan& plan, const ParameterTable& parameters, const CompileOptions& options);
+
+// Moves the backward nodes into a Plan of their own, and the values that they need of the others
+// into Space::kSaved. Returns that Plan, whose graph lacks the places of those values so far.
+Plan SplitOffBackward(Plan& plan);
 
 // Finds the runs of nodes that are better taken a slice of the batch at a time.
 void FindLoops(Plan& plan, const Target& target);

@@ -53,6 +53,7 @@ struct Plan {
   std::vector<Bucket> buckets;              // In the order in which every rank sums them.
   std::vector<Loop> loops;                  // In the order of their steps.
   int64_t arena_bytes = 0;
+  int64_t saved_bytes = 0;  // Of Space::kSaved.
 
   const Node& node(int step) const { return graph.nodes[steps[step].node]; }
   int size() const { return static_cast<int>(steps.size()); }

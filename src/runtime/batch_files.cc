@@ -76,13 +76,27 @@ void BatchFiles::File::Append(std::span<const std::span<const float>> batches) {
   saved = false;
 }
 
-void BatchFiles::Record(const Net& net, const Plan& plan, int64_t runs) {
-  const Graph& graph = plan.graph;
-  for (const Node& node : graph.nodes) {
+void BatchFiles::Record(Net& net, int64_t runs) {
+  for (const Node& node : net.graph().nodes) {
     const Hdf5Output* output = Hdf5Output::Of(node);
     if (output == nullptr) continue;
     File& file = FileFor(net, *output);
     int64_t floats = 0;
+    for (size_t i = 0; i < file.datasets.size(); ++i) {
+      const Shape& batch = net.graph().shape(node.inputs[i]);
+      if (file.datasets.at(i).values.empty()) file.datasets.at(i).sample = SampleOf(batch);
+      floats += batch.Count();
+    }
+    file.RequireRoom(Shape{runs, floats}.Count());
+    net.ObserveRuns([this, &net](const Graph& graph) { Connect(net, graph); });
+  }
+}
+
+void BatchFiles::Connect(const Net& net, const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    const Hdf5Output* output = Hdf5Output::Of(node);
+    if (output == nullptr) continue;
+    File& file = FileFor(net, *output);
     for (size_t i = 0; i < file.datasets.size(); ++i) {
       Dataset& dataset = file.datasets.at(i);
       const Shape& batch = graph.shape(node.inputs[i]);
@@ -92,9 +106,7 @@ void BatchFiles::Record(const Net& net, const Plan& plan, int64_t runs) {
                                 "change only the batch size of a net that has an HDF5Output layer");
       }
       dataset.sample = SampleOf(batch);
-      floats += batch.Count();
     }
-    file.RequireRoom(Shape{runs, floats}.Count());
     if (!*output->receiver) *output->receiver = [&file](auto batches) { file.Append(batches); };
   }
 }

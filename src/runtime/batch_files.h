@@ -26,9 +26,9 @@ class BatchFiles {
   BatchFiles(const BatchFiles&) = delete;
   BatchFiles& operator=(const BatchFiles&) = delete;
 
-  // From now on, keeps what the HDF5Output layers in this Plan of the net see. Throws Error if a
+  // From now on, keeps what the HDF5Output layers of the net see. Throws Error if a
   // file could not be written, or if `runs` more batches would be too many for it.
-  void Record(const Net& net, const Plan& plan, int64_t runs = 1);
+  void Record(Net& net, int64_t runs = 1);
   // Writes the files that have new batches. Requires: no run is under way. Throws Error.
   void Save();
 
@@ -61,6 +61,8 @@ class BatchFiles {
     void Append(std::span<const std::span<const float>> batches);
   };
 
+  // Has the layers of a graph that is about to run hand over their batches. Throws Error.
+  void Connect(const Net& net, const Graph& graph);
   File& FileFor(const Net& net, const Hdf5Output& output);
 
   const Job& job_;

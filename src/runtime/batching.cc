@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "comm/reduce/tree_exchange.h"
+#include "format/prototxt/layer_types.h"
 #include "format/prototxt/solver_definition.h"
 
 namespace doppio {
@@ -18,9 +19,9 @@ constexpr const char* kFlag = "--global_batch";
 
 // That of the first data layer, else of the first DummyData layer.
 std::optional<int64_t> BatchSizeOf(Net& net) {
-  if (net.inputs().batch_size()) return net.inputs().batch_size();
+  if (net.stores().batch_size()) return net.stores().batch_size();
   for (const caffe::LayerParameter& layer : net.definition().net.layer()) {
-    if (layer.type() != "DummyData") continue;
+    if (!HasFlag(layer.type(), LayerFlags::kMakesUpData)) continue;
     const caffe::DummyDataParameter& p = layer.dummy_data_param();
     if (p.num_size() > 0) return p.num(0);
     if (p.shape(0).dim_size() > 0) return p.shape(0).dim(0);
@@ -28,7 +29,7 @@ std::optional<int64_t> BatchSizeOf(Net& net) {
   return std::nullopt;
 }
 
-void WarnOfUnevenDeal(int64_t shards, int ranks) {
+void WarnOfUnevenShares(int64_t shards, int ranks) {
   if (shards % ranks == 0) return;
   const int64_t most = CeilDiv(shards, ranks);
   LOG(WARNING) << fmt::format(
@@ -103,9 +104,12 @@ int CopiesForShards(const Job& job, int64_t shards, int ranks) {
   return AddsShards(job, shards, ranks) ? 1 : 0;
 }
 
-ShardRange DealStep(const Job& job, int64_t shards) {
-  if (job.tree != nullptr) return job.tree->BeginStep(shards, job.parameters.floats());
-  return ShardRange::For(shards, job.team.rank(), job.team.size());
+ShardRange BeginShards(const Job& job, int64_t shards) {
+  if (job.exchange == nullptr) return ShardRange::For(shards, job.team.rank(), job.team.size());
+  const ShardRange range =
+      ShardRange::For(shards, job.exchange->TurnOf(job.team.rank()), job.team.size());
+  job.exchange->BeginStep(range, job.parameters.floats());
+  return range;
 }
 
 void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, int64_t shards,
@@ -124,7 +128,7 @@ void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, in
   LOG_IF(WARNING, parts > 1) << definition.origin.Where("iter_size")
                              << ": iter_size has no effect on the batch: " << kFlag
                              << " replaces it";
-  WarnOfUnevenDeal(shards, ranks);
+  WarnOfUnevenShares(shards, ranks);
 }
 
 void WarnOfAnotherExperiment(const Job& job, const SolverState& state, Net& train, int64_t shards) {
@@ -134,10 +138,13 @@ void WarnOfAnotherExperiment(const Job& job, const SolverState& state, Net& trai
   LOG_IF(WARNING, !job.batch.reproducible)
       << "The snapshot was trained with --reproducible; without it, the bits will differ from an "
          "unbroken run's";
-  LOG_IF(WARNING, job.tree != nullptr && job.device_kind != state.device_kind) << fmt::format(
-      "--reproducible: the snapshot was trained on {}, and this job runs on {}, so the bits will "
-      "differ from an unbroken run's",
-      state.device_kind, job.device_kind);
+  LOG_IF(WARNING,
+         job.batch.reproducible && job.exchange != nullptr && job.device_kind != state.device_kind)
+      << fmt::format(
+             "--reproducible: the snapshot was trained on {}, and this job runs on {}, so the bits "
+             "will "
+             "differ from an unbroken run's",
+             state.device_kind, job.device_kind);
 }
 
 }  // namespace doppio

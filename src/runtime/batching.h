@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "comm/reduce/shard_range.h"
+#include "base/shard_range.h"
 #include "runtime/net.h"
 
 // How many shards a step of training has, and who computes them.
@@ -22,7 +22,7 @@ bool AddsShards(const Job& job, int64_t shards, int ranks);
 int CopiesForShards(const Job& job, int64_t shards, int ranks);
 
 // This rank's part of the step that begins now.
-ShardRange DealStep(const Job& job, int64_t shards);
+ShardRange BeginShards(const Job& job, int64_t shards);
 
 // Logs the effective batch, and warns of what it costs to deal it to that many ranks.
 void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, int64_t shards,

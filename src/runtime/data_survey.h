@@ -37,7 +37,7 @@ struct ColorSource {
 // What a few hundred records from each end of a net's sources tell. Its cost does not grow with
 // their size, so a label that it has not seen may still be out of range.
 //
-// Call `net.inputs().Survey()` after making the Net and before its first step. Print the warnings,
+// Call `net.stores().Survey()` after making the Net and before its first step. Print the warnings,
 // and compare each loss that reads one of these inputs with its extremes. It does not communicate,
 // so one rank may do it alone; with "%#" in a source it sees that rank's store.
 struct DataSurvey {
@@ -50,7 +50,7 @@ struct DataSurvey {
   // Throws Error if a top that both nets have starts with red in one and with blue in the other.
   void ExpectSameChannelOrder(const DataSurvey& other) const;
 
-  // For NetInputs. Throws Error.
+  // For StoreFeed. Throws Error.
   void Add(const DataSource& layer, RecordSource& source);
 };
 

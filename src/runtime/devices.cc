@@ -126,14 +126,17 @@ std::string ConnectDevice(Team& team, OpenedDevice& opened, const ReduceOptions&
                           bool reproducible) {
   if (!reproducible) {
     std::string method = team.UseReduceMethod(reduce, opened.is_gpu);
-    if (team.size() > 1) opened.device->Connect(team.exchange());
+    if (team.size() == 1) return method;
+    opened.exchange = &team.exchange();
+    opened.device->Connect(*opened.exchange);
     return method;
   }
   RequireSameSettings(team,
                       {{"the device, which --reproducible needs to be of one kind,", opened.kind}},
                       "run on one model of CPU or GPU, and give all ranks the same --threads");
   opened.tree = std::make_unique<TreeExchange>(team, opened.threads);
-  opened.device->Connect(*opened.tree);
+  opened.exchange = opened.tree.get();
+  opened.device->Connect(*opened.exchange);
   return "tree";
 }
 

@@ -30,6 +30,7 @@ void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRe
 struct OpenedDevice {
   std::unique_ptr<TreeExchange> tree;  // Once connected, if reproducibly. It outlives the device.
   std::unique_ptr<Device> device;
+  Exchange* exchange = nullptr;  // Once connected to other ranks, or to the tree.
   bool is_gpu = false;
   std::string kind;  // Devices of one kind compute the same bits.
   int threads = 1;   // Of the host.

@@ -1,66 +1,55 @@
 #include "runtime/evaluation.h"
 
 #include <algorithm>
-#include <cmath>
+#include <ranges>
 
 namespace doppio {
 namespace {
 
+constexpr size_t kScoreHeader = 2;
+
 // A loss layer may leave its top unnamed; then it counts in the loss and is not logged.
-template <typename Visit>
-void ForEachNamedResult(const Plan& plan, Visit visit) {
-  for (const Graph::Blob& result : plan.graph.results) {
-    if (!result.name.empty() && !result.is_gradient) visit(result);
-  }
+auto Named(const std::vector<NetOutput>& outputs) {
+  return outputs | std::views::filter([](const NetOutput& output) { return !output.name.empty(); });
 }
 
-int64_t ScoreCount(const Plan& plan, const Graph::Blob& result) {
-  return result.is_list ? 1 : plan.graph.spec(result.value).count();
-}
-
-int RowAxis(const Shape& list) { return list.rank() - 2; }
+size_t ScoreCount(const NetOutput& output) { return output.is_list ? 0 : output.count; }
 
 }  // namespace
 
-StoredBlob ReadResult(const CompiledNet& net, const Graph::Blob& result) {
-  StoredBlob blob{net.plan.graph.shape(result.value), net.program->Read(result.value)};
-  if (!result.is_list) return blob;
-  const int axis = RowAxis(blob.shape);
-  const int64_t row_floats = blob.shape[axis + 1];
-  int64_t rows = 0;
-  while (rows < blob.shape[axis] && !std::isnan(blob.data[rows * row_floats])) ++rows;
-  blob.shape = blob.shape.With(axis, rows);
-  blob.data.resize(rows * row_floats);
-  return blob;
+Scores::Scores(const std::vector<NetOutput>& outputs) : outputs_(&outputs), values_(1) {
+  for (const NetOutput& output : Named(outputs)) {
+    values_.resize(values_.size() + kScoreHeader + ScoreCount(output));
+  }
 }
 
-Scores::Scores(const Plan& plan) : plan_(&plan), values_(1) {
-  ForEachNamedResult(plan, [&](const Graph::Blob& result) {
-    values_.resize(values_.size() + ScoreCount(plan, result));
-  });
-}
-
-Scores::Scores(const CompiledNet& net)
-    : plan_(&net.plan), values_{net.program->Read(net.plan.loss)[0]} {
-  ForEachNamedResult(net.plan, [&](const Graph::Blob& result) {
-    const StoredBlob blob = ReadResult(net, result);
-    if (result.is_list) {
-      values_.push_back(static_cast<double>(blob.shape[RowAxis(blob.shape)]));
-    } else {
-      values_.insert(values_.end(), blob.data.begin(), blob.data.end());
-    }
-  });
+Scores::Scores(const Executor& executor) : outputs_(&executor.outputs()), values_{executor.loss()} {
+  for (const NetOutput& output : Named(*outputs_)) {
+    StoredBlob blob = executor.Read(output.top);
+    const int64_t size = output.is_list ? blob.shape[blob.shape.rank() - 2] : blob.shape.Count();
+    values_.push_back(size != output.count ? 1 : 0);
+    values_.push_back(static_cast<double>(size));
+    blob.data.resize(ScoreCount(output));
+    values_.insert(values_.end(), blob.data.begin(), blob.data.end());
+  }
 }
 
 std::vector<Output> Scores::outputs() const {
   std::vector<Output> outputs;
-  ForEachNamedResult(*plan_, [&](const Graph::Blob& result) {
-    const std::string name = result.name + (result.is_list ? "_rows" : "");
-    for (int64_t i = 0; i < ScoreCount(*plan_, result); ++i) {
-      outputs.push_back(
-          {name, result.loss_weight, static_cast<float>(values_[1 + outputs.size()])});
+  std::span rest = std::span(values_).subspan(1);
+  for (const NetOutput& output : Named(*outputs_)) {
+    const auto size = static_cast<float>(rest[1]);
+    if (output.is_list) {
+      outputs.push_back({output.name + "_rows", output.loss_weight, size});
+    } else if (rest[0] > 0) {
+      outputs.push_back({output.name + "_size", 0, size});
+    } else {
+      for (const double value : rest.subspan(kScoreHeader, ScoreCount(output))) {
+        outputs.push_back({output.name, output.loss_weight, static_cast<float>(value)});
+      }
     }
-  });
+    rest = rest.subspan(kScoreHeader + ScoreCount(output));
+  }
   return outputs;
 }
 
@@ -82,15 +71,15 @@ void Scores::SumOverRanks(Team& team, std::span<Scores> scores) {
   }
 }
 
-StepScores::StepScores(const Job& job, const Plan& plan, int64_t shards, Of which)
+StepScores::StepScores(const Job& job, const Executor& executor, int64_t shards, Of which)
     : team_(&job.team),
       which_(which),
       terms_(which == Of::kAllShards ? shards : job.team.size()),
-      sums_(job.batch.reproducible ? shards : 1, Scores(plan)) {}
+      sums_(job.batch.reproducible ? shards : 1, Scores(executor.outputs())) {}
 
-void StepScores::Add(const StepState& state, const CompiledNet& net) {
+void StepScores::Add(const StepState& state, const Executor& executor) {
   if (which_ == Of::kLastOfEachRank && !state.last_on_rank) return;
-  sums_[state.shard % std::ssize(sums_)].Add(Scores(net));
+  sums_[state.shard % std::ssize(sums_)].Add(Scores(executor));
 }
 
 Scores StepScores::Mean() {
@@ -103,28 +92,24 @@ Scores StepScores::Mean() {
 
 std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
                                  const Stepper::ShardObserver& after_batch) {
-  std::vector<Scores> scores(batches, Scores(stepper.plan()));
-  stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
-    scores[state.shard] = Scores(net);
-    if (after_batch) after_batch(state, net);
+  std::vector<Scores> scores(batches, Scores(stepper.executor().outputs()));
+  stepper.Forward(batches, [&](const StepState& state, const Executor& executor) {
+    scores[state.shard] = Scores(executor);
+    if (after_batch) after_batch(state, executor);
   });
-  stepper.Commit(0);
-  stepper.Finish();
   Scores::SumOverRanks(job.team, scores);
   return scores;
 }
 
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
                  const std::function<void(float loss)>& between_batches) {
-  StepScores scores(job, stepper.plan(), batches);
+  StepScores scores(job, stepper.executor(), batches);
   // Only before batches that every rank has, since a rank's last one may start sums.
   int64_t pauses = between_batches ? batches / job.team.size() - 1 : 0;
-  stepper.Compute(batches, [&](const StepState& state, const CompiledNet& net) {
-    scores.Add(state, net);
-    if (pauses-- > 0) between_batches(net.program->Read(net.plan.loss)[0]);
+  stepper.Forward(batches, [&](const StepState& state, const Executor& executor) {
+    scores.Add(state, executor);
+    if (pauses-- > 0) between_batches(executor.loss());
   });
-  stepper.Commit(0);
-  stepper.Finish();
   return scores.Mean();
 }
 

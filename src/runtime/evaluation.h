@@ -10,11 +10,9 @@
 
 namespace doppio {
 
-// A result of the run that has just ended. Of a list, it gives the rows in use.
-StoredBlob ReadResult(const CompiledNet& net, const Graph::Blob& result);
-
 // One element of one of a net's outputs. The elements of a list mean something else in each batch,
-// so a list has one Output, NAME_rows, which counts its rows.
+// so a list has one Output, NAME_rows, which counts its rows. Likewise an output whose size has
+// changed with the data has one, NAME_size.
 struct Output {
   std::string name;
   float loss_weight;
@@ -25,9 +23,9 @@ struct Output {
 class Scores {
  public:
   // All zero.
-  explicit Scores(const Plan& plan);
+  explicit Scores(const std::vector<NetOutput>& outputs);
   // Those of the run that has just ended.
-  explicit Scores(const CompiledNet& net);
+  explicit Scores(const Executor& executor);
 
   float loss() const { return static_cast<float>(values_[0]); }
   std::vector<Output> outputs() const;
@@ -38,7 +36,8 @@ class Scores {
   static void SumOverRanks(Team& team, std::span<Scores> scores);
 
  private:
-  const Plan* plan_;
+  const std::vector<NetOutput>* outputs_;
+  // The loss. Then for each output: whether its size has changed, its size, and its elements.
   std::vector<double> values_;
 };
 
@@ -47,10 +46,10 @@ class StepScores {
  public:
   enum class Of { kAllShards, kLastOfEachRank };
 
-  StepScores(const Job& job, const Plan& plan, int64_t shards, Of which = Of::kAllShards);
+  StepScores(const Job& job, const Executor& executor, int64_t shards, Of which = Of::kAllShards);
 
   // After each shard that this rank computes.
-  void Add(const StepState& state, const CompiledNet& net);
+  void Add(const StepState& state, const Executor& executor);
   // A collective, for one call.
   Scores Mean();
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,10 +11,11 @@
 #include "format/weights/fork_weights.h"
 #include "graph/parameters.h"
 #include "plan/compile.h"
+#include "runtime/plan_cache.h"
 
 namespace doppio {
 
-class TreeExchange;
+class Exchange;
 
 // --global_batch and --reproducible.
 struct BatchOptions {
@@ -28,9 +30,8 @@ struct Job {
   bool optimize = true;
   int64_t bucket_bytes = kDefaultBucketBytes;
   BatchOptions batch;
-  // If the job is reproducible and runs: what its device adds through, and what else its bits
-  // depend on, such as the CPU and its threads.
-  TreeExchange* tree = nullptr;
+  Exchange* exchange = nullptr;  // What the device adds through, if anything.
+  // Devices of one kind compute the same bits. It names the CPU and its threads, or the GPU.
   std::string device_kind;
   uint64_t seed = 0;
   ParameterTable parameters;
@@ -38,6 +39,14 @@ struct Job {
   // On rank 0, the classes that the weights score, if that is known.
   std::vector<std::string> class_names;
   int nets = 0;  // How many have been made.
+  PlanCache plans;
+  std::weak_ptr<DeviceBuffer> kept_weights;
+
+  // The parameters as they are now. The buffer stays empty while the device has the same, and is
+  // filled only if they change while someone holds it.
+  std::shared_ptr<const DeviceBuffer> KeepWeights();
+  // To be called before anything changes the parameters.
+  void BeforeWeightsChange();
 
   // Rank 0 alone reads and writes weights, and speaks for all.
   bool is_root() const { return team.rank() == 0; }

@@ -38,10 +38,10 @@ MemoryNeed MemoryNeed::Of(const ParameterTable& table, int history_depth, int sh
           .history = history_depth * buffer};
 }
 
-void MemoryNeed::Add(const NetDefinition& net, const Plan& plan) {
-  activations = std::max(activations, plan.arena_bytes);
-  for (const Graph::Input& input : plan.graph.inputs) {
-    batches += plan.graph.spec(input.value).bytes() * BatchesHeld(net.net, input);
+void MemoryNeed::Add(const NetDefinition& net, const Graph& graph, int64_t activation_bytes) {
+  activations = std::max(activations, activation_bytes);
+  for (const Graph::Input& input : graph.inputs) {
+    batches += graph.spec(input.value).bytes() * BatchesHeld(net.net, input);
   }
 }
 
@@ -84,6 +84,16 @@ std::optional<Error> Shortage(const MemoryNeed& need, const HostMemory& host, in
                   "raise that limit");
   }
   return std::nullopt;
+}
+
+int64_t ActivationBytes(const std::vector<const Plan*>& plans) {
+  int64_t arena = 0;
+  int64_t saved = 0;
+  for (const Plan* plan : plans) {
+    arena = std::max(arena, plan->arena_bytes);
+    if (plan->loss != kNoValue) saved += plan->saved_bytes;  // Not again for the backward half.
+  }
+  return arena + saved;
 }
 
 }  // namespace doppio

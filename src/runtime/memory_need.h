@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "graph/parameters.h"
@@ -28,7 +29,7 @@ struct MemoryNeed {
 
   // Without any Plan yet. `shard_sums` are copies of the gradients.
   static MemoryNeed Of(const ParameterTable& table, int history_depth, int shard_sums);
-  void Add(const NetDefinition& net, const Plan& plan);
+  void Add(const NetDefinition& net, const Graph& graph, int64_t activation_bytes);
 
   int64_t total() const {
     return activations + parameters + gradients + history + batches + lists + saving;
@@ -40,5 +41,8 @@ struct MemoryNeed {
 // The refusal, if `ranks` ranks with that need do not fit on one host. `where` is the net's file.
 std::optional<Error> Shortage(const MemoryNeed& need, const HostMemory& host, int ranks,
                               const std::string& where);
+
+// The arena of the Plans of one pass, and what they save for their backward halves.
+int64_t ActivationBytes(const std::vector<const Plan*>& plans);
 
 }  // namespace doppio

@@ -1,8 +1,12 @@
 #include "runtime/net.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
+#include "base/text.h"
 #include "runtime/reproducible.h"
 #include "runtime/source_checks.h"
 
@@ -27,58 +31,66 @@ Net::Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader)
     : job_(job),
       number_(job.nets++),
       definition_(Checked(job, std::move(definition))),
-      inputs_(job, reader),
-      built_(Outline().net) {
-  inputs_.Pair(built_.graph);
-  inputs_.ShareDraws(built_.graph);
+      stores_(job, reader),
+      outline_(Outline({})),
+      feed_(job, definition_, outline_, stores_, host_layers_),
+      blobs_(job, *this) {
+  if (job.batch.reproducible && !host_layers_.empty()) {
+    throw graph().layers[host_layers_.begin()->first].Fault(
+        "--reproducible cannot go with a host layer, since each rank's has a state of its own",
+        "leave --reproducible out");
+  }
+  stores_.Pair(graph());
+  stores_.ShareDraws(outline_.net.graph);
   job.gain_places.merge(FindGainPlaces(definition_.net));
-  built_.notices.insert(built_.notices.begin(), definition_.notices.begin(),
-                        definition_.notices.end());
+  std::vector<std::string>& all = outline_.net.notices;
+  all.insert(all.begin(), definition_.notices.begin(), definition_.notices.end());
+  for (int layer = 0; layer < definition_.net.layer_size(); ++layer) {
+    for (int i = 0; i < definition_.net.layer(layer).top_size(); ++i) {
+      tops_by_name_[definition_.net.layer(layer).top(i)].push_back({layer, i});
+    }
+  }
 }
 
 bool Net::has_loss() const {
-  return std::ranges::any_of(built_.graph.results,
+  return std::ranges::any_of(graph().results,
                              [](const Graph::Blob& result) { return result.loss_weight != 0; });
 }
 
-NetOutline Net::Outline(const PlanRequest& request) {
-  std::vector<std::string> keep = request.keep;
-  keep.insert(keep.end(), request.watch.begin(), request.watch.end());
-  NetOutline outline =
-      OutlineNet(definition_, job_.parameters,
-                 {.open_source = [this](const DataSource& source) { return inputs_.Open(source); },
-                  .input_shapes = request.input_shapes,
-                  .keep = keep,
-                  .net_number = number_,
-                  .samples = request.samples,
-                  .batches_in_turn = job_.team.size() > 1 && HasSharedSource(definition_)});
-  inputs_.ShareDraws(outline.net.graph);
-  for (Graph::Blob& watched : std::span(outline.net.graph.results).last(request.watch.size())) {
-    watched.name.clear();
-  }
-  return outline;
+const std::vector<TopId>& Net::TopsNamed(const std::string& name) const {
+  const auto found = tops_by_name_.find(name);
+  if (found != tops_by_name_.end()) return found->second;
+  const auto names = std::views::keys(tops_by_name_);
+  throw Error(definition_.origin.Where(), fmt::format("the net has no blob \"{}\"", name),
+              SuggestWord(name, {names.begin(), names.end()}, "name the top of one of its layers"));
 }
 
-CompiledNet& Net::PlanFor(const PlanRequest& request) {
-  const auto cached = std::ranges::find(plans_, request, &CompiledNet::request);
-  if (cached != plans_.end()) return *cached;
+TopId Net::TopBefore(const std::string& name, int layer) const {
+  const std::vector<TopId>& tops = TopsNamed(name);
+  const auto later = std::ranges::lower_bound(tops, layer, {}, &TopId::layer);
+  return later == tops.begin() ? *later : *std::prev(later);
+}
 
-  const bool as_written = request.input_shapes.empty() && request.keep.empty() &&
-                          request.watch.empty() && request.samples == 0;
-  Graph graph = as_written ? built_.graph : Outline(request).net.graph;
-  if (request.outputs_as_loss) {
-    for (Graph::Blob& result : graph.results) result.loss_weight = 1;
+std::set<TopId> Net::TopsTakenBy(LayerRange range) const {
+  std::set<TopId> tops;
+  for (int layer = range.begin; layer < range.end; ++layer) {
+    for (const TopId bottom : outline_.bottoms[layer]) {
+      if (bottom.layer < range.begin) tops.insert(bottom);
+    }
   }
-  // In a list of its own until it has loaded, since the Program keeps the Plan's address.
-  std::list<CompiledNet> compiled(1);
-  compiled.front().request = request;
-  compiled.front().plan =
-      Compile(std::move(graph), job_.parameters, job_.device.target(),
-              {request.backward, request.adds_shards, job_.optimize, job_.bucket_bytes,
-               request.early_buckets, /*taper_buckets=*/true});
-  compiled.front().program = job_.device.Load(compiled.front().plan);
-  plans_.splice(plans_.end(), compiled);
-  return plans_.back();
+  return tops;
+}
+
+NetOutline Net::Outline(BuildOptions options) {
+  options.open_source = [this](const DataSource& source) { return stores_.Open(source); };
+  options.net_number = number_;
+  options.batches_in_turn = job_.team.size() > 1 && HasSharedSource(definition_);
+  options.host_layers = &host_layers_;
+  options.rank = job_.team.rank();
+  options.ranks = job_.team.size();
+  NetOutline outline = OutlineNet(definition_, job_.parameters, options);
+  stores_.ShareDraws(outline.net.graph);
+  return outline;
 }
 
 }  // namespace doppio

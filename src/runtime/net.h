@@ -1,70 +1,75 @@
 #pragma once
 
-#include <list>
+#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "format/prototxt/net_definition.h"
 #include "layers/net_outline.h"
+#include "runtime/blob_store.h"
+#include "runtime/feed.h"
 #include "runtime/job.h"
-#include "runtime/net_inputs.h"
 
 namespace doppio {
 
-// Everything that makes one Plan of a net differ from another.
-struct PlanRequest {
-  bool backward = false;
-  bool adds_shards = false;
-  bool early_buckets = true;
-  bool outputs_as_loss = false;  // So that a net without a loss has a backward pass to time.
-  std::map<std::string, Shape> input_shapes;
-  std::vector<std::string> keep;
-  // Blobs that layers take, to be the last results. They get no names there, and so are no scores.
-  std::vector<std::string> watch;
-  int64_t samples = 0;  // Unless 0, only the first so many of each batch are run.
-
-  bool operator==(const PlanRequest&) const = default;
-};
-
-struct CompiledNet {
-  PlanRequest request;
-  Plan plan;
-  std::unique_ptr<Program> program;
-};
-
-// One net of a job: its layers, its data and its Plans.
+// One net of a job: its layers, what feeds them, and the blobs of its last passes.
 class Net {
  public:
-  // Checks the layers, opens their stores, and adds the parameters that the job lacks.
-  // Throws Error.
+  // Checks the layers, opens their stores, sets up its host layers, and adds the parameters that
+  // the job lacks. Throws Error.
   Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader = std::nullopt);
+  Net(const Net&) = delete;
+  Net& operator=(const Net&) = delete;
 
+  int number() const { return number_; }  // Within the job.
   const NetDefinition& definition() const { return definition_; }
-  // Before any pass.
-  const Graph& graph() const { return built_.graph; }
+  LayerRange layers() const { return {0, definition_.net.layer_size()}; }
+  // With the shapes of the file, and before any pass.
+  const NetOutline& outline() const { return outline_; }
+  const Graph& graph() const { return outline_.net.graph; }
   // For each layer, its blobs.
   const std::vector<std::vector<ParameterTable::Use>>& layer_blobs() const {
-    return built_.layer_blobs;
+    return outline_.net.layer_blobs;
   }
-  const std::vector<std::string>& notices() const { return built_.notices; }
+  const std::vector<std::string>& notices() const { return outline_.net.notices; }
   bool has_loss() const;
-  NetInputs& inputs() { return inputs_; }
+  const HostLayers& host_layers() const { return host_layers_; }
 
-  // With the blobs of each layer, and before any pass. Throws Error.
-  NetOutline Outline(const PlanRequest& request = {});
-  // Compiles on the first request; the result lives as long as the net. Throws Error.
-  CompiledNet& PlanFor(const PlanRequest& request);
+  // The tops of that name, in the order of their layers. Throws Error if there is none.
+  const std::vector<TopId>& TopsNamed(const std::string& name) const;
+  // Of those, the last before that layer, or else the first of all.
+  TopId TopBefore(const std::string& name, int layer) const;
+  // The tops of earlier layers that these take.
+  std::set<TopId> TopsTakenBy(LayerRange range) const;
+
+  StoreFeed& stores() { return stores_; }
+  Feed& feed() { return feed_; }
+  BlobStore& blobs() { return blobs_; }
+
+  // The net built again, for other shapes or other results. It fills in the options that belong to
+  // the net. Throws Error.
+  NetOutline Outline(BuildOptions options);
+
+  // `observer` is shown each graph before it runs, unless that only repeats a batch.
+  void ObserveRuns(std::function<void(const Graph&)> observer) { observer_ = std::move(observer); }
+  void AnnounceRun(const Graph& graph) const {
+    if (observer_) observer_(graph);
+  }
 
  private:
   Job& job_;
   int number_;
   NetDefinition definition_;
-  NetInputs inputs_;
-  BuiltNet built_;
-  std::list<CompiledNet> plans_;
+  StoreFeed stores_;
+  HostLayers host_layers_;
+  NetOutline outline_;
+  std::map<std::string, std::vector<TopId>> tops_by_name_;
+  Feed feed_;
+  BlobStore blobs_;
+  std::function<void(const Graph&)> observer_;
 };
 
 }  // namespace doppio

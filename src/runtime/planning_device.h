@@ -24,6 +24,11 @@ class PlanningDevice : public Device {
     real_.Write(space, begin, values);
   }
   std::vector<float> Read(Space space, Range range) override { return real_.Read(space, range); }
+  DeviceBuffer NewBuffer(int64_t bytes) override { return real_.NewBuffer(bytes); }
+  DeviceBuffer CopyOf(Space space, int64_t floats) override { return real_.CopyOf(space, floats); }
+  std::vector<float> Read(const DeviceBuffer& buffer, Range range) override {
+    return real_.Read(buffer, range);
+  }
   std::unique_ptr<Program> Load(const Plan& /*plan*/) override { return nullptr; }
 
  private:

@@ -2,61 +2,62 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 
 #include "plan/update_plan.h"
-#include "runtime/net.h"
+#include "runtime/batching.h"
+#include "runtime/executor.h"
 
 namespace doppio {
 
-// Runs steps of one net over all ranks. A step is Compute, which changes nothing that lasts, and
-// then Commit. A GPU may still be working on both when they return.
+// Runs steps of one net over all ranks. A step is Compute, which changes nothing that lasts but the
+// states of layers, and then Commit. A GPU may still be working on both when they return.
 class Stepper {
  public:
   struct Options {
     int64_t most_shards = 1;           // In a step, over all ranks.
     std::optional<SolverSpec> solver;  // Without one, a step only runs forward.
-    bool sum_during_backward = true;
-    std::vector<std::string> watch;  // As in a PlanRequest,
-    int64_t samples = 0;             // and so is this.
+    PassRequest pass;                  // The stepper fills in `backward` and `adds_shards`.
   };
   // Called after each shard that this rank computes, while its results can be read.
-  using ShardObserver = std::function<void(const StepState&, const CompiledNet&)>;
+  using ShardObserver = std::function<void(const StepState&, const Executor&)>;
 
   // Requires: the job has all its nets. Throws Error.
   Stepper(Job& job, Net& net, const Options& options);
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
 
-  const Plan& plan() const { return compiled_.plan; }
-  CompiledNet& compiled() const { return compiled_; }
+  Executor& executor() { return executor_; }
   int64_t most_shards() const { return most_shards_; }
+  bool changes_weights() const { return update_.program != nullptr; }
+  // Whether later steps leave the blobs of this rank's last shard in the net's store.
+  void KeepBlobs(bool keeps) { keeps_blobs_ = keeps; }
 
   // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
   void Compute(int64_t shards, const ShardObserver& after_shard);
   // Applies the step. If anything is not finite, it changes no parameter.
   void Commit(float rate, const RuleCorrections& corrections = {});
+  // A whole step without a solver. It waits for the device.
+  void Forward(int64_t shards, const ShardObserver& after_shard);
 
   struct Outcome {
-    float loss = 0;  // The mean over the shards, given a solver.
+    float loss = 0;  // The mean over the shards.
     float norm = 0;  // Of the summed gradients; NaN if the step was not applied.
   };
-  // That of a committed step. Requires: `steps_ago` is at most the device's lookahead.
-  Outcome OutcomeOf(int steps_ago);
+  // That of a committed step. Requires: a solver, and `steps_ago` is at most the device's
+  // lookahead.
+  Outcome OutcomeOf(int steps_ago) const;
   // Waits for all steps, and throws this rank's errors.
-  void Finish() const { compiled_.program->Finish(); }
+  void Finish() const { executor_.Finish(); }
 
  private:
-  void RunShard(StepState state);
-
   Job& job_;
   Net& net_;
   int64_t most_shards_;
-  CompiledNet& compiled_;
-  Plan update_plan_;
-  std::unique_ptr<Program> update_;
+  Executor executor_;
+  LoadedPlan update_;  // Not loaded if nothing contributes.
   ShardRange range_;
+  bool keeps_blobs_ = false;
 };
 
 }  // namespace doppio

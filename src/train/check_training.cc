@@ -104,7 +104,7 @@ class Rehearsal {
   std::string DescribeRecords() const {
     std::string text;
     if (train_ == nullptr) return text;
-    const Graph& graph = train_->PlanFor(uses_[0].plan).plan.graph;
+    const Graph& graph = train_->graph();
     for (const Graph::Input& input : graph.inputs) {
       if (input.kind != Graph::Input::Kind::kRecords) continue;
       text += (text.empty() ? "" : " and ") + graph.shape(input.value).ToString();
@@ -146,7 +146,7 @@ class Rehearsal {
 
   void CheckOutputFiles(int rank, int ranks) {
     for (const NetUse& use : uses_) {
-      for (const Node& node : use.net->PlanFor(use.plan).plan.graph.nodes) {
+      for (const Node& node : use.net->graph().nodes) {
         const Hdf5Output* output = Hdf5Output::Of(node);
         if (output != nullptr) problems_.Try([&] { RequireOwnFile(*output, rank, ranks); });
       }

@@ -67,7 +67,7 @@ class PositionFinder {
   }
 
   // Returns a sentence for each layer whose data is not what it was.
-  std::vector<std::string> Find(const std::vector<NetInputs::NamedSource>& sources) {
+  std::vector<std::string> Find(const std::vector<StoreFeed::NamedSource>& sources) {
     std::vector<std::string> differences;
     // Names first, since two layers may read the same data.
     for (const auto& source : sources) Claim(source, source.name);
@@ -89,7 +89,7 @@ class PositionFinder {
 
  private:
   // From the stored layer of that name; none if there is no such layer left.
-  std::optional<std::string> Difference(const NetInputs::NamedSource& source,
+  std::optional<std::string> Difference(const StoreFeed::NamedSource& source,
                                         const std::string& name) const {
     if (!unclaimed_.contains(name)) return std::nullopt;
     const SourceIdentity* then = FindSource(earlier_, net_, name);
@@ -98,7 +98,7 @@ class PositionFinder {
                             unclaimed_.at(name));
   }
 
-  void Claim(const NetInputs::NamedSource& source, const std::string& name) {
+  void Claim(const StoreFeed::NamedSource& source, const std::string& name) {
     const std::optional<std::string> difference = Difference(source, name);
     if (progress_.records.contains(source.name) || !difference || !difference->empty()) return;
     progress_.records[source.name] = unclaimed_.extract(name).mapped();
@@ -121,7 +121,7 @@ DataPositions FindDataPositions(const ChosenSnapshot& snapshot, const proto::Run
   DataPositions positions;
   for (int net = 0; net < std::ssize(nets); ++net) {
     PositionFinder finder(snapshot, run, net);
-    std::vector<std::string> differences = finder.Find(nets[net]->inputs().Sources());
+    std::vector<std::string> differences = finder.Find(nets[net]->stores().Sources());
     positions.progress.push_back(finder.progress());
     if (net == 0 && !earlier.class_name().empty() && !run.class_name().empty() &&
         !std::ranges::equal(earlier.class_name(), run.class_name())) {

@@ -13,14 +13,13 @@
 namespace doppio {
 
 Monitor::Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-                 Net& net, CallerInputs* caller, RunReport& report)
+                 Net& net, RunReport& report)
     : job_(job),
       stepper_(stepper),
       settings_(settings),
       net_(net),
-      caller_(caller),
       report_(report),
-      speedometer_(job, stepper.most_shards(), net.inputs().batch_size()),
+      speedometer_(job, stepper.most_shards(), net.stores().batch_size()),
       last_display_(iteration) {}
 
 void Monitor::Follow(int iteration, float rate, std::optional<StepScores> outputs) {
@@ -37,7 +36,7 @@ void Monitor::Settle() {
 }
 
 void Monitor::LogLastLoss(int iteration, float loss) {
-  if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, caller_, {iteration, loss}).error;
+  if (!std::isfinite(loss)) throw ExplainDivergence(job_, net_, {iteration, loss}).error;
   const float smoothed = Smoothed(loss);
   LOG(INFO) << "Iteration " << iteration << ", loss = " << smoothed;
   report_.AddLoss(iteration, smoothed);
@@ -87,8 +86,7 @@ void Monitor::Fail(Step& step, float loss) {
   job_.team.Barrier();
   if (step.outputs) LogProgress(step, loss);
   const int steps_since = static_cast<int>(unreviewed_.size()) - 1;
-  const Divergence divergence =
-      ExplainDivergence(job_, net_, caller_, {step.iteration, loss, steps_since});
+  const Divergence divergence = ExplainDivergence(job_, net_, {step.iteration, loss, steps_since});
   weights_have_diverged_ = !divergence.is_in_data;
   throw Error(divergence.error);
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "observe/speedometer.h"
-#include "runtime/caller_inputs.h"
 #include "runtime/evaluation.h"
 #include "train/run_report.h"
 
@@ -21,9 +20,9 @@ namespace doppio {
 // the same calls; each may throw Error.
 class Monitor {
  public:
-  // `stepper` runs `net`, which `caller` feeds unless it is null.
+  // `stepper` runs `net`.
   Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
-          Net& net, CallerInputs* caller, RunReport& report);
+          Net& net, RunReport& report);
 
   // Before each Compute.
   void BeginStep() { speedometer_.BeginStep(); }
@@ -68,7 +67,6 @@ class Monitor {
   Stepper& stepper_;
   const caffe::SolverParameter& settings_;
   Net& net_;
-  CallerInputs* caller_;
   RunReport& report_;
   Speedometer speedometer_;
   std::deque<Step> unreviewed_;

@@ -95,7 +95,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
                           state().tests_done};
   Broadcast(job.team, position);
   for (size_t i = 0; i < nets.size(); ++i) {
-    NetInputs& inputs = nets[i]->inputs();
+    StoreFeed& inputs = nets[i]->stores();
     if (job.is_root()) inputs.Restore(positions.progress[i]);
     NetProgress progress = inputs.progress();  // It now has the same layers on all ranks.
     Broadcast(job.team, progress.shards);

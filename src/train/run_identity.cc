@@ -59,7 +59,7 @@ void LogChangedSettings(const proto::Run& before, const proto::Run& after, int i
   }
 }
 
-void AddSource(const Job& job, int net, const NetInputs::NamedSource& source, proto::Run& run) {
+void AddSource(const Job& job, int net, const StoreFeed::NamedSource& source, proto::Run& run) {
   if (!job.is_root() && !source.per_rank) return;
   const std::vector<uint32_t> checksums = Fingerprint(source.records);
   proto::Run::Source& entry = *run.add_source();
@@ -80,7 +80,7 @@ proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
                        const std::vector<Net*>& nets) {
   proto::Run run;
   for (int net = 0; net < std::ssize(nets); ++net) {
-    for (const auto& source : nets[net]->inputs().Sources()) AddSource(job, net, source, run);
+    for (const auto& source : nets[net]->stores().Sources()) AddSource(job, net, source, run);
   }
   if (!job.is_root()) return {};
   run.set_id(DrawRunId());

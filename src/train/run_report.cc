@@ -59,13 +59,13 @@ std::map<std::string, std::string> ResolvedSettings(const std::filesystem::path&
 RunRecord DescribeRun(const Job& job, const SolverDefinition& definition, Net& train,
                       int64_t shards) {
   const caffe::NetParameter& net = train.definition().net;
-  const NetSummary summary = Summarize(train.definition(), train.Outline());
+  const NetSummary summary = Summarize(train.definition(), train.outline());
   RunRecord run{.name = net.name().empty() ? definition.path : net.name()};
   run.facts = {
       definition.path,
       fmt::format("{} on {}", Counted(job.team.size(), "rank"), Counted(job.team.hosts(), "host")),
       job.device.Describe(), Grouped(static_cast<double>(summary.parameters)) + " parameters"};
-  if (const std::optional<int64_t> size = train.inputs().batch_size()) {
+  if (const std::optional<int64_t> size = train.stores().batch_size()) {
     run.facts.push_back(fmt::format("batches of {}", shards * *size));
   }
   run.facts.push_back(fmt::format("version {}", Version()));

@@ -177,8 +177,6 @@ TEST(ApiSolver, StepsOnWhatItsInputsHold) {
 
   EXPECT_EQ(api::Solver(session, dir.Path("solver.prototxt"), {.resume = true}).iteration(), 2);
 
-  const std::vector<float> two(2);
-  EXPECT_THAT(ApiErrorOf([&] { net.SetInput("x", two, {2, 1}); }), HasSubstr("cannot be reshaped"));
   EXPECT_THAT(ApiErrorOf([&] { solver.test_net(1); }), HasSubstr("no test net #1"));
   EXPECT_THAT(ApiErrorOf([&] { solver.Step(-1); }), HasSubstr("-1 iterations"));
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "device/exchange.h"
+#include "base/exchange.h"
 #include "sim/simulator.h"
 
 namespace doppio::test {

@@ -64,12 +64,12 @@ TEST(ShardTree, IsSummedByOneRankInAnyBucketsOnAnyThreads) {
     for (const int64_t shards : {3, 1, 2, 5, 6, 7, 8, 13, 64, 101}) {
       const size_t count = shards == 5 ? 40'000 : 50;  // Only many are worth the threads.
       const Floats expected = Reference({0, shards}, count);
-      tree.BeginStep(shards, count);
+      tree.BeginStep(ShardRange::For(shards, 0, 1), count);
       Floats gradient;
       for (int64_t shard = 0; shard < shards; ++shard) {
         gradient = GradientOf(shard, count);
         const DenormalsFlushed as_in_a_step(threads);
-        tree.BeginShard(shard);
+        tree.TakesShard(shard);
         tree.StartSum(std::span(gradient).subspan(7), 7, nullptr);
         tree.StartSum(std::span(gradient).first(7), 0, nullptr);
         tree.WaitForSums();

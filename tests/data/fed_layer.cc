@@ -38,11 +38,11 @@ void FedLayer::Start(const FeedSchedule& schedule) {
 
 std::vector<std::vector<float>> FedLayer::Next() {
   if (!started_) Start({});
-  const Batch batch = feed_->Next();
+  const BatchMemory& batch = feed_->Next();
   std::vector<std::vector<float>> fields;
-  for (const Field& field : feed_->source().traits().fields) {
+  for (const Field& field : batch.fields) {
     const int64_t count = source_.batch_size * field.shape.Count();
-    const auto* bytes = reinterpret_cast<const uint8_t*>(batch[fields.size()]);
+    const auto* bytes = reinterpret_cast<const uint8_t*>(batch.buffers[fields.size()].data());
     const auto* floats = reinterpret_cast<const float*>(bytes);
     fields.push_back(field.is_float ? std::vector<float>(floats, floats + count)
                                     : std::vector<float>(bytes, bytes + count));

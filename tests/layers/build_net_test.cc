@@ -90,7 +90,10 @@ TEST(BuildNet, SharesParametersWithAReshapedNet) {
   };
   EXPECT_THAT(Results(reshaped({5, 4, 7, 10})), ElementsAre("y 5x3"));
   EXPECT_EQ(table.size(), 2);
-  EXPECT_THAT(ErrorOf([&] { reshaped({2, 4, 7, 9}); }), HasSubstr("3x252 here but 3x280"));
+  EXPECT_THAT(ErrorOf([&] {
+                reshaped({2, 4, 7, 9});
+              }),
+              HasSubstr("3x280, but these bottoms would need 3x252"));
   EXPECT_THAT(ErrorOf([&] { reshaped({0, 4, 7, 10}); }), HasSubstr("has an empty axis"));
   EXPECT_THAT(ErrorOf([&] { reshaped({-1, 4, 7, 10}); }), HasSubstr("has an empty axis"));
 }

@@ -34,7 +34,7 @@ std::vector<Include> ListIncludes(const std::filesystem::path& root = DOPPIO_SRC
 
 std::string FolderOf(const std::string& path) { return path.substr(0, path.find('/')); }
 
-// Folders or single headers. A folder may also use whatever the folders that it names may use.
+// A folder may also use whatever the folders that it names may use.
 const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"base", {}},
     {"format", {"base"}},
@@ -44,7 +44,7 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
     {"plan", {"graph"}},
     {"device", {"plan"}},
     {"world", {"base"}},
-    {"comm", {"world", "device/exchange.h"}},
+    {"comm", {"world"}},
     {"export", {"data", "layers"}},
     {"report", {"format"}},
     {"runtime", {"data", "layers", "device", "comm"}},
@@ -57,7 +57,7 @@ const std::map<std::string, std::vector<std::string>> kMayUse = {
 };
 
 bool MayUse(const std::string& user, const std::string& header) {
-  if (user == header || user == FolderOf(header)) return true;
+  if (user == FolderOf(header)) return true;
   return kMayUse.contains(user) && std::ranges::any_of(kMayUse.at(user), [&](const auto& used) {
            return MayUse(used, header);
          });

@@ -151,12 +151,40 @@ class Package(Workspace):
             (doppio.Error, "solver.prototxt", lambda: net.copy_from("solver.prototxt")),
             (doppio.Error, "no MemoryData layer", lambda: net.set_input_arrays([0], [0])),
             (ValueError, "the net's inputs", lambda: net.forward(data=0)),
-            (NotImplementedError, "start", lambda: net.forward(start="fc")),
-            (NotImplementedError, '"norm" changes', lambda: net.forward(end="conv")),
+            (KeyError, "no layer", lambda: net.forward(start="fcc")),
+            (doppio.Error, "comes after", lambda: net.forward(start="fc", end="conv")),
         ]:
             with self.subTest(words), self.assertRaisesRegex(error, words):
                 call()
         self.assertEqual({*net.forward()}, {"accuracy", "loss"})
+
+    def test_a_pass_runs_from_one_layer_to_another(self):
+        net = doppio.Net("net.prototxt", doppio.TRAIN)
+        raw = net.forward(end="conv")["conv"].copy()
+        self.assertTrue((raw < 0).any())
+        self.assertFalse(net.blobs["fc"].data.any())
+        normal = net.forward(start="norm", end="norm")["conv"]
+        centred = raw - raw.mean((0, 2, 3), keepdims=True)
+        self.assert_close(normal, centred / np.sqrt(raw.var((0, 2, 3), keepdims=True) + 1e-5), 1e-4)
+        net.blobs["conv"].data[...] = 2
+        weights, bias = (blob.data for blob in net.params["fc"])
+        self.assert_close(
+            net.forward(start="fc", end="fc")["fc"][0], 2 * weights.sum(1) + bias, 1e-5
+        )
+        diff = net.backward(start="fc", end="fc", fc=np.ones((4, 3)))["conv"]
+        self.assert_close(diff[0].ravel(), weights.sum(0), 1e-5)
+
+    def test_the_settings_of_the_flags_reach_the_job(self):
+        self.write("script.py", SCRIPT.replace("solver =", "doppio.set_reduce('ring')\nsolver ="))
+        log = self.run_program(f"{MPIRUN} {sys.executable} script.py ''").stderr
+        self.assertRegex(log, "Threads are (not )?pinned")
+        self.assertIn("Reducer: ring", log)
+        for call, words in [
+            ("set_precision('fp8')", "no precision"),
+            ("set_timeout(0)", "it is 0"),
+        ]:
+            self.write("script.py", f"import doppio\ndoppio.{call}\ndoppio.rank()")
+            self.assertIn(words, self.run_program(f"{sys.executable} script.py", 1).stderr)
 
     def test_what_is_dropped_is_freed_at_once(self):
         gc.disable()

@@ -1,14 +1,10 @@
-// The solver's fields on one process, and the Plans that a net keeps.
+// The solver's fields on one process.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
 
-#include "device/cpu/cpu_device.h"
-#include "runtime/net.h"
-#include "support/expect_error.h"
-#include "support/parse_net.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {
@@ -221,40 +217,6 @@ TEST(Solver, StopsWhenItDivergesAndKeepsOnlyFiniteSnapshots) {
   }
   EXPECT_GE(written, 1);
   EXPECT_LE(written, stop[0]);
-}
-
-TEST(Net, CompilesEachRequestOnce) {
-  Team team(World{}, CoreShare{});
-  const std::unique_ptr<Device> device = MakeCpuDevice({});
-  Job job{.team = team, .device = *device};
-  const NetDefinition file = ParseNet(R"(
-    layer { name: "in" type: "Input" top: "x" input_param { shape { dim: 2 dim: 3 } } }
-    layer { name: "fc" type: "InnerProduct" bottom: "x" top: "hidden"
-            inner_product_param { num_output: 4 } }
-    layer { name: "relu" type: "ReLU" bottom: "hidden" top: "y" })",
-                                      "net");
-  Net net(job, SelectLayers(file, {}));
-  const auto results = [](const CompiledNet& compiled) {
-    std::vector<std::string> all;
-    all.reserve(compiled.plan.graph.results.size());
-    for (const Graph::Blob& blob : compiled.plan.graph.results) {
-      all.push_back(blob.name + " " + compiled.plan.graph.shape(blob.value).ToString());
-    }
-    return all;
-  };
-
-  const CompiledNet& as_written = net.PlanFor({});
-  const PlanRequest larger{.input_shapes = {{"x", Shape{5, 3}}}};
-  const CompiledNet& reshaped = net.PlanFor(larger);
-  EXPECT_THAT(results(as_written), ElementsAre("y 2x4"));
-  EXPECT_THAT(results(reshaped), ElementsAre("y 5x4"));
-  EXPECT_THAT(results(net.PlanFor({.keep = {"hidden"}})), ElementsAre("y 2x4", "hidden 2x4"));
-  for (int attempt = 0; attempt < 2; ++attempt) {  // A failure is not cached as a Plan.
-    EXPECT_THAT(ErrorOf([&] { net.PlanFor({.keep = {"absent"}}); }), HasSubstr("no blob"));
-  }
-  EXPECT_EQ(&net.PlanFor({}), &as_written);
-  EXPECT_EQ(&net.PlanFor(larger), &reshaped);
-  EXPECT_EQ(job.parameters.size(), 2);  // All Plans share the weights and the bias.
 }
 
 }  // namespace

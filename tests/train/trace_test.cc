@@ -71,8 +71,8 @@ TEST(Trace, OfTimeEscapesNames) {
   job.Edit("net.prototxt", R"(name: "loss")", R"(name: "a\"b\\c\n")");
   job.Edit("net.prototxt", R"(name: "drop")", R"(name: "d\377")");
   EXPECT_EQ(job.Caffe("time --model=net.prototxt --iterations=2 --trace=t").status, 0);
-  EXPECT_THAT(CountEvents(job.Read("t")), IsSupersetOf({Pair("compute: SoftmaxLoss a\"b\\c\n", 2),
-                                                        Pair("compute: Dropout d\\xff", 4)}));
+  EXPECT_THAT(CountEvents(job.Read("t")), IsSupersetOf({Pair("compute: SoftmaxLoss a\"b\\c\n", 3),
+                                                        Pair("compute: Dropout d\\xff", 6)}));
 }
 
 TEST(Trace, OfAFailedJobIsWhole) {

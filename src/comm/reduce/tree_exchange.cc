@@ -27,13 +27,15 @@ int TreeExchange::MostCopies(int64_t shards, int ranks) {
   return most;
 }
 
-ShardRange TreeExchange::BeginStep(int64_t shards, int64_t floats) {
+int TreeExchange::TurnOf(int rank) const {
   CollectiveQueue* queue = team_.queue();
-  range_ = ShardRange::For(shards, queue != nullptr ? queue->reducer().placement().all.index : 0,
-                           team_.size());
-  shard_ = range_.first;
+  return queue != nullptr ? queue->reducer().placement().all.index : rank;
+}
+
+void TreeExchange::BeginStep(const ShardRange& range, int64_t floats) {
+  range_ = range;
+  shard_ = range.first;
   floats_ = floats;
-  return range_;
 }
 
 // Other ranks read only the stack.

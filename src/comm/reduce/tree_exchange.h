@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "comm/reduce/shard_range.h"
+#include "base/exchange.h"
+#include "base/shard_range.h"
 #include "comm/team.h"
-#include "device/exchange.h"
 
 namespace doppio {
 
@@ -24,11 +24,12 @@ class TreeExchange final : public Exchange {
   // The most copies of the gradients that a rank holds for its partial sums.
   static int MostCopies(int64_t shards, int ranks);
 
-  // Deals out a step whose gradients have that many floats, and expects this rank's first shard.
-  ShardRange BeginStep(int64_t shards, int64_t floats);
-  // Requires: the buckets of the shard before have been handed over.
-  void BeginShard(int64_t shard) { shard_ = shard; }
-
+  int TurnOf(int rank) const override;
+  void BeginStep(const ShardRange& range, int64_t floats) override;
+  bool TakesShard(int64_t shard) override {
+    shard_ = shard;
+    return true;
+  }
   bool on_device() const override { return false; }
   std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override;
   void StartSum(std::span<float> bucket, int64_t begin, void* stream) override;

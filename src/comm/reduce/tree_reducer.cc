@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/reduce/shard_range.h"
+#include "base/shard_range.h"
 
 namespace doppio {
 namespace {

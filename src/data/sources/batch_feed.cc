@@ -33,7 +33,9 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
         "resume from a solver state that is not damaged");
   }
   if (schedule.count == 0) return;
-  if (slots_.empty()) AllocateSlots();
+  while (std::ssize(slots_) <= options_.prefetch) {
+    slots_.emplace_back(source_->traits().fields, options_.batch_size);
+  }
   // Cheap records go a batch at a time, on one thread; others one by one, on all.
   const int64_t parts = source_->traits().is_laborious ? options_.batch_size : 1;
   const int64_t slots = std::ssize(slots_);
@@ -44,24 +46,13 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
       std::make_unique<Prefetcher>(Prefetcher::Options{slots, parts, static_cast<int>(threads)},
                                    [this, schedule](int64_t number, int64_t part, int64_t slot) {
                                      ListSamples(schedule, number, part * std::ssize(samples_));
-                                     return source_->Read(samples_, slots_[slot]);
+                                     return source_->Read(samples_, &slots_[slot]);
                                    });
 }
 
-Batch BatchFeed::Next() {
+const BatchMemory& BatchFeed::Next() {
   CHECK(prefetcher_) << "Next without a schedule that has batches";
   return slots_[prefetcher_->Next()];
-}
-
-void BatchFeed::AllocateSlots() {
-  std::vector<std::vector<std::byte*>> slots(options_.prefetch + 1);
-  for (const Field& field : source_->traits().fields) {
-    const Shape bytes{std::ssize(slots), options_.batch_size, field.shape.Count(),
-                      field.element_bytes()};
-    std::byte* start = buffers_.emplace_back(bytes.Count()).data();
-    for (size_t i = 0; i < slots.size(); ++i) slots[i].push_back(start + i * bytes.CountFrom(1));
-  }
-  slots_ = std::move(slots);
 }
 
 void BatchFeed::ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row) {

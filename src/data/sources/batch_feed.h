@@ -48,19 +48,17 @@ class BatchFeed {
   void Start(const FeedSchedule& schedule);
   // The schedule's next batch, valid until the next call of Next or Start. Throws Error if one of
   // its records is bad; a bad record that was only read ahead raises nothing.
-  Batch Next();
+  const BatchMemory& Next();
 
  private:
-  void AllocateSlots();
   // Fills `samples_` from the rank's batch `number`.
   void ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row);
 
   const std::unique_ptr<RecordSource> source_;
   const FeedOptions options_;
-  std::vector<Buffer> buffers_;                 // By field.
-  std::vector<std::vector<std::byte*>> slots_;  // By slot, then by field.
-  std::vector<Sample> samples_;                 // Of the part that is beginning.
-  std::unique_ptr<Prefetcher> prefetcher_;      // Last, so that its threads end first.
+  std::vector<BatchMemory> slots_;
+  std::vector<Sample> samples_;             // Of the part that is beginning.
+  std::unique_ptr<Prefetcher> prefetcher_;  // Last, so that its threads end first.
 };
 
 // `source` with "%#" replaced by the rank and "%*" by the number of ranks.

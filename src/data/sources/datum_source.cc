@@ -79,11 +79,9 @@ class DatumSource : public RecordSource {
              DatumScratch& scratch) const {
     const DatumView datum = store_.Parse(entry);
     const ImageView image = store_.Unpack(entry.key, datum, mode_, scratch);
-    try {
-      fitter_->Fit(image, sample, batch);
-    } catch (const Error& error) {
-      throw store_.Fault(entry.key, error.cause(), error.fix());
-    }
+    fitter_->Fit(image, sample, batch, [&](const Error& error) {
+      return store_.Fault(entry.key, error.cause(), error.fix());
+    });
     *RowOf<float>(batch, 1, sample) = static_cast<float>(datum.label);
   }
 

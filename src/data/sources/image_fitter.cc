@@ -30,6 +30,7 @@ ImageFitter::ImageFitter(const SourceOptions& options, const ImageView& first,
       resize_fix_(std::move(resize_fix)),
       resamples_(Resamples(transform_)),
       crops_(CropsInTheFeed(transform_)),
+      own_sizes_(options.own_sizes && !crops_ && !transform_.has_mean_file()),
       pad_(transform_.pad()) {
   Image resampled;
   if (resamples_) resampled = Resample(first, samples_);
@@ -40,10 +41,10 @@ ImageFitter::ImageFitter(const SourceOptions& options, const ImageView& first,
                       crops_ ? crop : image.width + 2 * pad_},
             .is_float = image.is_float};
   ExpectFit(image);
-  row_bytes_ = field_.shape.Count() * field_.element_bytes();
 }
 
-void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch) const {
+void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch,
+                      const std::function<Error(const Error&)>& place) const try {
   ExpectSameKind(image);
   const RandomStream random = samples_.Fork(sample.serial);
   Image resampled;
@@ -51,15 +52,23 @@ void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch) const 
     resampled = Resample(image, random);
     image = ImageView::Of(resampled);
   }
-  ExpectFit(image);
+  if (own_sizes_) {
+    batch->Reshape({image.channels, image.height + 2 * pad_, image.width + 2 * pad_});
+    batch->misfit.reset();
+    if (image.shape() != first_) batch->misfit = place(Misfit(image, "the net cannot take it"));
+  } else {
+    ExpectFit(image);
+  }
+  const Shape& window = batch->fields[0].shape;
   // The Transform op's own draws.
   const auto corner = [&](int draw, int64_t extent, int64_t crop) {
     const int64_t slack = extent + 2 * pad_ - crop;
     return (training_ ? static_cast<int64_t>(random.Below(draw, slack + 1)) : slack / 2) - pad_;
   };
-  CopyWindow(image, corner(0, image.height, field_.shape[1]),
-             corner(1, image.width, field_.shape[2]),
-             RowOf<std::byte>(batch, 0, sample, row_bytes_));
+  CopyWindow(image, corner(0, image.height, window[1]), corner(1, image.width, window[2]), window,
+             RowOf<std::byte>(batch, 0, sample, window.Count() * field_.element_bytes()));
+} catch (const Error& error) {
+  throw place(error);
 }
 
 Image ImageFitter::Resample(const ImageView& image, RandomStream random) const {
@@ -110,25 +119,28 @@ void ImageFitter::ExpectFit(const ImageView& image) const {
                             resize_fix_));
   }
   if (image.height == first_[1] && image.width == first_[2]) return;
-  throw Error(
-      "",
-      fmt::format("is {}, but the first record is {}, and {}", image.shape().ToString(),
-                  first_.ToString(),
-                  transform_.has_mean_file() ? "a mean_file suits only one size"
-                                             : "a net keeps its shapes, even with batch_size 1"),
-      fmt::format("{}; or use crop_size, with mean_value for a mean", resize_fix_));
+  throw Misfit(image, transform_.has_mean_file() ? "a mean_file suits only one size"
+                                                 : "only with batch_size 1 may sizes differ");
 }
 
-void ImageFitter::CopyWindow(const ImageView& image, int64_t top, int64_t left,
+Error ImageFitter::Misfit(const ImageView& image, std::string_view why) const {
+  return {"",
+          fmt::format("is {}, but the first record is {}, and {}", image.shape().ToString(),
+                      first_.ToString(), why),
+          fmt::format("{}; or use crop_size, with mean_value for a mean", resize_fix_)};
+}
+
+void ImageFitter::CopyWindow(const ImageView& image, int64_t top, int64_t left, const Shape& window,
                              std::byte* target) const {
   const auto* source = static_cast<const std::byte*>(image.data);
-  const int64_t height = field_.shape[1];
-  const int64_t width = field_.shape[2];
+  const int64_t height = window[1];
+  const int64_t width = window[2];
+  const int64_t row_bytes = window.Count() * field_.element_bytes();
   if (!image.interleaved && pad_ == 0 && height == image.height && width == image.width) {
-    std::memcpy(target, source, row_bytes_);
+    std::memcpy(target, source, row_bytes);
     return;
   }
-  if (pad_ > 0) std::memset(target, 0, row_bytes_);
+  if (pad_ > 0) std::memset(target, 0, row_bytes);
   const int64_t first_column = std::max<int64_t>(left, 0);
   const int64_t columns = std::min(left + width, image.width) - first_column;
   if (columns <= 0) return;

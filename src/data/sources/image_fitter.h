@@ -30,7 +30,8 @@ struct ImageView {
 
 // Brings a source's images to the one shape that a batch needs: resamples, pads and crops them.
 // With a mean file, whose values go by the uncropped position, the crop is left to the Transform op
-// and all images must have one size. Either way a sample gets the same crop.
+// and all images must have one size. Either way a sample gets the same crop. With neither a crop
+// nor a mean file, a batch of one image takes that image's size.
 //
 // Errors have no place, and their cause continues a sentence about the image, such as "is 3x4x4".
 class ImageFitter {
@@ -40,15 +41,20 @@ class ImageFitter {
 
   const Field& field() const { return field_; }
 
-  // Writes the sample's row of field 0. Any thread may call it. Throws Error.
-  void Fit(ImageView image, const Sample& sample, Batch batch) const;
+  // Writes the sample's row of field 0. Any thread may call it. `place` gives an Error its place,
+  // and the start of its cause. Throws Error.
+  void Fit(ImageView image, const Sample& sample, Batch batch,
+           const std::function<Error(const Error&)>& place) const;
 
  private:
   Image Resample(const ImageView& image, RandomStream random) const;
   void ExpectSameKind(const ImageView& image) const;
+  // What to say of an image whose size is not the first one's.
+  Error Misfit(const ImageView& image, std::string_view why) const;
   void ExpectFit(const ImageView& image) const;
-  // The field's worth from that corner on, with zeros where it lies outside the image.
-  void CopyWindow(const ImageView& image, int64_t top, int64_t left, std::byte* target) const;
+  // A `window` from that corner on, with zeros where it lies outside the image.
+  void CopyWindow(const ImageView& image, int64_t top, int64_t left, const Shape& window,
+                  std::byte* target) const;
 
   const caffe::TransformationParameter& transform_;
   const bool training_;
@@ -56,10 +62,10 @@ class ImageFitter {
   const std::string resize_fix_;
   const bool resamples_;
   const bool crops_;
+  const bool own_sizes_;
   const int64_t pad_;
   Shape first_;  // After resampling.
   Field field_;
-  int64_t row_bytes_ = 0;
 };
 
 }  // namespace doppio

@@ -78,11 +78,9 @@ class ListSource : public RecordSource {
 
   void Write(const Sample& sample, Batch batch) const {
     const Image image = Load(sample.record);
-    try {
-      fitter_->Fit(ImageView::Of(image), sample, batch);
-    } catch (const Error& error) {
-      throw FileOf(sample.record).Fault(error.cause(), error.fix());
-    }
+    fitter_->Fit(ImageView::Of(image), sample, batch, [&](const Error& error) {
+      return FileOf(sample.record).Fault(error.cause(), error.fix());
+    });
     *RowOf<float>(batch, 1, sample) = static_cast<float>(list_.images[sample.record].label);
   }
 

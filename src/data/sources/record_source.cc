@@ -13,6 +13,19 @@
 
 namespace doppio {
 
+BatchMemory::BatchMemory(std::vector<Field> its_fields, int64_t batch_size)
+    : fields(std::move(its_fields)) {
+  for (const Field& field : fields) {
+    buffers.emplace_back(Shape{batch_size, field.shape.Count(), field.element_bytes()}.Count());
+  }
+}
+
+void BatchMemory::Reshape(const Shape& shape) {
+  fields[0].shape = shape;
+  const int64_t bytes = shape.Count() * fields[0].element_bytes();
+  if (buffers[0].size() < bytes) buffers[0] = Buffer(bytes);
+}
+
 Sampler SourceOptions::SamplerFor(int64_t records) const {
   return {records, shuffle ? std::optional(RandomStream(seed).Fork("shuffle")) : std::nullopt};
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/shape.h"
@@ -29,8 +30,20 @@ struct Field {
   int64_t element_bytes() const { return is_float ? sizeof(float) : 1; }
 };
 
-// For each field, the memory of its records, one after another.
-using Batch = std::span<std::byte* const>;
+// The memory of one batch.
+struct BatchMemory {
+  BatchMemory(std::vector<Field> its_fields, int64_t batch_size);
+
+  // Gives the one record of a batch another shape in field 0. Throws Error.
+  void Reshape(const Shape& shape);
+
+  std::vector<Field> fields;
+  std::vector<Buffer> buffers;  // For each field, its records one after another.
+  // While the record has another shape than the source's first: what to say if the net cannot take
+  // it. The cause is the start of a sentence.
+  std::optional<Error> misfit;
+};
+using Batch = BatchMemory*;
 
 // One use of a record.
 struct Sample {
@@ -42,7 +55,7 @@ struct Sample {
 // Where a sample's field goes, given that it has `count` values.
 template <typename T>
 T* RowOf(Batch batch, int field, const Sample& sample, int64_t count = 1) {
-  return reinterpret_cast<T*>(batch[field]) + sample.row * count;
+  return reinterpret_cast<T*>(batch->buffers[field].data()) + sample.row * count;
 }
 
 struct SourceOptions {
@@ -53,6 +66,7 @@ struct SourceOptions {
   uint64_t seed = 0;
   RandomStream samples{0};  // Forked by a sample's serial, as the Transform op forks it.
   std::vector<float> mean;  // For WindowData: one value for each element of a window.
+  bool own_sizes = false;   // Images that are not cropped keep their sizes; a batch has one record.
 
   // Not keyed by the layer: two sources of images and targets must be shuffled alike.
   Sampler SamplerFor(int64_t records) const;

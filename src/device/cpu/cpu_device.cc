@@ -8,12 +8,12 @@
 #include <map>
 
 #include "base/buffer.h"
+#include "base/exchange.h"
 #include "base/progress.h"
 #include "base/text.h"
 #include "device/cpu/cpu_target.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/peak.h"
-#include "device/exchange.h"
 
 namespace doppio {
 namespace {
@@ -80,6 +80,8 @@ class CpuProgram : public Program {
     if (sums) exchange_->WaitForSums();
   }
 
+  void Bind(Space space, const DeviceBuffer& buffer) override { bound_[space] = buffer.data.get(); }
+
   void RunIdle() override {
     for (const Bucket& bucket : plan_.buckets) {
       std::ranges::fill(MemoryOf(bucket), 0.0F);
@@ -112,7 +114,9 @@ class CpuProgram : public Program {
   const void* BaseOf(const Value& value) const {
     if (value.space == Space::kInput) return inputs_[value.input];
     if (value.space == Space::kConstants) return plan_.graph.constants.data();
-    return spaces_.at(value.space)->data();
+    const auto bound = bound_.find(value.space);
+    return bound != bound_.end() && bound->second != nullptr ? bound->second
+                                                             : spaces_.at(value.space)->data();
   }
 
   const Plan& plan_;
@@ -122,6 +126,7 @@ class CpuProgram : public Program {
   LaneRunner lanes_;
   std::vector<Kernel> kernels_;
   std::vector<const void*> inputs_;
+  std::map<Space, std::byte*> bound_;
   std::vector<std::byte*> addresses_;
 };
 
@@ -162,6 +167,22 @@ class CpuDevice : public Device {
     const std::span<float> values =
         spaces_.at(space)->As<float>().subspan(range.begin, range.count);
     return {values.begin(), values.end()};
+  }
+
+  DeviceBuffer NewBuffer(int64_t bytes) override {
+    const auto buffer = std::make_shared<Buffer>(bytes);
+    return {{buffer, buffer->data()}, bytes};
+  }
+
+  DeviceBuffer CopyOf(Space space, int64_t floats) override {
+    DeviceBuffer copy = NewBuffer(floats * static_cast<int64_t>(sizeof(float)));
+    std::copy_n(spaces_.at(space)->data(), copy.bytes, copy.data.get());
+    return copy;
+  }
+
+  std::vector<float> Read(const DeviceBuffer& buffer, Range range) override {
+    const auto* values = reinterpret_cast<const float*>(buffer.data.get());
+    return {values + range.begin, values + range.end()};
   }
 
   std::unique_ptr<Program> Load(const Plan& plan) override {

@@ -5,11 +5,11 @@
 #include <map>
 #include <mutex>
 
+#include "base/exchange.h"
 #include "device/cuda/libraries/cublas_product.h"
 #include "device/cuda/libraries/cudnn_convolution.h"
 #include "device/cuda/runtime.h"
 #include "device/cuda/schedule.h"
-#include "device/exchange.h"
 #include "device/gpu.h"
 
 namespace doppio::cuda {

@@ -62,10 +62,34 @@ void CudaDevice::Write(Space space, int64_t begin, std::span<const float> values
 }
 
 std::vector<float> CudaDevice::Read(Space space, Range range) {
+  return Download(context_.BaseOf(space), range);
+}
+
+std::vector<float> CudaDevice::Read(const DeviceBuffer& buffer, Range range) {
+  return Download(buffer.data.get(), range);
+}
+
+std::vector<float> CudaDevice::Download(const std::byte* floats, Range range) {
   std::vector<float> values(range.count);
-  context_.Download(std::as_writable_bytes(std::span(values)),
-                    context_.BaseOf(space) + range.begin * kFloatBytes);
+  context_.Download(std::as_writable_bytes(std::span(values)), floats + range.begin * kFloatBytes);
   return values;
+}
+
+DeviceBuffer CudaDevice::NewBuffer(int64_t bytes) {
+  context_.Synchronize();  // Allocating beside a collective can deadlock.
+  const auto release = [this](std::byte* memory) {
+    context_.Settle();
+    DeviceMemory{memory}.reset();
+  };
+  return {{AllocateOnDevice(bytes).release(), release}, bytes};
+}
+
+DeviceBuffer CudaDevice::CopyOf(Space space, int64_t floats) {
+  DeviceBuffer copy = NewBuffer(floats * kFloatBytes);
+  Check(cudaMemcpyAsync(copy.data.get(), context_.BaseOf(space), copy.bytes,
+                        cudaMemcpyDeviceToDevice, context_.stream(Lane::kCompute)),
+        "copy within the GPU");
+  return copy;
 }
 
 std::unique_ptr<Program> CudaDevice::Load(const Plan& plan) {

@@ -20,6 +20,9 @@ class CudaDevice : public Device {
   void Allocate(Space space, int64_t floats) override;
   void Write(Space space, int64_t begin, std::span<const float> values) override;
   std::vector<float> Read(Space space, Range range) override;
+  DeviceBuffer NewBuffer(int64_t bytes) override;
+  DeviceBuffer CopyOf(Space space, int64_t floats) override;
+  std::vector<float> Read(const DeviceBuffer& buffer, Range range) override;
   std::unique_ptr<Program> Load(const Plan& plan) override;
 
  protected:
@@ -28,6 +31,8 @@ class CudaDevice : public Device {
   }
 
  private:
+  std::vector<float> Download(const std::byte* floats, Range range);
+
   Context context_;
   CudaTarget target_;
   int64_t arena_bytes_ = -1;

@@ -92,9 +92,10 @@ void CudaProgram::CaptureGraphs() {
 void CudaProgram::Run(const StepState& state, std::span<const void* const> inputs,
                       const StepObserver& after_step) {
   CHECK_EQ(inputs.size(), input_offsets_.size());
-  // The first run is never captured: the libraries load their kernels during it.
-  if (context_.options().cuda_graph && runs_ > 0 && captured_generation_ != context_.generation())
-    CaptureGraphs();
+  // The first run is never captured: the libraries load their kernels during it. Nor is a Plan
+  // with bound buffers, since a graph holds their addresses.
+  const bool captures = context_.options().cuda_graph && runs_ > 0 && bound_.empty();
+  if (captures && captured_generation_ != context_.generation()) CaptureGraphs();
   Slot& slot = slots_.at(runs_++ % Schedule::kSlots);
   for (const Command& command : state.last_on_rank ? schedule_.summing : schedule_.local) {
     Execute(command, slot, {state, inputs, after_step});
@@ -235,7 +236,10 @@ std::byte* CudaProgram::AddressOf(const Slot& slot, ValueId id) const {
   const Value& value = plan_.graph.values[id];
   if (value.space == Space::kInput) return slot.inputs.get() + input_offsets_[value.input];
   if (value.space == Space::kConstants) return constants_.get() + kAlignment + value.offset;
-  return context_.BaseOf(value.space) + value.offset;
+  const auto bound = bound_.find(value.space);
+  return (bound != bound_.end() && bound->second != nullptr ? bound->second
+                                                            : context_.BaseOf(value.space)) +
+         value.offset;
 }
 
 }  // namespace doppio::cuda

@@ -20,6 +20,7 @@ class CudaProgram : public Program {
 
   void Run(const StepState& state, std::span<const void* const> inputs,
            const StepObserver& after_step) override;
+  void Bind(Space space, const DeviceBuffer& buffer) override { bound_[space] = buffer.data.get(); }
   void RunIdle() override;
   std::vector<float> Read(ValueId value, int runs_ago) override;
   void Finish() override;
@@ -64,6 +65,7 @@ class CudaProgram : public Program {
   std::map<ValueId, int64_t> result_offsets_;
   std::array<Slot, Schedule::kSlots> slots_;
 
+  std::map<Space, std::byte*> bound_;
   int64_t runs_ = 0;
   int captured_generation_ = -1;
   std::vector<std::byte*> addresses_;

@@ -36,11 +36,8 @@ class CommandWriter {
   std::vector<Command> Idle() {
     const int buckets = static_cast<int>(plan_.buckets.size());
     if (summing_ == Summing::kNone || buckets == 0) return {};
-    // In the groups of the ranks that have a shard, since on the host each is a round of its own.
-    for (int begin = 0; begin < buckets; begin = EndOfGroup(begin)) {
-      Add({Kind::kClearBuckets, Lane::kCompute, begin, EndOfGroup(begin)});
-      StartSums(begin, EndOfGroup(begin));
-    }
+    Add({Kind::kClearBuckets, Lane::kCompute, 0, buckets});
+    StartSums(0, buckets);
     FinishSums();
     return std::move(commands_);
   }
@@ -73,10 +70,13 @@ class CommandWriter {
       return;
     }
     // The host waits for these only once all compute is queued, so the GPU goes on meanwhile.
-    Add({Kind::kDownloadBuckets, Lane::kExchange, begin, end});
-    host_sums_.push_back({.kind = Kind::kAwait, .begin = Record(Lane::kExchange)});
-    host_sums_.push_back({.kind = Kind::kSumOnHost, .begin = begin, .end = end});
-    host_sums_.push_back({Kind::kUploadBuckets, Lane::kExchange, begin, end});
+    // Each bucket is a round of its own, since ranks with other shapes group them otherwise.
+    for (int bucket = begin; bucket < end; ++bucket) {
+      Add({Kind::kDownloadBuckets, Lane::kExchange, bucket, bucket + 1});
+      host_sums_.push_back({.kind = Kind::kAwait, .begin = Record(Lane::kExchange)});
+      host_sums_.push_back({.kind = Kind::kSumOnHost, .begin = bucket, .end = bucket + 1});
+      host_sums_.push_back({Kind::kUploadBuckets, Lane::kExchange, bucket, bucket + 1});
+    }
   }
 
   void FinishSums() {

@@ -1,16 +1,19 @@
-#include "runtime/net_inputs.h"
+#include "runtime/store_feed.h"
 
 #include <fmt/core.h>
 #include <omp.h>
 
+#include <algorithm>
+
 #include "caffe.pb.h"
 #include "device/formulas.h"
+#include "format/prototxt/layer_types.h"
 #include "graph/ops/sources.h"
 #include "runtime/paired_sources.h"
 
 namespace doppio {
 
-RecordLayout NetInputs::Open(const DataSource& source) {
+RecordLayout StoreFeed::Open(const DataSource& source) {
   if (!sources_.contains(source.name)) {
     Source opened{.layer = source, .per_rank = IsPerRankSource(source.path)};
     opened.layer.path = SourceForRank(source.path, reader_.rank, reader_.ranks);
@@ -31,7 +34,7 @@ RecordLayout NetInputs::Open(const DataSource& source) {
   return layout;
 }
 
-std::unique_ptr<BatchFeed> NetInputs::OpenFeed(const DataSource& source) const {
+std::unique_ptr<BatchFeed> StoreFeed::OpenFeed(const DataSource& source) const {
   return std::make_unique<BatchFeed>(
       OpenSource(
           {.layer = source.layer,
@@ -40,16 +43,17 @@ std::unique_ptr<BatchFeed> NetInputs::OpenFeed(const DataSource& source) const {
            .shuffle = source.shuffle,
            .seed = job_.seed,
            .samples = RandomStream(job_.seed).Fork(StreamLabel("crop", DrawsOf(source.name))),
-           .mean = source.mean}),
+           .mean = source.mean,
+           .own_sizes = source.batch_size == 1}),
       FeedOptions{source.layer, source.batch_size, source.prefetch, omp_get_max_threads()});
 }
 
-const std::string& NetInputs::DrawsOf(const std::string& source) const {
+const std::string& StoreFeed::DrawsOf(const std::string& source) const {
   const auto shared = shared_draws_.find(source);
   return shared == shared_draws_.end() ? source : shared->second;
 }
 
-void NetInputs::Pair(const Graph& graph) {
+void StoreFeed::Pair(const Graph& graph) {
   if (sources_.size() < 2) return;
   std::map<int, SourceField> fields;
   for (int index = 0; index < std::ssize(graph.inputs); ++index) {
@@ -67,26 +71,26 @@ void NetInputs::Pair(const Graph& graph) {
   }
 }
 
-void NetInputs::ShareDraws(Graph& graph) const {
+void StoreFeed::ShareDraws(Graph& graph) const {
   for (Node& node : graph.nodes) {
     if (auto* op = node.As<ops::Transform>()) op->stream = DrawsOf(op->stream);
   }
 }
 
-DataSurvey NetInputs::Survey() {
+DataSurvey StoreFeed::Survey() {
   DataSurvey survey;
   for (const auto& [name, source] : sources_) survey.Add(source.layer, source.feed->source());
   return survey;
 }
 
-RecordSource* NetInputs::SourceOf(const caffe::LayerParameter& layer) {
+RecordSource* StoreFeed::SourceOf(const caffe::LayerParameter& layer) {
   for (const auto& [name, source] : sources_) {
     if (source.layer.settings == &layer) return &source.feed->source();
   }
   return nullptr;
 }
 
-std::vector<NetInputs::NamedSource> NetInputs::Sources() {
+std::vector<StoreFeed::NamedSource> StoreFeed::Sources() {
   std::vector<NamedSource> all;
   all.reserve(sources_.size());
   for (const auto& [name, source] : sources_) {
@@ -95,7 +99,7 @@ std::vector<NetInputs::NamedSource> NetInputs::Sources() {
   return all;
 }
 
-int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
+int64_t StoreFeed::RecordsInOnePass(const std::string& where) const {
   constexpr const char* kFix = "give a number of batches in place of \"all\"";
   if (sources_.empty()) throw Error(where, "the net reads no store, so \"all\" has no end", kFix);
   const Source& first = sources_.begin()->second;
@@ -103,7 +107,8 @@ int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
   for (const auto& [name, source] : sources_) {
     const DataSource& layer = source.layer;
     const auto refuse = [&](std::string_view cause) { return layer.layer.Fault(cause, kFix); };
-    if (layer.layer.type == "WindowData") throw refuse("it draws its windows, and has no one pass");
+    if (HasFlag(layer.layer.type, LayerFlags::kDrawsSamples))
+      throw refuse("it draws its windows, and has no one pass");
     if (layer.shuffle && layer.settings->image_data_param().rand_skip() > 0) {
       throw refuse("with shuffle and rand_skip, a pass starts in one order and ends in another");
     }
@@ -119,7 +124,7 @@ int64_t NetInputs::RecordsInOnePass(const std::string& where) const {
   return records;
 }
 
-void NetInputs::Restore(const NetProgress& progress) {
+void StoreFeed::Restore(const NetProgress& progress) {
   progress_.shards = progress.shards;
   for (auto& [name, records] : progress_.records) {
     if (const auto found = progress.records.find(name); found != progress.records.end()) {
@@ -128,8 +133,11 @@ void NetInputs::Restore(const NetProgress& progress) {
   }
 }
 
-void NetInputs::BeginStep(const ShardRange& range) {
-  if (range.shards == scheduled_shards_) return;
+void StoreFeed::BeginStep(const ShardRange& range, LayerRange layers) {
+  const auto is_read = [&](const auto& entry) {
+    return layers.Contains(entry.second.layer.layer_index);
+  };
+  if (range.shards == scheduled_shards_ || std::ranges::none_of(sources_, is_read)) return;
   for (auto& [name, source] : sources_) {
     const int64_t records = progress_.records.at(name);
     // A rank reads its own source straight through, and has had its share of what was consumed.
@@ -144,35 +152,42 @@ void NetInputs::BeginStep(const ShardRange& range) {
   scheduled_shards_ = range.shards;
 }
 
-std::span<const void* const> NetInputs::Next(const Graph& graph) {
-  using Kind = Graph::Input::Kind;
-  for (auto& [name, source] : sources_) source.batch = source.feed->Next();
-  for (const Graph::Input& input : graph.inputs) {
-    const int64_t bytes = graph.spec(input.value).bytes();
-    if (input.kind == Kind::kBlob && zeros_.size() < bytes) zeros_ = Buffer(bytes);
+void StoreFeed::Next(LayerRange layers) {
+  for (auto& [name, source] : sources_) {
+    source.batch = layers.Contains(source.layer.layer_index) ? &source.feed->Next() : nullptr;
   }
-  addresses_.clear();
-  for (const Graph::Input& input : graph.inputs) {
-    if (input.kind == Kind::kBlob) {
-      addresses_.push_back(zeros_.data());
-    } else {
-      const auto& [source, field] = fields_.at({input.kind, input.name});
-      addresses_.push_back(source->batch[field]);
-    }
-  }
-  return addresses_;
 }
 
-void NetInputs::EndStep(const ShardRange& range) {
+Tensor StoreFeed::FieldOf(const Graph::Input& input) const {
+  const auto& [source, index] = fields_.at({input.kind, input.name});
+  const Field& field = source->batch->fields[index];
+  return {{Shape{source->layer.batch_size}.Append(field.shape),
+           field.is_float ? DataType::kFloat : DataType::kByte},
+          source->batch->buffers[index].data()};
+}
+
+const Error* StoreFeed::misfit() const {
+  for (const auto& [name, source] : sources_) {
+    if (source.batch != nullptr && source.batch->misfit) return &*source.batch->misfit;
+  }
+  return nullptr;
+}
+
+void StoreFeed::EndStep(const ShardRange& range, LayerRange layers) {
   last_range_ = range;
   progress_.shards += range.shards;
   for (auto& [name, source] : sources_) {
-    progress_.records.at(name) += range.shards * source.layer.batch_size;
-    source.own_position += range.count * source.layer.batch_size;
+    source.batch = nullptr;
+    if (layers.Contains(source.layer.layer_index)) {
+      progress_.records.at(name) += range.shards * source.layer.batch_size;
+      source.own_position += range.count * source.layer.batch_size;
+    } else {
+      scheduled_shards_ = 0;  // What it has read ahead was drawn for this step's serials.
+    }
   }
 }
 
-ShardRange NetInputs::Rewind(int steps) {
+ShardRange StoreFeed::Rewind(int steps) {
   const int64_t shards = steps * last_range_.shards;
   progress_.shards -= shards;
   for (const auto& [name, source] : sources_) {

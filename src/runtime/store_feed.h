@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "base/buffer.h"
-#include "comm/reduce/shard_range.h"
+#include "base/shard_range.h"
 #include "data/sources/batch_feed.h"
 #include "format/weights/solver_state.h"
 #include "layers/build_net.h"
 #include "runtime/data_survey.h"
 #include "runtime/job.h"
+#include "runtime/tensor.h"
 
 namespace doppio {
 
@@ -25,12 +25,12 @@ struct SourceRank {
   int ranks = 1;
 };
 
-// Feeds one net, and counts what it has consumed. The count is the only position there is: the
-// feeds are started from it, so reading ahead leaves no trace.
-class NetInputs {
+// Feeds one net's layers that read stores, and counts what it has consumed. The count is the only
+// position there is: the feeds are started from it, so reading ahead leaves no trace.
+class StoreFeed {
  public:
   // It opens this rank's sources, or those of another rank for a check.
-  explicit NetInputs(const Job& job, std::optional<SourceRank> reader = std::nullopt)
+  explicit StoreFeed(const Job& job, std::optional<SourceRank> reader = std::nullopt)
       : job_(job), reader_(reader.value_or(SourceRank{job.team.rank(), job.team.size()})) {}
 
   // Opens the source unless it is open. Throws Error.
@@ -62,11 +62,16 @@ class NetInputs {
   // Requires: no step has begun.
   void Restore(const NetProgress& progress);
 
-  void BeginStep(const ShardRange& range);
-  // The memory of the graph's inputs for the rank's next shard. Throws Error.
-  std::span<const void* const> Next(const Graph& graph);
+  // A step reads only the sources of the layers that it runs.
+  void BeginStep(const ShardRange& range, LayerRange layers);
+  // Takes the rank's next batch from each of those sources. Throws Error.
+  void Next(LayerRange layers);
+  // A field of that batch, which is lent until the next.
+  Tensor FieldOf(const Graph::Input& input) const;
+  // What to say if the net cannot take that batch; null unless a record has a size of its own.
+  const Error* misfit() const;
   // Counts the step's shards as consumed.
-  void EndStep(const ShardRange& range);
+  void EndStep(const ShardRange& range, LayerRange layers);
   // Takes back the last steps, and returns their shards. Requires: they all had the same.
   ShardRange Rewind(int steps);
 
@@ -76,7 +81,7 @@ class NetInputs {
     std::unique_ptr<BatchFeed> feed;
     bool per_rank = false;
     int64_t own_position = 0;  // In a source that is this rank's alone.
-    Batch batch;
+    const BatchMemory* batch = nullptr;
   };
 
   std::unique_ptr<BatchFeed> OpenFeed(const DataSource& source) const;
@@ -93,8 +98,6 @@ class NetInputs {
   NetProgress progress_;
   ShardRange last_range_;
   int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.
-  Buffer zeros_;                  // What Input layers hold.
-  std::vector<const void*> addresses_;
 };
 
 }  // namespace doppio

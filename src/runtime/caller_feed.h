@@ -1,33 +1,30 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <set>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "base/buffer.h"
-#include "runtime/net.h"
+#include "base/error.h"
+#include "format/prototxt/net_definition.h"
+#include "layers/net_outline.h"
+#include "runtime/store_feed.h"
+#include "runtime/tensor.h"
 
 namespace doppio {
 
-// Throws Error if the net has a MemoryData layer. For commands, where nothing could feed it.
-void RefuseMemoryData(const Net& net);
-
 // What a program gives one net's Input and MemoryData layers. Methods throw Error, and then change
-// nothing. It must outlive the runs of the Plans that it serves.
-class CallerInputs {
+// nothing.
+class CallerFeed {
  public:
-  // `graph` has the shapes of the net's file. Unless `may_reshape`, they must stay so.
-  CallerInputs(Net& net, const Graph& graph, bool may_reshape);
-  CallerInputs(const CallerInputs&) = delete;
-  CallerInputs& operator=(const CallerInputs&) = delete;
+  // `progress` tells how many shards the net has consumed. All references must outlive the feed.
+  CallerFeed(const NetDefinition& definition, const NetOutline& outline,
+             const NetProgress& progress);
 
   // The tops of the Input layers, in the file's order.
   const std::vector<std::string>& blob_names() const { return blob_names_; }
+  bool IsInputLayer(int layer) const;
   const Shape& ShapeOf(const std::string& blob) const;
   // Copies the values, which the blob then holds in every run.
   void SetBlob(const std::string& blob, const Shape& shape, std::span<const float> values);
@@ -38,27 +35,32 @@ class CallerInputs {
   void SetRecords(const std::string& layer, std::span<const float> records,
                   std::span<const float> labels);
   void SetBatchSize(const std::string& layer, int64_t batch_size);
-  // Throws unless every MemoryData layer has records.
-  void RequireRecords() const;
+  // Throws unless every MemoryData layer among `layers` has records.
+  void RequireRecords(LayerRange layers) const;
+  // Throws if the net has a MemoryData layer. For commands, where nothing could feed it.
+  void RefuseMemoryData() const;
 
-  // Those that differ from the file's, for a PlanRequest.
-  const std::map<std::string, Shape>& changed_shapes() const { return changed_shapes_; }
-  // Makes the runs of this Plan of the net read these inputs. Requires: it has their shapes.
-  void Serve(CompiledNet& compiled);
+  // By top, the shapes that differ from the file's.
+  std::map<std::string, Shape> changed_shapes() const;
+  // The present shape of a top of either kind of layer.
+  const Shape& CurrentShape(const std::string& top) const { return blobs_.at(top).shape; }
 
-  // Is called after each of those runs, with all its inputs; none if the rank had no shard.
-  using RunObserver =
-      std::function<void(const CompiledNet&, const StepState*, std::span<const void* const>)>;
-  void Observe(RunObserver observer) { observer_ = std::move(observer); }
+  // Gives the MemoryData layers among `layers` the records of the shard with that serial, if
+  // they have any.
+  void Next(LayerRange layers, int64_t serial);
+  // What a top holds now; zeros until it is set.
+  const Tensor& ValuesOf(const std::string& top);
+  // The other MemoryData layers keep their positions through a step of that many shards.
+  void EndStep(LayerRange layers, int64_t shards);
 
  private:
-  class FedProgram;
-
   struct Blob {
     Shape written_shape;
-    Buffer values;  // Empty until it is set.
+    Shape shape;
+    Tensor values;
   };
   struct MemorySource {
+    int layer = 0;
     LayerOrigin origin;
     std::string records_top;
     std::string labels_top;
@@ -69,20 +71,14 @@ class CallerInputs {
     int64_t record = 0;
   };
 
-  const Shape& CurrentShape(const std::string& top) const;
-  void Reshape(const std::string& top, const Shape& shape);
   MemorySource& SourceNamed(const std::string& layer);
   int64_t FirstRecordOf(const MemorySource& source, int64_t serial) const;
-  void Fill(int64_t serial, const Graph& graph, std::span<const void*> addresses);
 
-  Net& net_;
-  bool may_reshape_;
+  const NetDefinition& definition_;
+  const NetProgress& progress_;
   std::vector<std::string> blob_names_;
   std::map<std::string, Blob> blobs_;  // By top, of both kinds of layer.
-  std::map<std::string, Shape> changed_shapes_;
   std::vector<MemorySource> sources_;
-  std::set<const CompiledNet*> served_;
-  RunObserver observer_;
 };
 
 }  // namespace doppio

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/buffer.h"
+#include "base/shard_range.h"
 
 namespace doppio {
 
@@ -18,6 +19,14 @@ class Exchange {
   virtual bool on_device() const = 0;
   // Zeroed host memory for a device's gradients, which other ranks of this host may add in place.
   virtual std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) = 0;
+  // The place of this rank when a step's shards are dealt out in runs.
+  virtual int TurnOf(int rank) const { return rank; }
+  // Announces this rank's shards of a step, whose gradients have that many floats.
+  virtual void BeginStep(const ShardRange& /*range*/, int64_t /*floats*/) {}
+  // Announces a shard, and returns whether the exchange adds it to the rank's others itself. If so,
+  // the device must hand over its buckets as if it were the only one.
+  virtual bool TakesShard(int64_t /*shard*/) { return false; }
+
   // Queues replacing `bucket`, which starts `begin` floats into the gradients, with its sum. On the
   // device, the sum is in `stream` (a cudaStream_t) when this returns; in host memory `stream` is
   // null, and the sum is done after WaitForSums.

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doppio/net.h"
+
+namespace doppio::api {
+
+// A blob as a host layer sees it, row-major.
+struct HostBlob {
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+  std::vector<float> gradient;  // It has the size of the values during Backward.
+
+  // Changes the shape, and the number of values with it. Throws for a negative extent.
+  void Reshape(std::vector<int64_t> new_shape);
+};
+
+// They belong to the layer's object, and keep their contents from one call to the next.
+struct HostBlobs {
+  std::vector<HostBlob> bottoms;
+  std::vector<HostBlob> tops;
+  std::vector<HostBlob> parameters;
+};
+
+struct HostLayerSettings {
+  std::string name;
+  std::string settings;  // Its python_param { param_str: "..." }, Caffe's one field for free text.
+  Phase phase = Phase::kTest;
+  // A layer that reads data must give each rank other records.
+  int rank = 0;
+  int ranks = 1;
+};
+
+// A layer that may keep state, and whose tops may change their shapes with the data. Each net has
+// an object of its own on each rank. Its methods run on the thread that runs the net, exactly as
+// often as those of a layer in Caffe, and may throw.
+class HostLayer {
+ public:
+  virtual ~HostLayer() = default;
+
+  // Once, when the net is loaded; the bottoms have shapes and hold zeros. A layer that learns adds
+  // its parameters here, with their first values.
+  virtual void Setup(const HostLayerSettings& /*settings*/, HostBlobs& /*blobs*/) {}
+  // Gives the tops their shapes: after Setup, and before each Forward.
+  virtual void Reshape(HostBlobs& blobs) = 0;
+  // Writes the tops, and may reshape them first.
+  virtual void Forward(HostBlobs& blobs) = 0;
+  // From the gradients of the tops, writes those of the parameters, and of each bottom for which
+  // `propagate_down` is true. They start as zeros. It is called only if some gradient is needed.
+  virtual void Backward(HostBlobs& blobs, const std::vector<bool>& propagate_down) = 0;
+};
+
+// Makes `type` known to all nets of this process, those of RunCommandLine too. Throws Error if the
+// type exists.
+void RegisterHostLayer(const std::string& type, std::function<std::unique_ptr<HostLayer>()> make);
+
+}  // namespace doppio::api

@@ -1,0 +1,114 @@
+#include "runtime/backward_pass.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "base/activity.h"
+#include "base/trace.h"
+#include "layers/host_layer.h"
+#include "plan/passes.h"
+#include "runtime/net.h"
+
+namespace doppio {
+
+GradientRoute::GradientRoute(const Net& net, const std::vector<SegmentRequest::Result>& sources,
+                             const std::vector<TopId>& wanted)
+    : outline_(net.outline()) {
+  Graph graph = net.graph();
+  graph.results.clear();
+  for (const auto& [top, loss_weight, is_given_gradient] : sources) {
+    if (loss_weight == 0 && !is_given_gradient) continue;
+    graph.results.push_back({.value = outline_.top(top).value, .loss_weight = 1});
+  }
+  graph.forced_gradients.clear();
+  for (const TopId top : wanted) graph.forced_gradients.push_back(outline_.top(top).value);
+  has_gradient_ = FindGradients(std::move(graph));
+}
+
+bool GradientRoute::Enters(LayerRange layers) const {
+  for (int layer = layers.begin; layer < layers.end; ++layer) {
+    for (const Graph::Blob& top : outline_.tops[layer]) {
+      if (has_gradient_[top.value]) return true;
+    }
+  }
+  return false;
+}
+
+void BackwardPass::Over(const Segment& segment, const PassBlobs& blobs, const StepState& state,
+                        const Program::StepObserver& after_step) {
+  const LoadedPlan& loaded = *segment.backward();
+  // The Plan adds to these, but the later layers that share them may have passed no gradient.
+  for (const int index : segment.request().options.added_gradients) {
+    if (parameters_.contains(index)) continue;
+    const Range range = job_.parameters[index].range;
+    job_.device.Write(Space::kGradients, range.begin, std::vector<float>(range.count));
+  }
+  loaded.program->Run(state, segment.InputsOf(loaded, blobs, gradients_), after_step);
+  segment.ReadGradients(gradients_);
+  std::set<int64_t> contributed;
+  for (const Contribution& part : loaded.plan.contributions) contributed.insert(part.range.begin);
+  for (const auto& [index, use] : loaded.plan.graph.parameters) {
+    if (contributed.contains(job_.parameters[index].range.begin)) parameters_.insert(index);
+  }
+}
+
+void BackwardPass::OverHostLayer(int layer, const std::vector<SegmentRequest::Result>& losses) {
+  HostLayerInstance& instance = *net_.host_layers().at(layer);
+  const TraceSpan span(Track::kCompute, "Host layer's gradient", "layer", layer);
+  api::HostBlobs& blobs = instance.blobs();
+  for (int i = 0; i < std::ssize(blobs.tops); ++i) {
+    api::HostBlob& top = blobs.tops[i];
+    const auto loss = std::ranges::find(losses, TopId{layer, i}, &SegmentRequest::Result::top);
+    const float weight = loss != losses.end() ? loss->loss_weight : 0;
+    Add({layer, i}, Shape(top.shape), std::vector<float>(top.values.size(), weight));
+    top.gradient = gradients_.at({layer, i}).ToBlob().data;
+  }
+  const std::vector<TopId>& bottoms = net_.outline().bottoms[layer];
+  const auto& allowed = net_.definition().net.layer(layer).propagate_down();
+  std::vector<bool> propagate_down(bottoms.size());
+  for (int i = 0; i < std::ssize(bottoms); ++i) {
+    propagate_down[i] = route_.Has(bottoms[i]) && (allowed.empty() || allowed[i]);
+  }
+  instance.Backward(propagate_down);
+  for (size_t i = 0; i < bottoms.size(); ++i) {
+    if (propagate_down[i])
+      Add(bottoms[i], Shape(blobs.bottoms[i].shape), blobs.bottoms[i].gradient);
+  }
+  const std::vector<ParameterTable::Use>& uses = net_.layer_blobs()[layer];
+  for (size_t i = 0; i < uses.size(); ++i) {
+    if (!net_.graph().parameters.at(uses[i].parameter).wants_gradient) continue;
+    const Range range = job_.parameters[uses[i].parameter].range;
+    std::vector<float> sum = blobs.parameters[i].gradient;
+    if (!parameters_.insert(uses[i].parameter).second) {
+      std::ranges::transform(sum, job_.device.Read(Space::kGradients, range), sum.begin(),
+                             std::plus());
+    }
+    job_.device.Write(Space::kGradients, range.begin, sum);
+  }
+  NoteProgress();
+}
+
+void BackwardPass::Add(TopId top, const Shape& shape, std::vector<float> term) {
+  Tensor& gradient = gradients_[top];
+  if (gradient.owner && gradient.spec.count() != shape.Count()) {
+    throw net_.graph().layers[top.layer].Fault(
+        fmt::format("its top \"{}\" has had the shapes {} and {}", net_.outline().top(top).name,
+                    shape.ToString(), gradient.spec.shape.ToString()),
+        "go backward only over layers that ran on the same batch");
+  }
+  if (gradient.owner) std::ranges::transform(term, gradient.floats(), term.begin(), std::plus());
+  gradient = Tensor::Of(shape, term);
+}
+
+std::vector<int> ParametersIn(const Net& net, LayerRange layers) {
+  std::set<int> parameters;
+  for (int layer = layers.begin; layer < layers.end; ++layer) {
+    for (const ParameterTable::Use& use : net.layer_blobs()[layer])
+      parameters.insert(use.parameter);
+  }
+  return {parameters.begin(), parameters.end()};
+}
+
+}  // namespace doppio

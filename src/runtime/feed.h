@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "runtime/caller_feed.h"
+#include "runtime/store_feed.h"
+#include "runtime/tensor.h"
+
+namespace doppio {
+
+// All that goes into a net's Plans from outside: batches of stores, what a program has set, and
+// the tops of host layers. A pass takes only what belongs to the layers that it runs.
+class Feed {
+ public:
+  // All references must outlive it.
+  Feed(Job& job, const NetDefinition& definition, const NetOutline& outline, StoreFeed& stores,
+       const HostLayers& host_layers);
+
+  CallerFeed& caller() { return caller_; }
+
+  // These throw Error.
+  void BeginStep(const ShardRange& range, LayerRange layers) { stores_.BeginStep(range, layers); }
+  // The inputs of the rank's next shard, which has that serial. Some are lent until the next call.
+  std::map<int, Tensor> Next(LayerRange layers, int64_t serial);
+  // Calls a host layer forward on its bottoms in `tops`, and adds its own tops to them.
+  void CallHostLayer(int layer, TensorsByTop& tops);
+  void EndStep(const ShardRange& range, LayerRange layers);
+
+  // Those inputs without values, as far as their shapes are known before a store is read.
+  std::map<int, Tensor> Expected(LayerRange layers) const;
+
+ private:
+  Job& job_;
+  const NetOutline& outline_;
+  StoreFeed& stores_;
+  CallerFeed caller_;
+  const HostLayers& host_layers_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,21 @@
+#include "runtime/job.h"
+
+#include <utility>
+
+namespace doppio {
+
+std::shared_ptr<const DeviceBuffer> Job::KeepWeights() {
+  std::shared_ptr<DeviceBuffer> weights = kept_weights.lock();
+  if (!weights) kept_weights = weights = std::make_shared<DeviceBuffer>();
+  // Recurrent state lies among the parameters, and changes with every run.
+  if (!parameters.states().empty()) BeforeWeightsChange();
+  return weights;
+}
+
+void Job::BeforeWeightsChange() {
+  if (const std::shared_ptr<DeviceBuffer> weights = std::exchange(kept_weights, {}).lock()) {
+    *weights = device.CopyOf(Space::kParameters, parameters.floats());
+  }
+}
+
+}  // namespace doppio

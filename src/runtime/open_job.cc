@@ -1,0 +1,111 @@
+#include "runtime/open_job.h"
+
+#include <fmt/format.h>
+#include <glog/logging.h>
+
+#include <cstdlib>
+
+#include "comm/join/binding.h"
+#include "runtime/batching.h"
+#include "world/pinning.h"
+
+namespace doppio {
+
+namespace {
+
+bool ForcesConvolution(const DeviceRequest& device) {
+  return device.cpu.convolution.kind != ConvolutionAlgorithm::Kind::kAuto;
+}
+
+// Refuses the settings that are only for the other kind of device.
+void CheckSettingsSuit(const DeviceRequest& device, bool gpu) {
+  if (gpu && ForcesConvolution(device)) {
+    throw Error("--conv", "on a GPU, cuDNN chooses the algorithms", "remove the flag");
+  }
+  if (!gpu && (device.gpu.tf32 || device.gpu.cuda_graph)) {
+    throw Error(device.gpu.tf32 ? "--tf32" : "--cuda_graph",
+                "it needs a GPU, and this job runs on the CPU", "remove the flag, or add --gpu");
+  }
+}
+
+void LogWhatBitsDependOn(const OpenedDevice& opened, bool threads_given) {
+  LOG(INFO) << "Reproducible on any number of ranks that each use " << opened.kind;
+  if (opened.is_gpu || threads_given || std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  LOG(WARNING) << "--reproducible: the bits depend on the threads of each rank, whose default "
+                  "changes with the ranks on a host; add --threads="
+               << opened.threads << " to keep it";
+}
+
+OpenedDevice OpenAndConnect(Team& team, const JobOptions& options) {
+  CheckJobOptions(options);
+  OpenedDevice opened = OpenDevice(team, options.device);
+  CheckSettingsSuit(options.device, opened.is_gpu);
+  const bool reproducible = options.batch.reproducible;
+  const std::string reducer = ConnectDevice(team, opened, options.reduce, reproducible);
+  LOG(INFO) << "Using " << opened.device->Describe();
+  if (!opened.is_gpu) {
+    const std::string pinning = PinThreads(team.world(), options.device.cpu.threads);
+    LOG(INFO) << pinning;
+  }
+  LOG_IF(INFO, team.size() > 1) << "Reducer: " << reducer;
+  if (reproducible && team.rank() == 0) LogWhatBitsDependOn(opened, options.threads_given);
+  return opened;
+}
+
+}  // namespace
+
+bool IsBf16(std::string_view precision) {
+  if (precision == "fp32" || precision == "bf16") return precision == "bf16";
+  throw Error("--precision", fmt::format("there is no precision \"{}\"", precision),
+              "use fp32 or bf16");
+}
+
+void CheckJobOptions(const JobOptions& options) {
+  CheckBatchOptions(options.batch);
+  if (options.batch.reproducible && options.reduce.compression != Compression::kNone) {
+    throw Error("--compress",
+                "it cannot go with --reproducible: what it drops depends on the hosts",
+                "remove one of the two");
+  }
+  if (options.batch.reproducible && options.reduce.method != ReduceMethod::kAuto) {
+    throw Error("--reduce", "it cannot go with --reproducible, which adds in an order of its own",
+                "remove one of the two");
+  }
+  if (options.bucket_bytes < 4) {
+    throw Error("--bucket_bytes", fmt::format("it is {}", options.bucket_bytes),
+                "make it at least 4, the size of one gradient");
+  }
+  if (!options.device.cpu.tuned && ForcesConvolution(options.device)) {
+    throw Error("--conv", "the plain Plan has only one algorithm",
+                "remove it, or --optimize=false");
+  }
+  if (!options.device.cpu.tuned && options.device.bf16) {
+    throw Error("--precision", "the plain Plan computes only in fp32",
+                "remove it, or --optimize=false");
+  }
+}
+
+CoreShare SettleCores(Team& team, const CoreShare& first, int guessed_host_size,
+                      std::optional<int> threads) {
+  if (!AgreeOnBinding(team) && team.world().host_size == guessed_host_size) return first;
+  const CoreShare cores = ClaimCores(team.world(), threads);
+  team.UseCores(cores);
+  return cores;
+}
+
+Job JobWithoutSteps(Team& team, Device& device, const JobOptions& options) {
+  return {.team = team,
+          .device = device,
+          .optimize = options.device.cpu.tuned,
+          .bucket_bytes = options.bucket_bytes,
+          .batch = options.batch};
+}
+
+OpenJob::OpenJob(Team& team, const JobOptions& options)
+    : device_(OpenAndConnect(team, options)),
+      job_(JobWithoutSteps(team, *device_.device, options)) {
+  job_.exchange = device_.exchange;
+  job_.device_kind = device_.kind;
+}
+
+}  // namespace doppio

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "device/device.h"
+#include "layers/net_outline.h"
+#include "plan/compile.h"
+#include "runtime/tensor.h"
+
+namespace doppio {
+
+class Net;
+struct Job;
+
+// All that makes the Plans of some layers differ from any others of a job.
+struct SegmentRequest {
+  enum class Form {
+    kOnePlan,
+    kSplit,  // The backward pass is a Plan of its own.
+    // One Plan that goes over a batch a second time. It writes no file, no running sum and no
+    // recurrent state.
+    kRepeat,
+  };
+  struct Result {
+    TopId top;
+    float loss_weight = 0;
+    bool is_given_gradient = false;  // The backward pass starts from one.
+
+    bool operator==(const Result&) const = default;
+  };
+
+  int net = 0;
+  LayerRange layers;  // None is a host layer.
+  Form form = Form::kOnePlan;
+  std::map<TopId, Shape> cuts;  // What they take from earlier layers.
+  std::map<int, Shape> fed;     // What they take from the Feed.
+  int64_t samples = 0;          // Unless 0, only the first so many of each batch are run.
+  std::vector<Result> results;
+  std::vector<TopId> wanted_gradients;
+  CompileOptions options;
+
+  // Gives the cuts and the fed inputs the shapes that they have in `blobs`.
+  void TakeShapes(const PassBlobs& blobs);
+  bool operator==(const SegmentRequest&) const = default;
+};
+
+// A request for those layers with the shapes of the net's file and the job's options, which yields
+// nothing so far.
+SegmentRequest RequestFor(const Job& job, const Net& net, LayerRange layers);
+
+// Those layers, for those shapes, before any pass. Throws Error.
+NetOutline OutlineOf(Net& net, const SegmentRequest& request);
+
+// A Plan on a device. It must not move, since the Program keeps the Plan's address.
+struct LoadedPlan {
+  Plan plan;
+  std::unique_ptr<Program> program;
+};
+
+// Some layers of a net, compiled for the shapes of their inputs.
+class Segment {
+ public:
+  // Throws Error.
+  Segment(Job& job, Net& net, SegmentRequest request);
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+
+  const SegmentRequest& request() const { return request_; }
+  const LoadedPlan& forward() const { return forward_; }
+  // The same Plan, unless they are split. Null without a backward pass.
+  const LoadedPlan* backward() const;
+
+  // The inputs of a run of either Plan. Throws Error for a gradient of another size than its top.
+  std::vector<const void*> InputsOf(const LoadedPlan& loaded, const PassBlobs& blobs,
+                                    TensorsByTop& gradients) const;
+  // These require that the Plan has just run.
+  StoredBlob Read(size_t result) const;
+  void ReadResults(TensorsByTop& tops) const;
+  void ReadGradients(TensorsByTop& gradients) const;
+
+ private:
+  SegmentRequest request_;
+  LoadedPlan forward_;
+  LoadedPlan backward_;
+};
+
+}  // namespace doppio

@@ -1,0 +1,351 @@
+#include "train/training_loop.h"
+
+#include <glog/logging.h>
+
+#include <cmath>
+#include <utility>
+
+#include "base/logging.h"
+#include "base/progress.h"
+#include "base/progress_bar.h"
+#include "base/trace.h"
+#include "observe/log_lines.h"
+#include "train/commands.h"
+#include "train/rate_schedule.h"
+#include "train/run_identity.h"
+#include "train/solver_settings.h"
+
+namespace doppio {
+
+namespace {
+
+// Leaves a test that a request to stop has cut short.
+struct TestAbandoned : std::exception {};
+
+bool IsMultiple(int64_t iteration, int interval) {
+  return interval > 0 && iteration % interval == 0;
+}
+
+}  // namespace
+
+TrainingLoop::TrainingLoop(Job& job, TrainingState& state, bool keeps_blobs)
+    : job_(job),
+      state_(state),
+      definition_(state.definition()),
+      settings_(definition_.solver),
+      keeps_blobs_(keeps_blobs),
+      rescue_(job, state.snapshots()),
+      requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)) {
+  const PhaseScope phase(Phase::kStartingUp);
+  const std::vector<Net*>& nets = state.nets();
+  AddStepper(*nets[0],
+             {state.shards(), state.spec(), {.early_buckets = settings_.layer_wise_reduce()}});
+  for (int test = 0; test < settings_.test_iter_size(); ++test) {
+    AddStepper(*nets[1 + test], {settings_.test_iter(test)});
+  }
+  for (size_t i = 0; i < nets.size(); ++i) LogPlans(*nets[i], steppers_[i].executor().Compile());
+  state.RestoreCarried();
+  LogBatch(job, definition_, *nets[0], state.shards(), job.team.size());
+}
+
+TrainingLoop::~TrainingLoop() {
+  if (monitor_) state_.recent_losses() = monitor_->recent_losses();
+}
+
+Stepper& TrainingLoop::AddStepper(Net& net, const Stepper::Options& options) {
+  Stepper& stepper = steppers_.emplace_back(job_, net, options);
+  stepper.KeepBlobs(keeps_blobs_);
+  state_.batch_files().Record(net);
+  return stepper;
+}
+
+void TrainingLoop::CheckInputs() {
+  for (size_t i = 0; i < state_.nets().size(); ++i) steppers_[i].executor().CheckNextPass();
+}
+
+void TrainingLoop::Step(int iterations) { Advance(iterations, /*saves_at_end=*/false); }
+
+void TrainingLoop::Solve() {
+  RequireMaxIter(definition_);
+  LOG(INFO) << "Solving " << state_.nets()[0]->definition().net.name();
+  LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
+  Advance(settings_.max_iter() - iteration(), /*saves_at_end=*/true);
+  if (!requests_.stop()) Close();
+  state_.batch_files().Save();
+  state_.report().Save();
+  // A rank that left early would shorten the time that its launcher gives rank 0.
+  job_.team.Barrier();
+  LOG(INFO) << (requests_.stop() ? "Optimization stopped early." : "Optimization Done.");
+}
+
+void TrainingLoop::Snapshot() {
+  requests_.NoteSnapshot();
+  if (monitor_) monitor_->Settle();
+  state_.carried().Note();
+  StartSnapshot(SnapshotKind::kKept);
+  state_.snapshots().Wait();
+}
+
+// Until here the solver has moved or replaced no file, so one that is refused does no harm.
+void TrainingLoop::Begin(int iterations) {
+  // Weights that a program has loaded meanwhile now train on this run's classes.
+  job_.class_names.assign(state_.run().class_name().begin(), state_.run().class_name().end());
+  state_.batch_files().Record(*state_.nets()[0], int64_t{std::max(iterations, 0)} *
+                                                     CeilDiv(state_.shards(), job_.team.size()));
+  state_.report().Claim();
+  if (WantsSnapshots(settings_) && iterations > 0) state_.BeginSaving(iterations);
+  if (monitor_) return;
+  LOG_IF(INFO, job_.is_root()) << "Run " << NameOfRun(state_.run().id());
+  state_.report().Open(job_, definition_, state_.nets(), state_.shards(), iteration(),
+                       state_.run());
+  monitor_.emplace(job_, steppers_[0], settings_, iteration(), *state_.nets()[0], state_.report());
+  monitor_->Recall(state_.recent_losses());
+}
+
+void TrainingLoop::Advance(int iterations, bool saves_at_end) {
+  const PhaseScope phase(Phase::kTraining);
+  NoteIteration(iteration());
+  {
+    const PhaseScope waiting_for_disks(Phase::kStartingUp);
+    Begin(iterations);
+  }
+  if (iterations > 0 || iteration() == 0) state_.report().RecordSettings();
+  const bool rescues = job_.is_root() && WantsSnapshots(settings_);
+  const Rescue::Watch watch(rescue_, rescues);
+  try {
+    RunIterations(iterations);
+    if (saves_at_end) SaveAtEnd();
+    state_.snapshots().Wait();
+  } catch (const std::exception&) {
+    if (rescues) SaveCommittedWork();
+    SaveBatchFiles();
+    throw;
+  }
+}
+
+void TrainingLoop::RunIterations(int iterations) {
+  state_.carried().Note();
+  MarkSettled();
+  ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
+                   state_.shards() * state_.nets()[0]->stores().batch_size().value_or(0)});
+  for (int i = 0; i < iterations && !requests_.stop(); ++i) {
+    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
+    if (requests_.stop()) break;
+    Iterate(keeps_blobs_ && i + 1 == iterations);
+    bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
+    requests_.Collect();
+    const bool is_kept = requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot());
+    if (is_kept || requests_.rolling_snapshot()) {
+      requests_.NoteSnapshot(!is_kept);
+      monitor_->Settle();
+      StartSnapshot(is_kept ? SnapshotKind::kKept : SnapshotKind::kRolling);
+    }
+    state_.snapshots().Check();
+  }
+  monitor_->Settle();
+}
+
+void TrainingLoop::SaveAtEnd() {
+  LOG_IF(INFO, requests_.stop()) << "Stopping at iteration " << iteration() << ", as a signal asks";
+  const bool wanted =
+      requests_.stop() ? WantsSnapshots(settings_) : settings_.snapshot_after_train();
+  const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
+  if (wanted && !just_written && !state_.is_saved()) {
+    StartSnapshot(SnapshotKind::kKept);
+  }
+}
+
+void TrainingLoop::Iterate(bool keeps_blobs) {
+  monitor_->BeginStep();
+  const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration());
+  Stepper& stepper = steppers_[0];
+  stepper.KeepBlobs(keeps_blobs);
+  weights_before_update_.reset();
+  const bool display = IsMultiple(state_.position().iteration, settings_.display());
+  std::optional<StepScores> outputs;
+  if (display) {
+    using enum StepScores::Of;
+    outputs.emplace(job_, stepper.executor(), state_.shards(),
+                    job_.batch.global_batch ? kAllShards : kLastOfEachRank);
+  }
+  stepper.Compute(state_.shards(), [&](const StepState& state, const Executor& executor) {
+    if (outputs) outputs->Add(state, executor);
+    // After the last shard the device would wait for the other ranks, and the stop is near anyway.
+    if (!state.last_on_rank && rescue_.IsDue() && job_.team.WeightsSurviveRankFailure()) {
+      rescue_.Secure(ForStandby(CommittedState()));
+    }
+  });
+  state_.carried().Note();
+  const float rate =
+      RateAt(definition_, state_.position().iteration, state_.position().current_step);
+  const int done = iteration();
+  if (keeps_blobs) weights_before_update_ = job_.KeepWeights();
+  {
+    const TraceSpan update(Track::kCompute, "Update");
+    const auto hold = rescue_.Hold();
+    stepper.Commit(rate, CorrectionsAt(definition_, state_.spec().rule, done));
+    ++state_.position().iteration;
+    state_.position().tests_done = 0;
+    Mark();
+    if (rescue_.is_watching()) {
+      const Stepper::Outcome outcome = stepper.OutcomeOf(0);
+      if (!std::isnan(outcome.norm)) OfferToRescue(outcome.loss);
+    }
+  }
+  monitor_->Follow(done, rate, std::move(outputs));
+  NoteIteration(iteration());
+}
+
+// At the start, and from test_offset on at each test_interval.
+bool TrainingLoop::IsTestDue() const {
+  const int64_t shifted = iteration() == 0 ? 0 : int64_t{iteration()} - settings_.test_offset();
+  return shifted >= 0 && IsMultiple(shifted, settings_.test_interval());
+}
+
+void TrainingLoop::Test() {
+  const PhaseScope phase(Phase::kTesting);
+  monitor_->Settle();
+  while (state_.position().tests_done < settings_.test_iter_size()) {
+    requests_.Collect();
+    if (requests_.stop()) return;
+    if (steppers_[1 + state_.position().tests_done].changes_weights()) {
+      const auto hold = rescue_.Hold();
+      rescue_.NoteCommitted(std::nullopt);
+    }
+    if (!RunTest(state_.position().tests_done)) {
+      state_.carried().Rewind();
+      return;
+    }
+    state_.carried().Note();
+    ++state_.position().tests_done;
+    MarkSettled();
+  }
+}
+
+// False if it was cut short, and so has not happened.
+bool TrainingLoop::RunTest(int test) {
+  if (settings_.test_iter(test) == 0) return true;
+  LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
+  const TraceSpan span(Track::kCompute, "Test", "net", test);
+  const int batches = settings_.test_iter(test);
+  ProgressBar bar(
+      {"Testing", batches, 0, state_.nets()[1 + test]->stores().batch_size().value_or(0)});
+  try {
+    const Scores scores = ScoreMean(job_, steppers_[1 + test], batches, [&](float loss) {
+      bar.Advance(job_.team.size(), loss);
+      requests_.Collect();
+      if (requests_.stop()) throw TestAbandoned();
+    });
+    LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
+    LogOutputs("Test", scores);
+    state_.report().AddTest(iteration(), test, scores);
+    return true;
+  } catch (const TestAbandoned&) {
+    LOG(INFO) << "Test interrupted.";
+    return false;
+  }
+}
+
+// It follows the last snapshot, since a longer run would not compute this loss.
+void TrainingLoop::Close() {
+  if (IsMultiple(iteration(), settings_.display())) {
+    monitor_->LogLastLoss(iteration(),
+                          ScoreMean(job_, AddStepper(*state_.nets()[0], {}), 1).loss());
+  }
+  if (IsTestDue()) Test();
+  state_.position().tests_done = 0;  // As in Caffe, a further Step tests again.
+}
+
+void TrainingLoop::Mark() {
+  if (!marks_.empty() && marks_.back().iteration == iteration()) marks_.pop_back();
+  marks_.push_back(state_.Capture());
+  if (std::ssize(marks_) > job_.device.lookahead() + 2) marks_.pop_front();
+}
+
+void TrainingLoop::MarkSettled() {
+  Mark();
+  const auto hold = rescue_.Hold();
+  if (rescue_.is_watching() && !state_.IsSafe(iteration())) OfferToRescue(std::nullopt);
+}
+
+void TrainingLoop::OfferToRescue(std::optional<float> last_loss) {
+  SolverState state = marks_.back();
+  state.recent_losses = monitor_->recent_losses();
+  if (last_loss) state.recent_losses.push_back(*last_loss);
+  rescue_.NoteCommitted(ForStandby(std::move(state)));
+}
+
+// A standby cannot write the files of HDF5Output layers.
+SolverState TrainingLoop::ForStandby(SolverState state) const {
+  state.only_if_named = state.only_if_named || !state_.batch_files().empty();
+  return state;
+}
+
+// It runs no collective.
+SolverState TrainingLoop::CommittedState() {
+  SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
+  state.recent_losses = monitor_->recent_losses();
+  return state;
+}
+
+SolverState TrainingLoop::SettledState() const {
+  SolverState state = state_.Capture();
+  state.recent_losses = monitor_ ? monitor_->recent_losses() : state_.recent_losses();
+  return state;
+}
+
+// Requires: the monitor has settled.
+void TrainingLoop::StartSnapshot(SnapshotKind kind) {
+  const TraceSpan span(Track::kCompute, "Snapshot", "iteration", iteration());
+  state_.BeginSaving(/*iterations=*/0);
+  SolverState state = SettledState();
+  // After a signal, the launcher may not wait for the files.
+  if (requests_.stop()) rescue_.Secure(ForStandby(state));
+  state_.Save(std::move(state), kind);
+}
+
+// After a failure on any rank, so without collectives. The job fails whatever comes of it.
+void TrainingLoop::SaveCommittedWork() {
+  if (marks_.empty() || !job_.team.WeightsSurviveRankFailure()) return;
+  try {
+    SolverState state = CommittedState();
+    // Another rank may have died with its rows.
+    state.only_if_named = monitor_->weights_have_diverged() ||
+                          (!state_.batch_files().empty() && job_.team.size() > 1);
+    // A test that was committed but not marked may have changed BatchNorm's sums.
+    const size_t tested = 1 + static_cast<size_t>(state.tests_done);
+    if (tested < state_.nets().size() && steppers_[tested].changes_weights() &&
+        state_.nets()[tested]->stores().progress() != state.progress[tested]) {
+      return;
+    }
+    if (!state_.IsSafe(state.iteration) || state_.snapshots().is_writing())
+      rescue_.Secure(ForStandby(state));
+    if (!state_.IsSafe(state.iteration)) {
+      LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
+      state_.snapshots().Start(std::move(state), SnapshotKind::kRescue);
+    }
+    state_.snapshots().Wait();
+  } catch (const std::exception& failure) {
+    LOG(ERROR) << MessageOf(failure);
+  }
+}
+
+// Also after a failure, since a run that resumes needs the rows up to its snapshot.
+void TrainingLoop::SaveBatchFiles() {
+  try {
+    state_.batch_files().Save();
+  } catch (const std::exception& failure) {
+    LOG(ERROR) << MessageOf(failure);
+  }
+}
+
+TrainResult Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                  const std::function<void()>& on_start) {
+  TrainingState state(job, definition, request);
+  TrainingLoop loop(job, state);
+  on_start();
+  loop.Solve();
+  return {.terminated = loop.terminated()};
+}
+
+}  // namespace doppio

@@ -1,0 +1,152 @@
+#include "train/training_state.h"
+
+#include <glog/logging.h>
+
+#include <utility>
+
+#include "base/progress.h"
+#include "check/preflight.h"
+#include "check/same_job.h"
+#include "check/unset_values.h"
+#include "check/zero_weights.h"
+#include "format/io/input_path.h"
+#include "observe/log_lines.h"
+#include "runtime/batching.h"
+#include "runtime/parameter_values.h"
+#include "train/run_identity.h"
+#include "train/snapshot_room.h"
+#include "train/solver_settings.h"
+
+namespace doppio {
+
+namespace {
+
+void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& request) {
+  const caffe::SolverParameter& solver = definition.solver;
+  const TextOrigin& origin = definition.origin;
+  LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
+      << origin.Where("weights") << ": weights has no effect: --weights replaces it";
+  for (const std::string& notice : definition.notices) LOG(WARNING) << notice;
+  for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+}
+
+const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
+                                const TrainRequest& request) {
+  CheckSolver(definition);
+  RequireSameSolver(job.team, definition, request);
+  if (job.is_root()) WarnOfIdleSettings(definition, request);
+  return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the state.
+}
+
+std::vector<std::string> StartingWeights(const caffe::SolverParameter& solver,
+                                         const TrainRequest& request) {
+  std::vector<std::string> files = WeightFilesOf(solver, request);
+  for (const std::string& file : files) LOG(INFO) << "Finetuning from " << file;
+  return files;
+}
+
+}  // namespace
+
+TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
+                             const TrainRequest& request, Feeder feeder)
+    : job_(job),
+      definition_(Checked(job, definition, request)),
+      settings_(definition.solver),
+      snapshots_(job, definition, FindInput(request.snapshot)),
+      batch_files_(job),
+      carried_(job, batch_files_) {
+  const PhaseScope phase(Phase::kStartingUp);
+  // A program may make a solver only to look at it, and so claims the prefix at its first step.
+  if (WantsSnapshots(settings_) && (feeder == Feeder::kNobody || request.resume))
+    snapshots_.Claim();
+  std::optional<Resumption> resumption = Resumption::For(job, definition, request);
+  std::optional<uint64_t> seed = resumption ? resumption->state().random_seed : std::nullopt;
+  if (settings_.random_seed() >= 0) seed = settings_.random_seed();
+  job.seed = AgreeOnSeed(job.team, seed);
+  LOG(INFO) << "Random seed: " << job.seed;
+
+  BuildNets(request.choice, feeder);
+  run_ = IdentifyRun(job, definition, nets_);
+  const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
+                                                    : StartingWeights(settings_, request);
+  const std::vector<uint32_t> checksums =
+      feeder == Feeder::kCaller && !resumption  // A program may load more before the first step.
+          ? InitializeParameters(job, files)
+          : LoadStartingWeights(job, *nets_[0], spec_.parameters, files, resumption.has_value());
+  if (!resumption) NoteStartingWeights(files, checksums, run_);
+  if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));
+  if (feeder == Feeder::kNobody) RequireStartingValues(job, nets_, /*initialized=*/true);
+  WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
+  job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
+  if (resumption) Resume(*resumption);
+  if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
+}
+
+void TrainingState::BuildNets(const NetChoice& choice, Feeder feeder) {
+  WarnOfUnknownStages(job_, definition_, choice);
+  RequireLoss(owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level)));
+  shards_ = ShardsPerStep(job_, definition_, owned_nets_.front(), job_.team.size());
+  spec_ = {UpdateRuleOf(definition_, shards_), job_.parameters.size()};
+  for (NetDefinition& test : TestNetsOf(definition_)) {
+    owned_nets_.emplace_back(job_, std::move(test));
+  }
+  for (Net& net : owned_nets_) nets_.push_back(&net);
+  for (Net* net : nets_) RequireSameNet(job_.team, *net);
+  for (Net* net : nets_) {
+    if (feeder == Feeder::kNobody) RequireFedInputs(*net);
+  }
+  LogNotices(job_, {nets_.begin(), nets_.end()});
+  CheckBeforeTraining(
+      job_, settings_, nets_, shards_,
+      {HistoryDepth(spec_.rule.kind), job_.is_root(), MemoryForSaving(definition_, Content())});
+}
+
+void TrainingState::Resume(Resumption& resumption) {
+  position_ = resumption.Restore(job_, definition_, spec_, nets_, run_);
+  WarnOfAnotherExperiment(job_, resumption.state(), *nets_[0], shards_);
+  safe_iteration_ = iteration();
+  if (resumption.is_kept()) saved_iteration_ = iteration();
+  recent_losses_ = resumption.state().recent_losses;
+  resumed_carried_ = resumption.state().carried;
+  LOG_IF(WARNING, job_.is_root() && iteration() >= settings_.max_iter())
+      << definition_.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
+      << " and the snapshot is at iteration " << iteration()
+      << ", so nothing is trained; raise max_iter to go on";
+}
+
+void TrainingState::RestoreCarried() {
+  if (const auto blobs = std::exchange(resumed_carried_, std::nullopt)) carried_.Restore(*blobs);
+}
+
+SolverState TrainingState::Capture() const {
+  SolverState state{.iteration = position_.iteration,
+                    .current_step = position_.current_step,
+                    .random_seed = job_.seed,
+                    .tests_done = position_.tests_done,
+                    .shards_per_step = shards_,
+                    .reproducible = job_.batch.reproducible,
+                    .device_kind = job_.batch.reproducible ? job_.device_kind : "",
+                    .carried = carried_.noted()};
+  for (Net* net : nets_) state.progress.push_back(net->stores().progress());
+  return state;
+}
+
+void TrainingState::BeginSaving(int iterations) {
+  if (!job_.is_root() || snapshots_.has_begun()) return;
+  snapshots_.Claim();
+  if (iterations > 0 || !is_saved()) {
+    const int64_t last = int64_t{iteration()} + std::max(iterations, 0);
+    RequireRoomToSave(definition_, Content(), {run_, iteration(), last, carried_.floats()});
+  }
+  snapshots_.Begin(run_, Content());
+}
+
+void TrainingState::Save(SolverState state, SnapshotKind kind) {
+  carried_.Complete(state.carried);
+  report_.Save();
+  safe_iteration_ = iteration();
+  snapshots_.Start(std::move(state), kind);
+  if (kind == SnapshotKind::kKept) saved_iteration_ = iteration();
+}
+
+}  // namespace doppio

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/batch_files.h"
+#include "train/carried_state.h"
+#include "train/resumption.h"
+#include "train/run_report.h"
+#include "train/snapshots.h"
+
+namespace doppio {
+
+// A run between two steps: its nets with their weights, history and data positions, where it stands
+// in its schedule, its identity, and the files that it writes. It deals no shard and holds no Plan,
+// so it outlasts the TrainingLoop that moves it on. All ranks make one; each call may throw Error.
+class TrainingState {
+ public:
+  // Who fills the Input and MemoryData layers.
+  enum class Feeder { kNobody, kCaller };
+
+  // Checks the settings, builds the nets, and gives them their first or their resumed state.
+  // The job and the definition must outlive it.
+  TrainingState(Job& job, const SolverDefinition& definition, const TrainRequest& request,
+                Feeder feeder = Feeder::kNobody);
+  TrainingState(const TrainingState&) = delete;
+  TrainingState& operator=(const TrainingState&) = delete;
+
+  const SolverDefinition& definition() const { return definition_; }
+  const SolverSpec& spec() const { return spec_; }
+  int64_t shards() const { return shards_; }      // In a step, over all ranks.
+  const proto::Run& run() const { return run_; }  // On rank 0.
+  // The train net, then the test nets.
+  const std::vector<Net*>& nets() const { return nets_; }
+  SolverPosition& position() { return position_; }
+  // How many iterations are done.
+  int iteration() const { return position_.iteration; }
+  // Those that average_loss smooths, oldest first, while no loop follows them.
+  std::vector<float>& recent_losses() { return recent_losses_; }
+
+  CarriedState& carried() { return carried_; }
+  BatchFiles& batch_files() { return batch_files_; }
+  SnapshotWriter& snapshots() { return snapshots_; }
+  RunReport& report() { return report_; }
+
+  // Hands the ranks what a resumed run has carried. A collective, which needs the steppers' table
+  // of gradients; later calls do nothing.
+  void RestoreCarried();
+
+  // As one value that can be saved or sent: all but the blobs of Content and the recent losses.
+  SolverState Capture() const;
+  SnapshotContent Content() const { return {job_, *nets_[0], spec_}; }
+
+  // Claims the prefix on rank 0, and checks that there is room to save so many more iterations.
+  void BeginSaving(int iterations);
+  // Starts writing a snapshot of `state` and of the present weights.
+  void Save(SolverState state, SnapshotKind kind);
+  // Whether that iteration is the start's, or that of the last snapshot of any kind.
+  bool IsSafe(int iteration) const { return iteration == safe_iteration_; }
+  // Whether the prefix keeps a snapshot of the present iteration.
+  bool is_saved() const { return saved_iteration_ == iteration(); }
+
+ private:
+  void BuildNets(const NetChoice& choice, Feeder feeder);
+  void Resume(Resumption& resumption);
+
+  Job& job_;
+  const SolverDefinition& definition_;
+  const caffe::SolverParameter& settings_;
+  SolverSpec spec_;
+  int64_t shards_ = 0;
+  proto::Run run_;
+  SnapshotWriter snapshots_;
+  BatchFiles batch_files_;
+  CarriedState carried_;
+  std::optional<CarriedState::Blobs> resumed_carried_;
+  std::list<Net> owned_nets_;
+  std::vector<Net*> nets_;
+  SolverPosition position_;
+  std::vector<float> recent_losses_;
+  RunReport report_;
+  int safe_iteration_ = 0;
+  std::optional<int> saved_iteration_;
+};
+
+}  // namespace doppio
