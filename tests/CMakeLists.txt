@@ -40,7 +40,7 @@ if(DOPPIO_HAS_CUDA)
   add_subdirectory(sim)
   add_subdirectory(gpu)
 endif()
-foreach(folder base format data graph layers plan device world comm report train cli api tools
+foreach(folder base format data graph layers plan device world comm report runtime train cli api tools
                python cluster)
   add_subdirectory(${folder})
 endforeach()
