@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
+
 namespace doppio::test {
 namespace {
 
@@ -34,33 +36,36 @@ std::vector<Include> ListIncludes(const std::filesystem::path& root = DOPPIO_SRC
 
 std::string FolderOf(const std::string& path) { return path.substr(0, path.find('/')); }
 
+// The table of folders in the architecture's page: by folder, those that it may use.
+std::map<std::string, std::vector<std::string>> ReadRules() {
+  std::map<std::string, std::vector<std::string>> rules;
+  std::ifstream page(DOPPIO_SRC_DIR "/../docs/architecture.md");
+  std::string line;
+  while (std::getline(page, line) && !line.starts_with("| In `src/`")) continue;
+  std::getline(page, line);  // The rule beneath the heading.
+  while (std::getline(page, line) && line.starts_with("| `")) {
+    std::vector<std::string>& used = rules[Split(line, '`')[1]];
+    for (const std::string& word : Split(Split(line, '|').back(), ' '))
+      used.push_back(Split(word, ',')[0]);
+  }
+  return rules;
+}
+
 // A folder may also use whatever the folders that it names may use.
-const std::map<std::string, std::vector<std::string>> kMayUse = {
-    {"base", {}},
-    {"format", {"base"}},
-    {"data", {"format"}},
-    {"graph", {"base"}},
-    {"layers", {"format", "graph"}},
-    {"plan", {"graph"}},
-    {"device", {"plan"}},
-    {"world", {"base"}},
-    {"comm", {"world"}},
-    {"export", {"data", "layers"}},
-    {"report", {"format"}},
-    {"runtime", {"data", "layers", "device", "comm"}},
-    {"observe", {"runtime"}},
-    {"check", {"observe"}},
-    {"infer", {"check", "export"}},
-    {"train", {"check", "report"}},
-    {"cli", {"train", "infer"}},
-    {"api", {"train", "infer"}},
-};
+const std::map<std::string, std::vector<std::string>> kMayUse = ReadRules();
 
 bool MayUse(const std::string& user, const std::string& header) {
   if (user == FolderOf(header)) return true;
   return kMayUse.contains(user) && std::ranges::any_of(kMayUse.at(user), [&](const auto& used) {
            return MayUse(used, header);
          });
+}
+
+TEST(Includes, HaveRulesOnlyForFoldersThatExistAndNoCycle) {
+  for (const auto& [folder, used] : kMayUse) {
+    EXPECT_TRUE(std::filesystem::is_directory(DOPPIO_SRC_DIR "/" + folder)) << folder;
+    for (const std::string& other : used) EXPECT_FALSE(MayUse(other, folder + "/")) << folder;
+  }
 }
 
 TEST(Includes, FollowTheArrowsBetweenFolders) {
