@@ -1,5 +1,5 @@
-// doppio._core: the C++ library as it is. The package's Python files make pycaffe of it.
-// Arrays cross as buffers, so that one build serves every version of NumPy.
+// doppio._core binds the C++ library as it is. The package's Python files build pycaffe's interface
+// on it. Arrays cross as buffers, so that one build serves every version of NumPy.
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -15,7 +15,7 @@ namespace {
 namespace api = doppio::api;
 namespace py = pybind11;
 
-// Valid while the array lives, and is not resized.
+// Returns the array's floats, which are valid while the array lives and is not resized.
 std::span<const float> FloatsOf(const py::buffer& array) {
   const py::buffer_info info = array.request();
   if (info.format != "f" || PyBuffer_IsContiguous(info.view(), 'C') == 0) {
@@ -31,7 +31,8 @@ py::buffer_info BufferOf(api::Blob& blob) {
   return {blob.values.data(), shape, strides};
 }
 
-// Python would see Ctrl-C only when the solver returns, so meanwhile it asks the solver to.
+// While this lives, Ctrl-C asks the solver to stop. Python itself would see the signal only after
+// the solver has returned.
 class StopOnInterrupt {
  public:
   explicit StopOnInterrupt(api::Solver& solver) {
@@ -50,7 +51,7 @@ class StopOnInterrupt {
   struct sigaction before_ {};
 };
 
-// Without `iterations` it solves. Returns whether it was stopped.
+// Runs `iterations` steps, or Solve if there is no number. Returns whether the solver was stopped.
 bool Train(api::Solver& solver, std::optional<int> iterations, bool catches_interrupts) {
   const py::gil_scoped_release unlocked;
   std::optional<StopOnInterrupt> stop;

@@ -37,7 +37,7 @@ std::optional<Backend> BackendOf(const std::string& type) {
               "use lmdb, leveldb or npy");
 }
 
-// As the value of --gpu.
+// Returns the GPU that the arguments name, in the form of --gpu, or "" for the CPU.
 std::string GpuOf(const std::vector<std::string>& arguments) {
   if (arguments.size() < 7 || arguments[6] == "CPU") return "";
   if (arguments[6] != "GPU") {
@@ -61,7 +61,8 @@ void CheckOutputs(const FeatureRequest& request) {
 }
 
 void Extract(const std::vector<std::string>& arguments) {
-  // Not as one initialiser: GCC 12 destroys a nested aggregate twice if a later member throws.
+  // The members are set one by one: GCC 12 destroys a nested aggregate twice if a later member
+  // throws.
   FeatureRequest request;
   request.model.weights = Split(arguments[0], ',');
   request.model.model = arguments[1];

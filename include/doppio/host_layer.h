@@ -14,13 +14,14 @@ namespace doppio::api {
 struct HostBlob {
   std::vector<int64_t> shape;
   std::vector<float> values;
-  std::vector<float> gradient;  // It has the size of the values during Backward.
+  std::vector<float> gradient;  // Has the size of `values` during Backward.
 
   // Changes the shape, and the number of values with it. Throws for a negative extent.
   void Reshape(std::vector<int64_t> new_shape);
 };
 
-// They belong to the layer's object, and keep their contents from one call to the next.
+// The blobs of one host layer. They belong to the layer's object, and keep their contents from one
+// call to the next.
 struct HostBlobs {
   std::vector<HostBlob> bottoms;
   std::vector<HostBlob> tops;
@@ -29,7 +30,8 @@ struct HostBlobs {
 
 struct HostLayerSettings {
   std::string name;
-  std::string settings;  // Its python_param { param_str: "..." }, Caffe's one field for free text.
+  // The layer's python_param { param_str: "..." }, Caffe's one field for free text.
+  std::string settings;
   Phase phase = Phase::kTest;
   // A layer that reads data must give each rank other records.
   int rank = 0;
@@ -43,15 +45,16 @@ class HostLayer {
  public:
   virtual ~HostLayer() = default;
 
-  // Once, when the net is loaded; the bottoms have shapes and hold zeros. A layer that learns adds
-  // its parameters here, with their first values.
+  // Called once, when the net is loaded; the bottoms have shapes and hold zeros. A layer that
+  // learns adds its parameters here, with their first values.
   virtual void Setup(const HostLayerSettings& /*settings*/, HostBlobs& /*blobs*/) {}
-  // Gives the tops their shapes: after Setup, and before each Forward.
+  // Gives the tops their shapes. It is called after Setup, and before each Forward.
   virtual void Reshape(HostBlobs& blobs) = 0;
   // Writes the tops, and may reshape them first.
   virtual void Forward(HostBlobs& blobs) = 0;
   // From the gradients of the tops, writes those of the parameters, and of each bottom for which
-  // `propagate_down` is true. They start as zeros. It is called only if some gradient is needed.
+  // `propagate_down` is true. Those gradients start as zeros. It is called only if some gradient is
+  // needed.
   virtual void Backward(HostBlobs& blobs, const std::vector<bool>& propagate_down) = 0;
 };
 

@@ -10,10 +10,11 @@
 
 namespace doppio::api {
 
-// A layer as a net's file has it.
+// Describes one layer of a net's file to the function that RegisterLayer was given.
 struct LayerRequest {
   std::string name;
-  std::string settings;  // Its python_param { param_str: "..." }, Caffe's one field for free text.
+  // The layer's python_param { param_str: "..." }, Caffe's one field for free text.
+  std::string settings;
   Phase phase = Phase::kTest;
   std::vector<std::vector<int64_t>> bottom_shapes;
   int tops = 0;
@@ -26,17 +27,17 @@ struct LayerParameter {
   float deviation = 0;
 };
 
-// What that layer computes. Its functions run on the host, whatever the device, and on row-major
-// floats. They must write every output, keep nothing from call to call, and may throw.
+// What a registered layer computes. Its functions run on the host, whatever the device, and on
+// row-major floats. They must write every output, keep nothing from call to call, and may throw.
 struct Layer {
   using Inputs = std::span<const std::span<const float>>;
   using Outputs = std::span<const std::span<float>>;
 
   std::vector<std::vector<int64_t>> top_shapes{};
   std::vector<LayerParameter> parameters{};
-  // `inputs` are the bottoms, and then the parameters.
+  // Writes the tops. `inputs` are the bottoms, and then the parameters.
   std::function<void(Inputs inputs, Outputs tops)> forward{};
-  // Writes a gradient for each input. Without it, none passes through the layer.
+  // Writes a gradient for each input. If it is unset, no gradient passes through the layer.
   std::function<void(Inputs inputs, Inputs top_gradients, Outputs gradients)> backward{};
 };
 

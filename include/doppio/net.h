@@ -37,38 +37,39 @@ struct LayerInfo {
 };
 
 struct BackwardOptions {
-  // Gradients to start from, by blob. That of a loss takes the place of its loss_weight.
+  // Gradients to start from, by blob. A gradient given for a loss replaces its loss_weight.
   std::map<std::string, std::span<const float>> gradients{};
   bool losses = true;                // Whether the net's other losses count too.
-  std::vector<std::string> blobs{};  // Those whose gradients are wanted.
-  // The layers at which it starts and ends, both included; by default the last and the first.
+  std::vector<std::string> blobs{};  // The blobs whose gradients are wanted.
+  // The layers at which the pass starts and ends, both included; by default the last and the first.
   std::string start{};
   std::string end{};
 };
 
 struct Gradients {
   std::map<std::string, Blob> blobs;
-  std::map<std::string, std::vector<Blob>> parameters;  // By layer. A frozen one's is zero.
+  // By layer. The gradient of a frozen parameter is zero.
+  std::map<std::string, std::vector<Blob>> parameters;
 };
 
-// A net with its weights. Every method may throw Error. One for a bad name, size or shape changes
-// nothing. After one in mid-run, such as for a bad label, the net cannot run again.
+// A net with its weights. Every method may throw Error. An Error for a bad name, size or shape
+// changes nothing. After an Error during a run, such as for a bad label, the net cannot run again.
 class Net {
  public:
-  // `model` is the path of a prototxt.
+  // Loads the net from the prototxt at the path `model`.
   Net(const Session& session, const std::string& model, const NetOptions& options = {});
   Net(Net&& other) noexcept;
   Net& operator=(Net&& other) noexcept;
   ~Net();
 
-  // Each in the order of the net's file.
+  // These four lists are in the order of the net's file.
   std::vector<std::string> layer_names() const;
   std::vector<std::string> blob_names() const;
   std::vector<std::string> input_names() const;
   std::vector<LayerInfo> layers() const;
-  // The tops that no layer takes, sorted.
+  // Returns the sorted names of the tops that no layer takes.
   std::vector<std::string> output_names() const;
-  // As the inputs' present shapes make them.
+  // Returns the shape of every blob, given the inputs' present shapes.
   std::map<std::string, std::vector<int64_t>> blob_shapes() const;
 
   // Copies `values` into a top of an Input layer, which holds zeros until then. The second form
@@ -83,7 +84,7 @@ class Net {
   // by batch, wrapping round. Give all ranks the same arrays: they take different batches.
   void SetMemoryData(const std::string& layer, std::span<const float> records,
                      std::span<const float> labels);
-  // From the next batch on.
+  // Sets the batch size of a MemoryData layer, from the next batch on.
   void SetBatchSize(const std::string& layer, int64_t batch_size);
 
   // Runs one batch, and returns the net's outputs and any other `blobs`, by name. Data layers give
@@ -94,23 +95,26 @@ class Net {
   std::map<std::string, Blob> ForwardFromTo(const std::string& start, const std::string& end,
                                             std::vector<std::string> blobs = {});
 
-  // The calls from here to Save are this rank's own business: the others need not make them.
+  // The methods from has_batch to Save are local to this rank: other ranks need not call them.
 
-  // Whether there is a last batch: from Forward, or from a solver with keep_last_batch.
+  // Whether the net holds the blobs of a batch, from Forward or from a solver with keep_last_batch.
   bool has_batch() const;
-  // Any blobs of that batch. One that was fused away is computed again, as it was then.
+  // Returns the named blobs of the last batch. A blob that was fused away is recomputed with the
+  // inputs and weights of that batch. Requires: has_batch().
   std::map<std::string, Blob> Blobs(const std::vector<std::string>& names);
   // Copies `values` into any blob, which holds them until a layer writes it.
   void SetBlob(const std::string& blob, std::span<const float> values,
                const std::vector<int64_t>& shape);
-  // The gradients of the loss for that batch and those weights. It changes nothing.
+  // Returns the gradients of the loss for the last batch and the weights that it ran with. It
+  // changes nothing. Requires: has_batch().
   Gradients Backward(const BackwardOptions& options = {});
 
-  // The layer's weights, biases and statistics, in Caffe's order.
+  // Returns the layer's weights, biases and statistics, in Caffe's order.
   std::vector<Blob> Parameters(const std::string& layer) const;
-  // These two change the weights of all nets of a solver. Its next step starts from rank 0's.
+  // Overwrites blob `index` of a layer. In a solver, this and LoadWeights change the weights of all
+  // its nets, and its next step starts from rank 0's weights.
   void SetParameter(const std::string& layer, int index, std::span<const float> values);
-  void LoadWeights(const std::string& path);  // By the names of layers.
+  void LoadWeights(const std::string& path);  // Loads a .caffemodel, matching layers by name.
   // Writes a .caffemodel; in HDF5 if the name ends in ".h5".
   void Save(const std::string& path) const;
 

@@ -24,13 +24,15 @@ enum class Logging {
 };
 
 struct SessionOptions {
-  std::string gpu{};  // As --gpu: "0", one for each rank of a host ("0,1"), or "all". "": the CPU.
-  int threads = 0;    // 0: OMP_NUM_THREADS, or else this rank's share of the cores.
+  // Takes what --gpu takes: "0", a GPU for each rank of a host ("0,1"), or "all". If it is empty,
+  // the session runs on the CPU.
+  std::string gpu{};
+  int threads = 0;  // If 0, OMP_NUM_THREADS applies, or else this rank's share of the cores.
   Logging logging = Logging::kProgress;
-  // Each of these is the flag of that name.
+  // Each option below means the same as the `caffe` flag of its name.
   std::string precision = "fp32";
   std::string reduce = "auto";
-  std::optional<int> timeout{};  // In seconds, as is the next.
+  std::optional<int> timeout{};  // Both time-outs are in seconds.
   std::optional<int> connect_timeout{};
 };
 
@@ -39,7 +41,7 @@ struct SessionOptions {
 // Copies stand for the same session, which ends with the last of them and of its nets and solvers.
 class Session {
  public:
-  // Meets the other ranks. Throws Error.
+  // Joins the job's other ranks. Throws Error.
   explicit Session(const SessionOptions& options = {});
 
   int rank() const;

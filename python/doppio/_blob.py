@@ -23,7 +23,8 @@ class Mirror:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.array: Array | None = None
-        self.pending: Callable[[], None] | None = None  # Calls put.
+        # If set, get() calls it first, to fetch the values and pass them to put().
+        self.pending: Callable[[], None] | None = None
 
     def get(self) -> Array:
         if self.pending is not None:
@@ -34,7 +35,7 @@ class Mirror:
         return self.array
 
     def refill_if_held(self) -> None:
-        """A program that has kept the array, or a view of it, will read it without asking again."""
+        """Refills now if the program holds the array or a view, which it reads without get()."""
         # Two references are ours: the attribute and the call's argument.
         if self.array is not None and sys.getrefcount(self.array) > 2:
             self.get()

@@ -52,7 +52,8 @@ class Net:
         self._weights = weights
         self._infos = native.layers()
         self._layer_names = [layer.name for layer in self._infos]
-        self._records: tuple[Array, Array] | None = None  # Of set_input_arrays, which copies none.
+        # Keeps the arrays of set_input_arrays alive, since the library does not copy them.
+        self._records: tuple[Array, Array] | None = None
         self.inputs = native.input_names()
         self.outputs = native.output_names()
         self.top_names = OrderedDict((layer.name, layer.tops) for layer in self._infos)
@@ -124,7 +125,7 @@ class Net:
         sources = self.outputs if start is None else self.top_names[start]
         wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or [])]
         self._fill(gradients, sources, "outputs", lambda blob: blob._diff)
-        # Copies, since a diff that is asked for later must belong to this pass.
+        # The seeds are copies, since a diff that is asked for later must belong to this pass.
         seeds = {
             name: self.blobs[name].diff.copy()
             for name in sources
@@ -152,7 +153,7 @@ class Net:
     def forward_all(
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, Array]:
-        """As forward, for any number of samples, in batches of the inputs' present size."""
+        """Runs forward on any number of samples, in batches of the inputs' present size."""
         arrays = {name: np.asarray(values, np.float32) for name, values in inputs.items()}
         count, size = len(arrays[self.inputs[0]]), self.blobs[self.inputs[0]].num
         extra = list(blobs or [])
@@ -200,7 +201,7 @@ class Net:
         return self._layer_names.index(layer)
 
     def _computed(self) -> list[str]:
-        """An input that a layer changes in place keeps the values that it was given."""
+        """Names all blobs but the inputs, which keep their values even under in-place layers."""
         return [name for name in self.blobs if name not in self.inputs]
 
     def _fill(
@@ -219,7 +220,7 @@ class Net:
             part(blob).get()[...] = array
 
     def _push(self, reshapes_all: bool = True) -> None:
-        """Before any run: hands the library the inputs and the edited weights."""
+        """Hands the library the inputs and the edited weights. Call it before any run."""
         self._weights.push()
         for name in self.inputs:
             self._native().set_input(name, self.blobs[name].data, self.blobs[name].shape)
@@ -230,7 +231,7 @@ class Net:
             self._input_shapes = shapes
 
     def _push_bottoms(self, layers: Sequence[_core.LayerInfo]) -> None:
-        """Hands over the arrays that those layers take from earlier ones, which may be edited."""
+        """Hands the library what `layers` take from earlier layers, in case it was edited."""
         known = {*self.inputs}
         for layer in layers:
             for name in {*layer.bottoms} - known:
@@ -240,7 +241,7 @@ class Net:
             known.update(layer.bottoms, layer.tops)
 
     def _note_batch(self, written: Iterable[str] | None = None) -> None:
-        """After any run: the blobs that it wrote, by default all, are now the library's."""
+        """Marks the blobs that a run wrote, by default all, to be fetched when they are read."""
         names = self._computed() if written is None else [*written]
         for blob in self.blobs.values():
             blob._diff.pending = None
@@ -256,8 +257,8 @@ class Net:
         part: Callable[[Blob], Mirror],
         compute: Callable[[list[str]], dict[str, _core.Blob]],
     ) -> None:
-        """Has blobs computed once they are read. From the second on, all come in one pass."""
-        # Weakly, so that a net and its memory go with its last reference.
+        """Computes each blob when it is read. A second costly read computes all the rest."""
+        # The references are weak, so that a net and its memory go with its last reference.
         mirrors = weakref.WeakValueDictionary({name: part(self.blobs[name]) for name in names})
         cheap = {*self.outputs}
         passes = 0

@@ -12,7 +12,7 @@ Native = TypeVar("Native")
 
 
 class Handle(Generic[Native]):
-    """An object of the library. All are let go at exit, since MPI must end before the process."""
+    """Holds a library object. All are released at exit, as MPI must end before the process."""
 
     _all: "weakref.WeakSet[Handle[object]]" = weakref.WeakSet()
 
@@ -59,7 +59,7 @@ def _change(settings: _Settings) -> None:
                 "error: the ranks have met already, with other settings\n"
                 "  fix: choose these first, before rank(), a net or a solver"
             )
-        _session = None  # Nets that exist keep theirs.
+        _session = None  # Existing nets keep their own session.
     _settings = settings
 
 
@@ -84,32 +84,32 @@ def set_mode_gpu() -> None:
 
 
 def set_device(device: int | str) -> None:
-    """Names the GPU, or as --gpu does, one for each rank of a host: "0,1"."""
+    """Chooses the GPU, or one GPU for each rank of a host, as in "0,1"."""
     _change(replace(_settings, gpu=str(device)))
 
 
 def set_threads(threads: int) -> None:
-    """With 0, the default: OMP_NUM_THREADS, or else this rank's share of the cores."""
+    """Sets the threads of this rank. 0 means OMP_NUM_THREADS, or else its share of the cores."""
     _change(replace(_settings, threads=threads))
 
 
 def set_precision(precision: str) -> None:
-    """As --precision: "fp32" or "bf16"."""
+    """Sets the precision, "fp32" or "bf16", as --precision does."""
     _change(replace(_settings, precision=precision))
 
 
 def set_reduce(method: str) -> None:
-    """As --reduce: how the ranks add their gradients."""
+    """Sets how the ranks add their gradients, as --reduce does."""
     _change(replace(_settings, reduce=method))
 
 
 def set_timeout(seconds: int) -> None:
-    """As --timeout: how long a rank may be silent or stuck before the job ends."""
+    """Sets how long a rank may be silent or stuck before the job ends, as --timeout does."""
     _change(replace(_settings, timeout=seconds))
 
 
 def rank() -> int:
-    """This process's place in its job, from 0."""
+    """Returns this process's rank in its job, counted from 0."""
     return session().rank()
 
 

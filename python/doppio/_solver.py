@@ -19,7 +19,7 @@ def _last_update(solver: Handle[_core.Solver], layer: str) -> list[_core.Blob]:
 class Solver:
     """Trains as `caffe train` does, over all ranks. The keywords are its flags."""
 
-    _TYPE = ""  # That of the solver's file.
+    _TYPE = ""  # If empty, the solver's file gives the type.
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Solver:
 
     @property
     def loss(self) -> float:
-        """That of the last iteration: the mean over all ranks."""
+        """The last iteration's loss, averaged over all ranks."""
         return self._native().loss()
 
     def step(self, iters: int) -> None:
@@ -75,7 +75,7 @@ class Solver:
         self._native().snapshot()
 
     def restore(self, state_file: Path) -> None:
-        """Goes on from a .solverstate."""
+        """Resumes from a .solverstate."""
         self._weights.settle_diffs()
         self._native.replace(self._open(os.fspath(state_file), False))
         for net, native in zip(self._nets, self._native_nets(), strict=True):

@@ -14,14 +14,16 @@ LayerReader = Callable[[str], list[_core.Blob]]
 
 
 class Weights:
-    """Those of one net, or of all nets of a solver. Only arrays that were asked for cost time."""
+    """The weights of one net, or of a solver's nets. Only arrays that were read cost time."""
 
     def __init__(self) -> None:
-        # By layer and index. Weakly, since they refer to this: a cycle would keep the library's
-        # memory, and a solver's report open, until the collector runs.
+        # The blobs by layer and index. The references are weak, since the blobs refer to this
+        # object: a cycle would keep the library's memory, and a solver's report open, until the
+        # collector runs.
         self._blobs: WeakValueDictionary[tuple[str, int], Blob] = WeakValueDictionary()
         self._nets: dict[str, Handle[_core.Net]] = {}
-        self._seen: dict[str, list[Array]] = {}  # As the library had them, to tell edits by.
+        # The values as last fetched from the library, against which edits are detected.
+        self._seen: dict[str, list[Array]] = {}
 
     def add(self, layer: _core.LayerInfo, net: Handle[_core.Net]) -> list[Blob]:
         self._nets[layer.name] = net
@@ -45,27 +47,27 @@ class Weights:
         for name, index, values in edits:
             self._nets[name]().set_parameter(name, index, values)
         if edits:
-            self.pull()  # Other layers may share them.
+            self.pull()  # Other layers may share the edited weights.
 
     def pull(self) -> None:
         for name in self._seen:
             self._fetch(name)
 
     def defer_diffs(self, layers: Iterable[str], read: LayerReader | None) -> None:
-        """Has the diffs of those layers read when they are wanted; with None, left as they are."""
+        """Has `read` fetch the diffs of `layers` on demand. With None, they stay as they are."""
         names = {*layers}
         for (name, _), blob in self._blobs.items():
             if name in names:
                 blob._diff.pending = None if read is None else partial(self._fill_diffs, name, read)
 
     def settle_diffs(self) -> None:
-        """A solver's last update is worked out from the weights, so before those change."""
+        """Fetches the pending diffs. They derive from the weights, so call it before an edit."""
         for blob in self._blobs.values():
             if blob._diff.pending is not None:
                 blob._diff.get()
 
     def _blobs_of(self, layer: str, count: int) -> list[tuple[int, Blob]]:
-        """One blob may outlive its net, and the layer's others."""
+        """Returns the layer's blobs that are still alive; one may outlive the others."""
         return [(i, blob) for i in range(count) if (blob := self._blobs.get((layer, i)))]
 
     def _fetch(self, name: str) -> None:

@@ -12,10 +12,10 @@
 
 namespace doppio::api {
 
-// One net of a job, and the files that record it.
+// The implementation of a public Net: one net of a job, and the files of its HDF5Output layers.
 class Net::Impl {
  public:
-  // `owner` keeps the others alive, unless a solver does.
+  // `owner` keeps `job`, `net` and `files` alive. It is null if a solver owns them.
   Impl(SessionJob& job, doppio::Net& net, BatchFiles& files, std::shared_ptr<void> owner = nullptr)
       : owner_(std::move(owner)), job_(job), net_(net), files_(files) {}
 
@@ -24,9 +24,10 @@ class Net::Impl {
   const caffe::NetParameter& layers() const { return net_.definition().net; }
   CallerFeed& inputs() { return net_.feed().caller(); }
 
-  // All that follow throw Error.
+  // All methods below throw Error.
 
-  // From layer `first` through layer `last`. An empty name stands for that end of the net.
+  // Returns the range from layer `first` through layer `last`. An empty name stands for that end of
+  // the net.
   LayerRange LayersFromTo(const std::string& first, const std::string& last) const;
   const std::vector<ParameterTable::Use>& BlobsOf(const std::string& layer) const;
   void RequireBatch() const;
@@ -41,7 +42,7 @@ class Net::Impl {
   SessionJob& job_;
   doppio::Net& net_;
   BatchFiles& files_;
-  std::optional<Stepper> stepper_;  // Of the last Forward.
+  std::optional<Stepper> stepper_;  // The stepper of the last Forward.
 };
 
 }  // namespace doppio::api

@@ -16,7 +16,8 @@
 namespace doppio::api {
 namespace {
 
-// Whoever trained them: to save over the weights that were loaded is an ordinary way to edit them.
+// Whether the file holds weights, whoever trained them: saving over the weights that were loaded is
+// an ordinary way to edit them.
 bool HoldsWeights(const std::string& path) {
   const std::string head = FileHead(path, 4096);
   if (IsHdf5(head)) return std::ranges::count(Hdf5Table::TopLevelNames(path), "data/") > 0;

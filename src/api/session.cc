@@ -43,8 +43,8 @@ JobOptions WithBatch(JobOptions options, const BatchOptions& batch) {
   return options;
 }
 
-// Starts the log, and finds the process's place.
-World Arrive(const SessionOptions& options) {
+// Starts the log, and detects this process's rank and world.
+World StartLogAndDetectWorld(const SessionOptions& options) {
   const Logging logging = options.logging;
   static std::once_flag log_started;
   if (logging != Logging::kAsSetUp) {
@@ -67,7 +67,8 @@ std::optional<int> ThreadsOf(const SessionOptions& options) {
 
 }  // namespace
 
-Session::Impl::Impl(const SessionOptions& options) : Impl(options, Arrive(options)) {}
+Session::Impl::Impl(const SessionOptions& options)
+    : Impl(options, StartLogAndDetectWorld(options)) {}
 
 Session::Impl::Impl(const SessionOptions& options, const World& world)
     : options_(JobOptionsOf(options)),

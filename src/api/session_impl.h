@@ -32,11 +32,11 @@ class Session::Impl {
   explicit Impl(const SessionOptions& options);
 
   Team& team() { return team_; }
-  // Those of every job, but for its batch.
+  // The options that all jobs of the session share. Each job has its own batch options.
   const JobOptions& job_options() const { return options_; }
 
-  // For work that the ranks do together. If it fails on one, all throw, now or in their next such
-  // call, and the session is over. One rank alone may go on.
+  // Runs `work`, which all ranks do together. If it fails on one rank, all ranks throw, now or in
+  // their next call of Together, and the session is over. A session of one rank may go on.
   void Together(const std::function<void()>& work);
 
  private:
@@ -55,14 +55,15 @@ class SessionJob {
 
   Job& job() { return opened_.job(); }
 
-  // To be called before this rank alone changes its weights.
+  // Call it before this rank alone changes its weights.
   void BeforeEdit();
   // A collective. If any rank has edited its weights, all get those of rank 0.
   void ShareEdits();
 
-  // For work that moves the job on. A failure may leave it between two steps, so it ends the job.
+  // Runs `work` that advances the job. A failure may leave the job between two steps, so it ends
+  // the job.
   void Run(const std::function<void()>& work);
-  // For work that only writes files, and so may be tried again.
+  // Runs `work` that only writes files, and so may be tried again after a failure.
   void Save(const std::function<void()>& work);
   // For destructors: saves the files unless the job has failed, and only logs its own failure.
   void SaveAtEnd(BatchFiles& files) const noexcept;

@@ -55,11 +55,12 @@ class Solver::Impl {
 
   void Train(const std::function<void()>& work) {
     Public([&] {
-      // Test nets too, which might otherwise fail hours into the run.
+      // The test nets are checked too, since they might otherwise fail hours into the run.
       loop.CheckInputs();
       job.Run([&] {
         job.ShareEdits();
-        // Not sooner, since a program may load or write weights once it has the solver.
+        // This is not checked sooner, since a program may load or write weights once it has the
+        // solver.
         if (!std::exchange(has_begun, true)) {
           RequireStartingValues(job.job(), state.nets(), /*initialized=*/true);
         }

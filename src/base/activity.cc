@@ -8,14 +8,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-struct Timesheet {
+struct ActivityTotals {
   int open_scopes = 0;
   std::array<Clock::duration, 2> spent{};
 };
 
-Timesheet& OfThread() {
-  thread_local Timesheet timesheet;
-  return timesheet;
+ActivityTotals& TotalsOfThisThread() {
+  thread_local ActivityTotals totals;
+  return totals;
 }
 
 }  // namespace
@@ -24,17 +24,17 @@ ActivityScope::ActivityScope(Activity activity)
     : activity_(activity),
       awaiting_(activity == Activity::kWaitingForData ? Awaited::kData : Awaited::kRanks),
       start_(Clock::now()) {
-  ++OfThread().open_scopes;
+  ++TotalsOfThisThread().open_scopes;
 }
 
 ActivityScope::~ActivityScope() {
-  Timesheet& timesheet = OfThread();
-  if (--timesheet.open_scopes > 0) return;
-  timesheet.spent[static_cast<size_t>(activity_)] += Clock::now() - start_;
+  ActivityTotals& totals = TotalsOfThisThread();
+  if (--totals.open_scopes > 0) return;
+  totals.spent[static_cast<size_t>(activity_)] += Clock::now() - start_;
 }
 
 std::chrono::nanoseconds TimeSpent(Activity activity) {
-  return OfThread().spent[static_cast<size_t>(activity)];
+  return TotalsOfThisThread().spent[static_cast<size_t>(activity)];
 }
 
 }  // namespace doppio

@@ -10,7 +10,8 @@ namespace doppio {
 
 enum class Activity : uint8_t { kWaitingForData, kWaitingForRanks };
 
-// The calling thread does `activity` while this lives. Scopes within it count towards this one.
+// Counts the calling thread's time as `activity` while this object lives. A nested scope's time
+// counts towards the outermost scope.
 class ActivityScope {
  public:
   explicit ActivityScope(Activity activity);

@@ -14,7 +14,7 @@ class Buffer {
   Buffer() = default;
   // Throws Error if the system refuses the memory.
   explicit Buffer(int64_t bytes);
-  // Whole pages of an open file, shared with all who map them. Throws Error.
+  // Maps whole pages of an open file, shared with every process that maps them. Throws Error.
   Buffer(int descriptor, int64_t offset, int64_t bytes);
   Buffer(Buffer&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Buffer& operator=(Buffer&& other) noexcept {

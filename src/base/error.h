@@ -33,7 +33,7 @@ struct LayerOrigin {
 
   // An error whose cause starts with the layer's name and type.
   Error Fault(std::string_view cause, std::string_view fix) const;
-  // The error of a file that the layer names, as the layer's own.
+  // Returns `error`, which is about a file that the layer names, as an error of the layer.
   Error Fault(const Error& error) const;
 };
 

@@ -15,13 +15,13 @@ class Exchange {
  public:
   virtual ~Exchange() = default;
 
-  // Whether buckets are summed in the GPU's memory, on a stream. Else they are in host memory.
+  // Whether buckets are summed in GPU memory, on a stream, and not in host memory.
   virtual bool on_device() const = 0;
   // Zeroed host memory for a device's gradients, which other ranks of this host may add in place.
   virtual std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) = 0;
-  // The place of this rank when a step's shards are dealt out in runs.
+  // Returns the position of `rank` in the order in which ranks take consecutive shards of a step.
   virtual int TurnOf(int rank) const { return rank; }
-  // Announces this rank's shards of a step, whose gradients have that many floats.
+  // Announces this rank's shards of a step. `floats` is the size of the gradients.
   virtual void BeginStep(const ShardRange& /*range*/, int64_t /*floats*/) {}
   // Announces a shard, and returns whether the exchange adds it to the rank's others itself. If so,
   // the device must hand over its buckets as if it were the only one.
@@ -32,11 +32,12 @@ class Exchange {
   // null, and the sum is done after WaitForSums.
   virtual void StartSum(std::span<float> bucket, int64_t begin, void* stream) = 0;
   virtual void WaitForSums() = 0;
-  // For a device to call while it waits for a stream, which a lost peer would block for ever.
+  // Throws if a peer has failed. A device calls it while it waits for a stream, which a lost peer
+  // would block for ever.
   virtual void Poll() = 0;
-  // The work that is queued behind an aborted sum goes on, with garbage. So if sums are on the
-  // device and a rank is lost, another thread sets `flag` to 1 before it aborts them. A null `flag`
-  // withdraws the last one.
+  // Work that is queued behind an aborted sum still runs, on garbage. So if sums are on the device
+  // and a rank fails, another thread sets `flag` to 1 before it aborts them. A null `flag`
+  // unregisters the previous flag.
   virtual void SetFailureFlag(int32_t* /*flag*/) {}
   // Ends the sums that are under way, and with them the job. A device calls it before unwinding
   // frees their memory. Calls that throw have done so already.

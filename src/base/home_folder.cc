@@ -10,7 +10,7 @@
 namespace doppio {
 namespace {
 
-// An empty `user` stands for the one who runs the process. The result is empty if there is none.
+// Returns the home folder of `user`, or "" if there is none. An empty `user` means the current one.
 std::string HomeFolderOf(const std::string& user) {
   const char* const variable = std::getenv("HOME");
   if (user.empty() && variable != nullptr && *variable != '\0') return variable;

@@ -1,12 +1,12 @@
 #pragma once
 
-// The news that a launcher may kill this process at any moment, since it has sent SIGTERM or
-// another rank has failed. Once raised, the alarm stays so.
+// The kill alarm warns that a launcher may kill this process at any moment, because it has sent
+// SIGTERM or another rank has failed. Once raised, the alarm stays raised.
 namespace doppio {
 
-// Any thread or signal handler may call it.
+// Raises the kill alarm. Any thread or signal handler may call it.
 void RaiseKillAlarm();
-// For poll: it is readable once the alarm has been raised.
+// Returns a descriptor for poll() that is readable once the kill alarm has been raised.
 int KillAlarmDescriptor();
 
 }  // namespace doppio

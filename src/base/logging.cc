@@ -14,7 +14,7 @@
 namespace doppio {
 
 void StartLogging(const char* program) {
-  // By name, since glog before 0.6 has no such flag, and no year.
+  // The flag is set by name because glog before 0.6 lacks it, and prints no year anyway.
   gflags::SetCommandLineOption("log_year_in_prefix", "false");
   // Caffe also leaves log files in /tmp; we write them only where the user names a folder.
   FLAGS_logtostderr = FLAGS_log_dir.empty();

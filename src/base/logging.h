@@ -12,7 +12,7 @@ void StartLogging(const char* program);
 // Writes a command's answer to stdout, and flushes it. Throws Error.
 void PrintAnswer(std::string_view text);
 
-// What a program says last when `failure` ends it.
+// Returns the message that a program prints when `failure` ends it.
 std::string MessageOf(const std::exception& failure);
 
 }  // namespace doppio

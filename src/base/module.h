@@ -9,7 +9,8 @@ namespace doppio {
 // the main library, or in the folder that DOPPIO_MODULE_DIR names. Throws Error.
 void* LoadModuleSymbol(const std::string& name, const char* symbol);
 
-// The same for a module that every build has. It always lies beside the main library.
+// Returns the address of `symbol` in a module that every build has. Such a module always lies
+// beside the main library. Throws Error.
 void* LoadCpuModuleSymbol(const std::string& name, const char* symbol);
 
 // Whether a GPU module's file is there.

@@ -9,7 +9,7 @@ namespace doppio {
 // Gathers independent mistakes, so that one run tells the user of all of them.
 class Problems {
  public:
-  // Takes apart what ThrowIfAny threw, and drops a repeated message.
+  // Adds `error` unless its message is a repeat. An Error from ThrowIfAny is added as its parts.
   void Add(const Error& error);
 
   // Runs `check`, and adds the Error that it throws. Returns whether it threw none.

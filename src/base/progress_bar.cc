@@ -34,7 +34,7 @@ class Terminal {
  public:
   // Null unless bars are shown. It is never destroyed, since the log outlives main.
   static inline Terminal* shown = nullptr;
-  static inline ProgressBar* youngest = nullptr;
+  static inline ProgressBar* newest_bar = nullptr;
 
   void Print(std::string_view text) {
     const std::lock_guard lock(mutex_);
@@ -43,7 +43,7 @@ class Terminal {
     if (!bar_.empty()) Redraw();
   }
 
-  // Null to take the bar away.
+  // Draws `line` as the bar, or removes the bar if `line` is null.
   void Show(const ProgressLine* line) {
     winsize size{};
     const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
@@ -106,13 +106,13 @@ ProgressBar::ProgressBar(const Task& task)
             .unit = task.images_per_step > 0 ? "images" : "steps"},
       units_per_step_(static_cast<double>(std::max<int64_t>(task.images_per_step, 1))) {
   if (Terminal::shown == nullptr) return;
-  outer_ = std::exchange(Terminal::youngest, this);
+  outer_ = std::exchange(Terminal::newest_bar, this);
   Terminal::shown->Show(&line_);
 }
 
 ProgressBar::~ProgressBar() {
   if (Terminal::shown == nullptr) return;
-  Terminal::youngest = outer_;
+  Terminal::newest_bar = outer_;
   if (outer_ != nullptr) outer_->lap_start_ += Clock::now() - made_;
   Terminal::shown->Show(outer_ != nullptr ? &outer_->line_ : nullptr);
 }

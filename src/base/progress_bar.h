@@ -9,12 +9,12 @@
 
 namespace doppio {
 
-// Lets bars be seen if stderr is a terminal. From then on, what is written to `stderr` appears
-// above the bar. For a program's main, before it starts threads that write there.
+// Enables progress bars if stderr is a terminal. From then on, what is written to `stderr` appears
+// above the bar. Call it from main, before starting threads that write to `stderr`.
 void ShowProgressBars();
 
-// Stands on the terminal's last line while it lives, or while no younger bar does. Bars are made
-// and destroyed on one thread; another may advance them meanwhile.
+// A bar on the terminal's last line. Only the newest living bar is shown. Bars are made and
+// destroyed on one thread; another thread may advance them meanwhile.
 class ProgressBar {
  public:
   struct Task {
@@ -29,13 +29,13 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  // It shows a running mean of the losses.
+  // Counts `steps` as done. The bar shows a running mean of the losses passed here.
   void Advance(int64_t steps = 1, std::optional<double> loss = std::nullopt);
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  // A mean in which older terms fade.
+  // A ratio of two exponentially decaying sums.
   struct FadingRatio {
     double above = 0;
     double below = 0;
@@ -47,9 +47,9 @@ class ProgressBar {
   double units_per_step_;
   ProgressBar* outer_ = nullptr;
   const Clock::time_point made_ = Clock::now();
-  Clock::time_point lap_start_ = made_;  // Moved on by the lives of inner bars.
+  Clock::time_point lap_start_ = made_;  // Shifted to leave out the time of nested bars.
   int64_t lap_steps_ = 0;
-  // The end of the first step, which may have had to warm up, and how many were done then.
+  // When the first step ended, and how many steps were done then. That step may include warm-up.
   std::optional<Clock::time_point> under_way_;
   int64_t done_at_first_ = 0;
   FadingRatio speed_;

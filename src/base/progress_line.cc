@@ -27,7 +27,8 @@ std::string BarOf(double share, int cells, bool fancy) {
 std::string ProgressLine::Draw(int columns, bool fancy) const {
   const double share = total > 0 ? std::clamp(static_cast<double>(done) / total, 0.0, 1.0) : 1;
   const std::string last = std::to_string(total);
-  // Each has a fixed width, so that the line stands still. In the order in which they give way.
+  // Each figure has a fixed width, so that the line stands still. They are listed in the order in
+  // which they are dropped.
   std::string count = fmt::format("  {:>{}}/{}", done, last.size(), last);
   std::string speed =
       rate ? fmt::format("  {:>7} {}/s",

@@ -13,10 +13,11 @@ struct ProgressLine {
   int64_t total = 0;
   std::optional<double> loss;
   std::optional<double> rate;
-  std::string unit;  // Of the rate, such as "images".
+  std::string unit;  // The unit of `rate`, such as "images".
   std::optional<double> seconds_left;
 
-  // At most `columns` wide, with `fancy` in Unicode. The bar shrinks first, and then parts go.
+  // Returns the line, at most `columns` wide, and in Unicode if `fancy`. To fit, the bar shrinks
+  // first, and then figures are dropped.
   std::string Draw(int columns, bool fancy) const;
 };
 

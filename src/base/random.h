@@ -14,7 +14,7 @@ class RandomStream {
  public:
   constexpr explicit RandomStream(uint64_t seed) : key_(Mix(seed)) {}
 
-  // An independent stream for each number or name.
+  // Returns an independent stream for each number or name.
   constexpr RandomStream Fork(uint64_t label) const { return RandomStream(key_ ^ Mix(~label)); }
   constexpr RandomStream Fork(std::string_view label) const {
     RandomStream stream = Fork(label.size());
@@ -23,12 +23,12 @@ class RandomStream {
   }
 
   constexpr uint64_t Bits(uint64_t index) const { return Mix(key_ + index * kGolden); }
-  // In [0, 1).
+  // Returns a uniform number in [0, 1).
   constexpr float Uniform(uint64_t index) const { return ToUnit(Bits(index) >> 40); }
-  // In [0, bound). The bias is below bound / 2^64.
+  // Returns a uniform integer in [0, bound). The bias is below bound / 2^64.
   constexpr uint64_t Below(uint64_t index, uint64_t bound) const { return Bits(index) % bound; }
-  // Mean 0 and deviation 1, by Box and Muller's method. Only a template can be constexpr with
-  // these functions, and nvcc needs that to compile it for the GPU.
+  // Returns a normal number of mean 0 and deviation 1, by Box and Muller's method. Only a template
+  // can be constexpr with the <cmath> functions, and nvcc needs that to compile it for the GPU.
   template <typename = void>
   constexpr float Normal(uint64_t index) const {
     const uint64_t bits = Bits(index);

@@ -25,14 +25,14 @@ class Shape {
   int64_t CountFrom(int begin) const { return Count(begin, rank()); }
   int64_t Count() const { return CountFrom(0); }
 
-  // Axes [begin, end).
+  // Returns the shape of axes [begin, end).
   Shape Axes(int begin, int end) const;
   // This shape's axes, then those of `tail`.
   Shape Append(const Shape& tail) const;
   // This shape with one extent replaced.
   Shape With(int axis, int64_t extent) const;
 
-  // "32x3x28x28", or "scalar".
+  // Returns a text such as "32x3x28x28", or "scalar".
   std::string ToString() const;
 
   bool operator==(const Shape&) const = default;
@@ -41,7 +41,7 @@ class Shape {
   std::vector<int64_t> dims_;
 };
 
-// Both require a >= 0 and b > 0.
+// CeilDiv and RoundUp require a >= 0 and b > 0.
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 

@@ -12,7 +12,8 @@ struct ShardRange {
   int64_t first = 0;
   int64_t count = 1;
 
-  // Runs of shards in the order of the ranks' turns, as even as can be. The first always has one.
+  // Returns the consecutive shards of the rank at position `turn` (see Exchange::TurnOf). Shards
+  // are divided as evenly as possible, and position 0 always gets at least one.
   static ShardRange For(int64_t shards, int turn, int ranks) {
     const int64_t first = CeilDiv(shards * turn, ranks);
     return {shards, first, CeilDiv(shards * (turn + 1), ranks) - first};

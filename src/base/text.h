@@ -18,16 +18,17 @@ std::string ClosestWord(std::string_view word, const std::vector<std::string>& c
 std::string SuggestWord(std::string_view word, const std::vector<std::string>& candidates,
                         std::string_view otherwise);
 
-// "1 rank" or "4 ranks"
+// Returns a count with its noun, such as "1 rank" or "4 ranks".
 std::string Counted(int64_t count, std::string_view noun);
 
-// "1,234,567"
+// Rounds `number` and groups its digits, as in "1,234,567".
 std::string Grouped(double number);
 
-// "0:07" or "26:03:07"
+// Formats a duration, as in "0:07" or "26:03:07".
 std::string ClockTime(double seconds);
 
-// A line for each row. `alignments` has a '<' or a '>' for each column; its last serves the rest.
+// Returns a table with a line for each row. `alignments` has a '<' or a '>' for each column; its
+// last character applies to any further columns.
 std::string AlignColumns(const std::vector<std::vector<std::string>>& rows,
                          std::string_view alignments);
 

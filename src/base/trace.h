@@ -16,7 +16,7 @@ struct TraceEvent {
 
   Track track = Track::kCompute;
   std::string_view name;
-  std::string_view key;  // Of one detail, if there is any,
+  std::string_view key;  // `key` and `value` are one optional detail, such as "batch" and "7".
   std::string_view value;
   Clock::time_point begin;
   Clock::time_point end;
@@ -29,7 +29,8 @@ class TraceSink {
   virtual void Add(const TraceEvent& event) = 0;
 };
 
-// Null while nothing is recorded. A sink must outlive the spans that began while it was set.
+// Returns the sink, or null while nothing is recorded. A sink must outlive the spans that began
+// while it was set.
 TraceSink* CurrentTraceSink();
 void SetTraceSink(TraceSink* sink);
 

@@ -14,7 +14,7 @@ size_t CharacterLength(std::string_view text);
 
 // `text` as valid UTF-8 without control characters, cut off after about `longest` bytes.
 std::string ValidText(std::string_view text, size_t longest = std::string::npos);
-// The same, short enough for a message.
+// Returns `text` as valid UTF-8 without control characters, short enough for a message.
 std::string Printable(std::string_view text);
 
 }  // namespace doppio

@@ -4,9 +4,10 @@
 
 namespace doppio {
 
-// Such as "0.1.0 (Doppio)".
+// Returns the version, such as "0.1.0 (Doppio)".
 std::string_view Version();
-// The abbreviated hash, with "-dirty" if files had changed; or "unknown" outside a checkout.
+// Returns the commit's short hash, with "-dirty" if files had changed, or "unknown" for a build
+// outside a checkout.
 std::string_view Commit();
 
 }  // namespace doppio

@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kShapeFlag = "--input_shape";
 
-// Before the net is built: a misspelt name would show only as a store that is missing.
+// Call it before building the net, where a misspelt name would show only as a missing store.
 void RequireInputsExist(const caffe::NetParameter& net, const ModelCheck& request) {
   std::vector<std::string> inputs;
   for (const caffe::LayerParameter& layer : net.layer()) {

@@ -33,7 +33,8 @@ MemoryNeed CompileAndMeasure(Job& job, const std::vector<NetUse>& uses, const Ru
   return need;
 }
 
-// For when the device has refused an arena, and with it the Plan that had the figures.
+// Measures the need without loading any Plan. Use it after the device has refused an arena, which
+// loses the Plan that had the figures.
 MemoryNeed MeasureUnloaded(const Job& job, std::vector<NetUse> uses, const RunChecks& checks) {
   PlanningDevice device(job.device);
   Job planning{job.team, device, job.optimize, job.bucket_bytes};

@@ -19,27 +19,28 @@ struct NetUse {
   int shard_sums = 0;  // The copies of the gradients in which a rank adds its shards.
 };
 
-// How a solver uses its train net (number 0) or one of its test nets in a job of `ranks` ranks,
-// whose steps of training have that many shards.
+// Returns how a solver uses its train net (number 0) or one of its test nets in a job of `ranks`
+// ranks, whose steps of training have that many shards.
 NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
                  int ranks, int64_t shards);
 
 struct RunChecks {
-  int history_depth = 0;  // Of the solver's rule.
-  bool warns = false;     // Of training data that is sorted by label.
+  int history_depth = 0;  // The history depth of the solver's update rule.
+  bool warns = false;     // Whether to warn of training data that is sorted by label.
   int64_t memory_for_saving = 0;
-  std::vector<std::string> blobs;  // The results that count, if not all do.
+  std::vector<std::string> blobs;  // The results that the checks consider; if empty, all outputs.
 };
 
 // Compiles the Plans, which the job keeps. Throws one Error for the bad labels that a sample of the
 // stores shows, and for a need of memory that the host cannot meet.
 void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChecks& checks = {});
 
-// The same for a solver's nets, the train net first.
+// Runs CheckBeforeRunning for a solver's nets, the train net first, and checks that their stores'
+// shards and classes suit the job. Throws Error.
 void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
                          const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks);
 
-// Throws Error for a net that has nothing to train for.
+// Throws Error if the train net has no loss.
 void RequireLoss(const Net& train);
 
 // Warns of the command line's stages that no layer of the solver's train net mentions.
@@ -47,7 +48,7 @@ void RequireLoss(const Net& train);
 void WarnOfUnknownStages(const Job& job, const SolverDefinition& definition,
                          const NetChoice& choice);
 
-// The files that a run which is not resumed starts from.
+// Returns the weight files that a new run starts from: the request's, or else the solver's.
 std::vector<std::string> WeightFilesOf(const caffe::SolverParameter& solver,
                                        const TrainRequest& request);
 

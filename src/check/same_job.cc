@@ -55,7 +55,8 @@ std::string FingerprintOfRecords(RecordSource& source) {
   return fmt::format("{} records with {}", source.traits().records, Checksum(sum));
 }
 
-// What a path of a layer stands for. `records` is null unless it is a data layer.
+// Describes the content that a layer's path leads to. `records` is null unless the layer is a data
+// layer.
 std::string ContentOf(std::string_view field, const std::string& path, RecordSource* records) {
   if (field != "source" || records == nullptr) return FingerprintOfFile(path);
   if (!IsPerRankSource(path)) return FingerprintOfRecords(*records);
@@ -64,7 +65,7 @@ std::string ContentOf(std::string_view field, const std::string& path, RecordSou
 }
 
 // Puts the content of files in place of their paths, and drops what changes no result.
-void KeepMeaning(Message& message, RecordSource* records) {
+void Canonicalize(Message& message, RecordSource* records) {
   constexpr std::string_view kDropped[] = {"include",   "exclude",          "backend",
                                            "prefetch",  "engine",           "root_folder",
                                            "file_name", "save_output_param"};
@@ -79,23 +80,23 @@ void KeepMeaning(Message& message, RecordSource* records) {
       reflection.SetString(&message, field,
                            ContentOf(name, reflection.GetString(message, field), records));
     } else if (field->message_type() != nullptr && !field->is_repeated()) {
-      KeepMeaning(*reflection.MutableMessage(&message, field), records);
+      Canonicalize(*reflection.MutableMessage(&message, field), records);
     }
   }
 }
 
-caffe::NetParameter MeaningOf(Net& net) {
-  caffe::NetParameter meaning = net.definition().net;
-  meaning.clear_name();
-  meaning.clear_state();
-  for (int index = 0; index < meaning.layer_size(); ++index) {
-    KeepMeaning(*meaning.mutable_layer(index),
-                net.stores().SourceOf(net.definition().net.layer(index)));
+caffe::NetParameter CanonicalFormOf(Net& net) {
+  caffe::NetParameter canonical = net.definition().net;
+  canonical.clear_name();
+  canonical.clear_state();
+  for (int index = 0; index < canonical.layer_size(); ++index) {
+    Canonicalize(*canonical.mutable_layer(index),
+                 net.stores().SourceOf(net.definition().net.layer(index)));
   }
-  return meaning;
+  return canonical;
 }
 
-caffe::SolverParameter MeaningOf(caffe::SolverParameter solver) {
+caffe::SolverParameter CanonicalFormOf(caffe::SolverParameter solver) {
   solver.set_rolling_snapshot_minutes(RollingMinutes(solver));
   for (const char* name :
        {"net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param",
@@ -147,7 +148,7 @@ std::optional<RankDifference> CompareNets(const NetDefinition& file, const caffe
 void RequireSameSolver(Team& team, const SolverDefinition& definition,
                        const TrainRequest& request) {
   if (team.size() == 1) return;
-  const caffe::SolverParameter own = MeaningOf(definition.solver);
+  const caffe::SolverParameter own = CanonicalFormOf(definition.solver);
   std::optional<RankDifference> difference;
   if (const auto found = FirstDifference(own, OfRankZero(team, own), /*blank_is_not_zero=*/false)) {
     difference = RankDifference{WhereIs(definition.origin, found->path),
@@ -168,7 +169,7 @@ void RequireSameSolver(Team& team, const SolverDefinition& definition,
 
 void RequireSameNet(Team& team, Net& net) {
   if (team.size() == 1) return;
-  const caffe::NetParameter own = MeaningOf(net);
+  const caffe::NetParameter own = CanonicalFormOf(net);
   RefuseAnyDifference(
       team, CompareNets(net.definition(), own, OfRankZero(team, own)),
       "give all ranks copies of the same net and data, and the same --phase, --stage and "

@@ -10,11 +10,11 @@ class Team;
 struct SolverDefinition;
 struct TrainRequest;
 
-// All but its nets, its devices and where its files lie. Where a node of another job could have
-// come, the names of the snapshots and of the starting files count too.
+// Compares the solvers, apart from their nets, their devices and their files' paths. If a node of
+// another job could have joined, the names of the snapshots and of the starting files count too.
 void RequireSameSolver(Team& team, const SolverDefinition& definition, const TrainRequest& request);
 
-// The layers, their mean files, and the size and fingerprint of each store.
+// Compares the nets: the layers, their mean files, and the size and fingerprint of each store.
 // Requires: no step has begun.
 void RequireSameNet(Team& team, Net& net);
 

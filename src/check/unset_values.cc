@@ -63,8 +63,8 @@ class NeededPart {
   std::vector<bool> needed_;
 };
 
-// Layers with one fault, which make one message.
-class Culprits {
+// Collects the layers that have the same fault, to report them in one message.
+class FaultyLayers {
  public:
   void Add(const LayerOrigin& layer) {
     if (std::ranges::count(names_, layer.name) > 0) return;
@@ -126,7 +126,7 @@ bool IsFixedByTheNet(const Job& job, const caffe::LayerParameter& layer,
 // Adds each BatchNorm that would divide by statistics of zero. `updated` holds the parameters to
 // which some layer adds its batches.
 void FindEmptyStatistics(const Job& job, const Net& net, const NeededPart& part,
-                         const std::set<int>& updated, bool initialized, Culprits& culprits) {
+                         const std::set<int>& updated, bool initialized, FaultyLayers& faulty) {
   for (const Node& node : part.graph().nodes) {
     if (!node.Is<ops::StoredStatistics>() || !part.Has(node)) continue;
     const std::vector<ParameterTable::Use>& sums = net.layer_blobs()[node.layers[0]];
@@ -134,7 +134,7 @@ void FindEmptyStatistics(const Job& job, const Net& net, const NeededPart& part,
       return AreAllZero(PresentValues(job, sums[blob].parameter, initialized));
     };
     if (!updated.contains(sums[2].parameter) && (is_zero(2) || (is_zero(0) && is_zero(1)))) {
-      culprits.Add(part.graph().layers[node.layers[0]]);
+      faulty.Add(part.graph().layers[node.layers[0]]);
     }
   }
 }
@@ -181,14 +181,14 @@ void RefuseTestOnlyLayers(const Job& job, const Net& train, const Net& test, con
 }
 
 void FindFrozenZeros(const Job& job, const Net& train, const NeededPart& part, bool initialized,
-                     Culprits& culprits) {
+                     FaultyLayers& faulty) {
   for (int index = 0; index < train.definition().net.layer_size(); ++index) {
     const std::vector<int> parameters = part.ParametersOf(job, index);
     if (parameters.empty() || job.parameters[parameters[0]].position != 0) continue;
     if (job.parameters[parameters[0]].lr_mult == 0 &&
         LacksWeightFiller(train.definition().net.layer(index)) &&
         AreAllZero(PresentValues(job, parameters[0], initialized))) {
-      culprits.Add(part.graph().layers[index]);
+      faulty.Add(part.graph().layers[index]);
     }
   }
 }
@@ -210,7 +210,7 @@ void RequireWholeSnapshot(const Job& job, const std::vector<bool>& loaded,
 
 void RequireFrozenLayers(const Job& job, Net& train, const std::vector<bool>& loaded) {
   const NeededPart part(train, {});
-  Culprits noise;
+  FaultyLayers noise;
   for (int index = 0; index < train.definition().net.layer_size(); ++index) {
     const std::vector<int> parameters = part.ParametersOf(job, index);
     if (parameters.empty() || loaded[parameters[0]]) continue;
@@ -223,7 +223,8 @@ void RequireFrozenLayers(const Job& job, Net& train, const std::vector<bool>& lo
   problems.ThrowIfAny();
 }
 
-// A net that reads no data may hold an Input's zeros against its own values, as in max(x, 0).
+// Whether an unfed Input only serves as zeros. A net that reads no data may combine them with its
+// own values, as in max(x, 0).
 bool IsZeroOperand(const Graph& graph, ValueId zeros) {
   const auto is_input = [&](ValueId value) { return graph.values[value].space == Space::kInput; };
   return std::ranges::count(graph.inputs, Graph::Input::Kind::kRecords, &Graph::Input::kind) == 0 &&
@@ -291,7 +292,7 @@ void LoadTrainedWeights(Job& job, Net& net, const std::vector<std::string>& weig
                 "had then; a layer whose constant filler is meant needs lr_mult: 0");
   };
   InitializeParameters(job, weight_files, check, /*logs_fresh_layers=*/false);
-  Culprits empty;
+  FaultyLayers empty;
   FindEmptyStatistics(job, net, part, {}, /*initialized=*/true, empty);
   Problems problems;
   empty.Report(problems, "the weights hold statistics of zero for these BatchNorm layers",
@@ -317,8 +318,8 @@ void RequireStartingValues(const Job& job, const std::vector<Net*>& nets, bool i
     for (const Graph::RunningSum& sum : net->graph().running_sums) updated.insert(sum.parameter);
   }
   Problems problems;
-  Culprits statistics;
-  Culprits zeros;
+  FaultyLayers statistics;
+  FaultyLayers zeros;
   for (Net* net : nets) {
     const NeededPart part(*net, {});
     if (net == nets[0]) {

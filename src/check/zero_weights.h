@@ -4,8 +4,8 @@
 
 namespace doppio {
 
-// Whether the layer's block has a field weight_filler, and the file leaves it out. A zero that the
-// file asks for is meant, and gains and biases have no such field.
+// Whether the layer's block has a field weight_filler, and the file leaves it out. A zero filler
+// that the file writes is deliberate, and gains and biases have no such field.
 bool LacksWeightFiller(const caffe::LayerParameter& layer);
 
 // Warns of the layers whose weights are all zero because the net gives them no weight_filler.

@@ -12,7 +12,8 @@
 namespace doppio {
 namespace {
 
-// Those of gflags' own flags that would set others behind this parser's back, or do nothing.
+// Whether `name` is a flag of gflags itself that would set other flags behind this parser's back,
+// or do nothing.
 bool IsUnsupported(const std::string& name) {
   return name == "flagfile" || name == "fromenv" || name == "tryfromenv" || name == "undefok" ||
          name.starts_with("tab_completion");
@@ -36,7 +37,7 @@ void SetFlag(const gflags::CommandLineFlagInfo& flag, const std::string& value) 
               flag.type == "bool" ? "write true or false" : "write a whole number");
 }
 
-// Takes the flag that starts `rest`, and its value, off it.
+// Removes the flag that starts `rest`, with its value, from `rest`, and sets it.
 void TakeFlag(std::span<char* const>& rest, Arguments& parsed) {
   const std::string argument = rest.front();
   rest = rest.subspan(1);

@@ -11,9 +11,9 @@ namespace doppio {
 
 struct Arguments {
   std::vector<std::string> words;   // All that is not a flag or a flag's value.
-  std::vector<std::string> flags;   // The names of those that were given,
-  std::vector<std::string> values;  // and the value of each.
-  std::optional<Error> fault;       // Of the first flag that is unknown or has a bad value.
+  std::vector<std::string> flags;   // The names of the flags that were given.
+  std::vector<std::string> values;  // The value of each of `flags`.
+  std::optional<Error> fault;  // The error for the first flag that is unknown or has a bad value.
 };
 
 // Sets the gflags that the arguments name, with one dash or two and with `=` or a space. gflags'

@@ -26,8 +26,9 @@ namespace {
 // How long a rank that is bound to fail waits for the others.
 constexpr std::chrono::milliseconds kBriefWait = std::chrono::seconds(10);
 
-// A fault found before the ranks have met is mostly the same on all. It waits until they have, so
-// that only one prints it and none is left waiting.
+// Holds the first error that is found before the ranks have joined. Such an error is mostly the
+// same on all ranks, so it is thrown once they have joined: only one prints it, and none is left
+// waiting.
 class EarlyFailure {
  public:
   template <typename Step>
@@ -48,7 +49,8 @@ class EarlyFailure {
   std::optional<Error> first_;
 };
 
-bool SpeaksForAll() {
+// Whether this process is rank 0, or cannot tell its rank.
+bool IsRankZero() {
   try {
     return DetectWorld(std::chrono::milliseconds(0)).rank == 0;
   } catch (const Error&) {
@@ -68,7 +70,7 @@ bool AnswerQuestion(const Arguments& arguments) {
                              : topic < arguments.words.size()
                                  ? HelpOn(VerbNamed(arguments.words[topic]))
                                  : Overview();
-  if (SpeaksForAll()) PrintAnswer(answer);
+  if (IsRankZero()) PrintAnswer(answer);
   return true;
 }
 
@@ -79,7 +81,7 @@ class Rank {
       : arguments_(arguments), early_(std::move(early)), options_(JoinOptionsFromFlags()) {
     early_.Try([&] { CheckCommand(arguments); });
     options_.all_pairs = HasVerb(arguments, "doctor");
-    is_examination_ = options_.all_pairs && !early_.happened();
+    is_doctor_ = options_.all_pairs && !early_.happened();
     if (early_.happened())
       options_.connect_timeout = std::min(options_.connect_timeout, kBriefWait);
   }
@@ -96,7 +98,7 @@ class Rank {
         }
         team.emplace(*world, cores_, options_);
       } catch (const std::exception& failure) {
-        early_.Rethrow();  // It may be the reason.
+        early_.Rethrow();  // An earlier error may be the reason.
         Report("", failure);
         return 1;
       }
@@ -119,7 +121,7 @@ class Rank {
     return world;
   }
 
-  // The exit status, or nothing if the job must form again.
+  // Runs the verb on a team. Returns the exit status, or nullopt if the job must form again.
   std::optional<int> RunTogether(Team& team) {
     const World& world = team.world();
     std::optional<FailureNotice> notice;
@@ -142,7 +144,7 @@ class Rank {
       }
     } catch (const RankLost& loss) {
       const bool repeats =
-          is_examination_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
+          is_doctor_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
       if (repeats) Report("", loss);
       if (team.hosts() > 1) EndMpirunIfItLingers(world);
       team.AgreeOnFailure(/*failed_here=*/true);
@@ -151,7 +153,7 @@ class Rank {
       verdict = team.AgreeOnFailure(/*failed_here=*/true);
       const auto* difference = dynamic_cast<const DifferentJobs*>(&failure);
       if (difference != nullptr && MayMeetStrays(world, Environment::OfThisProcess())) {
-        return PartFromStrays(world, *difference);
+        return DropStrayNodes(world, *difference);
       }
       if (verdict.report) {
         Report(verdict.everywhere ? "" : fmt::format("rank {} on {}: ", world.rank, world.host),
@@ -168,8 +170,9 @@ class Rank {
            MayMeetStrays(team.world(), Environment::OfThisProcess());
   }
 
-  // A node whose job is not rank 0's may belong to another, so it alone fails.
-  std::optional<int> PartFromStrays(const World& world, const DifferentJobs& difference) const {
+  // Fails the ranks whose job differs from rank 0's, since their node may belong to another job.
+  // The other ranks get nullopt, and form the job again.
+  std::optional<int> DropStrayNodes(const World& world, const DifferentJobs& difference) const {
     if (difference.differs_here()) {
       Report("", difference);
       return 1;
@@ -184,7 +187,7 @@ class Rank {
   }
 
   void Say(const std::string& bad_news) const {
-    if (is_examination_) {
+    if (is_doctor_) {
       PrintFault(bad_news);
     } else {
       LOG(ERROR) << bad_news;
@@ -194,7 +197,7 @@ class Rank {
   const Arguments& arguments_;
   EarlyFailure early_;
   JoinOptions options_;
-  bool is_examination_ = false;
+  bool is_doctor_ = false;
   CoreShare cores_;
   int guessed_host_size_ = 0;
 };
@@ -202,7 +205,8 @@ class Rank {
 int Run(int argc, char** argv) {
   const Arguments arguments = ParseArguments({argv + 1, argv + argc});
   EarlyFailure early;
-  // glog would only complain, line after line, and keep no log.
+  // For a log folder that it cannot write, glog would only complain, line after line, and keep no
+  // log.
   early.Try([] {
     if (!FLAGS_log_dir.empty()) PrepareOutputPath(FLAGS_log_dir + "/caffe.log", "--log_dir");
   });

@@ -85,7 +85,7 @@ void PrintLinks(const LinkSurvey& survey, const std::vector<std::string>& hosts)
   Print(fmt::format("Slowest link: {}", Figures(std::ranges::min(survey.links, {}, &Link::rate))));
 }
 
-// Empty if no link is slow.
+// Describes the slow links, or returns "" if there are none.
 std::string DescribeSlowLinks(const LinkSurvey& survey, const std::vector<std::string>& hosts) {
   if (survey.slow.empty()) return "";
   std::string text = fmt::format("a typical link has {}, but these are far slower:",
@@ -134,7 +134,8 @@ class TestPattern {
   std::array<float, kPeriod> sums_{};
 };
 
-// The median, in seconds, from a common start until the last rank has its sums.
+// Returns the median time of an all-reduce in seconds, from a common start until the last rank has
+// its sums.
 double TimeAllReduce(Team& team, std::span<float> values, const std::string& reducer) {
   constexpr int kRuns = 5;
   const TestPattern pattern(team);
@@ -148,7 +149,7 @@ double TimeAllReduce(Team& team, std::span<float> values, const std::string& red
     team.Barrier();
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     pattern.Check(values, reducer);
-    if (run > 0) times.push_back(time.count());  // The first takes pages and opens windows.
+    if (run > 0) times.push_back(time.count());  // The first run is warm-up.
   }
   std::ranges::sort(times);
   return times[kRuns / 2];

@@ -6,22 +6,23 @@
 
 namespace doppio {
 
-// mpirun and srun bring the output of all ranks together, but under other launchers each node has
-// a log of its own, for which its first rank speaks.
+// Whether this rank is the first of a node that has a log of its own. mpirun and srun merge the
+// output of all ranks, but other launchers keep each node's apart.
 bool SpeaksInALogApart(const World& world);
 
 // One rank prints why a job failed. This tells the readers of the other logs where to look.
 class FailureNotice {
  public:
-  // A collective, since none can run after the failure.
+  // The constructor is a collective, since no collective can run after the failure.
   explicit FailureNotice(Team& team);
 
-  // This rank's line, or "" if it has none. `reporter` is negative if it is not known.
+  // Returns the line for this rank to log, or "" if it has none. `reporter` is the rank that prints
+  // the reason, or negative if that is not known.
   std::string For(int reporter) const;
 
  private:
   const World& world_;
-  std::string hosts_;  // A control::HostList on a node's first rank, and else empty.
+  std::string hosts_;  // A serialized control::HostList on a node's first rank; empty elsewhere.
 };
 
 }  // namespace doppio

@@ -19,11 +19,11 @@ std::optional<Value> IfGiven(const char* flag, const Value& value) {
   return IsGiven(flag) ? std::optional(value) : std::nullopt;
 }
 
-// Both return the value.
+// These return `value`. Required throws Error if it is empty, and Positive if it is below 1.
 std::string Required(const char* flag, const std::string& value);
 int Positive(const char* flag, int value);
 
-// Refuses any of them that is given, since it has no effect with `owner`.
+// Throws Error if any of `flags` is given, since they have no effect with `owner`.
 void RefuseFlags(const std::vector<const char*>& flags, std::string_view owner);
 
 }  // namespace doppio

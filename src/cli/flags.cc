@@ -75,7 +75,8 @@ void RequireInterface(const std::string& name) {
 }  // namespace
 
 void CheckFlagValues(const std::vector<std::string>& given) {
-  // These take lists, so one who repeats them means both values, and gflags would keep the last.
+  // These flags take lists, so a user who repeats one means both values, but gflags would keep only
+  // the last.
   for (const std::string flag : {"set", "weights", "stage", "input_shape", "outputs"}) {
     if (std::ranges::count(given, flag) < 2) continue;
     throw Error("--" + flag, "it is given more than once",
@@ -124,7 +125,7 @@ std::vector<SharedSetting> SharedFlags() {
                                  "iterations", "syntax_only", "megabytes", "resume", "per_class"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value});
   }
-  // Their paths may differ from host to host.
+  // These flags' paths may differ from host to host.
   for (const std::string flag : {"solver", "weights", "snapshot", "trace", "confusion"}) {
     settings.push_back({"--" + flag, FlagInfo(flag).current_value.empty() ? "absent" : "given"});
   }

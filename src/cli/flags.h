@@ -17,17 +17,18 @@
 // a value that cannot be honoured.
 namespace doppio {
 
-// What holds for every verb. `given` names the flags on the command line.
+// Checks the flag values that matter for every verb. `given` names the flags on the command line.
 void CheckFlagValues(const std::vector<std::string>& given);
 std::optional<int> RequestedThreads();
 std::optional<std::string> TracePath();
 // Gives --local_rank to a world whose launcher tells none.
 void TakeLocalRankFlag(World& world);
-// Refuses one that disagrees with the world of a Team.
+// Refuses a --local_rank that disagrees with the world of a Team.
 void CheckLocalRankFlag(const World& world);
 // The flags that change what a job computes or exchanges, so that its ranks must agree on them.
 std::vector<SharedSetting> SharedFlags();
-// Leaves out what CheckFlagValues refuses, so that the ranks can meet to report it.
+// JoinOptionsFromFlags leaves out what CheckFlagValues refuses, so that the ranks can meet to
+// report it.
 JoinOptions JoinOptionsFromFlags();
 ReduceOptions ReduceOptionsFromFlags();
 LaunchRequest LaunchFromFlags();

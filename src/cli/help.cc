@@ -38,7 +38,7 @@ std::string MeaningOf(const VerbFlag& flag) {
          (has_default ? fmt::format(" (default: {})", info.default_value) : "");
 }
 
-// The meaning stands in a column of its own, and is wrapped there.
+// Formats one entry of the help: `term`, and then `meaning`, wrapped and indented to `column`.
 std::string HelpEntry(const std::string& term, const std::string& meaning, size_t column) {
   std::string text;
   std::string line = "  " + term + " ";

@@ -89,7 +89,7 @@ std::string LastErrorIn(const std::string& path) {
   return error;
 }
 
-std::string Fate(const ChildEnd& end) {
+std::string DescribeEnd(const ChildEnd& end) {
   if (end.frozen) return "stood still and had to be killed";
   if (end.dismissed) return "had to be ended";
   if (end.signal != 0)
@@ -97,7 +97,8 @@ std::string Fate(const ChildEnd& end) {
   return fmt::format("exited with status {}", end.status);
 }
 
-// The ranks by their fate. Those that died or froze come first, since they printed no reason.
+// Describes the failed ranks, grouped by how they ended. Those that died or froze come first, since
+// they printed no reason.
 std::string Describe(std::vector<ChildEnd> ends, const LaunchPlan& plan) {
   std::erase_if(ends, [](const ChildEnd& end) { return !end.failed(); });
   std::ranges::stable_partition(
@@ -105,8 +106,8 @@ std::string Describe(std::vector<ChildEnd> ends, const LaunchPlan& plan) {
   std::vector<std::string> fates;
   std::map<std::string, std::vector<int>> ranks;
   for (const ChildEnd& end : ends) {
-    if (!ranks.contains(Fate(end))) fates.push_back(Fate(end));
-    ranks[Fate(end)].push_back(plan.ranks[end.child].rank);
+    if (!ranks.contains(DescribeEnd(end))) fates.push_back(DescribeEnd(end));
+    ranks[DescribeEnd(end)].push_back(plan.ranks[end.child].rank);
   }
   for (std::string& fate : fates) {
     std::vector<int>& group = ranks[fate];

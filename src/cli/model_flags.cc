@@ -54,7 +54,7 @@ int IterationsFromFlag() {
               "write a whole number, or for caffe test \"all\"");
 }
 
-// `train_phase` is the default of --phase.
+// Reads the flags that choose a net. `train_phase` is the default of --phase.
 ModelRequest ModelFromFlags(bool train_phase, bool needs_weights, int iterations = 1) {
   Required("model", FLAGS_model);
   if (needs_weights) Required("weights", Split(FLAGS_weights, ',').empty() ? "" : FLAGS_weights);
@@ -62,7 +62,8 @@ ModelRequest ModelFromFlags(bool train_phase, bool needs_weights, int iterations
           ChoiceFromFlags()};
 }
 
-// An empty path would pass for none, and the result would be missed only after the work.
+// Returns the flag's path, or "" if the flag is not given. An empty value is refused, since the
+// output would be missed only after the work.
 std::string PathIfGiven(const char* flag, const std::string& value) {
   return IsGiven(flag) ? Required(flag, value) : "";
 }

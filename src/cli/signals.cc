@@ -20,7 +20,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kEchoTime{1};
 
 std::atomic<std::atomic<uint8_t>*> own_requests = nullptr;
-std::atomic<Clock::time_point> first_interrupt;  // The clock's epoch until there was one.
+std::atomic<Clock::time_point> first_interrupt;  // It is the clock's epoch until the first SIGINT.
 
 void Ask(uint8_t bits) {
   if (std::atomic<uint8_t>* requests = own_requests) *requests |= bits;

@@ -8,26 +8,28 @@
 
 namespace doppio {
 
-// The status of a job that SIGTERM has stopped, which a shell also gives one that it has killed.
+// The exit status of a job that SIGTERM has stopped. A shell reports the same for a process that
+// SIGTERM has killed.
 inline constexpr int kTerminatedStatus = 128 + SIGTERM;
 
 enum class SignalEffect : uint8_t { kNone, kSnapshot, kStop };
 using SignalEffects = std::map<int, SignalEffect>;  // By signal.
 
-// `flag` is for the message. Throws Error.
+// Parses "stop", "snapshot" or "none". `flag` is for the message. Throws Error.
 SignalEffect ParseSignalEffect(const std::string& flag, const std::string& name);
 
 // While it lives, signals set bits in Team::requests(). A process has one at most. From its start
 // on, the process also outlives the reader of its log.
 class SignalHandlers {
  public:
-  // The signals that stop are not caught yet, so they end a job that has no work to lose.
+  // Installs the handlers, except for the signals that stop. Until CatchStops, those kill a job
+  // that has no work to lose yet.
   SignalHandlers(SignalEffects effects, std::atomic<uint8_t>& requests);
   SignalHandlers(const SignalHandlers&) = delete;
   SignalHandlers& operator=(const SignalHandlers&) = delete;
   ~SignalHandlers();
 
-  // A second Ctrl-C still ends the process.
+  // Makes the signals that stop request an orderly stop. A second Ctrl-C still ends the process.
   void CatchStops();
 
  private:

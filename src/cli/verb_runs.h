@@ -13,7 +13,7 @@ struct VerbCall {
   Team& team;
   int threads;
   std::vector<std::string> operands;
-  int& status;  // For the process to exit with, if the verb returns; it starts as 0.
+  int& status;  // The process's exit status if the verb returns. It starts as 0.
 };
 
 void RunTrain(const VerbCall& call);

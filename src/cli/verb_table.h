@@ -10,8 +10,8 @@ namespace doppio {
 // A flag as one verb takes it.
 struct VerbFlag {
   std::string name;
-  std::string value;    // What stands for it in the help, such as "FILE" or "fp32|bf16".
-  std::string meaning;  // If it differs from the flag's own description.
+  std::string value;    // The value's placeholder in the help, such as "FILE" or "fp32|bf16".
+  std::string meaning;  // If not empty, it replaces the flag's own description.
 };
 
 struct FlagGroup {
@@ -23,20 +23,21 @@ struct FlagGroup {
 struct Verb {
   std::string name;
   std::string summary;
-  std::string arguments;  // For the line of usage.
+  std::string arguments;  // The arguments that the usage line shows.
   std::string example;
   std::vector<FlagGroup> groups;
-  void (*run)(const VerbCall&) = nullptr;                        // On the ranks of a job,
-  void (*run_alone)(const std::vector<std::string>&) = nullptr;  // or without one.
-  std::string operand;  // Such as "IMAGE", if it needs some.
+  void (*run)(const VerbCall&) = nullptr;  // Set for a verb that runs on the ranks of a job.
+  // Set for a verb that joins no job.
+  void (*run_alone)(const std::vector<std::string>&) = nullptr;
+  std::string operand;  // The name of the verb's operands, such as "IMAGE", if it needs some.
   bool takes_ranks = true;
 
   bool Takes(const std::string& flag) const;
 };
 
-// `launch` and `help` are among them, and have neither function.
+// Returns all verbs, including `launch` and `help`, which have neither `run` nor `run_alone`.
 const std::vector<Verb>& Verbs();
-// Throws Error if there is none.
+// Returns the verb of that name. Throws Error if there is none.
 const Verb& VerbNamed(const std::string& name);
 
 }  // namespace doppio

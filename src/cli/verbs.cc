@@ -42,7 +42,7 @@ void CheckFlags(const Verb& verb, const Names& given) {
   }
 }
 
-// What is left for the ranks of `caffe launch`.
+// Returns the arguments for the ranks of `caffe launch`: all but that verb and its own flags.
 Arguments WithoutLaunch(const Arguments& arguments) {
   Arguments rest{.fault = arguments.fault};
   rest.words.assign(arguments.words.begin() + 1, arguments.words.end());
@@ -65,7 +65,7 @@ void CheckCommand(const Arguments& arguments) {
   const Verb& verb = FindVerb(arguments.words);
   CheckFlags(verb, arguments.flags);
   CheckFlagValues(arguments.flags);
-  if (verb.run == RunDoctor) DoctorFromFlags();  // So that a bad flag is no fault of the network.
+  if (verb.run == RunDoctor) DoctorFromFlags();  // A bad flag must not pass for a network fault.
 }
 
 int RunVerb(const Arguments& arguments, Team& team, int threads) {
@@ -116,7 +116,8 @@ int RunLaunch(const Arguments& arguments) {
       throw Error("--max_restarts", fmt::format("caffe {} has nothing to resume", command.words[0]),
                   "remove it, or use caffe train");
     }
-    // From the first start on, since the launchers of a job need not have restarted equally often.
+    // --resume is added from the first start on, since the launchers of a job need not have
+    // restarted equally often.
     words.emplace_back("--resume");
   }
   return Launch(request, words);

@@ -17,7 +17,8 @@ void CheckCommand(const Arguments& arguments);
 // to exit with. Throws Error or PeerFailure.
 int RunVerb(const Arguments& arguments, Team& team, int threads);
 
-// For a verb that joins no job. Throws Error.
+// RunsAlone tells whether the verb joins no job, and RunAlone runs such a verb. RunAlone throws
+// Error.
 bool RunsAlone(const Arguments& arguments);
 void RunAlone(const Arguments& arguments);
 

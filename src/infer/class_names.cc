@@ -17,7 +17,8 @@
 namespace doppio {
 namespace {
 
-// Empty unless all of the net's stores that have such a file agree, as those of one task do.
+// Returns the path of the class names beside the net's stores. It is empty unless all stores that
+// have such a file agree, as the stores of one task do.
 std::string FileBesideTheStores(const caffe::NetParameter& net, int ranks) {
   std::string first;
   std::vector<std::string> names;

@@ -6,11 +6,12 @@
 
 #include "runtime/net.h"
 
-// All of these are for rank 0, and throw Error.
+// The functions in this file are for rank 0, and throw Error.
 namespace doppio {
 
-// A name for each of `classes`: from the file `given`, else those that the job's weights were
-// trained on, else those beside a store of the net. A class without one is named by its number.
+// Returns a name for each of `classes` classes. The names come from the file `given`, or else from
+// the job's weights, or else from the file beside a store of the net. A class without a name gets
+// its number.
 std::vector<std::string> ClassNames(const Job& job, const caffe::NetParameter& net,
                                     const std::string& given, int64_t classes);
 

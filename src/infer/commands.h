@@ -16,10 +16,10 @@ void Time(Job& job, const ModelRequest& request);
 
 struct ScoreRequest {
   ModelRequest model;
-  bool one_pass = false;  // In place of a number of iterations.
+  bool one_pass = false;  // Scores each record once, in place of model.iterations batches.
   bool per_class = false;
-  std::string confusion;  // A file for the matrix.
-  std::string classes;    // A file of their names.
+  std::string confusion;  // The path of a CSV file for the confusion matrix.
+  std::string classes;    // The path of a file of class names.
 };
 void Score(Job& job, const ScoreRequest& request);
 

@@ -14,23 +14,24 @@ namespace doppio {
 // Counts, for each label, which classes got the best score.
 class Confusion {
  public:
-  // Goes by the net's main Accuracy layer, or else its loss. Throws Error if it has neither.
+  // Takes the scores and labels from the net's main Accuracy layer, or else from its loss. Throws
+  // Error if the net has neither.
   explicit Confusion(Net& net);
 
-  // For the PassRequest of the runs that it is to count.
+  // The blobs that Add reads, for PassRequest::keep.
   const std::vector<std::string>& watched() const { return watched_; }
   int64_t classes() const { return classes_; }
 
-  // After a run.
+  // Counts the batch that `executor` has just run.
   void Add(const Executor& executor);
-  // A collective, after which rank 0 has the counts of all.
+  // Sums the counts of all ranks on rank 0. It is a collective.
   void Gather(Team& team);
 
-  // Each class's accuracy, and for a few classes the matrix.
+  // Returns a table of each class's accuracy, and the matrix too if there are few classes.
   std::string ToTable(const std::vector<std::string>& names) const;
-  // A row for each label, and a column for each class that was chosen.
+  // Returns the matrix as CSV, with a row for each label and a column for each predicted class.
   std::string ToCsv(const std::vector<std::string>& names) const;
-  // Whether the file at `path` is such a matrix.
+  // Whether the file at `path` is a matrix that ToCsv wrote.
   static bool IsCsv(const std::string& path);
 
  private:
@@ -40,7 +41,7 @@ class Confusion {
   int axis_ = 1;
   int64_t classes_ = 0;
   std::optional<int> ignored_label_;
-  std::map<std::pair<int64_t, int64_t>, int64_t> counts_;  // By label and choice.
+  std::map<std::pair<int64_t, int64_t>, int64_t> counts_;  // By label and predicted class.
 };
 
 }  // namespace doppio

@@ -15,7 +15,7 @@ struct Deployment {
   int64_t Classes() const;
 
   NetDefinition file;
-  DeployNet deploy;  // Without the weights, which are on the device.
+  DeployNet deploy;  // It lacks the weights, which are on the device.
   Net net;
   Shape main_output;
 };

@@ -24,7 +24,8 @@ namespace {
 
 constexpr std::string_view kExportMark = "# Written by caffe export.";
 
-// What the model takes and gives, a line for each. Its caller must bring images to `stage`.
+// Describes the model's inputs and outputs, a line for each. The model's caller must bring images
+// to `stage`.
 std::string ContractOf(const DeployNet& deploy, Preprocessing::Stage stage) {
   using enum Preprocessing::Stage;
   std::string text;
@@ -47,7 +48,7 @@ bool IsExportedNet(const std::string& path) {
   return FileHead(path, kExportMark.size()) == kExportMark;
 }
 
-// Weights carry no mark, so the prototxt beside them has to.
+// Exported weights carry no mark, so they are recognised by the prototxt beside them.
 bool IsExportedWeights(const std::string& path) {
   return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
 }
@@ -57,7 +58,8 @@ std::string SignatureOf(std::string_view text, uint32_t weights_checksum) {
   return fmt::format("# Checksums: {:08x} {:08x}\n", ChecksumOf(text), weights_checksum);
 }
 
-// An earlier export that has been edited or trained further is the user's work.
+// Moves an earlier export aside if it has been edited or trained further, since it is then the
+// user's work.
 void KeepEditedExport(const std::string& prototxt, const std::string& weights) {
   if (!IsExportedNet(prototxt)) return;
   std::error_code ignored;

@@ -17,12 +17,14 @@ class FeatureSink {
 
   // `batch` has a sample in each entry of its first axis.
   virtual void Append(const StoredBlob& batch) = 0;
-  // Whoever has several closes all before finishing any, so that a full disk leaves none.
+  // Close syncs the output, and Finish gives it its name. Close all sinks before finishing any, so
+  // that a full disk leaves no output.
   virtual void Close() = 0;
   virtual void Finish() = 0;
 };
 
-// A new store with a float Datum for each sample, or without a backend a .npy file.
+// Returns a sink for a new store with a float Datum for each sample, or for a .npy file if there is
+// no `backend`.
 std::unique_ptr<FeatureSink> MakeFeatureSink(const std::string& path,
                                              std::optional<Backend> backend, const Shape& sample);
 

@@ -22,8 +22,9 @@ constexpr int64_t kSamplesPerLine = 1000;
 // The samples to extract, which are batch after batch of the net's first data layer.
 struct Extent {
   int64_t batches = 0;
-  int64_t batch_size = 0;          // 0 without a data layer.
-  std::optional<int64_t> records;  // If the last batch is to end with them.
+  int64_t batch_size = 0;  // 0 without a data layer.
+  // If set, the last batch is cut off after this many records in all.
+  std::optional<int64_t> records;
 
   int64_t SamplesIn(int64_t batch) const {
     return records ? std::min(batch_size, *records - batch * batch_size) : batch_size;
@@ -41,7 +42,7 @@ Shape SampleShape(const Shape& batch) {
   return batch.Axes(std::min(1, batch.rank()), batch.rank());
 }
 
-// One blob on its way to its output.
+// Writes one blob's values to its output, batch by batch.
 class Feature {
  public:
   Feature(const Net& net, const std::string& name, const std::string& path,
@@ -98,7 +99,8 @@ class Feature {
   FeatureSink& sink() { return *sink_; }
 
  private:
-  // Each row starts with its sample's number within the batch, and those rise.
+  // Drops a list's rows for samples past the last record, and renumbers the rest if lists are
+  // joined. Each row starts with its sample's number within the batch, in rising order.
   void TrimList(int64_t batch, StoredBlob& list) const {
     const int axis = list.shape.rank() - 2;
     const int64_t row_floats = list.shape[axis + 1];
@@ -114,7 +116,8 @@ class Feature {
 
   std::string name_;
   std::string where_;
-  std::optional<Shape> sample_;  // If the output needs all to be alike.
+  // The shape of a sample, if the output needs all samples to have the same.
+  std::optional<Shape> sample_;
   Extent extent_;
   bool is_list_ = false;
   bool joins_lists_ = false;

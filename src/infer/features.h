@@ -14,8 +14,8 @@ struct FeatureRequest {
   ModelRequest model;
   std::vector<std::string> blobs;
   std::vector<std::string> outputs;  // A path for each blob.
-  std::optional<int64_t> batches;    // None: each record of the net's data, once.
-  std::optional<Backend> backend;    // None: .npy files.
+  std::optional<int64_t> batches;    // If unset, each record of the net's data is read once.
+  std::optional<Backend> backend;    // If unset, the outputs are .npy files.
 };
 
 // What `extract_features` does. Requires: the job has one rank. Throws Error.

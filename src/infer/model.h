@@ -15,9 +15,9 @@ namespace doppio {
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
                                PassRequest (*pass_of)(const Net&) = nullptr);
 
-// The same for a command that reports what a trained net computes from its stores: `blobs`, or if
-// that is empty its outputs. It throws Error for all that they need and that nothing loads or
-// feeds.
+// Loads a net like LoadModel, for a command that reports what a trained net computes from its
+// stores: `blobs`, or the net's outputs if `blobs` is empty. Throws Error if those depend on values
+// that nothing loads or feeds.
 std::unique_ptr<Net> LoadTrainedModel(Job& job, const ModelRequest& request,
                                       const std::vector<std::string>& blobs = {});
 

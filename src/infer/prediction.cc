@@ -49,7 +49,7 @@ const Preprocessing& TheImageInput(const Deployment& model) {
   return image;
 }
 
-// Returns what went wrong with each.
+// Loads the images into `batch`. Returns the exception for each image, or null if it loaded.
 std::vector<std::exception_ptr> LoadImages(const Preprocessing& steps,
                                            std::span<const std::string> paths,
                                            std::span<float> batch) {

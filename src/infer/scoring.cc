@@ -54,40 +54,41 @@ class BatchMean {
 
   Sum loss_;
   std::vector<std::pair<Output, Sum>> sums_;
-  std::map<std::pair<std::string, size_t>, size_t> places_;  // By name and element.
+  // Indices into `sums_`, by an output's name and element.
+  std::map<std::pair<std::string, size_t>, size_t> places_;
 };
 
 // Batches of one size.
-struct ScoringLeg {
+struct BatchGroup {
   std::unique_ptr<Stepper> stepper;
   int64_t batches = 0;
   double weight = 1;
 };
 
-std::vector<ScoringLeg> PlanLegs(Job& job, Net& net, const ScoreRequest& request,
-                                 const std::vector<std::string>& watch) {
-  std::vector<ScoringLeg> legs;
+std::vector<BatchGroup> PlanBatchGroups(Job& job, Net& net, const ScoreRequest& request,
+                                        const std::vector<std::string>& watch) {
+  std::vector<BatchGroup> groups;
   const int64_t size = net.stores().batch_size().value_or(1);
   const int64_t records = request.one_pass ? net.stores().RecordsInOnePass(request.model.model)
                                            : request.model.iterations * size;
   if (records >= size) {
     // One batch for each rank at a time, so that the lines appear as the work goes on.
     const Stepper::Options full{.most_shards = job.team.size(), .pass = {.keep = watch}};
-    legs.push_back({std::make_unique<Stepper>(job, net, full), records / size});
+    groups.push_back({std::make_unique<Stepper>(job, net, full), records / size});
   }
   const int64_t rest = records % size;
-  if (rest == 0) return legs;
+  if (rest == 0) return groups;
   try {
-    legs.push_back({std::make_unique<Stepper>(
-                        job, net, Stepper::Options{.pass = {.keep = watch, .samples = rest}}),
-                    1, static_cast<double>(rest) / static_cast<double>(size)});
-    legs.back().stepper->executor().Compile();
+    groups.push_back({std::make_unique<Stepper>(
+                          job, net, Stepper::Options{.pass = {.keep = watch, .samples = rest}}),
+                      1, static_cast<double>(rest) / static_cast<double>(size)});
+    groups.back().stepper->executor().Compile();
   } catch (const Error& error) {
     throw Error(error.where(),
                 fmt::format("in the last batch, of {} records: {}", rest, error.cause()),
                 fmt::format("choose a batch_size that divides the {} records", records));
   }
-  return legs;
+  return groups;
 }
 
 OutputFile MatrixFile(const Confusion& confusion, const std::string& path) {
@@ -114,14 +115,14 @@ void Score(Job& job, const ScoreRequest& request) {
     names =
         ClassNames(job, ReadNet(request.model.model).net, request.classes, confusion->classes());
   }
-  const std::vector<ScoringLeg> legs =
-      PlanLegs(job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
-  LogPlans(*net, legs[0].stepper->executor().Compile());
+  const std::vector<BatchGroup> groups = PlanBatchGroups(
+      job, *net, request, confusion ? confusion->watched() : std::vector<std::string>());
+  LogPlans(*net, groups[0].stepper->executor().Compile());
   if (!request.one_pass) {
     LogCoverage(job, *net, request.model.iterations, job.team.size(), "--iterations");
   }
   int64_t batches = 0;
-  for (const ScoringLeg& leg : legs) batches += leg.batches;
+  for (const BatchGroup& group : groups) batches += group.batches;
   files.Record(*net, CeilDiv(batches, job.team.size()));
   LOG(INFO) << "Running for " << batches << " iterations.";
 
@@ -134,7 +135,7 @@ void Score(Job& job, const ScoreRequest& request) {
       std::in_place,
       ProgressBar::Task{"Testing", batches, 0, net->stores().batch_size().value_or(0)});
   int64_t batch = 0;
-  for (const auto& [stepper, count, weight] : legs) {
+  for (const auto& [stepper, count, weight] : groups) {
     for (const int64_t end = batch + count; batch < end;) {
       const int64_t round = std::min(stepper->most_shards(), end - batch);
       for (const Scores& scores : ScoreBatches(job, *stepper, round, count_classes)) {

@@ -52,7 +52,7 @@ class PassTimer {
     for (const std::string& line : ProfileBuckets(*only_plan_, times_)) LOG(INFO) << line;
   }
 
-  // Caffe's table.
+  // Logs Caffe's table of the time per layer.
   void LogLayers() const {
     LOG(INFO) << "Average time per layer: ";
     for (size_t layer = 0; layer < layer_ms_.size(); ++layer) {
@@ -65,7 +65,7 @@ class PassTimer {
   }
 
  private:
-  // The time since the last call, as a share of the mean.
+  // Returns the milliseconds since the last call, divided by the number of iterations.
   double Lap() {
     const Clock::time_point before = std::exchange(last_, Clock::now());
     return MillisecondsBetween(before, last_) / iterations_;
@@ -102,7 +102,8 @@ void Time(Job& job, const ModelRequest& request) {
   LogPlans(*net, executor.Compile());
 
   net->feed().BeginStep({}, net->layers());
-  // No run is a rank's last, so none communicates. The first takes the arena's pages, untimed.
+  // No run is marked as a rank's last shard, so none communicates. The first run touches the
+  // arena's pages, and is not timed.
   executor.Run({.last_on_rank = false});
   LOG(INFO) << "Initial loss: " << executor.loss();
 

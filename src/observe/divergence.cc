@@ -36,7 +36,7 @@ Verdict ParseVerdict(const std::string& text) {
           message.ranks()};
 }
 
-// The probes of one shard, whose shapes may not be those of the net's file.
+// Runs one shard with probes. The shard's shapes may differ from those of the net's file.
 Finding ProbeShard(Job& job, Net& net, const Probes& as_written, const StepState& state) {
   const PassBlobs blobs{net.feed().Next(net.layers(), state.serial)};
   SegmentRequest request = RequestFor(job, net, net.layers());
@@ -52,7 +52,7 @@ Finding ProbeShard(Job& job, Net& net, const Probes& as_written, const StepState
     LOG_FIRST_N(WARNING, 1) << "The step that diverged cannot be examined: " << error.cause();
     return {};
   }
-  // The ranks name a finding by its node.
+  // The ranks identify a finding by its node's index, so the graph must have the same nodes.
   if (probes->graph().nodes.size() != as_written.graph().nodes.size()) return {};
   std::vector<const void*> inputs;
   inputs.reserve(blobs.fed.size());
@@ -78,8 +78,8 @@ Finding Replay(Job& job, Net& net, const Probes& probes, int steps_since) {
   return first;
 }
 
-// From the verdict of each rank, which has its host in place of the ranks.
-Verdict Unite(const std::vector<std::string>& texts) {
+// Merges the verdicts of all ranks. In each rank's own verdict, `ranks` holds its host.
+Verdict MergeVerdicts(const std::vector<std::string>& texts) {
   Verdict first;
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(texts); ++rank) {
@@ -95,13 +95,13 @@ Verdict Unite(const std::vector<std::string>& texts) {
   return {first.finding, fmt::format(" on {}{}", ListRanks(ranks), host)};
 }
 
-// Without the number of the field.
+// Returns the input's name without the number of its field.
 std::string SourceOf(const Graph::Input& input) {
   const bool is_field = input.kind == Graph::Input::Kind::kLabels;
   return is_field ? input.name.substr(0, input.name.rfind('/')) : input.name;
 }
 
-Error Word(const FailedStep& step, const Verdict& verdict, const Probes& probes) {
+Error DivergenceError(const FailedStep& step, const Verdict& verdict, const Probes& probes) {
   const auto& [finding, ranks] = verdict;
   const std::string lead =
       fmt::format("training diverged at iteration {}: the loss is {:g}{}", step.iteration,
@@ -139,10 +139,10 @@ Divergence ExplainDivergence(Job& job, Net& net, const FailedStep& step) {
   const Verdict own{Replay(job, net, probes, step.steps_since), job.team.world().host};
   const std::string verdict =
       job.team.Negotiate(SerializeVerdict(own), [](const std::vector<std::string>& all) {
-        return std::vector(all.size(), SerializeVerdict(Unite(all)));
+        return std::vector(all.size(), SerializeVerdict(MergeVerdicts(all)));
       });
-  const auto united = ParseVerdict(verdict);
-  return {Word(step, united, probes), united.finding.kind == Kind::kData};
+  const auto merged = ParseVerdict(verdict);
+  return {DivergenceError(step, merged, probes), merged.finding.kind == Kind::kData};
 }
 
 }  // namespace doppio

@@ -15,7 +15,8 @@
 namespace doppio {
 namespace {
 
-// "winograd4x4 in 12 steps, gemm in 3", of the products, which have a choice of kernels.
+// Counts the algorithms of the matrix products and convolutions, as in "winograd4x4 in 12 steps,
+// gemm in 3".
 std::string DescribeKernels(const std::vector<const Plan*>& plans) {
   std::map<std::string, int> steps;
   for (const Plan* plan : plans) {

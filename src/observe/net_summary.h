@@ -20,7 +20,7 @@ struct NetSummary {
     std::string name;
     std::string type;
     std::vector<Blob> tops;
-    int64_t parameters = 0;  // Shared ones too.
+    int64_t parameters = 0;  // Includes shared parameters.
     double flops = 0;
   };
 
@@ -29,12 +29,12 @@ struct NetSummary {
   std::vector<Layer> layers;
   std::vector<Blob> outputs;  // The tops that no layer consumes.
   int64_t parameters = 0;     // A shared one counts once.
-  double flops = 0;           // Of products and convolutions, forward, for one batch.
-  bool backward = false;      // Whether `memory` covers that pass.
+  double flops = 0;           // The forward FLOPs of products and convolutions, for one batch.
+  bool backward = false;      // Whether `memory` includes the backward pass.
   MemoryNeed memory;
 };
 
-// All but the memory.
+// Returns the net's summary, with all but `backward` and `memory` filled in.
 NetSummary Summarize(const NetDefinition& definition, const NetOutline& outline);
 
 std::string ToTable(const NetSummary& summary);

@@ -10,21 +10,22 @@
 
 namespace doppio {
 
-// Where a shard's trouble began.
+// Where a shard's non-finite values began.
 struct Finding {
   enum class Kind : int32_t {
     kResult,    // The node made a value that is not finite from finite ones.
-    kData,      // It read one from the graph's input of that number,
-    kWeights,   // or from a parameter.
-    kGradient,  // All is finite, and it made the largest gradient.
+    kData,      // The node read a non-finite value from the graph input numbered `input`.
+    kWeights,   // The node read a non-finite value from a parameter.
+    kGradient,  // All values are finite, and the node made the largest gradient.
     kNothing,
   };
   Kind kind = Kind::kNothing;
   int node = 0;
   int input = 0;
-  int32_t size = 0;  // Of that gradient: the bits of its squared norm, which order as that does.
+  // For kGradient, the bits of the gradient's squared norm, which sort as the norm does.
+  int32_t size = 0;
 
-  // The lesser is the better explanation.
+  // Returns a sort key. The finding with the lesser key is the better explanation.
   auto order() const { return std::tuple(std::max(kind, Kind::kWeights), -size, node); }
 };
 
@@ -34,12 +35,12 @@ class Probes {
  public:
   explicit Probes(Graph graph);
 
-  // To be compiled without a backward pass, and without optimising.
+  // Returns the probed graph. Compile it without a backward pass, and without optimising.
   const Graph& graph() const { return probed_; }
   const Node& node(int index) const { return nodes_[index]; }
 
-  // After a run. Values that reach neither the loss, a gradient nor a running sum are passed over,
-  // such as the infinities of a mask.
+  // Returns what the probes have found in the last run of `program`. Values that reach neither the
+  // loss, a gradient nor a running sum are passed over, such as the infinities of a mask.
   Finding Read(Program& program) const;
 
  private:
@@ -50,10 +51,10 @@ class Probes {
   Finding LargestGradient(Program& program) const;
 
   Graph probed_;
-  std::vector<Node> nodes_;             // Without the probes.
+  std::vector<Node> nodes_;             // The graph's nodes without the probes.
   std::vector<ValueId> contributions_;  // What a step's update depends on.
   std::map<ValueId, ValueId> zeros_;    // For each value, a result that is 0 or NaN.
-  std::map<ValueId, ValueId> squares_;  // For each gradient.
+  std::map<ValueId, ValueId> squares_;  // For each gradient, a result that is its sum of squares.
 };
 
 }  // namespace doppio

@@ -57,7 +57,7 @@ Row RowOf(const Plan& plan, int step, double ms) {
           .bytes = rounds * BytesMovedBy(plan.graph, node)};
 }
 
-// The slowest first.
+// Sums the steps by op and algorithm, the slowest first.
 std::vector<Row> SumsByKernel(const std::vector<Row>& steps) {
   std::vector<Row> sums;
   for (const Row& step : steps) {
@@ -73,7 +73,8 @@ std::vector<Row> SumsByKernel(const std::vector<Row>& steps) {
   return sums;
 }
 
-// "  81.5 GFLOP/s  64%", or as many blanks if there is no rate. A `peak` of 0 is not known.
+// Formats a rate as in "  81.5 GFLOP/s  64%", or as many blanks if there is no rate. A `peak` of 0
+// means that it is not known.
 std::string RateText(double amount, double ms, std::string_view unit, double peak) {
   const double rate = ms > 0 ? amount / ms * 1e3 : 0;
   std::string text = fmt::format("{:8.1f} {}", rate / kGiga, unit);

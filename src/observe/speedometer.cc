@@ -19,7 +19,7 @@ Vantage VantageOf(Job& job) {
   return sums ? Vantage::kGpuSumming : Vantage::kGpu;
 }
 
-// Only differences mean anything.
+// Returns the clocks' present readings, of which only differences mean anything.
 Timesheet ReadClocks() {
   const auto seconds = [](std::chrono::duration<double> time) { return time.count(); };
   return {seconds(std::chrono::steady_clock::now().time_since_epoch()),
@@ -39,7 +39,7 @@ Speedometer::Speedometer(Job& job, int64_t shards, std::optional<int64_t> batch_
 void Speedometer::BeginStep() {
   ++steps_;
   if (lap_start_) return;
-  job_.team.Barrier();  // Or the others would count rank 0's snapshot as communication.
+  job_.team.Barrier();  // Keeps rank 0's snapshot from counting as the others' communication.
   lap_start_ = ReadClocks();
 }
 

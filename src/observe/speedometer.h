@@ -10,12 +10,12 @@
 
 namespace doppio {
 
-// A run of steps, as rank 0 sees it.
+// The work and the time of some consecutive steps, as rank 0 sees them.
 struct Pace {
-  double count = 0;                // Over all ranks,
-  std::string unit;                // of "images" or "batches".
-  std::vector<Timesheet> sheets;   // For each rank,
-  std::vector<std::string> hosts;  // as are these.
+  double count = 0;                // How many of `unit` all ranks together have processed.
+  std::string unit;                // Either "images" or "batches".
+  std::vector<Timesheet> sheets;   // The timesheet of each rank.
+  std::vector<std::string> hosts;  // The host of each rank.
 };
 
 // Times the steps of training, and says where the time goes. All ranks make the same calls, on the
@@ -27,7 +27,7 @@ class Speedometer {
 
   // Starts the clock if it is paused, on all ranks together.
   void BeginStep();
-  // For tests, snapshots and whatever else is no part of a step.
+  // Stops the clock for tests, snapshots and whatever else is not part of a step.
   void Pause();
   // Logs the speed since the last call, and warns of a slow rank. Requires: no step is under way.
   Pace Log();
@@ -42,7 +42,7 @@ class Speedometer {
   SlowRankFinder finder_;
   int64_t steps_ = 0;
   Timesheet sheet_;
-  std::optional<Timesheet> lap_start_;  // None while paused.
+  std::optional<Timesheet> lap_start_;  // It is nullopt while the clock is paused.
 };
 
 }  // namespace doppio

@@ -17,7 +17,7 @@ int Percent(double part, double whole) {
   return whole > 0 ? static_cast<int>(std::lround(100 * part / whole)) : 0;
 }
 
-// The lower one, so that of two ranks the faster sets the pace.
+// Returns the lower median, so that of two ranks the faster sets the pace.
 double Median(std::vector<double> values) {
   const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
   std::ranges::nth_element(values, middle);

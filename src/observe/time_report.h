@@ -19,23 +19,23 @@ struct Timesheet {
   Timesheet& operator-=(const Timesheet& other);
 };
 
-// What the thread's waits mean.
+// Where a job computes, which decides what the training thread's waits mean.
 enum class Vantage : uint8_t {
-  kCpu,        // It computes, so each wait is lost time.
-  kGpu,        // The GPU may be working while it waits.
-  kGpuSumming  // The GPU also sums the gradients, unseen.
+  kCpu,        // The thread itself computes, so each wait is lost time.
+  kGpu,        // The GPU may be working while the thread waits.
+  kGpuSumming  // The GPU also sums the gradients, which the thread cannot time.
 };
 
-// `count` of `unit`, such as images, went through all ranks in their `sheets`, rank 0's first.
-// The line has none of the words that parsers of Caffe's log look for.
+// Returns the log line for `count` of `unit`, such as images, that all ranks processed in the times
+// of `sheets`, rank 0's first. The line has none of the words that parsers of Caffe's log look for.
 std::string DescribeSpeed(double count, const std::string& unit, std::span<const Timesheet> sheets,
                           Vantage vantage);
 
 struct SlowRank {
   int rank = 0;
-  double delay = 0;         // What it needs beyond the median rank, as a share of the step.
-  bool lacks_data = false;  // Most of that is waiting for data.
-  int others = 0;           // How many more are slow.
+  double delay = 0;         // Its time beyond the median rank's, as a share of the step.
+  bool lacks_data = false;  // Whether most of the delay is waiting for data.
+  int others = 0;           // How many other ranks are slow.
 };
 
 // Finds ranks that hold the others up for long: by a fifth of the step or more, in three periods in
@@ -44,15 +44,16 @@ class SlowRankFinder {
  public:
   explicit SlowRankFinder(Vantage vantage) : vantage_(vantage) {}
 
-  // Takes each rank's time since the last call. A rank is given once, and again only if it has kept
-  // up for three periods in between. Of several that turn slow together, it is the slowest.
+  // Takes each rank's time since the last call, and returns a rank that has turned slow, if any. A
+  // rank is returned once, and again only if it has kept up for three periods in between. Of
+  // several that turn slow together, the slowest is returned.
   std::optional<SlowRank> Add(std::span<const Timesheet> sheets);
 
  private:
   struct Record {
     Timesheet period;
     bool slow = false;
-    int periods_otherwise = 0;  // In a row.
+    int periods_otherwise = 0;  // How many periods in a row have contradicted `slow`.
   };
 
   double OwnTime(const Timesheet& sheet) const;

@@ -37,7 +37,7 @@ int64_t WithinFileLimit(int64_t bytes) {
   return lower ? static_cast<int64_t>(limit.rlim_cur) : bytes;
 }
 
-// It keeps every nanosecond, since a viewer drops an event that outlasts its parent.
+// The result keeps every nanosecond, since a viewer drops an event that outlasts its parent.
 double Microseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double, std::micro>(time).count();
 }
@@ -105,8 +105,9 @@ void TraceFile::Add(const TraceEvent& event) {
   Close();
 }
 
-// A viewer gives each of these a row, so a thread has one for each track that it works on. Viewers
-// sort rows by number, take 0 for the idle process, and expect no number in two processes.
+// Returns the "tid" of the calling thread on `track`. A viewer gives each number a row, so a thread
+// has a row for each track that it works on. Viewers sort rows by number, take 0 for the idle
+// process, and expect no number in two processes.
 int TraceFile::ThreadNumber(Track track) {
   constexpr std::array kNames = {"compute", "data", "communication"};
   constexpr int kRowsOfTrack = 10'000;

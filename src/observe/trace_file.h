@@ -13,11 +13,12 @@
 
 namespace doppio {
 
-// While one lives, the process's events go to a file in Chrome's trace event format. It must
-// outlive the threads that report them. If the file is full or a write fails, it warns and stops.
+// While a TraceFile lives, the process's events go to a file in Chrome's trace event format. It
+// must outlive the threads that report them. If the file is full or a write fails, it warns and
+// stops.
 class TraceFile final : public TraceSink {
  public:
-  // Half a million events, which a browser still opens in seconds.
+  // The default limit holds half a million events, which a browser still opens in seconds.
   static constexpr int64_t kMostBytes = int64_t{64} << 20;
 
   // Rank 0 writes `path`, and rank R puts ".rankR" before its extension. A collective, which

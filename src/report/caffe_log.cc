@@ -41,7 +41,7 @@ class LoggedNet {
     }
   }
 
-  // Without the Split layers that Caffe has added.
+  // Returns the layers, without the Split layers that Caffe has added.
   std::vector<DrawnLayer> layers() const {
     std::vector<DrawnLayer> written;
     std::map<std::string, std::string> originals;
@@ -102,7 +102,8 @@ class LogReader {
   }
 
  private:
-  // Launchers may put more before glog's "I0131 14:05:09.123456 4321 solver.cc:172] ".
+  // Returns `line` without glog's prefix, "I0131 14:05:09.123456 4321 solver.cc:172] ", and
+  // whatever a launcher has put before that.
   std::string_view TakePrefix(std::string_view line) {
     const size_t place = line.find(".c");
     const size_t end = line.find("] ", place);
@@ -111,7 +112,7 @@ class LogReader {
       line.remove_prefix(end + 2);
     }
     line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
-    // Intel's rank, or NVIDIA's device.
+    // A tag in brackets is Intel Caffe's rank or NVIDIA Caffe's device.
     const size_t tag = line.starts_with('[') ? line.find("] ") : std::string_view::npos;
     return tag == std::string_view::npos ? line : line.substr(tag + 2);
   }
@@ -201,10 +202,11 @@ class LogReader {
   LoggedNet net_;
   int64_t iteration_ = 0;
   int test_net_ = 0;
-  std::vector<Reading> outputs_;  // Of the lines so far.
+  // The outputs that have been read but not yet added to the metrics.
+  std::vector<Reading> outputs_;
   bool outputs_are_tests_ = false;
   std::optional<double> time_of_day_;
-  double clock_ = 0;  // Since the first line.
+  double clock_ = 0;  // The seconds since the log's first line.
   double last_speed_ = 0;
   bool has_speed_ = false;
   RankTime time_{"all ranks"};
@@ -214,7 +216,7 @@ class LogReader {
 
 RunRecord ReadCaffeLog(const InputFile& log) {
   std::string text = log.content;
-  std::erase(text, '\0');  // Which also reads the UTF-16 that PowerShell makes of a pipe.
+  std::erase(text, '\0');  // This also decodes the UTF-16 that PowerShell makes of a pipe.
   std::string_view rest = text;
   for (const std::string_view mark : {"\xEF\xBB\xBF", "\xFF\xFE", "\xFE\xFF"}) Skip(rest, mark);
   LogReader reader;

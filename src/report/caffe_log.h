@@ -5,9 +5,9 @@
 
 namespace doppio {
 
-// What a log of `caffe train` tells, be it Doppio's, BVLC's, Intel's or NVIDIA's. Other lines are
-// passed over. Where iterations go back, as after resuming, the later ones count. Throws Error if
-// it has no iteration.
+// Parses a log of `caffe train` from Doppio or from BVLC's, Intel's or NVIDIA's Caffe. Unknown
+// lines are skipped. Where iterations go back, as after resuming, the later lines count. Throws
+// Error if the log has no iteration.
 RunRecord ReadCaffeLog(const InputFile& log);
 
 }  // namespace doppio

@@ -31,8 +31,9 @@ class ChartAxis {
     high_ = std::max(high_, value);
   }
 
-  // Rounds the ends to ticks, if `rounds`. `least_step` keeps iterations whole.
-  void Lay(double from, double to, bool rounds, double least_step) {
+  // Lays the axis out between the pixels `from` and `to`, with its ends rounded to ticks if
+  // `rounds`. Ticks are at least `least_step` apart, which keeps iterations whole.
+  void LayOut(double from, double to, bool rounds, double least_step) {
     from_ = from;
     to_ = to;
     if (low_ > high_) low_ = high_ = 0;
@@ -154,9 +155,9 @@ std::string Chart(const std::string& title, const std::vector<Curve>& curves, in
       if (IsDrawn(value)) y.Cover(value);
     }
   }
-  if (title.ends_with(" per second")) y.Cover(0);  // Or a little jitter would look like a lot.
-  x.Lay(kPlotLeft, kPlotRight, /*rounds=*/false, /*least_step=*/1);
-  y.Lay(kPlotBottom, kPlotTop, /*rounds=*/true, /*least_step=*/0);
+  if (title.ends_with(" per second")) y.Cover(0);  // From 0, so that jitter does not look large.
+  x.LayOut(kPlotLeft, kPlotRight, /*rounds=*/false, /*least_step=*/1);
+  y.LayOut(kPlotBottom, kPlotTop, /*rounds=*/true, /*least_step=*/0);
   std::string svg = GridOf(x, y);
   std::string legend;
   for (const Curve& curve : curves) {

@@ -14,8 +14,8 @@ struct Curve {
   bool dashed = false;
 };
 
-// A <figure> with the curves over iterations `first` to `last`, and a legend that gives their last
-// values. Its size does not grow with their length. Requires: each curve has a value.
+// Returns a <figure> with the curves over iterations `first` to `last`, and a legend that gives
+// their last values. Its size does not grow with their length. Requires: each curve has a value.
 std::string Chart(const std::string& title, const std::vector<Curve>& curves, int64_t first,
                   int64_t last);
 

@@ -5,10 +5,10 @@
 
 namespace doppio {
 
-// Any bytes as text, between tags or in an attribute's quotes.
+// Escapes any bytes for use between tags or in an attribute's quotes.
 std::string HtmlText(std::string_view text);
 
-// Four digits, or from 1,000 up the whole number.
+// Formats `number` with four significant digits, or from 1,000 to 10 million as a whole number.
 std::string ShortNumber(double number);
 
 }  // namespace doppio

@@ -39,24 +39,24 @@ class Metrics {
   static std::vector<Reading> OfOutputs(std::optional<int> test_net,
                                         const std::vector<Reading>& elements);
 
-  // Throws Error.
+  // Parses a file that ToCsv wrote. Throws Error.
   static Metrics FromCsv(const InputFile& file);
   std::string ToCsv() const;
 
   const std::vector<Column>& columns() const { return columns_; }
-  // Empty if there is no such column.
+  // Returns a column's values, which are empty if there is no such column.
   const Values& operator[](std::string_view name) const;
 
   void Add(int64_t iteration, const std::vector<Reading>& readings);
-  // Forgets what a run that starts again at `iteration` will repeat. Its tests there stay, since a
-  // resumed job may have them behind it.
+  // Forgets what a run that starts again at `iteration` will repeat. The test results at
+  // `iteration` stay, since a resumed job may not run those tests again.
   void Rewind(int64_t iteration);
 
  private:
   std::vector<Column> columns_;
 };
 
-// All of `text` as a number, "nan" and "inf" included.
+// Parses all of `text` as a number, "nan" and "inf" included.
 std::optional<double> ParseNumber(std::string_view text);
 
 }  // namespace doppio

@@ -28,9 +28,9 @@ struct GraphPlace {
   std::string types;
   int row = 0;
   std::set<int> parents;
-  int origin = -1;  // Of a crossing: the box that the edge comes from.
+  int origin = -1;  // For a crossing, the box that the edge comes from.
   int onward = -1;  // The crossing that carries its output to the next row.
-  double x = 0;     // Of its middle.
+  double x = 0;     // The horizontal position of its middle.
 
   std::string Detail() const { return types + (layer->shape.empty() ? "" : "  " + layer->shape); }
   double Width() const {
@@ -74,8 +74,8 @@ std::vector<GraphPlace> ConnectLayers(const std::vector<DrawnLayer>& layers) {
   return places;
 }
 
-// Each goes below the middle of what it comes from, as far as its neighbours allow. Boxes give way
-// less than crossings, so a chain of layers stays straight.
+// Sets the x of each place in a row: below the middle of its parents, as far as its neighbours
+// allow. Boxes give way less than crossings, so a chain of layers stays straight.
 void SpreadRow(std::vector<GraphPlace>& places, std::vector<int> row) {
   for (const int index : row) {
     GraphPlace& place = places[index];

@@ -19,7 +19,7 @@ namespace doppio {
 namespace {
 
 constexpr int kColors = 8;
-// The policy holds even if a name should ever get through as markup.
+// The content security policy blocks scripts even if a name should ever get through as markup.
 constexpr std::string_view kPageStart = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -27,7 +27,7 @@ constexpr std::string_view kPageStart = R"(<!doctype html>
       content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,">
 )";
-constexpr size_t kMostTotals = 4;  // Of test outputs, in the table at the top.
+constexpr size_t kMostTotals = 4;  // The most test outputs that the table at the top shows.
 
 // Where a column is drawn. An output of the train net shares a chart with its namesakes in tests.
 struct ChartSlot {
@@ -62,8 +62,8 @@ bool HasSeveralLosses(const Metrics& metrics) {
          }) > 1;
 }
 
-// Not what only repeats another column. Iterations measure the speed of a run that counts no
-// images.
+// Whether a column gets a chart. One that only repeats another does not. Iterations per second are
+// shown only if some run has no other speed.
 bool IsShown(const Metrics::Column& column, const Metrics& metrics,
              std::span<const RunRecord> runs) {
   if (column.values.empty() || column.name == Metrics::kSeconds) return false;
@@ -106,7 +106,7 @@ std::string ChartsOf(std::span<const RunRecord> runs) {
   return html;
 }
 
-// The median of a speed, and the last of all else.
+// Returns a column's summary: the median for a speed, and otherwise the last value.
 std::string TotalOf(const Metrics& metrics, const std::string& column) {
   const Metrics::Values& values = metrics[column];
   if (values.empty()) return "-";

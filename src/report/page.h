@@ -7,9 +7,9 @@
 
 namespace doppio {
 
-// One HTML file that needs no other, and has no script. Several runs share their charts.
+// Returns a self-contained HTML page without scripts. Several runs share their charts.
 std::string ReportPage(std::span<const RunRecord> runs);
-// Whether the file at `path` is such a page.
+// Whether the file at `path` is a page that ReportPage made.
 bool IsReportPage(const std::string& path);
 
 }  // namespace doppio

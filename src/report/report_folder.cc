@@ -22,7 +22,8 @@ constexpr const char* kMetricsFile = "metrics.csv";
 constexpr const char* kRanksFile = "ranks.csv";
 constexpr const char* kPageFile = "report.html";
 constexpr std::chrono::seconds kLeastPause{5};
-constexpr int kPausePerWrite = 200;  // So that a long table or a slow disk costs half a percent.
+// Pausing this many times a write's duration keeps its cost to half a percent.
+constexpr int kPausePerWrite = 200;
 
 bool IsReportFile(const std::string& name) {
   return name == kMetricsFile || name == kRanksFile || name == kPageFile ||
@@ -145,7 +146,8 @@ void ReportFolder::KeepEarlierSettings(const std::string& name, const std::strin
   }
   if (fs::exists(folder_ / name, ignored)) versions[INT64_MAX] = folder_ / name;
   if (versions.empty()) return;
-  // The first has led to this iteration. The others ran only iterations that are now done again.
+  // The first version has led to this iteration. The others ran only iterations that are now done
+  // again.
   const std::string earlier = ReadInputFile(versions.begin()->second).content;
   for (const auto& [end, path] : versions) fs::remove(path, ignored);
   if (earlier != text) WriteFileAtomically(path_before(first_iteration_), earlier);

@@ -14,8 +14,8 @@
 
 namespace doppio {
 
-// The files of --report_dir. Only Prepare, the constructor and RecordSettings throw Error: a report
-// that fails later costs a warning, and not the run.
+// Writes the files of --report_dir. Only Prepare, the constructor and RecordSettings throw Error: a
+// report that fails later costs a warning, and not the run.
 class ReportFolder {
  public:
   static constexpr const char* kSettingsPrefix = "resolved_";
@@ -37,11 +37,12 @@ class ReportFolder {
   // Saves, so that the report of a failed run shows how it ended.
   ~ReportFolder();
 
-  // Writes the files of the settings that run from the first iteration on, by names that start with
-  // kSettingsPrefix. Those that led there stay as NAME_before_ITERATION.prototxt if they differ.
+  // Writes the settings that apply from the first iteration on, to files whose names start with
+  // kSettingsPrefix. The settings that applied before stay as NAME_before_ITERATION.prototxt if
+  // they differ.
   void RecordSettings(const std::map<std::string, std::string>& settings) const;
 
-  // The table and the page follow within seconds.
+  // Records readings. The table and the page on disk are updated within seconds.
   void Add(int64_t iteration, const std::vector<Reading>& readings);
   void AddTimes(const std::vector<RankTime>& ranks);
   void Save();
@@ -66,7 +67,7 @@ class ReportFolder {
   bool warned_ = false;
 };
 
-// The curves and times of a report's folder. Throws Error.
+// Reads the curves and times of a report's folder. Throws Error.
 RunRecord ReadReportFolder(const std::filesystem::path& folder);
 
 }  // namespace doppio

@@ -7,7 +7,7 @@
 
 namespace doppio {
 
-// The seconds of the steps of one rank, or of all together.
+// The seconds that one rank, or all ranks together, spent in training steps.
 struct RankTime {
   std::string name;
   double compute = 0;
@@ -20,7 +20,7 @@ struct DrawnLayer {
   std::string type;
   std::vector<std::string> bottoms;
   std::vector<std::string> tops;
-  std::string shape;  // Of the first top.
+  std::string shape;  // The shape of the first top.
 };
 
 // All that a report's page shows of one run. Any part may be empty.

@@ -39,7 +39,8 @@ bool GradientRoute::Enters(LayerRange layers) const {
 void BackwardPass::Over(const Segment& segment, const PassBlobs& blobs, const StepState& state,
                         const Program::StepObserver& after_step) {
   const LoadedPlan& loaded = *segment.backward();
-  // The Plan adds to these, but the later layers that share them may have passed no gradient.
+  // The Plan adds to these parameters' gradients, but the later layers that share the parameters
+  // may have passed no gradient.
   for (const int index : segment.request().options.added_gradients) {
     if (parameters_.contains(index)) continue;
     const Range range = job_.parameters[index].range;

@@ -8,7 +8,7 @@
 
 namespace doppio {
 
-// Which tops of a net lie on the way of a backward pass.
+// Tells which tops of a net get a gradient in a backward pass.
 class GradientRoute {
  public:
   // The pass starts from `sources`, and leads to the parameters that learn and to `wanted`.
@@ -30,7 +30,8 @@ class BackwardPass {
   BackwardPass(Job& job, Net& net, const GradientRoute& route)
       : job_(job), net_(net), route_(route) {}
 
-  // Of the tops on cuts. That of a top is whole once all layers that take it have been passed.
+  // The gradients of the tops on cuts. A top's gradient is complete once the pass has gone over all
+  // layers that take the top.
   TensorsByTop& gradients() { return gradients_; }
   // The parameters that have a gradient so far.
   const std::set<int>& parameters() const { return parameters_; }
@@ -51,7 +52,7 @@ class BackwardPass {
   std::set<int> parameters_;
 };
 
-// The parameters of those layers, in rising order.
+// Returns the indices of the parameters of `layers`, in rising order.
 std::vector<int> ParametersIn(const Net& net, LayerRange layers);
 
 }  // namespace doppio

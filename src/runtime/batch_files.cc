@@ -55,7 +55,7 @@ void RequireOwnFile(const Hdf5Output& output, int rank, int ranks) {
 }
 
 void BatchFiles::File::RequireRoom(int64_t more_floats) const {
-  // Writing takes a second copy, and growing a third.
+  // The limit is a quarter of the memory, since writing takes a second copy, and growing a third.
   static const double limit = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize() / 4;
   const auto held = static_cast<double>(datasets[0].values.size() + datasets[1].values.size());
   const double bytes = (held + static_cast<double>(more_floats)) * sizeof(float);
@@ -188,7 +188,7 @@ void BatchFiles::Save() {
     sealed.Append(TrimHdf5(writer.Finish()));
     sealed.Finish(/*version=*/1);
     draft.Sync();
-    // Another program may write the same layout, but no seal.
+    // Another program may write the same layout, but it writes no seal.
     if (!FileHead(path, 1).empty() && !PeekSeal(path)) KeepAsEarlier(path);
     draft.Publish();
     file.saved = true;

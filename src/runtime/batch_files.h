@@ -14,8 +14,8 @@
 
 namespace doppio {
 
-// Throws Error if several of that many ranks would write the layer's file, or if that of `rank`
-// would replace a file of the user's.
+// Throws Error if several of `ranks` ranks would write the same file for the layer, or if the file
+// of `rank` would replace a file of the user's.
 void RequireOwnFile(const Hdf5Output& output, int rank, int ranks);
 
 // The files of a job's HDF5Output layers. Each gathers in memory all batches that this rank's layer
@@ -35,11 +35,12 @@ class BatchFiles {
   bool empty() const { return files_.empty(); }
   struct Extent {
     int64_t rows = 0;
-    uint32_t checksum = 0;  // Of those rows of the first dataset.
+    uint32_t checksum = 0;  // The checksum of those rows in the first dataset.
   };
   // What each file has gathered, by its layer's file_name.
   std::map<std::string, Extent> Extents() const;
-  // Starts a file with that much of what it has on disk, unless it has been removed. Throws Error.
+  // Refills a file's rows in memory with the first `extent.rows` rows on disk, unless the file has
+  // been removed. Throws Error.
   void Resume(const std::string& file_name, Extent extent);
 
  private:
@@ -61,7 +62,7 @@ class BatchFiles {
     void Append(std::span<const std::span<const float>> batches);
   };
 
-  // Has the layers of a graph that is about to run hand over their batches. Throws Error.
+  // Connects the HDF5Output layers of a graph that is about to run to their files. Throws Error.
   void Connect(const Net& net, const Graph& graph);
   File& FileFor(const Net& net, const Hdf5Output& output);
 

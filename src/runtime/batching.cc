@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kFlag = "--global_batch";
 
-// That of the first data layer, else of the first DummyData layer.
+// Returns the batch size of the first data layer, or else of the first DummyData layer.
 std::optional<int64_t> BatchSizeOf(Net& net) {
   if (net.stores().batch_size()) return net.stores().batch_size();
   for (const caffe::LayerParameter& layer : net.definition().net.layer()) {

@@ -13,18 +13,19 @@ struct SolverDefinition;
 // Throws Error for options that no job can honour.
 void CheckBatchOptions(const BatchOptions& options);
 
-// iter_size for each rank, unless the job has a global batch. Throws Error.
+// Returns the shards of a step over all ranks: iter_size for each rank, unless the job has a global
+// batch. Throws Error.
 int64_t ShardsPerStep(const Job& job, const SolverDefinition& definition, Net& train, int ranks);
 
-// Whether a net's Plan must sum a rank's shards itself, and how many copies of the gradients hold
-// those sums, in it or outside.
+// AddsShards tells whether a net's Plan must sum a rank's shards itself. CopiesForShards tells how
+// many copies of the gradients hold such sums, in the Plan or outside it.
 bool AddsShards(const Job& job, int64_t shards, int ranks);
 int CopiesForShards(const Job& job, int64_t shards, int ranks);
 
-// This rank's part of the step that begins now.
+// Announces the step that begins now to the job's exchange, and returns this rank's shards of it.
 ShardRange BeginShards(const Job& job, int64_t shards);
 
-// Logs the effective batch, and warns of what it costs to deal it to that many ranks.
+// Logs the effective batch, and warns if its shards do not divide evenly among `ranks` ranks.
 void LogBatch(const Job& job, const SolverDefinition& definition, Net& train, int64_t shards,
               int ranks);
 

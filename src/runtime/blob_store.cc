@@ -60,7 +60,7 @@ void BlobStore::Clear() {
 
 void BlobStore::Keep(Pass pass) {
   for (auto& [input, tensor] : pass.blobs.fed) tensor = tensor.Owned();
-  pass.state.last_on_rank = false;  // So that going over it again sends nothing to other ranks.
+  pass.state.last_on_rank = false;  // Repeating the pass must send nothing to other ranks.
   pass.order = ++kept_;
   const LayerRange layers = pass.layers;
   passes_.resize(net_.layers().end);

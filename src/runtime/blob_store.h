@@ -17,9 +17,10 @@ struct Job;
 struct SegmentRequest;
 
 // The blobs that a net's passes have left for a program to read, write and go backward from.
-// It holds those on cuts. A Plan fuses the others away, so to read one cuts its segment there, and
-// runs the first part again on the inputs, random numbers and weights that it had. No host layer
-// goes forward twice. No method is a collective, and each may throw Error.
+// It holds the blobs on the cuts between segments. A Plan fuses the others away, so reading one of
+// those cuts its segment there, and runs the first part again on the inputs, random numbers and
+// weights that it had. No host layer goes forward twice. No method is a collective, and each may
+// throw Error.
 class BlobStore {
  public:
   // One pass over some layers.
@@ -27,19 +28,19 @@ class BlobStore {
     LayerRange layers;
     PassBlobs blobs;
     StepState state;
-    std::shared_ptr<const DeviceBuffer> weights;  // As Job::KeepWeights gives them.
-    int64_t order = 0;                            // Later passes have greater ones.
+    std::shared_ptr<const DeviceBuffer> weights;  // The weights that the pass ran with.
+    int64_t order = 0;                            // A later pass has a greater number.
   };
   struct BackwardRequest {
     LayerRange layers;
-    // By blob. That of a loss takes the place of its loss_weight.
+    // Gradients to start from, by blob. A gradient given for a loss replaces its loss_weight.
     std::map<std::string, std::span<const float>> gradients;
     bool losses = true;  // Whether the other losses of those layers count.
     std::vector<std::string> wanted;
   };
   struct Gradients {
     std::map<std::string, StoredBlob> blobs;
-    std::set<int> parameters;  // Those whose gradients lie in the device's buffer.
+    std::set<int> parameters;  // The parameters whose gradients lie in the device's buffer.
   };
 
   BlobStore(Job& job, Net& net) : job_(job), net_(net) {}
@@ -48,31 +49,33 @@ class BlobStore {
   void Clear();
   void Keep(Pass pass);
 
-  // What the last layer to write each of them left, or the program since; else zeros.
+  // Returns the named blobs. Each holds what a layer or the program wrote to it last, or zeros if
+  // nothing has.
   std::map<std::string, StoredBlob> Read(const std::vector<std::string>& names);
   void Write(const std::string& name, Tensor values);
-  // What a pass over those layers starts from.
+  // Returns the tops of earlier layers that a pass over `layers` takes.
   TensorsByTop InputsOf(LayerRange layers);
 
-  // Layers that have not run are passed over. As in Caffe, the gradient of a blob that changes in
-  // place starts at its last value among those layers, and ends at its first.
+  // Runs a backward pass over the kept passes, and skips layers that have not run. As in Caffe, the
+  // gradient of a blob that changes in place starts at its last value among those layers, and ends
+  // at its first.
   Gradients Backward(const BackwardRequest& request);
 
  private:
   Pass* PassOf(int layer) const { return empty() ? nullptr : passes_[layer].get(); }
   TopId LastWritten(const std::string& name) const;
-  // The first of the layers that are in one segment with this one, in its pass.
+  // Returns the first layer of the segment that `layer` was part of in its last pass.
   int SegmentStart(int layer) const;
-  // The values of those tops.
+  // Returns the values of `tops`, and recomputes those that were fused away.
   TensorsByTop Find(const std::set<TopId>& tops);
-  // Has the pass hold those tops.
+  // Recomputes those of `tops` that `pass` lacks, and adds them to it.
   void Compute(Pass& pass, const std::set<TopId>& tops);
-  // The segment, bound to the weights of the pass.
+  // Returns the compiled segment, bound to the weights that `pass` ran with.
   std::shared_ptr<const Segment> Prepare(const Pass& pass, SegmentRequest& request);
 
   Job& job_;
   Net& net_;
-  std::vector<std::shared_ptr<Pass>> passes_;  // The last one over each layer.
+  std::vector<std::shared_ptr<Pass>> passes_;  // For each layer, the last pass over it.
   std::map<std::string, Tensor> written_;
   int64_t kept_ = 0;
 };

@@ -42,7 +42,7 @@ class CallerFeed {
 
   // By top, the shapes that differ from the file's.
   std::map<std::string, Shape> changed_shapes() const;
-  // The present shape of a top of either kind of layer.
+  // Returns the present shape of a top of an Input or MemoryData layer.
   const Shape& CurrentShape(const std::string& top) const { return blobs_.at(top).shape; }
 
   // Gives the MemoryData layers among `layers` the records of the shard with that serial, if
@@ -50,7 +50,7 @@ class CallerFeed {
   void Next(LayerRange layers, int64_t serial);
   // What a top holds now; zeros until it is set.
   const Tensor& ValuesOf(const std::string& top);
-  // The other MemoryData layers keep their positions through a step of that many shards.
+  // Ends a step of `shards` shards. The MemoryData layers outside `layers` keep their positions.
   void EndStep(LayerRange layers, int64_t shards);
 
  private:
@@ -66,7 +66,7 @@ class CallerFeed {
     std::string labels_top;
     std::span<const float> records;
     std::span<const float> labels;
-    // The shard with that serial starts at that record.
+    // The shard numbered `serial` starts at `record`.
     int64_t serial = 0;
     int64_t record = 0;
   };
@@ -77,7 +77,7 @@ class CallerFeed {
   const NetDefinition& definition_;
   const NetProgress& progress_;
   std::vector<std::string> blob_names_;
-  std::map<std::string, Blob> blobs_;  // By top, of both kinds of layer.
+  std::map<std::string, Blob> blobs_;  // The tops of the Input and MemoryData layers, by name.
   std::vector<MemorySource> sources_;
 };
 

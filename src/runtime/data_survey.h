@@ -17,10 +17,12 @@ struct DataSource;
 struct LabelSample {
   std::string input;   // The name of the Graph::Input, whose kind is kLabels.
   std::string source;  // The path of the store or list, for messages.
-  // Distinct, rising and never empty: the two least and the two greatest, so that the range is
-  // still known when one of them is an ignore_label.
+  // The two least and the two greatest values, distinct, rising and never empty. There are two of
+  // each so that the range is still known when one of them is an ignore_label.
   std::vector<float> extremes;
-  std::optional<Error> if_used;  // Set if the records have no labels, and so read as 0.
+  // The error to throw if the net uses this input. It is set if the records have no labels, and so
+  // read as 0.
+  std::optional<Error> if_used;
 
   float least() const { return extremes.front(); }
   float greatest() const { return extremes.back(); }
@@ -50,7 +52,7 @@ struct DataSurvey {
   // Throws Error if a top that both nets have starts with red in one and with blue in the other.
   void ExpectSameChannelOrder(const DataSurvey& other) const;
 
-  // For StoreFeed. Throws Error.
+  // Surveys one source, for StoreFeed. Throws Error.
   void Add(const DataSource& layer, RecordSource& source);
 };
 

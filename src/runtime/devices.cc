@@ -37,8 +37,9 @@ GpuWish WishOf(const World& world, const DeviceRequest& request) {
   return wish;
 }
 
-// From each rank's wish, the index of its GPU, or "" for the CPU.
-std::vector<std::string> DealGpus(const std::vector<std::string>& texts) {
+// Takes each rank's serialized GpuWish, and returns for each rank the index of its GPU, or "" for
+// the CPU.
+std::vector<std::string> AssignGpus(const std::vector<std::string>& texts) {
   std::vector<GpuWish> wishes(texts.size());
   std::ranges::transform(texts, wishes.begin(), GpuWish::Parse);
   const GpuChoice choice = ChooseGpus(wishes);
@@ -52,8 +53,8 @@ std::vector<std::string> DealGpus(const std::vector<std::string>& texts) {
   return indices;
 }
 
-// Libraries choose their kernels by it. A virtual machine's name for it may say little, so this
-// adds the numbers of x86 or Arm.
+// Returns the CPU's model, by which libraries choose their kernels. A virtual machine's model name
+// may say little, so this adds the model numbers of x86 or Arm.
 std::string CpuModel() {
   std::ifstream facts("/proc/cpuinfo");
   std::string name = "a CPU";
@@ -102,7 +103,8 @@ std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
 }
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
-  const std::string gpu_index = team.Negotiate(WishOf(team.world(), request).Serialize(), DealGpus);
+  const std::string gpu_index =
+      team.Negotiate(WishOf(team.world(), request).Serialize(), AssignGpus);
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
     opened.device = OpenCpu(team, request);
@@ -149,7 +151,7 @@ void RelaunchForGpus(const World& world, const DeviceRequest& request) {
   if (!alone || request.gpu_flag.empty()) return;
   const GpuWish wish = WishOf(world, request);
   const size_t gpus = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
-  // Without any GPU, the one process that there is says so.
+  // Without any GPU, this one process goes on and reports that.
   if (gpus < 2 || wish.uuids.empty()) return;
   LOG(INFO) << "Starting again under caffe launch, with one rank for each of " << gpus << " GPUs";
   RelaunchAsRanks(static_cast<int>(gpus));

@@ -14,32 +14,34 @@ namespace doppio {
 struct SolverDefinition;
 
 struct DeviceRequest {
-  std::string gpu_flag;  // "--gpu" or "--device", if one was given,
-  std::string gpu_list;  // and its value.
+  std::string gpu_flag;  // "--gpu" or "--device", if either flag was given.
+  std::string gpu_list;  // The value of that flag.
   // Where the solver says solver_mode: GPU, if it does, and its device_id, if it has one.
   std::string solver_mode;
   std::optional<int> device_id;
   CpuOptions cpu;
   GpuOptions gpu;
-  bool bf16 = false;  // A wish. The options get it only if the devices of all ranks can.
+  bool bf16 = false;  // A request: `cpu` and `gpu` get bf16 only if all ranks' devices have it.
 };
 
-// Adds what the solver says, and if `speaks`, warns of a device_id that has no effect.
+// Adds the solver's solver_mode and device_id to `request`. If `speaks`, it warns of a device_id
+// that has no effect.
 void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request);
 
 struct OpenedDevice {
-  std::unique_ptr<TreeExchange> tree;  // Once connected, if reproducibly. It outlives the device.
+  // Set by ConnectDevice in a reproducible job. It outlives the device.
+  std::unique_ptr<TreeExchange> tree;
   std::unique_ptr<Device> device;
-  Exchange* exchange = nullptr;  // Once connected to other ranks, or to the tree.
+  Exchange* exchange = nullptr;  // Set once the device is connected to other ranks, or to `tree`.
   bool is_gpu = false;
   std::string kind;  // Devices of one kind compute the same bits.
-  int threads = 1;   // Of the host.
+  int threads = 1;   // The number of threads on the host.
 };
 
 // All ranks decide together between the CPU and GPUs, and each opens its own. Throws Error.
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request);
 
-// The same where only the CPU is wanted.
+// Opens the CPU without considering GPUs. It is a collective if the request asks for bf16.
 std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request);
 
 // Has the device sum its buckets over the ranks, and returns the name of the method. If that is to

@@ -104,7 +104,8 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
                  const std::function<void(float loss)>& between_batches) {
   StepScores scores(job, stepper.executor(), batches);
-  // Only before batches that every rank has, since a rank's last one may start sums.
+  // `between_batches` is called only before batches that every rank has, since a rank's last batch
+  // may start sums.
   int64_t pauses = between_batches ? batches / job.team.size() - 1 : 0;
   stepper.Forward(batches, [&](const StepState& state, const Executor& executor) {
     scores.Add(state, executor);

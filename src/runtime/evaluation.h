@@ -22,9 +22,9 @@ struct Output {
 // A net's loss, and the elements of its outputs in the order of the log.
 class Scores {
  public:
-  // All zero.
+  // Makes scores that are all zero.
   explicit Scores(const std::vector<NetOutput>& outputs);
-  // Those of the run that has just ended.
+  // Reads the scores of the pass that `executor` has just run.
   explicit Scores(const Executor& executor);
 
   float loss() const { return static_cast<float>(values_[0]); }
@@ -32,7 +32,7 @@ class Scores {
 
   void Add(const Scores& other);
   void Divide(int64_t divisor);
-  // Replaces each with its sum over all ranks.
+  // Replaces each of `scores` with its sum over all ranks. It is a collective.
   static void SumOverRanks(Team& team, std::span<Scores> scores);
 
  private:
@@ -48,17 +48,17 @@ class StepScores {
 
   StepScores(const Job& job, const Executor& executor, int64_t shards, Of which = Of::kAllShards);
 
-  // After each shard that this rank computes.
+  // Call it after each shard that this rank computes.
   void Add(const StepState& state, const Executor& executor);
-  // A collective, for one call.
+  // Returns the mean over the shards of all ranks. It is a collective, and may be called only once.
   Scores Mean();
 
  private:
   Team* team_;
   Of which_;
   int64_t terms_;
-  // A reproducible job has one for each shard, so that they are added in order. For others one is
-  // enough: in doubles, the order of the sum is far below the last digit of a float.
+  // A reproducible job has a sum for each shard, so that they are added in order. For other jobs
+  // one sum is enough: in doubles, the order of the sum is far below the last digit of a float.
   std::vector<Scores> sums_;
 };
 
@@ -66,8 +66,9 @@ class StepScores {
 std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
                                  const Stepper::ShardObserver& after_batch = nullptr);
 
-// The same, but returns only their mean. All ranks call `between_batches` equally often, with the
-// loss of their last batch, so it may run collectives. If it throws, the step leaves no trace.
+// Runs a step forward like ScoreBatches, but returns only the mean of the scores. All ranks call
+// `between_batches` equally often, with the loss of their last batch, so it may run collectives. If
+// it throws, the step leaves no trace.
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
                  const std::function<void(float loss)>& between_batches = nullptr);
 

@@ -32,8 +32,8 @@ std::vector<TopId> ForcedTops(const Net& net) {
   return tops;
 }
 
-// The result for that top, which is added if it is new.
-SegmentRequest::Result& Yield(SegmentRequest& request, TopId top) {
+// Returns the request's result for `top`, and adds it if it is new.
+SegmentRequest::Result& FindOrAddResult(SegmentRequest& request, TopId top) {
   const auto found = std::ranges::find(request.results, top, &SegmentRequest::Result::top);
   return found != request.results.end() ? *found
                                         : request.results.emplace_back(SegmentRequest::Result{top});
@@ -101,10 +101,10 @@ void Executor::ListResults() {
       }
     }
     for (const std::string& blob : request_.keep) {
-      if (request.layers.Contains(KeptTop(blob).layer)) Yield(request, KeptTop(blob));
+      if (request.layers.Contains(KeptTop(blob).layer)) FindOrAddResult(request, KeptTop(blob));
     }
     for (const TopId top : net_.TopsTakenBy({request.layers.end, net_.layers().end})) {
-      if (request.layers.Contains(top.layer)) Yield(request, top);
+      if (request.layers.Contains(top.layer)) FindOrAddResult(request, top);
     }
   }
 }
@@ -126,7 +126,7 @@ void Executor::RouteGradients() {
                                   std::back_inserter(request.options.added_gradients));
     for (const TopId top : net_.TopsTakenBy(later)) {
       const bool is_here = request.layers.Contains(top.layer) || request.cuts.contains(top);
-      if (is_here && route_->Has(top)) Yield(request, top).is_given_gradient = true;
+      if (is_here && route_->Has(top)) FindOrAddResult(request, top).is_given_gradient = true;
     }
     for (const auto& [top, shape] : request.cuts) {
       if (route_->Has(top)) request.wanted_gradients.push_back(top);
@@ -136,7 +136,8 @@ void Executor::RouteGradients() {
   }
 }
 
-// A running sum takes its terms in order, which only one Plan can weigh.
+// Refuses statistics that are shared across a host layer. A running sum takes its terms in order,
+// which only a single Plan can weigh.
 void Executor::RefuseSplitStatistics() const {
   std::map<int, int> last_layers;
   for (const Graph::RunningSum& sum : net_.graph().running_sums) {
@@ -154,7 +155,7 @@ void Executor::RefuseSplitStatistics() const {
 
 const Segment& Executor::Select(Stage& stage) {
   if (stage.segment && stage.segment->request() == stage.request) return *stage.segment;
-  // Only its own Program would report a bad label of the last pass.
+  // Only the old segment's Program can report a bad label of the last pass.
   if (stage.segment && stage.segment->forward().program) stage.segment->forward().program->Finish();
   try {
     stage.segment = job_.plans.Get(job_, net_, stage.request);
@@ -222,7 +223,7 @@ void Executor::Run(const StepState& state, bool keeps, const PassObserver* obser
     if (keeps) stages_.back().segment->ReadResults(blobs_.tops);
   } else {
     StepState alone = state;
-    alone.last_on_rank = false;  // So that no segment sends its own buckets.
+    alone.last_on_rank = false;  // No segment may send its own buckets.
     for (Stage& stage : stages_) Forward(stage, alone, observer);
     if (request_.backward) Backward(alone, observer);
     if (!contributions().empty()) Handover().Run(state, {}, nullptr);
@@ -246,7 +247,7 @@ void Executor::Forward(Stage& stage, const StepState& state, const PassObserver*
   const auto& [plan, program] = segment.forward();
   net_.AnnounceRun(plan.graph);
   if (stage.saved.bytes < plan.saved_bytes) {
-    stage.saved = {};  // First, so that the old and the new need not both fit.
+    stage.saved = {};  // Freed first, so that the old and the new buffer need not both fit.
     stage.saved = job_.device.NewBuffer(plan.saved_bytes);
   }
   if (plan.saved_bytes > 0) program->Bind(Space::kSaved, stage.saved);

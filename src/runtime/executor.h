@@ -19,8 +19,9 @@ struct PassRequest {
   bool early_buckets = true;
   bool outputs_as_loss = false;   // So that a net without a loss has a backward pass to time.
   std::vector<std::string> keep;  // Blobs to be read, beside the outputs.
-  int64_t samples = 0;            // Unless 0, only the first so many of each batch are run.
-  // By default all. A part of a net runs only forward, from the blobs that the net has kept.
+  int64_t samples = 0;            // Unless it is 0, only this many samples of each batch are run.
+  // The layers to run; by default all. A part of a net runs only forward, from the blobs that the
+  // net has kept.
   std::optional<LayerRange> layers;
 
   bool operator==(const PassRequest&) const = default;
@@ -32,10 +33,10 @@ struct NetOutput {
   TopId top;
   float loss_weight = 0;
   bool is_list = false;
-  int64_t count = 0;  // With the shapes of the net's file.
+  int64_t count = 0;  // The number of elements, for the shapes of the net's file.
 };
 
-// For timing: each is called when that part of a pass has ended.
+// Callbacks for timing. Each is called when its part of a pass has ended.
 struct PassObserver {
   std::function<void()> after_feed;
   std::function<void(const Plan&, int step)> after_step;
@@ -55,11 +56,11 @@ class Executor {
 
   const PassRequest& request() const { return request_; }
   LayerRange layers() const { return layers_; }
-  // In the order of the log.
+  // The net's outputs, in the order of the log.
   const std::vector<NetOutput>& outputs() const { return outputs_; }
 
-  // The Plans for the shapes of the last pass, or at first of the net's file, in the order in which
-  // they run. They last until the next pass.
+  // Returns the Plans for the shapes of the last pass, or at first of the net's file, in the order
+  // in which they run. They last until the next pass.
   std::vector<const Plan*> Compile();
   // Compiles as much as is known of the next pass, so that an input of a bad shape fails before it.
   void CheckNextPass();
@@ -69,13 +70,13 @@ class Executor {
   // Takes the feed's next batch through the layers. With `keeps`, its blobs go to the net's store.
   // A GPU may still be working when it returns.
   void Run(const StepState& state, bool keeps = false, const PassObserver* observer = nullptr);
-  // For a rank that has no shard of a step.
+  // Joins a step's sums on a rank that has no shard in it.
   void RunIdle();
   // Waits for all passes, and throws what they have to report.
   void Finish() const;
 
-  // Of the pass that has just run: its loss, an output, or a blob that the request keeps. Of a list
-  // they give the rows in use.
+  // These read the pass that has just run: its loss, an output, or a blob that the request keeps.
+  // For a list, Read returns only the rows in use.
   float loss() const;
   StoredBlob Read(TopId top) const;
   StoredBlob Read(const std::string& blob) const { return Read(KeptTop(blob)); }
@@ -83,8 +84,8 @@ class Executor {
  private:
   struct Stage {
     bool is_host_layer = false;
-    SegmentRequest request;  // Of a host layer, only the layers and the results count.
-    std::shared_ptr<const Segment> segment;  // That of the last pass.
+    SegmentRequest request;                  // For a host layer, only `layers` and `results` count.
+    std::shared_ptr<const Segment> segment;  // The segment that the last pass ran.
     DeviceBuffer saved;
   };
 
@@ -109,7 +110,7 @@ class Executor {
   std::optional<std::vector<Contribution>> contributions_;
   LoadedPlan handover_;
   PassBlobs blobs_;
-  double loss_ = 0;  // Unless it is one Plan.
+  double loss_ = 0;  // Unused if `is_one_plan_`.
 };
 
 }  // namespace doppio

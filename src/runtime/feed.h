@@ -13,21 +13,23 @@ namespace doppio {
 // the tops of host layers. A pass takes only what belongs to the layers that it runs.
 class Feed {
  public:
-  // All references must outlive it.
+  // All references must outlive the Feed.
   Feed(Job& job, const NetDefinition& definition, const NetOutline& outline, StoreFeed& stores,
        const HostLayers& host_layers);
 
   CallerFeed& caller() { return caller_; }
 
-  // These throw Error.
+  // BeginStep, Next, CallHostLayer and EndStep throw Error.
   void BeginStep(const ShardRange& range, LayerRange layers) { stores_.BeginStep(range, layers); }
-  // The inputs of the rank's next shard, which has that serial. Some are lent until the next call.
+  // Returns the inputs of the rank's next shard, which is numbered `serial`. Some are valid only
+  // until the next call.
   std::map<int, Tensor> Next(LayerRange layers, int64_t serial);
   // Calls a host layer forward on its bottoms in `tops`, and adds its own tops to them.
   void CallHostLayer(int layer, TensorsByTop& tops);
   void EndStep(const ShardRange& range, LayerRange layers);
 
-  // Those inputs without values, as far as their shapes are known before a store is read.
+  // Returns the inputs that Next would, without values, and with the shapes that are known before a
+  // store is read.
   std::map<int, Tensor> Expected(LayerRange layers) const;
 
  private:

@@ -57,7 +57,7 @@ int IndexFromTable(const GpuWish& wish) {
               "correct the table, show the ranks just its devices, or name GPUs as in --gpu=0,1");
 }
 
-// The GPU that a rank's own words give it.
+// Returns the GPU that a rank's own settings give it, whatever other ranks take.
 int IndexFor(const GpuWish& wish) {
   if (FollowsTable(wish)) return IndexFromTable(wish);
   const int visible = static_cast<int>(wish.uuids.size());
@@ -75,8 +75,8 @@ int IndexFor(const GpuWish& wish) {
   return wish.ids.empty() ? wish.local_rank : wish.ids[wish.local_rank];
 }
 
-// What a rank was told that has no effect, if anything.
-std::string IdleWords(const GpuWish& wish) {
+// Returns a warning about a rank's GPU settings that have no effect, or "".
+std::string UnusedSettingWarning(const GpuWish& wish) {
   if (std::ssize(wish.ids) > wish.local_size) {
     return fmt::format("{}: it names {} GPUs, but host {} has {} rank(s), each of which uses one",
                        wish.setting, wish.ids.size(), wish.host, wish.local_size);
@@ -89,7 +89,7 @@ std::string IdleWords(const GpuWish& wish) {
                      fmt::join(wish.cards, ","), wish.host);
 }
 
-// Two ranks on one GPU, which NCCL refuses.
+// Returns two ranks that would share a GPU, which NCCL refuses, if there are any.
 std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
                                                        const std::vector<int>& indices) {
   std::map<std::vector<std::string>, size_t> users;
@@ -102,7 +102,8 @@ std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
   return std::nullopt;
 }
 
-// Most solver files say device_id: 0, or nothing. There each local rank takes the next GPU.
+// Gives each local rank the next GPU. Most solver files say device_id: 0, or nothing, which would
+// put all ranks on one GPU.
 void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
   for (size_t rank = 0; rank < wishes.size(); ++rank) {
     const GpuWish& wish = wishes[rank];
@@ -172,7 +173,7 @@ GpuChoice ChooseGpus(const Wishes& wishes) {
   GpuChoice choice;
   for (const GpuWish& wish : wishes) {
     choice.indices.push_back(IndexFor(wish));
-    if (choice.warning.empty()) choice.warning = IdleWords(wish);
+    if (choice.warning.empty()) choice.warning = UnusedSettingWarning(wish);
   }
   if (FindCollision(wishes, choice.indices)) SpreadOut(wishes, choice);
   if (const auto collision = FindCollision(wishes, choice.indices)) {

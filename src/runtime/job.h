@@ -30,22 +30,22 @@ struct Job {
   bool optimize = true;
   int64_t bucket_bytes = kDefaultBucketBytes;
   BatchOptions batch;
-  Exchange* exchange = nullptr;  // What the device adds through, if anything.
+  Exchange* exchange = nullptr;  // What the device sums its gradients through, if anything.
   // Devices of one kind compute the same bits. It names the CPU and its threads, or the GPU.
   std::string device_kind;
   uint64_t seed = 0;
   ParameterTable parameters;
-  GainPlaces gain_places;  // Of all its nets.
+  GainPlaces gain_places;  // The gain places of all the job's nets.
   // On rank 0, the classes that the weights score, if that is known.
   std::vector<std::string> class_names;
-  int nets = 0;  // How many have been made.
+  int nets = 0;  // How many nets have been made.
   PlanCache plans;
   std::weak_ptr<DeviceBuffer> kept_weights;
 
-  // The parameters as they are now. The buffer stays empty while the device has the same, and is
-  // filled only if they change while someone holds it.
+  // Returns a handle to the parameters as they are now. The buffer stays empty while the device's
+  // parameters are unchanged, and gets a copy only if they change while someone holds it.
   std::shared_ptr<const DeviceBuffer> KeepWeights();
-  // To be called before anything changes the parameters.
+  // Call it before anything changes the parameters.
   void BeforeWeightsChange();
 
   // Rank 0 alone reads and writes weights, and speaks for all.

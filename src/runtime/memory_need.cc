@@ -91,7 +91,7 @@ int64_t ActivationBytes(const std::vector<const Plan*>& plans) {
   int64_t saved = 0;
   for (const Plan* plan : plans) {
     arena = std::max(arena, plan->arena_bytes);
-    if (plan->loss != kNoValue) saved += plan->saved_bytes;  // Not again for the backward half.
+    if (plan->loss != kNoValue) saved += plan->saved_bytes;  // Counted only for the forward half.
   }
   return arena + saved;
 }

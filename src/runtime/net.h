@@ -24,10 +24,10 @@ class Net {
   Net(const Net&) = delete;
   Net& operator=(const Net&) = delete;
 
-  int number() const { return number_; }  // Within the job.
+  int number() const { return number_; }  // The net's number within the job.
   const NetDefinition& definition() const { return definition_; }
   LayerRange layers() const { return {0, definition_.net.layer_size()}; }
-  // With the shapes of the file, and before any pass.
+  // The net as built with the shapes of its file, before any compiler pass.
   const NetOutline& outline() const { return outline_; }
   const Graph& graph() const { return outline_.net.graph; }
   // For each layer, its blobs.
@@ -40,20 +40,20 @@ class Net {
 
   // The tops of that name, in the order of their layers. Throws Error if there is none.
   const std::vector<TopId>& TopsNamed(const std::string& name) const;
-  // Of those, the last before that layer, or else the first of all.
+  // Returns the last top called `name` before `layer`, or else the first top of that name.
   TopId TopBefore(const std::string& name, int layer) const;
-  // The tops of earlier layers that these take.
+  // Returns the tops of earlier layers that the layers of `range` take.
   std::set<TopId> TopsTakenBy(LayerRange range) const;
 
   StoreFeed& stores() { return stores_; }
   Feed& feed() { return feed_; }
   BlobStore& blobs() { return blobs_; }
 
-  // The net built again, for other shapes or other results. It fills in the options that belong to
+  // Builds the net again, for other shapes or other results. It fills in the options that belong to
   // the net. Throws Error.
   NetOutline Outline(BuildOptions options);
 
-  // `observer` is shown each graph before it runs, unless that only repeats a batch.
+  // `observer` is shown each graph before it runs, unless the run only repeats a batch.
   void ObserveRuns(std::function<void(const Graph&)> observer) { observer_ = std::move(observer); }
   void AnnounceRun(const Graph& graph) const {
     if (observer_) observer_(graph);

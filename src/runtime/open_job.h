@@ -13,7 +13,7 @@ namespace doppio {
 // How a job runs, from the flags of a command or from the options of a program.
 struct JobOptions {
   DeviceRequest device;
-  bool threads_given = false;  // Else device.cpu.threads is this rank's share of the cores.
+  bool threads_given = false;  // If false, device.cpu.threads is this rank's share of the cores.
   ReduceOptions reduce;
   BatchOptions batch;
   int64_t bucket_bytes = kDefaultBucketBytes;
@@ -25,8 +25,8 @@ bool IsBf16(std::string_view precision);
 // Throws Error for options that no job can honour, alone or together.
 void CheckJobOptions(const JobOptions& options);
 
-// This rank's share of the cores, once its team has formed. `first` is the share that it claimed
-// for `guessed_host_size` ranks on its host. A collective; throws Error.
+// Returns this rank's share of the cores, once its team has formed. `first` is the share that it
+// claimed for `guessed_host_size` ranks on its host. A collective; throws Error.
 CoreShare SettleCores(Team& team, const CoreShare& first, int guessed_host_size,
                       std::optional<int> threads);
 
@@ -36,7 +36,8 @@ Job JobWithoutSteps(Team& team, Device& device, const JobOptions& options);
 // A job with a device of its own, which is joined to those of the other ranks.
 class OpenJob {
  public:
-  // Also pins the threads. A collective; throws Error. The team must outlive the job.
+  // Opens and connects the device, and pins the threads. It is a collective, and throws Error. The
+  // team must outlive the job.
   OpenJob(Team& team, const JobOptions& options);
 
   Job& job() { return job_; }

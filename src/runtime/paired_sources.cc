@@ -139,13 +139,14 @@ struct Framing {
                        Resamples(settings) ? " after resizing" : "", height, width);
   }
 
-  int64_t height = 1;  // Of the first record.
+  int64_t height = 1;  // `height` and `width` are those of the first record.
   int64_t width = 1;
   caffe::TransformationParameter settings;
   bool crops_anywhere = false;
 };
 
-// Returns whether the two need one draw. Throws Error if that would not keep their pixels together.
+// Returns whether the two tops must share their random crops and mirrors. Throws Error if even that
+// would not keep their pixels aligned.
 bool NeedOneDraw(const SourceField& input, const SourceField& partner) {
   const Framing one(input);
   const Framing other(partner);

@@ -17,8 +17,9 @@ struct SourceField {
 };
 
 // Throws one Error for the data layers that belong together, such as those of images and of their
-// targets, and would not stay in step. `fields` is keyed by the index in Graph::inputs.
-// Returns, by name, each layer that must crop and mirror with another's draws, and that other.
+// targets, and would not stay in step. `fields` is keyed by the index in Graph::inputs. Returns a
+// map from each layer that must crop and mirror with another layer's random draws to that other
+// layer.
 std::map<std::string, std::string> PairSources(const Graph& graph,
                                                const std::map<int, SourceField>& fields);
 

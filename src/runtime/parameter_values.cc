@@ -61,7 +61,7 @@ void LoadLayer(const std::string& path, const LayerWeights& layer,
 struct LoadedLayers {
   std::vector<std::string> copied;
   std::vector<std::string> unused;
-  std::vector<uint32_t> checksums;       // Of the files.
+  std::vector<uint32_t> checksums;       // The checksum of each file.
   std::vector<std::string> class_names;  // From the last file that has some.
 };
 
@@ -105,7 +105,7 @@ void LogFineTuning(const LoadedLayers& loaded, const std::vector<std::string>& f
       fmt::join(fresh, ", "));
 }
 
-// Returns the layers that it filled.
+// Fills the parameters that no file gave, and returns the names of their layers.
 std::vector<std::string> FillRest(const Job& job, StartingValues& start) {
   std::vector<std::string> layers;
   for (int index = 0; index < job.parameters.size(); ++index) {
@@ -139,7 +139,7 @@ std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::stri
     if (logs_fresh_layers && !weight_files.empty()) LogFineTuning(loaded, fresh);
   }
   start.values.resize(floats);
-  // Only now, so that they and the files are never in memory together.
+  // The buffers are allocated only now, so that they and the files are never in memory together.
   for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);
   ShareWithAllRanks(job, Space::kParameters, start.values);

@@ -13,10 +13,11 @@ namespace doppio {
 
 class Net;
 
-// Rank 0's choice, on all ranks: `wanted`, or else a seed drawn at random.
+// Returns rank 0's seed on all ranks: its `wanted`, or else one drawn at random. It is a
+// collective.
 uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 
-// Is told on rank 0, for each parameter, whether a file gave it. It may throw Error.
+// A callback that learns on rank 0, for each parameter, whether a file gave it. It may throw Error.
 using LoadCheck = std::function<void(const std::vector<bool>& loaded)>;
 
 // Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,

@@ -10,12 +10,13 @@ class Segment;
 struct Job;
 struct SegmentRequest;
 
-// The segments that a job's nets have run last. One that is dropped lives on for those who hold it.
+// A bounded cache of the segments that a job's nets have run most recently. An evicted segment
+// lives on while someone holds it.
 class PlanCache {
  public:
   static constexpr size_t kCapacity = 64;
 
-  // Compiles the segment unless it is here. Throws Error.
+  // Returns the segment for `request`, and compiles it unless it is cached. Throws Error.
   std::shared_ptr<const Segment> Get(Job& job, Net& net, const SegmentRequest& request);
 
   size_t size() const { return segments_.size(); }

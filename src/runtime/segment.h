@@ -26,17 +26,18 @@ struct SegmentRequest {
   struct Result {
     TopId top;
     float loss_weight = 0;
-    bool is_given_gradient = false;  // The backward pass starts from one.
+    // Whether the caller gives this result a gradient to go backward from.
+    bool is_given_gradient = false;
 
     bool operator==(const Result&) const = default;
   };
 
   int net = 0;
-  LayerRange layers;  // None is a host layer.
+  LayerRange layers;  // None of them is a host layer.
   Form form = Form::kOnePlan;
-  std::map<TopId, Shape> cuts;  // What they take from earlier layers.
-  std::map<int, Shape> fed;     // What they take from the Feed.
-  int64_t samples = 0;          // Unless 0, only the first so many of each batch are run.
+  std::map<TopId, Shape> cuts;  // The shapes of the tops that they take from earlier layers.
+  std::map<int, Shape> fed;     // The shapes of the inputs that they take from the Feed.
+  int64_t samples = 0;          // Unless it is 0, only this many samples of each batch are run.
   std::vector<Result> results;
   std::vector<TopId> wanted_gradients;
   CompileOptions options;
@@ -46,11 +47,11 @@ struct SegmentRequest {
   bool operator==(const SegmentRequest&) const = default;
 };
 
-// A request for those layers with the shapes of the net's file and the job's options, which yields
-// nothing so far.
+// Returns a request for `layers` with the shapes of the net's file and the job's options, and
+// without any results yet.
 SegmentRequest RequestFor(const Job& job, const Net& net, LayerRange layers);
 
-// Those layers, for those shapes, before any pass. Throws Error.
+// Builds the request's layers for the request's shapes, before any compiler pass. Throws Error.
 NetOutline OutlineOf(Net& net, const SegmentRequest& request);
 
 // A Plan on a device. It must not move, since the Program keeps the Plan's address.
@@ -69,13 +70,16 @@ class Segment {
 
   const SegmentRequest& request() const { return request_; }
   const LoadedPlan& forward() const { return forward_; }
-  // The same Plan, unless they are split. Null without a backward pass.
+  // Returns the Plan with the backward pass: forward(), unless the segment is split. It is null
+  // without a backward pass.
   const LoadedPlan* backward() const;
 
-  // The inputs of a run of either Plan. Throws Error for a gradient of another size than its top.
+  // Returns the addresses of the inputs for a run of `loaded`, which is forward() or backward().
+  // Throws Error for a gradient of another size than its top.
   std::vector<const void*> InputsOf(const LoadedPlan& loaded, const PassBlobs& blobs,
                                     TensorsByTop& gradients) const;
-  // These require that the Plan has just run.
+  // Read and ReadResults require that forward() has just run, and ReadGradients that backward()
+  // has.
   StoredBlob Read(size_t result) const;
   void ReadResults(TensorsByTop& tops) const;
   void ReadGradients(TensorsByTop& gradients) const;

@@ -29,7 +29,7 @@ LayerOrigin OriginOfLayer(const NetDefinition& definition, int index) {
   return {layer.name(), layer.type(), definition.layer_origins[index].Where()};
 }
 
-// By value, the Data layer whose labels it is, if any.
+// Returns for each value of the graph the Data layer whose labels it is, if any.
 std::vector<std::set<int>> LabelsOfStores(const Graph& graph) {
   std::vector<std::set<int>> labels(graph.values.size());
   std::map<std::string, int> repeats;
@@ -78,7 +78,8 @@ std::optional<NamedStore> NamedStoreOf(const Net& net, int index, int rank, int 
   return NamedStore{OriginOfLayer(net.definition(), index), path, ReadClassNames(file, "")};
 }
 
-// A list that only ends sooner gives no label another name.
+// Throws Error if the stores name a label differently. One list of names may end sooner than the
+// other.
 void RequireSameNames(const NamedStore& first, const NamedStore& store) {
   const auto [theirs, own] = std::ranges::mismatch(first.classes, store.classes);
   if (theirs == first.classes.end() || own == store.classes.end()) return;

@@ -21,9 +21,11 @@ struct Lineage {
   // The inputs behind each of as many equal parts of the batch. It takes a Concat along the batch
   // to make more than one.
   std::vector<InputSet> parts = {{}};
-  Weights weights = Weights::kNone;  // The most that it has passed through.
+  // The greatest kind of weights that the value has passed through.
+  Weights weights = Weights::kNone;
 
-  // Empty, and so without links, if the value is not cut into that many parts.
+  // Returns the inputs behind part `index` of `count`. The set is empty, and so gives no links, if
+  // the value is cut into another number of parts.
   const InputSet& Part(size_t index, size_t count) const {
     static const InputSet kUnknown;
     if (parts.size() == 1) return parts[0];
@@ -164,7 +166,7 @@ class LinkFinder {
     }
   }
 
-  // A label that one data layer gives speaks of all the streams that the guess is made from.
+  // Notes that a label from one data layer applies to all the streams that the guess is made from.
   void NoteLabel(const std::vector<ValueId>& guesses, ValueId target) {
     const Lineage& truth = lineages_[target];
     if (truth.parts.size() != 1 || truth.parts[0].size() != 1) return;
@@ -176,7 +178,7 @@ class LinkFinder {
     }
   }
 
-  // The inputs whose data layers have no share in `others`.
+  // Returns those of `inputs` whose data layers feed none of `others`.
   InputSet Without(InputSet inputs, const InputSet& others) const {
     std::erase_if(inputs, [&](int input) {
       return std::ranges::any_of(others,
@@ -185,8 +187,9 @@ class LinkFinder {
     return inputs;
   }
 
-  // A data layer that feeds both sides is in step with itself, and vouches for the other inputs of
-  // the guess: they may be noise, or the second sample of a pair whose label is computed.
+  // Links the inputs behind `guesses` to those behind `target`. A data layer that feeds both sides
+  // is in step with itself, and vouches for the other inputs of the guess: they may be noise, or
+  // the second sample of a pair whose label is computed.
   void Link(const std::vector<ValueId>& guesses, ValueId target,
             std::set<SourceLink>& links) const {
     const Lineage guess = Merged(guesses);

@@ -4,8 +4,8 @@
 
 namespace doppio {
 
-// For a run that starts now: it puts each step of the Plan on the timeline. Empty if none is being
-// recorded, so that a GPU need not wait after each step.
+// Returns an observer that puts each step of a run that starts now on the timeline. It is null if
+// no timeline is being recorded, so that a GPU need not wait after each step.
 Program::StepObserver TraceSteps(const Plan& plan);
 
 }  // namespace doppio

@@ -9,7 +9,8 @@
 namespace doppio {
 namespace {
 
-// The loss and BatchNorm's sums travel with them, but are not among them.
+// Returns the parameters' gradients as matrices. The loss and BatchNorm's sums travel in the same
+// buffer, but are left out.
 std::vector<GradientMatrix> MatricesOf(const std::vector<Contribution>& contributions,
                                        const ParameterTable& parameters) {
   std::map<int64_t, int64_t> rows;  // By the start of a parameter's range.

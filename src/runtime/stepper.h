@@ -15,7 +15,7 @@ namespace doppio {
 class Stepper {
  public:
   struct Options {
-    int64_t most_shards = 1;           // In a step, over all ranks.
+    int64_t most_shards = 1;           // The most shards in a step, over all ranks.
     std::optional<SolverSpec> solver;  // Without one, a step only runs forward.
     PassRequest pass;                  // The stepper fills in `backward` and `adds_shards`.
   };
@@ -42,10 +42,10 @@ class Stepper {
 
   struct Outcome {
     float loss = 0;  // The mean over the shards.
-    float norm = 0;  // Of the summed gradients; NaN if the step was not applied.
+    float norm = 0;  // The norm of the summed gradients, or NaN if the step was not applied.
   };
-  // That of a committed step. Requires: a solver, and `steps_ago` is at most the device's
-  // lookahead.
+  // Returns the outcome of a committed step. Requires: a solver, and `steps_ago` is at most the
+  // device's lookahead.
   Outcome OutcomeOf(int steps_ago) const;
   // Waits for all steps, and throws this rank's errors.
   void Finish() const { executor_.Finish(); }

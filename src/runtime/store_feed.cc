@@ -66,7 +66,7 @@ void StoreFeed::Pair(const Graph& graph) {
   shared_draws_ = PairSources(graph, fields);
   for (const auto& [name, leader] : shared_draws_) {
     Source& source = sources_.at(name);
-    source.feed.reset();  // First, so that a long list is not in memory twice.
+    source.feed.reset();  // Freed first, so that a long list is not in memory twice.
     source.feed = OpenFeed(source.layer);
   }
 }
@@ -182,7 +182,7 @@ void StoreFeed::EndStep(const ShardRange& range, LayerRange layers) {
       progress_.records.at(name) += range.shards * source.layer.batch_size;
       source.own_position += range.count * source.layer.batch_size;
     } else {
-      scheduled_shards_ = 0;  // What it has read ahead was drawn for this step's serials.
+      scheduled_shards_ = 0;  // What this source has read ahead was drawn for this step's serials.
     }
   }
 }

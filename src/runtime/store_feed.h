@@ -29,14 +29,14 @@ struct SourceRank {
 // position there is: the feeds are started from it, so reading ahead leaves no trace.
 class StoreFeed {
  public:
-  // It opens this rank's sources, or those of another rank for a check.
+  // Makes a feed for this rank's sources, or for a check those of the rank `reader`.
   explicit StoreFeed(const Job& job, std::optional<SourceRank> reader = std::nullopt)
       : job_(job), reader_(reader.value_or(SourceRank{job.team.rank(), job.team.size()})) {}
 
   // Opens the source unless it is open. Throws Error.
   RecordLayout Open(const DataSource& source);
-  // Checks that the sources which `graph` reads side by side stay in step, and gives those that
-  // crop or mirror one draw. Requires: no step has begun. Throws Error.
+  // Checks that the sources which `graph` reads side by side stay in step, and makes those that
+  // crop or mirror share their random draws. Requires: no step has begun. Throws Error.
   void Pair(const Graph& graph);
   // Makes a graph's Transform ops draw as their feeds do.
   void ShareDraws(Graph& graph) const;
@@ -45,11 +45,11 @@ class StoreFeed {
   // The source of a layer of the net's definition, or null. Requires: no step has begun.
   RecordSource* SourceOf(const caffe::LayerParameter& layer);
   struct NamedSource {
-    const std::string& name;  // As in the net's progress.
+    const std::string& name;  // The source's key in NetProgress::records.
     RecordSource& records;
     bool per_rank;
   };
-  // All of them, by name. Once a step has begun, only their traits may be used.
+  // Returns all sources, sorted by name. Once a step has begun, only their traits may be used.
   std::vector<NamedSource> Sources();
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
@@ -59,28 +59,31 @@ class StoreFeed {
   int64_t RecordsInOnePass(const std::string& where) const;
 
   const NetProgress& progress() const { return progress_; }
-  // Requires: no step has begun.
+  // Sets the positions in the data, as for resuming. Requires: no step has begun.
   void Restore(const NetProgress& progress);
 
-  // A step reads only the sources of the layers that it runs.
+  // Starts reading ahead for a step, unless that is under way. A step reads only the sources of
+  // `layers`.
   void BeginStep(const ShardRange& range, LayerRange layers);
-  // Takes the rank's next batch from each of those sources. Throws Error.
+  // Takes the rank's next batch from each source of `layers`. Throws Error.
   void Next(LayerRange layers);
-  // A field of that batch, which is lent until the next.
+  // Returns a field of the current batch, which is valid until the next call of Next.
   Tensor FieldOf(const Graph::Input& input) const;
-  // What to say if the net cannot take that batch; null unless a record has a size of its own.
+  // Returns the error to report if the net cannot take the current batch. It is null unless a
+  // record's size differs from that of its source's first.
   const Error* misfit() const;
   // Counts the step's shards as consumed.
   void EndStep(const ShardRange& range, LayerRange layers);
-  // Takes back the last steps, and returns their shards. Requires: they all had the same.
+  // Takes back the last `steps` steps, and returns their range of shards. Requires: they all had
+  // the same range.
   ShardRange Rewind(int steps);
 
  private:
   struct Source {
-    DataSource layer;  // With this rank's path.
+    DataSource layer;  // Its path is this rank's.
     std::unique_ptr<BatchFeed> feed;
     bool per_rank = false;
-    int64_t own_position = 0;  // In a source that is this rank's alone.
+    int64_t own_position = 0;  // The position in a source that only this rank reads.
     const BatchMemory* batch = nullptr;
   };
 
@@ -91,7 +94,7 @@ class StoreFeed {
   const Job& job_;
   SourceRank reader_;
   std::map<std::string, Source> sources_;
-  // By the kind and the name of the graph's input.
+  // The source and the field of each graph input, by the input's kind and name.
   std::map<std::pair<Graph::Input::Kind, std::string>, std::pair<const Source*, int>> fields_;
   std::map<std::string, std::string> shared_draws_;  // By source, the source whose draws it takes.
   std::optional<int64_t> batch_size_;

@@ -13,7 +13,7 @@ namespace doppio {
 
 namespace {
 
-// From the heap, which takes the memory of the last pass again, where new pages would fault.
+// Copies to the heap, which reuses the memory of the last pass; newly mapped pages would fault.
 Tensor CopyToTensor(const TensorSpec& spec, const void* source) {
   constexpr int64_t kCacheLine = 64;
   constexpr auto kAlignment = static_cast<std::align_val_t>(kCacheLine);

@@ -17,9 +17,9 @@ struct Tensor {
   const void* data = nullptr;
   std::shared_ptr<const void> owner;  // Null while a feed lends the memory.
 
-  // Without `values`, it holds zeros.
+  // Returns a copy of `values`, or zeros if `values` is empty.
   static Tensor Of(const Shape& shape, std::span<const float> values = {});
-  // The same values in memory that lasts.
+  // Returns a tensor that owns these values, and copies them if they are only lent.
   Tensor Owned() const;
 
   std::span<const float> floats() const {
@@ -28,8 +28,8 @@ struct Tensor {
   StoredBlob ToBlob() const { return {spec.shape, {floats().begin(), floats().end()}}; }
 };
 
-// For what a program gives; `subject` names it in a message. Throws Error unless the values fill
-// the shape, and no axis is empty.
+// Returns a copy of values that a program gives, which messages call `subject`. Throws Error unless
+// the values fill the shape, and no axis is empty.
 Tensor CheckedTensor(std::string_view subject, const Shape& shape, std::span<const float> values);
 
 using TensorsByTop = std::map<TopId, Tensor>;
@@ -37,10 +37,10 @@ using TensorsByTop = std::map<TopId, Tensor>;
 // What lies outside the Plans during one pass over a net.
 struct PassBlobs {
   std::map<int, Tensor> fed;  // By the index of an input of the net's whole graph.
-  TensorsByTop tops;          // Those on cuts.
+  TensorsByTop tops;          // The tops on the cuts between segments.
 };
 
-// A list, as Graph::Blob describes it, without the rows that are not in use.
+// Returns a list, as Graph::Blob describes it, without the rows that are not in use.
 StoredBlob TrimList(StoredBlob list);
 
 }  // namespace doppio

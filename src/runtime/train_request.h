@@ -11,7 +11,8 @@ struct TrainRequest {
   std::vector<std::string> weights;
   std::string snapshot;
   NetChoice choice;
-  bool resume = false;  // A snapshot under the solver's prefix comes before those two.
+  // If set, a snapshot under the solver's prefix takes priority over `weights` and `snapshot`.
+  bool resume = false;
   std::string report_dir;
 };
 }  // namespace doppio

@@ -14,7 +14,7 @@
 namespace doppio {
 namespace {
 
-// The blobs' names start with these, and those of layers with their rank before that.
+// The prefixes of the blobs' names. The blobs of layers have their rank before the prefix.
 constexpr std::string_view kRecurrent = "recurrent/";
 constexpr std::string_view kRows = "rows/";
 constexpr std::string_view kCompressor = "compressor/";
@@ -33,7 +33,7 @@ CarriedState::Values CarriedState::OwnValues() const {
     values[fmt::format("{}{}", kRecurrent, key)] = job_.device.Read(Space::kParameters, range);
   }
   if (files_.empty()) return values;
-  job_.device.Read(Space::kParameters, ParameterTable::kLossRange);  // It waits for all runs.
+  job_.device.Read(Space::kParameters, ParameterTable::kLossRange);  // Reading waits for all runs.
   for (const auto& [name, extent] : files_.Extents()) {
     const auto [rows_high, rows_low] = CountAsFloats(extent.rows);
     const auto [sum_high, sum_low] = CountAsFloats(extent.checksum);

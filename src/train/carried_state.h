@@ -24,15 +24,15 @@ class CarriedState {
   // Takes note of what the layers carry now. If they carry anything, it waits for the device and
   // for the other ranks.
   void Note();
-  // On rank 0, that of all ranks at the last Note.
+  // Returns, on rank 0, what all ranks carried at the last Note.
   const Blobs& noted() const { return noted_; }
   // Puts this rank's recurrent layers back to the last Note.
   void Rewind();
 
-  // For a snapshot: writes the files of rows, and adds the compressor's part, which is too large to
-  // be gathered at each step.
+  // Completes `blobs` for a snapshot: writes HDF5Output's files, and adds the compressor's state,
+  // which is too large to be gathered at each step.
   void Complete(Blobs& blobs);
-  // The most that a snapshot holds.
+  // Returns the most floats of carried state that a snapshot holds.
   int64_t floats() const;
 
   // Hands rank 0's `blobs` to the ranks that they belong to. Throws Error.

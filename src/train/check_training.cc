@@ -36,7 +36,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Training makes the folder, so what counts is the nearest one above it that exists.
+// Throws Error if the snapshots' folder cannot be written. Training makes the folder, so what
+// counts is the nearest existing one above it.
 void CheckSnapshotFolder(const SolverDefinition& definition) {
   const caffe::SolverParameter& solver = definition.solver;
   if (!WantsSnapshots(solver)) return;
@@ -56,7 +57,8 @@ void CheckSnapshotFolder(const SolverDefinition& definition) {
               "choose a path in a folder that you may write to");
 }
 
-// A layer reads its mean only once its store has opened.
+// Checks the mean files of a net that could not be built, since a layer reads its mean only once
+// its store has opened.
 void CheckMeanFiles(const NetDefinition& definition, Problems& problems) {
   for (int index = 0; index < definition.net.layer_size(); ++index) {
     const caffe::LayerParameter& layer = definition.net.layer(index);
@@ -73,11 +75,11 @@ void CheckMeanFiles(const NetDefinition& definition, Problems& problems) {
 // A solver's nets by their number: the train net is 0. Those that could not be read are absent.
 using NetFiles = std::map<int, NetDefinition>;
 
-// What one rank does before its first step, in a team of its own: it can then go on after a
-// problem that the other ranks do not have.
-class Rehearsal {
+// Does what one rank does before its first step, in a team of its own. The rank can then go on
+// after a problem that the other ranks do not have.
+class DryRun {
  public:
-  Rehearsal(const Job& job, const SolverDefinition& definition, Problems& problems)
+  DryRun(const Job& job, const SolverDefinition& definition, Problems& problems)
       : definition_(definition),
         problems_(problems),
         team_({.host_size = job.team.world().host_size}, {}),
@@ -202,7 +204,7 @@ class Rehearsal {
   Job job_;
   SolverSpec spec_;
   proto::Run run_;
-  std::optional<int64_t> shards_;  // Of a step, if that could be settled.
+  std::optional<int64_t> shards_;  // The shards of a step, if they could be determined.
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;
   std::vector<NetUse> uses_;
@@ -220,7 +222,8 @@ NetFiles ReadNets(const SolverDefinition& definition, const NetChoice& choice, P
   return files;
 }
 
-// On rank 0, the problems of all ranks. One that rank 0 does not have names the first that does.
+// Returns the problems of all ranks on rank 0. A problem that rank 0 does not have names the first
+// rank that has it.
 Problems Gather(Team& team, const Problems& own) {
   control::Problems sent;
   sent.set_host(team.world().host);
@@ -240,7 +243,8 @@ Problems Gather(Team& team, const Problems& own) {
   return all;
 }
 
-// `records` has each rank's batches, or "" where they are unknown.
+// Throws Error if the ranks' batches differ in shape. `records` describes each rank's batches, or
+// has "" where they are unknown.
 void RequireSameRecords(const std::vector<std::string>& records, const std::string& where) {
   const auto other = std::ranges::find_if(
       records, [&](const std::string& own) { return !own.empty() && own != records[0]; });
@@ -273,17 +277,17 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
   const NetFiles files = ReadNets(definition, request.choice, problems);
 
   std::vector<std::string> records;
-  const auto rehearse = [&](int rank) {
-    Rehearsal rehearsal(job, definition, problems);
-    rehearsal.Run(files, request, rank, ranks);
-    problems.Try([&] { records.push_back(rehearsal.DescribeRecords()); });
-    return rehearsal.has_own_stores();
+  const auto check_rank = [&](int rank) {
+    DryRun dry_run(job, definition, problems);
+    dry_run.Run(files, request, rank, ranks);
+    problems.Try([&] { records.push_back(dry_run.DescribeRecords()); });
+    return dry_run.has_own_stores();
   };
-  const bool has_own_stores = rehearse(job.team.rank());
+  const bool has_own_stores = check_rank(job.team.rank());
   if (job.team.size() > 1) {
     records = job.team.Gather(records.empty() ? "" : records[0]);
   } else if (has_own_stores) {
-    for (int rank = 1; rank < ranks && !problems.full(); ++rank) rehearse(rank);
+    for (int rank = 1; rank < ranks && !problems.full(); ++rank) check_rank(rank);
     LOG_IF(WARNING, ranks == 1) << "Each rank has a store of its own (%#), and only that of rank 0 "
                                    "was checked; add --ranks=N, or run the check under mpirun";
   }
@@ -291,7 +295,7 @@ void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequ
     problems.Try([&] { RequireSameRecords(records, files.at(0).origin.Where()); });
   }
   const Problems all = Gather(job.team, problems);
-  // They are the whole job's, so all ranks fail, and the message names none as its source.
+  // The problems belong to the whole job, so all ranks fail, and the message blames no one rank.
   const bool any = !job.team.FirstOf(all.empty() ? "" : "problems").empty();
   all.ThrowIfAny();
   if (any) throw Error("", "the check has found problems", "see the log of rank 0");

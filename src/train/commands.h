@@ -13,7 +13,7 @@ struct SolverDefinition;
 struct TrainResult {
   bool terminated = false;  // SIGTERM has stopped the job before its end.
 };
-// Calls `on_start` once all is ready for the first step.
+// Trains to the solver's max_iter. It calls `on_start` once all is ready for the first step.
 TrainResult Train(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                   const std::function<void()>& on_start);
 
@@ -21,7 +21,7 @@ TrainResult Train(Job& job, const SolverDefinition& definition, const TrainReque
 // step. It writes nothing. Requires: the team has that many ranks, or one.
 void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                    int ranks);
-// The same for the solver's own fields; it opens no file.
+// Throws one Error with all the problems of the solver's own fields. It opens no file.
 void CheckSolverFields(const Job& job, const SolverDefinition& definition);
 
 }  // namespace doppio

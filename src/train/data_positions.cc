@@ -17,7 +17,8 @@ namespace {
 
 using SourceIdentity = proto::Run::Source;
 
-// A job that a bad record has ended goes on once that is mended.
+// The most unread records that may differ from the snapshot's. It lets a job that a bad record has
+// ended resume once that record is mended.
 constexpr size_t kMostMendedRecords = 2;
 
 const SourceIdentity* FindSource(const proto::Run& run, int net, const std::string& layer) {
@@ -56,7 +57,7 @@ std::string DifferenceOfData(const SourceIdentity& then, const SourceIdentity& n
   return fmt::format("has another record {} than it had", *changed.begin());
 }
 
-// The positions of one net.
+// Finds the data positions of one net.
 class PositionFinder {
  public:
   PositionFinder(const ChosenSnapshot& snapshot, const proto::Run& run, int net)
@@ -69,7 +70,7 @@ class PositionFinder {
   // Returns a sentence for each layer whose data is not what it was.
   std::vector<std::string> Find(const std::vector<StoreFeed::NamedSource>& sources) {
     std::vector<std::string> differences;
-    // Names first, since two layers may read the same data.
+    // Layers are matched by name first, since two layers may read the same data.
     for (const auto& source : sources) Claim(source, source.name);
     for (const auto& source : sources) {
       for (const auto& [name, records] : std::map(unclaimed_)) Claim(source, name);
@@ -88,7 +89,8 @@ class PositionFinder {
   const NetProgress& progress() const { return progress_; }
 
  private:
-  // From the stored layer of that name; none if there is no such layer left.
+  // Returns how `source` differs from the snapshot's layer `name`: "" if not at all, and nullopt if
+  // no such layer is left unclaimed.
   std::optional<std::string> Difference(const StoreFeed::NamedSource& source,
                                         const std::string& name) const {
     if (!unclaimed_.contains(name)) return std::nullopt;

@@ -10,12 +10,12 @@ namespace doppio {
 
 struct DataPositions {
   std::vector<NetProgress> progress;  // For each net, by the names that its layers have now.
-  bool has_same_data = true;          // In the train net.
+  bool has_same_data = true;          // Whether the train net's data is unchanged.
 };
 
-// Where the sources of `run`, which are those of `nets`, go on after the snapshot. A layer finds
-// its position by its data, whatever its name, and one with other data starts at record 0. Throws
-// Error if the train net has other data or classes, unless the user has named the snapshot.
+// Returns where the sources of `nets`, which `run` describes, resume after the snapshot. A layer
+// finds its position by its data, whatever its name, and one with other data starts at record 0.
+// Throws Error if the train net has other data or classes, unless the user has named the snapshot.
 DataPositions FindDataPositions(const ChosenSnapshot& snapshot, const proto::Run& run,
                                 const std::vector<Net*>& nets);
 

@@ -19,12 +19,13 @@ class FieldChecks : public Problems {
  public:
   explicit FieldChecks(const TextOrigin& origin) : origin_(origin) {}
 
-  // The message is the field's name and then `cause`.
+  // Adds a problem if `wrong`. Its message is the field's name and then `cause`.
   void Refuse(bool wrong, std::string_view field, std::string_view cause, std::string_view fix) {
     if (wrong) Add(Error(origin_.Where(field), fmt::format("{} {}", field, cause), fix));
   }
 
-  // A NaN passes this and the next two, so that it is reported once, as not being a number.
+  // A NaN passes RequireAtLeast, RequirePositive and RequireFraction, so that it is reported only
+  // once, as not being a number.
   template <typename T>
   void RequireAtLeast(std::string_view field, T value, int least) {
     Refuse(value < least, field, fmt::format("is {}", value),

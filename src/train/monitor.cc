@@ -91,7 +91,7 @@ void Monitor::Fail(Step& step, float loss) {
   throw Error(divergence.error);
 }
 
-// The mean of the last average_loss losses, this one included.
+// Records `loss`, and returns the mean of the last average_loss losses.
 float Monitor::Smoothed(float loss) {
   recent_losses_.push_back(loss);
   if (std::ssize(recent_losses_) > settings_.average_loss()) recent_losses_.pop_front();

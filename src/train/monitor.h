@@ -24,25 +24,26 @@ class Monitor {
   Monitor(Job& job, Stepper& stepper, const caffe::SolverParameter& settings, int iteration,
           Net& net, RunReport& report);
 
-  // Before each Compute.
+  // Call it before each Stepper::Compute.
   void BeginStep() { speedometer_.BeginStep(); }
-  // After each Commit. There are `outputs` if the step is displayed.
+  // Call it after each Stepper::Commit. `outputs` is set if the step is displayed.
   void Follow(int iteration, float rate, std::optional<StepScores> outputs);
   // Waits for all steps. When it returns, none has failed on any rank. The time from here to the
   // next step does not count in the speed.
   void Settle();
-  // For the forward pass after the last step.
+  // Logs the loss of the forward pass after the last step. Throws Error if it is not finite.
   void LogLastLoss(int iteration, float loss);
-  // Of the last step that was waited for; 0 before the first.
+  // The loss of the last step that was waited for; 0 before the first.
   float loss() const { return loss_; }
 
-  // Those that average_loss smooths, oldest first; and the same of the run that this one resumes.
+  // recent_losses() returns the losses that average_loss smooths, oldest first. Recall restores
+  // them from the run that this one resumes.
   std::vector<float> recent_losses() const {
     return {recent_losses_.begin(), recent_losses_.end()};
   }
   void Recall(const std::vector<float>& losses);
-  // In place of Settle once the job may end at any moment: it runs no collective. Returns how many
-  // of the last steps changed nothing.
+  // Replaces Settle once the job may end at any moment: it runs no collective. Returns how many of
+  // the last steps changed nothing.
   int Salvage();
   // Whether a step has failed that the same weights would probably fail again.
   bool weights_have_diverged() const { return weights_have_diverged_; }
@@ -54,7 +55,8 @@ class Monitor {
     int iteration = 0;
     float rate = 0;
     std::optional<StepScores> outputs;
-    std::optional<bool> applied;  // Known once its loss has been counted.
+    // Whether the step changed the weights, once its loss has been counted.
+    std::optional<bool> applied;
   };
 
   void ReviewAllBut(int newest);

@@ -18,13 +18,14 @@ class PrefixClaim {
   // left. `where` is the setting that gave the prefix. Throws Error if another job runs there.
   PrefixClaim(const SnapshotSeries& series, const std::string& where);
 
-  // False on a file system without locks.
+  // Whether the prefix is really locked. It is false on a file system without locks.
   bool is_exclusive() const { return lock_->is_exclusive(); }
   int descriptor() const { return lock_->descriptor(); }
 
-  // Makes this the run that --resume continues. All three throw Error.
+  // Makes `run` the run that --resume continues. Start, NoteSaved and NoteEnding throw Error.
   void Start(const proto::Run& run, bool has_saved);
-  // Any thread, or a Standby, may call these two after Start.
+  // NoteSaved records that the run has a snapshot, and NoteEnding that it is writing its last. Any
+  // thread, or a Standby, may call them after Start.
   void NoteSaved();
   void NoteEnding();
 
@@ -37,7 +38,8 @@ class PrefixClaim {
   std::atomic<bool> ending_ = false;
 };
 
-// None if no run has been started under the prefix, or its snapshots were copied without the file.
+// Returns the record of the run that was last started under the prefix. It is nullopt if there was
+// no run, or if its snapshots were copied without the claim file.
 std::optional<proto::Claim> ReadClaim(const SnapshotSeries& series);
 
 }  // namespace doppio

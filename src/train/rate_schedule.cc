@@ -49,7 +49,8 @@ double PolicyRate(const SolverDefinition& definition, int iteration, int& curren
     return Between(solver.min_lr(), base, std::pow(1 - t / solver.max_iter(), solver.power()));
   }
   if (policy == "cosine") {
-    // Unlike the forks' policies, it starts where a warm-up ends, so that the rate does not jump.
+    // Unlike the forks' policies, "cosine" starts where a warm-up ends, so that the rate does not
+    // jump.
     const int start = WarmupLength(definition);
     const double done =
         iteration < solver.max_iter() ? (t - start) / (solver.max_iter() - start) : 1;

@@ -14,11 +14,11 @@ class Requests {
   // The bits of Team::requests(). kTerminate comes with kStop, if SIGTERM is what asks.
   enum Bit : uint8_t { kStop = 1, kSnapshot = 2, kTimeIsUp = 4, kRoll = 8, kTerminate = 16 };
 
-  // Rank 0's clock asks for a snapshot, or for a rolling one, that long after the last; with 0
-  // never.
+  // Rank 0's clock requests a snapshot, or a rolling one, so many minutes after the last. With 0
+  // minutes it never does.
   Requests(Team& team, float snapshot_minutes, float rolling_minutes);
 
-  // Takes in what has come. It may be a collective.
+  // Takes in the requests that have arrived. It may be a collective.
   void Collect();
   bool stop() const { return (bits_ & kStop) != 0; }
   bool snapshot() const {

@@ -48,7 +48,7 @@ void Rescue::Secure(const SolverState& state) {
   if (!wanted_) return;
   has_secured_ = true;
   const auto hold = Hold();
-  committed_.reset();  // The thread has nothing later to offer.
+  committed_.reset();  // The watching thread has no later state to offer.
   if (on_cpu_) {
     StartStandby(state, ReaderOf(job_.device));
     return;
@@ -82,7 +82,7 @@ void Rescue::StartStandby(const SolverState& state, const SpaceReader& read) {
   const Hdf5Lock hdf5 = snapshots_.series().hdf5() ? LockHdf5() : Hdf5Lock();
   const auto prepare = [&] {
     ResetHdf5LockInFork();
-    // Else each page of activations that the job goes on to write would exist twice.
+    // Frees the arena, or each page of activations that the job goes on to write would exist twice.
     if (on_cpu_) job_.device.Allocate(Space::kArena, 0);
     snapshots_.claim().NoteEnding();
   };

@@ -11,14 +11,14 @@
 
 namespace doppio {
 
-// Keeps the last committed step of rank 0 through a launcher that kills it. Open MPI leaves a
-// second or less, which is shorter than a step or a snapshot, but long enough for a fork. A Standby
-// then writes the snapshot if this process does not live to do so.
-// On the CPU a thread starts one as soon as the kill alarm is raised. A GPU's weights can be
-// reached only by the thread that trains, so there it takes a call of Secure.
+// Saves rank 0's last committed step even if a launcher kills the rank. Open MPI leaves a second or
+// less, which is shorter than a step or a snapshot, but long enough for a fork. A Standby then
+// writes the snapshot if this process does not live to do so. On the CPU a thread starts the
+// Standby as soon as the kill alarm is raised. A GPU's weights can be reached only by the thread
+// that trains, so there it takes a call of Secure.
 class Rescue {
  public:
-  // The rescue acts only while one of these lives, and only if that is `wanted`.
+  // The Rescue acts only while a Watch lives that was made with `wanted`.
   class Watch {
    public:
     Watch(Rescue& rescue, bool wanted);
@@ -32,11 +32,13 @@ class Rescue {
 
   Rescue(const Job& job, SnapshotWriter& snapshots);
 
-  // Whether the thread exists, and so needs the two calls below.
+  // Whether the watching thread exists, and so needs the calls of Hold and NoteCommitted.
   bool is_watching() const { return watcher_.joinable(); }
-  // Hold this while the weights or the history change, and until NoteCommitted has been called.
+  // Returns a lock. Hold it while the weights or the history change, and until NoteCommitted has
+  // been called.
   [[nodiscard]] std::unique_lock<std::mutex> Hold() { return std::unique_lock(mutex_); }
-  // The state that the weights belong to; none if they are not to be saved. Requires: Hold.
+  // Records the state that the weights belong to, or nullopt if they are not to be saved.
+  // Requires: the lock of Hold is held.
   void NoteCommitted(std::optional<SolverState> state) { committed_ = std::move(state); }
 
   // Whether the alarm has been raised, and only a call of Secure can answer it.

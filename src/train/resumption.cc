@@ -61,7 +61,8 @@ void Resumption::RequireHistoryFits(const Job& job, const SolverSpec& solver) co
   }
 }
 
-// A depth at a time, and freeing what it has taken, so that the history is not in memory thrice.
+// Broadcasts the history one depth at a time, and frees what it has sent, so that the history is
+// not in memory three times.
 void Resumption::ShareHistory(Job& job, const SolverSpec& solver) {
   const int64_t floats = job.parameters.floats();
   for (int depth = 0; depth < HistoryDepth(solver.rule.kind); ++depth) {
@@ -97,7 +98,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
   for (size_t i = 0; i < nets.size(); ++i) {
     StoreFeed& inputs = nets[i]->stores();
     if (job.is_root()) inputs.Restore(positions.progress[i]);
-    NetProgress progress = inputs.progress();  // It now has the same layers on all ranks.
+    NetProgress progress = inputs.progress();  // Every rank's copy has the same layers.
     Broadcast(job.team, progress.shards);
     for (auto& [name, records] : progress.records) Broadcast(job.team, records);
     inputs.Restore(progress);

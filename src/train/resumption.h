@@ -14,24 +14,27 @@ namespace doppio {
 // Where a run stands, beside its weights, its history and its data positions.
 struct SolverPosition {
   int iteration = 0;
-  int current_step = 0;  // Of the rate's schedule.
-  int tests_done = 0;    // The test nets that have had their turn at this iteration.
+  int current_step = 0;  // The state of the learning rate's schedule.
+  int tests_done = 0;    // How many test nets have already run at this iteration.
 };
 
 // A snapshot to go on from. Only rank 0 reads it; all ranks call each method.
 class Resumption {
  public:
-  // The one that ChooseSnapshot gives, if any. Throws Error.
+  // Returns the snapshot that ChooseSnapshot gives, if any. Throws Error.
   static std::optional<Resumption> For(const Job& job, const SolverDefinition& definition,
                                        const TrainRequest& request);
 
-  // Whether the prefix holds it for good, so that it need not be written again.
+  // Whether the snapshot lies under the prefix and is not rolling, so that it need not be written
+  // again.
   bool is_kept() const { return is_kept_; }
-  // Empty but on rank 0. Its learned_net is where the weights were found.
+  // The snapshot's state on rank 0, and empty elsewhere. Its learned_net is where the weights were
+  // found.
   const SolverState& state() const { return snapshot_.state; }
 
-  // Makes `run` the snapshot's, and gives every rank the history and the nets' data positions;
-  // `nets` starts with the train net. Throws Error if the snapshot does not suit the job.
+  // Makes `run` continue the snapshot's run or branch off it, and gives every rank the history and
+  // the nets' data positions; `nets` starts with the train net. Throws Error if the snapshot does
+  // not suit the job.
   SolverPosition Restore(Job& job, const SolverDefinition& definition, const SolverSpec& solver,
                          const std::vector<Net*>& nets, proto::Run& run);
 

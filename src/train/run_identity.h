@@ -12,20 +12,20 @@
 // What tells one experiment from another. Only rank 0's proto::Run is filled in.
 namespace doppio {
 
-// A new run of these nets, the train net first. A collective. Requires: no step has begun. Throws
-// Error.
+// Returns the identity of a new run of `nets`, the train net first. It is a collective.
+// Requires: no step has begun. Throws Error.
 proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
                        const std::vector<Net*>& nets);
 
 void NoteStartingWeights(const std::vector<std::string>& files,
                          const std::vector<uint32_t>& checksums, proto::Run& run);
 
-// Makes `run` the snapshot's own or a branch of it, and logs the solver's fields that have changed.
-// Throws Error if the snapshot is of another solver type.
+// Makes `run` continue the snapshot's run or branch off it, and logs the solver's fields that have
+// changed. Throws Error if the snapshot is of another solver type.
 void InheritRun(const ChosenSnapshot& snapshot, const SolverDefinition& definition,
                 proto::Run& run);
 
-// Sixteen hexadecimal digits.
+// Returns `id` as sixteen hexadecimal digits.
 std::string NameOfRun(uint64_t id);
 
 }  // namespace doppio

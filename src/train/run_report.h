@@ -18,24 +18,27 @@ namespace proto {
 class Run;
 }
 
-// Tells the folder of --report_dir what a solver does. Until it is opened it does nothing.
+// Writes a solver's progress to the folder of --report_dir. Until it is opened it does nothing.
 class RunReport {
  public:
-  // For rank 0. Throws Error.
+  // Makes the folder and checks that it can be written. Call it on rank 0 only. Throws Error.
   void Prepare(const std::string& folder, const SolverDefinition& definition);
-  // If prepared, keeps other jobs from the folder. Throws Error if one runs there.
+  // Locks the folder against other jobs, if Prepare was called. Throws Error if another job reports
+  // there.
   void Claim();
-  // If prepared. It waits for the first step, since a solver that is made only to be restored must
-  // not set its own run's report aside. `nets` are the train net, then the test nets. Throws Error.
+  // Starts the report, if Prepare was called. Call it only at the first step, since a solver that
+  // is made only to be restored must not set its own run's report aside. `nets` are the train net,
+  // then the test nets. Throws Error.
   void Open(const Job& job, const SolverDefinition& definition, const std::vector<Net*>& nets,
             int64_t shards, int first_iteration, const proto::Run& run);
-  // Call it once the job's settings are about to be used. Throws Error.
+  // Writes the job's resolved settings. Call it once they are about to be used. Throws Error.
   void RecordSettings();
 
   void AddLoss(int iteration, float loss);
   void AddDisplay(int iteration, float loss, float rate, const Scores& outputs, const Pace& pace);
   void AddTest(int iteration, int test_net, const Scores& outputs);
-  // So that a job which is killed after a snapshot has reported all that came before.
+  // Writes the report now, so that a job which is killed after a snapshot has reported all that
+  // came before.
   void Save();
 
  private:

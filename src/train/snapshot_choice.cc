@@ -40,8 +40,8 @@ uint32_t ChecksumOfFile(const std::string& path) {
   return seal ? seal->checksum : ChecksumOf(ReadInputFile(path).content);
 }
 
-// Beside the state first: if the two were moved, a later run may have written other weights where
-// the state says.
+// Returns the path of the state's weights. It looks beside the state first: if the two were moved,
+// a later run may have written other weights where the state says.
 std::string FindWeights(const std::string& path, const SolverState& state) {
   if (state.learned_net.empty()) {
     throw Error(path, "it names no file of weights",
@@ -80,7 +80,7 @@ std::optional<ChosenSnapshot> ReadOrPassOver(const std::string& path) {
   try {
     return ReadSnapshot(path);
   } catch (const LaterVersion&) {
-    throw;  // It is whole, so an earlier one is not where the run stands.
+    throw;  // The state is undamaged, so an earlier snapshot is not where the run stands.
   } catch (const Error& error) {
     const bool is_other = !error.where().empty() && error.where() != path;
     LOG(WARNING) << fmt::format("Passing over {}: {}{}", path,
@@ -162,10 +162,10 @@ class SnapshotChooser {
     return snapshot;
   }
 
-  // 0 if no snapshot there says which run wrote it.
+  // Returns the id of the run that was started last, or 0 if no snapshot says which run wrote it.
   uint64_t LastRun() const {
     if (claim_) return claim_->run().id();
-    // The snapshots have been copied, so only their descent can tell.
+    // The snapshots were copied without the claim file, so only the runs' ancestry can tell.
     std::map<uint64_t, std::string> heads;
     for (const auto& entry : entries_) heads.try_emplace(entry.run(), entry.state);
     for (const auto& entry : entries_) heads.erase(entry.label.run().parent());
@@ -180,7 +180,8 @@ class SnapshotChooser {
                 kChooseOrStartAnew);
   }
 
-  // Whether Caffe, say, has trained under the prefix since the last run that we know of.
+  // Whether the file is newer than the claim, as when Caffe has trained under the prefix since the
+  // last known run.
   bool IsLaterThanTheClaim(const std::string& path) const {
     std::error_code ignored;
     return !claim_ ||
@@ -218,7 +219,8 @@ class SnapshotChooser {
                 "some weights are whole");
   }
 
-  // To start afresh beside files of a run would look like resuming it.
+  // Refuses to start afresh beside an earlier run's weights, which would look like resuming that
+  // run.
   void RequireNothingToLose() const {
     std::vector<std::string> files = series_.WeightFiles();
     for (const std::string& given : weights_) {
@@ -232,7 +234,7 @@ class SnapshotChooser {
                 kChooseOrStartAnew);
   }
 
-  // The run's own snapshot has taken the place of a starting file with its name.
+  // Whether the run's own snapshot has replaced the starting file at `path`.
   bool HasBeenWrittenOver(const std::string& path, uint64_t run) const {
     return std::ranges::any_of(entries_, [&](const SnapshotSeries::Entry& entry) {
       return entry.run() == run && IsSameFile(entry.weights, path);
@@ -250,7 +252,8 @@ class SnapshotChooser {
     return true;
   }
 
-  // A state that the run has removed since is known by its name.
+  // Whether --snapshot names `state`. A state that the run has since removed is recognised by its
+  // name.
   bool IsNamed(const proto::Run::File& state) const {
     if (!state.has_path()) return false;
     return FileExists(named_) ? ChecksumOfFile(named_) == state.checksum()

@@ -13,7 +13,8 @@ BlobSource::Reader PartOf(const SpaceReader& read, Space space, int64_t start) {
   return [=](int64_t begin, int64_t count) { return read(space, {start + begin, count}); };
 }
 
-// A step checks its gradients, and finite ones can still make a weight overflow.
+// Wraps `read` to throw Error at a weight that is not finite. A step checks its gradients, but
+// finite ones can still make a weight overflow.
 BlobSource::Reader RequiringFinite(BlobSource::Reader read, std::string layer, int iteration) {
   return [read = std::move(read), layer = std::move(layer), iteration](int64_t begin,
                                                                        int64_t count) {

@@ -13,12 +13,12 @@ namespace doppio {
 using SpaceReader = std::function<std::vector<float>(Space, Range)>;
 SpaceReader ReaderOf(Device& device);
 
-// A net's weights, to be fetched through `read` as they are written. In HDF5 a shared parameter
-// stands only under its owner.
 struct WeightsForm {
   bool hdf5 = false;
   bool with_diff = false;
 };
+// Returns a net's weights, to be fetched through `read` as they are written. In HDF5 a shared
+// parameter stands only under its owner.
 WeightsToWrite WeightsOf(const Job& job, const Net& net, const SpaceReader& read,
                          const WeightsForm& form);
 
@@ -31,7 +31,8 @@ class SnapshotContent {
   int history_depth() const { return HistoryDepth(solver_.rule.kind); }
   bool has_diff() const { return solver_.rule.keep_step; }
 
-  // Writing the result throws Error at a weight that is not finite; `iteration` is for that.
+  // Returns the weights to write. Writing them throws Error at a weight that is not finite, and the
+  // message names `iteration`.
   WeightsToWrite Weights(const SpaceReader& read, const WeightsForm& form, int iteration) const;
   std::vector<BlobSource> History(const SpaceReader& read) const;
 

@@ -79,7 +79,7 @@ int64_t SnapshotsAtOnce(const SolverDefinition& definition, const PlannedWork& w
   return count + (RollingMinutes(solver) > 0 && !rolls ? 1 : 0);
 }
 
-// Training makes the folder, so what counts is the nearest one above it that exists.
+// Returns the nearest existing folder above `file`, since training has yet to make the file's own.
 fs::path NearestFolder(const fs::path& file) {
   fs::path folder = FolderOf(file);
   std::error_code ignored;
@@ -92,7 +92,8 @@ fs::path NearestFolder(const fs::path& file) {
 int64_t MemoryForSaving(const SolverDefinition& definition, const SnapshotContent& content) {
   if (!WantsSnapshots(definition.solver)) return 0;
   if (!SnapshotsOf(definition).hdf5()) {
-    // Writing takes none, but a job that resumes holds each blob once more while it decodes it.
+    // Writing takes no memory, but a job that resumes holds each blob once more while it decodes
+    // it.
     int64_t largest = 0;
     for (const BlobSource& blob : content.History({}))
       largest = std::max(largest, blob.shape.Count());

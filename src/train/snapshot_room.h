@@ -5,7 +5,8 @@
 #include "format/prototxt/solver_definition.h"
 #include "train/snapshot_content.h"
 
-// The checks that a job which starts can save. They write nothing, and none is a collective.
+// Checks, made as a job starts, that it will be able to save. They write nothing, and none is a
+// collective.
 namespace doppio {
 
 namespace proto {
@@ -21,7 +22,8 @@ struct PlannedWork {
   int64_t last_iteration = 0;
   int64_t carried_floats = 0;  // In each solver state.
 };
-// Throws Error if the format cannot hold a snapshot, or the disk those that the work leaves.
+// Throws Error if the format cannot hold a snapshot, or if the disk cannot hold all that `work`
+// leaves.
 void RequireRoomToSave(const SolverDefinition& definition, const SnapshotContent& content,
                        const PlannedWork& work);
 

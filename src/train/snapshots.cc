@@ -143,7 +143,8 @@ void SnapshotWriter::Finish(Drafts& drafts, SnapshotKind kind) {
   for (const std::string& path : Publish(drafts)) {
     LOG(INFO) << "Moved a file that this run did not write to " << path;
   }
-  // Only now: DIGITS expects these lines together, and takes them to mean that both files exist.
+  // These lines are logged only now, since DIGITS expects them together, and takes them to mean
+  // that both files exist.
   const char* format = series_.hdf5() ? "HDF5" : "binary proto";
   LOG(INFO) << "Snapshotting to " << format << " file " << drafts.weights.path();
   LOG(INFO) << "Snapshotting solver state to " << format << " file " << drafts.state.path();

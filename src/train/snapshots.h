@@ -13,7 +13,7 @@
 
 namespace doppio {
 
-// Those under its snapshot_prefix.
+// Returns the series of snapshots under the solver's snapshot_prefix.
 SnapshotSeries SnapshotsOf(const SolverDefinition& definition);
 enum class SnapshotKind {
   kKept,
@@ -32,12 +32,13 @@ class SnapshotWriter {
   SnapshotWriter(const Job& job, const SolverDefinition& definition, std::string spared);
   SnapshotWriter(const SnapshotWriter&) = delete;
   SnapshotWriter& operator=(const SnapshotWriter&) = delete;
-  // Waits, and only logs a failure.
+  // Waits for the last write, and only logs its failure.
   ~SnapshotWriter();
 
-  // Keeps other jobs from the prefix, unless it does already.
+  // Locks the prefix against other jobs, unless this writer has already.
   void Claim();
-  // Makes this the run that --resume continues. Requires: Claim. The methods below require this.
+  // Makes `run` the run that --resume continues. Call it after Claim, and before any snapshot is
+  // written.
   void Begin(const proto::Run& run, const SnapshotContent& content);
   bool has_begun() const { return content_.has_value(); }
 
@@ -49,11 +50,13 @@ class SnapshotWriter {
   // are synced and named in the background. Throws Error if a weight is not finite.
   void Start(SolverState state, SnapshotKind kind);
   bool is_writing() const { return write_.valid(); }
-  // Never waits.
+  // Check and Wait throw Error if the last write has failed. Wait waits for it to end; Check never
+  // waits.
   void Check();
   void Wait();
 
-  // For a Standby whose job has died: writes a rescue snapshot unless the job got that far.
+  // Writes a rescue snapshot from a Standby whose job has died, unless the job had saved that
+  // iteration.
   void WriteInStandby(const SolverState& state, const SpaceReader& read);
 
  private:
@@ -63,7 +66,7 @@ class SnapshotWriter {
   bool HasSavedFrom(int iteration) const;
   std::unique_ptr<Drafts> Draft(SolverState state, SnapshotKind kind,
                                 const SpaceReader& read) const;
-  // Returns where it has moved other runs' files.
+  // Gives the drafts their names. Returns the new paths of other runs' files that were in the way.
   std::vector<std::string> Publish(Drafts& drafts);
   void Finish(Drafts& drafts, SnapshotKind kind);
 

@@ -19,7 +19,7 @@ using caffe::SolverParameter;
 using BlobRate = UpdateRule::BlobRate;
 using Kind = UpdateRule::Kind;
 
-// In the order of the kinds.
+// The solver types, in the order of UpdateRule::Kind.
 const std::vector<std::string>& TypeNames() {
   static const std::vector<std::string> kNames = {"SGD",      "Nesterov", "AdaGrad", "RMSProp",
                                                   "AdaDelta", "Adam",     "AdamW",   "LAMB"};
@@ -102,7 +102,8 @@ class Notices {
     messages_.push_back(fmt::format("{}: {} has no effect: {}", origin_.Where(field), field, why));
   }
 
-  // For a field that is read only if `setting` has one of some values.
+  // Adds a notice for a written `field` that is read only if `setting` has one of the values
+  // `readers`.
   void ReadOnlyBy(bool written, std::string_view field, std::string_view setting,
                   const std::string& value, const std::vector<std::string_view>& readers) {
     Add(written && std::ranges::count(readers, value) == 0, field,
@@ -217,7 +218,7 @@ UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards) {
                   .l1_decay = solver.regularization_type() == "L1",
                   .clip_norm = solver.clip_gradients() * ClippedSumsIn(solver, shards),
                   .keep_step = solver.snapshot_diff()};
-  // The papers' default. Adam keeps Caffe's, which is 0.
+  // A momentum of 0.9 is the papers' default. Adam keeps Caffe's default, which is 0.
   if (DecouplesDecay(kind) && !solver.has_momentum()) rule.momentum = 0.9F;
   if (kind == Kind::kSgd && solver.local_lr_auto()) {
     rule.blob_rate = BlobRate::kLars;

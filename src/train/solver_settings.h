@@ -25,10 +25,12 @@ void RequireMaxIter(const SolverDefinition& definition);
 // A message for each field that is written but that nothing reads. Requires: CheckSolver passed.
 std::vector<std::string> IdleSettings(const SolverDefinition& definition);
 
-// clip_gradients bounds the norm of a sum of iter_size gradients. A step's sum is so many of those.
+// Returns how many sums of iter_size gradients a step of `shards` shards adds up. clip_gradients
+// bounds the norm of one such sum.
 float ClippedSumsIn(const caffe::SolverParameter& solver, int64_t shards);
 
-// The solver's rule for steps of that many shards. Throws Error, unless CheckSolver passed.
+// Returns the solver's update rule for steps of `shards` shards. It may throw Error unless
+// CheckSolver has passed.
 UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards);
 
 }  // namespace doppio

@@ -17,7 +17,8 @@ namespace {
 // Nobody watches the fork, so one that hangs must end by itself.
 constexpr unsigned kLongestWorkSeconds = 3600;
 
-// A launcher waits for the pipes of its ranks to close, and peers for their sockets.
+// Closes all other descriptors, since a launcher waits for the pipes of its ranks to close, and
+// peers for their sockets.
 void CloseAllBut(int first, int second) {
   const int last = std::max(first, second);
   for (int descriptor = 0; descriptor < last; ++descriptor) {
@@ -26,7 +27,7 @@ void CloseAllBut(int first, int second) {
   closefrom(last + 1);
 }
 
-// If memory runs out while both processes live, the job matters more than its copy.
+// Makes this fork the first victim if memory runs out, since the job matters more than its copy.
 void YieldMemoryFirst() {
   constexpr std::string_view kHighestScore = "1000";
   const int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);

@@ -20,7 +20,7 @@ class Standby {
   // Ends the fork.
   ~Standby();
 
-  // Negative if the system has refused another process.
+  // The fork's id, which is negative if the system refused to fork.
   pid_t pid() const { return pid_; }
 
  private:

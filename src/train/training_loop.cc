@@ -19,7 +19,7 @@ namespace doppio {
 
 namespace {
 
-// Leaves a test that a request to stop has cut short.
+// Thrown to leave a test that a request to stop has cut short.
 struct TestAbandoned : std::exception {};
 
 bool IsMultiple(int64_t iteration, int interval) {
@@ -86,7 +86,8 @@ void TrainingLoop::Snapshot() {
   state_.snapshots().Wait();
 }
 
-// Until here the solver has moved or replaced no file, so one that is refused does no harm.
+// Claims the snapshot prefix and the report. Until this call the solver has moved or replaced no
+// file, so a solver that is refused does no harm.
 void TrainingLoop::Begin(int iterations) {
   // Weights that a program has loaded meanwhile now train on this run's classes.
   job_.class_names.assign(state_.run().class_name().begin(), state_.run().class_name().end());
@@ -196,7 +197,7 @@ void TrainingLoop::Iterate(bool keeps_blobs) {
   NoteIteration(iteration());
 }
 
-// At the start, and from test_offset on at each test_interval.
+// Tests are due at the start, and from test_offset on at each test_interval.
 bool TrainingLoop::IsTestDue() const {
   const int64_t shifted = iteration() == 0 ? 0 : int64_t{iteration()} - settings_.test_offset();
   return shifted >= 0 && IsMultiple(shifted, settings_.test_interval());
@@ -222,7 +223,7 @@ void TrainingLoop::Test() {
   }
 }
 
-// False if it was cut short, and so has not happened.
+// Returns false if the test was cut short, and so counts as not having run.
 bool TrainingLoop::RunTest(int test) {
   if (settings_.test_iter(test) == 0) return true;
   LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
@@ -246,7 +247,8 @@ bool TrainingLoop::RunTest(int test) {
   }
 }
 
-// It follows the last snapshot, since a longer run would not compute this loss.
+// Logs the last loss, and runs the last test. It follows the last snapshot, since a longer run
+// would not compute this loss.
 void TrainingLoop::Close() {
   if (IsMultiple(iteration(), settings_.display())) {
     monitor_->LogLastLoss(iteration(),
@@ -281,7 +283,7 @@ SolverState TrainingLoop::ForStandby(SolverState state) const {
   return state;
 }
 
-// It runs no collective.
+// Returns the state after the last step that was applied. It runs no collective.
 SolverState TrainingLoop::CommittedState() {
   SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
   state.recent_losses = monitor_->recent_losses();
@@ -304,7 +306,8 @@ void TrainingLoop::StartSnapshot(SnapshotKind kind) {
   state_.Save(std::move(state), kind);
 }
 
-// After a failure on any rank, so without collectives. The job fails whatever comes of it.
+// Saves the last committed step after a failure on any rank, and so without collectives. The job
+// fails whether or not this succeeds.
 void TrainingLoop::SaveCommittedWork() {
   if (marks_.empty() || !job_.team.WeightsSurviveRankFailure()) return;
   try {
@@ -330,7 +333,8 @@ void TrainingLoop::SaveCommittedWork() {
   }
 }
 
-// Also after a failure, since a run that resumes needs the rows up to its snapshot.
+// Writes HDF5Output's files after a failure, since a run that resumes needs the rows up to its
+// snapshot.
 void TrainingLoop::SaveBatchFiles() {
   try {
     state_.batch_files().Save();

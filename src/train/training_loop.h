@@ -11,23 +11,23 @@
 
 namespace doppio {
 
-// Moves a TrainingState on, on one group of ranks: it deals the shards, and runs the steps, tests
+// Advances a TrainingState on one group of ranks: it assigns the shards, and runs the steps, tests
 // and snapshots. All ranks make the same calls; each may throw Error.
 class TrainingLoop {
  public:
-  // The job and the state must outlive it. With `keeps_blobs`, each net keeps those of its last
+  // The job and the state must outlive it. With `keeps_blobs`, each net keeps the blobs of its last
   // iteration or test in a call of Step or Solve.
   TrainingLoop(Job& job, TrainingState& state, bool keeps_blobs = false);
   TrainingLoop(const TrainingLoop&) = delete;
   TrainingLoop& operator=(const TrainingLoop&) = delete;
   ~TrainingLoop();
 
-  // The mean over the last iteration's shards; 0 before the first.
+  // The mean loss of the last iteration's shards; 0 before the first iteration.
   float loss() const { return monitor_ ? monitor_->loss() : 0; }
   // The weights before the last iteration's update. Null unless that iteration kept its blobs.
   const DeviceBuffer* weights_before_update() const { return weights_before_update_.get(); }
 
-  // Throws if a program has given some net inputs that it cannot take. It is no collective.
+  // Throws if a program has given some net inputs that it cannot take. It is not a collective.
   void CheckInputs();
 
   // Runs that many iterations, whatever max_iter is, with the tests and snapshots that fall due.
@@ -36,12 +36,13 @@ class TrainingLoop {
   // Steps to max_iter, and closes with the last snapshot, loss and test. If the job is asked to
   // stop, it closes with only a snapshot.
   void Solve();
-  // Writes the weights and the state, and the files of HDF5Output layers.
-  // When any of these three returns on rank 0, all its snapshots are on disk.
+  // Writes the weights and the state, and the files of HDF5Output layers. When Step, Solve or
+  // Snapshot returns on rank 0, all its snapshots are on disk.
   void Snapshot();
   // Whether it is SIGTERM that has asked Step or Solve to stop.
   bool terminated() const { return requests_.stop() && requests_.terminated(); }
-  // Whether Step or Solve has been asked to stop. Afterwards they run again.
+  // Returns whether Step or Solve has been asked to stop, and clears the request, so that they can
+  // run again.
   bool TakeStop() { return requests_.TakeStop(); }
 
  private:
@@ -60,8 +61,8 @@ class TrainingLoop {
 
   void Mark();
   void MarkSettled();
-  // Requires: the rescue is held. `last_loss` is that of a step which the monitor has yet to
-  // follow.
+  // Tells the Rescue of the last marked state. `last_loss` is the loss of a step that the monitor
+  // has yet to follow. Requires: the lock of Rescue::Hold is held.
   void OfferToRescue(std::optional<float> last_loss);
   SolverState ForStandby(SolverState state) const;
   SolverState CommittedState();
@@ -77,7 +78,7 @@ class TrainingLoop {
   bool keeps_blobs_;
   Rescue rescue_;
   std::deque<Stepper> steppers_;    // One for each net, then any for the closing loss.
-  std::optional<Monitor> monitor_;  // From the first step on, which starts its clock.
+  std::optional<Monitor> monitor_;  // Made at the first step, since that starts its clock.
   Requests requests_;
   std::deque<SolverState> marks_;  // The state now, and before each step that may yet fail.
   std::shared_ptr<const DeviceBuffer> weights_before_update_;

@@ -15,8 +15,9 @@
 namespace doppio {
 
 // A run between two steps: its nets with their weights, history and data positions, where it stands
-// in its schedule, its identity, and the files that it writes. It deals no shard and holds no Plan,
-// so it outlasts the TrainingLoop that moves it on. All ranks make one; each call may throw Error.
+// in its schedule, its identity, and the files that it writes. It assigns no shard and holds no
+// Plan, so it outlasts the TrainingLoop that advances it. All ranks make one; each call may throw
+// Error.
 class TrainingState {
  public:
   // Who fills the Input and MemoryData layers.
@@ -31,14 +32,15 @@ class TrainingState {
 
   const SolverDefinition& definition() const { return definition_; }
   const SolverSpec& spec() const { return spec_; }
-  int64_t shards() const { return shards_; }      // In a step, over all ranks.
-  const proto::Run& run() const { return run_; }  // On rank 0.
+  int64_t shards() const { return shards_; }      // The shards of a step, over all ranks.
+  const proto::Run& run() const { return run_; }  // It is filled in only on rank 0.
   // The train net, then the test nets.
   const std::vector<Net*>& nets() const { return nets_; }
   SolverPosition& position() { return position_; }
   // How many iterations are done.
   int iteration() const { return position_.iteration; }
-  // Those that average_loss smooths, oldest first, while no loop follows them.
+  // The losses that average_loss smooths, oldest first. While a TrainingLoop runs, its Monitor has
+  // the current ones.
   std::vector<float>& recent_losses() { return recent_losses_; }
 
   CarriedState& carried() { return carried_; }
@@ -46,11 +48,12 @@ class TrainingState {
   SnapshotWriter& snapshots() { return snapshots_; }
   RunReport& report() { return report_; }
 
-  // Hands the ranks what a resumed run has carried. A collective, which needs the steppers' table
-  // of gradients; later calls do nothing.
+  // Gives each rank the carried state of the resumed snapshot. It is a collective, and requires
+  // that the steppers exist. Later calls do nothing.
   void RestoreCarried();
 
-  // As one value that can be saved or sent: all but the blobs of Content and the recent losses.
+  // Returns the state as one value that can be saved or sent. It lacks the blobs of Content and the
+  // recent losses.
   SolverState Capture() const;
   SnapshotContent Content() const { return {job_, *nets_[0], spec_}; }
 
@@ -58,7 +61,8 @@ class TrainingState {
   void BeginSaving(int iterations);
   // Starts writing a snapshot of `state` and of the present weights.
   void Save(SolverState state, SnapshotKind kind);
-  // Whether that iteration is the start's, or that of the last snapshot of any kind.
+  // Whether `iteration` is the one that the run started at, or that of the last snapshot of any
+  // kind.
   bool IsSafe(int iteration) const { return iteration == safe_iteration_; }
   // Whether the prefix keeps a snapshot of the present iteration.
   bool is_saved() const { return saved_iteration_ == iteration(); }

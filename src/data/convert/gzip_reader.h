@@ -19,7 +19,8 @@ class GzipReader {
 
   // Fills `bytes`. Returns false if the file ends first.
   [[nodiscard]] bool Read(std::span<uint8_t> bytes);
-  // Refuses a file that goes on. Call it last: gzip's checksum is only verified at the end.
+  // Throws Error if the file has more bytes. Call it last: gzip's checksum is only verified at the
+  // end.
   void ExpectEnd(std::string_view expected_content, std::string_view fix);
 
  private:

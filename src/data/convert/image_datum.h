@@ -12,10 +12,10 @@ namespace doppio {
 // How an image file becomes a record.
 struct DatumForm {
   bool gray = false;
-  int64_t height = 0;  // Both 0 to keep the size.
+  int64_t height = 0;  // `height` and `width` are both 0 to keep the size.
   int64_t width = 0;
   bool encoded = false;
-  // JPEG or PNG. Without it, only a JPEG that is resized loses anything by being encoded.
+  // The encoding, JPEG or PNG. If it is unset, only a resized JPEG is encoded with loss.
   std::optional<ImageFormat> format;
 };
 
@@ -26,7 +26,8 @@ struct ImageDatum {
   bool is_mask = false;
 };
 
-// Any thread may call it. Throws Error for a file that cannot be read or is no whole image.
+// Reads the image at `path` and serializes it as a Datum. Any thread may call it. Throws Error for
+// a file that cannot be read or is not a whole image.
 ImageDatum MakeImageDatum(const std::string& path, std::optional<int> label, const DatumForm& form);
 
 }  // namespace doppio

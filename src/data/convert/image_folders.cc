@@ -47,7 +47,7 @@ Listing List(const fs::path& folder) {
   return listing;
 }
 
-// `above` holds the real paths of the folders that lead here, to which a link may lead back.
+// `above` holds the real paths of the enclosing folders, to detect a cycle of symbolic links.
 void AddFiles(const fs::path& root, const std::string& folder, int label,
               std::vector<fs::path> above, std::vector<ListedImage>& images) {
   const Listing listing = List(root / folder);

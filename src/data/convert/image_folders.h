@@ -8,11 +8,12 @@
 // A set of images that has a folder for each class. Names that start with a dot are passed over.
 namespace doppio {
 
-// The folders in `root`, in bytewise order. Throws Error if there is none.
+// Returns the names of the folders in `root`, in bytewise order. Throws Error if there is none.
 std::vector<std::string> FindClasses(const std::string& root);
 
-// Every file at any depth in the folders of `root`, named from there and in bytewise order. Its
-// label is its folder's place in `classes`. Throws Error unless it has just one place.
+// Lists every file at any depth in the folders of `root`, by relative path in bytewise order. A
+// file's label is its folder's index in `classes`. Throws Error unless each folder is in `classes`
+// exactly once.
 std::vector<ListedImage> ListClassFolders(const std::string& root,
                                           const std::vector<std::string>& classes);
 

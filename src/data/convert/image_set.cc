@@ -132,7 +132,7 @@ class Converter {
 
   void LogProgress() const { LOG(INFO) << "Processed " << counts_.stored << " files."; }
 
-  // These are faults of the set or of the flags, which skipping a file would not mend.
+  // Throws Error for faults of the whole set or of the flags, which skipping a file would not mend.
   void CheckValues(const ListedImage& image, const ImageDatum& datum) {
     if (datum.is_mask && options_.form.format == ImageFormat::kJpeg) {
       throw Error("--encode_type",
@@ -179,7 +179,8 @@ class Converter {
                         : first_fix_};
   }
 
-  // Earlier names go even if there are no new ones, since they would mislabel the new store.
+  // Writes the class names. An old file of names is moved aside even if there are no new names,
+  // since it would mislabel the new store.
   void WriteClasses() const {
     std::string text;
     for (const std::string& name : set_.classes) text.append(name).append("\n");
@@ -188,7 +189,8 @@ class Converter {
       // Names that the user has put beside a store that was not there yet are meant for this one.
       if (text.empty() && !replaced_.contains(store)) continue;
       if (FileHead(path, text.size() + 1) == text) continue;
-      // The user may have written it, and it may be the only key to an earlier model's labels.
+      // The old file is kept: the user may have written it, and it may be the only record of an
+      // earlier model's labels.
       if (std::error_code ignored; std::filesystem::exists(path, ignored)) KeepAsEarlier(path);
       if (!text.empty()) WriteFileAtomically(path, text);
     }
@@ -203,7 +205,7 @@ class Converter {
   size_t key_digits_;
   std::set<std::string> replaced_;  // The stores that were there before.
   ProgressBar bar_;
-  // While a chunk is being written, only its thread touches these.
+  // While a chunk is being written, only the writing thread touches the members below.
   ConversionCounts counts_;
   std::string first_fix_;
   std::string first_name_;

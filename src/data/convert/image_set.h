@@ -14,9 +14,9 @@
 namespace doppio {
 
 struct ImageSet {
-  std::string root;  // Put before each name as it is.
+  std::string root;  // Prefixed to each image's name, with no slash added.
   std::vector<ListedImage> images;
-  std::vector<std::string> classes;  // By label. May be empty.
+  std::vector<std::string> classes;  // The class names, by label. May be empty.
   bool has_labels = true;
 };
 
@@ -26,7 +26,7 @@ struct ConversionOptions {
   Backend backend = Backend::kLmdb;
   IfExists if_exists = IfExists::kRefuse;
   DatumForm form;
-  std::optional<uint64_t> shuffle_seed;  // None keeps the order.
+  std::optional<uint64_t> shuffle_seed;  // If unset, the images keep their order.
   bool check_size = false;               // Refuses mixed sizes instead of warning.
   int threads = 0;                       // 0 for one per core. The stores do not depend on it.
   const std::atomic<bool>* interrupted = nullptr;

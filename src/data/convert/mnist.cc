@@ -46,7 +46,7 @@ class IdxFile {
   // The number of items, then the extents of one.
   const Shape& shape() const { return shape_; }
 
-  // Valid until the next call.
+  // Returns the next item's bytes, which are valid until the next call.
   std::span<const uint8_t> NextItem() {
     if (!file_.Read(item_)) {
       throw Error(file_.path(),

@@ -59,7 +59,7 @@ Resampling DrawPart(const caffe::RandomAspectRatioParameter& p, int64_t crop, in
 
 }  // namespace
 
-// In floats, so that the longer side is rounded down as Intel Caffe rounds it.
+// This computes in floats, so that the longer side is rounded down as Intel Caffe rounds it.
 Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method) {
   const float ratio =
       static_cast<float>(std::max(height, width)) / static_cast<float>(std::min(height, width));

@@ -19,15 +19,16 @@ struct Resampling {
   Interpolation method = Interpolation::kLinear;
 };
 
-// Whether it has Intel Caffe's random_resize_param or random_aspect_ratio_param.
+// Whether `transform` has Intel Caffe's random_resize_param or random_aspect_ratio_param.
 bool Resamples(const caffe::TransformationParameter& transform);
 
-// What those do to an image of that size, in either phase. `random` is the sample's own.
-// Requires: Resamples(transform), with settings that a data layer accepts.
+// Draws how random_resize_param or random_aspect_ratio_param resamples an image of the given size,
+// in either phase. `random` is the sample's own stream. Requires: Resamples(transform), with
+// settings that a data layer accepts.
 Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
                           int64_t width, RandomStream random);
 
-// Gives the shorter side that length, and keeps the proportions.
+// Returns the resampling that scales the shorter side to `shorter_side` and keeps the proportions.
 Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method);
 
 }  // namespace doppio

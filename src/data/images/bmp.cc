@@ -51,7 +51,7 @@ class BmpDecoder {
   }
 
  private:
-  // Little-endian.
+  // Reads a little-endian number.
   uint32_t Number(int64_t offset, int64_t bytes) const {
     if (offset + bytes > std::ssize(source_.bytes)) throw source_.CutShort();
     uint32_t number = 0;

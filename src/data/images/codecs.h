@@ -10,8 +10,8 @@
 #include "data/images/image.h"
 
 // The formats behind image.h. Each decoder gives the values that OpenCV's does, and throws Error.
-// libjpeg and libpng want error handlers that do not return; ours throw, since their frames have
-// unwind tables and nothing to clean up.
+// libjpeg and libpng want error handlers that do not return; ours throw, since the libraries'
+// frames have unwind tables and nothing to clean up.
 namespace doppio {
 
 struct ImageSource {
@@ -24,7 +24,7 @@ struct ImageSource {
 
   Error CutShort() const;
   Error Damaged(std::string_view detail) const;
-  // `kind` is a noun with its article.
+  // Returns the error for an unsupported image. `kind` is a noun with its article.
   Error Unsupported(std::string_view kind) const;
 };
 

@@ -18,7 +18,7 @@ struct Image {
 };
 
 enum class ColorMode : uint8_t {
-  kAsStored,  // One channel for a grey file, else three.
+  kAsStored,  // One channel for a grey file, and three for any other.
   kColor,
   kGray,
 };
@@ -30,7 +30,7 @@ enum class KeptByte : uint8_t {
   kEither,  // The file has 8 bits, or only the values 0 and 65535.
   kHigh,
   kLow,      // Apart from 65535 every value is below 256, so the high bytes would be 0.
-  kNeither,  // It looks like a mask, but has greater values too.
+  kNeither,  // The file looks like a mask, but also has values above 255.
 };
 
 // 16384 x 16384. A header that claims more is refused before anything is allocated.
@@ -50,13 +50,15 @@ struct DecodedFile {
   KeptByte kept_byte = KeptByte::kEither;
 };
 
-// As DecodeImage, for those who may keep the file's bytes instead of its pixels. It allows
-// KeptByte::kLow, so the caller must see that no other image of the set has kHigh.
+// Decodes like DecodeImage, and also describes the file, for callers that may store its bytes
+// instead of its pixels. It allows KeptByte::kLow, so the caller must check that no other image of
+// the set has kHigh.
 DecodedFile DecodeImageFile(std::span<const uint8_t> bytes, ColorMode mode,
                             const std::string& name);
 
-// The bytes of a file. JPEG has OpenCV's default quality, 95. Throws Error, with `name` as its
-// place, if the format cannot hold the size. Requires: JPEG or PNG, and one channel or three.
+// Returns `image` as the bytes of a file. JPEG has OpenCV's default quality, 95. Throws Error, with
+// `name` as its place, if the format cannot hold the size. Requires: JPEG or PNG, and one channel
+// or three.
 std::vector<uint8_t> EncodeImage(const Image& image, ImageFormat format, const std::string& name);
 
 // Writes the pixels as channels x height x width. Requires: `planes` holds as many bytes.

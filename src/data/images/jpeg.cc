@@ -29,7 +29,7 @@ std::string MessageOf(j_common_ptr info) {
   return text.data();
 }
 
-// Adobe's programs, which write nearly all such files, store the inks inverted.
+// Adobe's programs, which write nearly all CMYK JPEGs, store the inks inverted.
 void AppendCmykRow(std::span<const uint8_t> row, Image& image) {
   for (size_t i = 0; i < row.size(); i += 4) {
     const int black = row[i + 3];
@@ -44,7 +44,7 @@ class JpegDecoder {
     info_.err = jpeg_std_error(&errors_);
     info_.client_data = this;
     errors_.error_exit = [](j_common_ptr info) { Of(info).Fail(MessageOf(info)); };
-    errors_.emit_message = [](j_common_ptr info, int) { Of(info).Judge(info); };
+    errors_.emit_message = [](j_common_ptr info, int) { Of(info).HandleWarning(info); };
     progress_.progress_monitor = [](j_common_ptr info) { Of(info).LimitScans(); };
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
@@ -102,8 +102,8 @@ class JpegDecoder {
     return {};
   }
 
-  // The library only warns when it makes pixels up. Its other warnings are of harmless quirks.
-  void Judge(j_common_ptr info) {
+  // Fails on the warnings with which libjpeg makes pixels up. Its other warnings are harmless.
+  void HandleWarning(j_common_ptr info) {
     const int code = errors_.msg_code;
     if (code == JWRN_JPEG_EOF) ended_early_ = true;
     if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) {

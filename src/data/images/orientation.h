@@ -10,7 +10,8 @@ namespace doppio {
 
 inline constexpr int kUpright = 1;
 
-// `exif` starts at the TIFF header. Data that are empty or damaged give kUpright.
+// Returns the orientation in `exif`, which starts at the TIFF header. Empty or damaged data give
+// kUpright.
 int OrientationIn(std::span<const uint8_t> exif);
 
 // Turns and flips `image`. An orientation that is not defined leaves it as it is.

@@ -30,7 +30,7 @@ class PngDecoder {
   DecodedFile Decode() {
     if (info_ == nullptr) throw std::bad_alloc();
     png_set_read_fn(png_, this, Read);
-    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // StartImage has our own.
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // StartImage checks the size.
     png_read_info(png_, info_);
     const bool stored_gray = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) == 0;
     Image image = source_.StartImage(png_get_image_height(png_, info_),
@@ -44,7 +44,7 @@ class PngDecoder {
     if (file.image.is_mask) {
       png_set_packing(png_);
     } else {
-      AskFor(file.image.channels, stored_gray);
+      SetOutputChannels(file.image.channels, stored_gray);
     }
     if (png_get_bit_depth(png_, info_) == 16) {
       png_set_swap(png_);  // The file has the high byte first.
@@ -63,7 +63,7 @@ class PngDecoder {
     throw static_cast<PngDecoder*>(png_get_error_ptr(png))->source_.Damaged(message);
   }
 
-  // They concern chunks that do not change the pixels, such as colour profiles.
+  // libpng's warnings concern chunks that do not change the pixels, such as colour profiles.
   static void IgnoreWarning(png_structp /*png*/, const char* /*message*/) {}
 
   static void Read(png_structp png, png_bytep target, size_t bytes) {
@@ -78,9 +78,9 @@ class PngDecoder {
            png_get_valid(png_, info_, PNG_INFO_tRNS) == 0 && png_get_bit_depth(png_, info_) <= 8;
   }
 
-  // PASCAL VOC's palette, which DAVIS and labelme use too, colours the numbers of classes. It deals
-  // each number's bits to red, green and blue in turn, from their top bits down. Its first eight
-  // colours are also those of Windows, so the ninth decides.
+  // PASCAL VOC's palette, which DAVIS and labelme use too, colours the numbers of classes. It
+  // distributes each number's bits to red, green and blue in turn, from their top bits down. Its
+  // first eight colours are also those of Windows, so the ninth decides.
   bool HasPaletteOfClasses() const {
     constexpr int kColorsCompared = 9;
     png_colorp palette = nullptr;
@@ -98,8 +98,8 @@ class PngDecoder {
     return true;
   }
 
-  // Alpha is dropped, not blended.
-  void AskFor(int64_t channels, bool stored_gray) {
+  // Asks libpng to convert the pixels to `channels` channels. Alpha is dropped, not blended.
+  void SetOutputChannels(int64_t channels, bool stored_gray) {
     png_set_expand(png_);
     png_set_strip_alpha(png_);
     if (stored_gray && channels == 3) png_set_gray_to_rgb(png_);

@@ -30,7 +30,8 @@ struct Position {
   float fraction;
 };
 
-// The roundings here are OpenCV's, on which single weights depend.
+// Maps output pixels to input pixels along one axis. It rounds as OpenCV does, since single weights
+// depend on that.
 class Axis {
  public:
   Axis(int64_t from, int64_t to)
@@ -160,7 +161,7 @@ class LinearResizer {
   Source source_;
   Image& target_;
   Placement place_;
-  int64_t length_;  // Of an output row.
+  int64_t length_;  // The number of values in an output row.
   std::vector<int64_t> offsets_;
   std::vector<uint8_t> padded_;
   std::vector<uint8_t> left_;
@@ -243,7 +244,7 @@ void FilterRow(const float* row, const Filter& filter, int64_t channels, uint8_t
   }
 }
 
-// Down the columns first, since that pass vectorises over whole rows.
+// Filters down the columns first, since that pass vectorises over whole rows.
 void ResizeFiltered(const Source& source, Image& target, Interpolation method) {
   const Filter rows(source.height, target.height, method);
   const Filter columns(source.width, target.width, method);

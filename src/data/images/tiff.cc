@@ -70,7 +70,7 @@ class TiffDecoder {
       outer_error(module, format, arguments);
     }
   }
-  // Its JPEG codec only warns when it makes pixels up. Other warnings concern odd tags.
+  // libtiff's JPEG codec only warns when it makes pixels up. Other warnings concern odd tags.
   static void OnWarning(const char* module, const char* format, va_list arguments) {
     if (active_decoder == nullptr) {
       if (outer_warning != nullptr) outer_warning(module, format, arguments);
@@ -226,7 +226,7 @@ class TiffDecoder {
   std::vector<uint8_t> tile_;
   toff_t position_ = 0;
   bool ended_early_ = false;
-  std::array<char, 200> complaint_{};  // The library's first, as a C string.
+  std::array<char, 200> complaint_{};  // libtiff's first error message, as a C string.
 };
 
 }  // namespace

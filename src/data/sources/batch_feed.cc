@@ -36,7 +36,8 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
   while (std::ssize(slots_) <= options_.prefetch) {
     slots_.emplace_back(source_->traits().fields, options_.batch_size);
   }
-  // Cheap records go a batch at a time, on one thread; others one by one, on all.
+  // Cheap records are read a batch at a time on one thread, and costly ones one by one on all
+  // threads.
   const int64_t parts = source_->traits().is_laborious ? options_.batch_size : 1;
   const int64_t slots = std::ssize(slots_);
   const int64_t threads =

@@ -26,7 +26,7 @@ struct FeedSchedule {
   int64_t position = 0;  // In records.
   int64_t round_batches = 1;
   int64_t first = 0;
-  int64_t count = 1;   // May be 0; then Next must not be called.
+  int64_t count = 1;   // If it is 0, Next must not be called.
   int64_t serial = 0;  // The batches that all ranks have consumed before `position`.
   // No other rank reads this source, so the rank's batches follow each other in it.
   bool own_source = false;
@@ -41,7 +41,7 @@ class BatchFeed {
   BatchFeed(const BatchFeed&) = delete;
   BatchFeed& operator=(const BatchFeed&) = delete;
 
-  // Once the feed has started, only its traits may be used.
+  // Returns the source. Once the feed has started, only the source's traits() may be used.
   RecordSource& source() { return *source_; }
 
   // Drops whatever was read ahead and starts on `schedule`. Throws Error.
@@ -57,8 +57,8 @@ class BatchFeed {
   const std::unique_ptr<RecordSource> source_;
   const FeedOptions options_;
   std::vector<BatchMemory> slots_;
-  std::vector<Sample> samples_;             // Of the part that is beginning.
-  std::unique_ptr<Prefetcher> prefetcher_;  // Last, so that its threads end first.
+  std::vector<Sample> samples_;  // The samples of the prefetcher's part that is being begun.
+  std::unique_ptr<Prefetcher> prefetcher_;  // Declared last, so that its threads end first.
 };
 
 // `source` with "%#" replaced by the rank and "%*" by the number of ranks.

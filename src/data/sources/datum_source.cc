@@ -68,7 +68,7 @@ class DatumSource : public RecordSource {
   std::string ReadStored(int64_t record) override { return std::string(store_.At(record).value); }
 
  private:
-  // A copy, since the store moves on while it is decoded.
+  // A copy of an entry, since the store's cursor moves on while the entry is decoded.
   struct Fetched {
     std::string key;
     std::string value;

@@ -7,8 +7,8 @@
 
 namespace doppio {
 
-// A Data layer's store of raw, encoded or float Datums: an image and a label for each.
-// Throws Error.
+// Opens a Data layer's store of raw, encoded or float Datums: an image and a label for each. Throws
+// Error.
 std::unique_ptr<RecordSource> OpenDatumSource(const SourceOptions& options);
 
 // How a Data layer decodes its encoded records.

@@ -9,7 +9,8 @@
 namespace doppio {
 namespace {
 
-// Divides, since the product of three extents could overflow.
+// Whether the Datum's shape has exactly `values` elements. It divides, since the product of three
+// extents could overflow.
 bool FillsItsShape(const DatumView& datum, int64_t values) {
   if (datum.channels <= 0 || datum.height <= 0 || datum.width <= 0) return false;
   const int64_t plane = int64_t{datum.height} * datum.width;
@@ -70,7 +71,7 @@ ImageView DatumStore::Unpack(std::string_view key, const DatumView& datum, Color
 std::optional<ChannelOrder> DatumStore::FindChannelOrder() {
   const StoreEntry entry = At(0);
   const DatumView datum = Parse(entry);
-  if (datum.encoded) return ChannelOrder::kBgr;  // As it is decoded.
+  if (datum.encoded) return ChannelOrder::kBgr;  // The decoders yield BGR.
   if (datum.channels != 3 || datum.data.empty()) return std::nullopt;
   if (datum.channel_order) return datum.channel_order;
   // Caffe's converters do not record the order, but each has keys of its own form.

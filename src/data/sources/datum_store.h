@@ -26,16 +26,20 @@ class DatumStore {
   DatumStore(StoreOrigin origin, Access access);
 
   int64_t size() const { return size_; }
-  // Valid until the next call. Requires: 0 <= index < size(). Throws Error.
+  // Returns the entry at `index`, which is valid until the next call. Requires: 0 <= index <
+  // size(). Throws Error.
   StoreEntry At(int64_t index) { return store_->At(index); }
 
-  // Throws Error unless the entry is a Datum with an image file, or with values for its shape.
+  // Parses `entry`. Throws Error unless the entry is a Datum with an image file, or with values for
+  // its shape.
   DatumView Parse(const StoreEntry& entry) const;
-  // The image of a parsed Datum, in its own memory or in `scratch`. Throws Error.
+  // Returns the image of a parsed Datum. It points into the Datum's bytes or into `scratch`. Throws
+  // Error.
   ImageView Unpack(std::string_view key, const DatumView& datum, ColorMode mode,
                    DatumScratch& scratch) const;
 
-  // That of the first record, if it has three channels and it or its key tells. Throws Error.
+  // Returns the first record's channel order, if the record has three channels and its fields or
+  // its key tell the order. Throws Error.
   std::optional<ChannelOrder> FindChannelOrder();
 
   // An error whose cause is `store "PATH" has a record "KEY" that PROBLEM`.

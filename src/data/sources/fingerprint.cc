@@ -9,7 +9,8 @@ namespace doppio {
 namespace {
 
 constexpr int64_t kWholeRecords = 16;
-constexpr int64_t kLabelledRecords = 256;  // At the ends, and as many between.
+// The number of records sampled at the two ends together, and again between the ends.
+constexpr int64_t kLabelledRecords = 256;
 
 // Forking a random stream serves as a hash.
 uint32_t ChecksumOfRecord(RecordSource& source, int64_t record, bool whole) {
@@ -26,7 +27,7 @@ uint32_t ChecksumOfRecord(RecordSource& source, int64_t record, bool whole) {
                                       labels.size() * sizeof(float)));
     }
   } catch (const Error&) {
-    return 0;  // A job may end before it gets there.
+    return 0;  // A job may end before it reaches the bad record.
   }
   return static_cast<uint32_t>(sum.Bits(0) >> 32);
 }
@@ -36,7 +37,7 @@ uint32_t ChecksumOfRecord(RecordSource& source, int64_t record, bool whole) {
 std::vector<uint32_t> Fingerprint(RecordSource& source) {
   const int64_t records = source.traits().records;
   std::vector<uint32_t> checksums(std::min(records, 2 * kLabelledRecords));
-  // In the order of the records, in which a store is fastest.
+  // The records are visited in their stored order, in which a store is fastest.
   const auto add = [&](int64_t index) {
     const bool whole = index < kLabelledRecords ? index < kWholeRecords
                                                 : index % kWholeRecords == kWholeRecords / 2;

@@ -22,7 +22,8 @@ namespace {
 
 // A shuffled batch visits many files; a process may usually hold 1024 open.
 constexpr int64_t kMostOpenFiles = 64;
-// For all open files of a layer. It spares inflating a compressed chunk for each of its rows.
+// The chunk cache's size for all open files of a layer together. It spares inflating a compressed
+// chunk for each of its rows.
 constexpr int64_t kChunkCacheBytes = int64_t{128} << 20;
 constexpr int64_t kMaxRecords = int64_t{1} << 60;
 
@@ -90,7 +91,8 @@ class Hdf5Source : public RecordSource {
   int64_t RecordAt(int64_t position) const override { return sampler_->RecordAt(position); }
 
   Work Read(std::span<const Sample> samples, Batch batch) override {
-    // In the order of the files, so that a batch visits each of them, and each chunk, once.
+    // Samples are read in the order of the files, so that a batch visits each of them, and each
+    // chunk, once.
     sorted_.assign(samples.begin(), samples.end());
     if (options_.shuffle) std::ranges::sort(sorted_, {}, &Sample::record);
     for (size_t begin = 0, end = 0; begin < sorted_.size(); begin = end) {
@@ -183,7 +185,7 @@ class Hdf5Source : public RecordSource {
   const SourceOptions options_;
   const std::vector<std::string> names_;
   std::vector<ListedTable> tables_;
-  const InputsInUse in_use_;  // An HDF5Output layer may have written them.
+  const InputsInUse in_use_;  // An HDF5Output layer may have written the listed files.
   const int64_t most_open_;
   std::deque<ListedTable*> opened_;  // The oldest first.
   std::optional<Sampler> sampler_;

@@ -6,8 +6,8 @@
 
 namespace doppio {
 
-// An HDF5Data layer's list of files: a record for each row, with a field for each top.
-// Throws Error.
+// Opens an HDF5Data layer's list of files: a record for each row, with a field for each top. Throws
+// Error.
 std::unique_ptr<RecordSource> OpenHdf5Source(const SourceOptions& options);
 
 }  // namespace doppio

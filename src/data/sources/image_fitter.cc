@@ -60,7 +60,7 @@ void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch,
     ExpectFit(image);
   }
   const Shape& window = batch->fields[0].shape;
-  // The Transform op's own draws.
+  // These are the same random draws as the Transform op makes.
   const auto corner = [&](int draw, int64_t extent, int64_t crop) {
     const int64_t slack = extent + 2 * pad_ - crop;
     return (training_ ? static_cast<int64_t>(random.Below(draw, slack + 1)) : slack / 2) - pad_;

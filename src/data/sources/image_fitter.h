@@ -13,14 +13,15 @@ class TransformationParameter;
 
 namespace doppio {
 
-// An image in memory that is not its own.
+// A view of an image in memory that something else owns.
 struct ImageView {
   const void* data = nullptr;
   int64_t channels = 0;
   int64_t height = 0;
   int64_t width = 0;
-  bool is_float = false;     // Else bytes.
-  bool interleaved = false;  // Bytes as Image holds them; else channel after channel.
+  bool is_float = false;  // Whether the values are floats and not bytes.
+  // Whether the bytes are interleaved, as in Image, and not stored channel after channel.
+  bool interleaved = false;
 
   static ImageView Of(const Image& image) {
     return {image.pixels.data(), image.channels, image.height, image.width, false, true};
@@ -49,10 +50,10 @@ class ImageFitter {
  private:
   Image Resample(const ImageView& image, RandomStream random) const;
   void ExpectSameKind(const ImageView& image) const;
-  // What to say of an image whose size is not the first one's.
+  // Returns the error for an image whose size differs from the first image's.
   Error Misfit(const ImageView& image, std::string_view why) const;
   void ExpectFit(const ImageView& image) const;
-  // A `window` from that corner on, with zeros where it lies outside the image.
+  // Copies a region of shape `window` at (`top`, `left`) to `target`, with zeros outside the image.
   void CopyWindow(const ImageView& image, int64_t top, int64_t left, const Shape& window,
                   std::byte* target) const;
 
@@ -64,7 +65,7 @@ class ImageFitter {
   const bool crops_;
   const bool own_sizes_;
   const int64_t pad_;
-  Shape first_;  // After resampling.
+  Shape first_;  // The first image's shape after resampling.
   Field field_;
 };
 

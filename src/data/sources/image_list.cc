@@ -23,7 +23,7 @@ constexpr std::string_view kLineForm =
     "write a file name, a blank and a whole number, such as `cats/1.jpg 3`";
 constexpr std::string_view kSeparators = " \t,;";
 
-// Empty unless the text has several words.
+// Returns the last word, or "" unless `text` has several words.
 std::string_view LastWord(std::string_view text) {
   const size_t blank = text.find_last_of(TextLines::kBlanks);
   return blank == std::string_view::npos ? "" : text.substr(blank + 1);

@@ -13,7 +13,7 @@ struct ListedImage {
 
 struct ImageList {
   std::vector<ListedImage> images;
-  bool has_labels = true;  // Else every label is 0.
+  bool has_labels = true;  // If it is false, every label is 0.
 };
 
 // Reads lines of "NAME LABEL": the label is the last word and the name the trimmed rest. If no line

@@ -14,7 +14,8 @@
 namespace doppio {
 namespace {
 
-// Like the shuffle it is not keyed by the layer, so that two lists stay in step.
+// Draws how many records rand_skip skips. Like the shuffle, the draw does not depend on the layer,
+// so that two lists stay in step.
 int64_t DrawSkip(const SourceOptions& options) {
   const uint32_t bound = options.settings.image_data_param().rand_skip();
   return bound == 0 ? 0

@@ -6,8 +6,7 @@
 
 namespace doppio {
 
-// An ImageData layer's list of files: an image and a label for each line.
-// Throws Error.
+// Opens an ImageData layer's list of files: an image and a label for each line. Throws Error.
 std::unique_ptr<RecordSource> OpenListSource(const SourceOptions& options);
 
 }  // namespace doppio

@@ -12,10 +12,11 @@ namespace doppio {
 struct ListedFile {
   const std::string& list;
   int line;
-  const std::string& root_folder;  // Prefixed as it is.
+  const std::string& root_folder;  // Prefixed to `name`, with no slash added.
   const std::string& name;
 
-  // Both throw Error, whose place is the line.
+  // Read decodes the image, and Content returns the file's bytes. Both throw Error at the list's
+  // line.
   Image Read(ColorMode mode) const;
   std::string Content() const;
   // An error at the line, whose cause is `image "PATH" PROBLEM`.

@@ -40,7 +40,7 @@ int64_t Prefetcher::Next() {
   std::unique_lock lock(mutex_);
   const int64_t item = requested_++;
   if (RunningLow()) {
-    lock.unlock();  // Or the thread would wake only to wait for the lock.
+    lock.unlock();  // Otherwise the woken thread would only wait for the lock.
     wake_filler_.notify_one();
     lock.lock();
   }

@@ -18,12 +18,14 @@ class Prefetcher {
  public:
   struct Options {
     int64_t slots = 1;
-    int64_t parts = 1;  // Of each item, so that all threads can work on the one that is due first.
+    // The number of parts of each item. Parts let all threads work on the item that is due first.
+    int64_t parts = 1;
     int threads = 1;
   };
   using Work = std::function<void()>;
-  // Is called for one part at a time, in order, which suits a store's cursor. It returns the rest
-  // of that part's work, if any, which runs beside that of other parts.
+  // Begins one part of an item. It is called for one part at a time, in order, which suits a
+  // store's cursor. It returns the rest of that part's work, if any, which runs in parallel with
+  // other parts.
   using Begin = std::function<Work(int64_t item, int64_t part, int64_t slot)>;
 
   // Requires: all options are positive. Throws Error if the system gives no thread at all.
@@ -36,12 +38,14 @@ class Prefetcher {
   int64_t Next();
 
  private:
-  // A task is a part, counted over all items.
+  // The loop of each thread. A task is one part of an item; tasks are numbered over all items.
   void Run();
-  // Waits until the next task has a free slot. None when it is time to stop.
+  // Waits until the next task has a free slot and returns the task, or nullopt when it is time to
+  // stop.
   std::optional<int64_t> Claim();
   void Finish(int64_t task, const std::exception_ptr& failure);
-  // Begun items that nobody has asked for; -1 while the consumer waits. Requires: the lock.
+  // Returns how many begun items the consumer has not asked for, or -1 while it waits.
+  // Requires: `mutex_` is held.
   int64_t Ahead() const { return claimed_ / parts_ - requested_; }
   bool RunningLow() const { return Ahead() < slots_ / 2; }
 
@@ -50,13 +54,13 @@ class Prefetcher {
   const Begin begin_;
 
   std::mutex turn_;   // Held from claiming a task until it has begun.
-  std::mutex mutex_;  // For all below.
+  std::mutex mutex_;  // Guards all members below.
   std::condition_variable wake_filler_;
   std::condition_variable wake_consumer_;
-  int64_t claimed_ = 0;  // Tasks.
+  int64_t claimed_ = 0;  // The number of tasks claimed.
   int64_t running_ = 0;
   std::vector<int64_t> parts_done_;  // By slot.
-  int64_t filled_ = 0;               // Items.
+  int64_t filled_ = 0;               // The number of items filled.
   int64_t requested_ = 0;
   std::exception_ptr failure_;
   int64_t failed_task_ = 0;

@@ -27,8 +27,9 @@ class RecordReader {
   const Shape& shape() const { return shape_; }
   int64_t size() const { return store_.size(); }
 
-  // Valid until the next call. Requires: 0 <= index < size(). Throws Error, naming the key, if the
-  // record is no image or differs in shape from the first.
+  // Returns the record at `index`, which is valid until the next call. Requires: 0 <= index <
+  // size(). Throws Error, naming the key, if the record is not an image or differs in shape from
+  // the first.
   Record At(int64_t index);
 
  private:

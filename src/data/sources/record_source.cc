@@ -54,7 +54,7 @@ std::unique_ptr<RecordSource> OpenSource(const SourceOptions& options) {
     CHECK_EQ(type, "WindowData");
     return OpenWindowSource(options);
   } catch (const Error& error) {
-    throw options.Fault(error);  // A store names its layer itself.
+    throw options.Fault(error);  // A store's errors name the layer already.
   }
 }
 

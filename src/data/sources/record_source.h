@@ -25,7 +25,7 @@ namespace doppio {
 // One tensor of each record, such as its image or its label.
 struct Field {
   Shape shape;
-  bool is_float = true;  // Else bytes.
+  bool is_float = true;  // Whether the values are floats and not bytes.
 
   int64_t element_bytes() const { return is_float ? sizeof(float) : 1; }
 };
@@ -39,8 +39,8 @@ struct BatchMemory {
 
   std::vector<Field> fields;
   std::vector<Buffer> buffers;  // For each field, its records one after another.
-  // While the record has another shape than the source's first: what to say if the net cannot take
-  // it. The cause is the start of a sentence.
+  // The error to report if the net cannot take the record's shape. It is set while that shape
+  // differs from that of the source's first record. Its cause is the start of a sentence.
   std::optional<Error> misfit;
 };
 using Batch = BatchMemory*;
@@ -61,16 +61,18 @@ T* RowOf(Batch batch, int field, const Sample& sample, int64_t count = 1) {
 struct SourceOptions {
   LayerOrigin layer;  // For messages.
   std::string path;
-  const caffe::LayerParameter& settings;  // Checked by the layer; they outlive the source.
+  // The layer has checked its settings, and they outlive the source.
+  const caffe::LayerParameter& settings;
   bool shuffle = false;
   uint64_t seed = 0;
   RandomStream samples{0};  // Forked by a sample's serial, as the Transform op forks it.
   std::vector<float> mean;  // For WindowData: one value for each element of a window.
   bool own_sizes = false;   // Images that are not cropped keep their sizes; a batch has one record.
 
-  // Not keyed by the layer: two sources of images and targets must be shuffled alike.
+  // Returns the order of the records. It does not depend on the layer, since a source of images and
+  // a source of their targets must be shuffled alike.
   Sampler SamplerFor(int64_t records) const;
-  // The error of a file that the layer reads, as the layer's own.
+  // Returns `error`, which is about a file that the layer reads, as an error of the layer.
   Error Fault(const Error& error) const;
 };
 
@@ -84,10 +86,13 @@ class RecordSource {
     std::vector<Field> fields;  // The first is the data, and the others are labels.
     bool encoded = false;       // Whether the first record is an image file.
     bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
-    Shape first_image;          // Before transform_param; without axes in HDF5Data and WindowData.
-    int64_t list_bytes = 0;     // The memory of a list of all records, if it holds one.
-    bool has_labels = true;     // Whether the first record has a label. One without reads as 0.
-    std::optional<ChannelOrder> channel_order;  // Of colour images, where it is known.
+    // The first image's shape before transform_param. It has no axes in HDF5Data and WindowData.
+    Shape first_image;
+    // The memory that the source's list of all records takes, if it has such a list.
+    int64_t list_bytes = 0;
+    bool has_labels = true;  // Whether the first record has a label. One without reads as 0.
+    // The channel order of colour images, where it is known.
+    std::optional<ChannelOrder> channel_order;
   };
 
   virtual ~RecordSource() = default;
@@ -98,18 +103,20 @@ class RecordSource {
   virtual int64_t RecordAt(int64_t position) const = 0;
 
   // Starts to write samples into `batch`. It may return the rest of the work, which any thread can
-  // do beside other calls while the source and the batch last. Both throw Error for a bad record.
+  // do beside other calls while the source and the batch last. Read and the returned work throw
+  // Error for a bad record.
   virtual Work Read(std::span<const Sample> samples, Batch batch) = 0;
 
   // Reads one field of a record, and no image. Requires: field > 0, and `values` has its size.
   // Throws Error.
   virtual void ReadLabels(int64_t record, int field, std::span<float> values) = 0;
 
-  // What is stored of a record's first field, such as an image file. It is not decoded, since
-  // libraries differ in the last bits. Throws Error.
+  // Returns the stored bytes of a record's first field, such as an image file. They are not
+  // decoded, since libraries differ in the last bits. Throws Error.
   virtual std::string ReadStored(int64_t record) = 0;
 
-  // The key that convert_imageset has given a record, or would give it; else empty. Throws Error.
+  // Returns the key that convert_imageset has given or would give a record, or "" for a source
+  // without such keys. Throws Error.
   virtual std::string KeyOf(int64_t /*record*/) { return ""; }
 
  protected:
@@ -124,7 +131,7 @@ int64_t HeapBytes(const Container& container) {
   return kAllocatorBytes + static_cast<int64_t>(container.capacity() * sizeof(container[0]));
 }
 
-// The work of calling `write` with each sample, whose Errors become the layer's own.
+// Returns work that calls `write` for each sample, and rethrows its Errors as errors of the layer.
 RecordSource::Work WorkFor(const SourceOptions& options, std::span<const Sample> samples,
                            std::function<void(const Sample&)> write);
 

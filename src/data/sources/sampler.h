@@ -15,7 +15,7 @@ class Sampler {
   // Without `shuffle`, each epoch is in key order. Requires: records > 0.
   Sampler(int64_t records, std::optional<RandomStream> shuffle);
 
-  // Requires: position >= 0.
+  // Returns the record at `position`. Requires: position >= 0.
   int64_t RecordAt(int64_t position) const;
 
  private:

@@ -40,20 +40,22 @@ std::string DigitsOf(std::string name) {
   return name;
 }
 
-// Whether the names are the same, or differ only as "image_17" and "mask_17" do.
+// Whether the two files have the same stem, or the same digits, as "image_17" and "mask_17" do.
 bool AreNamedAlike(const ListedKey& left, const ListedKey& right) {
   const std::string digits = DigitsOf(left.stem);
   return left.stem == right.stem || (!digits.empty() && digits == DigitsOf(right.stem));
 }
 
-// The records whose stems differ from their partners', by the hash of each side's stem.
+// The records whose stems differ from those of the records paired with them. Each entry is the hash
+// of a stem and the record's number.
 struct UnlikeRecords {
   std::vector<std::pair<size_t, int64_t>> left;
   std::vector<std::pair<size_t, int64_t>> right;
 };
 
-// The first record of `left` whose namesake lies elsewhere in `right`, if that is so for half of
-// the unlike ones. Namesakes with the same content are the same files, paired anew on purpose.
+// Returns the first record of `left` whose stem occurs elsewhere in `right`, if at least half of
+// the `unlike` records are displaced so. If those two records have the same content, they are the
+// same file, paired anew on purpose, and the result is nullopt.
 std::optional<int64_t> FirstDisplaced(UnlikeRecords unlike, RecordSource& left,
                                       RecordSource& right) {
   std::ranges::sort(unlike.right);
@@ -74,7 +76,7 @@ std::optional<int64_t> FirstDisplaced(UnlikeRecords unlike, RecordSource& left,
 }  // namespace
 
 std::optional<int64_t> ShardCountOf(Store& store) {
-  if (store.size() < 3) return std::nullopt;  // A single step may be a gap.
+  if (store.size() < 3) return std::nullopt;  // Two keys cannot tell a shard from a gap.
   const std::optional<ListedKey> first = ParseKey(std::string(store.At(0).key));
   int64_t shards = 0;
   for (int64_t record = 1; record < std::min(kLeadingKeys, store.size()); ++record) {

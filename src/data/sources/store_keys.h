@@ -9,10 +9,10 @@
 
 // What a store's keys tell of its making. The keys of convert_imageset, Caffe's too, are an image's
 // position in the list and its name, so a gap in the positions is an image that went elsewhere or
-// was skipped. Other keys tell nothing. Both functions throw Error for a damaged store.
+// was skipped. Other keys tell nothing. The functions in this file throw Error for a damaged store.
 namespace doppio {
 
-// The number of stores that took the list's images in turn, if the keys tell it.
+// Returns the number of shards over which the list's images were distributed, if the keys tell it.
 std::optional<int64_t> ShardCountOf(Store& store);
 
 // A place where two sources that are read side by side hold records that do not belong together.
@@ -25,7 +25,8 @@ struct Mispairing {
   std::string right_key;
 };
 
-// It walks over all keys. Requires: equally many records.
+// Returns a place where the keys of two sources disagree, if there is any. It walks over all keys.
+// Requires: the sources have equally many records.
 std::optional<Mispairing> FindMispairing(RecordSource& left, RecordSource& right);
 
 }  // namespace doppio

@@ -27,7 +27,7 @@ std::optional<std::string_view> TextLines::Next() {
     rest_.remove_prefix(text.size());
     if (rest_.starts_with('\r')) rest_.remove_prefix(1);
     if (rest_.starts_with('\n')) rest_.remove_prefix(1);
-    // Not only on the first line: lists are often joined with cat.
+    // A byte order mark can start any line, since lists are often joined with cat.
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
     text = Trim(text);
     if (!text.empty()) return text;

@@ -19,13 +19,14 @@ class TextLines {
   TextLines(const TextLines&) = delete;
   TextLines& operator=(const TextLines&) = delete;
 
-  // Without blanks at its ends or a byte order mark. None at the end of the file.
+  // Returns the next line, without surrounding blanks or a byte order mark, or nullopt at the end
+  // of the file.
   std::optional<std::string_view> Next();
   // Starts again before the first line.
   void Rewind();
-  // Of the line last returned, from 1.
+  // The number of the line that Next last returned, counted from 1.
   int line() const { return line_; }
-  // An error at that line.
+  // Returns an error at the line that Next last returned.
   Error Fault(std::string_view cause, std::string_view fix) const;
 
   static std::string_view Trim(std::string_view text);

@@ -44,7 +44,7 @@ class WindowParser {
     const std::string_view word = TextLines::TakeWord(rest_);
     const char* const begin = word.data();
     const char* const end = begin + word.size();
-    // Tiny overlaps are beyond a float.
+    // Fractions are parsed as doubles, since tiny overlaps are out of a float's range.
     std::conditional_t<std::is_integral_v<T>, T, double> value = 0;
     const auto [stop, error] = std::from_chars(begin, end, value);
     if (error != std::errc() || stop != end || !std::isfinite(static_cast<T>(value))) {
@@ -65,7 +65,7 @@ class WindowParser {
     ExpectWord("the image's path");
     file_.images.push_back({std::string(rest_), lines_.line()});
     rest_ = {};
-    // The image itself tells these.
+    // These numbers are skipped, since the image file itself gives them.
     for (const char* what : {"the number of channels", "the height", "the width"}) Number(what);
     const int32_t count = Number("the number of windows");
     if (count < 0) throw lines_.Fault(fmt::format("the number of windows is {}", count), kForm);
@@ -82,7 +82,7 @@ class WindowParser {
   }
 
   TextLines lines_;
-  std::string_view rest_;  // Of the current line.
+  std::string_view rest_;  // The unread part of the current line.
   WindowFile file_;
 };
 

@@ -33,7 +33,7 @@ struct WindowFile {
   std::vector<Window> windows;
 };
 
-// Throws Error.
+// Parses the window file at `path`. Throws Error.
 WindowFile ReadWindowFile(const std::string& path);
 
 }  // namespace doppio

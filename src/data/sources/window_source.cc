@@ -20,7 +20,7 @@ using Window = WindowFile::Window;
 constexpr int64_t kChannels = 3;
 
 // Along one axis, which pixels of the image go where in the crop.
-struct Stretch {
+struct AxisPlacement {
   int64_t first = 0;
   int64_t count = 0;
   int64_t offset = 0;
@@ -28,9 +28,9 @@ struct Stretch {
 };
 
 // Widens a window about its centre to `half` x `growth` each way, and leaves out what is beyond the
-// image. In floats, which round as Caffe's do.
-Stretch WithContext(float centre, float half, float growth, int64_t extent, int64_t crop,
-                    bool mirror) {
+// image. It computes in floats, to round as Caffe does.
+AxisPlacement WithContext(float centre, float half, float growth, int64_t extent, int64_t crop,
+                          bool mirror) {
   const int64_t low = std::llround(centre - half * growth);
   const int64_t high = std::llround(centre + half * growth);
   const int64_t before = std::max<int64_t>(0, -low);
@@ -67,7 +67,7 @@ class WindowSource : public RecordSource {
                            fmt::format("below bg_threshold {}", settings_.bg_threshold()));
     foreground_ = MakeKind(records - std::ssize(foreground), std::ssize(foreground), share,
                            fmt::format("of at least fg_threshold {}", settings_.fg_threshold()));
-    ImageOf(file_.windows[0]);  // So that a wrong root_folder shows before training.
+    ImageOf(file_.windows[0]);  // This reports a wrong root_folder before training starts.
     traits_ = {.records = records,
                .fields = {{.shape = {kChannels, crop_, crop_}}, {}},
                .encoded = true,
@@ -153,8 +153,9 @@ class WindowSource : public RecordSource {
 
   Image ImageOf(const Window& window) const { return FileOf(window).Read(ColorMode::kColor); }
 
-  // The rows, then the columns.
-  std::pair<Stretch, Stretch> Place(const Box& box, const Image& image, bool mirror) const {
+  // Returns where the window's rows and its columns go in the crop.
+  std::pair<AxisPlacement, AxisPlacement> Place(const Box& box, const Image& image,
+                                                bool mirror) const {
     const int64_t height = int64_t{box.y2} - box.y1 + 1;
     const int64_t width = int64_t{box.x2} - box.x1 + 1;
     const bool square = settings_.crop_mode() == "square";
@@ -175,7 +176,7 @@ class WindowSource : public RecordSource {
     const bool mirror = options_.settings.transform_param().mirror() &&
                         options_.samples.Fork(sample.serial).Below(0, 2) == 1;
     const auto [rows, columns] = Place(window.box, image, mirror);
-    const auto inside = [](const Stretch& s, int64_t extent) {
+    const auto inside = [](const AxisPlacement& s, int64_t extent) {
       return s.first >= 0 && s.count > 0 && s.first + s.count <= extent && s.size > 0;
     };
     if (!inside(rows, image.height) || !inside(columns, image.width)) {

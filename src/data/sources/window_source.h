@@ -6,8 +6,8 @@
 
 namespace doppio {
 
-// A WindowData layer's file: for each window its finished values, and its class.
-// Throws Error.
+// Opens a WindowData layer's file: each record is a window's fully transformed values and its
+// class. Throws Error.
 std::unique_ptr<RecordSource> OpenWindowSource(const SourceOptions& options);
 
 }  // namespace doppio

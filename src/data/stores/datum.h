@@ -10,7 +10,7 @@
 
 namespace doppio {
 
-// Of the three channels of a colour image. The values are those that stores hold.
+// The order of a colour image's three channels. Stores hold these numeric values.
 enum class ChannelOrder : uint8_t { kBgr = 1, kRgb = 2 };
 
 // Caffe's Datum message, read in place: the generated class would copy the pixels into a string.
@@ -31,7 +31,7 @@ struct DatumView {
   void CopyFloats(std::span<float> values) const;
 };
 
-// The view points into `bytes`. None if they are not a protobuf message.
+// Returns a view that points into `bytes`, or nullopt if they are not a protobuf message.
 std::optional<DatumView> ParseDatum(std::string_view bytes);
 
 // Requires: `shape` is channels x height x width, and there are that many pixels.

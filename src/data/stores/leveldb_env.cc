@@ -11,20 +11,20 @@ namespace {
 
 using leveldb::Status;
 
-// What is not overridden goes to the files in memory.
+// Calls that are not overridden go to the in-memory files.
 class ReadOnlyEnv : public leveldb::EnvWrapper {
  public:
   ReadOnlyEnv() : EnvWrapper(leveldb::NewMemEnv(Default())), memory_(target()) {}
 
   Status NewSequentialFile(const std::string& name, leveldb::SequentialFile** file) override {
-    return Holder(name).NewSequentialFile(name, file);
+    return EnvHolding(name).NewSequentialFile(name, file);
   }
   Status NewRandomAccessFile(const std::string& name, leveldb::RandomAccessFile** file) override {
-    return Holder(name).NewRandomAccessFile(name, file);
+    return EnvHolding(name).NewRandomAccessFile(name, file);
   }
-  bool FileExists(const std::string& name) override { return Holder(name).FileExists(name); }
+  bool FileExists(const std::string& name) override { return EnvHolding(name).FileExists(name); }
   Status GetFileSize(const std::string& name, uint64_t* size) override {
-    return Holder(name).GetFileSize(name, size);
+    return EnvHolding(name).GetFileSize(name, size);
   }
   Status GetChildren(const std::string& folder, std::vector<std::string>* names) override {
     return Default()->GetChildren(folder, names);
@@ -40,7 +40,7 @@ class ReadOnlyEnv : public leveldb::EnvWrapper {
   }
 
  private:
-  Env& Holder(const std::string& name) const {
+  Env& EnvHolding(const std::string& name) const {
     return memory_->FileExists(name) ? *memory_ : *Default();
   }
 

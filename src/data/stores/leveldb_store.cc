@@ -21,7 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Marks each of ImageNet's 1.3 million records, since here a step between marks reads a value.
+// The key index is large enough to mark each of ImageNet's 1.3 million records, since in a LevelDB
+// each step between marks reads a value.
 constexpr size_t kIndexBytes = size_t{16} << 20;
 
 constexpr std::string_view kCopyAgain = "copy or convert the store again";
@@ -85,7 +86,8 @@ void ExpectWholeLogs(const StoreOrigin& origin, const std::vector<StoreFile>& fi
   }
 }
 
-// Every writer leaves a log, and LevelDB does not miss it. Copies often leave out "*.log".
+// Every writer leaves a log, but LevelDB does not notice a missing one. Copies often leave out
+// "*.log".
 void ExpectALog(const StoreOrigin& origin, const std::vector<StoreFile>& files) {
   if (std::ranges::any_of(files, IsLog)) return;
   throw origin.Fault("lacks its NUMBER.log file, in which a LevelDB keeps its last records",
@@ -155,7 +157,8 @@ class LevelDbCursor : public StoreCursor {
   std::unique_ptr<leveldb::Iterator> iterator_;
 };
 
-// A job opens a store several times: to check it, for its shape, and to read it.
+// Returns the store's key index, which is cached while its files are unchanged. A job opens a store
+// several times: to check it, for its shape, and to read it.
 std::shared_ptr<KeyIndex> IndexOnce(const std::string& path, std::vector<StoreFile> files,
                                     LevelDbCursor& cursor) {
   struct Known {

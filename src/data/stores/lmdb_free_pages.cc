@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kPageFlagsAt = 10;
 constexpr uint64_t kEndOfOffsetsAt = 12;
 constexpr uint64_t kPageHeaderBytes = 16;
-// Offsets in pages 0 and 1, of which that with the later transaction counts.
+// Offsets in the meta pages 0 and 1. The one with the later transaction is the valid one.
 constexpr uint64_t kFreeRootAt = 80;
 constexpr uint64_t kTransactionAt = 144;
 // Offsets in a node. In a branch its first six bytes are the number of a child page.

@@ -17,8 +17,8 @@
 namespace doppio {
 namespace {
 
-// Marks every 32nd of 10 million records. A step between marks costs little, and mostly stays
-// within a page.
+// A key index of this size marks every 32nd of 10 million records. A step between marks costs
+// little, and mostly stays within a page.
 constexpr size_t kLmdbIndexBytes = size_t{4} << 20;
 
 constexpr std::string_view kCopyLmdbAgain = "copy or convert the store again";
@@ -49,7 +49,8 @@ class LmdbCursor : public StoreCursor {
     return entry;
   }
 
-  // One request to the disk instead of a fault per page. For a few pages it is not worth the call.
+  // Makes one request to the disk instead of a fault per page. For a few pages that is not worth a
+  // system call.
   void WillRead(std::string_view value) override {
     static const auto page_bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
     if (read_ahead_ || value.size() < 4 * page_bytes) return;
@@ -115,7 +116,7 @@ class LmdbCursor : public StoreCursor {
     MDB_val key{target.size(), const_cast<char*>(target.data())};
     MDB_val value{};
     const int status = Get(key, value, step);
-    if (status != MDB_SUCCESS) mdb_cursor_renew(txn_.get(), cursor_.get());  // Off the bad page.
+    if (status != MDB_SUCCESS) mdb_cursor_renew(txn_.get(), cursor_.get());  // Leaves the bad page.
     Check(status);
     return {.key = View(key), .value = View(value)};
   }

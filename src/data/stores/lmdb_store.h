@@ -7,8 +7,8 @@
 
 namespace doppio {
 
-// The LMDB whose data file is `file`. Opening takes constant time; the keys are indexed as they are
-// first needed. Throws Error.
+// Opens the LMDB whose data file is `file`. Opening takes constant time; the keys are indexed as
+// they are first needed. Throws Error.
 std::unique_ptr<Store> OpenLmdbStore(const StoreOrigin& origin, const std::string& file,
                                      Access access);
 

@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kGiveAStore = "give the folder of an LMDB or a LevelDB";
 
-// A path that may not be looked at is an error of its own, not a missing one.
+// Returns the type of the file at `path`. A path that may not be examined throws Error, so that it
+// is not reported as missing.
 fs::file_type TypeOf(const fs::path& path, const StoreOrigin& origin) {
   std::error_code error;
   const fs::file_type type = fs::status(path, error).type();

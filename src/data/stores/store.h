@@ -13,7 +13,7 @@ namespace doppio {
 // Where a store lies and who asked for it.
 struct StoreOrigin {
   std::string path;
-  std::optional<LayerOrigin> layer;  // None in the tools.
+  std::optional<LayerOrigin> layer;  // The command-line tools have no layer.
 
   // An error whose cause is `store "FULL PATH" PROBLEM`.
   Error Fault(std::string_view problem, std::string_view fix) const;
@@ -21,14 +21,14 @@ struct StoreOrigin {
 
 enum class Backend : uint8_t { kLmdb, kLevelDb };
 
-// From "lmdb" or "leveldb". `where` is the argument that gave the name. Throws Error.
+// Parses "lmdb" or "leveldb". `where` is the argument that gave the name. Throws Error.
 Backend ParseBackend(std::string_view name, std::string_view where);
 std::string_view NameOf(Backend backend);
 
 // The kind of store in `folder`, if it holds one.
 std::optional<Backend> BackendIn(const std::string& folder);
 
-// How a store will be read. Either allows any order, but is only fast in its own.
+// How a store will be read. Both modes allow any order, but each is fast only for its own.
 enum class Access : uint8_t { kInOrder, kRandom };
 
 struct StoreEntry {
@@ -43,7 +43,8 @@ class Store {
   virtual ~Store() = default;
 
   virtual int64_t size() const = 0;
-  // Valid until the next call. Requires: 0 <= index < size(). Throws Error if the store is damaged.
+  // Returns the entry at `index`, which is valid until the next call. Requires: 0 <= index <
+  // size(). Throws Error if the store is damaged.
   virtual StoreEntry At(int64_t index) = 0;
 };
 

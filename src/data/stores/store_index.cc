@@ -45,7 +45,7 @@ class IndexedStore : public Store {
   std::unique_ptr<StoreCursor> cursor_;
   int64_t size_;
   std::shared_ptr<KeyIndex> index_;
-  int64_t position_ = kNowhere;  // The cursor's.
+  int64_t position_ = kNowhere;  // The number of the entry that the cursor is on.
   StoreEntry entry_;
 };
 

@@ -18,11 +18,12 @@ class StoreCursor {
  public:
   virtual ~StoreCursor() = default;
 
-  // All three return the entry that they move to, which is valid until the next call.
-  // The first entry whose key is not less than `key`, which may be empty.
+  // Seek, Next and SeekFromEnd return the entry that they move to, which is valid until the next
+  // call. Seek moves to the first entry whose key is not less than `key`, which may be empty.
   virtual StoreEntry Seek(std::string_view key) = 0;
   virtual StoreEntry Next() = 0;
-  // The entry that has `later` others after it, or none if this cursor cannot go backwards.
+  // Moves to the entry that has `later` others after it. Returns nullopt if this cursor cannot go
+  // backwards.
   virtual std::optional<StoreEntry> SeekFromEnd(int64_t /*later*/) { return std::nullopt; }
 
   // Says that all of this value is about to be read.
@@ -56,8 +57,8 @@ class KeyIndex {
   int64_t size_ = 0;
   int64_t stride_ = 1;
   std::string last_key_;
-  std::string keys_;            // Of all marks, end to end.
-  std::vector<uint32_t> ends_;  // Of each, in `keys_`.
+  std::string keys_;            // The keys of all marks, concatenated.
+  std::vector<uint32_t> ends_;  // Where each mark's key ends in `keys_`.
 };
 
 // A store of `size` entries. `index` grows as the cursor first reaches each key; once it has seen

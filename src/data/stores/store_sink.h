@@ -18,7 +18,8 @@ class StoreSink {
   virtual void Sync() = 0;
 };
 
-// Both write into `folder`, which is empty and known to nobody else. `origin` is for messages.
+// Both sinks write into `folder`, which is empty and known to nobody else. `origin` is for
+// messages.
 std::unique_ptr<StoreSink> MakeLmdbSink(const StoreOrigin& origin, const std::string& folder);
 std::unique_ptr<StoreSink> MakeLevelDbSink(const StoreOrigin& origin, const std::string& folder);
 

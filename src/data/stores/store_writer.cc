@@ -36,7 +36,7 @@ bool IsFileOfAStore(const fs::path& file) {
          (std::regex_match(name, kWithCurrent) && has("CURRENT"));
 }
 
-// Whether something lies at the path, which must then be ours to replace.
+// Returns whether something exists at the store's path. Throws Error if it may not be replaced.
 bool CheckPath(const StoreOrigin& origin, IfExists if_exists) {
   std::error_code ignored;
   const fs::file_status status = fs::symlink_status(origin.path, ignored);
@@ -88,7 +88,8 @@ StoreWriter::StoreWriter(const std::string& path, Backend backend, IfExists if_e
 
 StoreWriter::~StoreWriter() = default;
 
-// Opened late, so that a thousand writers may wait their turn without a file or a buffer each.
+// The sink is opened on first use, so that a thousand writers may wait their turn without a file or
+// a buffer each.
 StoreSink& StoreWriter::Sink() {
   if (sink_) return *sink_;
   std::error_code error;

@@ -41,7 +41,7 @@ class StoreWriter {
     ScratchFolder& operator=(const ScratchFolder&) = delete;
     ~ScratchFolder();
 
-    // One level down, since the folder itself is private to its owner.
+    // The new store lies one level down, since the scratch folder itself is private to its owner.
     std::filesystem::path NewStore() const { return path_ / "store"; }
     std::filesystem::path OldStore() const { return path_ / "replaced"; }
 

@@ -20,14 +20,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// So much is written at a time, so that a slow disk is seen to get on.
+// Writes are cut to this size, so that progress is noted even on a slow disk.
 constexpr size_t kBytesPerWrite = 32 << 20;
 
 std::string StartOfDrafts(std::string_view family) {
   return fmt::format(".doppio-{:08x}-", RandomStream(0).Fork(family).Bits(0) >> 32);
 }
 
-// Random, since jobs on several hosts may share the folder and a process id.
+// Returns a path for a draft of `target`. It is random, since jobs on several hosts may share the
+// folder and a process id.
 fs::path DraftBeside(const fs::path& target, std::string_view family) {
   return FolderOf(target) /
          fmt::format("{}{:08x}.tmp", StartOfDrafts(family), std::random_device()());

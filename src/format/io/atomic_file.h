@@ -12,8 +12,8 @@ namespace doppio {
 class DraftFile {
  public:
   explicit DraftFile(std::string path, std::string_view content = {});
-  // A draft that RemoveAll finds by its family, which is any text. It replaces a symbolic link at
-  // `path`, and not the link's target.
+  // A name, of any text, for a group of drafts that RemoveAll can find. A draft with a family
+  // replaces a symbolic link at `path`, and not the link's target.
   struct Family {
     std::string name;
   };
@@ -28,7 +28,8 @@ class DraftFile {
   void WriteAt(size_t offset, std::string_view bytes);
   // Waits until the content is on disk. Nothing can be written afterwards.
   void Sync();
-  // Syncs, and names the file. Whatever happens, a reader finds the old file or the whole new one.
+  // Syncs the draft and renames it to its path. Whatever happens, a reader finds the old file or
+  // the whole new one.
   void Publish();
 
   // Removes the drafts of one family, as far as it can.
@@ -51,7 +52,7 @@ void WriteFileAtomically(const std::string& path, std::string_view content);
 // way. Throws std::system_error.
 std::filesystem::path MakeAsideFolder(const std::filesystem::path& folder);
 
-// "." for a bare name.
+// Returns the folder that holds `path`, or "." for a bare name.
 std::filesystem::path FolderOf(const std::filesystem::path& path);
 
 }  // namespace doppio

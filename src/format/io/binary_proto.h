@@ -27,10 +27,10 @@ void AppendBinaryProto(const google::protobuf::MessageLite& message, const std::
 // Throws Error if a binaryproto file cannot hold that many bytes.
 void RequireFitsBinaryProto(size_t bytes, const std::string& path);
 
-// `proto` came from `file`; messages call it `label`. Throws Error.
+// Converts `proto`, which came from `file`. Messages call the blob `label`. Throws Error.
 StoredBlob BlobFromProto(const caffe::BlobProto& proto, const InputFile& file,
                          std::string_view label);
-// `path` is the file that the result is meant for. Throws Error.
+// Converts `blob` for the file at `path`, which only messages name. Throws Error.
 caffe::BlobProto BlobToProto(const StoredBlob& blob, const std::string& path);
 
 }  // namespace doppio

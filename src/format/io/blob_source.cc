@@ -16,7 +16,8 @@ BlobSource BlobSource::Of(const StoredBlob& blob) {
 }
 
 int64_t BlobSource::BytesInHdf5() const {
-  constexpr int64_t kStructureBytes = 2048;  // Of a dataset, with its share of the groups.
+  // The overhead of a dataset, with its share of the groups.
+  constexpr int64_t kStructureBytes = 2048;
   return (diff ? 2 : 1) * (kStructureBytes + shape.Count() * static_cast<int64_t>(sizeof(float)));
 }
 

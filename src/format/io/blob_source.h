@@ -17,17 +17,17 @@ struct BlobSource {
   Reader data;
   Reader diff;  // May be null.
 
-  // `blob` must outlive the result.
+  // Returns a source that reads from `blob`, which must outlive it.
   static BlobSource Of(const StoredBlob& blob);
 
-  // An upper bound of what it takes in an HDF5 file.
+  // Returns an upper bound of the bytes that the blob takes in an HDF5 file.
   int64_t BytesInHdf5() const;
 };
 
 // What writing one file takes.
 struct FileNeed {
   int64_t disk = 0;    // The file's bytes; for HDF5 an upper bound.
-  int64_t memory = 0;  // Beyond a few megabytes of buffers.
+  int64_t memory = 0;  // The bytes of memory, beyond a few megabytes of buffers.
 };
 
 }  // namespace doppio

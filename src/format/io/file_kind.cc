@@ -28,7 +28,7 @@ FileKind TextKind(std::string_view content) {
 
 struct KindWords {
   std::string_view name;
-  std::string_view advice;  // For one who gave such a file in the wrong place.
+  std::string_view advice;  // The fix for a user who gave such a file in the wrong place.
 };
 
 KindWords WordsFor(FileKind kind) {

@@ -32,13 +32,13 @@ bool IsHdf5(std::string_view content);
 // Whether `content` starts with no control characters other than white space.
 bool IsText(std::string_view content);
 
-// kWeights, kSolverState, kBlob or kUnknown, by the first fields of a binaryproto.
+// Returns kWeights, kSolverState, kBlob or kUnknown, judging by the first fields of a binaryproto.
 FileKind BinaryProtoKind(std::string_view content);
 // A guess from the first bytes, to explain why a file could not be read.
 FileKind GuessKind(std::string_view content);
 
-// Says what the file is and what belongs there. If the kinds are equal, it says that the file is
-// cut short or damaged.
+// Returns an error that says what the file is and what belongs there. If the kinds are equal, it
+// says that the file is cut short or damaged.
 Error WrongKind(const InputFile& file, FileKind found, FileKind expected);
 
 }  // namespace doppio

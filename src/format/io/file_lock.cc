@@ -46,7 +46,7 @@ bool FileLock::TryLock() {
   for (int attempt = 0; attempt < kTries; ++attempt) {
     is_exclusive_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
     if (is_exclusive_ && IsStillNamed()) return true;
-    if (std::exchange(is_exclusive_, false)) {  // The last holder has removed it.
+    if (std::exchange(is_exclusive_, false)) {  // The last holder has removed the file.
       close(descriptor_);
       Open();
       continue;
@@ -62,7 +62,7 @@ bool FileLock::TryLock() {
 }
 
 void FileLock::Write(std::string_view text) const {
-  errno = ENOSPC;  // A short write sets none.
+  errno = ENOSPC;  // A short write does not set errno.
   if (pwrite(descriptor_, text.data(), text.size(), 0) != std::ssize(text)) Fail();
   if (ftruncate(descriptor_, std::ssize(text)) != 0) Fail();
   if (fdatasync(descriptor_) != 0 && errno != EINVAL) Fail();

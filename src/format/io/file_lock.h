@@ -16,8 +16,9 @@ class FileLock {
   // Removes the file if it is empty, so that a job which is refused leaves nothing.
   ~FileLock();
 
-  // False if another holder still has it a second later: a killed one takes a moment to go.
-  // On a file system without locks it is true, and is_exclusive() is false.
+  // Takes the lock. Returns false if another holder still has it after a second, which gives a
+  // killed holder time to exit. On a file system without locks it returns true, and is_exclusive()
+  // is false.
   bool TryLock();
   bool is_exclusive() const { return is_exclusive_; }
   int descriptor() const { return descriptor_; }
@@ -36,7 +37,7 @@ class FileLock {
   bool is_exclusive_ = false;
 };
 
-// Such as "process 12 on a", for the message that another job gets.
+// Returns a text such as "process 12 on a", for the message that another job gets.
 std::string NameOfThisProcess();
 
 }  // namespace doppio

@@ -41,7 +41,8 @@ Hdf5Handle AccessTo(std::string& image) {
   return ready ? std::move(access) : Hdf5Handle();
 }
 
-// HDF5 looks for the name on disk, so it must not exist there, and tells open files apart by it.
+// Returns a file name for `image`. HDF5 looks for the name on disk, so it must not exist there.
+// HDF5 also tells open files apart by name, so it must be unique.
 std::string NameOf(const std::string& image) {
   return fmt::format("/dev/null/{}", fmt::ptr(&image));
 }
@@ -76,7 +77,7 @@ Hdf5Handle CreateHdf5Image(std::string& image) {
 }
 
 bool HoldsNumbers(const Hdf5Handle& dataset) {
-  constexpr size_t kMaxBytes = 16;  // Of a long double.
+  constexpr size_t kMaxBytes = 16;  // The size of a long double.
   const Hdf5Handle type(H5Dget_type(dataset.id()));
   const H5T_class_t kind = H5Tget_class(type.id());
   if (kind != H5T_FLOAT && kind != H5T_INTEGER) return false;

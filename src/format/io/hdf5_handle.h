@@ -13,7 +13,8 @@ using Hdf5Lock = std::unique_lock<std::recursive_mutex>;
 // Most builds of HDF5 may be used by one thread of the process at a time, so hold this during every
 // call, and while a handle closes. It also turns off HDF5's printing of errors.
 Hdf5Lock LockHdf5();
-// For a fork that was made under that lock, which knows its owner by a thread that the fork lacks.
+// Resets the HDF5 lock in a child that was forked while the lock was held. The lock records its
+// owner as a thread that the child lacks.
 void ResetHdf5LockInFork();
 
 // Owns an HDF5 identifier of any kind. A negative one stands for a call that failed.
@@ -31,7 +32,7 @@ class Hdf5Handle {
 
   hid_t id() const { return id_; }
   bool valid() const { return id_ >= 0; }
-  // Returns whether that went well.
+  // Closes the identifier, and returns whether that succeeded.
   bool Close() { return valid() && H5Idec_ref(std::exchange(id_, -1)) >= 0; }
 
  private:
@@ -39,10 +40,10 @@ class Hdf5Handle {
   Hdf5Lock lock_;
 };
 
-// Both treat `image` as the whole content of an HDF5 file, without copying it; it must outlive the
-// handle. HDF5 never sees the disk, where it would take locks that network file systems refuse
-// and could not recover from a failed write. The handle holds LockHdf5 until it is destroyed, so
-// keep it on one thread and not for long: HDF5Data layers wait meanwhile.
+// OpenHdf5Image and CreateHdf5Image treat `image` as the whole content of an HDF5 file, without
+// copying it; it must outlive the handle. HDF5 never sees the disk, where it would take locks that
+// network file systems refuse and could not recover from a failed write. The handle holds LockHdf5
+// until it is destroyed, so keep it on one thread and not for long: HDF5Data layers wait meanwhile.
 Hdf5Handle OpenHdf5Image(std::string& image);
 // `image` is complete once the file has been flushed and closed.
 Hdf5Handle CreateHdf5Image(std::string& image);

@@ -53,7 +53,8 @@ int64_t Hdf5Reader::CountMembers(const std::string& group) const {
 std::vector<Hdf5Reader::Entry> Hdf5Reader::ListRecursively(const std::string& group) const {
   const Hdf5Handle top(H5Gopen2(file_.id(), group.c_str(), H5P_DEFAULT));
   std::vector<std::string> names;
-  // In stored order: HDF5 1.10 frees stray pointers when it fails to sort a damaged group.
+  // The links are visited in stored order: HDF5 1.10 frees stray pointers when it fails to sort a
+  // damaged group.
   Require(H5Lvisit(top.id(), H5_INDEX_NAME, H5_ITER_NATIVE, CollectName, &names) >= 0, group);
   std::ranges::sort(names);
   std::vector<Entry> entries;

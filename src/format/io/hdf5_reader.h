@@ -29,10 +29,10 @@ class Hdf5Reader {
   // Requires: the groups above `name` exist.
   bool Has(const std::string& name) const;
   int64_t CountMembers(const std::string& group) const;
-  // Everything below `group`, each group before its members.
+  // Lists everything below `group`, each group before its members.
   std::vector<Entry> ListRecursively(const std::string& group) const;
 
-  // Numbers of any type are converted.
+  // Reads a dataset of numbers of any type as floats.
   StoredBlob ReadBlob(const std::string& name) const;
   // T is int32_t, int64_t or uint64_t.
   template <typename T>

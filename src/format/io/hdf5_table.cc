@@ -138,7 +138,7 @@ Hdf5Table::Hdf5Table(std::string path, const std::vector<std::string>& datasets,
                      int64_t cache_bytes)
     : path_(std::move(path)), names_(datasets) {
   const Hdf5Lock lock = LockHdf5();
-  // A local, so that after an error they are closed under the lock.
+  // The handles are local at first, so that after an error they are closed under the lock.
   auto handles = std::make_unique<Handles>();
   if (IsHdf5File(path_)) handles->file = OpenFile(path_, cache_bytes / std::ssize(datasets));
   if (!handles->file.valid()) throw OpenFault(path_);

@@ -15,8 +15,8 @@ namespace doppio {
 class Hdf5Table {
  public:
   static bool IsHdf5File(const std::string& path);
-  // What lies at the top of a file, sorted, with a slash after each group's name. Empty if the file
-  // is not HDF5.
+  // Returns the sorted names at the top level of a file, with a slash after each group's name. The
+  // list is empty if the file is not HDF5.
   static std::vector<std::string> TopLevelNames(const std::string& path);
 
   // Keeps up to `cache_bytes` of the chunks of chunked datasets. Throws Error.
@@ -29,7 +29,7 @@ class Hdf5Table {
   // For each dataset, its axes after the first.
   const std::vector<Shape>& row_shapes() const { return row_shapes_; }
 
-  // Converts numbers of any type. Throws Error.
+  // Reads `count` rows of a dataset into `values`, converting numbers of any type. Throws Error.
   void Read(int dataset, int64_t first_row, int64_t count, float* values) const;
 
  private:

@@ -19,7 +19,7 @@ Hdf5Writer::Hdf5Writer(std::string path, int64_t expected_bytes) : path_(std::mo
 }
 
 void Hdf5Writer::AddGroup(const std::string& name) {
-  // One by one: groups that HDF5 makes on its own would carry the time.
+  // The groups are made one by one, since those that HDF5 makes on its own would carry a timestamp.
   std::string group;
   for (const std::string& part : Split(name, '/')) {
     group += "/" + part;

@@ -16,7 +16,8 @@ inline bool HasHdf5Suffix(const std::string& path) { return path.ends_with(".h5"
 // whose groups are made as needed. Every method throws Error. Use from one thread at a time.
 class Hdf5Writer {
  public:
-  // A file that stays within `expected_bytes` is never copied to grow.
+  // Starts the file for `path`. The buffer is never reallocated if the file stays within
+  // `expected_bytes`.
   explicit Hdf5Writer(std::string path, int64_t expected_bytes = 0);
   Hdf5Writer(const Hdf5Writer&) = delete;
   Hdf5Writer& operator=(const Hdf5Writer&) = delete;
@@ -29,7 +30,8 @@ class Hdf5Writer {
   void AddInteger(const std::string& name, uint64_t value);
   void AddString(const std::string& name, const std::string& value);
 
-  // Returns the file's content, or writes it atomically. Nothing can be added after either.
+  // Finish returns the file's content, and Save writes it atomically. Nothing can be added after
+  // either.
   std::string Finish();
   void Save();
 

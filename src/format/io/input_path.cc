@@ -14,7 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty if there is no solver, or if it lies in the working directory.
+// Returns the solver's folder. It is empty if there is no solver, or if the solver lies in the
+// working directory.
 fs::path& SolverFolder() {
   static fs::path folder;
   return folder;

@@ -2,19 +2,20 @@
 
 #include <string>
 
-// Where a relative path to a file that is read leads. It starts at the working directory, as in
-// Caffe. Scripts for rank tables give each rank an empty one, so the solver's folder is tried next.
-// Like the working directory, that folder is the whole process's. Outputs never go by it.
+// A relative input path starts at the working directory, as in Caffe. Launch scripts for rank
+// tables give each rank an empty working directory, so the solver's folder is tried next. Like the
+// working directory, that folder is shared by the whole process. Output paths never use it.
 namespace doppio {
 
-// Call it before any thread that reads files is started.
+// Makes FindInput look in the folder of `solver` too. Call it before starting any thread that reads
+// files.
 void AlsoLookBeside(const std::string& solver);
 
-// `path` with a leading "~" expanded, unless nothing has that name in the working directory and
-// something has beside the solver. The first time, it says so in the log.
+// Returns `path` with a leading "~" expanded. If a relative path exists only beside the solver, it
+// returns the path there, and logs that the first time.
 std::string FindInput(const std::string& path);
 
-// For the fix of a path that leads nowhere: "a relative one starts at ...", with each folder.
+// Returns "a relative one starts at ..." with each searched folder, for the fix of a missing path.
 std::string WhereRelativePathsStart();
 
 }  // namespace doppio

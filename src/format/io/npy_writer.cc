@@ -37,7 +37,7 @@ std::string HeaderOf(int64_t rows, const Shape& row) {
          static_cast<char>(text.size() / 256) + text;
 }
 
-// NumPy itself puts no blanks before the number of rows.
+// Recognises NpyWriter's files by the blanks before the number of rows, which NumPy does not write.
 bool IsFromNpyWriter(const std::string& path) {
   const std::string text = TextBeforeRowCount() + ' ';
   const std::string head = FileHead(path, kNpyLeadBytes + text.size());
@@ -72,7 +72,8 @@ void NpyWriter::Close() {
   Require(fseeko(file_, 0, SEEK_SET) == 0 &&
           std::fwrite(header.data(), 1, header.size(), file_) == header.size() &&
           std::fflush(file_) == 0);
-  Require(fsync(fileno(file_)) == 0 || errno == EINVAL);  // EINVAL: it cannot sync.
+  // EINVAL means that syncing is unsupported.
+  Require(fsync(fileno(file_)) == 0 || errno == EINVAL);
   Require(std::fclose(std::exchange(file_, nullptr)) == 0);
 }
 

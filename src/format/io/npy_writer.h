@@ -24,7 +24,7 @@ class NpyWriter {
   void Append(std::span<const float> rows);
   // Syncs the file to disk. Nothing may be appended afterwards.
   void Close();
-  // Gives the closed file its name, in place of an earlier one that this class wrote.
+  // Renames the closed file to its path. It may replace an earlier file that this class wrote.
   void Finish();
 
  private:

@@ -83,7 +83,7 @@ void PrepareOutputPath(const std::string& path, const std::string& where) {
 
 OutputFile::OutputFile(const std::string& given, const OutputKind& kind, std::string where)
     : path_(ExpandHome(given)), kind_(kind), where_(std::move(where)) {
-  // In this order, since a path such as "new/../file" leads nowhere until its folders are made.
+  // The folders are made first, since a path such as "new/../file" leads nowhere until they exist.
   PrepareOutputPath(path_, where_);
   Recheck();
 }

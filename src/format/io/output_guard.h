@@ -14,7 +14,7 @@ namespace doppio {
 // What a command writes, and how to tell a file that it wrote before.
 struct OutputKind {
   std::string_view name;  // Completes "a file that is no ...", such as "earlier trace".
-  // Gets the path of a plain file that is not empty. Throwing Error means no.
+  // Tells whether a plain, non-empty file is of this kind. Throwing Error counts as false.
   bool (*recognizes)(const std::string& path) = nullptr;
 };
 
@@ -27,7 +27,7 @@ void RequireReplaceable(const std::string& path, const OutputKind& kind, const s
 // path. Throws Error.
 void PrepareOutputPath(const std::string& path, const std::string& where);
 
-// A path that has passed both checks above, with a leading "~" expanded.
+// A path that has passed PrepareOutputPath and RequireReplaceable, with a leading "~" expanded.
 class OutputFile {
  public:
   // Throws Error.
@@ -45,8 +45,8 @@ class OutputFile {
   std::string where_;
 };
 
-// While one lives, no output of this process may replace these files, under any of their names. It
-// is for inputs that may themselves be earlier outputs. Any thread may make one.
+// While an InputsInUse lives, no output of this process may replace its files, under any of their
+// names. It protects inputs that may themselves be earlier outputs. Any thread may make one.
 class InputsInUse {
  public:
   // The paths are looked up as FindInput does.
@@ -59,11 +59,11 @@ class InputsInUse {
   std::list<std::vector<std::string>>::iterator entry_;
 };
 
-// Up to `bytes` from the start of a file, for an OutputKind. Empty if it cannot be read.
+// Returns up to `bytes` bytes from the start of a file, or "" if it cannot be read.
 std::string FileHead(const std::string& path, size_t bytes);
 
-// For a file that an output displaces but the user did not name. Renames it to the first free
-// PATH.earlier-N, and logs that. Throws Error.
+// Renames a file to the first free PATH.earlier-N, and logs that. Use it for a file that an output
+// displaces but the user did not name. Throws Error.
 void KeepAsEarlier(const std::string& path);
 
 }  // namespace doppio

@@ -5,8 +5,8 @@
 
 namespace doppio {
 
-// `count` bytes of a plain file from `offset` on, which counts from the end if it is negative.
-// It is empty unless all of them can be read.
+// Returns `count` bytes of a plain file from `offset` on, or "" unless all of them can be read. A
+// negative `offset` counts from the end.
 std::string PeekAt(const std::string& path, int64_t offset, int64_t count);
 
 }  // namespace doppio

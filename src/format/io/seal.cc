@@ -36,7 +36,7 @@ std::optional<uint64_t> EndOfHdf5(std::string_view content) {
 }
 
 // Where the seal begins, even if it is damaged.
-std::optional<size_t> PlaceOfSeal(std::string_view content) {
+std::optional<size_t> OffsetOfSeal(std::string_view content) {
   if (content.starts_with(kChecksumTag)) return 0;
   if (!IsHdf5(content) || content.size() < kSealBytes) return {};
   const size_t place = content.size() - kSealBytes;
@@ -47,7 +47,7 @@ std::optional<size_t> PlaceOfSeal(std::string_view content) {
   return {};
 }
 
-// Of all but the checksum's own bytes, for a seal that begins at `place`.
+// Extends `crc` over `content`, skipping the checksum of the seal that begins at `place`.
 uint32_t CrcAroundChecksum(uint32_t crc, std::string_view content, size_t place) {
   return ExtendCrc(ExtendCrc(crc, content.substr(0, place + kChecksumTag.size())),
                    content.substr(place + kChecksumEnd));
@@ -90,7 +90,7 @@ std::string_view TrimHdf5(std::string_view image) {
 }
 
 std::optional<Seal> SealOf(std::string_view content) {
-  const std::optional<size_t> place = PlaceOfSeal(content);
+  const std::optional<size_t> place = OffsetOfSeal(content);
   const std::optional<caffe::Seal> seal = place ? ParseSeal(content.substr(*place)) : std::nullopt;
   if (!seal) return {};
   return Seal{seal->checksum(), seal->version()};
@@ -98,7 +98,7 @@ std::optional<Seal> SealOf(std::string_view content) {
 
 std::optional<Seal> CheckSeal(const InputFile& file) {
   const std::string_view content = file.content;
-  const std::optional<size_t> place = PlaceOfSeal(content);
+  const std::optional<size_t> place = OffsetOfSeal(content);
   if (!place) return {};
   const std::optional<caffe::Seal> seal = ParseSeal(content.substr(*place));
   if (!seal) throw file.Fault("it is cut short or damaged where its checksum lies", kFix);

@@ -14,7 +14,8 @@
 // saves it again drops the seal or moves it, so its work is not taken for damage.
 namespace doppio {
 
-// The versions of what we add to each file. One rises when an earlier reader would go on wrongly.
+// The versions of Doppio's additions to each file format. Raise one when an earlier reader would
+// misread the file.
 inline constexpr uint32_t kWeightsVersion = 1;
 inline constexpr uint32_t kStateVersion = 2;
 inline constexpr size_t kSealBytes = 22;
@@ -24,7 +25,7 @@ struct Seal {
   uint32_t version = 0;
 };
 
-// The CRC-32 of `bytes` after those that gave `crc`. That of no bytes is 0.
+// Extends the CRC-32 `crc` over `bytes`. The CRC of no bytes is 0.
 uint32_t ExtendCrc(uint32_t crc, std::string_view bytes);
 
 // Streams a file's content into an empty draft, and seals it. Each method throws Error.
@@ -33,7 +34,7 @@ class SealWriter {
   SealWriter(DraftFile& file, bool is_hdf5);
 
   void Append(std::string_view bytes);
-  // Returns the checksum.
+  // Writes the seal and returns its checksum.
   uint32_t Finish(uint32_t version);
 
  private:
@@ -46,14 +47,14 @@ class SealWriter {
 // An HDF5 file without the spare bytes that the library may leave after its end.
 std::string_view TrimHdf5(std::string_view image);
 
-// The seal that `content` claims, if it has a whole one.
+// Returns the seal in `content`, if it has a whole one, without verifying it.
 std::optional<Seal> SealOf(std::string_view content);
-// The same, but throws Error if the file is not as it was sealed.
+// Returns the seal of `file`, if it has one. Throws Error if the content does not match the seal.
 std::optional<Seal> CheckSeal(const InputFile& file);
-// The same as SealOf, from the two ends of the file at `path`.
+// Returns the seal of the file at `path` without verifying it. Only the file's two ends are read.
 std::optional<Seal> PeekSeal(const std::string& path);
 
-// What tells a file from others: the checksum of its seal, or else that of its content.
+// Returns a checksum that identifies a file: that of its seal, or else the CRC of its content.
 uint32_t ChecksumOf(std::string_view content);
 
 }  // namespace doppio

@@ -10,15 +10,15 @@ namespace doppio {
 // A blob as files hold it: row-major floats.
 struct StoredBlob {
   Shape shape;
-  std::vector<float> data;    // shape.Count() values.
-  std::vector<float> diff;    // As many, or none. Written, never read.
+  std::vector<float> data;  // shape.Count() values.
+  std::vector<float> diff;  // As long as `data`, or empty. It is written to files, but never read.
   bool legacy_shape = false;  // The file gave num, channels, height and width.
 
   // Whether it may be loaded into a blob of shape `target`, by Caffe's rule.
   bool Fits(const Shape& target) const;
 };
 
-// A file that holds one BlobProto, such as a mean image. Both throw Error.
+// These read and write a file that holds one BlobProto, such as a mean image. Both throw Error.
 StoredBlob ReadBlobFile(const std::string& path);
 void WriteBlobFile(const std::string& path, const StoredBlob& blob);
 

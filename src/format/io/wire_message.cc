@@ -19,7 +19,8 @@ using WireFormat = google::protobuf::internal::WireFormatLite;
 static_assert(std::endian::native == std::endian::little, "floats are written as they lie");
 
 constexpr int64_t kFloatBytes = sizeof(float);
-constexpr int64_t kFloatsPerRead = 1 << 16;  // They stay in the cache until they are written.
+// A read is small, so that its floats stay in the cache until they are written.
+constexpr int64_t kFloatsPerRead = 1 << 16;
 
 // What comes before the `length` bytes of a field.
 std::string FieldHeader(int field, int64_t length) {

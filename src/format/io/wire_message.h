@@ -18,10 +18,10 @@ namespace doppio {
 class WireMessage {
  public:
   WireMessage() = default;
-  // A caffe.BlobProto.
+  // Encodes `blob` as a caffe.BlobProto.
   explicit WireMessage(const BlobSource& blob);
-  // `message` with `entries` as the values of a field that it leaves empty. Fields keep the order
-  // of their numbers, as protobuf writes them.
+  // Encodes `message` with `entries` as the values of a field that it leaves empty. Fields keep the
+  // order of their numbers, as protobuf writes them.
   WireMessage(const google::protobuf::MessageLite& message, int field,
               std::vector<WireMessage> entries);
 
@@ -29,11 +29,11 @@ class WireMessage {
 
   void AppendBytes(std::string bytes);
   void AppendField(int field, WireMessage value);
-  // Throws Error.
+  // Appends the encoded message to `file`. Throws Error.
   void WriteTo(SealWriter& file) const;
 
  private:
-  // Bytes, and then so many floats.
+  // A part of the encoding: `bytes`, followed by `floats` values that `read` supplies.
   struct Piece {
     std::string bytes;
     BlobSource::Reader read;

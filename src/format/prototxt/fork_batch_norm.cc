@@ -16,7 +16,7 @@ constexpr int kStatisticBlobs = 3;
 // schema, since no file may set it.
 constexpr int kGroupSizeField = 1999;
 
-// Tells of each cause once.
+// Adds notices to a NetDefinition, only once for each cause.
 class Notices {
  public:
   explicit Notices(NetDefinition& definition) : definition_(definition) {}
@@ -33,7 +33,7 @@ class Notices {
   std::set<std::string_view> told_;
 };
 
-// The innermost one that is named, or "".
+// Returns the innermost engine that is named (by the settings, the layer or the net), or "".
 std::string_view EngineOf(const caffe::NetParameter& net, const caffe::LayerParameter& layer) {
   const std::string& own = layer.batch_norm_param().engine();
   if (!own.empty() && own != "DEFAULT") return own;
@@ -141,7 +141,8 @@ void ResolveIntelGain(NetDefinition& definition, int index, const std::map<int, 
   MoveGainToScale(definition, index, scale->second, notices);
 }
 
-// NVIDIA Caffe does so whatever the file says, and its own examples say lr_mult: 1.
+// Sets the multipliers of the statistics to 0. NVIDIA Caffe does so whatever the file says, and its
+// own examples say lr_mult: 1.
 void FreezeStatistics(caffe::LayerParameter& layer, int index, Notices& notices) {
   for (int i = 0; i < std::min(layer.param_size(), kStatisticBlobs); ++i) {
     caffe::ParamSpec& param = *layer.mutable_param(i);

@@ -79,7 +79,7 @@ constexpr struct {
 }  // namespace
 
 std::optional<Hint> FindHint(std::string_view message, std::string_view field) {
-  // In these four the engine decides whether a BatchNorm has a gain.
+  // In these four messages the engine decides whether a BatchNorm has a gain.
   constexpr std::string_view kReadEngine =
       "SolverParameter NetParameter LayerParameter BatchNormParameter";
   if (field == "engine" && !HasWord(kReadEngine, message)) return Hint{};

@@ -43,17 +43,17 @@ constexpr LayerFlags operator|(LayerFlags a, LayerFlags b) {
 // does, is taken for a loss if its name ends in "Loss".
 bool HasFlag(const std::string& type, LayerFlags flags);
 
-// What the layers' registry lends to this folder, which cannot see it. With that, a file that does
-// not parse is told of its unknown layer types in the same message.
+// Callbacks into the layer registry, which this folder cannot include. They let the error for a
+// file that does not parse also name the file's unknown layer types.
 struct LayerTypes {
   bool (*has)(const std::string& type) = nullptr;
-  // Returns kNone for a type that it does not have.
+  // Returns a type's flags, or kNone for an unregistered type.
   LayerFlags (*flags)(const std::string& type) = nullptr;
-  // The error for the first of `uses` layers of a type that it does not have.
+  // Returns the error for an unregistered type. `layer` is the first of `uses` layers of that type.
   Error (*refuse)(const LayerOrigin& layer, int64_t uses) = nullptr;
 };
 
-// The registry sets it before main starts.
+// Returns the process's callbacks. The layer registry sets them before main starts.
 LayerTypes& KnownLayerTypes();
 
 }  // namespace doppio

@@ -78,7 +78,7 @@ class FieldComparison {
 
 std::optional<FieldDifference> FirstDifference(const Message& left, const Message& right,
                                                bool blank_is_not_zero) {
-  // The usual case, and far quicker for a layer that holds its weights.
+  // Equal bytes are the usual case, and far quicker to compare for a layer that holds its weights.
   if (left.SerializePartialAsString() == right.SerializePartialAsString()) return std::nullopt;
   const auto& type = *left.GetDescriptor();
   for (int index = 0; index < type.field_count(); ++index) {

@@ -11,13 +11,13 @@ namespace doppio {
 
 struct FieldDifference {
   std::string path;  // Such as "convolution_param.pad" or "param[1].lr_mult".
-  std::string left;  // The two values, as text for a message.
+  std::string left;  // `left` and `right` are the two values, as text for a message.
   std::string right;
 };
 
-// The first field, in the schema's order, whose values differ. One that is not written has its
-// default; but with `blank_is_not_zero`, a field without a declared default has no value then, as
-// for ignore_label. Requires: both have the same type.
+// Returns the first field, in the schema's order, whose values differ. An unset field has its
+// default value; but with `blank_is_not_zero`, an unset field without a declared default, such as
+// ignore_label, has no value. Requires: both messages have the same type.
 std::optional<FieldDifference> FirstDifference(const google::protobuf::Message& left,
                                                const google::protobuf::Message& right,
                                                bool blank_is_not_zero);

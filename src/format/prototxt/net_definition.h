@@ -14,21 +14,22 @@ struct NetDefinition {
   caffe::NetParameter net;
   TextOrigin origin;
   std::vector<TextOrigin> layer_origins;  // One for each of net.layer().
-  std::vector<std::string> notices;       // What the file says to no effect, each with its place.
+  // Warnings about settings that have no effect, each with its place.
+  std::vector<std::string> notices;
 };
 
 // Reads a net prototxt and upgrades it to the current syntax. `where` is the setting that gave the
 // path, for when the file cannot be opened. Throws Error.
 NetDefinition ReadNet(const std::string& path, const std::string& where = "");
-// The same for a file that has been read.
+// Parses and upgrades a net prototxt that has already been read. Throws Error.
 NetDefinition NetOfFile(const InputFile& file);
-// A net written inside a solver, whose notices tell of its hints. Only its old `layers` are
-// upgraded. Throws Error.
+// Returns the definition of a net written inside a solver. Only its old `layers` are upgraded, and
+// its hints appear in the solver's notices. Throws Error.
 NetDefinition InlineNet(const caffe::NetParameter& net, const TextOrigin& origin);
 
-// The layers whose include and exclude rules admit `state`, which becomes the result's
-// net.state(). Each gets the state's phase unless it has a `phase` of its own. The forks'
-// settings that span layers are handed to the layers that they act on. Throws Error.
+// Returns the net with only the layers whose include and exclude rules admit `state`, which becomes
+// the result's net.state(). Each gets the state's phase unless it has a `phase` of its own. The
+// forks' settings that span layers are handed to the layers that they act on. Throws Error.
 NetDefinition SelectLayers(const NetDefinition& definition, const caffe::NetState& state);
 
 }  // namespace doppio

@@ -118,7 +118,7 @@ void MoveTransformFields(Layer& layer) {
   }
 }
 
-// It takes the blobs out of `old`.
+// Converts a V1 layer, and moves the blobs out of `old`.
 Layer FromV1(V1LayerParameter& old, const TextOrigin& origin) {
   Layer layer{.origin = origin};
   LayerParameter& message = layer.message;

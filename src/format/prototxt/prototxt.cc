@@ -52,8 +52,9 @@ bool IsUtf16(std::string_view content) {
   return zeros_at(0) || zeros_at(1);
 }
 
-// Text with stray control characters, which are best shown by their line. Binary files have some in
-// their first bytes; in text only a terminal's colour codes come that early.
+// Whether `content` is text with stray control characters, which are best shown by their line.
+// Binary files have some in their first bytes; in text only a terminal's colour codes come that
+// early.
 bool IsDamagedText(std::string_view content) {
   const std::string_view head = content.substr(0, 64);
   return !IsText(content) && IsText(head.substr(0, head.find("\x1b[")));
@@ -71,7 +72,7 @@ std::string PlainText(std::string_view content) {
   return text;
 }
 
-// Throws if `file` is no attempt at a prototxt of the given type at all.
+// Throws Error if `file` is clearly something other than a prototxt of the given type.
 void RefuseOtherKinds(const InputFile& file, const google::protobuf::Descriptor& type) {
   if (IsUtf16(file.content)) {
     throw Error(file.path, "the file is UTF-16 text",

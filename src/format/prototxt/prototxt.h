@@ -12,7 +12,8 @@ class Message;
 
 namespace doppio {
 
-// As ReadInputFile, but it refuses a text that is too long without reading it.
+// Reads a file like ReadInputFile, but refuses a text over kMaxPrototxtBytes without reading it
+// all.
 InputFile ReadPrototxtFile(const std::string& path, const std::string& where = "");
 
 // Parses `file` into `message`, a NetParameter or a SolverParameter. The forks' hints are left out,
@@ -20,7 +21,8 @@ InputFile ReadPrototxtFile(const std::string& path, const std::string& where = "
 TextOrigin ParsePrototxt(const InputFile& file, google::protobuf::Message& message,
                          std::vector<std::string>* notices = nullptr);
 
-// The same for the value of a command-line flag. Every place in it is `flag`.
+// Parses `text`, the value of a command-line flag, as ParsePrototxt parses a file. Every place in
+// the result is `flag`.
 TextOrigin ParsePrototxtFlag(const std::string& flag, const std::string& text,
                              google::protobuf::Message& message,
                              std::vector<std::string>* notices = nullptr);

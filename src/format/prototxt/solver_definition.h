@@ -16,27 +16,29 @@ struct SolverDefinition {
   std::string path;
   // The overrides gave train_net or train_net_param, so the file's net or net_param only tests.
   bool shared_net_only_tests = false;
-  std::vector<std::string> notices;  // What the file and the overrides say to no effect.
+  // Warnings about settings in the file or the overrides that have no effect.
+  std::vector<std::string> notices;
 };
 
 // Reads a solver prototxt and turns `solver_type` into `type`. Each field written in `overrides`,
 // also in prototxt syntax, replaces that of the file: a repeated field's values are replaced, not
 // extended. Throws Error.
 SolverDefinition ReadSolver(const std::string& path, const std::string& overrides = "");
-// The same, but a leading "~" in snapshot_prefix is not expanded.
+// Reads a solver like ReadSolver, but does not expand a leading "~" in snapshot_prefix.
 SolverDefinition ReadSolverAsWritten(const std::string& path, const std::string& overrides = "");
 
-// The solver's train net, its layers selected. `stages` and `level` come from the command line.
-// Throws Error.
+// Returns the solver's train net with its layers selected. `stages` and `level` come from the
+// command line. Throws Error.
 NetDefinition TrainNetOf(const SolverDefinition& definition, const std::vector<std::string>& stages,
                          std::optional<int> level);
 
-// Its test nets in Caffe's order, one for each test_iter, their layers selected. Throws Error.
+// Returns the solver's test nets in Caffe's order, one for each test_iter, with their layers
+// selected. Throws Error.
 std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition);
 
-// False if the solver turns all of them off.
+// Whether the solver asks for any kind of snapshot.
 bool WantsSnapshots(const caffe::SolverParameter& solver);
-// The interval of the rolling snapshot, or 0 if there is none.
+// Returns the minutes between rolling snapshots, or 0 if there are none.
 float RollingMinutes(const caffe::SolverParameter& solver);
 
 }  // namespace doppio

@@ -96,8 +96,8 @@ std::string_view ValuesOf(const FieldDescriptor& field) {
   }
 }
 
-// The length of the escapes that start `text` if they are such as programs write into a path: for
-// a quote, or in octal for a character beyond ASCII. Else 0.
+// Returns the length of the escapes at the start of `text` if they are ones that programs write
+// into a path: for a quote, or in octal for a character beyond ASCII. Returns 0 otherwise.
 size_t DeliberateEscapeLength(std::string_view text) {
   if (text.starts_with("\\'") || text.starts_with("\\\"")) return 2;
   const auto is_octal = [&](size_t at, std::string_view start) {

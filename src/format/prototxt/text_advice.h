@@ -19,21 +19,21 @@ struct Advice {
   std::string fix;
 };
 
-// `found` stands where the grammar wants `expected`.
+// Advises on a token, `found`, that stands where the grammar wants `expected`.
 Advice AdviseOnToken(const Token& found, std::string_view expected);
 
-// `type` has no field `name`. Messages call the block `block_name`.
+// Advises on a field `name` that `type` does not have. Messages call the block `block_name`.
 Advice AdviseOnField(const google::protobuf::Descriptor& type, std::string_view block_name,
                      std::string_view name);
 
-// `value`, as typed, does not suit `field`.
+// Advises on a `value` that does not suit `field`.
 Advice AdviseOnValue(const google::protobuf::FieldDescriptor& field, const Token& value);
 
-// Outside a list, a comma joins two numbers in `typed`.
+// Advises on a comma that joins two numbers in `typed`, outside a list.
 Advice AdviseOnComma(const google::protobuf::FieldDescriptor& field, std::string_view typed);
 
-// Set if `field` is a path and the string `value` separates its parts with backslashes. Protobuf
-// would silently turn the "\t" of "data\train" into a tab.
+// Returns advice if `field` is a path and the string `value` separates its parts with backslashes.
+// Protobuf would silently turn the "\t" of "data\train" into a tab.
 std::optional<Advice> AdviseOnBackslashes(const google::protobuf::FieldDescriptor& field,
                                           const Token& value);
 

@@ -57,11 +57,11 @@ bool ProtobufAccepts(const FieldDescriptor& field, std::string_view value) {
 struct Block {
   const Descriptor* type = nullptr;  // Null in a field that the schema does not have.
   std::string_view name;
-  size_t offset = 0;  // Of its name.
+  size_t offset = 0;  // The offset of the block's name in the text.
   const Block* outer = nullptr;
   int depth = 0;
-  size_t layer = std::string_view::npos;  // As in TextFindings::Place.
-  std::string_view only_field;            // As in Hint.
+  size_t layer = std::string_view::npos;  // The offset of the enclosing layer's first field.
+  std::string_view only_field;  // If set, the block is a hint that may hold only this field.
   std::map<const FieldDescriptor*, size_t> offset_of_field;
 };
 
@@ -69,11 +69,11 @@ struct Block {
 struct Field {
   Token name;
   const FieldDescriptor* descriptor = nullptr;
-  std::string_view only_field;  // As in Hint.
+  std::string_view only_field;  // If set, the field is a hint block that may hold only this field.
 };
 
-// Recursive descent. Report notes a mistake and goes on; after Fail, which throws, the rest of the
-// text could not be told apart.
+// A recursive-descent checker. Report notes a mistake and goes on. Fail throws, for mistakes after
+// which the rest of the text cannot be parsed.
 class Checker {
  public:
   Checker(std::string_view text, const TextSource& source)
@@ -142,7 +142,7 @@ class Checker {
     return field.descriptor != nullptr && field.name.text == "device_id";
   }
 
-  // The forks each have their own enum for it, so the schema keeps the word as a string.
+  // The forks each have their own enum for BatchNorm's engine, so the schema keeps it as a string.
   static bool IsBatchNormEngine(const Field& field) {
     return field.descriptor != nullptr &&
            field.descriptor->full_name() == "caffe.BatchNormParameter.engine";
@@ -339,7 +339,8 @@ class Checker {
 
   static size_t EndOf(const Token& token) { return token.offset + token.text.size(); }
 
-  // Lines stay, so that all places do.
+  // Overwrites a range with spaces. Line breaks stay, so that line and column numbers do not
+  // change.
   void Blank(size_t begin, size_t end) {
     for (char& c : std::span(blanked_).subspan(begin, end - begin)) c = c == '\n' ? c : ' ';
   }
@@ -379,7 +380,7 @@ class Checker {
   TextScanner scanner_;
   TextFindings findings_;
   std::string blanked_;
-  std::vector<size_t> missing_quotes_;  // Their offsets, in rising order.
+  std::vector<size_t> missing_quotes_;  // The offsets at which to insert quotes, in rising order.
   int layers_ = 0;
 };
 

@@ -8,10 +8,10 @@
 namespace doppio {
 
 struct CheckedText {
-  // It has blanks in place of the hints that the schema does not have, and quotes around the engine
-  // of each BatchNorm.
+  // The text for protobuf's parser. It has blanks in place of the hints that the schema does not
+  // have, and quotes around the engine of each BatchNorm.
   std::string text;
-  std::string notice;  // About all hints, or empty.
+  std::string notice;  // One warning about all the hints, or empty.
 };
 
 // Makes `text` fit for protobuf's parser, or throws one Error with all the mistakes up to the first

@@ -12,8 +12,8 @@
 namespace doppio {
 
 // What a walk over a prototxt finds: mistakes, unknown layer types and hints. A finding that
-// recurs, as a fork's field does in every layer, is told once. Lines are counted only for what is
-// told, so that a text full of mistakes costs no more than a good one.
+// recurs, as a fork's field does in every layer, is reported once. Lines are counted only for what
+// is reported, so that a text full of mistakes costs no more than a good one.
 class TextFindings {
  public:
   struct Place {
@@ -21,7 +21,7 @@ class TextFindings {
     size_t layer = std::string_view::npos;  // The offset of the enclosing layer's first field.
   };
 
-  // Both must outlive it.
+  // `text` and `source` must outlive this object.
   TextFindings(std::string_view text, const TextSource& source) : text_(text), source_(source) {}
 
   // Mistakes with one `key` are the same; `advise` is called for the first of them.
@@ -29,7 +29,7 @@ class TextFindings {
   void AddMistake(const std::string& key, Place place, const Advise& advise) {
     if (Finding* added = Add(mistakes_, key, place)) added->advice = advise();
   }
-  // An unknown type is told only beside a mistake, since its layer may never be included.
+  // An unknown type is reported only beside a mistake, since its layer may never be included.
   void AddLayerType(const std::string& type, Place place);
   void AddHint(std::string_view name, Place place);
 
@@ -47,7 +47,8 @@ class TextFindings {
   };
   using Findings = std::map<std::string, Finding>;
 
-  // Null if the key is known, or there are more findings than a message would show.
+  // Adds a finding and returns it. Returns null if `key` is a repeat, or if there are more findings
+  // than a message would show.
   static Finding* Add(Findings& findings, const std::string& key, Place place);
   std::string LayerPrefix(Place place, bool with_type) const;
 

@@ -16,7 +16,7 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using ParseInfoTree = google::protobuf::TextFormat::ParseInfoTree;
 
-// Counted from 1; 0 if the field was not written.
+// Returns the line of a field's value, counted from 1, or 0 if the field was not written.
 int LineOf(const ParseInfoTree& tree, const FieldDescriptor* field, int index) {
   const auto line = [&](int i) { return tree.GetLocation(field, i).line + 1; };
   if (!field->is_repeated()) return line(-1);
@@ -35,13 +35,14 @@ int LineOf(const ParseInfoTree& tree, const FieldDescriptor* field, int index) {
 struct TextOrigin::Node {
   struct Redirection {
     TextOrigin origin;
-    std::string field;  // Empty for the origin itself.
+    std::string field;  // If it is empty, the redirection leads to `origin` itself.
   };
 
   std::shared_ptr<const TextSource> source;
   int line = 0;
   const Descriptor* type = nullptr;
-  const ParseInfoTree* tree = nullptr;  // Owned by `source`. Null unless a written message.
+  // Owned by `source`. It is null unless the node is a message that was written.
+  const ParseInfoTree* tree = nullptr;
   std::map<std::string, Redirection, std::less<>> redirections;
 
   const FieldDescriptor* Find(std::string_view field) const {

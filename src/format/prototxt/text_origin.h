@@ -12,7 +12,7 @@ struct TextSource;
 // Where a message and its fields stand in the text that they were read from. Cheap to copy.
 class TextOrigin {
  public:
-  // For a message that came from no text: every place is "".
+  // Makes the origin of a message that came from no text: every place is "".
   TextOrigin() = default;
   // The outermost message of `source`.
   explicit TextOrigin(std::shared_ptr<const TextSource> source);

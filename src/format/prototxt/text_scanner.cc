@@ -15,7 +15,7 @@ bool IsWordCharacter(char c) {
 
 size_t SkipSpaceAndComments(std::string_view text, size_t offset) {
   constexpr std::string_view kSpace = " \t\n\v\f\r";
-  constexpr std::string_view kCommentEnds("\n\0", 2);  // As for protobuf.
+  constexpr std::string_view kCommentEnds("\n\0", 2);  // Protobuf too ends a comment at a NUL.
   offset = text.find_first_not_of(kSpace, offset);
   while (offset < text.size() && text[offset] == '#') {
     offset = text.find_first_not_of(kSpace, text.find_first_of(kCommentEnds, offset));

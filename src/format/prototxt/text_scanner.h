@@ -41,7 +41,7 @@ class TextScanner {
   Token next_;
 };
 
-// Both count from 1. Columns count characters, not bytes.
+// Return the line and the column of `offset`, counted from 1. Columns count characters, not bytes.
 int LineAt(std::string_view text, size_t offset);
 int ColumnAt(std::string_view text, size_t offset);
 

@@ -27,10 +27,11 @@ bool IsUpgradedSolverText(const std::string& path) {
   return ToPrototxt(ReadSolverAsWritten(path).solver) == ReadInputFile(path).content;
 }
 
-// Upgraded weights look like any other trained model.
+// Never recognises an earlier output, since upgraded weights look like any other trained model.
 bool IsNeverRecognized(const std::string& /*path*/) { return false; }
 
-// Naming one file twice asks to upgrade it in place, and equal bytes replace nothing.
+// Writes `content` to `output`. Naming one file twice asks to upgrade it in place, and a file with
+// equal bytes may always be replaced.
 void Save(const std::string& input, const std::string& output, const OutputKind& kind,
           const std::string& content, const std::vector<std::string>& notices) {
   for (const std::string& notice : notices) LOG(WARNING) << notice;

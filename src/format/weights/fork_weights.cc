@@ -20,14 +20,15 @@ bool AllAre(const StoredBlob& blob, float value) {
   return std::ranges::all_of(blob.data, [&](float each) { return each == value; });
 }
 
-// Gives blobs that have a gain the order and the shapes of enum Blob. Returns false for others.
-bool Arrange(Blobs& blobs) {
+// Rearranges the blobs of a BatchNorm that has a gain into the order of enum Blob, each with one
+// axis. Returns false, and changes nothing, for other blobs.
+bool ArrangeGainBlobs(Blobs& blobs) {
   const auto is_present = [](const auto& blob) { return blob.has_value(); };
   if (blobs.size() < kOffset || blobs.size() > kBlobCount ||
       !std::ranges::all_of(blobs, is_present)) {
     return false;
   }
-  if (blobs.size() == kOffset) {  // Intel's, merged with a Scale that has no bias.
+  if (blobs.size() == kOffset) {  // Intel's BatchNorm, merged with a Scale that has no bias.
     blobs.emplace_back(StoredBlob{.data = std::vector<float>(blobs[kGain]->data.size())});
   }
   if (blobs[kWeight]->data.size() > 1 && blobs.back()->data.size() == 1) {
@@ -77,7 +78,7 @@ void PlaceGains(const GainPlaces& places, const std::string& path,
     if (place.is_intels && blobs.size() == kGain && blobs[kMean]) {
       blobs.emplace_back(StoredBlob{.data = std::vector<float>(blobs[kMean]->data.size(), 1)});
     }
-    if (!Arrange(blobs)) continue;
+    if (!ArrangeGainBlobs(blobs)) continue;
     const bool has_offset = !AllAre(*blobs[kOffset], 0);
     if (!has_offset && !place.has_offset) blobs.pop_back();
     if (place.in_layer) continue;

@@ -22,37 +22,37 @@ namespace {
 constexpr char kEscape = '%';
 
 constexpr size_t kMaxIndexDigits = 4;
-constexpr const char* kClassNames = "class_names";  // A line for each.
+constexpr const char* kClassNames = "class_names";  // This dataset has a line for each class.
 
 bool IsNumber(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-bool IsAwkward(std::string_view part, bool is_first) {
+bool NeedsEscape(std::string_view part, bool is_first) {
   part.remove_prefix(std::min(part.find_first_not_of(kEscape), part.size()));
   return part.empty() || part == "." || (!is_first && IsNumber(part));
 }
 
-// `path` with `change` applied to each awkward part.
+// Returns `path` with `change` applied to each part that needs the escape prefix.
 template <typename Change>
-std::string ChangeAwkwardParts(std::string_view path, Change change) {
+std::string MapPartsNeedingEscape(std::string_view path, Change change) {
   std::string result;
   for (size_t begin = 0; begin <= path.size();) {
     const size_t end = std::min(path.find('/', begin), path.size());
     const std::string part(path.substr(begin, end - begin));
     if (begin > 0) result += '/';
-    result += IsAwkward(part, begin == 0) ? change(part) : part;
+    result += NeedsEscape(part, begin == 0) ? change(part) : part;
     begin = end + 1;
   }
   return result;
 }
 
 std::string GroupOfLayer(std::string_view layer) {
-  return ChangeAwkwardParts(layer, [](const std::string& part) { return kEscape + part; });
+  return MapPartsNeedingEscape(layer, [](const std::string& part) { return kEscape + part; });
 }
 
 std::string LayerOfGroup(std::string_view group) {
-  return ChangeAwkwardParts(group, [](const std::string& part) {
+  return MapPartsNeedingEscape(group, [](const std::string& part) {
     return part.substr(part.starts_with(kEscape) ? 1 : 0);
   });
 }

@@ -8,7 +8,7 @@
 
 namespace doppio {
 
-// The HDF5 halves of reading and writing weights. All throw Error.
+// These functions read and write weights in HDF5 files. All throw Error.
 WeightsFile ReadHdf5Weights(InputFile& file);
 void AddWeights(const WeightsToWrite& weights, Hdf5Writer& writer);
 // Refuses layers that HDF5 cannot tell apart. `path` is for the message.

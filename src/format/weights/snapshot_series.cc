@@ -25,7 +25,7 @@ std::string PathOf(const std::string& prefix, int iteration, std::string_view ki
   return fmt::format("{}_iter_{}.{}{}", prefix, iteration, kind, hdf5 ? ".h5" : "");
 }
 
-// What the names of all its files start with.
+// Returns the common start of the paths of all snapshots under `prefix`.
 fs::path StemOf(const std::string& prefix) { return prefix + "_iter_"; }
 
 bool IsTaken(const fs::path& path) {
@@ -33,7 +33,8 @@ bool IsTaken(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-// Weights that were edited or swapped since are the user's, and no longer the run's.
+// Whether the weights at `path` still have the checksum in `label`. Weights that were edited or
+// swapped since belong to the user, and no longer to the run.
 bool AreWeightsOf(const std::string& path, const proto::StateLabel& label) {
   const std::optional<Seal> seal = PeekSeal(path);
   return seal && label.has_weights_checksum() && seal->checksum == label.weights_checksum();

@@ -18,7 +18,7 @@ class SnapshotSeries {
     int iteration = 0;
     std::string state;
     std::string weights;
-    proto::StateLabel label;  // Empty if the state has none, or is cut short.
+    proto::StateLabel label;  // Empty if the state has no label, or is cut short.
 
     uint64_t run() const { return label.run().id(); }
   };
@@ -34,24 +34,25 @@ class SnapshotSeries {
   std::string ClaimPath() const;
   DraftFile::Family draft_family() const;
 
-  // Both give the highest iteration first.
+  // These list the snapshots and the weight files, each with the highest iteration first.
   std::vector<Entry> List() const;
   std::vector<std::string> WeightFiles() const;
 
   // Frees both names for the snapshot that `label` describes: files there that its run did not
   // write move into a subfolder. Returns their new paths.
   std::vector<std::string> MoveOthersAside(int iteration, const proto::StateLabel& label);
-  // Removes what a writer that was killed has left. Requires: none is at work, in any process.
+  // Removes the drafts that a killed writer has left. Requires: no process is writing a snapshot of
+  // this series.
   void RemoveDrafts() const;
 
   struct Pruning {
     uint64_t run = 0;
     int newest = 0;      // The iteration that was just written.
-    int keep = 0;        // Of the snapshots that do not roll; 0 keeps all.
+    int keep = 0;        // How many snapshots to keep, apart from the rolling one; 0 keeps all.
     std::string spared;  // A state that stays, with its weights.
   };
-  // Removes the run's earlier snapshots that roll or are too many. Returns a line for each file
-  // that could not be removed.
+  // Removes the run's earlier snapshots that are rolling or exceed `keep`. Returns a line for each
+  // file that could not be removed.
   std::vector<std::string> Prune(const Pruning& pruning) const;
 
  private:
@@ -64,7 +65,8 @@ class SnapshotSeries {
 
   std::string prefix_;
   bool hdf5_;
-  std::filesystem::path aside_;  // Made when it is first needed.
+  // The subfolder for other runs' files. It is made when it is first needed.
+  std::filesystem::path aside_;
 };
 
 }  // namespace doppio

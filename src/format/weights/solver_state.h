@@ -28,21 +28,22 @@ struct SolverState {
   int current_step = 0;
   std::string learned_net;
   std::vector<StoredBlob> history;
-  // A state that BVLC Caffe wrote has none of these.
+  // A state that BVLC Caffe wrote has none of the fields below.
   std::optional<uint64_t> random_seed;
   std::vector<NetProgress> progress;  // The train net, then each test net.
-  std::vector<float> recent_losses;   // Those that average_loss smooths, oldest first.
-  int tests_done = 0;                 // The test nets that have had their turn at this iteration.
+  std::vector<float> recent_losses;   // Losses for average_loss, oldest first.
+  int tests_done = 0;                 // How many test nets have already run at this iteration.
   std::optional<uint32_t> weights_checksum;
   int64_t shards_per_step = 0;
   bool reproducible = false;
   std::string device_kind;
   // What layers and compressors carry from one step to the next, by names of their own.
   std::map<std::string, StoredBlob> carried;
-  bool only_if_named = false;  // For the label of a state that is written; see proto::StateLabel.
+  // Goes into the label when the state is written; see proto::StateLabel.
+  bool only_if_named = false;
 };
 
-// For a whole state that only a later version of Doppio can go on from.
+// The error for an undamaged state that only a later version of Doppio can resume from.
 class LaterVersion : public Error {
  public:
   using Error::Error;
@@ -51,8 +52,8 @@ class LaterVersion : public Error {
 // Reads a .solverstate, binaryproto or HDF5 by its content. Throws Error.
 SolverState ReadSolverState(const std::string& path);
 
-// Which run wrote the state at `path`, from its last bytes alone and so unchecked. It is empty if
-// the file has no label, or cannot be read.
+// Returns the label that says which run wrote the state at `path`. Only the file's last bytes are
+// read, so the label is unverified. It is empty if the file has no label or cannot be read.
 proto::StateLabel PeekStateLabel(const std::string& path);
 
 }  // namespace doppio

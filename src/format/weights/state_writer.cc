@@ -109,7 +109,8 @@ FileNeed MeasureState(const StateToWrite& content, const std::string& path, int6
     RequireFitsBinaryProto(wire_bytes, path);
     return {.disk = wire_bytes};
   }
-  // The same values, and the structure of each dataset. It is built in memory, a blob at a time.
+  // An HDF5 file has the same values, plus the structure of each dataset. It is built in memory, a
+  // blob at a time.
   constexpr size_t kLooseDatasets = 12;
   size_t datasets = kLooseDatasets + content.history.size() + 2 * content.state.carried.size();
   for (const NetProgress& net : content.state.progress) datasets += 1 + 2 * net.records.size();

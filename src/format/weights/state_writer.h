@@ -13,15 +13,15 @@ namespace doppio {
 
 struct StateToWrite {
   const SolverState& state;
-  std::vector<BlobSource> history;  // In place of the state's own.
+  std::vector<BlobSource> history;  // Written in place of state.history.
   const proto::StateLabel& label;
 };
 
-// It reads no value, and refuses what the format cannot hold, with `more_floats` carried floats
-// that are yet to come.
+// Returns the disk space and memory that writing the state takes, counting `more_floats` carried
+// floats that are yet to come. It reads no values, and refuses what the format cannot hold.
 FileNeed MeasureState(const StateToWrite& content, const std::string& path,
                       int64_t more_floats = 0);
-// Fills an empty draft.
+// Writes the state into an empty draft, and seals it.
 void WriteState(const StateToWrite& content, DraftFile& file);
 
 }  // namespace doppio

@@ -23,11 +23,12 @@ struct WeightsFile {
   uint32_t checksum = 0;
 };
 
-// Both read a .caffemodel, binaryproto or HDF5 by its content. They throw Error.
+// Both functions read a .caffemodel, binaryproto or HDF5 by its content. They throw Error.
 WeightsFile ReadWeightsFile(const std::string& path);
 std::vector<LayerWeights> ReadWeights(const std::string& path);
 
-// Reads the file likewise, and returns the checksum of its seal if it has one. Throws Error.
+// Checks that the file is a whole .caffemodel, and returns the checksum of its seal if it has one.
+// Throws Error.
 std::optional<uint32_t> CheckWeights(const std::string& path);
 
 }  // namespace doppio

@@ -31,7 +31,8 @@ struct WeightsToWrite {
   static WeightsToWrite Of(const caffe::NetParameter& net, const std::vector<LayerWeights>& layers);
 };
 
-// It reads no value, and refuses what the format cannot hold.
+// Returns the disk space and memory that writing the weights takes. It reads no values, and refuses
+// what the format cannot hold.
 FileNeed MeasureWeights(const WeightsToWrite& weights, const std::string& path);
 // Fills an empty draft, and returns the checksum of its seal.
 uint32_t WriteWeights(const WeightsToWrite& weights, DraftFile& file);
