@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -28,7 +29,8 @@ Proto OfRankZero(Team& team, const Proto& own) {
   std::string bytes = own.SerializePartialAsString();
   team.Broadcast(bytes);
   Proto proto;
-  proto.ParsePartialFromString(bytes);
+  const bool parsed = proto.ParsePartialFromString(bytes);
+  CHECK(parsed);
   return proto;
 }
 

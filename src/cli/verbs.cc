@@ -19,7 +19,8 @@ namespace {
 using Names = std::vector<std::string>;
 
 const Verb& FindVerb(const Names& words) {
-  const Verb& verb = VerbNamed(words.empty() ? "" : words[0]);
+  const std::string name = words.empty() ? "" : words[0];
+  const Verb& verb = VerbNamed(name);
   if (verb.operand.empty() && words.size() > 1) {
     throw Error("", fmt::format("\"{}\" belongs to no flag", words[1]),
                 "write --flag=VALUE, and put quotes around a value that has spaces");

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "format/io/input_file.h"
+#include "format/io/protobuf_versions.h"
 
 namespace doppio {
 namespace {
@@ -58,7 +59,8 @@ void PrefixClaim::Start(const proto::Run& run, bool has_saved) {
   claim.set_holder(NameOfThisProcess());
   claim.mutable_run()->set_id(run.id());
   if (run.has_snapshot()) *claim.mutable_run()->mutable_snapshot() = run.snapshot();
-  google::protobuf::TextFormat::PrintToString(claim, &run_text_);
+  const bool printed = google::protobuf::TextFormat::PrintToString(claim, &run_text_);
+  CHECK(printed);
   saved_ = has_saved;
   Write();
 }
@@ -81,7 +83,7 @@ void PrefixClaim::Write() const {
 std::optional<proto::Claim> ReadClaim(const SnapshotSeries& series) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(series.ClaimPath(), ignored)) return std::nullopt;
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   google::protobuf::TextFormat::Parser parser;
   parser.AllowUnknownField(true);
   proto::Claim claim;

@@ -5,12 +5,14 @@
 #include <google/protobuf/text_format.h>
 
 #include <filesystem>
+#include <tuple>
 #include <utility>
 
 #include "base/text.h"
 #include "base/utf8.h"
 #include "base/version.h"
 #include "format/io/atomic_file.h"
+#include "format/io/protobuf_versions.h"
 #include "format/prototxt/prototxt.h"
 #include "observe/net_summary.h"
 #include "snapshot.pb.h"
@@ -85,10 +87,12 @@ RunRecord DescribeRun(const Job& job, const SolverDefinition& definition, Net& t
 ReportFolder::Lineage LineageIn(const std::filesystem::path& folder, const proto::Run& run) {
   proto::Run reported;  // The first release did not name a report's run, nor a snapshot's.
   if (std::error_code ignored; std::filesystem::exists(folder / ReportFolder::kRunFile, ignored)) {
-    const google::protobuf::LogSilencer silencer;
+    const ProtobufSilencer silencer;
     google::protobuf::TextFormat::Parser parser;
     parser.AllowUnknownField(true);
-    parser.ParseFromString(ReadInputFile(folder / ReportFolder::kRunFile).content, &reported);
+    // A damaged file still counts as far as it parses.
+    std::ignore =
+        parser.ParseFromString(ReadInputFile(folder / ReportFolder::kRunFile).content, &reported);
   }
   using enum ReportFolder::Lineage;
   if (reported.id() == run.id()) return kSameRun;
@@ -101,7 +105,8 @@ std::string TextOfRun(proto::Run run) {
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);
   std::string text;
-  printer.PrintToString(run, &text);
+  const bool printed = printer.PrintToString(run, &text);
+  CHECK(printed);
   return text;
 }
 

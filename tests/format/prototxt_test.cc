@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/utf8.h"
+#include "format/io/protobuf_versions.h"
 #include "format/prototxt/net_definition.h"
 #include "format/prototxt/prototxt_limits.h"
 #include "mutate.h"
@@ -195,7 +196,7 @@ TEST(Prototxt, NamesAFileThatCannotBeRead) {
 }
 
 bool ProtobufParses(const std::string& text) {
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   caffe::NetParameter net;
   return google::protobuf::TextFormat::ParseFromString(text, &net);
 }

@@ -1,10 +1,17 @@
 #include "data/stores/leveldb_env.h"
 
-#include <leveldb/helpers/memenv.h>
-
 #include <string>
 #include <thread>
 #include <vector>
+
+#if __has_include(<leveldb/helpers/memenv.h>)
+#include <leveldb/helpers/memenv.h>
+#else
+// LevelDB exports this function, but its own build does not install the header. Debian's does.
+namespace leveldb {
+Env* NewMemEnv(Env* base_env);
+}
+#endif
 
 namespace doppio {
 namespace {

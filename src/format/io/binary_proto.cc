@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "caffe.pb.h"
+#include "format/io/protobuf_versions.h"
 
 namespace doppio {
 namespace {
@@ -59,7 +60,7 @@ std::vector<float> RawValues(const caffe::BlobProto& proto) {
 
 void ParseBinaryProto(const InputFile& file, FileKind kind,
                       google::protobuf::MessageLite& message) {
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   // Parsing alone proves little: it takes the fields of any other message as unknown ones.
   if (BinaryProtoKind(file.content) != kind || !message.ParsePartialFromString(file.content)) {
     throw WrongKind(file, GuessKind(file.content), kind);
@@ -68,7 +69,7 @@ void ParseBinaryProto(const InputFile& file, FileKind kind,
 
 void AppendBinaryProto(const google::protobuf::MessageLite& message, const std::string& path,
                        std::string& content) {
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   RequireFitsBinaryProto(content.size() + message.ByteSizeLong(), path);
   const bool appended = message.AppendPartialToString(&content);
   CHECK(appended);

@@ -1,5 +1,6 @@
 #include "format/io/wire_message.h"
 
+#include <glog/logging.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "caffe.pb.h"
+#include "format/io/protobuf_versions.h"
 
 namespace doppio {
 namespace {
@@ -42,7 +44,8 @@ int BytesBefore(const std::string& message, int field) {
     const int position = in.CurrentPosition();
     const uint32_t tag = in.ReadTag();
     if (tag == 0 || WireFormat::GetTagFieldNumber(tag) >= field) return position;
-    WireFormat::SkipField(&in, tag);
+    const bool skipped = WireFormat::SkipField(&in, tag);
+    CHECK(skipped);
   }
 }
 
@@ -58,7 +61,7 @@ WireMessage::WireMessage(const BlobSource& blob) {
 
 WireMessage::WireMessage(const google::protobuf::MessageLite& message, int field,
                          std::vector<WireMessage> entries) {
-  const google::protobuf::LogSilencer silencer;  // Names need not be UTF-8.
+  const ProtobufSilencer silencer;  // Names need not be UTF-8.
   const std::string others = message.SerializePartialAsString();
   const int before = BytesBefore(others, field);
   AppendBytes(others.substr(0, before));

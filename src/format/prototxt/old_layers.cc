@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "base/problems.h"
 #include "base/utf8.h"
+#include "format/io/protobuf_versions.h"
 #include "format/prototxt/old_layer_types.h"
 
 namespace doppio {
@@ -57,7 +58,7 @@ void CopyIntoBlock(const Message& from, const TextOrigin& from_origin, const Fie
   std::string value;
   TextFormat::PrintFieldValueToString(from, &field, -1, &value);
   Message& to = layer.Block(block);
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   if (!TextFormat::ParseFieldValueFromString(field.message_type() ? "{" + value + "}" : value,
                                              to.GetDescriptor()->FindFieldByName(name), &to)) {
     throw layer.Fault(block + "." + name, fmt::format("{} cannot be {}", field.name(), value),
@@ -113,7 +114,8 @@ void MoveTransformFields(Layer& layer) {
   Message& old = layer.Block(block);
   for (const FieldDescriptor* field : WrittenFields(old)) {
     if (!IsTransformField(field->name())) continue;
-    CopyIntoBlock(old, layer.origin.Nested(block), *field, "transform_param", field->name(), layer);
+    CopyIntoBlock(old, layer.origin.Nested(block), *field, "transform_param",
+                  std::string(field->name()), layer);
     old.GetReflection()->ClearField(&old, field);
   }
 }
@@ -134,7 +136,8 @@ Layer FromV1(V1LayerParameter& old, const TextOrigin& origin) {
   message.mutable_blobs()->Swap(old.mutable_blobs());
   for (const FieldDescriptor* field : WrittenFields(old)) {
     if (!field->name().ends_with("_param")) continue;
-    layer.Block(field->name()).CopyFrom(V1LayerParameter::GetReflection()->GetMessage(old, field));
+    layer.Block(std::string(field->name()))
+        .CopyFrom(V1LayerParameter::GetReflection()->GetMessage(old, field));
   }
   for (int i = 0; i < std::max(old.param_size(), old.blob_share_mode_size()); ++i) {
     caffe::ParamSpec& param = *message.add_param();
@@ -223,7 +226,7 @@ class Upgrader {
       *layer.message.mutable_hdf5_output_param() = old.hdf5_output_param();
     }
     for (const FieldDescriptor* field : WrittenFields(old)) {
-      const std::string name = CurrentFieldName(field->name());
+      const std::string name = CurrentFieldName(std::string(field->name()));
       const bool is_done =
           field->is_repeated() || LayerParameter::descriptor()->FindFieldByName(name) != nullptr;
       if (is_done) continue;
@@ -232,7 +235,7 @@ class Upgrader {
         continue;
       }
       if (idle_fields_.empty()) first_idle_ = origin.Where(field->name());
-      idle_fields_.insert(field->name());
+      idle_fields_.emplace(field->name());
     }
   }
 

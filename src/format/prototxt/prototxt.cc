@@ -1,7 +1,6 @@
 #include "format/prototxt/prototxt.h"
 
 #include <glog/logging.h>
-#include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
 #include <memory>
@@ -12,6 +11,7 @@
 #include "base/utf8.h"
 #include "caffe.pb.h"
 #include "format/io/file_kind.h"
+#include "format/io/protobuf_versions.h"
 #include "format/prototxt/prototxt_limits.h"
 #include "format/prototxt/text_checker.h"
 #include "format/prototxt/text_source.h"
@@ -22,9 +22,9 @@ namespace {
 using google::protobuf::Message;
 
 // Keeps protobuf's first complaint, which it would otherwise print.
-class FirstError : public google::protobuf::io::ErrorCollector {
+class FirstError : public TextErrorCollector {
  public:
-  void AddError(int line, int column, const std::string& message) override {
+  void Collect(int line, int column, std::string_view message) override {
     if (!message_.empty()) return;
     line_ = line + 1;
     column_ = column + 1;
@@ -97,7 +97,7 @@ TextOrigin Parse(std::string_view content, const std::string& name, bool is_file
   source->is_file = is_file;
   source->type = message.GetDescriptor();
 
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   CheckedText checked = CheckText(PlainText(content), *source);
   FirstError first_error;
   google::protobuf::TextFormat::Parser parser;

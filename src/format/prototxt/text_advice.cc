@@ -148,10 +148,10 @@ Advice AdviseOnField(const Descriptor& type, std::string_view block_name, std::s
   for (int i = 0; i < type.field_count(); ++i) {
     const FieldDescriptor& field = *type.field(i);
     if (field.name() == "layers") continue;  // Never point to the old syntax.
-    names.push_back(field.name());
+    names.emplace_back(field.name());
     const Descriptor* inner = field.message_type();
     if (inner != nullptr && inner->FindFieldByName(std::string(name)) != nullptr) {
-      homes.push_back(field.name());
+      homes.emplace_back(field.name());
     }
   }
   if (type.name() == "V1LayerParameter" &&

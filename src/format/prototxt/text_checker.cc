@@ -1,7 +1,6 @@
 #include "format/prototxt/text_checker.h"
 
 #include <fmt/core.h>
-#include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/message.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "format/io/protobuf_versions.h"
 #include "format/prototxt/forks.h"
 #include "format/prototxt/prototxt_limits.h"
 #include "format/prototxt/text_advice.h"
@@ -26,9 +26,9 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 
-class IgnoreErrors : public google::protobuf::io::ErrorCollector {
+class IgnoreErrors : public TextErrorCollector {
  public:
-  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
+  void Collect(int /*line*/, int /*column*/, std::string_view /*message*/) override {}
 };
 
 // Most values are plain names and small counts, which spare us a parser.

@@ -9,6 +9,7 @@
 #include "format/io/binary_proto.h"
 #include "format/io/hdf5_reader.h"
 #include "format/io/peek.h"
+#include "format/io/protobuf_versions.h"
 #include "format/io/seal.h"
 #include "snapshot.pb.h"
 
@@ -133,7 +134,7 @@ proto::StateLabel PeekStateLabel(const std::string& path) {
   // The field label_bytes: two bytes of tag, and four of value.
   constexpr int64_t kSizeBytes = 6;
   const int64_t after = IsHdf5(PeekAt(path, 0, kSealBytes)) ? kSealBytes : 0;
-  const google::protobuf::LogSilencer silencer;
+  const ProtobufSilencer silencer;
   proto::StateLabel label;
   if (!label.ParseFromString(PeekAt(path, -after - kSizeBytes, kSizeBytes))) return {};
   const int64_t bytes = label.label_bytes();
