@@ -2,10 +2,11 @@
 # The checks that are too slow for CI. Runs every stage that is named, by default all, and reports
 # the failed ones at the end.
 #
-#   scripts/full_check.sh [sanitize] [wide] [neon] [simulated] [growth] [interop] [accuracy]
-#                         [learning] [launchers] [mpich] [scale] [compression] [faults] [soak]
-#                         [threads] [browser] [install] [fresh]
+#   scripts/full_check.sh [STAGE...]
 #
+# conformance  the suite recorded from BVLC Caffe, under every option that must not change a result;
+#              set CONFORMANCE to its folder, which the last four stages then use too
+# alone        that each C++ file compiles, and passes the linter, by itself
 # sanitize     all tests under AddressSanitizer and UBSan, in build-debug/
 # wide         all tests without CUDA, and with AVX-512's tile shapes on any CPU, in build-wide/
 # neon         that the vector kernels compile for 64-bit Arm
@@ -27,19 +28,33 @@
 # browser      that Chromium shows the reports without an error or a request
 # install      that cmake --install and pip install each train outside the checkout
 # fresh        the README's two commands and the .deb in a new Debian 12; this needs root
+# debian13     the quick start in a new Debian 13; this needs root
+# newest       a build with conda-forge's newest compiler and libraries; this needs micromamba
+# oldest       a build with Ubuntu 22.04's versions of them, also from conda-forge
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/common/helpers.sh
 
 readonly STAGES=(
-  sanitize wide neon simulated growth interop accuracy learning launchers mpich scale compression
-  faults soak threads browser install fresh
+  conformance alone sanitize wide neon simulated growth interop accuracy learning launchers mpich
+  scale compression faults soak threads browser install fresh debian13 newest oldest
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
 jobs=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}
 export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$jobs}
+
+check_conformance() {
+  [[ -x ${CONFORMANCE:-}/run ]] ||
+    die "CONFORMANCE is \"${CONFORMANCE:-}\", which holds no conformance suite" \
+      "set it to the folder with the suite's program \"run\""
+  build_tools
+  cmake --build --preset release --target doppio_cuda_simulated doppio_sim_nccl
+  scripts/checks/conformance.sh "$CONFORMANCE"
+}
+
+check_alone() { scripts/lint.sh --alone; }
 
 check_sanitize() {
   scripts/install_deps.sh python
@@ -190,8 +205,17 @@ check_install() {
 
 check_fresh() {
   build_tools packages
-  scripts/checks/fresh_system.sh
+  scripts/checks/fresh_system.sh bookworm deb quickstart readme
 }
+
+check_debian13() {
+  scripts/install_deps.sh packages
+  scripts/checks/fresh_system.sh trixie quickstart
+}
+
+check_newest() { scripts/checks/library_versions.sh newest; }
+
+check_oldest() { scripts/checks/library_versions.sh oldest; }
 
 (($# > 0)) || set -- "${STAGES[@]}"
 for stage in "$@"; do

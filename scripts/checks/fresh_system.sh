@@ -1,14 +1,20 @@
 #!/usr/bin/env bash
-# Makes a minimal Debian 12 with debootstrap. In one copy of it, apt installs the .deb, which must
-# bring all that it needs to train. In another, a user with sudo runs the README's two commands on
-# the last commit. It needs root, and a build of the tools in build/.
+# Makes a minimal Debian with debootstrap, and runs each trial in a copy of it. It needs root.
 #
-#   [DEBIAN_MIRROR=URL] scripts/checks/fresh_system.sh [deb] [readme]
+#   [DEBIAN_MIRROR=URL] scripts/checks/fresh_system.sh bookworm|trixie TRIAL...
+#
+# deb         apt installs the .deb, which must bring all that it needs to train. This needs a build
+#             of the tools in build/, made on the same release of Debian.
+# quickstart  A user with sudo runs the quick start on the last commit, and then trains under
+#             `caffe launch`. If CONFORMANCE names the conformance suite's folder, it runs too.
+# readme      That user runs the README's two commands on the last commit.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 source scripts/common/helpers.sh
 ((EUID == 0)) || die 'debootstrap needs root' 'run it with sudo'
-(($# > 0)) || set -- deb readme
+(($# > 1)) || die 'expected a release and a trial' 'give, for example: trixie quickstart'
+release=$1
+shift
 make_scratch "${TMPDIR:-/tmp}"
 
 # inside SYSTEM COMMAND... Its mounts and its processes end with it.
@@ -20,6 +26,16 @@ inside() {
     chroot "$0" env -i PATH=/usr/sbin:/usr/bin HOME=/root DEBIAN_FRONTEND=noninteractive "$@"' "$@"
 }
 
+# as_newcomer SYSTEM COMMANDS runs them in a new user's clone of the last commit.
+as_newcomer() {
+  local system=$1
+  inside "$system" useradd --create-home --shell /bin/bash newcomer
+  echo 'newcomer ALL=(ALL) NOPASSWD: ALL' >"$system/etc/sudoers.d/newcomer"
+  git clone --quiet --no-hardlinks . "$system/home/newcomer/doppio"
+  inside "$system" chown -R newcomer: /home/newcomer
+  inside "$system" su --login newcomer --command "set -e; cd doppio; $2"
+}
+
 try_deb() {
   local system=$1
   cpack --config build/CPackConfig.cmake -B "$scratch/packages"
@@ -27,28 +43,37 @@ try_deb() {
   cp -r "$scratch"/packages/doppio_*.deb data/mnist scripts/checks/train_lenet.sh "$system/opt"
   inside "$system" sh -ec 'apt-get update -qq
     apt-get install -y -qq --no-install-recommends /opt/doppio_*.deb >/dev/null
-    caffe --version && /opt/train_lenet.sh /usr /opt/mnist'
+    caffe --version && /opt/train_lenet.sh /usr/share/doc/doppio/examples /opt/mnist'
+}
+
+try_quickstart() {
+  local system=$1
+  [[ -z ${CONFORMANCE:-} ]] || cp -rL "$CONFORMANCE" "$system/opt/conformance"
+  # shellcheck disable=SC2016 # The user's shell expands these.
+  as_newcomer "$system" 'scripts/quickstart.sh
+    export PATH=$PWD/build/tools:$PATH
+    LAUNCHER=caffe scripts/checks/train_lenet.sh "$PWD/examples" "$PWD/data/mnist"
+    if [ -d /opt/conformance ]; then /opt/conformance/run build/tools/caffe -j 2; fi'
 }
 
 try_readme() {
-  local system=$1 commands
   # shellcheck disable=SC2016 # The marks of a block of code.
-  commands=$(sed -n '/^```sh/,/^```$/{/^```$/q;/^```/!p}' README.md)
-  inside "$system" useradd --create-home newcomer
-  echo 'newcomer ALL=(ALL) NOPASSWD: ALL' >"$system/etc/sudoers.d/newcomer"
-  git clone --quiet --no-hardlinks . "$system/home/newcomer/doppio"
-  inside "$system" chown -R newcomer: /home/newcomer
-  inside "$system" su --login newcomer --command "set -e; cd doppio; $commands"
+  as_newcomer "$1" "$(sed -n '/^```sh/,/^```$/{/^```$/q;/^```/!p}' README.md)"
 }
 
-debootstrap --variant=minbase --include=sudo bookworm "$scratch/base" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >/dev/null
+for trial in "$@"; do
+  declare -F "try_$trial" >/dev/null ||
+    die "there is no trial \"$trial\"" 'use deb, quickstart or readme'
+done
+
+debootstrap --variant=minbase --include=sudo "$release" "$scratch/base" \
+  ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >/dev/null
 # It reaches the network as this machine does.
 cp /etc/hosts "$scratch/base/etc"
 mkdir -p "$scratch/base/usr/local/share"
 cp -rL /usr/local/share/ca-certificates "$scratch/base/usr/local/share"
 for trial in "$@"; do
-  declare -F "try_$trial" >/dev/null || die "there is no trial \"$trial\"" 'use deb or readme'
-  echo "== $trial"
+  echo "== $release: $trial"
   cp -a "$scratch/base" "$scratch/$trial"
   "try_$trial" "$scratch/$trial"
 done

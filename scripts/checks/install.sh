@@ -13,7 +13,8 @@ train() {
   if ldd "$1/bin/caffe" | grep -F "$root/"; then
     die "$1/bin/caffe loads a library of the checkout" 'correct its RPATH'
   fi
-  PATH=$2:$PATH scripts/checks/train_lenet.sh "$1" "$root/data/mnist" "${@:3}"
+  PATH=$2:$PATH scripts/checks/train_lenet.sh "$1/share/doc/doppio/examples" "$root/data/mnist" \
+    "${@:3}"
 }
 
 echo '== cmake --install'

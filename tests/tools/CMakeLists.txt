@@ -8,3 +8,5 @@ add_dependencies(tools_test all_tools)
 add_test(NAME GpuCheck.ReportsEveryFailure COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh)
 add_test(NAME PredictStep.MatchesValuesWorkedByHand
          COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/predict_step_test.py)
+add_test(NAME TestSummary.NamesSkipsAndFailures
+         COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_summary_test.py)
