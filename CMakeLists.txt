@@ -6,10 +6,10 @@ option(DOPPIO_WERROR "Treat compiler warnings as errors" OFF)
 set(DOPPIO_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 include(cmake/CompilerOptions.cmake)
-include(cmake/Batches.cmake)
-include(cmake/PrecompiledHeaders.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Batches.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 
 # An installed tree may be moved.
 include(GNUInstallDirs)

@@ -11,6 +11,8 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 
 # The vector kernels ask for -O3 themselves; elsewhere it only lengthens the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# For code that runs once in a job. It compiles a third faster, with the same precompiled header.
+set(DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:-Og>)
 # Unoptimised and sanitized, the tests that train would take many minutes.
 set(CMAKE_CXX_FLAGS_DEBUG "-Og -g1")
 

@@ -35,6 +35,8 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
 set(CMAKE_CUDA_STANDARD 20)
+# The level is for the host's side, which only launches. nvcc always optimises the GPU's side fully.
+set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # nvcc knew C++20 before CMake knew that it did.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Checks the format of, and lints, the C++, shell and Python files. Every warning is an error.
 #
-#   scripts/lint.sh [FILE...]    # by default, all files that git does not ignore
+#   scripts/lint.sh [--alone] [FILE...]    # by default, all files that git does not ignore
+#
+# clang-tidy reads a folder at a time. It reads each file alone, which is slower and stricter, if
+# you name files or pass --alone.
 set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
@@ -27,7 +30,7 @@ lint_cpp() {
   [[ -f build/build.ninja ]] || cmake --preset release >/dev/null
   cmake --build build --target proto_headers
   check clang-tidy python3 scripts/lint/clang_tidy.py --clang-tidy "$tidy" --build build \
-    --cache "$cache/clang-tidy" "$@"
+    --cache "$cache/clang-tidy" "${tidy_options[@]}" "$@"
 }
 
 lint_python() {
@@ -56,6 +59,10 @@ language_of() {
       ;;
   esac
 }
+
+tidy_options=()
+(($# == 0)) || tidy_options=(--alone)
+[[ ${1:-} != --alone ]] || shift
 
 files=()
 for file in "$@"; do

@@ -6,14 +6,17 @@ target_include_directories(doppio PUBLIC
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(doppio INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 target_link_libraries(doppio PUBLIC
-  "$<BUILD_INTERFACE:doppio_proto;fmt::fmt;PkgConfig::GLOG;PkgConfig::GFLAGS;Threads::Threads>")
-target_precompile_headers(doppio PRIVATE ${DOPPIO_COMMON_HEADERS})
+  "$<BUILD_INTERFACE:doppio_proto;fmt::fmt;glog::glog;PkgConfig::GFLAGS;Threads::Threads>")
+# The library calls its own copies of templates, never the less optimised ones of a program.
+target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions)
+doppio_use_common_headers(doppio)
 
 foreach(folder base format data graph layers plan device world comm export report runtime
                observe check infer train cli api)
   add_subdirectory(${folder})
 endforeach()
 
-# What the compiler inlines in a kernel should not depend on its neighbours, the commit changes
-# often, and the headers of quick_wakeup.cc clash with libc's.
-doppio_compile_in_batches(doppio "^src/device/|/(commit|quick_wakeup).cc$")
+# What the compiler inlines in a kernel should not depend on its neighbours, and the commit changes
+# often.
+doppio_compile_in_batches(doppio EXCEPT "^src/device/cpu/(plain|tuned)/|/commit.cc$"
+  COLD "^src/(check|comm/join|export|format/prototxt|observe|report|world)$")

@@ -3,8 +3,6 @@ include(GoogleTest)
 
 # Tests are long and run once: optimising them costs more time than it saves.
 add_compile_options(-O0)
-# Programs and libraries share a precompiled header only if they are compiled alike.
-set(CMAKE_CXX_COMPILE_OPTIONS_PIE ${CMAKE_CXX_COMPILE_OPTIONS_PIC})
 
 add_library(doppio_test_support STATIC support/process.cc support/store_builder.cc
                                        support/temp_dir.cc)
@@ -18,13 +16,14 @@ target_compile_definitions(doppio_test_support PUBLIC
   DOPPIO_TOOLS_DIR="${PROJECT_BINARY_DIR}/tools" DOPPIO_MPIEXEC="${MPIEXEC_EXECUTABLE}"
   DOPPIO_SIMULATOR_DIR="$<$<BOOL:${DOPPIO_HAS_CUDA}>:${PROJECT_BINARY_DIR}/tests/sim>")
 target_precompile_headers(doppio_test_support PRIVATE ${DOPPIO_COMMON_HEADERS} <gmock/gmock.h>)
+doppio_compile_in_batches(doppio_test_support)
 
 # For the tests that run `caffe` itself.
 add_library(doppio_tiny_job STATIC support/hdf5_dataset.cc support/tiny_job.cc)
 target_link_libraries(doppio_tiny_job PUBLIC doppio_test_support PRIVATE HDF5::HDF5)
 target_precompile_headers(doppio_tiny_job REUSE_FROM doppio_test_support)
 add_dependencies(doppio_tiny_job caffe)
-
+doppio_compile_in_batches(doppio_tiny_job)
 
 # doppio_add_test(NAME SOURCE...): one GoogleTest program, each of its cases a CTest test.
 function(doppio_add_test name)

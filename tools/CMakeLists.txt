@@ -1,5 +1,8 @@
+add_compile_options(${DOPPIO_COLD_OPTIONS})
+
 add_library(doppio_tool_main OBJECT tool_main.cc)
 target_link_libraries(doppio_tool_main PUBLIC doppio)
+doppio_use_common_headers(doppio_tool_main)
 
 set(tools compute_image_mean convert_cifar_data convert_imageset convert_mnist_data extract_features
           upgrade_net_proto_binary upgrade_net_proto_text upgrade_solver_proto_text)
@@ -8,6 +11,7 @@ add_dependencies(all_tools caffe ${tools})
 foreach(tool ${tools})
   add_executable(${tool} ${tool}.cc)
   target_link_libraries(${tool} PRIVATE doppio_tool_main)
+  doppio_use_common_headers(${tool})
 endforeach()
 
 add_executable(caffe caffe.cc)

@@ -20,7 +20,7 @@ COPY tools tools
 RUN export CCACHE_DISABLE=1 \
  && cmake --preset release -DBUILD_TESTING=OFF \
  && cmake --build build \
- && find build -name '*.o' -delete
+ && find build \( -name '*.o' -o -name '*.gch' \) -delete
 
 ENV PATH=/opt/doppio/build/tools:${PATH}
 WORKDIR /data

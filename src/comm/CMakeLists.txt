@@ -16,7 +16,7 @@ target_sources(doppio PRIVATE
   transport/socket.cc transport/wait_policy.cc transport/zeromq/router.cc
   transport/zeromq/zeromq_communicator.cc transport/zeromq/zeromq_port.cc
   transport/zeromq/zeromq_socket.cc)
-target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX OpenSSL::Crypto zeromq::zeromq)
+target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX OpenSSL::Crypto zmq::zmq)
 
 add_subdirectory(transport/mpi)
 if(DOPPIO_HAS_CUDA)

@@ -10,5 +10,5 @@ target_sources(doppio PRIVATE
   stores/datum.cc stores/leveldb_env.cc stores/leveldb_sink.cc stores/leveldb_store.cc
   stores/lmdb_free_pages.cc stores/lmdb_sink.cc stores/lmdb_store.cc stores/store.cc
   stores/store_index.cc stores/store_writer.cc)
-target_link_libraries(doppio PRIVATE JPEG::JPEG leveldb::leveldb PkgConfig::LMDB PkgConfig::WEBP
+target_link_libraries(doppio PRIVATE JPEG::JPEG leveldb::leveldb lmdb::lmdb PkgConfig::WEBP
                                      PNG::PNG TIFF::TIFF ZLIB::ZLIB)

@@ -4,14 +4,14 @@
 namespace doppio {
 namespace {
 
-using Parameters = caffe::EltwiseParameter;
+using caffe::EltwiseParameter;
 
-Op ChooseOp(const Parameters& p, const LayerBuilder& b, int bottoms) {
-  if (p.operation() != Parameters::SUM) {
+Op ChooseOp(const EltwiseParameter& p, const LayerBuilder& b, int bottoms) {
+  if (p.operation() != EltwiseParameter::SUM) {
     if (p.coeff_size() > 0) {
       throw b.ErrorAt("coeff", "coeff is only for operation SUM", "remove it");
     }
-    return p.operation() == Parameters::PROD ? Op(ops::Product{}) : Op(ops::Max{});
+    return p.operation() == EltwiseParameter::PROD ? Op(ops::Product{}) : Op(ops::Max{});
   }
   if (p.coeff_size() == 0) return ops::Sum{std::vector<float>(bottoms, 1)};
   if (p.coeff_size() != bottoms) {
@@ -24,7 +24,7 @@ Op ChooseOp(const Parameters& p, const LayerBuilder& b, int bottoms) {
 
 // Eltwise: the weighted sum, the product or the maximum of its bottoms.
 void BuildEltwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  const Parameters& p = layer.eltwise_param();
+  const EltwiseParameter& p = layer.eltwise_param();
   b.ExpectBlobs({2, LayerBuilder::kAny}, 1);
   if (!p.stable_prod_grad()) b.Notice("stable_prod_grad", "the stable gradient is always used");
   for (int i = 1; i < layer.bottom_size(); ++i) {

@@ -33,16 +33,6 @@ std::vector<std::string> ReadEntries(int pid, std::string_view name) {
   return entries;
 }
 
-int ParentOf(int pid) {
-  std::ifstream status(fmt::format("/proc/{}/status", pid));
-  std::string word;
-  while (status >> word && word != "PPid:") {
-  }
-  int parent = 0;
-  status >> parent;
-  return parent;
-}
-
 }  // namespace
 
 Environment Environment::OfThisProcess() {
@@ -82,6 +72,16 @@ int64_t Environment::Number(std::string_view name, int64_t low, int64_t high) co
 }
 
 std::vector<std::string> CommandLineOf(int pid) { return ReadEntries(pid, "cmdline"); }
+
+int ParentOf(int pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::string word;
+  while (status >> word && word != "PPid:") {
+  }
+  int parent = 0;
+  status >> parent;
+  return parent;
+}
 
 int LauncherPid(std::string_view variable) {
   int pid = getppid();

@@ -37,6 +37,9 @@ class Environment {
 // The words that process `pid` was started with; none if we may not read them.
 std::vector<std::string> CommandLineOf(int pid);
 
+// The parent of process `pid`; 0 if it has none, or has ended.
+int ParentOf(int pid);
+
 // The process that gave this one `variable`, seen through any wrapper scripts.
 int LauncherPid(std::string_view variable);
 

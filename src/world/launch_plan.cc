@@ -21,8 +21,6 @@
 namespace doppio {
 namespace {
 
-constexpr int kUsualPort = 29500;  // PyTorch's.
-constexpr int kMaxPort = 65535;
 constexpr int kMaxNodes = 1 << 16;
 constexpr int kMaxRanksPerNode = 1024;
 constexpr const char* kRestartCount = "DOPPIO_RESTART_COUNT";

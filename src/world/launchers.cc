@@ -16,8 +16,6 @@
 namespace doppio {
 namespace {
 
-constexpr int kMaxPort = 65535;
-constexpr int kUsualPort = 29500;  // PyTorch's.
 constexpr int kPortsForTables = 100;
 
 bool UnderCaffeLaunch(const Environment& environment) { return environment.Has("DOPPIO_LAUNCH"); }

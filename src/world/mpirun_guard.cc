@@ -7,7 +7,8 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
+
+#include "world/environment.h"
 
 namespace doppio {
 namespace {
@@ -18,15 +19,6 @@ constexpr int kSignalMilliseconds = 1000;
 std::string ProgramOf(pid_t pid) {
   std::error_code ignored;
   return std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), ignored).filename();
-}
-
-pid_t ParentOf(pid_t pid) {
-  std::ifstream status(fmt::format("/proc/{}/status", pid));
-  pid_t parent = 0;
-  for (std::string word; parent == 0 && status >> word;) {
-    if (word == "PPid:") status >> parent;
-  }
-  return parent;
 }
 
 // 0 on its other hosts, and where a script stands in between, which may have more to do.

@@ -25,6 +25,9 @@ enum class Launcher {
 // For the log, such as "Open MPI's mpirun", "srun --mpi=pmix" or "no launcher".
 std::string_view LauncherName(Launcher launcher);
 
+inline constexpr int kMaxPort = 65535;
+inline constexpr int kUsualPort = 29500;  // PyTorch's default for the master.
+
 // Where ranks meet whose launcher speaks neither MPI nor PMI.
 struct Master {
   std::string address;  // The name or the number of rank 0's host.

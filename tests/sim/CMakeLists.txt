@@ -7,6 +7,7 @@ target_compile_options(doppio_sim PRIVATE -O2)
 foreach(library runtime libraries nccl)
   add_subdirectory(${library})
 endforeach()
+doppio_compile_in_batches(doppio_sim)
 
 # The product's own host code and kernels. Point DOPPIO_MODULE_DIR at this folder to run on them.
 add_library(doppio_cuda_simulated SHARED launch_on_host.cc ${DOPPIO_CUDA_KERNELS})
@@ -15,3 +16,4 @@ target_compile_options(doppio_cuda_simulated PRIVATE -O1 -fno-sanitize=bool)
 target_link_libraries(doppio_cuda_simulated PRIVATE doppio_cuda_host doppio_cuda_libraries
                                             PUBLIC doppio doppio_sim)
 set_target_properties(doppio_cuda_simulated PROPERTIES OUTPUT_NAME doppio_cuda)
+doppio_compile_in_batches(doppio_cuda_simulated)

@@ -20,7 +20,7 @@ using ::testing::SizeIs;
 
 constexpr const char* kTrainLoss = "iters), loss = ";
 constexpr const char* kTestAccuracy = "Test net output #0: accuracy = ";
-constexpr const char* kTestLoss = "Test net output #1: loss = ";
+constexpr const char* kTestLossLine = "Test net output #1: loss = ";
 
 TEST(Ranks, TrainAsOneProcessWithIterSize) {
   const struct {
@@ -78,11 +78,11 @@ TEST(Ranks, GiveTheSameTestOutputs) {
   const std::string fields = "base_lr: 0 test_iter: [5, 2]";
   const std::string weights = "--weights=start_iter_6.caffemodel";
   const std::string one = job.Train("one", fields, 1, weights);
-  ASSERT_THAT(NumbersAfter(one, kTestLoss), SizeIs(6));
+  ASSERT_THAT(NumbersAfter(one, kTestLossLine), SizeIs(6));
   for (const int ranks : {3, 4}) {
     const std::string many = job.Train("many", fields, ranks, weights);
     EXPECT_EQ(NumbersAfter(many, kTestAccuracy), NumbersAfter(one, kTestAccuracy)) << ranks;
-    EXPECT_EQ(NumbersAfter(many, kTestLoss), NumbersAfter(one, kTestLoss)) << ranks;
+    EXPECT_EQ(NumbersAfter(many, kTestLossLine), NumbersAfter(one, kTestLossLine)) << ranks;
   }
 
   const std::string score = "test --model=net.prototxt --iterations=5 " + weights;
@@ -179,7 +179,8 @@ TEST(Ranks, LeaveASnapshotThatRepeatsTheLoggedScore) {
   const std::string log = job.Train("run", "snapshot: 3 test_initialization: false", 2);
   const ProcessResult score =
       job.Caffe("test --model=net.prototxt --weights=run_iter_3.caffemodel --iterations=5");
-  EXPECT_THAT(NumbersAfter(score.output, "Loss: "), CloseTo({NumbersAfter(log, kTestLoss).at(0)}));
+  EXPECT_THAT(NumbersAfter(score.output, "Loss: "),
+              CloseTo({NumbersAfter(log, kTestLossLine).at(0)}));
 }
 
 TEST(Ranks, RepeatARunFromItsLoggedSeed) {
@@ -223,9 +224,9 @@ TEST(Resume, GivesTheBitsOfAnUnbrokenRun) {
     EXPECT_EQ(NumbersAfter(rest, "iters), loss = "),
               std::vector(smoothed.begin() + 3, smoothed.end()));
     // The test net goes on from its position too.
-    const std::vector<float> tests = NumbersAfter(whole, kTestLoss);
+    const std::vector<float> tests = NumbersAfter(whole, kTestLossLine);
     ASSERT_THAT(tests, SizeIs(3));
-    EXPECT_EQ(NumbersAfter(rest, kTestLoss), std::vector(tests.begin() + 1, tests.end()));
+    EXPECT_EQ(NumbersAfter(rest, kTestLossLine), std::vector(tests.begin() + 1, tests.end()));
   }
 }
 

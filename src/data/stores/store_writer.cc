@@ -1,10 +1,10 @@
 #include "data/stores/store_writer.h"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <cerrno>
 #include <cstdlib>
-#include <regex>
 #include <system_error>
 #include <utility>
 
@@ -23,17 +23,18 @@ void Check(const StoreOrigin& origin, std::error_code error) {
 // Whether LMDB or LevelDB has written the file. Caffe leaves LOCK and LOG in an LMDB's folder if it
 // has tried to open that as a LevelDB.
 bool IsFileOfAStore(const fs::path& file) {
-  static const std::regex kAlways(R"((data|lock)\.mdb|CURRENT|LOCK)");
-  static const std::regex kWithLock(R"(LOG|LOG\.old)");
-  static const std::regex kWithCurrent(R"(MANIFEST-\d+|\d{6}\.(log|ldb|sst|dbtmp))");
   const std::string name = file.filename();
+  const auto is = [&](const char* pattern) {
+    return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
+  };
   const auto has = [&](const char* other) {
     std::error_code ignored;
     return fs::exists(file.parent_path() / other, ignored);
   };
-  return std::regex_match(name, kAlways) ||
-         (std::regex_match(name, kWithLock) && (has("LOCK") || has("CURRENT"))) ||
-         (std::regex_match(name, kWithCurrent) && has("CURRENT"));
+  if (is("@(data.mdb|lock.mdb|CURRENT|LOCK)")) return true;
+  if (is("LOG?(.old)")) return has("LOCK") || has("CURRENT");
+  return (is("MANIFEST-+([0-9])") || is("[0-9][0-9][0-9][0-9][0-9][0-9].@(log|ldb|sst|dbtmp)")) &&
+         has("CURRENT");
 }
 
 // Returns whether something exists at the store's path. Throws Error if it may not be replaced.

@@ -5,6 +5,8 @@ add_library(doppio_cuda_host OBJECT
   context.cc cuda_device.cc cuda_program.cc cuda_target.cc host_kernel.cc module.cc products.cc
   runtime.cc schedule.cc)
 target_link_libraries(doppio_cuda_host PUBLIC doppio doppio_cuda_headers)
+doppio_use_common_headers(doppio_cuda_host)
+doppio_compile_in_batches(doppio_cuda_host)
 
 # Our kernels. nvcc compiles them here, and the C++ compiler does for the simulated GPU.
 set(kernels activations.cc elementwise.cc images.cc movement.cc normalization.cc scores.cc
@@ -16,6 +18,7 @@ add_library(doppio_cuda_kernels OBJECT ${kernels})
 target_include_directories(doppio_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(doppio_cuda_kernels PRIVATE --extended-lambda --expt-relaxed-constexpr
                        $<$<BOOL:${DOPPIO_WERROR}>:--Werror=all-warnings>)
+doppio_compile_in_batches(doppio_cuda_kernels)
 # Linters read the C++ compiler's command for these files.
 set_target_properties(doppio_cuda_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

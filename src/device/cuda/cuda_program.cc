@@ -12,7 +12,6 @@ namespace {
 using Kind = Command::Kind;
 
 constexpr int64_t kAlignment = 256;
-constexpr int64_t kFloatBytes = sizeof(float);
 static_assert(sizeof(Status) <= kAlignment && sizeof(StepState) <= kAlignment);
 
 // Gives the offset of the next part of a block that has `size` bytes so far.
@@ -216,7 +215,7 @@ void CudaProgram::MoveBuckets(const Command& command) const {
       return std::span(reinterpret_cast<float*>(gradients) + range.begin, range.count);
     };
     const std::span<float> bucket = within(context_.BaseOf(Space::kGradients));
-    const int64_t bytes = range.count * kFloatBytes;
+    const int64_t bytes = range.count * int64_t{sizeof(float)};
     if (command.kind == Kind::kClearBuckets) {
       EnqueueClear(bucket.data(), bytes, stream);
     } else if (command.kind == Kind::kSumOnDevice) {

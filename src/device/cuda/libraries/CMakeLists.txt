@@ -4,3 +4,4 @@ add_library(doppio_cuda_libraries OBJECT
   cudnn_convolution.cc cudnn_descriptor.cc cudnn_engines.cc cudnn_operations.cc)
 target_include_directories(doppio_cuda_libraries PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(doppio_cuda_libraries PUBLIC doppio_cuda_headers fmt::fmt)
+doppio_compile_in_batches(doppio_cuda_libraries)
