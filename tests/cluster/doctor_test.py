@@ -1,6 +1,6 @@
 """`caffe doctor` on healthy and on damaged networks."""
 
-from cluster.launchers import hydra, start_over_zeromq, start_over_mpi
+from cluster.launchers import hydra, start_over_mpi, start_over_zeromq
 from harness import CAFFE, ClusterTest, slow
 
 DOCTOR = [CAFFE, "doctor"]

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cluster.launchers import hydra, start_over_zeromq, start_over_mpi
+from cluster.launchers import hydra, start_over_mpi, start_over_zeromq
 from harness import CAFFE, ENDLESS, UNDER_WAY, ClusterTest, slow
 
 

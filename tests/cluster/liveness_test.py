@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from cluster.launchers import hydra, pytorch_variables, start_over_zeromq, start_over_mpi
+from cluster.launchers import hydra, pytorch_variables, start_over_mpi, start_over_zeromq
 from cluster.process import wait_until
 from harness import ENDLESS, SLOW_DISK, TOOLS, TRAIN, UNDER_WAY, ClusterTest, slow
 

@@ -2,7 +2,7 @@
 
 import re
 
-from cluster.launchers import start_over_zeromq, start_over_mpi
+from cluster.launchers import start_over_mpi, start_over_zeromq
 from harness import CAFFE, TEST_BATCHES, TOLERANCE, TRAIN, ClusterTest, slow
 
 RANKS = [2, 1, 3]

@@ -1,6 +1,6 @@
 """--reproducible gives one result, wherever the ranks lie and whatever connects them."""
 
-from cluster.launchers import open_mpi, start_over_zeromq, start_over_mpi
+from cluster.launchers import open_mpi, start_over_mpi, start_over_zeromq
 from harness import GRADIENT_BYTES, STEPS, TRAIN, ClusterTest, slow
 
 BATCH_SIZE = 4

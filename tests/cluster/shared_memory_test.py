@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cluster.launchers import start_over_zeromq, start_over_mpi
+from cluster.launchers import start_over_mpi, start_over_zeromq
 from harness import CAFFE, ENDLESS, GRADIENT_BYTES, TRAIN, UNDER_WAY, ClusterTest, slow
 
 

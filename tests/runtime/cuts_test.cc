@@ -205,8 +205,8 @@ TEST(Cuts, LeaveTheLayersAfterTheEndUnshaped) {
 
 TEST(Cuts, TakeNoRecordForAPassThatStartsAfterItsSource) {
   const TempDir dir;
-  std::vector<StoreRecord> records;
-  for (uint8_t i = 0; i < 9; ++i) records.push_back({{i}});
+  std::vector<StoreRecord> records(9);
+  for (uint8_t i = 0; i < 9; ++i) records[i] = {{i}};
   WriteStore(dir.Path("db"), {1, 1, 1}, records);
   api::Net net =
       NetOf(Layer("Data", "", "x",

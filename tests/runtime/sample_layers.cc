@@ -73,6 +73,7 @@ struct PassLayer {
 
 struct DriftLayer : PassLayer {
   static void Setup(HostBlobs& b) { b.parameters.push_back({{1}, {1.5F}}); }
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it is called by its own type.
   void Forward(HostBlobs& b) const {
     for (size_t i = 0; i < b.tops[0].values.size(); ++i) {
       b.tops[0].values[i] =

@@ -50,6 +50,7 @@ ZeroMqSocket::ZeroMqSocket(const ZeroMqContext& context, int type)
   Set(ZMQ_LINGER, 0);
 }
 
+// NOLINTBEGIN(readability-make-member-function-const): these change the socket behind the handle.
 void ZeroMqSocket::Set(int option, int value) {
   CheckZeroMq(zmq_setsockopt(handle(), option, &value, sizeof value) == 0);
 }
@@ -88,5 +89,6 @@ std::vector<ZeroMqFrame> ZeroMqSocket::Receive(int flags) {
   } while (zmq_msg_more(&frames.back().frame_) != 0);
   return frames;
 }
+// NOLINTEND(readability-make-member-function-const)
 
 }  // namespace doppio
