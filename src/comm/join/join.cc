@@ -32,8 +32,8 @@ RankInfo DescribeRank(const World& world, const JoinOptions& options) {
   return info;
 }
 
-std::vector<Link> LinksOf(int rank, const Placement& placement) {
-  std::vector<Link> links;
+std::vector<LinkId> LinksOf(int rank, const Placement& placement) {
+  std::vector<LinkId> links;
   links.reserve(placement.peers.size());
   for (const int peer : placement.peers) links.emplace_back(peer, Purpose::kData);
   for (const int peer : NeighboursInTree(rank, placement.all.size)) {

@@ -30,9 +30,9 @@ Socket Call(const Endpoint& endpoint, const std::string& key, const PeerIdentity
 }
 
 // Returns those of the `awaited` connections that come in time.
-std::map<Link, Socket> Receive(Listener& listener, const std::set<Link>& awaited,
-                               Deadline deadline) {
-  std::map<Link, Socket> sockets;
+std::map<LinkId, Socket> Receive(Listener& listener, const std::set<LinkId>& awaited,
+                                 Deadline deadline) {
+  std::map<LinkId, Socket> sockets;
   const auto policy = [&](const PeerIdentity& identity) {
     return awaited.contains({identity.rank, identity.purpose}) ? Admission::kAccepted
                                                                : Admission::kNotOfThisJob;
@@ -48,7 +48,7 @@ std::map<Link, Socket> Receive(Listener& listener, const std::set<Link>& awaited
 
 }  // namespace
 
-Links MakeLinks(const World& world, const std::vector<Link>& wanted,
+Links MakeLinks(const World& world, const std::vector<LinkId>& wanted,
                 const control::PeerDirectory& directory, Listener& listener, const std::string& key,
                 std::chrono::milliseconds limit) {
   const Deadline deadline = After(limit);
@@ -57,8 +57,8 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted,
     const control::Endpoint& endpoint = directory.by_rank().at(rank).endpoint();
     return Endpoint{endpoint.ip(), endpoint.port()};
   };
-  std::set<Link> awaited;
-  for (const Link& link : wanted) {
+  std::set<LinkId> awaited;
+  for (const LinkId& link : wanted) {
     if (link.first > world.rank) awaited.insert(link);
   }
   // Accepting runs beside the calls, or else each rank would wait for all those below it.
@@ -66,7 +66,7 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted,
       std::async(std::launch::async, [&] { return Receive(listener, awaited, deadline); });
 
   Links links;
-  for (const Link& link : wanted) {
+  for (const LinkId& link : wanted) {
     if (awaited.contains(link)) continue;
     const Endpoint endpoint = endpoint_of(link.first);
     try {
@@ -83,7 +83,7 @@ Links MakeLinks(const World& world, const std::vector<Link>& wanted,
   } catch (const SocketError& error) {
     cause = error.what();
   }
-  for (const Link& link : awaited) {
+  for (const LinkId& link : awaited) {
     if (links.sockets.contains(link) || !links.missed_call.empty()) continue;
     links.missed_call = fmt::format("{} has no connection to {} at {}: {}", name(link.first),
                                     name(world.rank), endpoint_of(world.rank).ToString(), cause);

@@ -13,10 +13,10 @@
 namespace doppio {
 
 // A peer's rank, and what the connection to it is for.
-using Link = std::pair<int, Purpose>;
+using LinkId = std::pair<int, Purpose>;
 
 struct Links {
-  std::map<Link, Socket> sockets;
+  std::map<LinkId, Socket> sockets;
   // Why one is missing, if any is. A failed call tells more than one that never came.
   std::string failed_call;
   std::string missed_call;
@@ -24,7 +24,7 @@ struct Links {
 
 // Makes the `wanted` connections within `limit`: it calls lower ranks, and `listener` awaits
 // higher.
-Links MakeLinks(const World& world, const std::vector<Link>& wanted,
+Links MakeLinks(const World& world, const std::vector<LinkId>& wanted,
                 const control::PeerDirectory& directory, Listener& listener, const std::string& key,
                 std::chrono::milliseconds limit);
 
