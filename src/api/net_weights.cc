@@ -11,7 +11,7 @@
 #include "format/io/output_guard.h"
 #include "format/io/seal.h"
 #include "runtime/parameter_values.h"
-#include "train/snapshot_content.h"
+#include "train/snapshots/snapshot_content.h"
 
 namespace doppio::api {
 namespace {

@@ -20,7 +20,7 @@ class Exchange {
   // Zeroed host memory for a device's gradients, which other ranks of this host may add in place.
   virtual std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) = 0;
   // Returns the position of `rank` in the order in which ranks take consecutive shards of a step.
-  virtual int TurnOf(int rank) const { return rank; }
+  virtual int ShardOrderOf(int rank) const { return rank; }
   // Announces this rank's shards of a step. `floats` is the size of the gradients.
   virtual void BeginStep(const ShardRange& /*range*/, int64_t /*floats*/) {}
   // Announces a shard, and returns whether the exchange adds it to the rank's others itself. If so,

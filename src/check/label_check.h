@@ -2,7 +2,7 @@
 
 #include "base/problems.h"
 #include "graph/graph.h"
-#include "runtime/data_survey.h"
+#include "runtime/feed/data_survey.h"
 
 namespace doppio {
 

@@ -14,8 +14,8 @@
 #include "device/cpu/cpu_target.h"
 #include "observe/log_lines.h"
 #include "runtime/batching.h"
-#include "runtime/memory_need.h"
-#include "runtime/planning_device.h"
+#include "runtime/devices/memory_need.h"
+#include "runtime/devices/planning_device.h"
 #include "runtime/source_checks.h"
 
 namespace doppio {

@@ -144,7 +144,7 @@ class Rank {
       }
     } catch (const RankLost& loss) {
       const bool repeats =
-          is_doctor_ ? loss.logged_here() : !loss.logged_here() && SpeaksInALogApart(world);
+          is_doctor_ ? loss.logged_here() : !loss.logged_here() && HasOwnNodeLog(world);
       if (repeats) Report("", loss);
       if (team.hosts() > 1) EndMpirunIfItLingers(world);
       team.AgreeOnFailure(/*failed_here=*/true);

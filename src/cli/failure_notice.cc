@@ -28,7 +28,7 @@ std::vector<std::string> ListHosts(const std::vector<std::string>& texts) {
 
 }  // namespace
 
-bool SpeaksInALogApart(const World& world) {
+bool HasOwnNodeLog(const World& world) {
   const Launcher launcher = world.launcher;
   return world.local_rank == 0 &&
          (launcher == Launcher::kTorchrun || launcher == Launcher::kCaffeLaunch ||
@@ -38,7 +38,7 @@ bool SpeaksInALogApart(const World& world) {
 FailureNotice::FailureNotice(Team& team) : world_(team.world()) {
   control::HostQuery query;
   query.set_host(world_.host);
-  query.set_wants_list(SpeaksInALogApart(world_));
+  query.set_wants_list(HasOwnNodeLog(world_));
   hosts_ = team.Negotiate(query.SerializeAsString(), ListHosts);
 }
 

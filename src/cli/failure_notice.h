@@ -8,7 +8,7 @@ namespace doppio {
 
 // Whether this rank is the first of a node that has a log of its own. mpirun and srun merge the
 // output of all ranks, but other launchers keep each node's apart.
-bool SpeaksInALogApart(const World& world);
+bool HasOwnNodeLog(const World& world);
 
 // One rank prints why a job failed. This tells the readers of the other logs where to look.
 class FailureNotice {

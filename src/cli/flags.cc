@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "cli/flag_values.h"
-#include "runtime/gpu_choice.h"
+#include "runtime/devices/gpu_choice.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 DEFINE_bool(resume, false,

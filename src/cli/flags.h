@@ -7,7 +7,7 @@
 #include "cli/doctor.h"
 #include "cli/signals.h"
 #include "comm/reduce_options.h"
-#include "runtime/devices.h"
+#include "runtime/devices/devices.h"
 #include "runtime/job.h"
 #include "runtime/open_job.h"
 #include "runtime/same_settings.h"

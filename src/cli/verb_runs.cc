@@ -7,7 +7,7 @@
 #include "format/io/input_path.h"
 #include "format/prototxt/solver_definition.h"
 #include "observe/trace_file.h"
-#include "runtime/planning_device.h"
+#include "runtime/devices/planning_device.h"
 #include "world/launch_plan.h"
 
 namespace doppio {

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "format/prototxt/layer_types.h"
 #include "graph/op_type.h"
-#include "runtime/memory_need.h"
+#include "runtime/devices/memory_need.h"
 #include "runtime/source_checks.h"
 
 namespace doppio {

@@ -6,7 +6,7 @@
 
 #include "format/prototxt/net_definition.h"
 #include "layers/net_outline.h"
-#include "runtime/memory_need.h"
+#include "runtime/devices/memory_need.h"
 
 namespace doppio {
 

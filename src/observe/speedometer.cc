@@ -13,14 +13,14 @@
 namespace doppio {
 namespace {
 
-Vantage VantageOf(Job& job) {
-  if (job.device.lookahead() == 0) return Vantage::kCpu;
+TimingMode VantageOf(Job& job) {
+  if (job.device.lookahead() == 0) return TimingMode::kCpu;
   const bool sums = job.team.size() > 1 && job.team.exchange().on_device();
-  return sums ? Vantage::kGpuSumming : Vantage::kGpu;
+  return sums ? TimingMode::kGpuSumming : TimingMode::kGpu;
 }
 
 // Returns the clocks' present readings, of which only differences mean anything.
-Timesheet ReadClocks() {
+TimeBreakdown ReadClocks() {
   const auto seconds = [](std::chrono::duration<double> time) { return time.count(); };
   return {seconds(std::chrono::steady_clock::now().time_since_epoch()),
           seconds(TimeSpent(Activity::kWaitingForData)),
@@ -30,11 +30,7 @@ Timesheet ReadClocks() {
 }  // namespace
 
 Speedometer::Speedometer(Job& job, int64_t shards, std::optional<int64_t> batch_size)
-    : job_(job),
-      shards_(shards),
-      batch_size_(batch_size),
-      vantage_(VantageOf(job)),
-      finder_(vantage_) {}
+    : job_(job), shards_(shards), batch_size_(batch_size), mode_(VantageOf(job)), finder_(mode_) {}
 
 void Speedometer::BeginStep() {
   ++steps_;
@@ -48,11 +44,11 @@ void Speedometer::Pause() {
   lap_start_.reset();
 }
 
-Pace Speedometer::Log() {
+Throughput Speedometer::Log() {
   if (lap_start_) Lap();
   const auto batches = static_cast<double>(std::exchange(steps_, 0) * shards_);
-  const Timesheet own = std::exchange(sheet_, {});
-  control::Timesheet sent;
+  const TimeBreakdown own = std::exchange(sheet_, {});
+  control::TimeBreakdown sent;
   sent.set_host(job_.team.world().host);
   sent.set_total(own.total);
   sent.set_waiting_for_data(own.waiting_for_data);
@@ -60,14 +56,14 @@ Pace Speedometer::Log() {
   const std::vector<std::string> notes = job_.team.Gather(sent.SerializeAsString());
   if (!job_.is_root()) return {};
 
-  Pace pace{batches * static_cast<double>(batch_size_.value_or(1)),
-            batch_size_ ? "images" : "batches"};
+  Throughput pace{batches * static_cast<double>(batch_size_.value_or(1)),
+                  batch_size_ ? "images" : "batches"};
   for (const std::string& note : notes) {
-    const auto sheet = ParseControl<control::Timesheet>(note);
+    const auto sheet = ParseControl<control::TimeBreakdown>(note);
     pace.sheets.push_back({sheet.total(), sheet.waiting_for_data(), sheet.waiting_for_ranks()});
     pace.hosts.push_back(sheet.host());
   }
-  LOG(INFO) << DescribeSpeed(pace.count, pace.unit, pace.sheets, vantage_);
+  LOG(INFO) << DescribeSpeed(pace.count, pace.unit, pace.sheets, mode_);
   if (shards_ % job_.team.size() != 0) return pace;  // A rank with one shard more would seem slow.
   if (const std::optional<SlowRank> slow = finder_.Add(pace.sheets)) {
     LOG(WARNING) << Describe(*slow, pace.hosts[slow->rank]);
@@ -76,7 +72,7 @@ Pace Speedometer::Log() {
 }
 
 void Speedometer::Lap() {
-  Timesheet lap = ReadClocks();
+  TimeBreakdown lap = ReadClocks();
   lap -= *std::exchange(lap_start_, lap);
   sheet_ += lap;
 }

@@ -11,11 +11,11 @@
 namespace doppio {
 
 // The work and the time of some consecutive steps, as rank 0 sees them.
-struct Pace {
-  double count = 0;                // How many of `unit` all ranks together have processed.
-  std::string unit;                // Either "images" or "batches".
-  std::vector<Timesheet> sheets;   // The timesheet of each rank.
-  std::vector<std::string> hosts;  // The host of each rank.
+struct Throughput {
+  double count = 0;                   // How many of `unit` all ranks together have processed.
+  std::string unit;                   // Either "images" or "batches".
+  std::vector<TimeBreakdown> sheets;  // The breakdown of each rank.
+  std::vector<std::string> hosts;     // The host of each rank.
 };
 
 // Times the steps of training, and says where the time goes. All ranks make the same calls, on the
@@ -30,7 +30,7 @@ class Speedometer {
   // Stops the clock for tests, snapshots and whatever else is not part of a step.
   void Pause();
   // Logs the speed since the last call, and warns of a slow rank. Requires: no step is under way.
-  Pace Log();
+  Throughput Log();
 
  private:
   void Lap();
@@ -38,11 +38,11 @@ class Speedometer {
   Job& job_;
   int64_t shards_;
   std::optional<int64_t> batch_size_;
-  Vantage vantage_;
+  TimingMode mode_;
   SlowRankFinder finder_;
   int64_t steps_ = 0;
-  Timesheet sheet_;
-  std::optional<Timesheet> lap_start_;  // It is nullopt while the clock is paused.
+  TimeBreakdown sheet_;
+  std::optional<TimeBreakdown> lap_start_;  // It is nullopt while the clock is paused.
 };
 
 }  // namespace doppio

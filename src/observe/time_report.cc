@@ -26,44 +26,44 @@ double Median(std::vector<double> values) {
 
 }  // namespace
 
-Timesheet& Timesheet::operator+=(const Timesheet& other) {
+TimeBreakdown& TimeBreakdown::operator+=(const TimeBreakdown& other) {
   total += other.total;
   waiting_for_data += other.waiting_for_data;
   waiting_for_ranks += other.waiting_for_ranks;
   return *this;
 }
 
-Timesheet& Timesheet::operator-=(const Timesheet& other) {
+TimeBreakdown& TimeBreakdown::operator-=(const TimeBreakdown& other) {
   return *this += {-other.total, -other.waiting_for_data, -other.waiting_for_ranks};
 }
 
-std::string DescribeSpeed(double count, const std::string& unit, std::span<const Timesheet> sheets,
-                          Vantage vantage) {
-  Timesheet all;
-  for (const Timesheet& sheet : sheets) all += sheet;
+std::string DescribeSpeed(double count, const std::string& unit,
+                          std::span<const TimeBreakdown> sheets, TimingMode mode) {
+  TimeBreakdown all;
+  for (const TimeBreakdown& sheet : sheets) all += sheet;
   const double rate = sheets[0].total > 0 ? count / sheets[0].total : 0;
   const std::string speed = fmt::format("Speed: {:.{}f} {}/s", rate, rate < 100 ? 2 : 0, unit);
   const int data = Percent(all.waiting_for_data, all.total);
-  if (vantage == Vantage::kGpuSumming) {
+  if (mode == TimingMode::kGpuSumming) {
     return fmt::format("{}; compute and communication at least {}%, waiting for data at most {}%",
                        speed, 100 - data, data);
   }
   const int ranks = std::min(Percent(all.waiting_for_ranks, all.total), 100 - data);
-  const bool exact = vantage == Vantage::kCpu;
+  const bool exact = mode == TimingMode::kCpu;
   return fmt::format("{0}; compute {1}{3}%, waiting for data {2}{4}%, communication {2}{5}%", speed,
                      exact ? "" : "at least ", exact ? "" : "at most ", 100 - data - ranks, data,
                      ranks);
 }
 
-std::optional<SlowRank> SlowRankFinder::Add(std::span<const Timesheet> sheets) {
+std::optional<SlowRank> SlowRankFinder::Add(std::span<const TimeBreakdown> sheets) {
   ranks_.resize(sheets.size());
   for (size_t rank = 0; rank < sheets.size(); ++rank) ranks_[rank].period += sheets[rank];
   return ranks_[0].period.total < kPeriodSeconds ? std::nullopt : ClosePeriod();
 }
 
 // What a rank would need if it had no other to wait for, as far as that can be seen.
-double SlowRankFinder::OwnTime(const Timesheet& sheet) const {
-  if (vantage_ == Vantage::kGpuSumming) return sheet.waiting_for_data;
+double SlowRankFinder::OwnTime(const TimeBreakdown& sheet) const {
+  if (mode_ == TimingMode::kGpuSumming) return sheet.waiting_for_data;
   return sheet.total - sheet.waiting_for_ranks;
 }
 

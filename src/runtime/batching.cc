@@ -107,7 +107,7 @@ int CopiesForShards(const Job& job, int64_t shards, int ranks) {
 ShardRange BeginShards(const Job& job, int64_t shards) {
   if (job.exchange == nullptr) return ShardRange::For(shards, job.team.rank(), job.team.size());
   const ShardRange range =
-      ShardRange::For(shards, job.exchange->TurnOf(job.team.rank()), job.team.size());
+      ShardRange::For(shards, job.exchange->ShardOrderOf(job.team.rank()), job.team.size());
   job.exchange->BeginStep(range, job.parameters.floats());
   return range;
 }

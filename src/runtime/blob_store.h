@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/device.h"
-#include "runtime/tensor.h"
+#include "runtime/feed/tensor.h"
 
 namespace doppio {
 

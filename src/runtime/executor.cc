@@ -160,10 +160,10 @@ const Segment& Executor::Select(Stage& stage) {
   try {
     stage.segment = job_.plans.Get(job_, net_, stage.request);
   } catch (const Error& error) {
-    const Error* const misfit = net_.stores().misfit();
-    if (misfit == nullptr) throw;
-    throw Error(misfit->where(), fmt::format("{}: {}", misfit->cause(), error.cause()),
-                misfit->fix());
+    const Error* const size_error = net_.stores().size_error();
+    if (size_error == nullptr) throw;
+    throw Error(size_error->where(), fmt::format("{}: {}", size_error->cause(), error.cause()),
+                size_error->fix());
   }
   return *stage.segment;
 }

@@ -41,7 +41,7 @@ Net::Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader)
         "leave --reproducible out");
   }
   stores_.Pair(graph());
-  stores_.ShareDraws(outline_.net.graph);
+  stores_.ShareRandomStreams(outline_.net.graph);
   job.gain_places.merge(FindGainPlaces(definition_.net));
   std::vector<std::string>& all = outline_.net.notices;
   all.insert(all.begin(), definition_.notices.begin(), definition_.notices.end());
@@ -89,7 +89,7 @@ NetOutline Net::Outline(BuildOptions options) {
   options.rank = job_.team.rank();
   options.ranks = job_.team.size();
   NetOutline outline = OutlineNet(definition_, job_.parameters, options);
-  stores_.ShareDraws(outline.net.graph);
+  stores_.ShareRandomStreams(outline.net.graph);
   return outline;
 }
 

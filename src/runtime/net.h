@@ -10,7 +10,7 @@
 #include "format/prototxt/net_definition.h"
 #include "layers/net_outline.h"
 #include "runtime/blob_store.h"
-#include "runtime/feed.h"
+#include "runtime/feed/feed.h"
 #include "runtime/job.h"
 
 namespace doppio {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "runtime/devices.h"
+#include "runtime/devices/devices.h"
 #include "runtime/job.h"
 #include "world/cores.h"
 

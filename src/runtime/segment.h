@@ -7,7 +7,7 @@
 #include "device/device.h"
 #include "layers/net_outline.h"
 #include "plan/compile.h"
-#include "runtime/tensor.h"
+#include "runtime/feed/tensor.h"
 
 namespace doppio {
 

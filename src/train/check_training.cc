@@ -21,14 +21,14 @@
 #include "observe/log_lines.h"
 #include "runtime/batch_files.h"
 #include "runtime/batching.h"
-#include "runtime/memory_need.h"
+#include "runtime/devices/memory_need.h"
 #include "runtime/parameter_values.h"
 #include "runtime/source_checks.h"
 #include "train/commands.h"
 #include "train/resumption.h"
 #include "train/run_identity.h"
-#include "train/snapshot_room.h"
-#include "train/snapshots.h"
+#include "train/snapshots/snapshot_room.h"
+#include "train/snapshots/snapshot_writer.h"
 #include "train/solver_settings.h"
 
 namespace doppio {
@@ -261,7 +261,7 @@ void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
   for (const std::string& notice : definition.notices) LOG_IF(WARNING, job.is_root()) << notice;
   Problems problems;
   if (problems.Try([&] { CheckSolver(definition); }) && job.is_root()) {
-    for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+    for (const std::string& notice : UnusedSettings(definition)) LOG(WARNING) << notice;
   }
   problems.Try([&] { UpdateRuleOf(definition, /*shards=*/1); });
   problems.ThrowIfAny();

@@ -4,7 +4,7 @@
 
 #include "runtime/net.h"
 #include "snapshot.pb.h"
-#include "train/snapshot_choice.h"
+#include "train/snapshots/snapshot_choice.h"
 
 namespace doppio {
 

@@ -42,12 +42,12 @@ void Monitor::LogLastLoss(int iteration, float loss) {
   report_.AddLoss(iteration, smoothed);
 }
 
-void Monitor::Recall(const std::vector<float>& losses) {
+void Monitor::RestoreLosses(const std::vector<float>& losses) {
   const auto count = std::min<int64_t>(std::ssize(losses), settings_.average_loss());
   recent_losses_.assign(losses.end() - count, losses.end());
 }
 
-int Monitor::Salvage() {
+int Monitor::CountUnappliedSteps() {
   for (; !unreviewed_.empty(); unreviewed_.pop_front()) {
     Step& step = unreviewed_.front();
     if (!step.applied) {

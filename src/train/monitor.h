@@ -41,10 +41,10 @@ class Monitor {
   std::vector<float> recent_losses() const {
     return {recent_losses_.begin(), recent_losses_.end()};
   }
-  void Recall(const std::vector<float>& losses);
+  void RestoreLosses(const std::vector<float>& losses);
   // Replaces Settle once the job may end at any moment: it runs no collective. Returns how many of
   // the last steps changed nothing.
-  int Salvage();
+  int CountUnappliedSteps();
   // Whether a step has failed that the same weights would probably fail again.
   bool weights_have_diverged() const { return weights_have_diverged_; }
 

@@ -7,7 +7,7 @@
 #include "plan/update_plan.h"
 #include "runtime/net.h"
 #include "runtime/train_request.h"
-#include "train/snapshot_choice.h"
+#include "train/snapshots/snapshot_choice.h"
 
 namespace doppio {
 

@@ -7,7 +7,7 @@
 #include "format/prototxt/solver_definition.h"
 #include "runtime/net.h"
 #include "snapshot.pb.h"
-#include "train/snapshot_choice.h"
+#include "train/snapshots/snapshot_choice.h"
 
 // What tells one experiment from another. Only rank 0's proto::Run is filled in.
 namespace doppio {

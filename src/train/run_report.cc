@@ -161,7 +161,7 @@ void RunReport::AddLoss(int iteration, float loss) {
 }
 
 void RunReport::AddDisplay(int iteration, float loss, float rate, const Scores& outputs,
-                           const Pace& pace) {
+                           const Throughput& pace) {
   if (!folder_) return;
   std::vector<RankTime> ranks;
   for (size_t rank = 0; rank < pace.sheets.size(); ++rank) {

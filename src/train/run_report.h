@@ -35,7 +35,8 @@ class RunReport {
   void RecordSettings();
 
   void AddLoss(int iteration, float loss);
-  void AddDisplay(int iteration, float loss, float rate, const Scores& outputs, const Pace& pace);
+  void AddDisplay(int iteration, float loss, float rate, const Scores& outputs,
+                  const Throughput& pace);
   void AddTest(int iteration, int test_net, const Scores& outputs);
   // Writes the report now, so that a job which is killed after a snapshot has reported all that
   // came before.

@@ -92,7 +92,7 @@ void CheckRule(const SolverParameter& solver, FieldChecks& checks) {
   }
 }
 
-// Gathers the messages of IdleSettings.
+// Gathers the messages of UnusedSettings.
 class Notices {
  public:
   explicit Notices(const TextOrigin& origin) : origin_(origin) {}
@@ -191,7 +191,7 @@ void RequireMaxIter(const SolverDefinition& definition) {
               "set it to the number of iterations to train");
 }
 
-std::vector<std::string> IdleSettings(const SolverDefinition& definition) {
+std::vector<std::string> UnusedSettings(const SolverDefinition& definition) {
   Notices notices(definition.origin);
   NoticeSchedule(definition, notices);
   NoticeRule(definition.solver, notices);

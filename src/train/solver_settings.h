@@ -23,7 +23,7 @@ void CheckSolver(const SolverDefinition& definition);
 void RequireMaxIter(const SolverDefinition& definition);
 
 // A message for each field that is written but that nothing reads. Requires: CheckSolver passed.
-std::vector<std::string> IdleSettings(const SolverDefinition& definition);
+std::vector<std::string> UnusedSettings(const SolverDefinition& definition);
 
 // Returns how many sums of iter_size gradients a step of `shards` shards adds up. clip_gradients
 // bounds the norm of one such sum.

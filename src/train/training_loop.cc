@@ -100,7 +100,7 @@ void TrainingLoop::Begin(int iterations) {
   state_.report().Open(job_, definition_, state_.nets(), state_.shards(), iteration(),
                        state_.run());
   monitor_.emplace(job_, steppers_[0], settings_, iteration(), *state_.nets()[0], state_.report());
-  monitor_->Recall(state_.recent_losses());
+  monitor_->RestoreLosses(state_.recent_losses());
 }
 
 void TrainingLoop::Advance(int iterations, bool saves_at_end) {
@@ -173,7 +173,7 @@ void TrainingLoop::Iterate(bool keeps_blobs) {
     if (outputs) outputs->Add(state, executor);
     // After the last shard the device would wait for the other ranks, and the stop is near anyway.
     if (!state.last_on_rank && rescue_.IsDue() && job_.team.WeightsSurviveRankFailure()) {
-      rescue_.Secure(ForStandby(CommittedState()));
+      rescue_.ForkStandby(ForStandby(CommittedState()));
     }
   });
   state_.carried().Note();
@@ -285,7 +285,7 @@ SolverState TrainingLoop::ForStandby(SolverState state) const {
 
 // Returns the state after the last step that was applied. It runs no collective.
 SolverState TrainingLoop::CommittedState() {
-  SolverState state = marks_.at(marks_.size() - 1 - monitor_->Salvage());
+  SolverState state = marks_.at(marks_.size() - 1 - monitor_->CountUnappliedSteps());
   state.recent_losses = monitor_->recent_losses();
   return state;
 }
@@ -302,7 +302,7 @@ void TrainingLoop::StartSnapshot(SnapshotKind kind) {
   state_.BeginSaving(/*iterations=*/0);
   SolverState state = SettledState();
   // After a signal, the launcher may not wait for the files.
-  if (requests_.stop()) rescue_.Secure(ForStandby(state));
+  if (requests_.stop()) rescue_.ForkStandby(ForStandby(state));
   state_.Save(std::move(state), kind);
 }
 
@@ -322,7 +322,7 @@ void TrainingLoop::SaveCommittedWork() {
       return;
     }
     if (!state_.IsSafe(state.iteration) || state_.snapshots().is_writing())
-      rescue_.Secure(ForStandby(state));
+      rescue_.ForkStandby(ForStandby(state));
     if (!state_.IsSafe(state.iteration)) {
       LOG(WARNING) << "Saving iteration " << state.iteration << ", the last that was committed";
       state_.snapshots().Start(std::move(state), SnapshotKind::kRescue);

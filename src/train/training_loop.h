@@ -6,7 +6,7 @@
 
 #include "train/monitor.h"
 #include "train/requests.h"
-#include "train/rescue.h"
+#include "train/snapshots/rescue.h"
 #include "train/training_state.h"
 
 namespace doppio {

@@ -14,27 +14,27 @@
 #include "runtime/batching.h"
 #include "runtime/parameter_values.h"
 #include "train/run_identity.h"
-#include "train/snapshot_room.h"
+#include "train/snapshots/snapshot_room.h"
 #include "train/solver_settings.h"
 
 namespace doppio {
 
 namespace {
 
-void WarnOfIdleSettings(const SolverDefinition& definition, const TrainRequest& request) {
+void WarnOfUnusedSettings(const SolverDefinition& definition, const TrainRequest& request) {
   const caffe::SolverParameter& solver = definition.solver;
   const TextOrigin& origin = definition.origin;
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
   for (const std::string& notice : definition.notices) LOG(WARNING) << notice;
-  for (const std::string& notice : IdleSettings(definition)) LOG(WARNING) << notice;
+  for (const std::string& notice : UnusedSettings(definition)) LOG(WARNING) << notice;
 }
 
 const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
                                 const TrainRequest& request) {
   CheckSolver(definition);
   RequireSameSolver(job.team, definition, request);
-  if (job.is_root()) WarnOfIdleSettings(definition, request);
+  if (job.is_root()) WarnOfUnusedSettings(definition, request);
   return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the state.
 }
 

@@ -10,7 +10,7 @@
 #include "train/carried_state.h"
 #include "train/resumption.h"
 #include "train/run_report.h"
-#include "train/snapshots.h"
+#include "train/snapshots/snapshot_writer.h"
 
 namespace doppio {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/memory_need.h"
+#include "runtime/devices/memory_need.h"
 #include "support/net_text.h"
 #include "support/store_builder.h"
 #include "support/tiny_job.h"

@@ -1,4 +1,4 @@
-#include "runtime/gpu_choice.h"
+#include "runtime/devices/gpu_choice.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -11,23 +11,23 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Wishes = std::vector<GpuWish>;
+using Wishes = std::vector<GpuRequest>;
 
 // `ranks` ranks of one host, which all see the same `gpus` GPUs and give the same flag.
 Wishes Host(int ranks, int gpus, const std::vector<int>& ids, const std::string& name = "a") {
   Wishes wishes;
   for (int rank = 0; rank < ranks; ++rank) {
-    GpuWish wish{name, rank, ranks, "--gpu", /*is_flag=*/true, ids};
+    GpuRequest wish{name, rank, ranks, "--gpu", /*is_flag=*/true, ids};
     for (int gpu = 0; gpu < gpus; ++gpu) wish.uuids.push_back(fmt::format("{}{}", name, gpu));
     if (gpus == 0) wish.why_none = "no \"driver\" here";
-    wishes.push_back(GpuWish::Parse(wish.Serialize()));
+    wishes.push_back(GpuRequest::Parse(wish.Serialize()));
   }
   return wishes;
 }
 
 template <typename Change>
 Wishes With(Wishes wishes, Change change) {
-  for (GpuWish& wish : wishes) change(wish);
+  for (GpuRequest& wish : wishes) change(wish);
   return wishes;
 }
 
@@ -36,16 +36,16 @@ Wishes Both(Wishes first, const Wishes& second) {
   return first;
 }
 
-void OwnGpuOnly(GpuWish& wish) { wish.uuids = {fmt::format("own{}", wish.local_rank)}; }
-void FromSolver(GpuWish& wish) {
+void OwnGpuOnly(GpuRequest& wish) { wish.uuids = {fmt::format("own{}", wish.local_rank)}; }
+void FromSolver(GpuRequest& wish) {
   wish.setting = "solver.prototxt:3";
   wish.is_flag = false;
 }
 
 Wishes InTable(const Wishes& wishes, const std::vector<int>& cards) {
-  return With(wishes, [&](GpuWish& wish) {
+  return With(wishes, [&](GpuRequest& wish) {
     wish.cards = cards;
-    wish = GpuWish::Parse(wish.Serialize());
+    wish = GpuRequest::Parse(wish.Serialize());
   });
 }
 
@@ -62,7 +62,7 @@ TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
       {"all name GPU 0", Host(4, 4, {0}), {0, 1, 2, 3}, "each takes a GPU of its own"},
       {"all name GPU 2", Host(2, 4, {2}), {2, 3}, "each takes a GPU of its own"},
       {"a wrapper names each rank's GPU",
-       With(Host(2, 4, {}), [](GpuWish& wish) { wish.ids = {3 - wish.local_rank}; }),
+       With(Host(2, 4, {}), [](GpuRequest& wish) { wish.ids = {3 - wish.local_rank}; }),
        {3, 2},
        ""},
       {"a scheduler shows each rank one", With(Host(4, 1, {}), OwnGpuOnly), {0, 0, 0, 0}, ""},
@@ -70,7 +70,7 @@ TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
       {"GPUs are left over", Host(1, 4, {1, 2}), {1}, "it names 2 GPUs"},
       {"NCCL takes them for two hosts",
        With(Host(2, 1, {0, 0}),
-            [](GpuWish& wish) { wish.nccl_host_id = std::to_string(wish.local_rank); }),
+            [](GpuRequest& wish) { wish.nccl_host_id = std::to_string(wish.local_rank); }),
        {0, 0},
        ""},
       {"a rank table", InTable(Host(2, 8, {}), {5, 4}), {5, 4}, ""},
@@ -80,7 +80,7 @@ TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
        {0, 0},
        ""},
       {"a script passes each its card",
-       InTable(With(Host(2, 8, {}), [](GpuWish& wish) { wish.ids = {6 + wish.local_rank}; }),
+       InTable(With(Host(2, 8, {}), [](GpuRequest& wish) { wish.ids = {6 + wish.local_rank}; }),
                {6, 7}),
        {6, 7},
        ""},
@@ -93,7 +93,7 @@ TEST(GpuChoice, GivesEachRankAGpuOfItsOwn) {
        {0, 1},
        "replaces the devices of the rank table, 5,4 on host a"},
       {"nothing asks for a GPU",
-       With(Host(2, 2, {}), [](GpuWish& wish) { wish.setting.clear(); }),
+       With(Host(2, 2, {}), [](GpuRequest& wish) { wish.setting.clear(); }),
        {},
        ""},
       {"the solver asks, and there is none",
@@ -130,7 +130,7 @@ TEST(GpuChoice, RefusesWhatCannotWork) {
       {"one host has none", With(Both(Host(1, 1, {}), Host(1, 0, {}, "b")), FromSolver),
        "rank 0 on a has a GPU but rank 1 on b does not"},
       {"one rank does not ask",
-       With(Host(2, 2, {}), [](GpuWish& wish) { wish.setting.resize(wish.local_rank); }),
+       With(Host(2, 2, {}), [](GpuRequest& wish) { wish.setting.resize(wish.local_rank); }),
        "rank 1 on a asks for a GPU but rank 0 on a does not"},
   };
   for (const auto& row : cases) {

@@ -9,7 +9,7 @@
 #include "format/io/stored_blob.h"
 #include "format/prototxt/net_definition.h"
 #include "layers/build_net.h"
-#include "runtime/data_survey.h"
+#include "runtime/feed/data_survey.h"
 
 namespace doppio::test {
 

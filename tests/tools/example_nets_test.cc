@@ -49,7 +49,7 @@ TEST(Examples, HaveNoIdleSolverSettings) {
                              "imagenet/resnet50_solver.prototxt", "finetune/solver.prototxt"}) {
     const SolverDefinition definition = ReadSolver(Example(solver));
     CheckSolver(definition);
-    EXPECT_THAT(IdleSettings(definition), testing::IsEmpty()) << solver;
+    EXPECT_THAT(UnusedSettings(definition), testing::IsEmpty()) << solver;
   }
 }
 

@@ -1,7 +1,5 @@
 // When snapshots are written and removed, and resuming from whole ones.
 
-#include "train/snapshots.h"
-
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -12,6 +10,7 @@
 #include "format/io/atomic_file.h"
 #include "format/prototxt/solver_definition.h"
 #include "train/endless_job.h"
+#include "train/snapshots/snapshot_writer.h"
 
 namespace doppio::test {
 namespace {

@@ -73,7 +73,7 @@ TEST(RateSchedule, FollowsItsFormula) {
   for (const auto& [why, fields, rate] : kCases) {
     const SolverDefinition definition = Settings(fields);
     EXPECT_THAT(ProblemsOf(definition), IsEmpty()) << why;
-    EXPECT_THAT(IdleSettings(definition), IsEmpty()) << why;
+    EXPECT_THAT(UnusedSettings(definition), IsEmpty()) << why;
     int step = 0;
     for (int t = 0; t < 10; ++t) {
       EXPECT_NEAR(RateAt(definition, t, step), rate(t), 1e-6) << why << " at " << t;
@@ -229,7 +229,7 @@ TEST(SolverSettings, NameEachIdleField) {
   };
   for (const auto& [fields, notice] : kCases) {
     EXPECT_THAT(ProblemsOf(Settings(fields)), IsEmpty()) << fields;
-    EXPECT_THAT(IdleSettings(Settings(fields)), ElementsAre(HasSubstr(notice))) << fields;
+    EXPECT_THAT(UnusedSettings(Settings(fields)), ElementsAre(HasSubstr(notice))) << fields;
   }
 }
 

@@ -18,26 +18,26 @@ using testing::IsEmpty;
 using testing::SizeIs;
 
 TEST(Speed, GivesTheMeanShares) {
-  const std::vector<Timesheet> sheets = {{4, 0.8, 0.4}, {4, 0, 1.2}};
-  EXPECT_EQ(DescribeSpeed(1000, "images", sheets, Vantage::kCpu),
+  const std::vector<TimeBreakdown> sheets = {{4, 0.8, 0.4}, {4, 0, 1.2}};
+  EXPECT_EQ(DescribeSpeed(1000, "images", sheets, TimingMode::kCpu),
             "Speed: 250 images/s; compute 70%, waiting for data 10%, communication 20%");
-  EXPECT_EQ(DescribeSpeed(10, "batches", sheets, Vantage::kGpu),
+  EXPECT_EQ(DescribeSpeed(10, "batches", sheets, TimingMode::kGpu),
             "Speed: 2.50 batches/s; compute at least 70%, waiting for data at most 10%, "
             "communication at most 20%");
-  EXPECT_EQ(DescribeSpeed(1000, "images", sheets, Vantage::kGpuSumming),
+  EXPECT_EQ(DescribeSpeed(1000, "images", sheets, TimingMode::kGpuSumming),
             "Speed: 250 images/s; compute and communication at least 90%, waiting for data at "
             "most 10%");
-  EXPECT_EQ(DescribeSpeed(1, "images", std::vector<Timesheet>(1), Vantage::kCpu),
+  EXPECT_EQ(DescribeSpeed(1, "images", std::vector<TimeBreakdown>(1), TimingMode::kCpu),
             "Speed: 0.00 images/s; compute 100%, waiting for data 0%, communication 0%");
 }
 
 // Ranks that take these seconds, wait for the last of them, and then for the network.
-std::vector<Timesheet> Sheets(const std::vector<double>& compute, std::vector<double> data = {},
-                              double network = 0) {
+std::vector<TimeBreakdown> Sheets(const std::vector<double>& compute, std::vector<double> data = {},
+                                  double network = 0) {
   data.resize(compute.size());
   double total = 0;
   for (size_t i = 0; i < data.size(); ++i) total = std::max(total, compute[i] + data[i] + network);
-  std::vector<Timesheet> sheets(data.size());
+  std::vector<TimeBreakdown> sheets(data.size());
   for (size_t i = 0; i < data.size(); ++i) {
     sheets[i] = {total, data[i], total - compute[i] - data[i]};
   }
@@ -46,7 +46,7 @@ std::vector<Timesheet> Sheets(const std::vector<double>& compute, std::vector<do
 
 // The warnings of that many displays, each after its display's number.
 std::vector<std::string> Warnings(SlowRankFinder& finder, int displays,
-                                  const std::vector<Timesheet>& sheets) {
+                                  const std::vector<TimeBreakdown>& sheets) {
   std::vector<std::string> warnings;
   for (int display = 1; display <= displays; ++display) {
     if (const auto slow = finder.Add(sheets)) {
@@ -59,9 +59,9 @@ std::vector<std::string> Warnings(SlowRankFinder& finder, int displays,
 TEST(SlowRanks, AreNamedOnceWithTheCause) {
   const struct {
     const char* why;
-    std::vector<Timesheet> sheets;
+    std::vector<TimeBreakdown> sheets;
     const char* warning;
-    Vantage vantage = Vantage::kCpu;
+    TimingMode mode = TimingMode::kCpu;
   } kCases[] = {
       {"one of two", Sheets({3, 4}), "^3: rank 1 on node7 .* by 25% of a step; it computes[^(]*$"},
       {"rank 0", Sheets({6, 3, 3}), "^3: rank 0 .* by 50% "},
@@ -72,10 +72,10 @@ TEST(SlowRanks, AreNamedOnceWithTheCause) {
       {"NCCL hides the others' waits",
        {{5, 0, 0}, {5, 2, 0}},
        "^3: rank 1 .* it waits for data",
-       Vantage::kGpuSumming},
+       TimingMode::kGpuSumming},
   };
-  for (const auto& [why, sheets, warning, vantage] : kCases) {
-    SlowRankFinder finder(vantage);
+  for (const auto& [why, sheets, warning, mode] : kCases) {
+    SlowRankFinder finder(mode);
     EXPECT_THAT(Warnings(finder, 100, sheets), ElementsAre(ContainsRegex(warning))) << why;
   }
 }
@@ -83,7 +83,7 @@ TEST(SlowRanks, AreNamedOnceWithTheCause) {
 TEST(SlowRanks, AreNotSeenWhereThereAreNone) {
   const struct {
     const char* why;
-    std::vector<Timesheet> sheets;
+    std::vector<TimeBreakdown> sheets;
   } kCases[] = {
       {"one rank", Sheets({3}, {9})},
       {"a sixth slower", Sheets({3, 3.5})},
@@ -92,13 +92,13 @@ TEST(SlowRanks, AreNotSeenWhereThereAreNone) {
       {"all have slow disks", Sheets({1, 1}, {5, 5})},
   };
   for (const auto& [why, sheets] : kCases) {
-    SlowRankFinder finder(Vantage::kCpu);
+    SlowRankFinder finder(TimingMode::kCpu);
     EXPECT_THAT(Warnings(finder, 100, sheets), IsEmpty()) << why;
   }
 }
 
 TEST(SlowRanks, MustStaySlowAndThenRecoverBeforeTheyAreNamedAgain) {
-  SlowRankFinder finder(Vantage::kCpu);
+  SlowRankFinder finder(TimingMode::kCpu);
   const auto slow = Sheets({3, 9});
   const auto even = Sheets({3, 3});
   for (int hiccup = 0; hiccup < 5; ++hiccup) {
@@ -113,7 +113,7 @@ TEST(SlowRanks, MustStaySlowAndThenRecoverBeforeTheyAreNamedAgain) {
 }
 
 TEST(SlowRanks, AreNotMadeOfNoiseInALargeJob) {
-  SlowRankFinder finder(Vantage::kCpu);
+  SlowRankFinder finder(TimingMode::kCpu);
   std::vector<double> compute(1024);
   uint64_t draws = 0;
   for (int display = 0; display < 200; ++display) {

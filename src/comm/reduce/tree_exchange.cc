@@ -27,7 +27,7 @@ int TreeExchange::MostCopies(int64_t shards, int ranks) {
   return most;
 }
 
-int TreeExchange::TurnOf(int rank) const {
+int TreeExchange::ShardOrderOf(int rank) const {
   CollectiveQueue* queue = team_.queue();
   return queue != nullptr ? queue->reducer().placement().all.index : rank;
 }

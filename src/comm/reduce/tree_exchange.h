@@ -24,7 +24,7 @@ class TreeExchange final : public Exchange {
   // The most copies of the gradients that a rank holds for its partial sums.
   static int MostCopies(int64_t shards, int ranks);
 
-  int TurnOf(int rank) const override;
+  int ShardOrderOf(int rank) const override;
   void BeginStep(const ShardRange& range, int64_t floats) override;
   bool TakesShard(int64_t shard) override {
     shard_ = shard;

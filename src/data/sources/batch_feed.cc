@@ -38,10 +38,10 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
   }
   // Cheap records are read a batch at a time on one thread, and costly ones one by one on all
   // threads.
-  const int64_t parts = source_->traits().is_laborious ? options_.batch_size : 1;
+  const int64_t parts = source_->traits().needs_decoding ? options_.batch_size : 1;
   const int64_t slots = std::ssize(slots_);
   const int64_t threads =
-      source_->traits().is_laborious ? std::min<int64_t>(options_.threads, parts * slots) : 1;
+      source_->traits().needs_decoding ? std::min<int64_t>(options_.threads, parts * slots) : 1;
   samples_.resize(options_.batch_size / parts);
   prefetcher_ =
       std::make_unique<Prefetcher>(Prefetcher::Options{slots, parts, static_cast<int>(threads)},

@@ -32,7 +32,7 @@ class DatumSource : public RecordSource {
     traits_ = {.records = store_.size(),
                .fields = {fitter_->field(), {}},
                .encoded = datum.encoded,
-               .is_laborious = datum.encoded || Resamples(options.settings.transform_param()),
+               .needs_decoding = datum.encoded || Resamples(options.settings.transform_param()),
                .first_image = first.shape(),
                .has_labels = datum.has_label};
     if (first.channels == 3) traits_.channel_order = store_.FindChannelOrder();
@@ -41,7 +41,7 @@ class DatumSource : public RecordSource {
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position); }
 
   Work Read(std::span<const Sample> samples, Batch batch) override {
-    if (!traits_.is_laborious) {
+    if (!traits_.needs_decoding) {
       for (const Sample& sample : samples) {
         Write(store_.At(sample.record), sample, batch, scratch_);
         NoteProgress();

@@ -54,8 +54,9 @@ void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch,
   }
   if (own_sizes_) {
     batch->Reshape({image.channels, image.height + 2 * pad_, image.width + 2 * pad_});
-    batch->misfit.reset();
-    if (image.shape() != first_) batch->misfit = place(Misfit(image, "the net cannot take it"));
+    batch->size_error.reset();
+    if (image.shape() != first_)
+      batch->size_error = place(SizeError(image, "the net cannot take it"));
   } else {
     ExpectFit(image);
   }
@@ -119,11 +120,11 @@ void ImageFitter::ExpectFit(const ImageView& image) const {
                             resize_fix_));
   }
   if (image.height == first_[1] && image.width == first_[2]) return;
-  throw Misfit(image, transform_.has_mean_file() ? "a mean_file suits only one size"
-                                                 : "only with batch_size 1 may sizes differ");
+  throw SizeError(image, transform_.has_mean_file() ? "a mean_file suits only one size"
+                                                    : "only with batch_size 1 may sizes differ");
 }
 
-Error ImageFitter::Misfit(const ImageView& image, std::string_view why) const {
+Error ImageFitter::SizeError(const ImageView& image, std::string_view why) const {
   return {"",
           fmt::format("is {}, but the first record is {}, and {}", image.shape().ToString(),
                       first_.ToString(), why),

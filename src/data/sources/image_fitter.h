@@ -51,7 +51,7 @@ class ImageFitter {
   Image Resample(const ImageView& image, RandomStream random) const;
   void ExpectSameKind(const ImageView& image) const;
   // Returns the error for an image whose size differs from the first image's.
-  Error Misfit(const ImageView& image, std::string_view why) const;
+  Error SizeError(const ImageView& image, std::string_view why) const;
   void ExpectFit(const ImageView& image) const;
   // Copies a region of shape `window` at (`top`, `left`) to `target`, with zeros outside the image.
   void CopyWindow(const ImageView& image, int64_t top, int64_t left, const Shape& window,

@@ -39,7 +39,7 @@ class ListSource : public RecordSource {
     traits_ = {.records = std::ssize(list_.images),
                .fields = {fitter_->field(), {}},
                .encoded = true,
-               .is_laborious = true,
+               .needs_decoding = true,
                .first_image = ImageView::Of(first).shape(),
                .list_bytes = HeapBytes(list_.images),
                .has_labels = list_.has_labels};

@@ -41,7 +41,7 @@ struct BatchMemory {
   std::vector<Buffer> buffers;  // For each field, its records one after another.
   // The error to report if the net cannot take the record's shape. It is set while that shape
   // differs from that of the source's first record. Its cause is the start of a sentence.
-  std::optional<Error> misfit;
+  std::optional<Error> size_error;
 };
 using Batch = BatchMemory*;
 
@@ -83,9 +83,9 @@ class RecordSource {
 
   struct Traits {
     int64_t records = 0;
-    std::vector<Field> fields;  // The first is the data, and the others are labels.
-    bool encoded = false;       // Whether the first record is an image file.
-    bool is_laborious = false;  // Whether Read leaves work that is worth several threads.
+    std::vector<Field> fields;    // The first is the data, and the others are labels.
+    bool encoded = false;         // Whether the first record is an image file.
+    bool needs_decoding = false;  // Whether Read leaves work that is worth several threads.
     // The first image's shape before transform_param. It has no axes in HDF5Data and WindowData.
     Shape first_image;
     // The memory that the source's list of all records takes, if it has such a list.

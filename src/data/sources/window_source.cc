@@ -71,7 +71,7 @@ class WindowSource : public RecordSource {
     traits_ = {.records = records,
                .fields = {{.shape = {kChannels, crop_, crop_}}, {}},
                .encoded = true,
-               .is_laborious = true};
+               .needs_decoding = true};
     for (const WindowFile::ImageEntry& image : file_.images)
       traits_.list_bytes += HeapBytes(image.name);
     traits_.list_bytes += HeapBytes(file_.images) + HeapBytes(file_.windows);

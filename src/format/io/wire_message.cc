@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,11 +11,10 @@
 
 #include "caffe.pb.h"
 #include "format/io/protobuf_versions.h"
+#include "format/io/wire_format.h"
 
 namespace doppio {
 namespace {
-
-using WireFormat = google::protobuf::internal::WireFormatLite;
 
 static_assert(std::endian::native == std::endian::little, "floats are written as they lie");
 
@@ -30,7 +28,7 @@ std::string FieldHeader(int field, int64_t length) {
   {
     google::protobuf::io::StringOutputStream stream(&header);
     google::protobuf::io::CodedOutputStream out(&stream);
-    WireFormat::WriteTag(field, WireFormat::WIRETYPE_LENGTH_DELIMITED, &out);
+    out.WriteTag(WireTag(field, WireType::kLengthDelimited));
     out.WriteVarint64(length);
   }
   return header;
@@ -43,8 +41,8 @@ int BytesBefore(const std::string& message, int field) {
   while (true) {
     const int position = in.CurrentPosition();
     const uint32_t tag = in.ReadTag();
-    if (tag == 0 || WireFormat::GetTagFieldNumber(tag) >= field) return position;
-    const bool skipped = WireFormat::SkipField(&in, tag);
+    if (tag == 0 || FieldOfTag(tag) >= field) return position;
+    const bool skipped = SkipValue(in, tag);
     CHECK(skipped);
   }
 }

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <cstdint>
 #include <string_view>
@@ -10,6 +9,7 @@
 #include "base/utf8.h"
 #include "caffe.pb.h"
 #include "format/io/binary_proto.h"
+#include "format/io/wire_format.h"
 #include "format/prototxt/prototxt_limits.h"
 #include "snapshot.pb.h"
 
@@ -41,19 +41,18 @@ Error Unreadable(const InputFile& file) {
 // Calls visit(number, bytes) for each string and message in `message`, a part of `file`.
 template <typename Visit>
 void ForEachPart(const InputFile& file, std::string_view message, const Visit& visit) {
-  using Wire = google::protobuf::internal::WireFormatLite;
   const int size = static_cast<int>(message.size());
   google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(message.data()), size);
   while (in.CurrentPosition() < size) {
     const uint32_t tag = in.ReadTag();
-    if (Wire::GetTagFieldNumber(tag) == 0) throw Unreadable(file);
-    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
-      if (!Wire::SkipField(&in, tag)) throw Unreadable(file);
+    if (FieldOfTag(tag) == 0) throw Unreadable(file);
+    if (TypeOfTag(tag) != WireType::kLengthDelimited) {
+      if (!SkipValue(in, tag)) throw Unreadable(file);
       continue;
     }
     int length = 0;
     if (!in.ReadVarintSizeAsInt(&length) || !in.Skip(length)) throw Unreadable(file);
-    visit(Wire::GetTagFieldNumber(tag), message.substr(in.CurrentPosition() - length, length));
+    visit(FieldOfTag(tag), message.substr(in.CurrentPosition() - length, length));
   }
 }
 

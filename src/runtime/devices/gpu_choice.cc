@@ -1,4 +1,4 @@
-#include "runtime/gpu_choice.h"
+#include "runtime/devices/gpu_choice.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -15,7 +15,7 @@
 namespace doppio {
 namespace {
 
-using Wishes = std::vector<GpuWish>;
+using Wishes = std::vector<GpuRequest>;
 
 // Refuses a job in which `on_gpu` holds for some ranks only. Returns whether it holds.
 template <typename OnGpu>
@@ -30,7 +30,7 @@ bool Unanimous(const Wishes& wishes, OnGpu on_gpu, const char* difference) {
               "run all ranks on GPUs, or all on the CPU with solver_mode: CPU and no --gpu");
 }
 
-Error TooFewGpus(const GpuWish& wish, size_t gpus, std::string_view which) {
+Error TooFewGpus(const GpuRequest& wish, size_t gpus, std::string_view which) {
   return {
       wish.setting,
       fmt::format("host {} has {} ranks but {} GPU(s) {}", wish.host, wish.local_size, gpus, which),
@@ -38,13 +38,13 @@ Error TooFewGpus(const GpuWish& wish, size_t gpus, std::string_view which) {
 }
 
 // A rank table outranks the solver's device_id, but not the ids in a flag.
-bool FollowsTable(const GpuWish& wish) {
+bool FollowsTable(const GpuRequest& wish) {
   return !wish.cards.empty() && (!wish.is_flag || wish.ids.empty());
 }
 
 // A table numbers the machine's cards. A container that is given cards 6 and 7 sees 0 and 1, and a
 // script may show each rank only its own.
-int IndexFromTable(const GpuWish& wish) {
+int IndexFromTable(const GpuRequest& wish) {
   const int card = wish.cards[wish.local_rank];
   if (wish.uuids.size() == 1) return 0;
   if (wish.uuids.size() == wish.cards.size()) {
@@ -58,7 +58,7 @@ int IndexFromTable(const GpuWish& wish) {
 }
 
 // Returns the GPU that a rank's own settings give it, whatever other ranks take.
-int IndexFor(const GpuWish& wish) {
+int IndexFor(const GpuRequest& wish) {
   if (FollowsTable(wish)) return IndexFromTable(wish);
   const int visible = static_cast<int>(wish.uuids.size());
   for (const int id : wish.ids) {
@@ -76,7 +76,7 @@ int IndexFor(const GpuWish& wish) {
 }
 
 // Returns a warning about a rank's GPU settings that have no effect, or "".
-std::string UnusedSettingWarning(const GpuWish& wish) {
+std::string UnusedSettingWarning(const GpuRequest& wish) {
   if (std::ssize(wish.ids) > wish.local_size) {
     return fmt::format("{}: it names {} GPUs, but host {} has {} rank(s), each of which uses one",
                        wish.setting, wish.ids.size(), wish.host, wish.local_size);
@@ -94,7 +94,7 @@ std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
                                                        const std::vector<int>& indices) {
   std::map<std::vector<std::string>, size_t> users;
   for (size_t rank = 0; rank < wishes.size(); ++rank) {
-    const GpuWish& wish = wishes[rank];
+    const GpuRequest& wish = wishes[rank];
     const auto [user, is_first] =
         users.insert({{wish.host, wish.nccl_host_id, wish.uuids[indices[rank]]}, rank});
     if (!is_first) return std::pair(user->second, rank);
@@ -106,7 +106,7 @@ std::optional<std::pair<size_t, size_t>> FindCollision(const Wishes& wishes,
 // put all ranks on one GPU.
 void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
   for (size_t rank = 0; rank < wishes.size(); ++rank) {
-    const GpuWish& wish = wishes[rank];
+    const GpuRequest& wish = wishes[rank];
     if (wish.ids.size() > 1 || FollowsTable(wish)) continue;
     const int first = wish.ids.empty() ? 0 : wish.ids[0];
     const size_t left = wish.uuids.size() - first;
@@ -125,8 +125,8 @@ void SpreadOut(const Wishes& wishes, GpuChoice& choice) {
 
 }  // namespace
 
-std::string GpuWish::Serialize() const {
-  control::GpuWish message;
+std::string GpuRequest::Serialize() const {
+  control::GpuRequest message;
   message.set_host(host);
   message.set_local_rank(local_rank);
   message.set_local_size(local_size);
@@ -140,8 +140,8 @@ std::string GpuWish::Serialize() const {
   return message.SerializeAsString();
 }
 
-GpuWish GpuWish::Parse(const std::string& text) {
-  const auto message = ParseControl<control::GpuWish>(text);
+GpuRequest GpuRequest::Parse(const std::string& text) {
+  const auto message = ParseControl<control::GpuRequest>(text);
   return {.host = message.host(),
           .local_rank = message.local_rank(),
           .local_size = message.local_size(),
@@ -156,11 +156,11 @@ GpuWish GpuWish::Parse(const std::string& text) {
 
 GpuChoice ChooseGpus(const Wishes& wishes) {
   if (!Unanimous(
-          wishes, [](const GpuWish& wish) { return !wish.setting.empty(); }, "asks for"))
+          wishes, [](const GpuRequest& wish) { return !wish.setting.empty(); }, "asks for"))
     return {};
-  const GpuWish& first = wishes[0];
+  const GpuRequest& first = wishes[0];
   if (!Unanimous(
-          wishes, [](const GpuWish& wish) { return !wish.uuids.empty(); }, "has")) {
+          wishes, [](const GpuRequest& wish) { return !wish.uuids.empty(); }, "has")) {
     if (!first.is_flag) {
       return {.warning = fmt::format(
                   "{}: solver_mode is GPU, but no GPU is usable ({}); training on the CPU",
@@ -171,7 +171,7 @@ GpuChoice ChooseGpus(const Wishes& wishes) {
   }
 
   GpuChoice choice;
-  for (const GpuWish& wish : wishes) {
+  for (const GpuRequest& wish : wishes) {
     choice.indices.push_back(IndexFor(wish));
     if (choice.warning.empty()) choice.warning = UnusedSettingWarning(wish);
   }

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "format/prototxt/solver_definition.h"
-#include "train/snapshot_content.h"
+#include "train/snapshots/snapshot_content.h"
 
 // Checks, made as a job starts, that it will be able to save. They write nothing, and none is a
 // collective.

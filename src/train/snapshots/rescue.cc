@@ -1,4 +1,4 @@
-#include "train/rescue.h"
+#include "train/snapshots/rescue.h"
 
 #include <glog/logging.h>
 #include <poll.h>
@@ -31,7 +31,7 @@ Rescue::Watch::~Watch() {
   }
   rescue_.standby_.reset();
   rescue_.committed_.reset();
-  rescue_.wanted_ = rescue_.has_secured_ = false;
+  rescue_.wanted_ = rescue_.has_forked_ = false;
 }
 
 Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
@@ -41,12 +41,12 @@ Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
 
 bool Rescue::IsDue() const {
   pollfd alarm{KillAlarmDescriptor(), POLLIN, 0};
-  return wanted_ && !on_cpu_ && !has_secured_ && poll(&alarm, 1, 0) > 0;
+  return wanted_ && !on_cpu_ && !has_forked_ && poll(&alarm, 1, 0) > 0;
 }
 
-void Rescue::Secure(const SolverState& state) {
+void Rescue::ForkStandby(const SolverState& state) {
   if (!wanted_) return;
-  has_secured_ = true;
+  has_forked_ = true;
   const auto hold = Hold();
   committed_.reset();  // The watching thread has no later state to offer.
   if (on_cpu_) {

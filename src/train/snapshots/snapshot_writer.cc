@@ -1,4 +1,4 @@
-#include "train/snapshots.h"
+#include "train/snapshots/snapshot_writer.h"
 
 #include <glog/logging.h>
 

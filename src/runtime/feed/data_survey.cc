@@ -1,4 +1,4 @@
-#include "runtime/data_survey.h"
+#include "runtime/feed/data_survey.h"
 
 #include <fmt/core.h>
 

@@ -8,8 +8,8 @@
 #include "format/prototxt/solver_definition.h"
 #include "format/weights/snapshot_series.h"
 #include "format/weights/solver_state.h"
-#include "train/prefix_claim.h"
-#include "train/snapshot_content.h"
+#include "train/snapshots/prefix_claim.h"
+#include "train/snapshots/snapshot_content.h"
 
 namespace doppio {
 

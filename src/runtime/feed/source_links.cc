@@ -1,4 +1,4 @@
-#include "runtime/source_links.h"
+#include "runtime/feed/source_links.h"
 
 #include <algorithm>
 #include <iterator>

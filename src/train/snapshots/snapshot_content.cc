@@ -1,4 +1,4 @@
-#include "train/snapshot_content.h"
+#include "train/snapshots/snapshot_content.h"
 
 #include <fmt/core.h>
 

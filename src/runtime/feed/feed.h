@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <map>
 
-#include "runtime/caller_feed.h"
-#include "runtime/store_feed.h"
-#include "runtime/tensor.h"
+#include "runtime/feed/caller_feed.h"
+#include "runtime/feed/store_feed.h"
+#include "runtime/feed/tensor.h"
 
 namespace doppio {
 

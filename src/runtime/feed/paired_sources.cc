@@ -1,4 +1,4 @@
-#include "runtime/paired_sources.h"
+#include "runtime/feed/paired_sources.h"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@
 #include "data/sources/store_keys.h"
 #include "format/prototxt/layer_types.h"
 #include "format/prototxt/message_difference.h"
-#include "runtime/source_links.h"
+#include "runtime/feed/source_links.h"
 
 namespace doppio {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/snapshot_choice.h"
+#include "train/snapshots/snapshot_choice.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,8 +13,8 @@
 #include "format/io/input_path.h"
 #include "format/io/seal.h"
 #include "format/prototxt/solver_definition.h"
-#include "train/prefix_claim.h"
-#include "train/snapshots.h"
+#include "train/snapshots/prefix_claim.h"
+#include "train/snapshots/snapshot_writer.h"
 
 namespace doppio {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/prefix_claim.h"
+#include "train/snapshots/prefix_claim.h"
 
 #include <fmt/core.h>
 #include <glog/logging.h>

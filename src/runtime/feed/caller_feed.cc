@@ -1,4 +1,4 @@
-#include "runtime/caller_feed.h"
+#include "runtime/feed/caller_feed.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

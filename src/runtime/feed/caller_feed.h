@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "format/prototxt/net_definition.h"
 #include "layers/net_outline.h"
-#include "runtime/store_feed.h"
-#include "runtime/tensor.h"
+#include "runtime/feed/store_feed.h"
+#include "runtime/feed/tensor.h"
 
 namespace doppio {
 

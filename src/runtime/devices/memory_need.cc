@@ -1,4 +1,4 @@
-#include "runtime/memory_need.h"
+#include "runtime/devices/memory_need.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/store_feed.h"
+#include "runtime/feed/store_feed.h"
 
 #include <fmt/core.h>
 #include <omp.h>
@@ -9,7 +9,7 @@
 #include "device/formulas.h"
 #include "format/prototxt/layer_types.h"
 #include "graph/ops/sources.h"
-#include "runtime/paired_sources.h"
+#include "runtime/feed/paired_sources.h"
 
 namespace doppio {
 
@@ -71,7 +71,7 @@ void StoreFeed::Pair(const Graph& graph) {
   }
 }
 
-void StoreFeed::ShareDraws(Graph& graph) const {
+void StoreFeed::ShareRandomStreams(Graph& graph) const {
   for (Node& node : graph.nodes) {
     if (auto* op = node.As<ops::Transform>()) op->stream = DrawsOf(op->stream);
   }
@@ -166,9 +166,9 @@ Tensor StoreFeed::FieldOf(const Graph::Input& input) const {
           source->batch->buffers[index].data()};
 }
 
-const Error* StoreFeed::misfit() const {
+const Error* StoreFeed::size_error() const {
   for (const auto& [name, source] : sources_) {
-    if (source.batch != nullptr && source.batch->misfit) return &*source.batch->misfit;
+    if (source.batch != nullptr && source.batch->size_error) return &*source.batch->size_error;
   }
   return nullptr;
 }

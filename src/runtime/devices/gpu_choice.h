@@ -7,7 +7,7 @@
 namespace doppio {
 
 // What one rank asks for, and what it sees.
-struct GpuWish {
+struct GpuRequest {
   std::string host;
   int local_rank = 0;
   int local_size = 1;
@@ -22,7 +22,7 @@ struct GpuWish {
 
   // Serialize and Parse carry a wish to the other ranks.
   std::string Serialize() const;
-  static GpuWish Parse(const std::string& text);
+  static GpuRequest Parse(const std::string& text);
 };
 
 struct GpuChoice {
@@ -31,7 +31,7 @@ struct GpuChoice {
 };
 
 // Every rank calls this with all ranks' wishes, so all decide alike. Throws Error.
-GpuChoice ChooseGpus(const std::vector<GpuWish>& wishes);
+GpuChoice ChooseGpus(const std::vector<GpuRequest>& wishes);
 
 // Parses a list of ids such as "0,1". The result is empty for "all". Throws Error.
 std::vector<int> ParseGpuList(const std::string& flag, const std::string& text);

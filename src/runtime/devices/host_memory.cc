@@ -1,4 +1,4 @@
-#include "runtime/host_memory.h"
+#include "runtime/devices/host_memory.h"
 
 #include <sys/resource.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "train/standby.h"
+#include "train/snapshots/standby.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

@@ -13,9 +13,9 @@
 #include "data/sources/batch_feed.h"
 #include "format/weights/solver_state.h"
 #include "layers/build_net.h"
-#include "runtime/data_survey.h"
+#include "runtime/feed/data_survey.h"
+#include "runtime/feed/tensor.h"
 #include "runtime/job.h"
-#include "runtime/tensor.h"
 
 namespace doppio {
 
@@ -39,7 +39,7 @@ class StoreFeed {
   // crop or mirror share their random draws. Requires: no step has begun. Throws Error.
   void Pair(const Graph& graph);
   // Makes a graph's Transform ops draw as their feeds do.
-  void ShareDraws(Graph& graph) const;
+  void ShareRandomStreams(Graph& graph) const;
   // Reads the labels of a few records of each source. Requires: no step has begun. Throws Error.
   DataSurvey Survey();
   // The source of a layer of the net's definition, or null. Requires: no step has begun.
@@ -71,7 +71,7 @@ class StoreFeed {
   Tensor FieldOf(const Graph::Input& input) const;
   // Returns the error to report if the net cannot take the current batch. It is null unless a
   // record's size differs from that of its source's first.
-  const Error* misfit() const;
+  const Error* size_error() const;
   // Counts the step's shards as consumed.
   void EndStep(const ShardRange& range, LayerRange layers);
   // Takes back the last `steps` steps, and returns their range of shards. Requires: they all had

@@ -1,4 +1,4 @@
-#include "train/snapshot_room.h"
+#include "train/snapshots/snapshot_room.h"
 
 #include <fmt/core.h>
 #include <glog/logging.h>
@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "format/prototxt/solver_definition.h"
 #include "format/weights/state_writer.h"
-#include "runtime/memory_need.h"
-#include "train/snapshots.h"
+#include "runtime/devices/memory_need.h"
+#include "train/snapshots/snapshot_writer.h"
 
 namespace doppio {
 namespace {

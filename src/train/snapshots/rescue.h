@@ -6,8 +6,8 @@
 #include <optional>
 #include <thread>
 
-#include "train/snapshots.h"
-#include "train/standby.h"
+#include "train/snapshots/snapshot_writer.h"
+#include "train/snapshots/standby.h"
 
 namespace doppio {
 
@@ -15,7 +15,7 @@ namespace doppio {
 // less, which is shorter than a step or a snapshot, but long enough for a fork. A Standby then
 // writes the snapshot if this process does not live to do so. On the CPU a thread starts the
 // Standby as soon as the kill alarm is raised. A GPU's weights can be reached only by the thread
-// that trains, so there it takes a call of Secure.
+// that trains, so there it takes a call of ForkStandby.
 class Rescue {
  public:
   // The Rescue acts only while a Watch lives that was made with `wanted`.
@@ -41,10 +41,10 @@ class Rescue {
   // Requires: the lock of Hold is held.
   void NoteCommitted(std::optional<SolverState> state) { committed_ = std::move(state); }
 
-  // Whether the alarm has been raised, and only a call of Secure can answer it.
+  // Whether the alarm has been raised, and only a call of ForkStandby can answer it.
   bool IsDue() const;
   // Starts a Standby with the weights as they are now, in place of any earlier one.
-  void Secure(const SolverState& state);
+  void ForkStandby(const SolverState& state);
 
  private:
   void AwaitAlarm();
@@ -53,7 +53,7 @@ class Rescue {
   const Job& job_;
   SnapshotWriter& snapshots_;
   bool wanted_ = false;
-  bool has_secured_ = false;
+  bool has_forked_ = false;
   bool on_cpu_;
   std::mutex mutex_;
   std::optional<SolverState> committed_;

@@ -1,4 +1,4 @@
-#include "runtime/feed.h"
+#include "runtime/feed/feed.h"
 
 #include "base/activity.h"
 #include "base/trace.h"

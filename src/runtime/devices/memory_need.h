@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "graph/parameters.h"
 #include "plan/plan.h"
-#include "runtime/host_memory.h"
+#include "runtime/devices/host_memory.h"
 
 namespace doppio {
 

@@ -1,4 +1,4 @@
-#include "runtime/tensor.h"
+#include "runtime/feed/tensor.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/devices.h"
+#include "runtime/devices/devices.h"
 
 #include <fmt/core.h>
 #include <glog/logging.h>
@@ -10,15 +10,16 @@
 
 #include "device/cpu/cpu_device.h"
 #include "format/prototxt/solver_definition.h"
-#include "runtime/gpu_choice.h"
+#include "runtime/devices/gpu_choice.h"
 #include "runtime/same_settings.h"
 #include "world/relaunch.h"
 
 namespace doppio {
 namespace {
 
-GpuWish WishOf(const World& world, const DeviceRequest& request) {
-  GpuWish wish{.host = world.host, .local_rank = world.local_rank, .local_size = world.local_size};
+GpuRequest GpuRequestOf(const World& world, const DeviceRequest& request) {
+  GpuRequest wish{
+      .host = world.host, .local_rank = world.local_rank, .local_size = world.local_size};
   wish.cards = world.device_ids;
   wish.is_flag = !request.gpu_flag.empty();
   wish.setting = wish.is_flag ? request.gpu_flag : request.solver_mode;
@@ -37,11 +38,11 @@ GpuWish WishOf(const World& world, const DeviceRequest& request) {
   return wish;
 }
 
-// Takes each rank's serialized GpuWish, and returns for each rank the index of its GPU, or "" for
-// the CPU.
+// Takes each rank's serialized GpuRequest, and returns for each rank the index of its GPU, or ""
+// for the CPU.
 std::vector<std::string> AssignGpus(const std::vector<std::string>& texts) {
-  std::vector<GpuWish> wishes(texts.size());
-  std::ranges::transform(texts, wishes.begin(), GpuWish::Parse);
+  std::vector<GpuRequest> wishes(texts.size());
+  std::ranges::transform(texts, wishes.begin(), GpuRequest::Parse);
   const GpuChoice choice = ChooseGpus(wishes);
   LOG_IF(WARNING, !choice.warning.empty()) << choice.warning;
   std::vector<std::string> indices(wishes.size());
@@ -104,7 +105,7 @@ std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   const std::string gpu_index =
-      team.Negotiate(WishOf(team.world(), request).Serialize(), AssignGpus);
+      team.Negotiate(GpuRequestOf(team.world(), request).Serialize(), AssignGpus);
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
     opened.device = OpenCpu(team, request);
@@ -149,7 +150,7 @@ void RelaunchForGpus(const World& world, const DeviceRequest& request) {
                                           world.launcher == Launcher::kSlurmPmi2 ||
                                           world.launcher == Launcher::kVariables));
   if (!alone || request.gpu_flag.empty()) return;
-  const GpuWish wish = WishOf(world, request);
+  const GpuRequest wish = GpuRequestOf(world, request);
   const size_t gpus = wish.ids.empty() ? wish.uuids.size() : wish.ids.size();
   // Without any GPU, this one process goes on and reports that.
   if (gpus < 2 || wish.uuids.empty()) return;
