@@ -127,6 +127,7 @@ void BindNet(py::module_& module) {
            [](Net& net, const std::string& blob, const py::buffer& values,
               const std::vector<int64_t>& shape) { net.SetBlob(blob, FloatsOf(values), shape); })
       .def("forward", &Net::ForwardFromTo, unlocked)
+      .def("batch_shapes", &Net::batch_shapes)
       .def("has_batch", &Net::has_batch)
       .def("blobs", &Net::Blobs, unlocked)
       .def("backward", Backward)

@@ -99,6 +99,8 @@ class Net {
 
   // Whether the net holds the blobs of a batch, from Forward or from a solver with keep_last_batch.
   bool has_batch() const;
+  // Returns the shapes that the blobs have in that batch.
+  std::map<std::string, std::vector<int64_t>> batch_shapes() const;
   // Returns the named blobs of the last batch. A blob that was fused away is recomputed with the
   // inputs and weights of that batch. Requires: has_batch().
   std::map<std::string, Blob> Blobs(const std::vector<std::string>& names);

@@ -76,6 +76,12 @@ class Net:
             for name in self.blob_loss_weights
         )
         self._input_shapes = [self.blobs[name].shape for name in self.inputs]
+        # The inputs that a layer changes in place, with the values that they were last given.
+        self._changed_in_place = {
+            name: self.blobs[name].data.copy()
+            for layer in self._infos
+            for name in {*layer.tops} & {*layer.bottoms} & {*self.inputs}
+        }
         for name in self.outputs:
             if self.blob_loss_weights[name] != 0:
                 self.blobs[name].diff[...] = self.blob_loss_weights[name]
@@ -102,7 +108,6 @@ class Net:
         self._note_batch(written)
         for name in written & results.keys():
             self.blobs[name]._data.put(to_array(results[name]))
-            self.blobs[name]._diff.resize(self.blobs[name].shape)
         if any(layer.type == "BatchNorm" for layer in self._infos):
             self._weights.pull()
         return {name: self.blobs[name].data for name in wanted}
@@ -233,6 +238,12 @@ class Net:
     def _push_bottoms(self, layers: Sequence[_core.LayerInfo]) -> None:
         """Hands the library what `layers` take from earlier layers, in case it was edited."""
         known = {*self.inputs}
+        for name, seen in self._changed_in_place.items():
+            # The array never shows the layer's result, so only an edit may take that one's place.
+            values = self.blobs[name].data
+            if not np.array_equal(values, seen):
+                self._native().set_blob(name, values, values.shape)
+                self._changed_in_place[name] = values.copy()
         for layer in layers:
             for name in {*layer.bottoms} - known:
                 mirror = self.blobs[name]._data
@@ -249,6 +260,9 @@ class Net:
             self.blobs[name]._data.pending = None
         if self._native().has_batch():
             native = self._native
+            shapes = native().batch_shapes()
+            for name in names:
+                self.blobs[name]._resize(tuple(shapes[name]))
             self._defer(names, lambda blob: blob._data, lambda names: native().blobs(names))
 
     def _defer(

@@ -109,7 +109,8 @@ void RegisterLayer(const std::string& type, std::function<Layer(const LayerReque
 void RegisterHostLayer(const std::string& type, std::function<std::unique_ptr<HostLayer>()> make) {
   RequireNewType(type);
   HostLayerMakers()[type] = std::move(make);
-  doppio::RegisterLayer({type, BuildRegisteredHostLayer, {"python_param"}});
+  doppio::RegisterLayer(
+      {type, BuildRegisteredHostLayer, {"python_param"}, LayerFlags::kRunsOnHost});
 }
 
 }  // namespace doppio::api

@@ -85,10 +85,12 @@ std::map<std::string, Blob> Net::Impl::Forward(LayerRange range, std::vector<std
   files_.Record(net_);
   stepper_->executor().CheckNextPass();
   job_.Run([&] { stepper_->Forward(ranks, nullptr); });
-  std::map<std::string, StoredBlob> results = net_.blobs().Read(blobs);
+  std::map<std::string, StoredBlob> results;
   for (const NetOutput& output : stepper_->executor().outputs()) {
     if (!output.name.empty()) results[output.name] = stepper_->executor().Read(output.top);
   }
+  std::erase_if(blobs, [&](const std::string& name) { return results.contains(name); });
+  results.merge(net_.blobs().Read(blobs));
   return PublicBlobs(std::move(results));
 }
 
@@ -177,6 +179,7 @@ void Net::SetInput(const std::string& blob, std::span<const float> values) {
 void Net::SetInput(const std::string& blob, std::span<const float> values,
                    const std::vector<int64_t>& shape) {
   Public([&] { impl_->inputs().SetBlob(blob, Shape(shape), values); });
+  impl_->net().blobs().Erase(blob);
 }
 
 std::vector<int64_t> Net::input_shape(const std::string& blob) const {
@@ -218,6 +221,13 @@ std::map<std::string, Blob> Net::ForwardFromTo(const std::string& start, const s
 }
 
 bool Net::has_batch() const { return !impl_->net().blobs().empty(); }
+
+std::map<std::string, std::vector<int64_t>> Net::batch_shapes() const {
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const std::string& name : blob_names())
+    shapes[name] = impl_->net().blobs().ShapeOf(name).dims();
+  return shapes;
+}
 
 std::map<std::string, Blob> Net::Blobs(const std::vector<std::string>& names) {
   return Public([&] {

@@ -117,12 +117,6 @@ class NetBuilder {
   void AddCut(TopId id, const Shape& shape) {
     Graph& graph = net_.graph;
     const std::string& name = definition_.net.layer(id.layer).top(id.index);
-    if (shape.Count() == 0) {
-      throw OriginAt(id.layer, "top", id.index)
-          .Fault(fmt::format("its top \"{}\" is {}, and later layers need values", name,
-                             shape.ToString()),
-                 "give it at least one entry on each axis");
-    }
     const ValueId value = graph.AddValue(
         {.spec = {shape}, .space = Space::kInput, .input = static_cast<int>(graph.inputs.size())});
     graph.inputs.push_back({Graph::Input::Kind::kBlob, name, value});
@@ -194,6 +188,16 @@ class NetBuilder {
                fmt::format("give one for each {}, or none", blob));
   }
 
+  void RefuseEmptyHostTop(const Top& top) const {
+    const Shape& shape = net_.graph.shape(top.value);
+    if (shape.Count() > 0 || !HasFlag(net_.graph.layers[top.layer].type, LayerFlags::kRunsOnHost))
+      return;
+    throw OriginAt(top.layer, "top", top.position)
+        .Fault(fmt::format("its top \"{}\" is {}, and later layers need values", top.name,
+                           shape.ToString()),
+               "give it at least one entry on each axis, in Reshape as in Forward");
+  }
+
   std::vector<LayerBuilder::Bottom> ConnectBottoms(int index) {
     const caffe::LayerParameter& layer = definition_.net.layer(index);
     ExpectOneEach(index, "propagate_down", layer.propagate_down_size(), "bottom",
@@ -206,6 +210,7 @@ class NetBuilder {
             .Fault(fmt::format("the size of bottom \"{}\" depends on the data", top.name),
                    "leave that blob as an output of the net");
       }
+      if (!HasFlag(layer.type(), LayerFlags::kRunsOnHost)) RefuseEmptyHostTop(top);
       top.consumed = true;
       bottoms_[index].push_back(top.id());
       ValueId value = top.value;

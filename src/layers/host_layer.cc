@@ -21,6 +21,13 @@ void FillWithZeros(std::vector<api::HostBlob>& blobs, const std::vector<Shape>& 
   for (size_t i = 0; i < shapes.size(); ++i) blobs[i].Reshape(shapes[i].dims());
 }
 
+std::vector<Shape> ShapesOf(const std::vector<api::HostBlob>& blobs) {
+  std::vector<Shape> shapes;
+  shapes.reserve(blobs.size());
+  for (const api::HostBlob& blob : blobs) shapes.emplace_back(blob.shape);
+  return shapes;
+}
+
 bool FillsItsShape(const api::HostBlob& blob) {
   return std::ranges::none_of(blob.shape, [](int64_t extent) { return extent < 0; }) &&
          Shape(blob.shape).Count() == std::ssize(blob.values);
@@ -56,20 +63,22 @@ HostLayerInstance::HostLayerInstance(std::unique_ptr<api::HostLayer> object, Lay
       tops_(tops) {
   FillWithZeros(blobs_.bottoms, bottoms);
   FillWithZeros(blobs_.tops, std::vector<Shape>(tops));
-  Call("Setup", [&] { object_->Setup(settings, blobs_); });
-  Call("Reshape", [&] { object_->Reshape(blobs_); });
+  Call("Setup", blobs_, [&] { object_->Setup(settings, blobs_); });
+  Call("Reshape", blobs_, [&] { object_->Reshape(blobs_); });
 }
 
-void HostLayerInstance::ReshapeFor(const std::vector<Shape>& bottoms) {
-  if (std::ranges::equal(bottoms, blobs_.bottoms, {}, &Shape::dims, &api::HostBlob::shape)) return;
-  FillWithZeros(blobs_.bottoms, bottoms);
-  Call("Reshape", [&] { object_->Reshape(blobs_); });
+std::vector<Shape> HostLayerInstance::TopShapesFor(const std::vector<Shape>& bottoms) {
+  if (ShapesOf(blobs_.bottoms) == bottoms) return ShapesOf(blobs_.tops);
+  api::HostBlobs trial{.tops = blobs_.tops, .parameters = blobs_.parameters};
+  FillWithZeros(trial.bottoms, bottoms);
+  Call("Reshape", trial, [&] { object_->Reshape(trial); });
+  return ShapesOf(trial.tops);
 }
 
 void HostLayerInstance::Forward() {
   const std::vector<size_t> sizes = SizesOfInputs(blobs_, &api::HostBlob::values);
-  Call("Reshape", [&] { object_->Reshape(blobs_); });
-  Call("Forward", [&] { object_->Forward(blobs_); });
+  Call("Reshape", blobs_, [&] { object_->Reshape(blobs_); });
+  Call("Forward", blobs_, [&] { object_->Forward(blobs_); });
   if (SizesOfInputs(blobs_, &api::HostBlob::values) != sizes) {
     throw origin_.Fault("it has changed the size of a bottom or a parameter",
                         "reshape only its tops");
@@ -81,23 +90,24 @@ void HostLayerInstance::Backward(const std::vector<bool>& propagate_down) {
     for (api::HostBlob& blob : *list) blob.gradient.assign(blob.values.size(), 0);
   }
   const std::vector<size_t> sizes = SizesOfInputs(blobs_, &api::HostBlob::gradient);
-  Call("Backward", [&] { object_->Backward(blobs_, propagate_down); });
+  Call("Backward", blobs_, [&] { object_->Backward(blobs_, propagate_down); });
   if (SizesOfInputs(blobs_, &api::HostBlob::gradient) != sizes) {
     throw origin_.Fault("Backward has changed the size of a gradient", kSeeProgram);
   }
 }
 
-void HostLayerInstance::Call(const char* method, const std::function<void()>& call) {
+void HostLayerInstance::Call(const char* method, const api::HostBlobs& blobs,
+                             const std::function<void()>& call) const {
   try {
     call();
   } catch (const std::exception& failure) {
     throw origin_.Fault(fmt::format("in {}: {}", method, failure.what()), kSeeProgram);
   }
-  if (blobs_.bottoms.size() != bottoms_ || blobs_.tops.size() != tops_) {
+  if (blobs.bottoms.size() != bottoms_ || blobs.tops.size() != tops_) {
     throw origin_.Fault(fmt::format("{} has added or removed a bottom or a top", method),
                         "name each of them in the net's file instead");
   }
-  for (const auto* list : {&blobs_.bottoms, &blobs_.tops, &blobs_.parameters}) {
+  for (const auto* list : {&blobs.bottoms, &blobs.tops, &blobs.parameters}) {
     const auto bad = std::ranges::find_if_not(*list, FillsItsShape);
     if (bad == list->end()) continue;
     throw origin_.Fault(fmt::format("{} has left a blob of {} with {} values", method,
@@ -123,13 +133,12 @@ void BuildHostLayer(const caffe::LayerParameter& layer, LayerBuilder& b,
                                                        layer.top_size()));
   }
   HostLayerInstance& instance = *instances.at(b.index());
-  instance.ReshapeFor(shapes);
 
   for (const api::HostBlob& parameter : instance.blobs().parameters) {
     inputs.push_back(b.LearnableFrom(Shape(parameter.shape), parameter.values));
   }
   std::vector<TensorSpec> specs;
-  for (const api::HostBlob& top : instance.blobs().tops) specs.push_back({Shape(top.shape)});
+  for (const Shape& top : instance.TopShapesFor(shapes)) specs.push_back({top});
   const auto never = [](auto /*inputs*/, auto /*outputs*/) {
     LOG(FATAL) << "a Plan was not cut at a host layer";
   };

@@ -28,15 +28,18 @@ class HostLayerInstance {
   const LayerOrigin& origin() const { return origin_; }
   api::HostBlobs& blobs() { return blobs_; }
 
-  // Calls Reshape, on zeros, unless the bottoms have these shapes already.
-  void ReshapeFor(const std::vector<Shape>& bottoms);
+  // Returns the shapes of the tops for these bottoms. Unless the bottoms have them already, that
+  // calls Reshape, on zeros, and leaves the blobs of the last Forward as they are.
+  std::vector<Shape> TopShapesFor(const std::vector<Shape>& bottoms);
   // Calls Reshape and Forward. Requires: the bottoms and the parameters are filled in.
   void Forward();
   // Requires: the gradients of the tops are filled in.
   void Backward(const std::vector<bool>& propagate_down);
 
  private:
-  void Call(const char* method, const std::function<void()>& call);
+  // Makes the call, and then checks the blobs that it was given.
+  void Call(const char* method, const api::HostBlobs& blobs,
+            const std::function<void()>& call) const;
 
   std::unique_ptr<api::HostLayer> object_;
   LayerOrigin origin_;

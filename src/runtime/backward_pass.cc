@@ -103,11 +103,12 @@ void BackwardPass::Add(TopId top, const Shape& shape, std::vector<float> term) {
   gradient = Tensor::Of(shape, term);
 }
 
-std::vector<int> ParametersIn(const Net& net, LayerRange layers) {
+std::vector<int> LearnedParametersIn(const Net& net, LayerRange layers) {
   std::set<int> parameters;
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    for (const ParameterTable::Use& use : net.layer_blobs()[layer])
-      parameters.insert(use.parameter);
+    for (const ParameterTable::Use& use : net.layer_blobs()[layer]) {
+      if (net.graph().parameters.at(use.parameter).wants_gradient) parameters.insert(use.parameter);
+    }
   }
   return {parameters.begin(), parameters.end()};
 }

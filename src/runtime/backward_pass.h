@@ -52,7 +52,7 @@ class BackwardPass {
   std::set<int> parameters_;
 };
 
-// Returns the indices of the parameters of `layers`, in rising order.
-std::vector<int> ParametersIn(const Net& net, LayerRange layers);
+// Returns the parameters of those layers that want a gradient, in rising order.
+std::vector<int> LearnedParametersIn(const Net& net, LayerRange layers);
 
 }  // namespace doppio

@@ -37,7 +37,7 @@ void AskForGradients(SegmentRequest& request, const Net& net, const GradientRout
   const auto is_inside = [&](TopId top) { return request.layers.Contains(top.layer); };
   request.options.backward = true;
   request.options.contributes_loss = false;
-  std::ranges::set_intersection(ParametersIn(net, request.layers), backward.parameters(),
+  std::ranges::set_intersection(LearnedParametersIn(net, request.layers), backward.parameters(),
                                 std::back_inserter(request.options.added_gradients));
   for (const SegmentRequest::Result& source : sources) {
     if (!source.is_given_gradient && is_inside(source.top)) request.results.push_back(source);
@@ -83,8 +83,9 @@ std::map<std::string, StoredBlob> BlobStore::Read(const std::vector<std::string>
     if (written_.contains(name)) {
       blobs[name] = written_.at(name).ToBlob();
     } else {
-      const StoredBlob blob = found.at(top).ToBlob();
-      blobs[name] = net_.outline().top(top).is_list ? TrimList(blob) : blob;
+      StoredBlob blob = found.at(top).ToBlob();
+      if (net_.outline().top(top).is_list) blob = TrimList(std::move(blob));
+      blobs[name] = std::move(blob);
     }
   }
   return blobs;
@@ -128,16 +129,16 @@ BlobStore::Gradients BlobStore::Backward(const BackwardRequest& request) {
   const std::vector<SegmentRequest::Result> sources = SourcesOf(net_, request, given);
   const GradientRoute route(net_, sources, wanted);
   BackwardPass backward(job_, net_, route);
-  for (const auto& [top, tensor] : Find(given)) {
+  for (const TopId top : given) {
     const std::string& name = net_.outline().top(top).name;
     const std::span<const float> values = request.gradients.at(name);
-    if (std::ssize(values) != tensor.spec.count()) {
+    if (std::ssize(values) != ShapeOf(top).Count()) {
       throw Error("",
                   fmt::format("blob \"{}\" is {}, but its gradient has {} values", name,
-                              tensor.spec.shape.ToString(), values.size()),
+                              ShapeOf(top).ToString(), values.size()),
                   "give one for each element");
     }
-    backward.gradients()[top] = Tensor::Of(tensor.spec.shape, values);
+    backward.gradients()[top] = Tensor::Of(ShapeOf(top), values);
   }
 
   for (int end = layers.end, begin = 0; end > layers.begin; end = begin) {
@@ -159,10 +160,23 @@ BlobStore::Gradients BlobStore::Backward(const BackwardRequest& request) {
   Gradients gradients{.parameters = backward.parameters()};
   for (size_t i = 0; i < wanted.size(); ++i) {
     Tensor& gradient = backward.gradients()[wanted[i]];
-    if (!gradient.owner) gradient = Tensor::Of(Find({wanted[i]}).at(wanted[i]).spec.shape);
+    if (!gradient.owner) gradient = Tensor::Of(ShapeOf(wanted[i]));
     gradients.blobs[request.wanted[i]] = gradient.ToBlob();
   }
   return gradients;
+}
+
+const Shape& BlobStore::ShapeOf(const std::string& name) const {
+  return written_.contains(name) ? written_.at(name).spec.shape : ShapeOf(LastWritten(name));
+}
+
+const Shape& BlobStore::ShapeOf(TopId top) const {
+  const Pass* const pass = PassOf(top.layer);
+  if (pass == nullptr) return net_.outline().shape(top);
+  for (const std::shared_ptr<const Segment>& segment : pass->segments) {
+    if (segment->request().layers.Contains(top.layer)) return segment->shape(top);
+  }
+  return pass->blobs.tops.at(top).spec.shape;
 }
 
 TopId BlobStore::LastWritten(const std::string& name) const {

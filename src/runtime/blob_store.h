@@ -28,8 +28,9 @@ class BlobStore {
     LayerRange layers;
     PassBlobs blobs;
     StepState state;
-    std::shared_ptr<const DeviceBuffer> weights;  // The weights that the pass ran with.
-    int64_t order = 0;                            // A later pass has a greater number.
+    std::shared_ptr<const DeviceBuffer> weights;           // The weights that the pass ran with.
+    std::vector<std::shared_ptr<const Segment>> segments;  // They know the shapes of all tops.
+    int64_t order = 0;                                     // A later pass has a greater number.
   };
   struct BackwardRequest {
     LayerRange layers;
@@ -53,6 +54,10 @@ class BlobStore {
   // nothing has.
   std::map<std::string, StoredBlob> Read(const std::vector<std::string>& names);
   void Write(const std::string& name, Tensor values);
+  // Takes back a Write.
+  void Erase(const std::string& name) { written_.erase(name); }
+  // Returns the shape that Read would give, without computing the blob. A list has all its room.
+  const Shape& ShapeOf(const std::string& name) const;
   // Returns the tops of earlier layers that a pass over `layers` takes.
   TensorsByTop InputsOf(LayerRange layers);
 
@@ -63,6 +68,7 @@ class BlobStore {
 
  private:
   Pass* PassOf(int layer) const { return empty() ? nullptr : passes_[layer].get(); }
+  const Shape& ShapeOf(TopId top) const;
   TopId LastWritten(const std::string& name) const;
   // Returns the first layer of the segment that `layer` was part of in its last pass.
   int SegmentStart(int layer) const;

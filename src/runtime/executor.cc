@@ -122,7 +122,8 @@ void Executor::RouteGradients() {
     request.form = SegmentRequest::Form::kSplit;
     request.options.contributes_loss = false;
     const LayerRange later{request.layers.end, layers_.end};
-    std::ranges::set_intersection(ParametersIn(net_, request.layers), ParametersIn(net_, later),
+    std::ranges::set_intersection(LearnedParametersIn(net_, request.layers),
+                                  LearnedParametersIn(net_, later),
                                   std::back_inserter(request.options.added_gradients));
     for (const TopId top : net_.TopsTakenBy(later)) {
       const bool is_here = request.layers.Contains(top.layer) || request.cuts.contains(top);
@@ -201,8 +202,7 @@ const std::vector<Contribution>& Executor::contributions() {
   for (const Plan* plan : Compile()) std::ranges::for_each(plan->contributions, add);
   for (const Stage& stage : stages_) {
     if (!stage.is_host_layer || !stage.request.options.backward) continue;
-    for (const int index : ParametersIn(net_, stage.request.layers)) {
-      if (!net_.graph().parameters.at(index).wants_gradient) continue;
+    for (const int index : LearnedParametersIn(net_, stage.request.layers)) {
       add({Contribution::Kind::kGradient, job_.parameters[index].range});
     }
   }
@@ -215,6 +215,12 @@ void Executor::Run(const StepState& state, bool keeps, const PassObserver* obser
   // A whole pass replaces all blobs, so their memory is free for it.
   if (layers_ == net_.layers()) net_.blobs().Clear();
   std::shared_ptr<const DeviceBuffer> weights = keeps ? job_.KeepWeights() : nullptr;
+  if (keeps) {
+    for (const auto& [key, range] : job_.parameters.states()) {
+      blobs_.states[range.begin] =
+          Tensor::Adopt({{range.count}, job_.device.Read(Space::kParameters, range)});
+    }
+  }
   blobs_.fed = net_.feed().Next(layers_, state.serial);
   if (observer != nullptr) observer->after_feed();
   loss_ = 0;
@@ -228,7 +234,12 @@ void Executor::Run(const StepState& state, bool keeps, const PassObserver* obser
     if (request_.backward) Backward(alone, observer);
     if (!contributions().empty()) Handover().Run(state, {}, nullptr);
   }
-  if (keeps) net_.blobs().Keep({layers_, blobs_, state, std::move(weights)});
+  if (!keeps) return;
+  BlobStore::Pass pass{layers_, blobs_, state, std::move(weights)};
+  for (const Stage& stage : stages_) {
+    if (stage.segment) pass.segments.push_back(stage.segment);
+  }
+  net_.blobs().Keep(std::move(pass));
 }
 
 void Executor::Forward(Stage& stage, const StepState& state, const PassObserver* observer) {
@@ -315,7 +326,8 @@ StoredBlob Executor::Read(TopId top) const {
     blob = segment.Read(std::ranges::find(results, top, &SegmentRequest::Result::top) -
                         results.begin());
   }
-  return net_.outline().top(top).is_list ? TrimList(std::move(blob)) : blob;
+  if (net_.outline().top(top).is_list) return TrimList(std::move(blob));
+  return blob;
 }
 
 }  // namespace doppio

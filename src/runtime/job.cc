@@ -7,8 +7,6 @@ namespace doppio {
 std::shared_ptr<const DeviceBuffer> Job::KeepWeights() {
   std::shared_ptr<DeviceBuffer> weights = kept_weights.lock();
   if (!weights) kept_weights = weights = std::make_shared<DeviceBuffer>();
-  // Recurrent state lies among the parameters, and changes with every run.
-  if (!parameters.states().empty()) BeforeWeightsChange();
   return weights;
 }
 

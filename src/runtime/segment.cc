@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "runtime/net.h"
@@ -11,11 +12,29 @@ namespace doppio {
 
 namespace {
 
-void DropSideEffects(Graph& graph) {
+// Drops all that the graph changes outside itself, and makes inputs of the recurrent states that
+// it reads. Returns where the range of each of those starts.
+std::vector<int64_t> MakeRepeatable(Graph& graph) {
   graph.running_sums.clear();
   std::erase_if(graph.nodes, [&](const Node& node) {
     return node.outputs.empty() || graph.values[node.outputs[0]].space == Space::kParameters;
   });
+  std::set<ValueId> weights;
+  for (const auto& [index, parameter] : graph.parameters) weights.insert(parameter.value);
+  std::vector<int64_t> states;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) {
+      if (id == kNoValue || graph.values[id].space != Space::kParameters || weights.contains(id))
+        continue;
+      Value& state = graph.values[id];
+      states.push_back(state.offset / static_cast<int64_t>(sizeof(float)));
+      state = {.spec = state.spec,
+               .space = Space::kInput,
+               .input = static_cast<int>(graph.inputs.size())};
+      graph.inputs.push_back({.value = id});
+    }
+  }
+  return states;
 }
 
 Graph GraphOf(NetOutline outline, const SegmentRequest& request) {
@@ -34,7 +53,6 @@ Graph GraphOf(NetOutline outline, const SegmentRequest& request) {
   for (const TopId top : request.wanted_gradients) {
     graph.forced_gradients.push_back(outline.top(top).value);
   }
-  if (request.form == SegmentRequest::Form::kRepeat) DropSideEffects(graph);
   return std::move(graph);
 }
 
@@ -75,7 +93,13 @@ NetOutline OutlineOf(Net& net, const SegmentRequest& request) {
 }
 
 Segment::Segment(Job& job, Net& net, SegmentRequest request) : request_(std::move(request)) {
-  Graph graph = GraphOf(OutlineOf(net, request_), request_);
+  NetOutline outline = OutlineOf(net, request_);
+  for (int layer = request_.layers.begin; layer < request_.layers.end; ++layer) {
+    for (int i = 0; i < std::ssize(outline.tops[layer]); ++i)
+      shapes_[{layer, i}] = outline.shape({layer, i});
+  }
+  if (request_.form == SegmentRequest::Form::kRepeat) states_ = MakeRepeatable(outline.net.graph);
+  Graph graph = GraphOf(std::move(outline), request_);
   const Target& target = job.device.target();
   if (request_.form == SegmentRequest::Form::kSplit) {
     SplitPlan plans = CompileSplit(std::move(graph), job.parameters, target, request_.options);
@@ -100,6 +124,7 @@ std::vector<const void*> Segment::InputsOf(const LoadedPlan& loaded, const PassB
   addresses.reserve(graph.inputs.size());
   for (const auto& [top, shape] : request_.cuts) addresses.push_back(blobs.tops.at(top).data);
   for (const auto& [input, shape] : request_.fed) addresses.push_back(blobs.fed.at(input).data);
+  for (const int64_t state : states_) addresses.push_back(blobs.states.at(state).data);
   if (&loaded != backward()) return addresses;
   for (const SegmentRequest::Result& result : request_.results) {
     if (!result.is_given_gradient) continue;
@@ -126,9 +151,7 @@ StoredBlob Segment::Read(size_t result) const {
 void Segment::ReadResults(TensorsByTop& tops) const {
   for (size_t i = 0; i < request_.results.size(); ++i) {
     const TopId top = request_.results[i].top;
-    if (tops.contains(top)) continue;
-    const StoredBlob blob = Read(i);
-    tops[top] = Tensor::Of(blob.shape, blob.data);
+    if (!tops.contains(top)) tops[top] = Tensor::Adopt(Read(i));
   }
 }
 
@@ -139,7 +162,7 @@ void Segment::ReadGradients(TensorsByTop& gradients) const {
   for (const Graph::Blob& result : plan.graph.results) {
     if (!result.is_gradient) continue;
     read[request_.wanted_gradients[result.forced_index]] =
-        Tensor::Of(plan.graph.shape(result.value), program->Read(result.value));
+        Tensor::Adopt({plan.graph.shape(result.value), program->Read(result.value)});
   }
   for (auto& [top, gradient] : read) gradients[top] = std::move(gradient);
 }

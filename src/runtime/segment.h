@@ -69,6 +69,8 @@ class Segment {
   Segment& operator=(const Segment&) = delete;
 
   const SegmentRequest& request() const { return request_; }
+  // Requires: one of the segment's layers makes that top.
+  const Shape& shape(TopId top) const { return shapes_.at(top); }
   const LoadedPlan& forward() const { return forward_; }
   // Returns the Plan with the backward pass: forward(), unless the segment is split. It is null
   // without a backward pass.
@@ -86,6 +88,8 @@ class Segment {
 
  private:
   SegmentRequest request_;
+  std::map<TopId, Shape> shapes_;
+  std::vector<int64_t> states_;  // The keys of PassBlobs::states that a repeat reads.
   LoadedPlan forward_;
   LoadedPlan backward_;
 };

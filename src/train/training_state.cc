@@ -104,6 +104,12 @@ void TrainingState::BuildNets(const NetChoice& choice, Feeder feeder) {
 void TrainingState::Resume(Resumption& resumption) {
   position_ = resumption.Restore(job_, definition_, spec_, nets_, run_);
   WarnOfAnotherExperiment(job_, resumption.state(), *nets_[0], shards_);
+  for (const auto& [layer, instance] : nets_[0]->host_layers()) {
+    const LayerOrigin& origin = nets_[0]->graph().layers[layer];
+    LOG_IF(WARNING, job_.is_root())
+        << origin.where << ": host layer \"" << origin.name
+        << "\" starts afresh, as in Caffe: a snapshot holds only its parameters";
+  }
   safe_iteration_ = iteration();
   if (resumption.is_kept()) saved_iteration_ = iteration();
   recent_losses_ = resumption.state().recent_losses;

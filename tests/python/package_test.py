@@ -174,6 +174,24 @@ class Package(Workspace):
         diff = net.backward(start="fc", end="fc", fc=np.ones((4, 3)))["conv"]
         self.assert_close(diff[0].ravel(), weights.sum(0), 1e-5)
 
+    def test_a_partial_pass_follows_new_shapes_and_edits(self):
+        self.write(
+            "chain.prototxt",
+            """layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 } } }
+            layer { name: "p" type: "Power" bottom: "x" top: "x" power_param { shift: 1 } }
+            layer { name: "a" type: "Power" bottom: "x" top: "a" power_param { scale: 2 } }
+            layer { name: "b" type: "Power" bottom: "a" top: "b" power_param { scale: 3 } }
+            layer { name: "c" type: "Power" bottom: "b" top: "c" power_param { scale: 5 } }""",
+        )
+        net = doppio.Net("chain.prototxt", doppio.TEST)
+        net.forward(end="b", x=[1, 2])
+        self.assertEqual((net.blobs["a"].shape, net.blobs["a"].diff.shape), ((2,), (2,)))
+        self.assertEqual([*net.forward(start="c")["c"]], [60, 90])
+        self.assertEqual([*net.blobs["a"].data], [4, 6])
+        self.assertEqual([*net.forward(start="a")["c"]], [60, 90])
+        net.blobs["x"].data[...] = [1, 0]
+        self.assertEqual([*net.forward(start="a")["c"]], [30, 0])
+
     def test_the_settings_of_the_flags_reach_the_job(self):
         self.write("script.py", SCRIPT.replace("solver =", "doppio.set_reduce('ring')\nsolver ="))
         log = self.run_program(f"{MPIRUN} {sys.executable} script.py ''").stderr

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "api/api_support.h"
 #include "runtime/sample_layers.h"
 #include "support/compare.h"
@@ -201,6 +203,22 @@ TEST(Cuts, LeaveTheLayersAfterTheEndUnshaped) {
   EXPECT_THAT(ApiErrorOf([&] { net.ForwardFromTo("e", ""); }), HasSubstr("no layer \"e\""));
   EXPECT_THAT(ApiErrorOf([&] { net.SetBlob("a", Floats{1}, {2}); }), HasSubstr("1 values"));
   EXPECT_THAT(net.ForwardFromTo("a", "a").at("a").values, ElementsAre(2, 4, 6));
+}
+
+TEST(Cuts, ComputeABlobAgainFromTheRecurrentStateThatItHad) {
+  const std::string text = Input("x", {1, 1, 2}) + Input("go_on", {1, 1}) +
+                           Layer("LSTM", "x go_on", "h",
+                                 "recurrent_param { num_output: 2 weight_filler { value: 0.5 } }") +
+                           Layer("Power", "h", "y", "power_param { scale: 2 }");
+  api::Net net = NetOf(text);
+  net.SetInput("x", Floats{1, 2});
+  net.SetInput("go_on", Floats{1});
+  float before = 0;
+  for (int step = 0; step < 3; ++step) {
+    const float y = net.Forward().at("y").values[0];
+    EXPECT_GT(y, std::exchange(before, y));
+    EXPECT_FLOAT_EQ(2 * net.Blobs({"h"}).at("h").values[0], y);
+  }
 }
 
 TEST(Cuts, TakeNoRecordForAPassThatStartsAfterItsSource) {

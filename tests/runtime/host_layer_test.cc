@@ -175,6 +175,30 @@ TEST(HostLayer, OfATestNetSeesEachBatchOnceOverAllRanks) {
   EXPECT_EQ(CallsOf("seen"), (Calls{1, 1 + batches, batches, 0}));
 }
 
+TEST(HostLayer, LeavesStatisticsWholeThatALaterLayerReads) {
+  const std::string shared = "param { name: 'a' } param { name: 'b' } param { name: 'c' } ";
+  api::Solver solver = SolverOf(
+      Input("x", {2, 1}) + Layer("BatchNorm", "x", "y", shared) + Layer("Scale", "y", "y") +
+          Layer("Pass", "y", "z") +
+          Layer("BatchNorm", "z", "w", shared + "batch_norm_param { use_global_stats: true }") +
+          Layer("EuclideanLoss", "w x", "loss"),
+      "");
+  solver.train_net().SetInput("x", Floats{1, 5});
+  solver.Step(1);
+  const std::vector<api::Blob> sums = solver.train_net().Parameters("y");
+  EXPECT_NEAR(sums[0].values[0] / sums[2].values[0], 3, 1e-5);
+}
+
+TEST(HostLayer, GoesBackwardOverItsLastBatchThoughShapesWereAskedFor) {
+  api::Net net = NetOf(Input("x", {1, 2}) + Layer("Squares", "x", "loss", "loss_weight: 1"));
+  net.SetInput("x", Floats{3, 4});
+  net.Forward();
+  net.SetInput("x", Floats(4), {2, 2});
+  EXPECT_EQ(net.blob_shapes().at("x")[0], 2);
+  EXPECT_EQ(net.batch_shapes().at("x")[0], 1);
+  EXPECT_EQ(net.Backward({.blobs = {"x"}}).blobs.at("x").values, (Floats{3, 4}));
+}
+
 TEST(HostLayer, NamesItsFaults) {
   if (SharedSession().ranks() > 1) return;  // A failure would end the session.
   const auto error_with = [](const char* settings) {
@@ -191,6 +215,12 @@ TEST(HostLayer, NamesItsFaults) {
               AllOf(HasSubstr("net.prototxt:2"), HasSubstr("in Forward: out of order")));
   EXPECT_THAT(error_with("short"), HasSubstr("Forward has left a blob of 1x2 with 1 values"));
   EXPECT_THAT(error_with("empty"), HasSubstr("its top \"y\" is 0x2"));
+  EXPECT_THAT(ApiErrorOf([] {
+                NetOf(Input("x", {1, 2}) +
+                      Layer("Pass", "x", "y", "python_param { param_str: 'empty at first' }") +
+                      Layer("Reshape", "y", "z", "reshape_param { shape { dim: [0, -1] } }"));
+              }),
+              HasSubstr("its top \"y\" is 0x2"));
   const std::string pass = Layer("Pass", "hidden", "inner") + kLabelAsTarget;
   EXPECT_THAT(ApiErrorOf([&] {
                 SolverOf(SandwichOf(pass), "", {.global_batch = 4, .reproducible = true});

@@ -54,8 +54,9 @@ struct PassLayer {
   int forwards = 0;
 
   static void Setup(HostBlobs& /*blobs*/) {}
-  static void Reshape(HostBlobs& b) {
+  void Reshape(HostBlobs& b) const {
     for (size_t i = 0; i < b.tops.size(); ++i) b.tops[i].Reshape(b.bottoms[i].shape);
+    if (settings.settings == "empty at first") b.tops[0].Reshape({0, 2});
   }
   void Forward(HostBlobs& b) const {
     if (settings.settings == "fail" && forwards == 1) throw std::runtime_error("out of order");

@@ -9,7 +9,7 @@
 #include "support/temp_dir.h"
 
 // Host layers for tests, which the session registers:
-//   Pass    copies each bottom to its top. With param_str "fail" its second Forward throws.
+//   Pass    copies each bottom to its top. Its param_str may name a fault to commit.
 //   Drift   y = gain * x + (the Forward calls before this one) / 10, where the gain is learnt.
 //   Choose  keeps the rows of both bottoms where the second is positive.
 //   Bars    a source of one row of ones, whose length is BarLength.

@@ -27,12 +27,13 @@ enum class LayerFlags : uint32_t {
   kRecurrent = 1 << 9,  // Without expose_hidden, it carries state from one batch to the next.
   kCombines = 1 << 10,  // It combines bottoms of one shape, element by element.
   kReadsNothing =
-      1 << 11,  // It names its bottoms, but reads neither their values nor their shapes.
+      1 << 11,            // It names its bottoms, but reads neither their values nor their shapes.
+  kRunsOnHost = 1 << 12,  // It is a program's HostLayer, at which a net is cut.
 
   // ---- How it scores its first bottom against its second ----
-  kLoss = 1 << 12,
-  kMetric = 1 << 13,           // It only reports a score, and is no part of the loss.
-  kComparesOutputs = 1 << 14,  // Both bottoms are the net's own results, and neither is a target.
+  kLoss = 1 << 13,
+  kMetric = 1 << 14,           // It only reports a score, and is no part of the loss.
+  kComparesOutputs = 1 << 15,  // Both bottoms are the net's own results, and neither is a target.
 };
 
 constexpr LayerFlags operator|(LayerFlags a, LayerFlags b) {

@@ -33,6 +33,11 @@ Tensor Tensor::Of(const Shape& shape, std::span<const float> values) {
   return CopyToTensor({shape}, values.empty() ? nullptr : values.data());
 }
 
+Tensor Tensor::Adopt(StoredBlob blob) {
+  const auto values = std::make_shared<std::vector<float>>(std::move(blob.data));
+  return {{std::move(blob.shape)}, values->data(), values};
+}
+
 Tensor Tensor::Owned() const { return owner ? *this : CopyToTensor(spec, data); }
 
 Tensor CheckedTensor(std::string_view subject, const Shape& shape, std::span<const float> values) {

@@ -21,6 +21,8 @@ struct Tensor {
   static Tensor Of(const Shape& shape, std::span<const float> values = {});
   // Returns a tensor that owns these values, and copies them if they are only lent.
   Tensor Owned() const;
+  // Returns a tensor that takes over the values of `blob`.
+  static Tensor Adopt(StoredBlob blob);
 
   std::span<const float> floats() const {
     return {static_cast<const float*>(data), static_cast<size_t>(spec.count())};
@@ -38,6 +40,8 @@ using TensorsByTop = std::map<TopId, Tensor>;
 struct PassBlobs {
   std::map<int, Tensor> fed;  // By the index of an input of the net's whole graph.
   TensorsByTop tops;          // The tops on the cuts between segments.
+  // What recurrent layers carried into a pass that may be repeated, by the start of its range.
+  std::map<int64_t, Tensor> states;
 };
 
 // Returns a list, as Graph::Blob describes it, without the rows that are not in use.
