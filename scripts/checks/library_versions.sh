@@ -34,7 +34,8 @@ data/mnist/get_fashion_mnist.sh
 
 # The environment's programs come first, and the system's libraries are not looked at.
 export PATH=$build/tools:$prefix/bin:$PATH PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig
-export CC=gcc CXX=g++ OMPI_CC=gcc OMPI_CXX=g++ LDFLAGS=-Wl,-rpath,$prefix/lib
+export CC=gcc CXX=g++ OMPI_CC=gcc OMPI_CXX=g++
+export LDFLAGS=-Wl,-rpath,$prefix/lib,-rpath-link,$prefix/lib
 rm -f "$build/CMakeCache.txt" # It would remember the last versions.
 cmake -G Ninja -B "$build" -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF \
   "${options[@]}"

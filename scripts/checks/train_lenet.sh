@@ -4,15 +4,15 @@
 #   [LAUNCHER=mpirun|caffe] scripts/checks/train_lenet.sh EXAMPLES FASHION_MNIST [COMMAND...]
 #
 # EXAMPLES and FASHION_MNIST are folders, given by their full paths. The tools are found on the
-# PATH. COMMAND replaces `caffe train`, and takes its flags.
+# PATH. Under mpirun, COMMAND replaces `caffe train`, and takes its flags.
 set -euo pipefail
 examples=$1 data=$2
 shift 2
 (($# > 0)) || set -- caffe train
 
 case ${LAUNCHER:-mpirun} in
-  mpirun) launcher=(mpirun --allow-run-as-root --oversubscribe -n 2) ;;
-  caffe) launcher=(caffe launch --nproc_per_node=2) ;;
+  mpirun) command=(mpirun --allow-run-as-root --oversubscribe -n 2 "$@") ;;
+  caffe) command=(caffe launch --nproc_per_node=2 train) ;;
   *) echo "error: LAUNCHER is \"$LAUNCHER\"; use mpirun or caffe" >&2 && exit 1 ;;
 esac
 
@@ -23,12 +23,11 @@ mkdir -p examples/mnist
 cp "$examples"/mnist/*.prototxt examples/mnist
 convert_mnist_data "$data"/train-{images-idx3,labels-idx1}-ubyte examples/mnist/mnist_train_lmdb
 convert_mnist_data "$data"/t10k-{images-idx3,labels-idx1}-ubyte examples/mnist/mnist_test_lmdb
-"${launcher[@]}" "$@" --solver=examples/mnist/lenet_solver.prototxt --set='max_iter: 500' 2>&1 |
-  tee log
+"${command[@]}" --solver=examples/mnist/lenet_solver.prototxt --set='max_iter: 500' 2>&1 | tee log
 
 grep -q 'Effective batch: 2 ranks' log
 # Caffe's log parsers need glog's old prefix, which has no year.
 grep -qE '^I[0-9]{4} [0-9:.]+ +[0-9]+ [a-z_]+\.cc:[0-9]+\] Iteration 100' log
 accuracy=$(sed -n 's/.*Test net output #0: accuracy = //p' log | tail -n 1)
-echo "${launcher[*]} $*: accuracy $accuracy; at least 0.78 is needed"
+echo "${command[*]}: accuracy $accuracy; at least 0.78 is needed"
 awk -v got="$accuracy" 'BEGIN { exit !(got + 0 >= 0.78) }'

@@ -109,7 +109,7 @@ void MoveGainToScale(NetDefinition& definition, int norm, int scale, Notices& no
   from.clear_use_weight_bias();
   if (auto& params = *norm_layer.mutable_param();
       params.size() > kStatisticBlobs && scale_layer.param().empty()) {
-    scale_layer.mutable_param()->Add(params.begin() + kStatisticBlobs, params.end());
+    for (int i = kStatisticBlobs; i < params.size(); ++i) *scale_layer.add_param() = params[i];
     params.erase(params.begin() + kStatisticBlobs, params.end());
   }
   definition.layer_origins[scale] =
