@@ -13,12 +13,15 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # For code that runs once in a job. It compiles a third faster, with the same precompiled header.
 set(DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:-Og>)
-# From GCC 13, -O2 implies this option, and the header serves only files that agree on it.
+# In newer versions of GCC, -O2 implies these, and the header serves only files that agree on them.
 include(CheckCXXCompilerFlag)
-check_cxx_compiler_flag(-munroll-only-small-loops DOPPIO_HAS_UNROLL_OPTION)
-if(DOPPIO_HAS_UNROLL_OPTION)
-  list(APPEND DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:-munroll-only-small-loops>)
-endif()
+foreach(option -munroll-only-small-loops -mvzeroupper)
+  string(MAKE_C_IDENTIFIER HAS${option} is_known)
+  check_cxx_compiler_flag(${option} ${is_known})
+  if(${is_known})
+    list(APPEND DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:${option}>)
+  endif()
+endforeach()
 # Unoptimised and sanitized, the tests that train would take many minutes.
 set(CMAKE_CXX_FLAGS_DEBUG "-Og -g1")
 

@@ -29,7 +29,8 @@ ROOT = Path(__file__).resolve().parents[2]
 OFF_IN_TESTS = "-readability-function-cognitive-complexity"
 # Warnings are the compiler's business. No check depends on the level of optimisation, and leaving
 # it out lets all files share the precompiled header.
-IGNORED_FLAGS = ("-W", "-w", "-O", "-fmacro-prefix-map", "-fpch-preprocess", "-ffp-contract")
+WARNINGS_AND_CACHING = ("-W", "-w", "-fmacro-prefix-map", "-fpch-preprocess")
+OPTIMISATION = ("-O", "-ffp-contract", "-munroll-only-small-loops", "-mvzeroupper")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def read_commands(build: Path) -> list[Unit]:
         sources = [source]
         if source.parent.suffix == ".batches":
             sources = [Path(name) for name in re.findall('#include "(.*)"', source.read_text())]
-        flags = tuple(word for word in words if not word.startswith(IGNORED_FLAGS))
+        ignored = WARNINGS_AND_CACHING + OPTIMISATION
+        flags = tuple(word for word in words if not word.startswith(ignored))
         units.append(Unit(tuple(path.resolve() for path in sources), compiler, flags, header))
     return units
 
