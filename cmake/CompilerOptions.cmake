@@ -11,19 +11,22 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 
 # The vector kernels ask for -O3 themselves; elsewhere it only lengthens the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-# For code that runs once in a job. It compiles a third faster, with the same precompiled header.
-set(DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:-Og>)
-# In newer versions of GCC, -O2 implies these, and the header serves only files that agree on them.
-include(CheckCXXCompilerFlag)
-foreach(option -munroll-only-small-loops -mvzeroupper)
-  string(MAKE_C_IDENTIFIER HAS${option} is_known)
-  check_cxx_compiler_flag(${option} ${is_known})
-  if(${is_known})
-    list(APPEND DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:${option}>)
-  endif()
-endforeach()
 # Unoptimised and sanitized, the tests that train would take many minutes.
 set(CMAKE_CXX_FLAGS_DEBUG "-Og -g1")
+
+# Code that runs once in a job compiles a third faster at -Og. Clang would refuse the precompiled
+# header then. Newer versions of GCC take it only with two options that their -O2 implies.
+set(DOPPIO_COLD_OPTIONS "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  include(CheckCXXCompilerFlag)
+  foreach(option -Og -munroll-only-small-loops -mvzeroupper)
+    string(MAKE_C_IDENTIFIER HAS${option} is_known)
+    check_cxx_compiler_flag(${option} ${is_known})
+    if(${is_known})
+      list(APPEND DOPPIO_COLD_OPTIONS $<$<CONFIG:Release>:${option}>)
+    endif()
+  endforeach()
+endif()
 
 # nvcc has options of its own.
 function(doppio_add_cxx_options)
