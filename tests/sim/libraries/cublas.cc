@@ -8,7 +8,7 @@
 
 #include "sim/libraries/arithmetic.h"
 #include "sim/libraries/registry.h"
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 
 namespace doppio::sim {
 namespace {

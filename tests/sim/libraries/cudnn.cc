@@ -11,7 +11,7 @@
 #include "sim/libraries/cudnn_graphs.h"
 #include "sim/libraries/cudnn_objects.h"
 #include "sim/libraries/cudnn_schema.h"
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 
 namespace doppio::sim {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "sim/runtime/capture.h"
 #include "sim/runtime/counters.h"
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 #include "sim/runtime/heap.h"
 #include "sim/runtime/scheduler.h"
 #include "sim/simulator.h"

@@ -1,5 +1,5 @@
 // The environment is read at every call, so that one process can test several machines.
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 
 #include <fmt/core.h>
 

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "sim/runtime/call.h"
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 #include "sim/simulator.h"
 
 namespace doppio::sim {

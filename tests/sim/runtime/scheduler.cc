@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "sim/runtime/counters.h"
-#include "sim/runtime/devices/devices.h"
+#include "sim/runtime/devices.h"
 #include "sim/runtime/heap.h"
 #include "sim/simulator.h"
 
