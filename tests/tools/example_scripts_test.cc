@@ -192,7 +192,7 @@ TEST_F(ExampleScripts, RefuseWithAFixAndLeaveNoData) {
       {"CIFAR-10 not fetched", "my*/examples/cifar10/create*", "get_cifar10.sh"},
       {"MNIST not fetched", "my*/examples/mnist/create*", "get_fashion_mnist.sh"},
       {"no images", "my*/examples/imagenet/create* absent .", "there is no \"absent\""},
-      {"no classes", "my*/examples/finetune/create* my*/scripts .", "has no folders"},
+      {"no classes", "my*/examples/finetune/create* my*/scripts/common .", "has no folders"},
       {"an unknown net", "my*/examples/imagenet/train.sh vgg", "googlenet or resnet50"},
       {"nothing to tune", "my*/examples/finetune/train.sh resnet50", "--weights"},
       {"nothing to tune on", "my*/examples/finetune/train.sh resnet50 -weights a", "create_stores"},
