@@ -5,9 +5,10 @@ target_sources(doppio PRIVATE
   io/seal.cc io/stored_blob.cc io/wire_message.cc prototxt/fork_batch_norm.cc prototxt/forks.cc
   prototxt/layer_selection.cc prototxt/layer_types.cc prototxt/message_difference.cc
   prototxt/net_definition.cc prototxt/net_upgrade.cc prototxt/old_layer_types.cc
-  prototxt/old_layers.cc prototxt/prototxt.cc prototxt/solver_definition.cc prototxt/solver_nets.cc
-  prototxt/text_advice.cc prototxt/text_checker.cc prototxt/text_findings.cc prototxt/text_origin.cc
+  prototxt/old_layers.cc prototxt/one_line_text.cc prototxt/prototxt.cc
+  prototxt/solver_definition.cc prototxt/solver_nets.cc prototxt/text_advice.cc
+  prototxt/text_checker.cc prototxt/text_findings.cc prototxt/text_origin.cc
   prototxt/text_scanner.cc prototxt/upgrade_files.cc weights/binary_weights.cc
-  weights/fork_weights.cc weights/hdf5_weights.cc weights/snapshot_series.cc weights/solver_state.cc
-  weights/state_writer.cc weights/weights.cc weights/weights_writer.cc)
+  weights/fork_weights.cc weights/hdf5_weights.cc weights/snapshot_series.cc
+  weights/solver_state.cc weights/state_writer.cc weights/weights.cc weights/weights_writer.cc)
 target_link_libraries(doppio PRIVATE HDF5::HDF5 ZLIB::ZLIB)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "caffe.pb.h"
+#include "format/prototxt/one_line_text.h"
 #include "support/image_files.h"
 
 namespace doppio {
@@ -68,10 +69,10 @@ TEST(Datum, AgreesWithProtobuf) {
 TEST(Datum, SerializesFloatsAndFiles) {
   caffe::Datum datum;
   ASSERT_TRUE(datum.ParseFromString(FloatDatum()));
-  EXPECT_EQ(datum.ShortDebugString(),
+  EXPECT_EQ(OneLineText(datum),
             "channels: 1 height: 1 width: 3 label: 4 float_data: 1.5 float_data: -2 float_data: 0");
   ASSERT_TRUE(datum.ParseFromString(SerializeEncodedDatum(test::BytesOf("file"), 2)));
-  EXPECT_EQ(datum.ShortDebugString(), "data: \"file\" label: 2 encoded: true");
+  EXPECT_EQ(OneLineText(datum), "data: \"file\" label: 2 encoded: true");
 }
 
 TEST(Datum, ReadsDamagedBytesAsProtobufDoesOrNotAtAll) {

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "format/prototxt/net_definition.h"
+#include "format/prototxt/one_line_text.h"
 #include "format/prototxt/prototxt.h"
 #include "format/prototxt/solver_definition.h"
 #include "format/weights/fork_weights.h"
@@ -265,7 +266,7 @@ TEST(UpgradeTools, WriteTheCurrentForm) {
   EXPECT_EQ(run("net_proto_binary", "weights weights").status, 0);
   ASSERT_TRUE(net.ParseFromString(dir.Read("weights")));
   EXPECT_EQ(
-      net.ShortDebugString(),
+      OneLineText(net),
       R"(layer { name: "a" type: "Convolution" blobs { data: 1 data: -2 shape { dim: 2 } } })");
 
   dir.Write("solver", "solver_type: ADAM base_lr: 0.1");

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "format/prototxt/one_line_text.h"
 #include "format/prototxt/solver_definition.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -139,7 +140,7 @@ TEST_F(SolverFile, KeepsTheFirstDeviceAndTellsOfHintsOnce) {
 TEST_F(SolverFile, OverridesReplaceWholeFields) {
   const SolverDefinition read = Read("stepvalue: [1, 2] train_state { stage: 'a' }\ngamma: 0.5",
                                      "stepvalue: 7 train_state { level: 1 }");
-  EXPECT_EQ(read.solver.ShortDebugString(), "gamma: 0.5 train_state { level: 1 } stepvalue: 7");
+  EXPECT_EQ(OneLineText(read.solver), "gamma: 0.5 train_state { level: 1 } stepvalue: 7");
   EXPECT_EQ(read.origin.Where("train_state.level"), "--set");
   EXPECT_EQ(read.origin.Where("gamma"), "s:2");
 }
@@ -156,7 +157,7 @@ TEST_F(SolverFile, MergesStatesInOrder) {
   EXPECT_EQ(TrainNetOf(read, {}, 0).net.state().level(), 0);
 
   const std::vector<NetDefinition> tests = TestNetsOf(read);
-  EXPECT_EQ(tests.at(0).net.state().ShortDebugString(), R"(phase: TEST level: 1 stage: "net")");
+  EXPECT_EQ(OneLineText(tests.at(0).net.state()), R"(phase: TEST level: 1 stage: "net")");
   EXPECT_EQ(tests.at(1).net.state().level(), 4);
   EXPECT_THAT(tests.at(1).net.state().stage(), ElementsAre("net", "test"));
 }

@@ -10,6 +10,7 @@
 #include "caffe.pb.h"
 #include "data/images/image.h"
 #include "data/images/resize.h"
+#include "format/prototxt/one_line_text.h"
 #include "support/image_files.h"
 #include "tools/data_tool_fixture.h"
 
@@ -95,7 +96,7 @@ TEST_F(ConvertImageset, WritesCaffesKeysAndDatumsAndNamesWhatItSkips) {
     EXPECT_EQ(NameOf(*BackendIn(dir_.Path(backend))), backend);
     EXPECT_THAT(Contents(backend), ElementsAre("00000000_z.png=7", "00000004_my photo.jpg=3"));
     EXPECT_EQ(
-        DatumAt(backend, 0).ShortDebugString(),
+        OneLineText(DatumAt(backend, 0)),
         "channels: 3 height: 1 width: 2 data: \"bBgGrR\" label: 7 1000: 1");  // The last says BGR.
   }
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "format/prototxt/one_line_text.h"
 #include "format/prototxt/solver_definition.h"
 
 namespace doppio {
@@ -93,7 +94,7 @@ NetDefinition Select(const caffe::SolverParameter& solver, NetDefinition whole, 
   NetDefinition selected = SelectLayers(whole, state);
   if (selected.net.layer().empty()) {
     throw Error(whole.origin.Where(),
-                fmt::format("no layer is included in the state {{ {} }}", state.ShortDebugString()),
+                fmt::format("no layer is included in the state {{ {} }}", OneLineText(state)),
                 "check the layers' include and exclude rules against the stages and the level");
   }
   return selected;
