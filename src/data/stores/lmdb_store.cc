@@ -126,7 +126,9 @@ class LmdbCursor : public StoreCursor {
   // NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
   int Get(MDB_val& key, MDB_val& value, MDB_cursor_op step) {
     if (setjmp(escape_) != 0) return MDB_CORRUPTED;
-    return mdb_cursor_get(cursor_.get(), &key, &value, step);
+    const int status = mdb_cursor_get(cursor_.get(), &key, &value, step);
+    // Built without assertions, it finds an empty key on such a page, which no store can hold.
+    return status == MDB_SUCCESS && key.mv_size == 0 ? MDB_CORRUPTED : status;
   }
   static void Escape(MDB_env* env, const char* /*assertion*/) {
     std::longjmp(static_cast<LmdbCursor*>(mdb_env_get_userctx(env))->escape_, 1);
