@@ -114,10 +114,13 @@ struct ChooseLayer : PassLayer {
 };
 
 struct BarsLayer : PassLayer {
-  void Reshape(HostBlobs& b) const {
-    b.tops[0].Reshape({1, 1, 1, BarLength(forwards, settings.rank)});
+  static void Reshape(HostBlobs& b) { b.tops[0].Reshape({1, 1, 1, 1}); }
+  void Forward(HostBlobs& b) {
+    b.tops[0].Reshape({1, 1, 1, BarLength(calls++, settings.rank)});
+    std::ranges::fill(b.tops[0].values, 1.0F);
   }
-  static void Forward(HostBlobs& b) { std::ranges::fill(b.tops[0].values, 1.0F); }
+
+  int calls = 0;
 };
 
 struct SquaresLayer : PassLayer {
