@@ -50,5 +50,5 @@ def listeners(host: Host, program: Path) -> list[tuple[str, int]]:
         # Hydra leaves a socket of its own open in the programs that it starts.
         if set(re.findall(r'\("([^"]+)",pid=', line)) == {program.name}:
             address, port = line.split()[3].rsplit(":", 1)
-            found.append((address, int(port)))
+            found.append((address.split("%")[0], int(port)))
     return found

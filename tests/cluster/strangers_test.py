@@ -93,7 +93,7 @@ class Strangers(ClusterTest):
         self.assertTrue(strays)
         for port, stray in strays:
             stray.wait_for("done")
-            self.assertEqual("no answer" in stray.output, port != MASTER_PORT, port)
+            self.assertEqual("refused" in stray.output, port != MASTER_PORT, port)
         self.assertTrue(master.is_running(), master)
         after = usage_of(self.pid_of(self.cluster, 0))
         self.assertLess(after.peak_bytes - before.peak_bytes, 16 << 20)

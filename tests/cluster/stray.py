@@ -2,7 +2,7 @@
 
     stray.py ADDRESS PORT
 
-It then keeps idle connections open until it is ended. If the port takes no packet, it says so.
+It then keeps idle connections open until it is ended. If the port refuses it, it says so.
 """
 
 import contextlib
@@ -25,9 +25,9 @@ MESSAGES = (
 def main():
     target = (sys.argv[1], int(sys.argv[2]))
     try:
-        socket.create_connection(target, timeout=2).close()  # Fails if nothing listens there.
-    except TimeoutError:
-        print("done: no answer", flush=True)
+        socket.create_connection(target, timeout=2).close()
+    except ConnectionRefusedError:
+        print("done: refused", flush=True)
         signal.pause()
     idle = []
     # The job may hang up, or let us wait, at any point.

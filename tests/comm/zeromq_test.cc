@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <csignal>
 #include <future>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "comm/transport/zeromq/zeromq_communicator.h"
@@ -68,6 +70,16 @@ TEST_F(Port, KeepsItsConnectionsButTakesNoNewOneOnceItIsGone) {
   EXPECT_THROW(Socket::Connect(endpoint_, After(300ms)), SocketError);
   ASSERT_TRUE(clients_[0].Send(std::array<std::string_view, 1>{"still here"}));
   EXPECT_EQ(server_.Receive().at(1).bytes(), "still here");
+}
+
+TEST_F(Port, TimesOutThoughSignalsComeMoreOften) {
+  server_.Set(ZMQ_RCVTIMEO, 1000);
+  const auto before = std::signal(SIGURG, [](int) {});
+  const std::jthread interrupter([receiver = pthread_self()](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(2ms)) pthread_kill(receiver, SIGURG);
+  });
+  EXPECT_TRUE(server_.Receive().empty());
+  std::signal(SIGURG, before);
 }
 
 class TwoRanks : public testing::Test {

@@ -284,7 +284,7 @@ TEST_P(AnyStore, OfAnotherUserFeedsEightRanks) {
   fs::permissions(job.path(), fs::perms::all);
   const std::string as_guest =
       geteuid() == 0 ? "env HOME=$PWD setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
-  if (test::RunShell(job.path(), as_guest + test::Tool("caffe") + " --version").status != 0) {
+  if (test::RunShell(job.path(), as_guest + "test -x " + test::Tool("caffe")).status != 0) {
     GTEST_SKIP() << "no other user can run this build";
   }
   const auto [status, log] = test::RunShell(

@@ -18,12 +18,9 @@ using testing::IsSupersetOf;
 
 // Winograd's transforms are not exact on whole numbers; the convolutions' own test covers them.
 std::vector<DeviceConfig> Bf16Configs() {
-  std::vector<DeviceConfig> configs;
-  if (CpuMultipliesBf16()) {
-    const CpuOptions options{
-        .threads = 3, .convolution = ParseConvolutionAlgorithm("gemm"), .bf16 = true};
-    configs.push_back({"cpu", [options] { return MakeCpuDevice(options); }});
-  }
+  const CpuOptions options{
+      .threads = 3, .convolution = ParseConvolutionAlgorithm("gemm"), .bf16 = true};
+  std::vector<DeviceConfig> configs = {{"cpu", [options] { return MakeCpuDevice(options); }}};
   // Listing the configurations also chooses between the real GPU and the simulated one.
   if (DeviceConfigs().back().name.find("gpu") != std::string::npos) {
     configs.push_back({"gpu", [] { return LoadGpuBackend().open({.bf16 = true}); }});
@@ -34,6 +31,8 @@ std::vector<DeviceConfig> Bf16Configs() {
 class Bf16 : public testing::TestWithParam<DeviceConfig> {
  protected:
   void SetUp() override {
+    if (GetParam().name == "cpu" && !CpuMultipliesBf16())
+      GTEST_SKIP() << "this CPU has no bfloat16";
     if (GetParam().name == "gpu" && !LoadGpuBackend().list()[0].has_bf16) {
       GTEST_SKIP() << "this GPU has no bfloat16";
     }
@@ -41,7 +40,6 @@ class Bf16 : public testing::TestWithParam<DeviceConfig> {
 };
 INSTANTIATE_TEST_SUITE_P(Devices, Bf16, testing::ValuesIn(Bf16Configs()),
                          testing::PrintToStringParamName());
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Bf16);
 
 struct Bf16Case {
   const char* why;

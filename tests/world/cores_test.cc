@@ -177,7 +177,7 @@ TEST(ClaimCores, KeepsHydrasSocketAcrossARestartAndGivesABoundRankItsCores) {
   }
   const std::string hydra = "mpirun.mpich -host 127.0.0.1 -n 2";
   EXPECT_EQ(test::CountOf(ProbeCores(hydra, "4000"), "of 2: threads 4000,"), 2);
-  if (GroupByCore(AllowedCpus(0)).size() < 2) return;
+  if (GroupByCore(AllowedCpus(0)).size() < 2) GTEST_SKIP() << "needs two cores";
   EXPECT_THAT(ProbeCores(hydra + " -bind-to core"), HasSubstr("of 2: threads 1, cpus"));
   EXPECT_THAT(ProbeCores(hydra + " -bind-to core", "64"), HasSubstr("but is bound to CPU"));
 }

@@ -1,12 +1,12 @@
 #include "comm/transport/zeromq/zeromq_port.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <openssl/crypto.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
+#include <limits>
 
 #include "world/job_key.h"
 
@@ -38,13 +38,13 @@ ZeroMqPort::ZeroMqPort(const ZeroMqContext& context, ZeroMqSocket& socket, const
   socket.Bind("tcp://" + endpoint().ToString());
 }
 
-// Unbinding would end the accepted connections too, so the kernel is told to drop all that comes
-// for the listening socket. Where it cannot, ZeroMQ still refuses everybody, for want of an answer
-// at the ZAP address.
+// Unbinding would end the accepted connections too. So the listening socket is tied to a network
+// interface that does not exist, and the kernel refuses all who call. From Linux 5.7 on, that needs
+// no privilege. Before, ZeroMQ refuses them, for want of an answer at the ZAP address.
 ZeroMqPort::~ZeroMqPort() {
-  sock_filter keep_no_bytes{.code = BPF_RET | BPF_K, .jt = 0, .jf = 0, .k = 0};
-  const sock_fprog filter{.len = 1, .filter = &keep_no_bytes};
-  setsockopt(listener_.descriptor(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
+  const int no_interface = std::numeric_limits<int>::max();
+  setsockopt(listener_.descriptor(), SOL_SOCKET, SO_BINDTOIFINDEX, &no_interface,
+             sizeof no_interface);
 }
 
 std::string ZeroMqPort::Invite(const std::string& user) { return passwords_[user] = DrawKey(); }

@@ -17,7 +17,7 @@ class ZeroMqPort {
   ZeroMqPort(const ZeroMqContext& context, ZeroMqSocket& socket, const std::string& ip);
   ZeroMqPort(const ZeroMqPort&) = delete;
   ZeroMqPort& operator=(const ZeroMqPort&) = delete;
-  // From now on, the port takes no packet. The connections that it has accepted stay.
+  // From now on, the port refuses every connection. Those that it has accepted stay.
   ~ZeroMqPort();
 
   Endpoint endpoint() const { return listener_.local(); }

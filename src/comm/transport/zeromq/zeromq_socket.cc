@@ -1,10 +1,14 @@
 #include "comm/transport/zeromq/zeromq_socket.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <future>
+#include <optional>
 
 #include "comm/transport/quick_wakeup.h"
 #include "comm/transport/socket.h"
+#include "comm/transport/wait_policy.h"
 
 static_assert(ZMQ_VERSION >= ZMQ_MAKE_VERSION(4, 3, 3),
               "before ZeroMQ 4.3.3, a client without the password could disturb a socket");
@@ -18,25 +22,32 @@ void CheckZeroMq(bool succeeded) {
   throw code < ZMQ_HAUSNUMERO ? SocketError(code) : SocketError(zmq_strerror(code));
 }
 
-// Returns false if `call` has timed out. A signal only makes it try again.
+// Returns false if `call` has timed out. A signal makes it try again. That restarts ZeroMQ's
+// time-out, so under a stream of signals a call that `may_wait` gives up by our own clock.
 template <typename Call>
-bool CompletesInTime(Call call) {
+bool CompletesInTime(Call call, bool may_wait = false) {
+  std::optional<Deadline> deadline;
   while (call() < 0) {
     if (zmq_errno() == EAGAIN) return false;
     CheckZeroMq(zmq_errno() == EINTR);
+    if (!deadline) deadline = After(WaitPolicy::kCheckInterval);
+    if (may_wait && MillisecondsUntil(*deadline) == 0) return false;
   }
   return true;
 }
 
-void EndContext(void* context) {
-  CompletesInTime([&] { return zmq_ctx_term(context); });
+// In a forked child the context has no threads, and would never end.
+std::function<void(void*)> ContextEnder() {
+  return [owner = getpid()](void* context) {
+    if (getpid() == owner) CompletesInTime([&] { return zmq_ctx_term(context); });
+  };
 }
 
 }  // namespace
 
 // A context starts its threads with its first socket, and they inherit the scheduling of the thread
 // that makes it. So a thread with quick wake-ups makes one.
-ZeroMqContext::ZeroMqContext() : context_(zmq_ctx_new(), EndContext) {
+ZeroMqContext::ZeroMqContext() : context_(zmq_ctx_new(), ContextEnder()) {
   CheckZeroMq(context_ != nullptr);
   std::async(std::launch::async, [this] {
     AskForQuickWakeups();
@@ -76,7 +87,7 @@ bool ZeroMqSocket::Send(std::span<const std::string_view> frames, int flags) {
   for (const std::string_view& frame : frames) {
     const int more = &frame == &frames.back() ? 0 : ZMQ_SNDMORE;
     const auto send = [&] { return zmq_send(handle(), frame.data(), frame.size(), flags | more); };
-    if (!CompletesInTime(send)) return false;
+    if (!CompletesInTime(send, /*may_wait=*/&frame == frames.data())) return false;
   }
   return true;
 }
@@ -85,7 +96,8 @@ std::vector<ZeroMqFrame> ZeroMqSocket::Receive(int flags) {
   std::vector<ZeroMqFrame> frames;
   do {
     zmq_msg_t* frame = &frames.emplace_back().frame_;
-    if (!CompletesInTime([&] { return zmq_msg_recv(frame, handle(), flags); })) return {};
+    const auto receive = [&] { return zmq_msg_recv(frame, handle(), flags); };
+    if (!CompletesInTime(receive, /*may_wait=*/frames.size() == 1)) return {};
   } while (zmq_msg_more(&frames.back().frame_) != 0);
   return frames;
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -39,7 +40,7 @@ class ZeroMqContext {
 
  private:
   friend class ZeroMqSocket;
-  std::unique_ptr<void, void (*)(void*)> context_;
+  std::unique_ptr<void, std::function<void(void*)>> context_;
 };
 
 // Use from one thread at a time. Destroying it drops what it has not sent yet.
