@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "caffe.pb.h"
 #include "support/tiny_job.h"
 
 namespace doppio::test {

@@ -76,7 +76,9 @@ class Planner {
       const Placement& placement = layout_.placements[rank];
       control::PeerDirectory directory;
       const auto list = [&](int peer) {
-        ParseControl(texts[peer], (*directory.mutable_by_rank())[peer]);
+        control::PeerInfo& info = *directory.add_peer();
+        ParseControl(texts[peer], info);
+        info.set_rank(peer);
       };
       for (const auto& [peer, purpose] : LinksOf(rank, placement)) list(peer);
       list(rank);
@@ -202,13 +204,12 @@ control::LinkOutcome ConnectPeers(const World& world, const Placement& placement
     if (purpose == Purpose::kData) {
       data_links[peer] = std::move(socket);
     } else {
-      connections.neighbours.push_back(
-          {peer, directory.by_rank().at(peer).host(), std::move(socket)});
+      connections.neighbours.push_back({peer, PeerOf(directory, peer).host(), std::move(socket)});
     }
   }
   if (connections.communicator) return outcome;
   try {
-    const std::string& ip = directory.by_rank().at(world.rank).endpoint().ip();
+    const std::string& ip = PeerOf(directory, world.rank).endpoint().ip();
     connections.communicator = ConnectOverZeroMq(world.rank, world.size, ip, data_links, deadline);
   } catch (const SocketError& error) {
     outcome.set_failed_transport(fmt::format("{} cannot connect to its peers over ZeroMQ: {}",
@@ -264,7 +265,7 @@ Membership Join(const World& world, const CoreShare& cores, const JoinOptions& o
   control::LinkOutcome outcome =
       ConnectPeers(world, placement, directory, listener, key, limit, connections);
   if (placement.host.index > 0) {
-    const control::PeerInfo& leader = directory.by_rank().at(placement.leader);
+    const control::PeerInfo& leader = PeerOf(directory, placement.leader);
     connections.shared = SharedFile::Open({leader.shared_path(), leader.shared_name()});
   }
   outcome.set_shares_memory(connections.shared != nullptr);

@@ -5,6 +5,7 @@
 #include <future>
 #include <set>
 
+#include "comm/join/messages.h"
 #include "world/wording.h"
 
 namespace doppio {
@@ -52,9 +53,9 @@ Links MakeLinks(const World& world, const std::vector<LinkId>& wanted,
                 const control::PeerDirectory& directory, Listener& listener, const std::string& key,
                 std::chrono::milliseconds limit) {
   const Deadline deadline = After(limit);
-  const auto name = [&](int rank) { return NameOfRank(rank, directory.by_rank().at(rank).host()); };
+  const auto name = [&](int rank) { return NameOfRank(rank, PeerOf(directory, rank).host()); };
   const auto endpoint_of = [&](int rank) {
-    const control::Endpoint& endpoint = directory.by_rank().at(rank).endpoint();
+    const control::Endpoint& endpoint = PeerOf(directory, rank).endpoint();
     return Endpoint{endpoint.ip(), endpoint.port()};
   };
   std::set<LinkId> awaited;

@@ -1,5 +1,9 @@
 #include "comm/join/messages.h"
 
+#include <glog/logging.h>
+
+#include <algorithm>
+
 namespace doppio {
 namespace {
 
@@ -7,13 +11,18 @@ control::Group MessageOfGroup(const Group& group) {
   control::Group message;
   message.set_size(group.size);
   message.set_index(group.index);
-  for (const auto& [index, rank] : group.ranks) (*message.mutable_ranks())[index] = rank;
+  for (const auto& [index, rank] : group.ranks) {
+    message.add_member_index(index);
+    message.add_member_rank(rank);
+  }
   return message;
 }
 
 Group GroupOfMessage(const control::Group& message) {
   Group group{.size = message.size(), .index = message.index(), .ranks = {}};
-  for (const auto& entry : message.ranks()) group.ranks[entry.first] = entry.second;
+  for (int i = 0; i < std::min(message.member_index_size(), message.member_rank_size()); ++i) {
+    group.ranks[message.member_index(i)] = message.member_rank(i);
+  }
   return group;
 }
 
@@ -83,6 +92,12 @@ Placement FromMessage(const control::Placement& message) {
   placement.has_clusters = message.has_clusters();
   placement.peers.assign(message.peer().begin(), message.peer().end());
   return placement;
+}
+
+const control::PeerInfo& PeerOf(const control::PeerDirectory& directory, int rank) {
+  const auto found = std::ranges::find(directory.peer(), rank, &control::PeerInfo::rank);
+  CHECK(found != directory.peer().end()) << "rank " << rank << " is not in the directory";
+  return *found;
 }
 
 }  // namespace doppio

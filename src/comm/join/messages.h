@@ -17,4 +17,7 @@ RankInfo FromMessage(const control::RankInfo& message);
 control::Placement ToMessage(const Placement& placement);
 Placement FromMessage(const control::Placement& message);
 
+// Requires: the directory lists that rank.
+const control::PeerInfo& PeerOf(const control::PeerDirectory& directory, int rank);
+
 }  // namespace doppio
