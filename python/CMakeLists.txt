@@ -1,5 +1,5 @@
-# The package `doppio`. pip builds it through pyproject.toml; a plain build leaves it in
-# build/python, for the tests.
+# The package `doppio`, and `caffe`, its other name. pip builds them through pyproject.toml; a plain
+# build leaves them in build/python.
 if(SKBUILD)
   set(need REQUIRED)
 elseif(DOPPIO_SANITIZE)
@@ -21,10 +21,26 @@ set_target_properties(doppio_python PROPERTIES
   OUTPUT_NAME _core CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR}
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/doppio)
 
+# caffe_pb2.py makes its classes from this descriptor of the schema.
+set(descriptor ${CMAKE_CURRENT_BINARY_DIR}/doppio/proto/caffe.desc)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/doppio/proto)
+add_custom_command(OUTPUT ${descriptor}
+  COMMAND protobuf::protoc --descriptor_set_out=${descriptor} caffe.proto
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/proto
+  DEPENDS ${PROJECT_SOURCE_DIR}/proto/caffe.proto VERBATIM)
+add_custom_target(doppio_python_schema DEPENDS ${descriptor})
+add_dependencies(doppio_python doppio_python_schema)
+
+set(version_module ${CMAKE_CURRENT_BINARY_DIR}/doppio/_version.py)
+file(CONFIGURE OUTPUT ${version_module} CONTENT "__version__ = \"${PROJECT_VERSION}\"\n")
+
 if(SKBUILD)
   install(TARGETS doppio_python DESTINATION .)
+  install(FILES ${version_module} DESTINATION .)
+  install(FILES ${descriptor} DESTINATION proto)
 else()
-  file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} doppio/*.py)
+  file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+       caffe/*.py doppio/*.py)
   foreach(module ${modules})
     configure_file(${module} ${module} COPYONLY)
   endforeach()

@@ -25,7 +25,7 @@ readonly LINT_PACKAGES=(
   'clang-tidy-22|clang-tidy-21|clang-tidy-20|clang-tidy-19' 'clang-format-14|clang-format'
   shellcheck python3-venv git
 )
-readonly PYTHON_PACKAGES=(python3-dev python3-venv pybind11-dev)
+readonly PYTHON_PACKAGES=(python3-dev python3-venv pybind11-dev graphviz)
 readonly BROWSER_PACKAGES=(chromium fonts-dejavu-core python3-venv)
 readonly PACKAGING_PACKAGES=(debootstrap dpkg-dev file git man-db)
 readonly DATA_PACKAGES=(dataset-fashion-mnist)

@@ -1,6 +1,7 @@
 """pycaffe_tour.py prints with our package what it prints with BVLC Caffe 1.0.
 
 pycaffe_tour.txt was recorded from that. PYCAFFE_PYTHON names a Python with which to ask it again.
+That Python runs with -E, or it would find our own `caffe` through PYTHONPATH.
 """
 
 import os
@@ -42,7 +43,7 @@ class Tour(Workspace):
         self.start_afresh()
         self.write("tour.py", TOUR.read_text().replace("import doppio as caffe", "import caffe"))
         self.assert_same_numbers(
-            ours, self.run_program(f"{os.environ['PYCAFFE_PYTHON']} tour.py").stdout
+            ours, self.run_program(f"{os.environ['PYCAFFE_PYTHON']} -E tour.py").stdout
         )
 
     @unittest.skipUnless("PYCAFFE_PYTHON" in os.environ, "PYCAFFE_PYTHON is not set")
@@ -58,7 +59,7 @@ class Tour(Workspace):
         opencv = f"{venv}/bin/python"
         for flags in ("", "--fold_batch_norm"):
             self.run_program(f"caffe export {MODEL} --output=deploy.prototxt {flags}")
-            for command in (f"{os.environ['PYCAFFE_PYTHON']} caffes.py", f"{opencv} opencvs.py"):
+            for command in (f"{os.environ['PYCAFFE_PYTHON']} -E caffes.py", f"{opencv} opencvs.py"):
                 self.run_program(command)
                 self.assert_close(
                     np.load(self.folder / "prob.npy"), softmax(self.features("fc")[:1])
