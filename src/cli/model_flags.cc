@@ -15,9 +15,10 @@ DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas
 DEFINE_string(snapshot, "", "a .solverstate to resume from");
 DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
 DEFINE_string(iterations, "50", "batches to run");
-DEFINE_bool(json, false, "with --model, print one JSON object instead of the table");
+DEFINE_bool(json, false, "with --model, print the answer as one JSON object");
 DEFINE_string(input_shape, "", "with --model, shapes of inputs: \"data:1,3,224,224;label:1\"");
-DEFINE_bool(syntax_only, false, "with --solver, read the solver and no other file");
+DEFINE_bool(syntax_only, false,
+            "check only the one file: its fields, and its layers in all phases and stages");
 DEFINE_int32(ranks, 0, "with --solver and no mpirun, check the stores of that many ranks");
 DEFINE_string(phase, "", "TRAIN or TEST");
 DEFINE_string(stage, "", "the net's stages, separated by commas");
@@ -128,15 +129,19 @@ ExportRequest ExportFromFlags() {
   return {DeployFromFlags(), FLAGS_output, FLAGS_fold_batch_norm, FLAGS_preprocess};
 }
 
-std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
+std::variant<ModelCheck, SyntaxCheck, SolverCheckFlags> CheckFromFlags(const World& world) {
   if (FLAGS_solver.empty() == FLAGS_model.empty()) {
     throw Error("", "caffe check takes either --solver or --model",
                 "give --solver=FILE to check a whole job, or --model=FILE to describe one net");
   }
   if (!FLAGS_model.empty()) {
-    RefuseFlags({"weights", "snapshot", "resume", "set", "syntax_only", "ranks", "global_batch",
-                 "reproducible"},
+    RefuseFlags({"weights", "snapshot", "resume", "set", "ranks", "global_batch", "reproducible"},
                 "--model");
+    if (FLAGS_syntax_only) {
+      RefuseFlags({"phase", "stage", "level", "input_shape", "precision", "optimize", "conv"},
+                  "--syntax_only");
+      return SyntaxCheck{FLAGS_model, FLAGS_json};
+    }
     return ModelCheck{ModelFromFlags(/*train_phase=*/true, /*needs_weights=*/false),
                       ParseInputShapes(FLAGS_input_shape), FLAGS_json};
   }

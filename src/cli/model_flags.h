@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "check/check_model.h"
+#include "check/check_syntax.h"
 #include "infer/commands.h"
 #include "train/commands.h"
 
@@ -29,6 +30,6 @@ struct SolverCheckFlags {
   bool syntax_only = false;
   int ranks = 1;
 };
-std::variant<ModelCheck, SolverCheckFlags> CheckFromFlags(const World& world);
+std::variant<ModelCheck, SyntaxCheck, SolverCheckFlags> CheckFromFlags(const World& world);
 
 }  // namespace doppio

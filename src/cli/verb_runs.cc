@@ -70,6 +70,10 @@ void RunExport(const VerbCall& call) {
 
 void RunCheck(const VerbCall& call) {
   const auto request = CheckFromFlags(call.team.world());
+  if (const auto* syntax = std::get_if<SyntaxCheck>(&request)) {
+    CheckModelSyntax(*syntax, /*prints=*/call.team.rank() == 0);
+    return;
+  }
   const JobOptions options = JobOptionsFromFlags(call.threads);
   const std::unique_ptr<Device> cpu = OpenCpu(call.team, options.device);
   PlanningDevice device(*cpu);
@@ -81,7 +85,10 @@ void RunCheck(const VerbCall& call) {
   const auto& [solver, syntax_only, ranks] = std::get<SolverCheckFlags>(request);
   const SolverDefinition definition = SolverOf(solver);
   if (syntax_only) {
-    CheckSolverFields(job, definition);
+    Problems problems;
+    problems.Try([&] { CheckSolverFields(job, definition); });
+    problems.Try([&] { CheckInlineSyntax(definition); });
+    problems.ThrowIfAny();
   } else {
     CheckTraining(job, definition, solver.request, ranks);
   }

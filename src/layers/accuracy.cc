@@ -8,10 +8,11 @@ namespace {
 void BuildAccuracy(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::AccuracyParameter& p = layer.accuracy_param();
   b.ExpectBlobs(2, {1, 2});
+  b.Positive("top_k", p.top_k());
   ops::Accuracy op{.axis = b.CanonicalAxis("axis", p.axis()), .top_k = p.top_k()};
   ExpectLabels(b, op.axis);
   const int64_t classes = b.shape(b.bottom(0))[op.axis];
-  if (op.top_k < 1 || op.top_k > classes) {
+  if (op.top_k > classes) {
     throw b.ErrorAt("top_k", fmt::format("top_k is {} for {} classes", op.top_k, classes),
                     fmt::format("set it between 1 and {}", classes));
   }

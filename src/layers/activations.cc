@@ -27,11 +27,10 @@ DOPPIO_REGISTER_LAYER(ReLU, "relu_param");
 void BuildPReLU(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::PReLUParameter& p = layer.prelu_param();
   b.ExpectBlobs(1, 1);
+  const LayerBlob blob = p.has_filler() ? LayerBlob(b, "filler", p.filler()) : LayerBlob(b, 0.25F);
   const Shape x = b.shape(b.bottom(0));
   if (x.rank() < 2) throw b.BadBottom(0, "which has no axis of channels");
-  const Shape shape = p.channel_shared() ? Shape{} : Shape{x[1]};
-  const ValueId slopes = p.has_filler() ? FilledBlob(b, "filler", p.filler(), shape)
-                                        : b.Learnable(shape, {.offset = 0.25F});
+  const ValueId slopes = blob.Bind(b, p.channel_shared() ? Shape{} : Shape{x[1]});
   b.SetTop(0, b.Emit(ops::PRelu{p.channel_shared()}, {b.bottom(0), slopes}));
 }
 DOPPIO_REGISTER_LAYER_AS(PReLU, kHasGain, "prelu_param");

@@ -10,11 +10,11 @@ namespace {
 void BuildArgMax(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::ArgMaxParameter& p = layer.argmax_param();
   b.ExpectBlobs(1, 1);
+  const int64_t k = b.Positive("top_k", p.top_k());
   const Shape x = b.shape(b.bottom(0));
   if (x.rank() == 0) throw b.BadBottom(0, "which has no batch axis");
   const int axis = p.has_axis() ? b.CanonicalAxis("axis", p.axis()) : 2;
   const Shape scores = p.has_axis() ? x : Shape{x[0], 1, x.CountFrom(1)};
-  const int64_t k = b.Positive("top_k", p.top_k());
   if (k > scores[axis]) {
     throw b.ErrorAt("top_k", fmt::format("top_k is {} for {} values", k, scores[axis]),
                     fmt::format("set it between 1 and {}", scores[axis]));

@@ -43,17 +43,12 @@ ValueId NormalizeByGroups(const caffe::BatchNormParameter& p, LayerBuilder& b, V
   return b.Emit(ops::Concat{0, sizes}, groups);
 }
 
-ValueId ApplyGain(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x) {
+LayerBlob DeclareGain(const caffe::BatchNormParameter& p, LayerBuilder& b) {
   if (p.has_filler() && p.has_scale_filler()) {
     throw b.ErrorAt("filler", "it has both Intel's filler and NVIDIA's scale_filler", "keep one");
   }
-  const Shape channels{b.shape(x)[1]};
-  const ValueId gain = p.has_filler() ? FilledBlob(b, "filler", p.filler(), channels)
-                       : p.has_scale_filler()
-                           ? FilledBlob(b, "scale_filler", p.scale_filler(), channels)
-                           : b.Learnable(channels, {.offset = 1});
-  const ValueId offset = OptionalBias(b, p, channels);
-  return b.Emit(ops::Affine{}, {x, gain, offset});
+  if (p.has_filler()) return {b, "filler", p.filler()};
+  return p.has_scale_filler() ? LayerBlob(b, "scale_filler", p.scale_filler()) : LayerBlob(b, 1);
 }
 
 // BatchNorm: normalises each channel. Its blobs are running sums of the means, of the unbiased
@@ -61,9 +56,12 @@ ValueId ApplyGain(const caffe::BatchNormParameter& p, LayerBuilder& b, ValueId x
 void BuildBatchNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::BatchNormParameter& p = layer.batch_norm_param();
   b.ExpectBlobs(1, 1);
+  if (!(p.eps() >= 0)) throw b.ErrorAt("eps", "eps is negative", "use a small value like 1e-5");
+  b.DeclareBlobs(3, /*learnable=*/false);
+  const LayerBlob gain = OwnsGain(p) ? DeclareGain(p, b) : LayerBlob();
+  const LayerBlob offset = OwnsGain(p) ? LayerBlob::Bias(b, p) : LayerBlob();
   const Shape shape = b.shape(b.bottom(0));
   if (shape.rank() == 0) throw b.BadBottom(0, "which has no batch axis");
-  if (!(p.eps() >= 0)) throw b.ErrorAt("eps", "eps is negative", "use a small value like 1e-5");
   const Shape channels{shape.rank() == 1 ? 1 : shape[1]};
   const ValueId x = b.Reshape(
       b.bottom(0), shape.rank() == 4 ? shape : Shape{shape[0], channels[0], shape.CountFrom(2), 1});
@@ -72,7 +70,7 @@ void BuildBatchNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
 
   const bool use_stored = p.has_use_global_stats() ? p.use_global_stats() : !b.training();
   ValueId y = use_stored ? NormalizeByStored(p, b, x, sums) : NormalizeByGroups(p, b, x);
-  if (OwnsGain(p)) y = ApplyGain(p, b, y);
+  if (OwnsGain(p)) y = b.Emit(ops::Affine{}, {y, gain.Bind(b, channels), offset.Bind(b, channels)});
   b.SetTop(0, b.Reshape(y, shape));
 }
 DOPPIO_REGISTER_LAYER_AS(BatchNorm, kHasGain, "batch_norm_param");

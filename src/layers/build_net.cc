@@ -12,6 +12,7 @@
 #include "format/prototxt/net_definition.h"
 #include "graph/ops/movement.h"
 #include "layers/layer_builder.h"
+#include "layers/layer_settings.h"
 #include "layers/net_outline.h"
 #include "layers/parameter_binder.h"
 #include "layers/unknown_type.h"
@@ -45,11 +46,7 @@ class NetBuilder {
       : definition_(definition), options_(options), binder_(net_.graph, parameters) {}
 
   NetOutline Run() && {
-    if (definition_.net.debug_info()) {
-      problems_.Add({definition_.origin.Where("debug_info"),
-                     "debug_info is not supported, since fused steps do not store every blob",
-                     "remove it; a non-finite loss stops training by itself"});
-    }
+    problems_.Try([&] { CheckNetSettings(definition_); });
     const LayerRange layers = options_.layers.value_or(LayerRange{0, definition_.net.layer_size()});
     bottoms_.resize(layers.end);
     for (int index = 0; index < layers.begin; ++index) PassOver(index);
@@ -73,6 +70,31 @@ class NetBuilder {
     }
     return {std::move(net_), std::move(tops), std::move(bottoms_), std::move(results_),
             std::move(input_layers_)};
+  }
+
+  std::vector<std::string> CheckSettings(int index) && {
+    const caffe::LayerParameter& layer = definition_.net.layer(index);
+    const LayerType& type = *CHECK_NOTNULL(FindLayerType(layer.type()));
+    ExpectOneEach(index, "propagate_down", layer.propagate_down_size(), "bottom",
+                  layer.bottom_size());
+    binder_.BeginLayer(layer);
+    LayerBuilder builder({net_, binder_, options_, layer, type, definition_.layer_origins[index],
+                          index, layer.name(),
+                          std::vector<LayerBuilder::Bottom>(layer.bottom_size()),
+                          /*has_shapes=*/layer.bottom().empty()});
+    NoticeForeignBlocks(layer, type, builder);
+    if (!HasFlag(layer.type(), LayerFlags::kRunsOnHost)) {
+      try {
+        type.build(layer, builder);
+      } catch (const LayerBuilder::NeedsShapes&) {  // NOLINT(bugprone-empty-catch)
+        // The builder has checked all that it can without them.
+      }
+      binder_.RefuseExtraBlobs(builder);
+    }
+    const int unnamed_tops = HasFlag(layer.type(), LayerFlags::kLoss) ? 1 : 0;
+    ExpectOneEach(index, "loss_weight", layer.loss_weight_size(), "top",
+                  std::max(layer.top_size(), unnamed_tops));
+    return std::move(net_.notices);
   }
 
  private:
@@ -293,6 +315,21 @@ class NetBuilder {
 };
 
 }  // namespace
+
+void CheckNetSettings(const NetDefinition& definition) {
+  if (!definition.net.debug_info()) return;
+  throw Error(definition.origin.Where("debug_info"),
+              "debug_info is not supported, since fused steps do not store every blob",
+              "remove it; a non-finite loss stops training by itself");
+}
+
+std::vector<std::string> CheckLayerSettings(const NetDefinition& definition, int index) {
+  // A data layer whose tops are given shapes opens nothing.
+  BuildOptions options;
+  for (const std::string& top : definition.net.layer(index).top()) options.input_shapes[top] = {1};
+  ParameterTable none;
+  return NetBuilder(definition, none, options).CheckSettings(index);
+}
 
 NetOutline OutlineNet(const NetDefinition& definition, ParameterTable& parameters,
                       const BuildOptions& options) {

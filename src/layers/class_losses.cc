@@ -30,12 +30,13 @@ ValueId Probabilities(LayerBuilder& b, int axis) {
 // probabilities.
 void BuildSoftmaxWithLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(2, {0, 2});
-  const ops::ScoreLoss op =
-      ReadSettings(layer.loss_param(), b, Kind::kSmoothedSoftmax, layer.softmax_param().axis());
-  if (const bool valid = op.setting >= 0 && op.setting <= 1; !valid) {
-    throw b.ErrorAt("loss_param.label_smoothing", fmt::format("label_smoothing is {}", op.setting),
+  const float smoothing = layer.loss_param().label_smoothing();
+  if (const bool valid = smoothing >= 0 && smoothing <= 1; !valid) {
+    throw b.ErrorAt("loss_param.label_smoothing", fmt::format("label_smoothing is {}", smoothing),
                     "set it between 0 and 1; 0.1 is usual");
   }
+  const ops::ScoreLoss op =
+      ReadSettings(layer.loss_param(), b, Kind::kSmoothedSoftmax, layer.softmax_param().axis());
   ValueId probabilities = kNoValue;
   if (op.setting > 0) {
     probabilities = Probabilities(b, op.axis);
@@ -60,10 +61,6 @@ ValueId InfogainMatrix(const caffe::LayerParameter& layer, LayerBuilder& b, int6
     }
     return b.Reshape(b.Detach(b.bottom(2)), shape);
   }
-  if (source.empty()) {
-    throw b.ErrorAt("source", "it has no matrix",
-                    "set source to a .binaryproto file, or add a third bottom");
-  }
   StoredBlob matrix;
   try {
     matrix = ReadBlobFile(source);
@@ -82,6 +79,10 @@ ValueId InfogainMatrix(const caffe::LayerParameter& layer, LayerBuilder& b, int6
 // InfogainLoss: as SoftmaxWithLoss, with the label's row of a matrix as the target.
 void BuildInfogainLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs({2, 3}, {0, 2});
+  if (layer.bottom_size() == 2 && layer.infogain_loss_param().source().empty()) {
+    throw b.ErrorAt("source", "it has no matrix",
+                    "set source to a .binaryproto file, or add a third bottom");
+  }
   RefuseLabelSmoothing(layer.loss_param(), b);
   const ops::ScoreLoss op =
       ReadSettings(layer.loss_param(), b, Kind::kInfogain, layer.infogain_loss_param().axis());

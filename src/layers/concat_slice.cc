@@ -32,6 +32,20 @@ void BuildConcat(const caffe::LayerParameter& layer, LayerBuilder& b) {
 }
 DOPPIO_REGISTER_LAYER(Concat, "concat_param");
 
+void CheckSlicePoints(const caffe::SliceParameter& p, const LayerBuilder& b, int tops) {
+  if (!p.slice_point().empty() && p.slice_point_size() != tops - 1) {
+    throw b.ErrorAt("slice_point",
+                    fmt::format("it has {} slice_point(s) for {} tops", p.slice_point_size(), tops),
+                    "give one point fewer than there are tops");
+  }
+  for (int i = 0; i < p.slice_point_size(); ++i) {
+    if (p.slice_point(i) > (i == 0 ? 0 : p.slice_point(i - 1))) continue;
+    throw b.ErrorAt("slice_point",
+                    fmt::format("slice_point {} leaves a top empty", p.slice_point(i)),
+                    "make the points rise, from 1 on");
+  }
+}
+
 std::vector<int64_t> SliceSizes(const caffe::SliceParameter& p, const LayerBuilder& b, int axis,
                                 int tops) {
   const int64_t extent = b.shape(b.bottom(0))[axis];
@@ -45,14 +59,9 @@ std::vector<int64_t> SliceSizes(const caffe::SliceParameter& p, const LayerBuild
     sizes.assign(tops, extent / tops);
     return sizes;
   }
-  if (p.slice_point_size() != tops - 1) {
-    throw b.ErrorAt("slice_point",
-                    fmt::format("it has {} slice_point(s) for {} tops", p.slice_point_size(), tops),
-                    "give one point fewer than there are tops");
-  }
   int64_t begin = 0;
   for (const int64_t point : p.slice_point()) {
-    if (point <= begin || point >= extent) {
+    if (point >= extent) {
       throw b.ErrorAt(
           "slice_point",
           fmt::format("slice_point {} leaves a top empty; {}", point, b.DescribeBottom(0)),
@@ -69,6 +78,7 @@ std::vector<int64_t> SliceSizes(const caffe::SliceParameter& p, const LayerBuild
 void BuildSlice(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::SliceParameter& p = layer.slice_param();
   b.ExpectBlobs(1, {1, LayerBuilder::kAny});
+  CheckSlicePoints(p, b, layer.top_size());
   const int axis =
       ChooseAxis(b, p.has_axis(), p.axis(), "slice_dim", p.has_slice_dim(), p.slice_dim());
   const ops::Slice op{axis, SliceSizes(p, b, axis, layer.top_size())};

@@ -100,15 +100,25 @@ class ConvolutionBuilder {
   int64_t taps_;
 };
 
-// The axes before `axis` are the batch, and every pair of bottom and top shares the filters.
-void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction direction) {
-  const std::vector<ValueId> bottoms = b.bottoms();
-  b.ExpectBlobs({1, LayerBuilder::kAny}, std::max(static_cast<int>(bottoms.size()), 1));
+struct ConvolutionBlobs {
+  LayerBlob weights;
+  LayerBlob bias;
+};
+
+ConvolutionBlobs DeclareConvolution(const caffe::ConvolutionParameter& p, LayerBuilder& b) {
   if (p.force_nd_im2col()) b.Notice("force_nd_im2col", "kernels are chosen from the shapes");
+  Sweep::CheckFields(p, b);
+  return {LayerBlob(b, "weight_filler", p.weight_filler()), LayerBlob::Bias(b, p)};
+}
+
+// The axes before `axis` are the batch, and every pair of bottom and top shares the filters.
+void EmitConvolution(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction direction,
+                     const ConvolutionBlobs& blobs) {
+  const std::vector<ValueId> bottoms = b.bottoms();
   const Shape x = b.shape(bottoms[0]);
   const int axis = b.CanonicalAxis("axis", p.axis());
-  const int64_t outputs = b.Positive("num_output", p.num_output());
-  if (p.group() == 0 || x[axis] % p.group() != 0 || outputs % p.group() != 0) {
+  const int64_t outputs = p.num_output();
+  if (x[axis] % p.group() != 0) {
     throw b.ErrorAt("group",
                     fmt::format("group {} does not divide both its {} input channels and "
                                 "num_output {}",
@@ -124,9 +134,9 @@ void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction dire
 
   const int64_t channels = forward ? x[axis] : outputs;
   const int64_t filters = forward ? outputs : x[axis];
-  const ValueId weights = FilledBlob(b, "weight_filler", p.weight_filler(),
-                                     Shape{filters, channels / p.group()}.Append(sweep.kernel()));
-  const ValueId bias = OptionalBias(b, p, {outputs});
+  const ValueId weights =
+      blobs.weights.Bind(b, Shape{filters, channels / p.group()}.Append(sweep.kernel()));
+  const ValueId bias = blobs.bias.Bind(b, {outputs});
   ConvolutionBuilder builder(b, sweep, x.Count(0, axis), channels, filters, p.group());
   for (int i = 0; i < std::ssize(bottoms); ++i) {
     if (b.shape(bottoms[i]) != x) {
@@ -138,6 +148,17 @@ void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction dire
     if (!forward && bias != kNoValue) top = b.Emit(ops::Affine{axis}, {top, kNoValue, bias});
     b.SetTop(i, top);
   }
+}
+
+void Build(const caffe::ConvolutionParameter& p, LayerBuilder& b, Direction direction) {
+  b.ExpectBlobs({1, LayerBuilder::kAny}, std::max(static_cast<int>(b.bottoms().size()), 1));
+  const int64_t outputs = b.Positive("num_output", p.num_output());
+  if (p.group() == 0 || outputs % p.group() != 0) {
+    throw b.ErrorAt("group",
+                    fmt::format("group {} does not divide num_output {}", p.group(), outputs),
+                    "choose a group that divides both it and the input channels");
+  }
+  EmitConvolution(p, b, direction, DeclareConvolution(p, b));
 }
 
 void BuildConvolution(const caffe::LayerParameter& layer, LayerBuilder& b) {
@@ -161,6 +182,7 @@ DOPPIO_REGISTER_LAYER_AS(DepthwiseConvolution, kProduct, "convolution_param");
 void BuildConvolutionDepthwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
   caffe::ConvolutionParameter p = layer.convolution_param();
   b.ExpectBlobs(1, 1);
+  const ConvolutionBlobs blobs = DeclareConvolution(p, b);
   const auto channels =
       static_cast<uint32_t>(b.shape(b.bottom(0))[b.CanonicalAxis("axis", p.axis())]);
   constexpr const char* kWhy = "ConvolutionDepthwise has one filter for each channel";
@@ -168,7 +190,7 @@ void BuildConvolutionDepthwise(const caffe::LayerParameter& layer, LayerBuilder&
   if (p.has_num_output() && p.num_output() != channels) b.Notice("num_output", kWhy);
   p.set_group(channels);
   p.set_num_output(channels);
-  Build(p, b, Direction::kForward);
+  EmitConvolution(p, b, Direction::kForward, blobs);
 }
 DOPPIO_REGISTER_LAYER_AS(ConvolutionDepthwise, kProduct, "convolution_param");
 

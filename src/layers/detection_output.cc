@@ -69,11 +69,11 @@ void BuildDetectionOutput(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::NonMaximumSuppressionParameter& nms = p.nms_param();
   b.ExpectBlobs({3, 4}, 1);
   CheckSettings(layer, b);
-  const int64_t priors = CheckBottoms(p, b);
   if (p.save_output_param().ByteSizeLong() > 0) {
     b.Notice("save_output_param",
              "no result files are written; read the top with extract_features or the library");
   }
+  const int64_t priors = CheckBottoms(p, b);
   const Detector detector{.images = b.shape(b.bottom(0))[0],
                           .priors = priors,
                           .classes = p.num_classes(),

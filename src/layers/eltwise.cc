@@ -27,12 +27,13 @@ void BuildEltwise(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const EltwiseParameter& p = layer.eltwise_param();
   b.ExpectBlobs({2, LayerBuilder::kAny}, 1);
   if (!p.stable_prod_grad()) b.Notice("stable_prod_grad", "the stable gradient is always used");
+  const Op op = ChooseOp(p, b, layer.bottom_size());
   for (int i = 1; i < layer.bottom_size(); ++i) {
     if (b.shape(b.bottom(i)) != b.shape(b.bottom(0))) {
       throw b.BadBottom(i, fmt::format("but {}; they must be alike", b.DescribeBottom(0)));
     }
   }
-  b.SetTop(0, b.Emit(ChooseOp(p, b, layer.bottom_size()), b.bottoms()));
+  b.SetTop(0, b.Emit(op, b.bottoms()));
 }
 DOPPIO_REGISTER_LAYER_AS(Eltwise, kCombines, "eltwise_param");
 

@@ -1,13 +1,18 @@
 #include "layers/fillers.h"
 
 #include <fmt/ranges.h>
+#include <glog/logging.h>
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 
 namespace doppio {
 namespace {
+
+constexpr const char* kSparseRange = "set it between 0 and the number of outputs";
 
 // Caffe takes the fans from the first two axes, whatever the layer means by them.
 float Fan(const caffe::FillerParameter& filler, const Shape& shape) {
@@ -39,32 +44,52 @@ void NoticeUnreadFields(LayerBuilder& b, const std::string& field,
          type == "xavier" || type == "msra");
 }
 
+Error BadFiller(const LayerBuilder& b, const std::string& field,
+                const caffe::FillerParameter& filler, std::string_view cause,
+                std::string_view fix) {
+  return b.ErrorAt(field, fmt::format("its {} filler {}", filler.type(), cause), fix);
+}
+
+// Checks all that does not depend on the blob's shape.
+void CheckFiller(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler) {
+  const std::string& type = filler.type();
+  const auto require = [&](bool holds, std::string_view cause, std::string_view fix) {
+    if (!holds) throw BadFiller(b, field, filler, cause, fix);
+  };
+  require(filler.sparse() == -1 || type == "gaussian", "cannot be sparse",
+          "remove `sparse`, or use a gaussian filler");
+  require(filler.sparse() >= -1, "has `sparse` out of range", kSparseRange);
+  require(type != "uniform" || filler.min() <= filler.max(), "has min above max", "swap them");
+  require(type != "gaussian" || filler.std() >= 0, "has a negative std", "make it positive");
+  require(type != "gabor", "belongs to Intel Caffe, and is not supported",
+          "use another filler, or load the filters with --weights");
+  require(!type.ends_with("static"), "belongs to NVIDIA Caffe, and is not supported",
+          "drop \"static\" from its type");
+  const std::vector<std::string> types = {"constant", "uniform",           "gaussian", "xavier",
+                                          "msra",     "positive_unitball", "bilinear"};
+  if (std::ranges::count(types, type) == 0) {
+    throw b.ErrorAt(field, fmt::format("there is no filler type \"{}\"", type),
+                    SuggestWord(type, types, fmt::format("use one of {}", fmt::join(types, ", "))));
+  }
+  NoticeUnreadFields(b, field, filler);
+}
+
 }  // namespace
 
 Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
                   const Shape& shape) {
   using Kind = Filler::Kind;
+  CheckFiller(b, field, filler);
   const std::string& type = filler.type();
-  const auto require = [&](bool holds, std::string_view cause, std::string_view fix) {
-    if (!holds) throw b.ErrorAt(field, fmt::format("its {} filler {}", type, cause), fix);
-  };
-  require(filler.sparse() == -1 || type == "gaussian", "cannot be sparse",
-          "remove `sparse`, or use a gaussian filler");
-
-  NoticeUnreadFields(b, field, filler);
   if (type == "constant") return {Kind::kConstant, filler.value()};
-  if (type == "uniform") {
-    require(filler.min() <= filler.max(), "has min above max", "swap them");
-    return {Kind::kUniform, filler.min(), filler.max() - filler.min()};
-  }
+  if (type == "uniform") return {Kind::kUniform, filler.min(), filler.max() - filler.min()};
   if (type == "gaussian") {
-    require(filler.std() >= 0, "has a negative std", "make it positive");
     Filler gaussian{Kind::kGaussian, filler.mean(), filler.std()};
-    if (filler.sparse() != -1) {
-      require(filler.sparse() >= 0 && shape.rank() > 0 && filler.sparse() <= shape[0],
-              "has `sparse` out of range", "set it between 0 and the number of outputs");
-      gaussian.density = static_cast<float>(filler.sparse()) / static_cast<float>(shape[0]);
+    if (filler.sparse() == -1) return gaussian;
+    if (shape.rank() == 0 || filler.sparse() > shape[0]) {
+      throw BadFiller(b, field, filler, "has `sparse` out of range", kSparseRange);
     }
+    gaussian.density = static_cast<float>(filler.sparse()) / static_cast<float>(shape[0]);
     return gaussian;
   }
   if (type == "xavier") {
@@ -73,25 +98,27 @@ Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::Filler
   }
   if (type == "msra") return {Kind::kGaussian, 0, std::sqrt(2 / Fan(filler, shape))};
   if (type == "positive_unitball") return {Kind::kPositiveUnitball};
-  if (type == "bilinear") {
-    require(shape.rank() == 4 && shape[2] == shape[3],
-            fmt::format("needs square kernels, but the blob is {}", shape.ToString()),
-            "use another filler");
-    return {Kind::kBilinear};
-  }
-  require(type != "gabor", "belongs to Intel Caffe, and is not supported",
-          "use another filler, or load the filters with --weights");
-  require(!type.ends_with("static"), "belongs to NVIDIA Caffe, and is not supported",
-          "drop \"static\" from its type");
-  const std::vector<std::string> types = {"constant", "uniform",           "gaussian", "xavier",
-                                          "msra",     "positive_unitball", "bilinear"};
-  throw b.ErrorAt(field, fmt::format("there is no filler type \"{}\"", type),
-                  SuggestWord(type, types, fmt::format("use one of {}", fmt::join(types, ", "))));
+  CHECK_EQ(type, "bilinear");
+  if (shape.rank() == 4 && shape[2] == shape[3]) return {Kind::kBilinear};
+  throw BadFiller(b, field, filler,
+                  fmt::format("needs square kernels, but the blob is {}", shape.ToString()),
+                  "use another filler");
 }
 
-ValueId FilledBlob(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
-                   const Shape& shape) {
-  return b.Learnable(shape, MakeFiller(b, field, filler, shape));
+LayerBlob::LayerBlob(LayerBuilder& b, std::string field, const caffe::FillerParameter& filler,
+                     int count)
+    : field_(std::move(field)), filler_(filler) {
+  CheckFiller(b, field_, filler);
+  b.DeclareBlobs(count);
+}
+
+LayerBlob::LayerBlob(LayerBuilder& b, float value) {
+  filler_.emplace().set_value(value);
+  b.DeclareBlobs(1);
+}
+
+ValueId LayerBlob::Bind(LayerBuilder& b, const Shape& shape) const {
+  return filler_ ? b.Learnable(shape, MakeFiller(b, field_, *filler_, shape)) : kNoValue;
 }
 
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "graph/filler.h"
@@ -11,17 +12,30 @@ namespace doppio {
 Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
                   const Shape& shape);
 
-// Declares the layer's next blob, to be filled by `filler`.
-ValueId FilledBlob(LayerBuilder& b, const std::string& field, const caffe::FillerParameter& filler,
-                   const Shape& shape);
+// A learnable blob of a layer. It is declared, which checks its filler, before its shape is known.
+class LayerBlob {
+ public:
+  LayerBlob() = default;  // A blob that the layer does not have.
+  // `filler` is written at `field`, and fills `count` blobs. Throws Error.
+  LayerBlob(LayerBuilder& b, std::string field, const caffe::FillerParameter& filler,
+            int count = 1);
+  // A blob whose values all start as `value`.
+  LayerBlob(LayerBuilder& b, float value);
 
-// Declares the bias of a block that has bias_term and bias_filler. Returns kNoValue if bias_term is
-// off.
-template <typename Block>
-ValueId OptionalBias(LayerBuilder& b, const Block& block, const Shape& shape) {
-  if (block.bias_term()) return FilledBlob(b, "bias_filler", block.bias_filler(), shape);
-  if (block.has_bias_filler()) b.Notice("bias_filler", "the layer's bias_term is false");
-  return kNoValue;
-}
+  // The bias of a block that has bias_term and bias_filler, which is absent if bias_term is off.
+  template <typename Block>
+  static LayerBlob Bias(LayerBuilder& b, const Block& block) {
+    if (block.bias_term()) return {b, "bias_filler", block.bias_filler()};
+    if (block.has_bias_filler()) b.Notice("bias_filler", "the layer's bias_term is false");
+    return {};
+  }
+
+  // Makes it the layer's next blob. Returns kNoValue if it is absent. Throws Error.
+  ValueId Bind(LayerBuilder& b, const Shape& shape) const;
+
+ private:
+  std::string field_;
+  std::optional<caffe::FillerParameter> filler_;
+};
 
 }  // namespace doppio

@@ -19,6 +19,7 @@ void BuildIm2col(const caffe::LayerParameter& layer, LayerBuilder& b) {
   notice(p.has_bias_filler(), "bias_filler");
   if (p.force_nd_im2col()) b.Notice("force_nd_im2col", "kernels are chosen from the shapes");
 
+  Sweep::CheckFields(p, b);
   const Shape x = b.shape(b.bottom(0));
   const int axis = b.CanonicalAxis("axis", p.axis());
   const Sweep sweep = Sweep::OverImage(p, b, x.Axes(axis + 1, x.rank()));

@@ -27,6 +27,11 @@ std::string DescribeCount(LayerBuilder::Count count) {
 LayerBuilder::LayerBuilder(Context context)
     : context_(std::move(context)), tops_(context_.layer.top_size(), kNoValue) {}
 
+Graph& LayerBuilder::graph() const {
+  if (!context_.has_shapes) throw NeedsShapes();
+  return context_.net.graph;
+}
+
 void LayerBuilder::ExpectBlobs(Count bottoms, Count tops) const {
   const auto expect = [&](const char* field, int given, Count count) {
     if (given >= count.least && given <= count.most) return;
@@ -108,6 +113,10 @@ ValueId LayerBuilder::Input(Graph::Input::Kind kind, const std::string& name, Te
   return value;
 }
 
+void LayerBuilder::DeclareBlobs(int count, bool learnable) {
+  for (int i = 0; i < count; ++i) context_.binder.Declare(*this, learnable);
+}
+
 ValueId LayerBuilder::Learnable(const Shape& shape, const Filler& filler) {
   CheckSize(shape);
   return Reshape(context_.binder.Bind(*this, shape, filler, /*learnable=*/true), shape);
@@ -158,6 +167,12 @@ int64_t LayerBuilder::Positive(std::string_view field, int64_t value) const {
   if (value > 0) return value;
   throw ErrorAt(field, fmt::format("{} is {}", field, value == 0 ? "missing or 0" : "negative"),
                 "set it to 1 or more");
+}
+
+void LayerBuilder::ExpectAxisCount(int num_axes) const {
+  if (num_axes >= -1) return;
+  throw ErrorAt("num_axes", fmt::format("num_axes is {}", num_axes),
+                "set it to 0 or more, or to -1 for all axes from `axis` on");
 }
 
 LayerOrigin LayerBuilder::OriginAt(std::string_view field, int index) const {

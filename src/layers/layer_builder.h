@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <exception>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -20,6 +21,9 @@ class ParameterBinder;
 // A layer's view of the net that is being built. Methods that check something throw Error.
 // A `field` is a dotted path from the layer, or from its own block: "kernel_size" stands for
 // "convolution_param.kernel_size" in a Convolution.
+//
+// A layer checks its settings and declares its blobs before it asks for a shape or emits an op,
+// since CheckLayerSettings runs it only that far.
 class LayerBuilder {
  public:
   struct Bottom {
@@ -36,7 +40,10 @@ class LayerBuilder {
     int index = 0;
     std::string unique_name;
     std::vector<Bottom> bottoms;
+    bool has_shapes = true;
   };
+  // Without Context::has_shapes, the first method that needs a shape throws this.
+  struct NeedsShapes : std::exception {};
   // An inclusive range of counts.
   struct Count {
     Count(int exactly) : least(exactly), most(exactly) {}  // NOLINT(google-explicit-constructor)
@@ -78,7 +85,10 @@ class LayerBuilder {
   ValueId Constant(const Shape& shape, const std::vector<float>& values);
   ValueId Input(Graph::Input::Kind kind, const std::string& name, TensorSpec spec);
 
-  // ---- Parameters; each call declares the layer's next blob ----
+  // ---- Parameters ----
+  // Says that the layer has so many more blobs, before their shapes are known. LayerBlob calls it.
+  void DeclareBlobs(int count, bool learnable = true);
+  // Each of the next three calls makes the layer's next blob.
   ValueId Learnable(const Shape& shape, const Filler& filler);
   // One that starts from these values, unless the net's file gives others.
   ValueId LearnableFrom(const Shape& shape, const std::vector<float>& values);
@@ -95,6 +105,8 @@ class LayerBuilder {
   void CheckSize(const Shape& shape) const;
   // Checks that a field which counts something is neither 0 nor missing.
   int64_t Positive(std::string_view field, int64_t value) const;
+  // Checks a num_axes field, in which -1 stands for all.
+  void ExpectAxisCount(int num_axes) const;
   LayerOrigin OriginAt(std::string_view field, int index = 0) const;
   Error ErrorAt(std::string_view field, std::string_view cause, std::string_view fix) const;
   // An error for a bottom whose shape does not suit: "bottom X is SHAPE" and then `cause`.
@@ -114,7 +126,7 @@ class LayerBuilder {
   bool is_list() const { return is_list_; }
 
  private:
-  Graph& graph() const { return context_.net.graph; }
+  Graph& graph() const;
   ValueId StateOf(int slot, const Shape& shape);
 
   Context context_;

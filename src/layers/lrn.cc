@@ -9,7 +9,6 @@ namespace {
 void BuildLRN(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::LRNParameter& p = layer.lrn_param();
   b.ExpectBlobs(1, 1);
-  if (b.shape(b.bottom(0)).rank() != 4) throw b.BadBottom(0, "but LRN needs four axes");
   if (p.local_size() % 2 == 0) {
     throw b.ErrorAt("local_size", fmt::format("local_size is {}", p.local_size()), "make it odd");
   }
@@ -21,6 +20,7 @@ void BuildLRN(const caffe::LayerParameter& layer, LayerBuilder& b) {
                     .alpha = p.alpha() / (within ? size * size : size),
                     .beta = p.beta(),
                     .k = within ? 1 : p.k()};
+  if (b.shape(b.bottom(0)).rank() != 4) throw b.BadBottom(0, "but LRN needs four axes");
   b.SetTop(0, b.Emit(op, b.bottoms()));
 }
 DOPPIO_REGISTER_LAYER(LRN, "lrn_param");

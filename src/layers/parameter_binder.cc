@@ -1,11 +1,27 @@
 #include "layers/parameter_binder.h"
 
+#include <glog/logging.h>
+
+#include <algorithm>
+
 namespace doppio {
 
 void ParameterBinder::BeginLayer(const caffe::LayerParameter& layer) {
   layer_ = &layer;
   earlier_blobs_ = table_.BlobsOf(layer.name());
+  declared_ = 0;
   blobs_.clear();
+}
+
+void ParameterBinder::Declare(const LayerBuilder& b, bool learnable) {
+  const int index = declared_++;
+  // The net that creates a blob sets its multipliers.
+  if (learnable || earlier_blobs_ != nullptr || index >= layer_->param_size()) return;
+  const caffe::ParamSpec& spec = layer_->param(index);
+  if (!spec.has_lr_mult() || spec.lr_mult() == 0) return;
+  throw b.OriginAt("param", index)
+      .Fault("its blobs are running statistics, which the solver cannot learn",
+             "set lr_mult: 0, and follow the layer with a Scale layer to learn a gain");
 }
 
 ValueId ParameterBinder::Bind(const LayerBuilder& b, const Shape& shape, const Filler& filler,
@@ -112,24 +128,24 @@ void ParameterBinder::SetMultipliers(const LayerBuilder& b, const caffe::ParamSp
   if (spec.has_decay_mult()) {
     set("decay_mult", spec.decay_mult(), given.has_decay, parameter.decay_mult);
   }
-  if (learnable) return;
-  if (spec.has_lr_mult() && spec.lr_mult() != 0) {
-    throw b.OriginAt("param", position())
-        .Fault("its blobs are running statistics, which the solver cannot learn",
-               "set lr_mult: 0, and follow the layer with a Scale layer to learn a gain");
-  }
-  parameter.lr_mult = 0;
+  if (!learnable) parameter.lr_mult = 0;
 }
 
-void ParameterBinder::EndLayer(const LayerBuilder& b) {
+void ParameterBinder::RefuseExtraBlobs(const LayerBuilder& b) const {
+  const int blobs = std::max(declared_, position());
   const auto check = [&](const char* field, int given) {
-    if (given <= position()) return;
-    throw b.OriginAt(field, position())
-        .Fault(fmt::format("it has {} `{}` entries but only {} blob(s)", given, field, position()),
+    if (given <= blobs) return;
+    throw b.OriginAt(field, blobs)
+        .Fault(fmt::format("it has {} `{}` entries but only {} blob(s)", given, field, blobs),
                "remove the extra ones; with bias_term: false there is no blob for a bias");
   };
   check("param", layer_->param_size());
   check("blobs", layer_->blobs_size());
+}
+
+void ParameterBinder::EndLayer(const LayerBuilder& b) {
+  CHECK(declared_ == 0 || declared_ == position()) << layer_->type() << " miscounts its blobs";
+  RefuseExtraBlobs(b);
   if (!blobs_.empty()) table_.SetBlobsOf(layer_->name(), blobs_);
 }
 

@@ -18,10 +18,14 @@ class ParameterBinder {
   ParameterTable& table() const { return table_; }
 
   void BeginLayer(const caffe::LayerParameter& layer);
+  // Counts a blob that the layer will bind. Throws Error.
+  void Declare(const LayerBuilder& b, bool learnable);
   // The value of the layer's next blob, in its owner's shape. Throws Error.
   ValueId Bind(const LayerBuilder& b, const Shape& shape, const Filler& filler, bool learnable);
   const std::vector<ParameterTable::Use>& layer_blobs() const { return blobs_; }
-  // Throws Error if the file describes more blobs than the layer bound.
+  // Throws Error if the file describes more blobs than the layer declared or bound.
+  void RefuseExtraBlobs(const LayerBuilder& b) const;
+  // Calls RefuseExtraBlobs, and records the layer's blobs in the table.
   void EndLayer(const LayerBuilder& b);
 
   // Marks the parameters whose gradient is needed. Call it after the last layer.
@@ -50,6 +54,7 @@ class ParameterBinder {
 
   const caffe::LayerParameter* layer_ = nullptr;
   const std::vector<ParameterTable::Use>* earlier_blobs_ = nullptr;
+  int declared_ = 0;
   std::vector<ParameterTable::Use> blobs_;
 };
 

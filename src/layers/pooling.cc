@@ -12,7 +12,8 @@ namespace {
 
 using Parameters = caffe::PoolingParameter;
 
-Window ReadWindow(const Parameters& p, const LayerBuilder& b) {
+// Returns nothing for global pooling.
+std::optional<Window> ReadWindow(const Parameters& p, const LayerBuilder& b) {
   const auto list = [](bool present, int64_t value) {
     return std::vector<int64_t>(present ? 1 : 0, value);
   };
@@ -32,8 +33,7 @@ Window ReadWindow(const Parameters& p, const LayerBuilder& b) {
       throw b.ErrorAt("global_pooling", "global_pooling takes no kernel size, stride or pad",
                       "remove them, or remove global_pooling");
     }
-    const Shape shape = b.shape(b.bottom(0));
-    return {{.size = shape[2]}, {.size = shape[3]}};
+    return std::nullopt;
   }
   const auto size = ResolveWindowField(
       b,
@@ -44,7 +44,7 @@ Window ReadWindow(const Parameters& p, const LayerBuilder& b) {
     throw b.ErrorAt("pad", "a window could lie wholly in the padding",
                     "make pad smaller than the kernel");
   }
-  return {{size[0], stride[0], pad[0]}, {size[1], stride[1], pad[1]}};
+  return Window{{size[0], stride[0], pad[0]}, {size[1], stride[1], pad[1]}};
 }
 
 bool RoundsUp(const Parameters& p, const LayerBuilder& b) {
@@ -106,9 +106,13 @@ void BuildPooling(const caffe::LayerParameter& layer, LayerBuilder& b) {
   if (mask && p.pool() != Parameters::MAX) {
     throw b.ErrorAt("top", "only MAX pooling has a second top, for its mask", "remove it");
   }
+  const std::optional<Window> window = ReadWindow(p, b);
+  const bool rounds_up = RoundsUp(p, b);
   ExpectImages(b);
+  const Shape x = b.shape(b.bottom(0));
+  const Window whole{{.size = x[2]}, {.size = x[3]}};
   const std::vector<ValueId> tops =
-      Pool(b, p.pool(), ReadWindow(p, b), RoundsUp(p, b), mask, b.unique_name());
+      Pool(b, p.pool(), window.value_or(whole), rounds_up, mask, b.unique_name());
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
 }
 DOPPIO_REGISTER_LAYER(Pooling, "pooling_param");
@@ -128,9 +132,9 @@ WindowAxis BinsOf(const LayerBuilder& b, int64_t extent, int64_t bins) {
 void BuildSPP(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::SPPParameter& p = layer.spp_param();
   b.ExpectBlobs(1, 1);
+  const int64_t height = b.Positive("pyramid_height", p.pyramid_height());
   ExpectImages(b);
   const Shape x = b.shape(b.bottom(0));
-  const int64_t height = b.Positive("pyramid_height", p.pyramid_height());
   ops::Concat join;
   std::vector<ValueId> levels;
   for (int64_t level = 0; level < height; ++level) {

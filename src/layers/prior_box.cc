@@ -94,25 +94,26 @@ void RefuseBothForms(const LayerBuilder& b, bool both, const char* field, const 
   throw b.ErrorAt(field, fmt::format("it has both {} and {}", field, pair), "keep one form");
 }
 
-Size ImageSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b) {
+// Returns the size of the image, if the settings give it.
+std::optional<Size> ImageSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b) {
   if (p.has_img_h() || p.has_img_w()) {
     RefuseBothForms(b, p.has_img_size(), "img_size", "img_h or img_w");
-    return {Positive(b, "img_w", p.img_w()), Positive(b, "img_h", p.img_h())};
+    return Size{Positive(b, "img_w", p.img_w()), Positive(b, "img_h", p.img_h())};
   }
-  if (!p.has_img_size()) return SizeOfBottom(b, 1);
+  if (!p.has_img_size()) return std::nullopt;
   const double side = Positive(b, "img_size", p.img_size());
-  return {side, side};
+  return Size{side, side};
 }
 
-// Returns the distance from one cell's centre to the next.
-Size StepSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b, Size image, Size cells) {
+// Returns the distance from one cell's centre to the next, if the settings give it.
+std::optional<Size> StepSize(const caffe::PriorBoxParameter& p, const LayerBuilder& b) {
   if (p.has_step_h() || p.has_step_w()) {
     RefuseBothForms(b, p.has_step(), "step", "step_h or step_w");
-    return {Positive(b, "step_w", p.step_w()), Positive(b, "step_h", p.step_h())};
+    return Size{Positive(b, "step_w", p.step_w()), Positive(b, "step_h", p.step_h())};
   }
-  if (!p.has_step()) return {image.width / cells.width, image.height / cells.height};
+  if (!p.has_step()) return std::nullopt;
   const double step = Positive(b, "step", p.step());
-  return {step, step};
+  return Size{step, step};
 }
 
 // PriorBox: SSD's default boxes for each cell of a feature map, as fractions of the image, and
@@ -122,12 +123,15 @@ void BuildPriorBox(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(2, 1);
   const std::vector<Size> sizes = BoxSizes(p, b);
   const std::array<float, 4> variances = Variances(p, b);
-  const Size cells = SizeOfBottom(b, 0);
-  const Size image = ImageSize(p, b);
-  const Size step = StepSize(p, b, image, cells);
+  const std::optional<Size> given_image = ImageSize(p, b);
+  const std::optional<Size> given_step = StepSize(p, b);
   if (!std::isfinite(p.offset())) {
     throw b.ErrorAt("offset", "offset is not a finite number", "use 0.5 for a cell's centre");
   }
+  const Size cells = SizeOfBottom(b, 0);
+  const Size image = given_image ? *given_image : SizeOfBottom(b, 1);
+  const Size step =
+      given_step.value_or(Size{image.width / cells.width, image.height / cells.height});
   const Shape grid = b.shape(b.bottom(0)).Axes(2, 4);
   const int64_t boxes = grid.Append({std::ssize(sizes)}).Count();
   if (boxes > kMaxBoxes) {

@@ -21,14 +21,21 @@ constexpr int64_t kMostSteps = 100'000;
 
 class Unroller {
  public:
-  // A step has `gates` sums for each unit, and hands on `states` values for each.
-  Unroller(const caffe::LayerParameter& layer, LayerBuilder& b, int gates, int states)
+  // A step has `gates` sums for each unit, and hands on `states` values for each. The layer
+  // itself calls Dense `outer` times.
+  Unroller(const caffe::LayerParameter& layer, LayerBuilder& b, int gates, int states, int outer)
       : p_(layer.recurrent_param()), b_(b), state_count_(states) {
     const int exposed = p_.expose_hidden() ? states : 0;
     b.ExpectBlobs({2 + exposed, 3 + exposed}, 1 + exposed);
     if (p_.debug_info()) {
       throw b.ErrorAt("debug_info", "debug_info is not supported", "remove it");
     }
+    units_ = b.Positive("num_output", p_.num_output());
+    width_ = gates * units_;
+    first_exposed_ = layer.bottom_size() - exposed;
+    const int fixed_inputs = first_exposed_ - 2;
+    weights_ = LayerBlob(b, "weight_filler", p_.weight_filler(), 2 + fixed_inputs + outer);
+    biases_ = LayerBlob(b, "bias_filler", p_.bias_filler(), 1 + outer);
     const Shape x = b.shape(b.bottom(0));
     if (x.rank() < 2) throw b.BadBottom(0, "but it needs axes for the time and for the streams");
     if (x[0] > kMostSteps) {
@@ -39,9 +46,6 @@ class Unroller {
     }
     steps_ = x[0];
     streams_ = x[1];
-    units_ = b.Positive("num_output", p_.num_output());
-    width_ = gates * units_;
-    first_exposed_ = layer.bottom_size() - exposed;
     inputs_ = ByStep(InputSums());
     flags_ = ByStep(b.Reshape(b.Detach(b.bottom(1)), {steps_ * streams_, 1}));
     recurrent_weights_ = Weights(width_, units_);
@@ -72,10 +76,10 @@ class Unroller {
     return b_.Emit(ops::Concat{0, std::vector(steps_, streams_)}, outputs);
   }
 
-  // Declares weights and a bias, and applies them to each row.
+  // Makes weights and a bias, and applies them to each row.
   ValueId Dense(ValueId rows, int64_t outputs) {
     const ValueId weights = Weights(outputs, b_.shape(rows)[1]);
-    return Project(rows, weights, FilledBlob(b_, "bias_filler", p_.bias_filler(), {outputs}));
+    return Project(rows, weights, biases_.Bind(b_, {outputs}));
   }
 
   // As in Caffe, no gradient passes through the states at either end.
@@ -104,9 +108,7 @@ class Unroller {
     b_.EmitMany(ops::Host{.forward = check}, {flags_[0]}, {});
   }
 
-  ValueId Weights(int64_t outputs, int64_t depth) {
-    return FilledBlob(b_, "weight_filler", p_.weight_filler(), {outputs, depth});
-  }
+  ValueId Weights(int64_t outputs, int64_t depth) { return weights_.Bind(b_, {outputs, depth}); }
 
   ValueId Project(ValueId rows, ValueId weights, ValueId bias = kNoValue) {
     return b_.Emit(ops::MatMul{.transpose_b = true}, {rows, weights, bias});
@@ -134,6 +136,8 @@ class Unroller {
   const caffe::RecurrentParameter& p_;
   LayerBuilder& b_;
   int state_count_;
+  LayerBlob weights_;
+  LayerBlob biases_;
   int first_exposed_ = 0;  // The index of the first bottom that is a state.
   int64_t steps_ = 0;
   int64_t streams_ = 0;
@@ -147,7 +151,7 @@ class Unroller {
 // RNN: h = tanh(W_x x + b + W_h h), and the output is tanh(W_o h + b_o).
 void BuildRNN(const caffe::LayerParameter& layer, LayerBuilder& b) {
   constexpr ops::Activation kTanh{ops::Activation::Kind::kTanh};
-  Unroller net(layer, b, /*gates=*/1, /*states=*/1);
+  Unroller net(layer, b, /*gates=*/1, /*states=*/1, /*outer=*/1);
   ValueId h = net.FirstState(0);
   std::vector<ValueId> outputs(net.steps());
   for (int64_t step = 0; step < net.steps(); ++step) {
@@ -162,7 +166,7 @@ std::vector<ValueId> Cell(LayerBuilder& b, ValueId gates, ValueId c, ValueId fla
 }
 
 void BuildLSTM(const caffe::LayerParameter& layer, LayerBuilder& b) {
-  Unroller net(layer, b, /*gates=*/4, /*states=*/2);
+  Unroller net(layer, b, /*gates=*/4, /*states=*/2, /*outer=*/0);
   ValueId h = net.FirstState(0);
   ValueId c = net.FirstState(1);
   std::vector<ValueId> outputs(net.steps());

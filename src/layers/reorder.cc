@@ -12,15 +12,14 @@ namespace {
 // Permute: `order` names the first axes of the top; the rest follow in their own order.
 void BuildPermute(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(1, 1);
+  const auto& order = layer.permute_param().order();
+  for (const uint32_t axis : order) {
+    if (std::ranges::count(order, axis) == 1) continue;
+    throw b.ErrorAt("order", fmt::format("order has axis {} twice", axis), "name each axis once");
+  }
   const Shape x = b.shape(b.bottom(0));
   ops::Permute op;
-  for (const int64_t written : layer.permute_param().order()) {
-    const int axis = b.CanonicalAxis("order", written);
-    if (std::ranges::count(op.order, axis) > 0) {
-      throw b.ErrorAt("order", fmt::format("order has axis {} twice", axis), "name each axis once");
-    }
-    op.order.push_back(axis);
-  }
+  for (const int64_t axis : order) op.order.push_back(b.CanonicalAxis("order", axis));
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::count(op.order, axis) == 0) op.order.push_back(axis);
   }
@@ -31,8 +30,8 @@ DOPPIO_REGISTER_LAYER(Permute, "permute_param");
 // ShuffleChannel: takes one channel from each group in turn.
 void BuildShuffleChannel(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(1, 1);
-  const Shape x = b.shape(b.bottom(0));
   const int64_t groups = b.Positive("group", layer.shuffle_channel_param().group());
+  const Shape x = b.shape(b.bottom(0));
   if (x.rank() < 2 || x[1] % groups != 0) {
     throw b.BadBottom(0, fmt::format("whose channels do not make {} equal groups", groups));
   }
@@ -45,9 +44,9 @@ DOPPIO_REGISTER_LAYER(ShuffleChannel, "shuffle_channel_param");
 // Tile: the bottom, `tiles` times along one axis.
 void BuildTile(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(1, 1);
+  const int64_t tiles = b.Positive("tiles", layer.tile_param().tiles());
   const Shape x = b.shape(b.bottom(0));
   const int axis = b.CanonicalAxis("axis", layer.tile_param().axis());
-  const int64_t tiles = b.Positive("tiles", layer.tile_param().tiles());
   const Shape y = x.With(axis, x[axis] * tiles);
   b.CheckSize(y);
   const Shape once{x.Count(0, axis), 1, x.CountFrom(axis)};

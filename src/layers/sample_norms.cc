@@ -48,12 +48,11 @@ ValueId ToUnitLength(LayerBuilder& b, ValueId x, int axis, float eps) {
 void BuildNormalize(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::NormalizeParameter& p = layer.norm_param();
   b.ExpectBlobs(1, 1);
+  const LayerBlob blob =
+      p.has_scale_filler() ? LayerBlob(b, "scale_filler", p.scale_filler()) : LayerBlob(b, 1);
   const Shape x = b.shape(b.bottom(0));
   if (x.rank() < 2) throw b.BadBottom(0, "which has no axis of channels");
-  const Shape shape = p.channel_shared() ? Shape{} : Shape{x[1]};
-  const ValueId scale = p.has_scale_filler()
-                            ? FilledBlob(b, "scale_filler", p.scale_filler(), shape)
-                            : b.Learnable(shape, {.offset = 1});
+  const ValueId scale = blob.Bind(b, p.channel_shared() ? Shape{} : Shape{x[1]});
   ValueId y = b.bottom(0);
   if (p.across_spatial()) {
     y = ToUnitLength(b, y, 1, p.eps());

@@ -1,34 +1,51 @@
 #include "layers/sweep.h"
 
+#include <array>
+
 #include "graph/ops/selection.h"
 #include "layers/window_field.h"
 
 namespace doppio {
 namespace {
 
-std::vector<WindowAxis> ReadAxes(const caffe::ConvolutionParameter& p, const LayerBuilder& b,
-                                 int spatial_axes) {
+// Returns the kernel's size, the stride, the pad and the dilation.
+std::array<WindowField, 4> SweepFields(const caffe::ConvolutionParameter& p) {
   const auto list = [](const auto& values) {
     return std::vector<int64_t>(values.begin(), values.end());
   };
-  const auto resolve = [&](const WindowField& field) {
-    return ResolveWindowField(b, field, spatial_axes);
-  };
-  const auto size =
-      resolve({"kernel_size", "kernel", list(p.kernel_size()),
-               ValueIf(p.has_kernel_h(), p.kernel_h()), ValueIf(p.has_kernel_w(), p.kernel_w())});
-  const auto stride =
-      resolve({"stride", "stride", list(p.stride()), ValueIf(p.has_stride_h(), p.stride_h()),
-               ValueIf(p.has_stride_w(), p.stride_w()), /*fallback=*/1});
-  const auto pad = resolve({"pad", "pad", list(p.pad()), ValueIf(p.has_pad_h(), p.pad_h()),
-                            ValueIf(p.has_pad_w(), p.pad_w()), /*fallback=*/0, /*least=*/0});
-  const auto dilation = resolve({.name = "dilation", .values = list(p.dilation()), .fallback = 1});
+  return {{{"kernel_size", "kernel", list(p.kernel_size()), ValueIf(p.has_kernel_h(), p.kernel_h()),
+            ValueIf(p.has_kernel_w(), p.kernel_w())},
+           {"stride", "stride", list(p.stride()), ValueIf(p.has_stride_h(), p.stride_h()),
+            ValueIf(p.has_stride_w(), p.stride_w()), /*fallback=*/1},
+           {"pad", "pad", list(p.pad()), ValueIf(p.has_pad_h(), p.pad_h()),
+            ValueIf(p.has_pad_w(), p.pad_w()), /*fallback=*/0, /*least=*/0},
+           {.name = "dilation", .values = list(p.dilation()), .fallback = 1}}};
+}
+
+std::vector<WindowAxis> ReadAxes(const caffe::ConvolutionParameter& p, const LayerBuilder& b,
+                                 int spatial_axes) {
+  const std::array<WindowField, 4> fields = SweepFields(p);
+  const auto size = ResolveWindowField(b, fields[0], spatial_axes);
+  const auto stride = ResolveWindowField(b, fields[1], spatial_axes);
+  const auto pad = ResolveWindowField(b, fields[2], spatial_axes);
+  const auto dilation = ResolveWindowField(b, fields[3], spatial_axes);
   std::vector<WindowAxis> axes(spatial_axes);
   for (int i = 0; i < spatial_axes; ++i) axes[i] = {size[i], stride[i], pad[i], dilation[i]};
   return axes;
 }
 
 }  // namespace
+
+void Sweep::CheckFields(const caffe::ConvolutionParameter& p, const LayerBuilder& b) {
+  // Any field that gives a value for each axis tells how many there are.
+  std::optional<int> axes;
+  const std::array<WindowField, 4> fields = SweepFields(p);
+  for (const WindowField& field : fields) {
+    if (field.height || field.width) axes = 2;
+    if (!axes && field.values.size() > 1) axes = static_cast<int>(field.values.size());
+  }
+  ReadAxes(p, b, axes.value_or(2));
+}
 
 Sweep Sweep::OverImage(const caffe::ConvolutionParameter& p, const LayerBuilder& b,
                        const Shape& spatial) {

@@ -13,6 +13,8 @@ struct Sweep {
   Shape image;      // The extents that the kernel moves over.
   Shape positions;  // How often the kernel stops along each axis.
 
+  // Checks all that holds for any number of axes. Throws Error.
+  static void CheckFields(const caffe::ConvolutionParameter& p, const LayerBuilder& b);
   // `spatial` is the first bottom's image, or for a deconvolution its positions. Both throw Error.
   static Sweep OverImage(const caffe::ConvolutionParameter& p, const LayerBuilder& b,
                          const Shape& spatial);

@@ -102,6 +102,58 @@ TEST(CheckModel, ReportsEachIndependentProblemOnce) {
        R"(layer "after_bn")", "depends on the data", R"(mean "Softmax")", R"(mean "probability")"});
 }
 
+TEST(CheckSyntax, NeedsNoOtherFileAndNoShapes) {
+  const TinyJob job;
+  job.Write("net.prototxt", Layer("Data", "", "x label",
+                                  "data_param { source: 'absent' batch_size: 1 } "
+                                  "transform_param { mean_file: 'absent' }") +
+                                Layer("WindowData", "", "a b",
+                                      "window_data_param { source: 'absent' batch_size: 1 } "
+                                      "transform_param { mean_file: 'absent' crop_size: 9 }") +
+                                Layer("Input", "", "shapeless") +
+                                Conv("x", "y",
+                                     "num_output: 7 group: 7 kernel_size: 999 bias_term: false "
+                                     "bias_filler { type: 'gabor' }") +
+                                Layer("InfogainLoss", "y label", "loss",
+                                      "infogain_loss_param { source: 'absent' }"));
+  EXPECT_THAT(WarningsOf(job.Caffe(kModel + "--syntax_only")),
+              ElementsAre(HasSubstr("bias_filler has no effect")));
+  EXPECT_THAT(job.Caffe(kModel + "--syntax_only --json").output, HasSubstr(R"("problems": [],)"));
+}
+
+TEST(CheckSyntax, ReportsTheProblemsOfAllPhasesAndStages) {
+  const TinyJob job;
+  job.Write("net.prototxt",
+            Layer("ROIPooling", "x", "a", "include { phase: TEST stage: 'deploy' }") +
+                Conv("a", "b", "num_output: 1 kernel_size: 1 weight_filler { type: 'gabor' }",
+                     "include { min_level: 3 }") +
+                Layer("BatchNorm", "b", "c", "param { lr_mult: 1 } exclude { not_stage: 's' }") +
+                Layer("LRN", "c", "d", "lrn_param { local_size: 2 } exclude { phase: TRAIN }") +
+                Dense("d", "e", 2, "param {} param {} param {}") + Layer("ROIPooling", "e", "f") +
+                Layer("ReLU", "f", "g", "include { phase: TEST } exclude { phase: TRAIN }"));
+  ExpectProblems(job.Caffe(kModel + "--syntax_only"),
+                 {R"(net.prototxt:1: error: layer "a" (ROIPooling))", "gabor filler",
+                  R"(:3: error: layer "c")", "local_size is 2", "3 `param` entries",
+                  "both include and exclude"});
+  const ProcessResult json = job.Caffe(kModel + "--syntax_only --json");
+  EXPECT_EQ(json.status, 1);
+  EXPECT_THAT(json.output, HasSubstr(R"({"where": "net.prototxt:4", "cause": "layer \"d\")"));
+}
+
+TEST(CheckSyntax, ReadsTheNetsInsideASolverAndNoOthers) {
+  const TinyJob job;
+  job.Write("net.prototxt", "not a net");
+  EXPECT_EQ(job.Caffe(kCheck + "--syntax_only").status, 0);
+  const auto with_layer = [&](const std::string& layer) {
+    job.Write("solver.prototxt",
+              "base_lr: 0.1 lr_policy: 'fixed' max_iter: 1\nnet_param { " + layer + " }");
+    return job.Caffe(kCheck + "--syntax_only");
+  };
+  EXPECT_EQ(with_layer(Layer("Data", "", "x", "data_param { source: 'no' batch_size: 1 }")).status,
+            0);
+  ExpectProblems(with_layer(Dense("x", "y", 0)), {"solver.prototxt:2: "});
+}
+
 TEST(Check, RefusesFlagsThatItCannotHonour) {
   const TinyJob job;
   const std::pair<std::string, std::string> kCases[] = {
@@ -110,7 +162,8 @@ TEST(Check, RefusesFlagsThatItCannotHonour) {
       {kCheck + "--gpu=0", "--gpu: "},
       {kCheck + "--ranks=0", "--ranks: "},
       {kCheck + "--syntax_only --weights=x", "--weights: "},
-      {kModel + "--syntax_only", "--syntax_only: "},
+      {kModel + "--syntax_only --phase=TEST", "--phase: "},
+      {kModel + "--syntax_only --input_shape=data:1", "--input_shape: "},
       {kModel + "--input_shape=data:1,,3", "not a blob's name and shape"},
       {kModel + "--input_shape='data:1;data:2'", "twice"},
       {kModel + "--input_shape=date:1,3,6,6", R"(mean "data")"},

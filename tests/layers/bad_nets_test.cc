@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "check/check_syntax.h"
 #include "format/prototxt/net_definition.h"
+#include "format/prototxt/one_line_text.h"
+#include "layers/layer_builder.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
@@ -68,8 +71,9 @@ TEST(BadNets, NameLineLayerCauseAndFix) {
       {on_x("Tile", ""), "tiles is missing", "1 or more"},
       {on_x("ArgMax", "argmax_param { axis: 1 top_k: 5 }"), "top_k is 5 for 4", "between 1 and 4"},
       {Layer("Crop", "conv x", "y"), "axis 2 is too short", "settings"},
-      {Layer("LSTM", "x label", "y"), "flags must be 2x4", "\"label\""},
-      {Layer("InfogainLoss", "label label", "y", "infogain_loss_param { axis: 0 }"),
+      {Layer("LSTM", "x label", "y", "recurrent_param { num_output: 1 }"), "flags must be 2x4",
+       "\"label\""},
+      {Layer("InfogainLoss", "label label", "y", "infogain_loss_param { axis: 0 source: 'h' }"),
        "1 label(s) are needed", "settings"},
       {Layer("SigmoidCrossEntropyLoss", "x x", "y", "loss_param { label_smoothing: 0.1 }"),
        "only SoftmaxWithLoss", "remove"},
@@ -151,6 +155,9 @@ void Mutate(Message& message, RandomStream random) {
       break;
     default:
       r.ClearField(&message, field);
+      if (type == caffe::FillerParameter::descriptor()) {
+        r.SetString(&message, field, integer % 2 == 0 ? "gaussian" : "gabor");
+      }
   }
 }
 
@@ -205,6 +212,8 @@ std::vector<std::string> SoundNets() {
       x + Input("flags", {2, 4}) +
           Layer("LSTM", "x flags", "y", "recurrent_param { num_output: 2 }"),
       x + Layer("SigmoidCrossEntropyLoss", "x x", "y", "loss_param {}"),
+      x + Layer("PriorBox", "x x", "y", "prior_box_param { min_size: 2 }"),
+      x + Layer("ConvolutionDepthwise", "x", "y", "convolution_param { kernel_size: 3 }"),
       Layer("DummyData", "", "y", "dummy_data_param { shape { dim: [2, 3] } }"),
       Layer("Parameter", "", "y", "parameter_param { shape { dim: [2, 3] } }"),
       Layer("Data", "", "y", "data_param { source: 's' batch_size: 2 } transform_param {}"),
@@ -244,6 +253,61 @@ TEST(BadNets, MutantsCompileOrThrowError) {
     EXPECT_GE(compiled, 20) << text;
     EXPECT_GE(refused, 20) << text;
   }
+}
+
+// Returns the first problem of the net's TRAIN phase, or "".
+std::string FirstProblem(const NetDefinition& net, const std::map<std::string, Shape>& shapes) {
+  caffe::NetState state;
+  state.set_phase(caffe::TRAIN);
+  ParameterTable table;
+  Problems problems;
+  problems.Try([&] {
+    BuildNet(SelectLayers(net, state), table,
+             {.open_source = StandInSources({3, 6, 7}), .input_shapes = shapes});
+  });
+  return problems.empty() ? "" : problems.errors()[0].what();
+}
+
+// This fails for a builder that checks a setting only after it has asked for a shape.
+TEST(BadNets, SyntaxRefusesJustWhatNoShapesWouldMend) {
+  int refused = 0;
+  for (const std::string& text : SoundNets()) {
+    const NetDefinition sound = ParseNet(text, "net.prototxt");
+    for (int seed = 0; seed < 200; ++seed) {
+      const RandomStream random = RandomStream(seed).Fork(text);
+      NetDefinition mutant = sound;
+      caffe::LayerParameter& layer =
+          *mutant.net.mutable_layer(static_cast<int>(random.Below(0, mutant.net.layer_size())));
+      MutateLayer(layer, random.Fork(0));
+      if (seed % 10 == 0) layer.add_param()->set_lr_mult(1);
+      if (layer.type() == "Input" || !layer.include().empty() || !layer.exclude().empty()) continue;
+      SCOPED_TRACE(OneLineText(mutant.net));
+      const std::string problem = FirstProblem(mutant, {});
+      const Problems found = CheckSyntax(mutant).problems;
+      if (!found.empty()) {
+        EXPECT_NE(problem, "") << found.errors()[0].what();
+        ++refused;
+      } else if (!problem.empty() && FirstProblem(mutant, {{"x", {3, 12, 9, 9}}}) == problem) {
+        // These are about the number of axes, the records, or the limit on sizes.
+        EXPECT_THAT(problem, testing::ContainsRegex(
+                                 "spatial axes|the records are|needs a blob of|no meaning here"));
+      }
+    }
+  }
+  EXPECT_GE(refused, 500);
+}
+
+bool host_builder_ran = false;
+void BuildWatchedHost(const caffe::LayerParameter& /*layer*/, LayerBuilder& /*b*/) {
+  host_builder_ran = true;
+}
+
+TEST(BadNets, SyntaxNeverCallsTheBuilderOfAHostLayer) {
+  RegisterLayer({"WatchedHost", BuildWatchedHost, {"python_param"}, LayerFlags::kRunsOnHost});
+  const std::string text =
+      Layer("WatchedHost", "", "x") + Layer("WatchedHost", "x", "y", "param { lr_mult: 2 }");
+  EXPECT_TRUE(CheckSyntax(ParseNet(text, "net.prototxt")).problems.empty());
+  EXPECT_FALSE(host_builder_ran);
 }
 
 }  // namespace
