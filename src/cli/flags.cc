@@ -77,7 +77,7 @@ void RequireInterface(const std::string& name) {
 void CheckFlagValues(const std::vector<std::string>& given) {
   // These flags take lists, so a user who repeats one means both values, but gflags would keep only
   // the last.
-  for (const std::string flag : {"set", "weights", "stage", "input_shape", "outputs"}) {
+  for (const std::string flag : {"set", "weights", "stage", "input_shape", "outputs", "mean"}) {
     if (std::ranges::count(given, flag) < 2) continue;
     throw Error("--" + flag, "it is given more than once",
                 fmt::format("give all its values at once, separated by {}", flag == "set" ? "spaces"

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "base/text.h"
 #include "cli/flag_values.h"
 #include "cli/input_shapes.h"
@@ -31,6 +33,11 @@ DEFINE_int32(top, 5, "classes to print for each image");
 DEFINE_string(outputs, "",
               "the blobs to give, separated by commas (default: what the loss scores)");
 DEFINE_string(channel_order, "", "of the stored images: bgr or rgb (default: what the store says)");
+DEFINE_string(mean, "",
+              "for a deploy net, what to subtract from the pixels: a .binaryproto, a .npy, or "
+              "values in the net's channel order, such as 104,117,123");
+DEFINE_double(scale, 1,
+              "for a deploy net, the factor for pixels from 0 to 255 once the mean is subtracted");
 DEFINE_string(output, "", "the file to write");
 DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the layers before them");
 DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");
@@ -120,6 +127,12 @@ ModelRequest TimingFromFlags() {
 PredictRequest PredictFromFlags(const std::vector<std::string>& images) {
   const int top = Positive("top", FLAGS_top);
   PredictRequest request{DeployFromFlags(), images, top, FLAGS_json};
+  if (IsGiven("mean")) request.mean = Required("mean", FLAGS_mean);
+  request.scale = IfGiven("scale", static_cast<float>(FLAGS_scale));
+  if (request.scale && !std::isnormal(*request.scale)) {
+    throw Error("--scale", fmt::format("it is {}", FLAGS_scale),
+                "give the scale that the net was trained with, such as 0.00390625");
+  }
   if (request.net.outputs.size() <= 1) return request;
   throw Error("--outputs", "caffe predict ranks the values of one blob", "name one");
 }

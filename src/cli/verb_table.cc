@@ -30,16 +30,7 @@ std::vector<Verb> MakeVerbs() {
                         {"resume"},         {"set", "FIELDS"}, {"global_batch", "N"},
                         {"reproducible"}};
   const Flags state = {{"stage", "NAME,..."}, {"level", "N"}};
-  const Flags deployed =
-      Joined({{"model", "FILE",
-               "the prototxt that was trained, whose data layer says how to prepare images"},
-              trained,
-              classes,
-              {"outputs", "BLOB,..."},
-              {"channel_order", "bgr|rgb"},
-              {"input_shape", "SHAPES",
-               "of the stored images, if the store is not at hand: data:1,3,256,256"}},
-             state);
+  const Flags deployed = Joined({trained, classes, {"outputs", "BLOB,..."}}, state);
   const Flags gpus = {{"gpu", "IDS"}, {"device", "IDS"}};
   const Flags kernels = {threads, {"precision", "fp32|bf16"}, {"optimize"}, {"conv", "NAME"}};
   const Flags joining = {{"interface", "NAME"},
@@ -87,10 +78,21 @@ std::vector<Verb> MakeVerbs() {
        RunTest});
   verbs.push_back(
       {"predict",
-       "print the likeliest classes of image files",
+       "print the likeliest classes of images, or of folders of them",
        "--model=FILE --weights=FILE",
-       "caffe predict --model=net.prototxt --weights=net.caffemodel --top=3 cat.jpg dog.png",
-       {{"Flags", Joined(deployed, {{"top", "N"}, {"json", "", "print JSON instead of text"}})},
+       "caffe predict --model=net.prototxt --weights=net.caffemodel --top=3 cat.jpg photos/",
+       {{"Flags",
+         Joined(Joined({{"model", "FILE", "the prototxt that was trained, or a deploy net"}},
+                       deployed),
+                {{"top", "N"}, {"json", "", "print JSON instead of text"}})},
+        {"Preparing images",
+         {{"mean", "FILE|VALUES"},
+          {"scale", "X"},
+          {"channel_order", "bgr|rgb",
+           "of the net's input (default: what the store or the export says, else bgr)"},
+          {"input_shape", "SHAPES",
+           "of a deploy net's input, or of the stored images if the store is not at hand: "
+           "data:1,3,256,256"}}},
         computing},
        RunPredict,
        nullptr,
@@ -102,9 +104,14 @@ std::vector<Verb> MakeVerbs() {
        "--model=FILE --weights=FILE --output=FILE",
        "caffe export --model=net.prototxt --weights=net.caffemodel --output=net.onnx",
        {{"Flags",
-         Joined({{"output", "FILE", "NAME.onnx, or NAME.prototxt with NAME.caffemodel beside it"},
+         Joined({{"model", "FILE",
+                  "the prototxt that was trained, whose data layer says how to prepare images"},
+                 {"output", "FILE", "NAME.onnx, or NAME.prototxt with NAME.caffemodel beside it"},
                  {"fold_batch_norm"},
-                 {"preprocess"}},
+                 {"preprocess"},
+                 {"channel_order", "bgr|rgb"},
+                 {"input_shape", "SHAPES",
+                  "of the stored images, if the store is not at hand: data:1,3,256,256"}},
                 deployed)}},
        RunExport,
        nullptr,

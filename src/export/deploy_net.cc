@@ -91,6 +91,7 @@ void ReplaceSource(DeployNet& deploy, int index, const std::set<std::string>& ne
   if (IsImageSource(layer)) {
     deploy.images.push_back(Preprocessing::Of(
         alone, {is_given ? std::optional(given->second) : std::nullopt, options.rgb}));
+    deploy.image_layers.push_back(layer);
     build.input_shapes[layer.top(0)] =
         Shape{is_given ? given->second[0] : 1}.Append(deploy.images.back().cropped);
   }
@@ -177,10 +178,6 @@ DeployNet DeployNet::Of(const NetDefinition& test, const caffe::NetParameter& fi
   }
   for (const auto& [name, shape] : options.input_shapes) {
     RequireBlobs({name}, inputs, "--input_shape", "input");
-  }
-  if (options.rgb &&
-      std::ranges::none_of(deploy.images, [](const auto& i) { return i.stored.channels == 3; })) {
-    throw Error("--channel_order", "the net has no data layer for colour images", "remove it");
   }
   net.clear_force_backward();
   return deploy;

@@ -32,6 +32,7 @@ struct DeployNet {
   std::vector<LayerWeights> weights;  // One for each layer, once the caller has loaded them.
   std::vector<std::string> outputs;   // The main output comes last.
   std::vector<Preprocessing> images;  // What each input of images needs before it enters the net.
+  std::vector<caffe::LayerParameter> image_layers;  // The data layer behind each of `images`.
 
   // Adds layers that subtract the images' means and scale them. Requires: `weights` is loaded.
   void AddArithmetic();

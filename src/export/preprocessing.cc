@@ -48,9 +48,6 @@ StoredImages FindImages(const caffe::LayerParameter& layer, const LayerOrigin& o
   }
 }
 
-constexpr std::string_view kSayTheOrder =
-    "give --channel_order=bgr (convert_imageset, OpenCV) or rgb (convert_cifar_data, PIL)";
-
 // A wrong guess would swap red and blue, and nothing but worse answers would show it.
 void FindChannelOrder(const caffe::LayerParameter& layer, Preprocessing& steps) {
   if (!HasFlag(layer.type(), LayerFlags::kReadsStore)) return;
@@ -85,15 +82,8 @@ void ReadArithmetic(const NetDefinition& source, Preprocessing& steps) {
   const float* values = &graph.constants[mean.offset / sizeof(float)];
   if (mean.spec.shape.rank() == 1) {
     steps.mean.assign(values, values + padded[0]);
-    return;
-  }
-  const int64_t top = steps.CropStart(1, steps.resized[1]) + steps.pad;
-  const int64_t left = steps.CropStart(2, steps.resized[2]) + steps.pad;
-  for (int64_t channel = 0; channel < padded[0]; ++channel) {
-    for (int64_t row = top; row < top + steps.cropped[1]; ++row) {
-      const float* line = values + (channel * padded[1] + row) * padded[2] + left;
-      steps.mean.insert(steps.mean.end(), line, line + steps.cropped[2]);
-    }
+  } else {
+    steps.CropMean({values, static_cast<size_t>(padded.Count())});
   }
 }
 
@@ -139,6 +129,20 @@ Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints)
   return steps;
 }
 
+void Preprocessing::CropMean(std::span<const float> image) {
+  const int64_t height = resized[1] + 2 * pad;
+  const int64_t width = resized[2] + 2 * pad;
+  const int64_t top = CropStart(1, resized[1]) + pad;
+  const int64_t left = CropStart(2, resized[2]) + pad;
+  mean.clear();
+  for (int64_t channel = 0; channel < resized[0]; ++channel) {
+    for (int64_t row = top; row < top + cropped[1]; ++row) {
+      const auto line = image.subspan((channel * height + row) * width + left, cropped[2]);
+      mean.insert(mean.end(), line.begin(), line.end());
+    }
+  }
+}
+
 std::string Preprocessing::Describe(Stage from, Stage to) const {
   std::vector<std::string> steps;
   const auto step = [&](Stage stage, bool happens, const std::string& words) {
@@ -147,13 +151,12 @@ std::string Preprocessing::Describe(Stage from, Stage to) const {
   const auto crop_to = [](const Shape& s) {
     return fmt::format("crop the centre {}x{}", s[1], s[2]);
   };
-  const bool is_image = !stored.is_float && (stored.channels == 1 || stored.channels == 3);
   const char* order = unknown_order ? "the store's channels in their order, with"
                       : rgb         ? "RGB"
                                     : "BGR";
   const char* colors = stored.channels == 1 ? "grey" : order;
   step(Stage::kResized, true,
-       is_image ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
+       TakesImageFiles() ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
   step(Stage::kResized, stored.height > 0,
        fmt::format("resize to {}x{}", stored.height, stored.width));
   step(Stage::kResized, shorter_side > 0,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
@@ -13,6 +14,9 @@
 #include "format/prototxt/net_definition.h"
 
 namespace doppio {
+
+inline constexpr std::string_view kSayTheOrder =
+    "give --channel_order=bgr (convert_imageset, OpenCV) or rgb (convert_cifar_data, PIL)";
 
 // The way of an image from its file to a net's input, as in testing but with nothing left to
 // chance: stretch it to the stored size, resize its shorter side, pad it, crop its centre, subtract
@@ -39,6 +43,12 @@ struct Preprocessing {
   std::vector<float> mean;  // For each channel, or for each element of the crop.
   float scale = 1;
 
+  // Whether the records are the pixels of grey or colour images.
+  bool TakesImageFiles() const {
+    return !stored.is_float && (stored.channels == 1 || stored.channels == 3);
+  }
+  // Keeps the part of a mean image, of the padded size, that the crop covers.
+  void CropMean(std::span<const float> image);
   // Where the crop starts in an image of that height or width; negative if in the padding.
   int64_t CropStart(int axis, int64_t extent) const {
     return (extent + 2 * pad - cropped[axis]) / 2 - pad;
@@ -48,8 +58,8 @@ struct Preprocessing {
   enum class Stage { kFile, kResized, kCropped, kInput };
   std::string Describe(Stage from, Stage to) const;
 
-  // Any thread may call it. Requires: the stored images are bytes in 1 or 3 channels, and `input`
-  // has the crop's size. Throws Error.
+  // Any thread may call it. Requires: TakesImageFiles(), and `input` has the crop's size.
+  // Throws Error.
   void Load(const std::string& path, std::span<float> input) const;
 };
 

@@ -1,7 +1,8 @@
 target_sources(doppio PRIVATE
   io/atomic_file.cc io/binary_proto.cc io/blob_source.cc io/csv.cc io/file_kind.cc io/file_lock.cc
   io/hdf5_handle.cc io/hdf5_reader.cc io/hdf5_table.cc io/hdf5_writer.cc io/input_file.cc
-  io/input_path.cc io/npy_writer.cc io/output_guard.cc io/peek.cc io/protobuf_versions.cc
+  io/input_path.cc io/npy_reader.cc io/npy_writer.cc io/output_guard.cc io/peek.cc
+  io/protobuf_versions.cc
   io/seal.cc io/stored_blob.cc io/wire_message.cc prototxt/fork_batch_norm.cc prototxt/forks.cc
   prototxt/layer_selection.cc prototxt/layer_types.cc prototxt/message_difference.cc
   prototxt/net_definition.cc prototxt/net_upgrade.cc prototxt/old_layer_types.cc

@@ -34,9 +34,12 @@ struct DeployRequest {
 
 struct PredictRequest {
   DeployRequest net;
-  std::vector<std::string> images;
+  std::vector<std::string> images;  // Files and folders.
   int top = 5;
   bool json = false;
+  // These are for a deploy net that does not say how images are prepared.
+  std::optional<std::string> mean;  // A file, or values with commas between them.
+  std::optional<float> scale;
 };
 // Prints the classes of all images that can be read, and then throws if some cannot.
 void Predict(Job& job, const PredictRequest& request);

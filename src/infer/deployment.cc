@@ -5,13 +5,15 @@
 #include <algorithm>
 
 #include "check/unset_values.h"
+#include "format/prototxt/prototxt.h"
 #include "infer/model.h"
 #include "observe/log_lines.h"
 
 namespace doppio {
 namespace {
 
-DeployNet DeployNetOf(const Job& job, const DeployRequest& request, const NetDefinition& file) {
+DeployNet DeployNetOf(const Job& job, const DeployRequest& request, const NetDefinition& file,
+                      const ExportNotes& notes) {
   const auto open = [&](const DataSource& source) {
     try {
       return StoreFeed(job).Open(source);
@@ -20,15 +22,28 @@ DeployNet DeployNetOf(const Job& job, const DeployRequest& request, const NetDef
                   fmt::format("{}; or give the layer's tops with --input_shape", error.fix()));
     }
   };
-  return DeployNet::Of(SelectModel(job, request.model, file), file.net,
-                       {request.outputs, request.input_shapes, request.rgb}, open);
+  DeployNet deploy = DeployNet::Of(SelectModel(job, request.model, file), file.net,
+                                   {request.outputs, request.input_shapes, request.rgb}, open);
+  const auto has_noted_output = [&](const caffe::LayerParameter& layer) {
+    return std::ranges::count(layer.top(), notes.output) > 0;
+  };
+  if (request.outputs.empty() &&
+      std::ranges::any_of(deploy.definition.net.layer(), has_noted_output)) {
+    std::erase(deploy.outputs, notes.output);
+    deploy.outputs.push_back(notes.output);
+  }
+  return deploy;
 }
 
 }  // namespace
 
 Deployment::Deployment(Job& job, const DeployRequest& request)
-    : file(ReadNet(request.model.model, "--model")),
-      deploy(DeployNetOf(job, request, file)),
+    : Deployment(job, request, ReadPrototxtFile(request.model.model, "--model")) {}
+
+Deployment::Deployment(Job& job, const DeployRequest& request, const InputFile& text)
+    : file(NetOfFile(text)),
+      notes(ExportNotes::Of(text)),
+      deploy(DeployNetOf(job, request, file, notes)),
       net(job, deploy.definition) {
   LogNotices(job, {&net});
   const std::string& output = deploy.outputs.back();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "export/deploy_net.h"
+#include "export/export_notes.h"
 #include "infer/commands.h"
 #include "runtime/net.h"
 
@@ -15,9 +16,13 @@ struct Deployment {
   int64_t Classes() const;
 
   NetDefinition file;
-  DeployNet deploy;  // It lacks the weights, which are on the device.
+  ExportNotes notes;  // Those of the file, which `caffe export` may have written.
+  DeployNet deploy;   // It lacks the weights, which are on the device.
   Net net;
   Shape main_output;
+
+ private:
+  Deployment(Job& job, const DeployRequest& request, const InputFile& text);
 };
 
 }  // namespace doppio

@@ -2,12 +2,14 @@
 #include <fmt/ranges.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/json.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "export/fold_batch_norm.h"
+#include "export/heads.h"
 #include "export/onnx_export.h"
 #include "format/io/atomic_file.h"
 #include "format/io/input_file.h"
@@ -53,6 +55,57 @@ bool IsExportedWeights(const std::string& path) {
   return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
 }
 
+// The copy of a mean image lies beside the prototxt NAME.prototxt, as NAME.mean.binaryproto.
+std::string MeanPathFor(const std::string& prototxt, int number) {
+  return std::filesystem::path(prototxt).replace_extension(
+      number == 1 ? ".mean.binaryproto" : fmt::format(".mean{}.binaryproto", number));
+}
+
+// Like the weights, that copy is recognised by the prototxt, whose note names it.
+bool IsExportedMean(const std::string& path) {
+  const std::string prototxt =
+      std::filesystem::path(path).replace_extension().replace_extension(".prototxt");
+  return IsExportedNet(prototxt) &&
+         std::ranges::any_of(
+             ExportNotes::Of(ReadInputFile(prototxt)).images, [&](const ImageNote& note) {
+               return std::filesystem::path(note.layer.transform_param().mean_file()) == path;
+             });
+}
+
+// Returns what `caffe predict` must know of the exported net. The notes of a net that was itself
+// exported still hold.
+ExportNotes NotesFor(const Deployment& model, bool has_arithmetic) {
+  const DeployNet& deploy = model.deploy;
+  ExportNotes notes{.images = model.notes.images};
+  for (size_t i = 0; i < deploy.images.size(); ++i) {
+    if (!deploy.images[i].TakesImageFiles()) continue;
+    notes.images.push_back(
+        ImageNote::Of(deploy.image_layers[i], deploy.images[i], !has_arithmetic));
+  }
+  const std::vector<std::string> ends = LooseEnds(deploy.definition.net);
+  if (ends.empty() || ends.back() != deploy.outputs.back()) notes.output = deploy.outputs.back();
+  return notes;
+}
+
+struct MeanCopy {
+  OutputFile output;
+  std::string content;
+};
+
+// Reads the mean images that the notes name, and makes the notes name their copies.
+std::vector<MeanCopy> PlanMeanCopies(ExportNotes& notes, const std::string& prototxt) {
+  std::vector<MeanCopy> copies;
+  for (ImageNote& note : notes.images) {
+    if (!note.layer.transform_param().has_mean_file()) continue;
+    std::string& mean = *note.layer.mutable_transform_param()->mutable_mean_file();
+    const std::string path = MeanPathFor(prototxt, static_cast<int>(copies.size()) + 1);
+    copies.push_back({OutputFile(path, {"earlier export", IsExportedMean}, "--output"),
+                      ReadInputFile(mean, note.where).content});
+    mean = std::filesystem::path(path).filename();
+  }
+  return copies;
+}
+
 // The last line of a prototxt, which tells whether it and its weights are still as exported.
 std::string SignatureOf(std::string_view text, uint32_t weights_checksum) {
   return fmt::format("# Checksums: {:08x} {:08x}\n", ChecksumOf(text), weights_checksum);
@@ -81,13 +134,15 @@ void CheckPrototxtExport(const ExportRequest& request) {
                      "--output");
 }
 
-void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract,
+void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract, ExportNotes notes,
                    const OutputFile& output) {
+  const std::vector<MeanCopy> means = PlanMeanCopies(notes, output.path());
   caffe::NetParameter& net = deploy.definition.net;
   net.clear_state();
   for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
   std::string text = fmt::format("{}\n", kExportMark);
   for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
+  text += notes.ToComments();
   const std::string weights_path = WeightsPathFor(output.path());
   WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
   content.class_names = job.class_names;
@@ -95,6 +150,15 @@ void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract
   const uint32_t checksum = WriteWeights(content, weights);
   weights.Sync();
   text += ToPrototxt(net);
+  for (const MeanCopy& mean : means) {
+    // An earlier export, or the user's edit of it, may still need its own mean.
+    const std::string& path = mean.output.path();
+    const std::string old = FileHead(path, mean.content.size() + 1);
+    if (old == mean.content) continue;
+    if (!old.empty()) KeepAsEarlier(path);
+    mean.output.Write(mean.content);
+    LOG(INFO) << "Wrote " << path;
+  }
   KeepEditedExport(output.path(), weights_path);
   output.Write(text + SignatureOf(text, checksum));
   weights.Publish();
@@ -131,6 +195,10 @@ void Export(Job& job, const ExportRequest& request) {
   if (!is_onnx) CheckPrototxtExport(request);
   Deployment model(job, request.net);
   DeployNet& deploy = model.deploy;
+  const auto has_colors = [](const Preprocessing& image) { return image.stored.channels == 3; };
+  if (request.net.rgb && std::ranges::none_of(deploy.images, has_colors)) {
+    throw Error("--channel_order", "the net has no data layer for colour images", "remove it");
+  }
   deploy.weights = ExportWeights(job, model.net);
   const int folded = request.fold_batch_norm ? FoldBatchNorm(deploy) : 0;
   LOG_IF(INFO, request.fold_batch_norm) << "Folded " << folded << " BatchNorm layer(s)";
@@ -142,7 +210,8 @@ void Export(Job& job, const ExportRequest& request) {
   if (is_onnx) {
     WriteOnnx(job, model, contract, request, output);
   } else {
-    WritePrototxt(job, std::move(deploy), contract, output);
+    ExportNotes notes = NotesFor(model, request.preprocess);
+    WritePrototxt(job, std::move(deploy), contract, std::move(notes), output);
   }
   for (const std::string& line : Split(contract, '\n')) LOG(INFO) << line;
 }

@@ -14,40 +14,14 @@
 #include "device/formulas.h"
 #include "infer/class_names.h"
 #include "infer/deployment.h"
+#include "infer/image_input.h"
+#include "infer/image_operands.h"
 #include "runtime/stepper.h"
 
 namespace doppio {
 namespace {
 
 constexpr int64_t kImagesAtOnce = 16;
-
-const Preprocessing& TheImageInput(const Deployment& model) {
-  const std::vector<Graph::Input>& inputs = model.net.graph().inputs;
-  const std::string where = model.file.origin.Where();
-  if (model.deploy.images.empty()) {
-    throw Error(
-        where,
-        "the TEST net has no Data or ImageData layer, so nothing says how images are prepared",
-        "give the net that was trained, not a deploy net");
-  }
-  if (inputs.size() > 1) {
-    throw Error(
-        where, fmt::format(R"(the net needs both "{}" and "{}")", inputs[0].name, inputs[1].name),
-        "name a blob that needs only the image with --outputs, or feed the net from Python");
-  }
-  const Preprocessing& image = model.deploy.images[0];
-  if (image.stored.is_float || (image.stored.channels != 1 && image.stored.channels != 3)) {
-    throw image.origin.Fault("its records are not the pixels of grey or colour images",
-                             "feed the net from Python, or export it");
-  }
-  if (model.Classes() == 0) {
-    throw Error(where,
-                fmt::format("output \"{}\" is {}, which is not a score for each class",
-                            model.deploy.outputs.back(), model.main_output.ToString()),
-                "name another blob with --outputs, or use extract_features");
-  }
-  return image;
-}
 
 // Loads the images into `batch`. Returns the exception for each image, or null if it loaded.
 std::vector<std::exception_ptr> LoadImages(const Preprocessing& steps,
@@ -95,20 +69,26 @@ std::string AnswerFor(const std::string& path, std::span<const float> scores,
 }  // namespace
 
 void Predict(Job& job, const PredictRequest& request) {
+  Problems problems;
+  const std::vector<std::string> images = ExpandImageFolders(request.images, problems);
+  if (images.empty()) problems.ThrowIfAny();
   Deployment model(job, request.net);
-  for (const Preprocessing& image : model.deploy.images) {
-    if (image.unknown_order) throw Error(*image.unknown_order);
-  }
-  const Preprocessing& steps = TheImageInput(model);
+  const ImageInput input = ImageInput::Of(model, request);
+  const Preprocessing& steps = input.steps;
   const int64_t classes = model.Classes();
+  if (classes == 0) {
+    throw Error(model.file.origin.Where(),
+                fmt::format("output \"{}\" is {}, which is not a score for each class",
+                            model.deploy.outputs.back(), model.main_output.ToString()),
+                "name another blob with --outputs, or use extract_features");
+  }
   const std::vector<std::string> names =
       ClassNames(job, model.file.net, request.net.classes, classes);
   LOG(INFO) << "Images: "
             << steps.Describe(Preprocessing::Stage::kFile, Preprocessing::Stage::kInput);
 
-  const int64_t size = request.net.input_shapes.empty()
-                           ? std::min(std::ssize(request.images), kImagesAtOnce)
-                           : request.net.input_shapes.at(steps.blob)[0];
+  const int64_t size =
+      input.batch_size > 0 ? input.batch_size : std::min(std::ssize(images), kImagesAtOnce);
   const Shape shape = Shape{size}.Append(steps.cropped);
   const std::string& output = model.deploy.outputs.back();
   CallerFeed& inputs = model.net.feed().caller();
@@ -117,10 +97,9 @@ void Predict(Job& job, const PredictRequest& request) {
   Stepper stepper(job, model.net, {.pass = {.keep = {output}}});
   stepper.executor().CheckNextPass();
 
-  Problems problems;
   const char* separator = request.json ? "\n" : "";
   if (request.json) PrintAnswer("[");
-  for (std::span rest(request.images); !rest.empty();) {
+  for (std::span rest(images); !rest.empty();) {
     const auto paths = rest.first(std::min<size_t>(rest.size(), size));
     rest = rest.subspan(paths.size());
     const std::vector<std::exception_ptr> failures = LoadImages(steps, paths, batch);

@@ -1,6 +1,7 @@
 """caffe predict gives an image file the scores that the training net gives its record."""
 
 import json
+import os
 
 import numpy as np
 from workspace import CLASSES, MODEL, MPIRUN, NET, Workspace, softmax
@@ -9,18 +10,23 @@ LISTED = NET.replace('"Data"', '"ImageData"').replace(
     'data_param { source: "store"', 'image_data_param { source: "list" new_height: 8 new_width: 9'
 )
 MIXED = [(3, 10 + i, 16 - i) for i in range(5)]
+TIMES_ONE = """layer { name: "one" type: "Scale" bottom: "fc" top: "one" param { lr_mult: 0 }
+  scale_param { num_axes: 0 } }"""
+DEPLOY = "--model=deploy.prototxt --weights=deploy.caffemodel"
 
 
-class Predict(Workspace):
-    def predict(self, files, flags=""):
+class Predicting(Workspace):
+    def predict(self, files, flags="", model=MODEL):
         """The scores of all classes."""
         answer = json.loads(
-            self.run_program(f"caffe predict {MODEL} --json {flags} {' '.join(files)}").stdout
+            self.run_program(f"caffe predict {model} --json {flags} {' '.join(files)}").stdout
         )
         self.assertEqual([entry["image"] for entry in answer], files)
         by_label = [sorted(entry["classes"], key=lambda c: c["label"]) for entry in answer]
         return np.array([[one["score"] for one in classes] for classes in by_label])
 
+
+class Predict(Predicting):
     def test_prepares_images_as_the_data_layer_does(self):
         resize = "--resize_height=8 --resize_width=9"
         centred = "scale: 0.01 mean_value: [90, 120, 150]"
@@ -52,7 +58,73 @@ class Predict(Workspace):
                     self.run_program("compute_image_mean store mean")
                 self.write_job(net, transform)
                 self.train()
-                self.assert_close(self.predict(files), softmax(self.features("fc")))
+                expected = softmax(self.features("fc"))
+                self.assert_close(self.predict(files), expected)
+                self.assert_exports_predict(files, expected)
+
+    def assert_exports_predict(self, files, expected):
+        """Also once the export has moved, and without the store and the mean file."""
+        self.run_program(f"caffe export {MODEL} --output=out/in.prototxt --fold_batch_norm")
+        self.run_program(f"caffe export {MODEL} --output=out/raw.prototxt --preprocess=false")
+        self.run_program(
+            "caffe export --model=out/raw.prototxt --weights=out/raw.caffemodel "
+            "--output=out/again.prototxt"
+        )
+        (self.folder / "out").rename(self.folder / "moved")
+        (self.folder / "store").rename(self.folder / "gone")
+        (self.folder / "mean").unlink(missing_ok=True)
+        for name in ("in", "raw", "again"):
+            model = f"--model=moved/{name}.prototxt --weights=moved/{name}.caffemodel"
+            self.assert_close(self.predict(files, model=model), expected)
+
+    def test_an_export_keeps_its_main_output_and_its_channel_order(self):
+        files, _ = self.make_store([(3, 8, 8)] * 4)
+        self.write_job()
+        self.train()
+        expected = self.predict(files, "--channel_order=rgb --outputs=fc")
+        self.run_program(
+            f"caffe export {MODEL} --output=deploy.prototxt --channel_order=rgb --outputs=prob,fc"
+        )
+        self.assert_close(self.predict(files, model=DEPLOY), expected)
+
+    def test_an_export_replaces_only_its_own_mean(self):
+        self.make_store([(3, 8, 8)] * 4)
+        self.run_program("compute_image_mean store mean")
+        self.write_job(transform='mean_file: "mean"')
+        self.train()
+        command = f"caffe export {MODEL} --preprocess=false --output="
+        self.run_program(command + "a.prototxt")
+        self.run_program(command + "./a.prototxt")
+        self.assertEqual(list(self.folder.glob("*earlier*")), [])
+        self.write("b.mean.binaryproto", "mine")
+        self.assert_refused(command + "b.prototxt", "b.mean.binaryproto")
+        self.assertEqual(self.read("b.mean.binaryproto"), "mine")
+
+    def test_takes_the_images_of_folders_in_order(self):
+        _, images = self.make_store([(3, 8, 8)] * 4)
+        self.write_job()
+        self.train()
+        names = ["in/B.PPM", "in/a/deep/z.ppm", "in/b.ppm", "in/c/x y.ppm"]
+        for name, pixels in zip(names, images, strict=True):
+            self.write_image(name, pixels)
+        for name in ("in/.hidden.ppm", "in/.git/a.ppm", "in/__MACOSX/a.ppm"):
+            self.write_image(name, images[0])
+        self.write("in/notes.txt", "no image")
+        (self.folder / "in/a/loop").symlink_to("..")
+        (self.folder / "in/empty").mkdir()
+        os.mkfifo(self.folder / "in/pipe.ppm")
+        done = self.run_program(f"caffe predict {MODEL} --json in/ {names[0]}")
+        answer = json.loads(done.stdout)
+        self.assertEqual([entry["image"] for entry in answer], [*names, names[0]])
+        best = [entry["classes"][0]["score"] for entry in answer[:4]]
+        self.assert_close(np.array(best), softmax(self.features("fc")).max(axis=1))
+        self.assertRegex(done.stderr, "passed over 1 file .* in/notes.txt")
+
+        self.assert_refused(f"caffe predict {MODEL} in/empty", "in/empty: error: there is no image")
+        (self.folder / "in/c/broken.jpg").symlink_to("nowhere")
+        done = self.run_program(f"caffe predict {MODEL} --top=1 in/empty in/c", status=1)
+        self.assertEqual(done.stdout.splitlines()[::2], names[3:])
+        self.assertRegex(done.stderr, "(?s)in/empty: error.*broken.jpg")
 
     def test_knows_that_cifar_stores_have_red_first(self):
         random = np.random.default_rng(2)
@@ -123,6 +195,7 @@ class Predict(Workspace):
         self.train()
         self.write("four", "a\nb\nc\nd\n")
         self.run_program(f"caffe export {MODEL} --output=deploy.prototxt")
+        self.write("edited.prototxt", self.read("deploy.prototxt").replace(", bgr:", ", gbr:"))
         for command, part in [
             (f"caffe predict {MODEL}", "is given no IMAGE"),
             (f"caffe predict {MODEL} --top=0 {files[0]}", "--top"),
@@ -131,11 +204,100 @@ class Predict(Workspace):
                 "names 4 classes, but the net scores 3",
             ),
             (f"caffe predict {MODEL} --outputs=conv {files[0]}", "not a score for each class"),
+            (f"caffe predict {MODEL} --mean=1 {files[0]}", "--mean: error: it does not apply"),
+            (f"caffe predict {DEPLOY} --scale=2 {files[0]}", "--scale: error: it does not apply"),
             (
-                f"caffe predict --model=deploy.prototxt --weights=deploy.caffemodel {files[0]}",
-                "not a deploy net",
+                f"caffe predict {DEPLOY} --model=edited.prototxt {files[0]}",
+                "edited.prototxt:5: error: this note",
             ),
             (f"{MPIRUN} caffe predict {MODEL} {files[0]}", "one process"),
         ]:
             with self.subTest(command):
                 self.assert_refused(command, part)
+
+
+class DeployNet(Predicting):
+    """Its scores are its input, so NumPy alone says what they must be."""
+
+    def setUp(self):
+        super().setUp()
+        _, self.images = self.make_store([(3, 8, 8)] * 4)
+        self.write_job(NET + TIMES_ONE)
+        self.train()
+        (self.folder / "run_iter_3.caffemodel").rename(self.folder / "deploy.caffemodel")
+        self.write_net(3)
+        self.random = np.random.default_rng(3)
+        self.command = "caffe predict --model=deploy.prototxt --weights=deploy.caffemodel"
+
+    def write_net(self, channels):
+        # The Reshape fixes the batch size, as many deploy nets do.
+        self.write(
+            "deploy.prototxt",
+            f"""input: "data" input_dim: [2, {channels}, 2, 3]
+            layer {{ name: "flat" type: "Reshape" bottom: "data" top: "flat"
+              reshape_param {{ shape {{ dim: [2, -1] }} }} }}
+            {TIMES_ONE.replace("fc", "flat")}""",
+        )
+
+    def inputs_for(self, pixels, flags):
+        self.write_image("a.ppm", pixels)
+        return self.predict(["a.ppm"] * 3, f"--top=99 {flags}", DEPLOY)[2].reshape(-1, 2, 3)
+
+    def test_applies_values_scale_and_order(self):
+        pixels = self.random.integers(0, 256, (3, 2, 3))
+        mean = np.array([10, 20.5, 30]).reshape(3, 1, 1)
+        np.save(self.folder / "pixel.npy", mean.ravel())
+        for flags, expected in [
+            ("", pixels),
+            ("--mean=128 --scale=0.5", (pixels - 128) * 0.5),
+            ("--mean='10, 20.5, 30'", pixels - mean),
+            ("--mean=pixel.npy --channel_order=rgb", pixels[::-1] - mean),
+        ]:
+            with self.subTest(flags):
+                self.assert_close(self.inputs_for(pixels, flags), expected, 1e-6)
+        self.write_net(1)
+        self.assert_close(self.inputs_for(pixels[:1], "--mean=3"), pixels[:1] - 3, 1e-6)
+        self.assert_refused(f"{self.command} --channel_order=rgb a.ppm", "--channel_order: ")
+
+    def test_resizes_to_a_mean_image_and_crops_both(self):
+        pixels = self.random.integers(0, 256, (3, 8, 8))
+        mean = np.mean(self.images, axis=0)
+        self.run_program("compute_image_mean store mean.binaryproto")
+        np.save(self.folder / "double.npy", mean.astype(np.float64))
+        np.save(self.folder / "fortran.npy", np.asfortranarray(mean[None]))
+        with open(self.folder / "version2.npy", "wb") as file:
+            np.lib.format.write_array(file, mean, (2, 0))
+        doubled = pixels.repeat(2, axis=1).repeat(2, axis=2)
+        for name in ("mean.binaryproto", "double.npy", "fortran.npy", "version2.npy"):
+            with self.subTest(name):
+                actual = self.inputs_for(doubled, f"--mean={name}")
+                self.assert_close(actual, (pixels - mean)[:, 3:5, 2:5], 1e-6)
+
+    def test_says_what_it_assumes(self):
+        self.write_image("a.ppm", np.zeros((3, 5, 5)))
+        log = self.run_program(f"{self.command} a.ppm").stderr
+        self.assertRegex(log, r"(?m)^W.*BGR values from 0 to 255 with no mean and no scale")
+        log = self.run_program(f"{self.command} --mean=1,2,3 a.ppm").stderr
+        self.assertNotIn("no mean", log)
+        self.assertIn("BGR values from 0 to 255, resize to 2x3, subtract 1 2 3", log)
+
+    def test_refuses_a_mean_or_a_scale_that_does_not_fit(self):
+        self.write_image("a.ppm", np.zeros((3, 5, 5)))
+        np.save(self.folder / "small.npy", np.zeros((3, 2, 2)))
+        np.save(self.folder / "last.npy", np.zeros((8, 8, 3)))
+        np.save(self.folder / "objects.npy", np.array([None]))
+        (self.folder / "cut.npy").write_bytes((self.folder / "last.npy").read_bytes()[:-1])
+        for flags, part in [
+            ("--mean=1,2", "it has 2 values"),
+            ("--mean=nan", "not finite"),
+            ("--mean='1 2 3'", "--mean=104,117,123"),
+            ("--mean=small.npy", "it is 3x2x2"),
+            ("--mean=last.npy", "channels x height x width"),
+            ("--mean=objects.npy", 'the type "|O"'),
+            ("--mean=cut.npy", "cut short"),
+            ("--mean=deploy.prototxt", "deploy.prototxt"),
+            ("--mean=1 --mean=2", "more than once"),
+            ("--scale=0", "--scale: "),
+        ]:
+            with self.subTest(flags):
+                self.assert_refused(f"{self.command} {flags} a.ppm", part)

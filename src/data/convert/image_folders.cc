@@ -99,4 +99,14 @@ std::vector<ListedImage> ListClassFolders(const std::string& root,
   return images;
 }
 
+std::vector<std::string> ListFilesUnder(const std::string& root) {
+  std::vector<ListedImage> files;
+  AddFiles(root, ".", /*label=*/0, {}, files);
+  std::vector<std::string> names;
+  names.reserve(files.size());
+  for (const ListedImage& file : files) names.push_back(fs::path(file.name).lexically_normal());
+  std::ranges::sort(names);
+  return names;
+}
+
 }  // namespace doppio

@@ -17,4 +17,7 @@ std::vector<std::string> FindClasses(const std::string& root);
 std::vector<ListedImage> ListClassFolders(const std::string& root,
                                           const std::vector<std::string>& classes);
 
+// Lists every file at any depth in `root`, by relative path in bytewise order. Throws Error.
+std::vector<std::string> ListFilesUnder(const std::string& root);
+
 }  // namespace doppio

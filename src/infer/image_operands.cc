@@ -1,0 +1,58 @@
+#include "infer/image_operands.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string_view>
+
+#include "base/text.h"
+#include "base/utf8.h"
+#include "data/convert/image_folders.h"
+#include "format/io/input_path.h"
+#include "world/text_file.h"
+
+namespace doppio {
+namespace {
+
+// The last few cannot be decoded. They count, so that a user is told why a photograph has no
+// answer.
+constexpr auto kImageEndings = std::to_array<std::string_view>(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp",  ".dib",  ".tif",  ".tiff", ".webp",
+     ".pnm", ".pbm",  ".pgm", ".ppm",  ".gif", ".heic", ".heif", ".avif", ".jp2",  ".jxl"});
+
+void AddImagesOf(const std::filesystem::path& folder, std::vector<std::string>& images) {
+  const size_t before = images.size();
+  std::vector<std::string> others;
+  for (const std::string& name : ListFilesUnder(folder)) {
+    const std::string ending = LowerCase(std::filesystem::path(name).extension().string());
+    (std::ranges::count(kImageEndings, ending) > 0 ? images : others).push_back(folder / name);
+  }
+  LOG_IF(WARNING, !others.empty()) << fmt::format(
+      "{}: passed over {} without an image's ending, such as {}", ValidText(folder.string()),
+      Counted(std::ssize(others), "file"), ValidText(others[0]));
+  if (images.size() > before) return;
+  throw Error(
+      folder.string(), "there is no image in this folder or below it",
+      "give a folder with files such as NAME.jpg or NAME.png, or name the files themselves");
+}
+
+}  // namespace
+
+std::vector<std::string> ExpandImageFolders(const std::vector<std::string>& operands,
+                                            Problems& problems) {
+  std::vector<std::string> images;
+  for (const std::string& operand : operands) {
+    const std::string path = FindInput(operand);
+    if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+      problems.Try([&] { AddImagesOf(path, images); });
+    } else {
+      images.push_back(operand);
+    }
+  }
+  return images;
+}
+
+}  // namespace doppio
