@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from doppio import *  # noqa: F403
 else:
     # `from caffe import *` also brings the submodules that pycaffe loads with itself.
-    __all__ = [*doppio.__all__, "classifier", "detector", "io", "net_spec", "proto", "pycaffe"]
+    _SUBMODULES = ["classifier", "detector", "io", "net_spec", "proto", "pycaffe"]
+    __all__ = [*doppio.__all__, *_SUBMODULES]
 
     def __getattr__(name: str) -> object:
         if name in ("_caffe", "pycaffe"):

@@ -25,7 +25,9 @@ def load_image(
         pixels = _deep_tiff(content) if content.startswith(_TIFF_SIGNATURES) else None
         if pixels is None:
             pixels = _decode(content)
-    except (OSError, SyntaxError, ValueError) as error:
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # The decoders raise errors of many kinds for a damaged file.
         raise OSError(f"{filename}: cannot read the image: {error}") from error
 
     image = np.atleast_3d(_to_unit_range(pixels))

@@ -43,20 +43,30 @@ def resize_image(im: ArrayLike, new_dims: Size, interp_order: int = 1) -> NDArra
 def _resize_picture(image: NDArray[Any], size: tuple[int, int], order: int) -> NDArray[Any]:
     if image.dtype != np.float32:
         image = image.astype(np.float64)
-    sigmas = [max(0, (old / new - 1) / 2) for old, new in zip(image.shape, size, strict=False)]
-    if any(sigmas):
-        from scipy import ndimage
-
-        image = ndimage.gaussian_filter(image, [*sigmas, 0], mode="mirror")
-    if order in (0, 1, 3):
+    if order < 2:  # Each pass leaves less for the next one to blur.
+        for axis, length in enumerate(size):
+            image = _resample(_blur(image, axis, length), axis, length, order)
+        return image
+    image = _blur(_blur(image, 0, size[0]), 1, size[1])
+    if order == 3:
         result = _resample(_resample(image, 0, size[0], order), 1, size[1], order)
     else:
         result = _spline_zoom(image, size, order, align_edges=True)
-    return result if order < 2 else result.clip(image.min(), image.max())
+    return np.asarray(result.clip(image.min(), image.max()))
+
+
+def _blur(image: NDArray[Any], axis: int, length: int) -> NDArray[Any]:
+    """Removes the detail that would alias once the axis has shrunk to `length`."""
+    sigma = (image.shape[axis] / length - 1) / 2
+    if sigma <= 0:
+        return image
+    from scipy import ndimage
+
+    return np.asarray(ndimage.gaussian_filter1d(image, sigma, axis, mode="mirror"))
 
 
 def _spline_zoom(
-    image: NDArray[Any], size: tuple[int, int], order: int, align_edges: bool
+    image: NDArray[Any], size: tuple[int, int], order: Any, align_edges: bool
 ) -> NDArray[Any]:
     from scipy import ndimage
 
@@ -73,7 +83,7 @@ def _resample(image: NDArray[Any], axis: int, length: int, order: int) -> NDArra
     old = image.shape[axis]
     centres = (np.arange(length) + 0.5) * old / length - 0.5
     if order == 0:
-        return image.take(np.floor(centres + 0.5).astype(int), axis)
+        return np.asarray(image.take(np.floor(centres + 0.5).astype(int), axis))
 
     radius = (order + 1) // 2
     taps = np.floor(centres).astype(int) + np.arange(1 - radius, 1 + radius)[:, np.newaxis]
@@ -84,7 +94,9 @@ def _resample(image: NDArray[Any], axis: int, length: int, order: int) -> NDArra
         weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
     mirrored = np.pad(np.arange(old), radius, mode="reflect")[taps + radius]
 
-    weights = weights.reshape(len(taps), length, *[1] * (2 - axis))
+    # Weights that span the channels let NumPy multiply whole rows at a time.
+    inner = (1, 1) if axis == 0 else (image.shape[2],)
+    weights = weights.astype(image.dtype).repeat(inner[0], 1).reshape(len(taps), length, *inner)
     result: NDArray[Any] = image.take(mirrored[0], axis) * weights[0]
     for indices, weight in zip(mirrored[1:], weights[1:], strict=True):
         result += image.take(indices, axis) * weight

@@ -47,10 +47,10 @@ class Transformer:
         self._sample_shape(in_)
         given = np.asarray(data)
         sample = given.astype(np.result_type(given.dtype, np.float32)).squeeze()
-        axes, channels, mean = (
-            step.get(in_) for step in (self.transpose, self.channel_swap, self.mean)
-        )
-        if sample.ndim < 3 and (axes is not None or channels is not None or np.ndim(mean) == 3):
+        axes, channels = self.transpose.get(in_), self.channel_swap.get(in_)
+        mean = self.mean.get(in_)
+        by_channel = channels is not None or (mean is not None and np.ndim(mean) == 3)
+        if sample.ndim < 3 and (by_channel or (axes is not None and len(axes) == 3)):
             sample = sample.reshape((1, *given.shape)[-3:])  # These steps need all three axes.
         if (scale := self.input_scale.get(in_)) is not None:
             sample /= scale

@@ -66,7 +66,8 @@ def _window_lines(settings: Any) -> Iterator[str]:
 
 def get_layer_label(layer: Any, rankdir: str, display_lrm: bool = False) -> str:
     """Returns a layer's label in DOT, with its quotes."""
-    kind, details = _escape(layer.type), []
+    kind = _escape(layer.type)
+    details: list[str] = []
     if layer.type == "Pooling":
         kind += f" {get_pooling_types_dict()[layer.pooling_param.pool]}"
         details += _window_lines(layer.pooling_param)

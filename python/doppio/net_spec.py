@@ -1,5 +1,6 @@
 """Writing nets in Python: `layers.ReLU(bottom)` makes a layer, and a `NetSpec` names the tops."""
 
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -62,7 +63,13 @@ def assign_proto(proto: Any, name: str, val: Any) -> None:
         else:
             _fill(target, val)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise _located(error, name) from None
+
+
+def _located(error: Exception, place: str) -> Exception:
+    """Returns an error of the same basic kind, whose message starts with `place`."""
+    kind = next(kind for kind in (AttributeError, TypeError, ValueError) if isinstance(error, kind))
+    return kind(f"{place}: {error}")
 
 
 def _fill(message: Any, values: Any) -> None:
@@ -77,19 +84,23 @@ def _fill(message: Any, values: Any) -> None:
 
 def _scalar(field: Any, value: Any) -> Any:
     """Converts what only some protobuf runtimes accept, and `/` on integers under Python 3."""
+    from google.protobuf.descriptor import FieldDescriptor
+
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if field.enum_type is not None and isinstance(value, str):
         choices = field.enum_type.values_by_name
         if value not in choices:
             raise ValueError(f'"{value}" is none of {", ".join(choices.keys())}')
         return choices[value].number
     is_whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    if not is_whole or field.cpp_type == field.CPPTYPE_STRING:
+    if not is_whole or field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
         return value
-    if field.cpp_type in (field.CPPTYPE_FLOAT, field.CPPTYPE_DOUBLE):
+    if field.cpp_type in (FieldDescriptor.CPPTYPE_FLOAT, FieldDescriptor.CPPTYPE_DOUBLE):
         return float(value)
-    return bool(value) if field.cpp_type == field.CPPTYPE_BOOL else int(value)
+    return bool(value) if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL else int(value)
 
 
 class Top:
@@ -156,7 +167,7 @@ class Function:
             try:
                 assign_proto(self._owner_of(key, layer), key, value)
             except (AttributeError, TypeError, ValueError) as error:
-                raise type(error)(f'layer "{layer.name}" ({self.type_name}): {error}') from None
+                raise _located(error, f'layer "{layer.name}" ({self.type_name})') from None
         return layer
 
     def _owner_of(self, key: str, layer: Any) -> Any:
