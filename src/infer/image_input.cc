@@ -128,7 +128,8 @@ ImageInput InputOfDeployNet(const Deployment& model, const PredictRequest& reque
   throw Error(request.net.input_shapes.empty() ? note->where : "--input_shape",
               fmt::format(R"(the net was exported for images of {}, but input "{}" is {})",
                           input.steps.cropped.ToString(), blob, shape.ToString()),
-              fmt::format("keep that size; or delete the note at {} to resize images to the input",
+              fmt::format("keep that size; or delete the note at {} and use flags, with --mean=0 "
+                          "if the net subtracts its mean itself",
                           note->where));
 }
 

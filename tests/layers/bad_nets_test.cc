@@ -310,5 +310,18 @@ TEST(BadNets, SyntaxNeverCallsTheBuilderOfAHostLayer) {
   EXPECT_FALSE(host_builder_ran);
 }
 
+TEST(BadNets, SyntaxWantsOnlyTheNamesOfAPythonLayer) {
+  if (FindLayerType("Python") == nullptr) {
+    RegisterLayer({"Python", BuildWatchedHost, {"python_param"}, LayerFlags::kRunsOnHost});
+  }
+  const auto check = [](const std::string& names) {
+    const std::string text = Layer("Python", "", "x", "python_param { " + names + " }");
+    CheckSyntax(ParseNet(text, "net.prototxt")).problems.ThrowIfAny();
+  };
+  EXPECT_NO_THROW(check("module: 'absent' layer: 'Absent'"));
+  EXPECT_THAT(ErrorOf([&] { check("module: 'absent'"); }), testing::HasSubstr("has no layer"));
+  EXPECT_THAT(ErrorOf([&] { check("layer: 'Absent'"); }), testing::HasSubstr("has no module"));
+}
+
 }  // namespace
 }  // namespace doppio::test
