@@ -1,7 +1,7 @@
 # The libraries, what find_package(Doppio) reads, and the manual. tools/ installs the programs.
 set_target_properties(doppio_command_line PROPERTIES EXPORT_NAME command_line)
 install(TARGETS doppio doppio_command_line EXPORT Doppio)
-install(TARGETS doppio_blas DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS doppio_blas doppio_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/doppio TYPE INCLUDE)
 if(DOPPIO_HAS_CUDA)
   install(TARGETS doppio_cuda doppio_nccl DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/flag_values.h"
-#include "comm/transport/mpi/mpi_communicator.h"
+#include "comm/transport/mpi/mpi_of_build.h"
 #include "comm/transport/zeromq/zeromq_communicator.h"
 #include "device/cpu/cpu_options.h"
 
@@ -87,7 +87,7 @@ std::string VersionText() {
   return fmt::format(
       "caffe version {}\ncommit: {}\nCPU: {} kernels, oneDNN, OpenBLAS\nGPU: {}\nranks: {}, "
       "{}{}\n",
-      Version(), Commit(), DefaultVectorKernels().name, gpu, MpiName(), ZeroMqName(),
+      Version(), Commit(), DefaultVectorKernels().name, gpu, MpiOfBuild(), ZeroMqName(),
       HasModule("nccl") ? ", NCCL" : "");
 }
 

@@ -12,7 +12,7 @@ target_sources(doppio PRIVATE
   reduce/shared_file.cc reduce/shared_memory_reducer.cc reduce/terms.cc reduce/tree_exchange.cc
   reduce/tree_reducer.cc
   transport/backoff.cc transport/communicator.cc transport/gather_scatter.cc transport/interfaces.cc
-  transport/listener.cc transport/mpi/tcp_interfaces.cc transport/quick_wakeup.cc
+  transport/listener.cc transport/quick_wakeup.cc
   transport/socket.cc transport/wait_policy.cc transport/zeromq/router.cc
   transport/zeromq/zeromq_communicator.cc transport/zeromq/zeromq_port.cc
   transport/zeromq/zeromq_socket.cc)

@@ -37,6 +37,15 @@ class OpenMpi(ClusterTest):
         (self.folder / "hosts").write_text("host0 slots=1\nhost1 slots=3\n")
         self.train(2, 4, "--hostfile", "hosts", "-n", 4)
 
+    def test_only_its_ranks_need_its_library(self):
+        (self.folder / "unloadable").mkdir()
+        (self.folder / "unloadable/libmpi.so.40").touch()
+        train = ["env", f"LD_LIBRARY_PATH={self.folder}/unloadable", *TRAIN]
+        cluster = self.make_cluster(1)
+        job = cluster.hosts[0].start(*self.need(open_mpi, cluster, [2]), *train, cwd=self.folder)
+        self.assert_refused(job, "2 ranks", "library of Open MPI", "libmpi.so.40", "caffe launch")
+        self.assertIn("Optimization Done", self.run_alone(*train))
+
     def test_ranks_dealt_to_hosts_in_turn(self):
         self.train(2, 4, "-host", "host0:2,host1:2", "--map-by", "node", "-n", 4)
 

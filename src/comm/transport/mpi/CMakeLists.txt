@@ -1,6 +1,12 @@
-# Only this file sees MPI's headers, so building against another MPI compiles nothing else again.
-add_library(doppio_mpi OBJECT mpi_communicator.cc)
-target_include_directories(doppio_mpi PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(doppio_mpi PRIVATE MPI::MPI_CXX fmt::fmt glog::glog)
-target_sources(doppio PRIVATE $<TARGET_OBJECTS:doppio_mpi>)
-target_link_libraries(doppio PRIVATE ${MPI_CXX_LIBRARIES})
+# Only these two files see MPI's headers, so building against another MPI compiles nothing else again.
+add_library(doppio_mpi MODULE mpi_module.cc)
+add_library(doppio_mpi_of_build OBJECT mpi_of_build.cc)
+foreach(target doppio_mpi doppio_mpi_of_build)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE MPI::MPI_CXX)
+endforeach()
+set_target_properties(doppio_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/src)
+
+target_sources(doppio PRIVATE mpi_communicator.cc tcp_interfaces.cc
+                              $<TARGET_OBJECTS:doppio_mpi_of_build>)
+add_dependencies(doppio doppio_mpi)

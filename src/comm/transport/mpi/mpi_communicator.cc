@@ -1,8 +1,6 @@
 #include "comm/transport/mpi/mpi_communicator.h"
 
 #include <fmt/core.h>
-#include <glog/logging.h>
-#include <mpi.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,9 +12,12 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/module.h"
 #include "base/progress.h"
 #include "comm/transport/backoff.h"
 #include "comm/transport/interfaces.h"
+#include "comm/transport/mpi/mpi_module.h"
+#include "comm/transport/mpi/mpi_of_build.h"
 #include "comm/transport/mpi/tcp_interfaces.h"
 #include "comm/transport/socket.h"
 #include "world/open_mpi.h"
@@ -26,13 +27,6 @@ namespace {
 
 using std::chrono::microseconds;
 
-#ifdef OPEN_MPI
-constexpr bool kIsOpenMpi = true;
-#else
-constexpr bool kIsOpenMpi = false;
-#endif
-
-constexpr int kTag = 0;
 // Under the 64 KiB that Open MPI sends over TCP unasked. A longer message waits for the receiver's
 // go-ahead, which queues behind that rank's own data, so the two directions of a link take turns.
 constexpr size_t kMessageBytes = 63 << 10;
@@ -41,12 +35,22 @@ constexpr size_t kReductionBytes = 1 << 20;
 constexpr microseconds kShortestNap{50};
 constexpr microseconds kLongestNap{1000};
 
-void Check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw NetworkFault(text.data());
+std::unique_ptr<MpiLibrary> LoadMpi() {
+  return static_cast<const MpiModule*>(LoadCpuModuleSymbol("mpi", kMpiModuleSymbol))->open();
+}
+
+std::unique_ptr<MpiLibrary> LoadMpiFor(const World& world) {
+  try {
+    return LoadMpi();
+  } catch (const Error& error) {
+    throw Error(
+        "",
+        fmt::format("{} started {} ranks, which need the library of {}, but on {} {}",
+                    LauncherName(world.launcher), world.size,
+                    IsBuiltForOpenMpi() ? "Open MPI" : MpiOfBuild(), world.host, error.cause()),
+        "install it on every host, or add its folder to LD_LIBRARY_PATH; or start the job "
+        "with caffe launch, torchrun or srun --mpi=none, which need no MPI");
+  }
 }
 
 // Calls `action(data, count)` on each piece.
@@ -62,10 +66,8 @@ void ForEachPiece(std::span<T> values, size_t piece_bytes, Action action) {
 // data only while it is called, which keeps what is broken off from the caller's memory.
 class MpiCommunicator final : public Communicator {
  public:
-  MpiCommunicator() {
-    Check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
-    Check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
-    Check(MPI_Comm_size(MPI_COMM_WORLD, &size_));
+  explicit MpiCommunicator(std::unique_ptr<MpiLibrary> mpi) : mpi_(std::move(mpi)) {
+    Check(mpi_->Start(rank_, size_));
   }
 
   int rank() const override { return rank_; }
@@ -74,7 +76,7 @@ class MpiCommunicator final : public Communicator {
   Ticket StartSend(std::span<const std::byte> bytes, int to) override {
     return Start(to, [&] {
       ForEachPiece(bytes, kMessageBytes, [&](const std::byte* data, int count) {
-        Check(MPI_Isend(data, count, MPI_BYTE, to, kTag, MPI_COMM_WORLD, NewRequest()));
+        Check(mpi_->StartSend(data, count, to));
       });
     });
   }
@@ -82,7 +84,7 @@ class MpiCommunicator final : public Communicator {
   Ticket StartReceive(std::span<std::byte> bytes, int from) override {
     return Start(from, [&] {
       ForEachPiece(bytes, kMessageBytes, [&](std::byte* data, int count) {
-        Check(MPI_Irecv(data, count, MPI_BYTE, from, kTag, MPI_COMM_WORLD, NewRequest()));
+        Check(mpi_->StartReceive(data, count, from));
       });
     });
   }
@@ -92,9 +94,8 @@ class MpiCommunicator final : public Communicator {
     Backoff backoff(wait_policy().oversubscribed());
     int idle_polls = 0;
     for (size_t request = transfer.first; request < transfer.end;) {
-      int done = 0;
-      // Testing any request moves all of them on.
-      Check(MPI_Test(&requests_[request], &done, MPI_STATUS_IGNORE));
+      bool done = false;
+      Check(mpi_->Test(request, done));
       if (done) {
         NoteProgress();
         ++request;
@@ -113,22 +114,19 @@ class MpiCommunicator final : public Communicator {
   void WaitForTransfers() override {
     for (Ticket ticket = 0; ticket < transfers_.size(); ++ticket) WaitFor(ticket);
     transfers_.clear();
-    requests_.clear();
+    mpi_->ForgetRequests();
   }
 
   bool TryAllReduce(std::span<float> values) override {
     ForEachPiece(values, kReductionBytes, [&](float* data, int count) {
-      Start(WaitPolicy::kSeveralRanks, [&] {
-        Check(MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD,
-                             NewRequest()));
-      });
+      Start(WaitPolicy::kSeveralRanks, [&] { Check(mpi_->StartSum(data, count)); });
       WaitForTransfers();
     });
     return true;
   }
 
-  bool has_pending_transfers() const override { return !requests_.empty(); }
-  void Close() override { MPI_Finalize(); }
+  bool has_pending_transfers() const override { return mpi_->request_count() > 0; }
+  void Close() override { mpi_->Finalize(); }
 
  private:
   // The requests of its pieces.
@@ -140,13 +138,15 @@ class MpiCommunicator final : public Communicator {
 
   template <typename StartPieces>
   Ticket Start(int peer, StartPieces start_pieces) {
-    const size_t first = requests_.size();
+    const size_t first = mpi_->request_count();
     start_pieces();
-    transfers_.push_back({first, requests_.size(), peer});
+    transfers_.push_back({first, mpi_->request_count(), peer});
     return transfers_.size() - 1;
   }
 
-  MPI_Request* NewRequest() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
+  void Check(MpiLibrary::Status status) {
+    if (status != MpiLibrary::kSuccess) throw NetworkFault(mpi_->Describe(status));
+  }
 
   // As long as the wait has been so far: a fast network is served often, and a slow one cheaply.
   void Nap(Backoff::Clock::duration waited) {
@@ -154,33 +154,16 @@ class MpiCommunicator final : public Communicator {
         std::clamp(std::chrono::duration_cast<microseconds>(waited), kShortestNap, kLongestNap));
   }
 
+  std::unique_ptr<MpiLibrary> mpi_;
   int rank_ = 0;
   int size_ = 0;
-  std::vector<MPI_Request> requests_;
   std::vector<Transfer> transfers_;
 };
 
-// Empty if this MPI has no such setting. Requires: MPI_T is open, and the setting is a text.
-std::string SettingInEffect(const char* name) {
-  int index = 0;
-  int capacity = 0;
-  MPI_T_cvar_handle handle{};
-  if (MPI_T_cvar_get_index(name, &index) != MPI_SUCCESS ||
-      MPI_T_cvar_handle_alloc(index, nullptr, &handle, &capacity) != MPI_SUCCESS) {
-    return "";
-  }
-  std::vector<char> text(capacity + 1);
-  MPI_T_cvar_read(handle, text.data());
-  MPI_T_cvar_handle_free(&handle);
-  return text.data();
-}
-
-[[noreturn]] void TellTcpInterfaces(const Socket& parent, Deadline deadline) {
-  int provided = 0;
-  MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+[[noreturn]] void TellTcpInterfaces(MpiLibrary& mpi, const Socket& parent, Deadline deadline) {
   try {
-    parent.SendText(SettingInEffect("btl_tcp_if_include"), deadline);
-    parent.SendText(SettingInEffect("btl_tcp_if_exclude"), deadline);
+    parent.SendText(mpi.Setting("btl_tcp_if_include"), deadline);
+    parent.SendText(mpi.Setting("btl_tcp_if_exclude"), deadline);
   } catch (const SocketError&) {
     _exit(1);
   }
@@ -190,7 +173,7 @@ std::string SettingInEffect(const char* name) {
 // Only Open MPI itself knows all the files that it reads. A child process asks it, because while
 // MPI_T is open it reads no variable anew, and after MPI_T_finalize the MPI_Init of Open MPI 5
 // crashes.
-TcpInterfaces TcpInterfacesInEffect() {
+TcpInterfaces TcpInterfacesInEffect(MpiLibrary& mpi) {
   const Deadline deadline = After(std::chrono::minutes(1));
   pid_t child = 0;
   try {
@@ -202,7 +185,7 @@ TcpInterfaces TcpInterfacesInEffect() {
     Socket writer(ends[1]);
     child = fork();
     if (child < 0) throw SocketError(errno);
-    if (child == 0) TellTcpInterfaces(writer, deadline);
+    if (child == 0) TellTcpInterfaces(mpi, writer, deadline);
     writer = Socket();
     TcpInterfaces settings{reader.ReceiveText(deadline), reader.ReceiveText(deadline)};
     waitpid(child, nullptr, 0);
@@ -214,7 +197,7 @@ TcpInterfaces TcpInterfacesInEffect() {
   }
 }
 
-void ConfineOpenMpisTcp(const std::string& interface) {
+void ConfineOpenMpisTcp(MpiLibrary& mpi, const std::string& interface) {
   constexpr const char* kInclude = "OMPI_MCA_btl_tcp_if_include";
   constexpr const char* kExclude = "OMPI_MCA_btl_tcp_if_exclude";
   if (!interface.empty()) {
@@ -223,46 +206,43 @@ void ConfineOpenMpisTcp(const std::string& interface) {
   }
   std::vector<std::string> names;
   for (const Interface& found : ListInterfaces()) names.push_back(found.name);
-  const TcpInterfaces chosen = ChooseTcpInterfaces(TcpInterfacesInEffect(), interface, names);
+  const TcpInterfaces chosen = ChooseTcpInterfaces(TcpInterfacesInEffect(mpi), interface, names);
   if (!chosen.include.empty()) setenv(kInclude, chosen.include.c_str(), /*replace=*/1);
   if (!chosen.exclude.empty()) setenv(kExclude, chosen.exclude.c_str(), /*replace=*/1);
 }
 
-void StartMpi(const World& world, const std::string& interface) {
-  int started = 0;
-  MPI_Initialized(&started);
-  CHECK(!started) << "a process can join only one job";
+void ConfigureMpi(MpiLibrary& mpi, const World& world, const std::string& interface) {
+  if (mpi.HasStarted()) {
+    throw Error("", "MPI has been started in this process before, and can be started only once",
+                "leave that to Doppio; with mpi4py, set mpi4py.rc.initialize = False");
+  }
   SkipAbsentFabrics();
   SkipTcpWithinAHost(world);
-  if (kIsOpenMpi && (world.local_size < world.size || !interface.empty())) {
-    ConfineOpenMpisTcp(interface);
+  if (IsBuiltForOpenMpi() && (world.local_size < world.size || !interface.empty())) {
+    ConfineOpenMpisTcp(mpi, interface);
   }
-  // One thread at a time calls it, which needs no locks inside MPI.
-  int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
 }
 
 }  // namespace
 
 bool NeedsMpi(Launcher launcher) {
-  if (launcher == Launcher::kHydra || launcher == Launcher::kSlurmPmi2) return !kIsOpenMpi;
+  if (launcher == Launcher::kHydra || launcher == Launcher::kSlurmPmi2) return !IsBuiltForOpenMpi();
   return launcher == Launcher::kOpenMpi || launcher == Launcher::kSlurmPmix;
 }
 
 std::string MpiName() {
-#ifdef OPEN_MPI
-  return fmt::format("Open MPI {}.{}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
-                     OMPI_RELEASE_VERSION);
-#elif defined(MPICH_VERSION)
-  return "MPICH " MPICH_VERSION;
-#else
-  return "MPI";
-#endif
+  // Open MPI's text begins "Open MPI v4.1.4, package: ", and those of other MPIs have no fixed
+  // form.
+  constexpr std::string_view kOpenMpi = "Open MPI v";
+  const std::string text = LoadMpi()->Version();
+  if (!text.starts_with(kOpenMpi)) return MpiOfBuild();
+  return "Open MPI " + text.substr(0, text.find(',')).substr(kOpenMpi.size());
 }
 
 std::unique_ptr<Communicator> ConnectOverMpi(const World& world, const std::string& interface) {
-  StartMpi(world, interface);
-  auto mpi = std::make_unique<MpiCommunicator>();
+  std::unique_ptr<MpiLibrary> library = LoadMpiFor(world);
+  ConfigureMpi(*library, world, interface);
+  auto mpi = std::make_unique<MpiCommunicator>(std::move(library));
   if (mpi->rank() == world.rank && mpi->size() == world.size) return mpi;
   // An MPI that does not know the launcher makes each process a world of its own.
   if (mpi->size() == 1) mpi->Close();  // With others, it might wait for ranks that saw no fault.
