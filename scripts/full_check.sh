@@ -27,6 +27,8 @@
 # threads      the threaded parts under ThreadSanitizer, in build-threads/
 # browser      that Chromium shows the reports without an error or a request
 # install      that cmake --install and pip install each train outside the checkout
+# wheel        that the wheel trains in a new Debian 12 that has nothing but Python, and then under
+#              that system's Open MPI; this needs root, and Python 3.11 as python3 or WHEEL_PYTHON
 # fresh        the README's two commands and the .deb in a new Debian 12; this needs root
 # debian13     the quick start in a new Debian 13; this needs root
 # newest       a build with conda-forge's newest compiler and libraries; this needs micromamba
@@ -37,7 +39,7 @@ source scripts/common/helpers.sh
 
 readonly STAGES=(
   conformance alone sanitize wide neon simulated growth interop accuracy learning launchers mpich
-  scale compression faults soak threads browser install fresh debian13 newest oldest
+  scale compression faults soak threads browser install wheel fresh debian13 newest oldest
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -159,9 +161,9 @@ check_mpich() {
   cmake --preset release -B build-mpich -DMPI_EXECUTABLE_SUFFIX=.mpich
   cmake --build build-mpich --target caffe convert_mnist_data
   local libraries
-  libraries=$(ldd build-mpich/tools/caffe)
+  libraries=$(ldd build-mpich/src/libdoppio_mpi.so)
   [[ $libraries == *libmpich.* && $libraries != *libmpi.* ]] ||
-    die 'build-mpich/tools/caffe is not linked to MPICH alone' 'remove build-mpich and try again'
+    die 'build-mpich/src/libdoppio_mpi.so is not linked to MPICH alone' 'remove build-mpich and try again'
   DOPPIO_NO_SKIP=1 tests/cluster/run.py --tools=build-mpich/tools Hydra Variables
 }
 
@@ -201,6 +203,12 @@ check_browser() {
 check_install() {
   build_tools data packages
   scripts/checks/install.sh
+}
+
+check_wheel() {
+  scripts/install_deps.sh data packages
+  scripts/build_wheel.sh "${WHEEL_PYTHON:-python3}"
+  scripts/checks/fresh_system.sh bookworm wheel
 }
 
 check_fresh() {

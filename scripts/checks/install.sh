@@ -35,6 +35,4 @@ package=$(cd / && "$scratch/venv/bin/python" -c 'import doppio; print(doppio.__p
 [[ -f $package/py.typed && -f $package/_core.pyi ]] ||
   die 'the package has no types' 'see pyproject.toml'
 train "$package" "$scratch/venv/bin"
-train "$package" "$scratch/venv/bin" python -c 'import doppio, sys
-solver, fields = (flag.split("=", 1)[1] for flag in sys.argv[1:])
-doppio.get_solver(solver, set=fields).solve()'
+train "$package" "$scratch/venv/bin" python "$root/scripts/checks/solve.py"

@@ -1,19 +1,21 @@
 #!/usr/bin/env bash
-# Trains LeNet on 2 ranks, in a new folder, and checks that it learns.
+# Trains LeNet on 2 ranks, or in one process, in a new folder, and checks that it learns.
 #
-#   [LAUNCHER=mpirun|caffe] scripts/checks/train_lenet.sh EXAMPLES FASHION_MNIST [COMMAND...]
+#   [LAUNCHER=mpirun|caffe|none] scripts/checks/train_lenet.sh EXAMPLES FASHION_MNIST [COMMAND...]
 #
 # EXAMPLES and FASHION_MNIST are folders, given by their full paths. The tools are found on the
-# PATH. Under mpirun, COMMAND replaces `caffe train`, and takes its flags.
+# PATH. Except under `caffe launch`, COMMAND replaces `caffe train`, and takes its flags.
 set -euo pipefail
 examples=$1 data=$2
 shift 2
 (($# > 0)) || set -- caffe train
 
+ranks=2
 case ${LAUNCHER:-mpirun} in
   mpirun) command=(mpirun --allow-run-as-root --oversubscribe -n 2 "$@") ;;
   caffe) command=(caffe launch --nproc_per_node=2 train) ;;
-  *) echo "error: LAUNCHER is \"$LAUNCHER\"; use mpirun or caffe" >&2 && exit 1 ;;
+  none) command=("$@") ranks=1 ;;
+  *) echo "error: LAUNCHER is \"$LAUNCHER\"; use mpirun, caffe or none" >&2 && exit 1 ;;
 esac
 
 folder=$(mktemp -d)
@@ -25,7 +27,7 @@ convert_mnist_data "$data"/train-{images-idx3,labels-idx1}-ubyte examples/mnist/
 convert_mnist_data "$data"/t10k-{images-idx3,labels-idx1}-ubyte examples/mnist/mnist_test_lmdb
 "${command[@]}" --solver=examples/mnist/lenet_solver.prototxt --set='max_iter: 500' 2>&1 | tee log
 
-grep -q 'Effective batch: 2 ranks' log
+grep -q "Effective batch: $ranks rank" log
 # Caffe's log parsers need glog's old prefix, which has no year.
 grep -qE '^I[0-9]{4} [0-9:.]+ +[0-9]+ [a-z_]+\.cc:[0-9]+\] Iteration 100' log
 accuracy=$(sed -n 's/.*Test net output #0: accuracy = //p' log | tail -n 1)

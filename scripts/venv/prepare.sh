@@ -2,13 +2,13 @@
 # Prints the path of a Python environment with the tools for one purpose, which it makes if need be.
 # PURPOSE.in names the packages, and versions.txt pins them and all that they depend on.
 #
-#   scripts/venv/prepare.sh lint|test|interop|browser
+#   scripts/venv/prepare.sh lint|test|interop|browser|wheel
 set -euo pipefail
 here=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 
 packages=$here/${1:-}.in
 if [[ ! -f $packages ]]; then
-  echo 'usage: scripts/venv/prepare.sh lint|test|interop|browser' >&2
+  echo 'usage: scripts/venv/prepare.sh lint|test|interop|browser|wheel' >&2
   exit 1
 fi
 
