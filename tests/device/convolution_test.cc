@@ -221,6 +221,44 @@ TEST(Winograd, MatchesReferenceWithEveryTile) {
   });
 }
 
+// Each has over a million weights.
+std::vector<Case> WideCases() {
+  return {
+      {"an InnerProduct as a convolution", {1, 45, 7, 7}, 500, {7}},
+      {"blocks that end within a channel, a few pixels", {2, 45, 9, 8}, 491, {7}},
+      {"pointwise, with pixels in several panels", {1, 1801, 7, 10}, 601, {1}},
+      {"nothing alike on the two axes", {2, 251, 5, 4}, 530, {2, 3, 1, 2}, {4, 2, 5, 3}},
+      {"groups", {1, 280, 4, 5}, 950, {4}, {4}, 2},
+  };
+}
+
+TEST(Im2col, MatchesReferenceInAllDirections) {
+  int threads = 0;
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    const CpuOptions options{.threads = ++threads, .vector_kernels = kernels};
+    EXPECT_THAT(ExpectReference(Cpu(kernels->name, options), WideCases()),
+                testing::Each(testing::Key(testing::StartsWith("im2col"))));
+  }
+}
+
+TEST(Im2col, TakesFusedReluSumAndGateAndPartsOfImages) {
+  const std::string wide = "num_output: 520 kernel_size: 2";
+  const std::string text = kForceBackward + Input("x", {1, 3, 4, 5}) +
+                           Conv("x", "a", "num_output: 510 kernel_size: 1") + Relu("a") +
+                           Conv("a", "b", wide) + Relu("b") + Conv("a", "c", wide) +
+                           Layer("Concat", "b c", "y") + Probe("y");
+  const RunResult expected = TestNet(text, PlainCpu(), {.keep = {"y"}}).Run();
+  TestNet net(text, Cpu("tuned", {.threads = 2}), {.keep = {"y"}});
+  const RunResult actual = net.Run();
+  EXPECT_EQ(std::ranges::count(net.plan().steps, "im2col",
+                               [](const Plan::Step& step) { return step.kernel.algorithm; }),
+            6);
+  EXPECT_LT(RelativeError(actual.outputs.at("y"), expected.outputs.at("y")), 1e-5);
+  for (const auto& [name, gradient] : expected.gradients) {
+    EXPECT_LT(RelativeError(actual.gradients.at(name), gradient), 1e-5) << name;
+  }
+}
+
 // Leaves about one pixel in `period` of some images, and of those one value in three.
 void Blacken(TestNet& net, const std::string& name, const Shape& shape, int period) {
   Floats values = net.Get(name);

@@ -4,7 +4,8 @@ target_sources(doppio PRIVATE
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc
   tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
-  tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/lrn.cc tuned/normalization.cc
+  tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/im2col_convolution.cc
+  tuned/lrn.cc tuned/normalization.cc
   tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX dnnl::dnnl)
 # Ranks on CPUs with and without FMA must make the same update.

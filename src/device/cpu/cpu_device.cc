@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 #include <glog/logging.h>
+#include <sys/resource.h>
 
 #include <exception>
 #include <functional>
 #include <map>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/exchange.h"
 #include "base/progress.h"
 #include "base/text.h"
@@ -130,10 +132,23 @@ class CpuProgram : public Program {
   std::vector<std::byte*> addresses_;
 };
 
+// An arena that has grown once will likely grow again, and each new one pays for all its pages
+// anew. Room that no Plan uses costs only addresses.
+std::shared_ptr<Buffer> WithRoomToGrow(int64_t bytes) {
+  rlimit addresses{};
+  if (getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY) {
+    try {
+      return std::make_shared<Buffer>(3 * bytes);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the exact size may still fit.
+    }
+  }
+  return std::make_shared<Buffer>(bytes);
+}
+
 class CpuDevice : public Device {
  public:
   explicit CpuDevice(const CpuOptions& options) : target_(options) {
-    SetLibraryThreads(options.threads);  // oneDNN plans its kernels for this many.
+    SetLibraryThreads(options.threads);
   }
 
   const Target& target() const override { return target_; }
@@ -175,9 +190,17 @@ class CpuDevice : public Device {
   }
 
   DeviceBuffer CopyOf(Space space, int64_t floats) override {
-    DeviceBuffer copy = NewBuffer(floats * static_cast<int64_t>(sizeof(float)));
-    std::copy_n(spaces_.at(space)->data(), copy.bytes, copy.data.get());
-    return copy;
+    const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
+    if (last_copy_.data.use_count() != 1 || last_copy_.bytes != bytes) {
+      last_copy_ = {};
+      last_copy_ = NewBuffer(bytes);
+    }
+    const std::byte* source = spaces_.at(space)->data();
+    SetLibraryThreads(target_.options().threads);
+    ParallelFor(target_.options().threads, bytes, 4 * kElementGrain, [&](Share share) {
+      std::copy_n(source + share.begin, share.size(), last_copy_.data.get() + share.begin);
+    });
+    return last_copy_;
   }
 
   std::vector<float> Read(const DeviceBuffer& buffer, Range range) override {
@@ -187,8 +210,11 @@ class CpuDevice : public Device {
 
   std::unique_ptr<Program> Load(const Plan& plan) override {
     std::shared_ptr<Buffer>& arena = spaces_[Space::kArena];
-    if (!arena || arena->size() < plan.arena_bytes)
+    if (!arena) {
       arena = std::make_shared<Buffer>(plan.arena_bytes);
+    } else if (arena->size() < plan.arena_bytes) {
+      arena = WithRoomToGrow(plan.arena_bytes);
+    }
     return std::make_unique<CpuProgram>(plan, target_, spaces_, exchange_);
   }
 
@@ -200,6 +226,8 @@ class CpuDevice : public Device {
 
   CpuTarget target_;
   Spaces spaces_;
+  // The next copy reuses it once its holders have let go: new pages cost far more than the copying.
+  DeviceBuffer last_copy_;
   Exchange* exchange_ = nullptr;
 };
 

@@ -74,6 +74,8 @@ KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const
 
 Kernel CpuTarget::MakeKernel(const Graph& graph, const Node& node) const {
   CHECK(!node.is_view()) << "a View is never a step";
+  // oneDNN plans its kernels for the threads of the caller, which need not have opened the device.
+  SetLibraryThreads(options_.threads);
   const KernelRequest request{{graph, node}, IsSliced(graph, node) ? in_a_lane_ : options_};
   const KernelEntry* tuned = options_.tuned ? FindKernel(KernelSet::kTuned, node.type()) : nullptr;
   std::optional<Kernel> kernel = tuned != nullptr ? tuned->make(request) : std::nullopt;

@@ -85,6 +85,7 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
     }
   }
   if (best == nullptr) {
+    if (wanted.kind != Kind::kGemm && SuitsIm2col(task)) return Im2colConvolution(task);
     return task.pass == Pass::kWeightGradient ? GemmWeightGradient(task) : GemmConvolution(task);
   }
   if (task.pass != Pass::kForward) return WinogradConvolution(task, *best);

@@ -75,6 +75,11 @@ double GemmCost(const ConvolutionTask& task);
 Algorithm GemmConvolution(const ConvolutionTask& task);
 Algorithm GemmWeightGradient(const ConvolutionTask& task);
 
+// This one unrolls the patches, and multiplies them by the weights where those lie. It beats the
+// two above where SuitsIm2col says so, and requires that.
+bool SuitsIm2col(const ConvolutionTask& task);
+Algorithm Im2colConvolution(const ConvolutionTask& task);
+
 // Requires: a square kernel of the variant's size, no stride and no dilation.
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant);
