@@ -85,6 +85,7 @@ Session::Impl::Impl(const SessionOptions& options, const World& world)
 }
 
 void Session::Impl::Together(const std::function<void()>& work) {
+  team_.queue();  // It throws in a fork of one of several ranks.
   if (failed_) {
     throw doppio::Error("", "a rank has failed before, which ended the session",
                         "let the program end after the first error");

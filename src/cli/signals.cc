@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/kill_alarm.h"
 #include "train/requests.h"
 
@@ -22,6 +23,8 @@ constexpr std::chrono::seconds kEchoTime{1};
 std::atomic<std::atomic<uint8_t>*> own_requests = nullptr;
 std::atomic<Clock::time_point> first_interrupt;  // It is the clock's epoch until the first SIGINT.
 
+const ProcessMark kCommand;
+
 void Ask(uint8_t bits) {
   if (std::atomic<uint8_t>* requests = own_requests) *requests |= bits;
 }
@@ -29,6 +32,12 @@ void Ask(uint8_t bits) {
 void AskForSnapshot(int /*signal*/) { Ask(Requests::kSnapshot); }
 
 void AskToStop(int signal) {
+  // A worker that a layer has forked is ended by this signal, and the job goes on.
+  if (signal == SIGTERM && kCommand.is_inherited() && !BareForks::AreWanted()) {
+    std::signal(SIGTERM, SIG_DFL);
+    std::raise(SIGTERM);
+    return;
+  }
   Ask(signal == SIGTERM ? Requests::kStop | Requests::kTerminate : Requests::kStop);
   if (signal == SIGTERM) RaiseKillAlarm();
   if (signal != SIGINT) return;

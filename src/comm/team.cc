@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
+#include <tuple>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "comm/join/join.h"
 #include "comm/join/reply.h"
@@ -60,15 +62,32 @@ class Team::Impl final : public Exchange {
     }
   }
 
+  // Whether this is a fork of one of several ranks. It shares the rank's connections, and lacks the
+  // threads that serve them.
+  bool IsForkOfRank() const { return queue && process.is_inherited(); }
+
+  // Returns the queue, or null in a world of one.
+  CollectiveQueue* Queue() {
+    if (IsForkOfRank()) {
+      throw Error("",
+                  fmt::format("this process is a fork of rank {}, and only the rank itself can "
+                              "make a call in which all ranks take part",
+                              world.rank),
+                  "make and run nets in the rank itself, and leave only other work to its forks");
+    }
+    return queue ? &*queue : nullptr;
+  }
+
   bool on_device() const override { return uses_nccl; }
 
   std::shared_ptr<Buffer> AllocateGradients(int64_t bytes) override {
-    const std::shared_ptr<Buffer> shared = queue ? queue->reducer().AllocateShared(bytes) : nullptr;
+    const std::shared_ptr<Buffer> shared =
+        Queue() != nullptr ? queue->reducer().AllocateShared(bytes) : nullptr;
     return shared ? shared : std::make_shared<Buffer>(bytes);
   }
 
   void StartSum(std::span<float> bucket, int64_t begin, void* stream) override {
-    if (!queue) return;
+    if (Queue() == nullptr) return;
     if (uses_nccl) {
       nccl->StartSum(bucket, stream);
     } else {
@@ -77,11 +96,12 @@ class Team::Impl final : public Exchange {
   }
 
   void WaitForSums() override {
-    if (queue) queue->RunSums();
+    if (Queue() != nullptr) queue->RunSums();
   }
 
   void Poll() override {
-    if (!queue || queue->has_given_up()) return;  // Then the device may be read for a snapshot.
+    // After giving up, the device may still be read for a snapshot.
+    if (Queue() == nullptr || queue->has_given_up()) return;
     if (nccl) {
       nccl->Poll();
     } else {
@@ -94,15 +114,17 @@ class Team::Impl final : public Exchange {
   }
 
   void Abandon() noexcept override {
+    if (IsForkOfRank()) return;
     if (nccl || (queue && queue->has_queued_sums())) queue->GiveUp(/*failed_here=*/true);
   }
 
   // Rank 0's first collective throws what it found wrong while the job formed.
   void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective) {
     if (membership.fault) std::rethrow_exception(membership.fault);
-    if (queue) queue->Run(round, count, collective);
+    if (Queue() != nullptr) queue->Run(round, count, collective);
   }
 
+  ProcessMark process;
   Membership membership;
   World world;
   std::atomic<uint8_t> requests = 0;
@@ -114,7 +136,9 @@ class Team::Impl final : public Exchange {
 Team::Team(const World& world, const CoreShare& cores, const JoinOptions& options)
     : impl_(std::make_unique<Impl>(world, cores, options)) {}
 
-Team::~Team() = default;
+Team::~Team() {
+  if (impl_->IsForkOfRank()) std::ignore = impl_.release();  // The rank has not left the job.
+}
 
 const World& Team::world() const { return impl_->world; }
 
@@ -162,7 +186,7 @@ bool Team::WeightsSurviveRankFailure() const {
 Exchange& Team::exchange() { return *impl_; }
 
 void Team::SetGradientMatrices(std::vector<GradientMatrix> matrices) {
-  if (!impl_->queue) return;
+  if (queue() == nullptr) return;
   impl_->queue->RunSums();
   impl_->queue->reducer().SetMatrices(std::move(matrices));
 }
@@ -181,12 +205,12 @@ CompressorState Team::GatherCompressorState() {
 }
 
 void Team::RestoreCompressorState(const CompressorState& all) {
-  if (!impl_->queue) return;
+  if (queue() == nullptr) return;
   impl_->queue->RunSums();
   impl_->queue->reducer().RestoreCompressorState(all);
 }
 
-CollectiveQueue* Team::queue() { return impl_->queue ? &*impl_->queue : nullptr; }
+CollectiveQueue* Team::queue() { return impl_->Queue(); }
 
 void Team::Sum(std::span<double> values) {
   impl_->Run(Round::kSumOfDoubles, values.size(),
@@ -240,11 +264,11 @@ std::string Team::FirstOf(const std::string& text) {
 std::atomic<uint8_t>& Team::requests() { return impl_->requests; }
 
 uint8_t Team::TakeRequests() {
-  return impl_->queue ? impl_->queue->TakeRequests() : impl_->requests.exchange(0);
+  return queue() != nullptr ? queue()->TakeRequests() : impl_->requests.exchange(0);
 }
 
 Team::Verdict Team::AgreeOnFailure(bool failed_here) {
-  if (impl_->queue) return impl_->queue->AgreeOnFailure(failed_here);
+  if (impl_->queue && !impl_->IsForkOfRank()) return impl_->queue->AgreeOnFailure(failed_here);
   return {.report = failed_here, .everywhere = failed_here, .reporter = failed_here ? 0 : -1};
 }
 

@@ -124,6 +124,7 @@ void ReportFolder::SetEarlierReportAside(bool as_copy) const {
 }
 
 void ReportFolder::RecordSettings(const std::map<std::string, std::string>& settings) const {
+  if (process_.is_inherited()) return;
   for (const auto& [name, text] : settings) {
     KeepEarlierSettings(name, text);
     WriteFileAtomically(folder_ / name, text);
@@ -154,6 +155,11 @@ void ReportFolder::KeepEarlierSettings(const std::string& name, const std::strin
 }
 
 void ReportFolder::Add(int64_t iteration, const std::vector<Reading>& readings) {
+  if (process_.is_inherited()) {
+    LOG_IF(WARNING, !std::exchange(warned_, true))
+        << "The report in " << folder_.string() << " is left to the process that forked this one";
+    return;
+  }
   const std::chrono::duration<double> elapsed = Clock::now() - start_;
   run_.metrics.Add(iteration, {{Metrics::kSeconds, earlier_seconds_ + elapsed.count()}});
   run_.metrics.Add(iteration, readings);
@@ -174,7 +180,7 @@ void ReportFolder::AddTimes(const std::vector<RankTime>& ranks) {
 }
 
 void ReportFolder::Save() {
-  if (saved_) return;
+  if (saved_ || process_.is_inherited()) return;
   const Clock::time_point begin = Clock::now();
   Try([&] { Write(); });
   const Clock::time_point end = Clock::now();

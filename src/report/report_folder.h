@@ -9,13 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "report/event_file.h"
 #include "report/run_record.h"
 
 namespace doppio {
 
 // Writes the files of --report_dir. Only Prepare, the constructor and RecordSettings throw Error: a
-// report that fails later costs a warning, and not the run.
+// report that fails later costs a warning, and not the run. A fork leaves the files alone.
 class ReportFolder {
  public:
   static constexpr const char* kSettingsPrefix = "resolved_";
@@ -63,6 +64,7 @@ class ReportFolder {
   double earlier_seconds_ = 0;
   const Clock::time_point start_ = Clock::now();
   Clock::time_point next_save_ = start_;
+  ProcessMark process_;
   bool saved_ = false;
   bool warned_ = false;
 };

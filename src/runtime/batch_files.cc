@@ -74,6 +74,8 @@ void BatchFiles::File::Append(std::span<const std::span<const float>> batches) {
   }
   checksum = ExtendChecksum(checksum, batches[0]);
   saved = false;
+  last_adder = {};
+  if (!first_adder) first_adder = last_adder;
 }
 
 void BatchFiles::Record(Net& net, int64_t runs) {
@@ -173,7 +175,13 @@ void BatchFiles::Resume(const std::string& file_name, Extent extent) {
 
 void BatchFiles::Save() {
   for (File& file : files_) {
-    if (file.saved) continue;
+    if (file.saved || file.last_adder.is_inherited()) continue;
+    if (file.first_adder && file.first_adder->is_inherited()) {
+      throw file.origin.Fault(
+          fmt::format("\"{}\" has the batches of the process that forked this one",
+                      file.output.path()),
+          "give each worker a net with a file_name of its own");
+    }
     Hdf5Writer writer(file.output.path());
     int64_t samples = 0;
     for (size_t i = 0; i < file.datasets.size(); ++i) {

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "format/io/output_guard.h"
 #include "layers/hdf5_output.h"
 #include "runtime/net.h"
@@ -57,6 +59,9 @@ class BatchFiles {
     std::array<Dataset, 2> datasets;
     uint32_t checksum = 0;
     bool saved = true;
+    // The processes that have added the first batch, and the last. The file is the first one's.
+    std::optional<ProcessMark> first_adder;
+    ProcessMark last_adder;
 
     void RequireRoom(int64_t more_floats) const;
     void Append(std::span<const std::span<const float>> batches);

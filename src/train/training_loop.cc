@@ -118,7 +118,7 @@ void TrainingLoop::Advance(int iterations, bool saves_at_end) {
     if (saves_at_end) SaveAtEnd();
     state_.snapshots().Wait();
   } catch (const std::exception&) {
-    if (rescues) SaveCommittedWork();
+    if (rescues && !rescue_.IsParentsPrefix()) SaveCommittedWork();
     SaveBatchFiles();
     throw;
   }

@@ -15,6 +15,9 @@ target_link_libraries(library_example PRIVATE $<TARGET_FILE:doppio>)
 set_target_properties(library_example PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:doppio>)
 add_dependencies(library_example doppio)
 
+add_executable(fork_driver fork_driver.cc)
+target_link_libraries(fork_driver PRIVATE doppio_test_support)
+
 add_executable(memory_driver memory_driver.cc)
 target_link_libraries(memory_driver PRIVATE doppio_test_support)
 
@@ -27,9 +30,15 @@ target_compile_definitions(api_test PRIVATE DOPPIO_MANUAL="${manual}"
                                             DOPPIO_API_TEST_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(api_test library_example memory_driver replica_driver)
 
+doppio_add_test(fork_test fork_test.cc)
+target_link_libraries(fork_test PRIVATE doppio_tiny_job HDF5::HDF5)
+target_compile_definitions(fork_test PRIVATE DOPPIO_API_TEST_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(fork_test fork_driver)
+
 if(DOPPIO_HAS_CUDA)
+  add_test(NAME ForkOnSimulatedGpu COMMAND fork_test --gtest_filter=*Gpu*)
   add_test(NAME ApiOnSimulatedGpu COMMAND api_test --gtest_filter=-DamagedJob.*)
-  set_tests_properties(ApiOnSimulatedGpu PROPERTIES TIMEOUT 900 ENVIRONMENT
+  set_tests_properties(ApiOnSimulatedGpu ForkOnSimulatedGpu PROPERTIES TIMEOUT 900 ENVIRONMENT
     "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
 endif()
 

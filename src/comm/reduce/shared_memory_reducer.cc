@@ -12,6 +12,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/shape.h"
 #include "comm/reduce/out_of_step.h"
 #include "comm/transport/backoff.h"
@@ -75,11 +76,12 @@ std::shared_ptr<Buffer> SharedMemoryReducer::Allocate(int64_t bytes) {
   if (region.offset + room > SharedFile::kBytes || !file_->Reserve(region.offset, bytes)) {
     return nullptr;
   }
-  const std::shared_ptr<Buffer> memory(new Buffer(file_->descriptor(), region.offset, bytes),
-                                       [file = file_, region, room](const Buffer* buffer) {
-                                         delete buffer;
-                                         file->Release(region.offset, room);
-                                       });
+  const std::shared_ptr<Buffer> memory(
+      new Buffer(file_->descriptor(), region.offset, bytes),
+      [file = file_, region, room, rank = ProcessMark()](const Buffer* buffer) {
+        delete buffer;
+        if (!rank.is_inherited()) file->Release(region.offset, room);
+      });
   const std::lock_guard lock(allocations_mutex_);
   std::erase_if(allocations_, [](const Allocation& old) { return old.memory.expired(); });
   allocations_.push_back({region, memory});

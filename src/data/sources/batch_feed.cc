@@ -32,7 +32,12 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
         fmt::format("cannot start at record {} and batch {}", schedule.position, schedule.serial),
         "resume from a solver state that is not damaged");
   }
-  if (schedule.count == 0) return;
+  schedule_ = schedule;
+  taken_ = 0;
+  if (schedule.count > 0) ReadAhead();
+}
+
+void BatchFeed::ReadAhead() {
   while (std::ssize(slots_) <= options_.prefetch) {
     slots_.emplace_back(source_->traits().fields, options_.batch_size);
   }
@@ -43,24 +48,27 @@ void BatchFeed::Start(const FeedSchedule& schedule) {
   const int64_t threads =
       source_->traits().needs_decoding ? std::min<int64_t>(options_.threads, parts * slots) : 1;
   samples_.resize(options_.batch_size / parts);
-  prefetcher_ =
-      std::make_unique<Prefetcher>(Prefetcher::Options{slots, parts, static_cast<int>(threads)},
-                                   [this, schedule](int64_t number, int64_t part, int64_t slot) {
-                                     ListSamples(schedule, number, part * std::ssize(samples_));
-                                     return source_->Read(samples_, &slots_[slot]);
-                                   });
+  prefetcher_ = ProcessOwned<Prefetcher>(
+      new Prefetcher({slots, parts, static_cast<int>(threads)},
+                     [this, first = taken_](int64_t item, int64_t part, int64_t slot) {
+                       ListSamples(first + item, part * std::ssize(samples_));
+                       return source_->Read(samples_, &slots_[slot]);
+                     }));
 }
 
 const BatchMemory& BatchFeed::Next() {
   CHECK(prefetcher_) << "Next without a schedule that has batches";
-  return slots_[prefetcher_->Next()];
+  if (prefetcher_.get_deleter().process.is_inherited()) ReadAhead();
+  const int64_t slot = prefetcher_->Next();
+  ++taken_;
+  return slots_[slot];
 }
 
-void BatchFeed::ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row) {
-  const int64_t before = BatchesBefore(schedule, number);
+void BatchFeed::ListSamples(int64_t number, int64_t first_row) {
+  const int64_t before = BatchesBefore(schedule_, number);
   const int64_t position =
-      schedule.position + (schedule.own_source ? number : before) * options_.batch_size;
-  const int64_t serial = (schedule.serial + before) * options_.batch_size;
+      schedule_.position + (schedule_.own_source ? number : before) * options_.batch_size;
+  const int64_t serial = (schedule_.serial + before) * options_.batch_size;
   int64_t row = first_row;
   for (Sample& sample : samples_) {
     sample = {source_->RecordAt(position + row), serial + row, row};

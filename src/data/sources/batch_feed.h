@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "data/sources/prefetcher.h"
 #include "data/sources/record_source.h"
 
@@ -33,7 +34,7 @@ struct FeedSchedule {
 };
 
 // One data layer's records, read ahead by threads that sleep when they have enough. What a batch
-// holds depends on the schedule alone. Use from one thread.
+// holds depends on the schedule alone. Use from one thread. A fork reads on from the same batch.
 class BatchFeed {
  public:
   // Requires: batch_size and threads are positive, and prefetch is not negative.
@@ -51,14 +52,18 @@ class BatchFeed {
   const BatchMemory& Next();
 
  private:
+  // Starts threads that read from the batch that Next returns next.
+  void ReadAhead();
   // Fills `samples_` from the rank's batch `number`.
-  void ListSamples(const FeedSchedule& schedule, int64_t number, int64_t first_row);
+  void ListSamples(int64_t number, int64_t first_row);
 
   const std::unique_ptr<RecordSource> source_;
   const FeedOptions options_;
   std::vector<BatchMemory> slots_;
   std::vector<Sample> samples_;  // The samples of the prefetcher's part that is being begun.
-  std::unique_ptr<Prefetcher> prefetcher_;  // Declared last, so that its threads end first.
+  FeedSchedule schedule_;
+  int64_t taken_ = 0;                    // The batches of the schedule that Next has returned.
+  ProcessOwned<Prefetcher> prefetcher_;  // Declared last, so that its threads end first.
 };
 
 // `source` with "%#" replaced by the rank and "%*" by the number of ranks.

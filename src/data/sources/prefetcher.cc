@@ -6,6 +6,7 @@
 
 #include "base/activity.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/progress.h"
 #include "base/trace.h"
 
@@ -57,6 +58,7 @@ void Prefetcher::Run() {
     if (!task) return;
     std::exception_ptr failure;
     try {
+      const ForkDelay delay;
       const int64_t item = *task / parts_;
       const Work rest = [&] {
         const TraceSpan span(Track::kData, "Read", "batch", item);

@@ -13,7 +13,8 @@ namespace doppio {
 
 // Threads that fill items 0, 1, 2, ... into a ring of slots ahead of one consumer. The slots'
 // memory is the caller's. One slot is lent to the consumer, so the threads run `slots` - 1 ahead;
-// they then sleep until half of those are used, which spares most wake-ups.
+// they then sleep until half of those are used, which spares most wake-ups. A fork waits for the
+// parts that are being filled. The child lacks the threads, and must neither use nor destroy this.
 class Prefetcher {
  public:
   struct Options {

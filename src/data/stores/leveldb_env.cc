@@ -1,9 +1,5 @@
 #include "data/stores/leveldb_env.h"
 
-#include <string>
-#include <thread>
-#include <vector>
-
 #if __has_include(<leveldb/helpers/memenv.h>)
 #include <leveldb/helpers/memenv.h>
 #else
@@ -14,49 +10,55 @@ Env* NewMemEnv(Env* base_env);
 #endif
 
 namespace doppio {
-namespace {
 
-using leveldb::Status;
+ReadOnlyEnv::ReadOnlyEnv() : EnvWrapper(leveldb::NewMemEnv(Default())), memory_(target()) {}
 
-// Calls that are not overridden go to the in-memory files.
-class ReadOnlyEnv : public leveldb::EnvWrapper {
- public:
-  ReadOnlyEnv() : EnvWrapper(leveldb::NewMemEnv(Default())), memory_(target()) {}
-
-  Status NewSequentialFile(const std::string& name, leveldb::SequentialFile** file) override {
-    return EnvHolding(name).NewSequentialFile(name, file);
+void ReadOnlyEnv::EndCompactions() {
+  is_ending_ = true;
+  // One that only moves a file succeeds, and may ask for another.
+  while (!compactions_.empty()) {
+    for (const auto& [compact, store] : std::exchange(compactions_, {})) compact(store);
   }
-  Status NewRandomAccessFile(const std::string& name, leveldb::RandomAccessFile** file) override {
-    return EnvHolding(name).NewRandomAccessFile(name, file);
-  }
-  bool FileExists(const std::string& name) override { return EnvHolding(name).FileExists(name); }
-  Status GetFileSize(const std::string& name, uint64_t* size) override {
-    return EnvHolding(name).GetFileSize(name, size);
-  }
-  Status GetChildren(const std::string& folder, std::vector<std::string>* names) override {
-    return Default()->GetChildren(folder, names);
-  }
+}
 
-  Status NewWritableFile(const std::string& name, leveldb::WritableFile** file) override {
-    if (std::this_thread::get_id() != owner_) return Status::NotSupported("read-only");
-    return memory_->NewWritableFile(name, file);
-  }
-  // LevelDB appends only to logs that it has finished reading.
-  Status NewAppendableFile(const std::string& name, leveldb::WritableFile** file) override {
-    return NewWritableFile(name, file);
-  }
+leveldb::Status ReadOnlyEnv::NewSequentialFile(const std::string& name,
+                                               leveldb::SequentialFile** file) {
+  return EnvHolding(name).NewSequentialFile(name, file);
+}
 
- private:
-  Env& EnvHolding(const std::string& name) const {
-    return memory_->FileExists(name) ? *memory_ : *Default();
-  }
+leveldb::Status ReadOnlyEnv::NewRandomAccessFile(const std::string& name,
+                                                 leveldb::RandomAccessFile** file) {
+  return EnvHolding(name).NewRandomAccessFile(name, file);
+}
 
-  std::unique_ptr<Env> memory_;
-  std::thread::id owner_ = std::this_thread::get_id();
-};
+bool ReadOnlyEnv::FileExists(const std::string& name) { return EnvHolding(name).FileExists(name); }
 
-}  // namespace
+leveldb::Status ReadOnlyEnv::GetFileSize(const std::string& name, uint64_t* size) {
+  return EnvHolding(name).GetFileSize(name, size);
+}
 
-std::unique_ptr<leveldb::Env> MakeReadOnlyEnv() { return std::make_unique<ReadOnlyEnv>(); }
+leveldb::Status ReadOnlyEnv::GetChildren(const std::string& folder,
+                                         std::vector<std::string>* names) {
+  return Default()->GetChildren(folder, names);
+}
+
+leveldb::Status ReadOnlyEnv::NewWritableFile(const std::string& name,
+                                             leveldb::WritableFile** file) {
+  return is_ending_ ? Status::NotSupported("read-only") : memory_->NewWritableFile(name, file);
+}
+
+// LevelDB appends only to logs that it has finished reading.
+leveldb::Status ReadOnlyEnv::NewAppendableFile(const std::string& name,
+                                               leveldb::WritableFile** file) {
+  return NewWritableFile(name, file);
+}
+
+void ReadOnlyEnv::Schedule(void (*compact)(void*), void* store) {
+  compactions_.emplace_back(compact, store);
+}
+
+leveldb::Env& ReadOnlyEnv::EnvHolding(const std::string& name) const {
+  return memory_->FileExists(name) ? *memory_ : *Default();
+}
 
 }  // namespace doppio

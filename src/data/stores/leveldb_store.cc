@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "data/stores/leveldb_env.h"
 #include "data/stores/store_index.h"
 
@@ -100,7 +101,7 @@ class LevelDbCursor : public StoreCursor {
  public:
   explicit LevelDbCursor(StoreOrigin origin) : origin_(std::move(origin)) {
     leveldb::Options options;
-    options.env = env_.get();
+    options.env = &env_;
     options.paranoid_checks = true;
     // The log then becomes one sorted table in memory, not many that each seek would search.
     options.reuse_logs = true;
@@ -113,6 +114,9 @@ class LevelDbCursor : public StoreCursor {
     reading.fill_cache = false;
     iterator_.reset(db->NewIterator(reading));
   }
+  LevelDbCursor(const LevelDbCursor&) = delete;
+  LevelDbCursor& operator=(const LevelDbCursor&) = delete;
+  ~LevelDbCursor() override { env_.EndCompactions(); }
 
   std::shared_ptr<KeyIndex> IndexAllKeys() {
     auto index = std::make_shared<KeyIndex>(kIndexBytes);
@@ -152,7 +156,7 @@ class LevelDbCursor : public StoreCursor {
   }
 
   StoreOrigin origin_;
-  std::unique_ptr<leveldb::Env> env_ = MakeReadOnlyEnv();
+  ReadOnlyEnv env_;
   std::unique_ptr<leveldb::DB> db_;
   std::unique_ptr<leveldb::Iterator> iterator_;
 };
@@ -165,7 +169,7 @@ std::shared_ptr<KeyIndex> IndexOnce(const std::string& path, std::vector<StoreFi
     std::vector<StoreFile> files;
     std::shared_ptr<KeyIndex> index;
   };
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<std::string, Known> known_stores;
   const std::lock_guard lock(mutex);
   Known& known = known_stores[path];

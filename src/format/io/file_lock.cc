@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <glog/logging.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -10,20 +11,52 @@
 
 #include <cerrno>
 #include <chrono>
+#include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace doppio {
+namespace {
+
+struct OpenFileLocks {
+  ForkSafeMutex mutex;
+  std::set<FileLock*> all;
+
+  // Never destroyed, since a program may keep a solver in a static variable.
+  static OpenFileLocks& Get() {
+    static auto* const locks = new OpenFileLocks;
+    return *locks;
+  }
+};
+
+}  // namespace
 
 FileLock::FileLock(std::string path, std::string where)
     : path_(std::move(path)), where_(std::move(where)) {
+  const std::lock_guard guard(OpenFileLocks::Get().mutex);
   Open();
+  OpenFileLocks::Get().all.insert(this);
+}
+
+const int FileLock::kLeftAtForks = pthread_atfork(nullptr, nullptr, LeaveAllToParent);
+
+// A worker that kept its copies of the descriptors would hold the locks for as long as it lives.
+void FileLock::LeaveAllToParent() {
+  if (BareForks::AreWanted()) return;
+  for (FileLock* lock : std::exchange(OpenFileLocks::Get().all, {})) {
+    close(std::exchange(lock->descriptor_, -1));
+    lock->is_exclusive_ = false;
+  }
 }
 
 FileLock::~FileLock() {
+  const std::lock_guard guard(OpenFileLocks::Get().mutex);
+  OpenFileLocks::Get().all.erase(this);
   if (is_exclusive_ && IsStillNamed() && lseek(descriptor_, 0, SEEK_END) == 0)
     unlink(path_.c_str());
   close(descriptor_);
@@ -47,6 +80,7 @@ bool FileLock::TryLock() {
     is_exclusive_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
     if (is_exclusive_ && IsStillNamed()) return true;
     if (std::exchange(is_exclusive_, false)) {  // The last holder has removed the file.
+      const ForkDelay delay;
       close(descriptor_);
       Open();
       continue;

@@ -5,8 +5,8 @@
 
 namespace doppio {
 
-// A small file that one holder at a time locks. The lock ends when the holder and its forks have
-// let go or died, so a killed job leaves none behind.
+// A small file that one holder at a time locks. The lock ends when the holder has let go or died,
+// so a killed job leaves none behind. A fork has no part in it, unless it was made under BareForks.
 class FileLock {
  public:
   // Opens or makes the file. `where` is the setting that led to it. Throws Error.
@@ -22,15 +22,19 @@ class FileLock {
   bool TryLock();
   bool is_exclusive() const { return is_exclusive_; }
   int descriptor() const { return descriptor_; }
+  // Whether this is a fork's copy, which holds nothing and may only be destroyed.
+  bool is_left_to_parent() const { return descriptor_ < 0; }
 
   // Replaces the file's content, in place since the lock belongs to the file. Throws Error.
   void Write(std::string_view text) const;
 
  private:
+  static void LeaveAllToParent();
   void Open();
   bool IsStillNamed() const;
   [[noreturn]] void Fail() const;
 
+  static const int kLeftAtForks;  // Its initialiser registers LeaveAllToParent.
   std::string path_;
   std::string where_;
   int descriptor_ = -1;

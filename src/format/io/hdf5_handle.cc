@@ -9,7 +9,7 @@
 namespace doppio {
 namespace {
 
-std::recursive_mutex hdf5_mutex;
+ForkSafeMutex hdf5_mutex;
 
 void* Resize(size_t size, void* image) {
   std::string& bytes = *static_cast<std::string*>(image);

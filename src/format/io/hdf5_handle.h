@@ -6,9 +6,11 @@
 #include <string>
 #include <utility>
 
+#include "base/fork.h"
+
 namespace doppio {
 
-using Hdf5Lock = std::unique_lock<std::recursive_mutex>;
+using Hdf5Lock = std::unique_lock<ForkSafeMutex>;
 
 // Most builds of HDF5 may be used by one thread of the process at a time, so hold this during every
 // call, and while a handle closes. It also turns off HDF5's printing of errors.

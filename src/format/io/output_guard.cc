@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/home_folder.h"
 #include "format/io/atomic_file.h"
 #include "format/io/input_path.h"
@@ -22,7 +23,7 @@ namespace fs = std::filesystem;
 
 // The paths of every InputsInUse that lives.
 struct InputRegistry {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::list<std::vector<std::string>> entries;
 
   // Never destroyed, since a program may keep a net in a static variable.

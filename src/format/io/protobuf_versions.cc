@@ -6,11 +6,13 @@
 
 #include <mutex>
 
+#include "base/fork.h"
+
 namespace doppio {
 namespace {
 
 // Abseil has one level for the process, so the first silencer raises it and the last restores it.
-std::mutex silencers_mutex;
+ForkSafeMutex silencers_mutex;
 int live_silencers = 0;
 absl::LogSeverityAtLeast level_before_silencers;
 

@@ -7,9 +7,11 @@
 #include <cstdlib>
 #include <fstream>
 #include <numeric>
+#include <utility>
 
 #include "device/cpu/cpu_device.h"
 #include "format/prototxt/solver_definition.h"
+#include "runtime/devices/fork_guard.h"
 #include "runtime/devices/gpu_choice.h"
 #include "runtime/same_settings.h"
 #include "world/relaunch.h"
@@ -29,6 +31,7 @@ GpuRequest GpuRequestOf(const World& world, const DeviceRequest& request) {
   } else if (request.device_id) {
     wish.ids = {*request.device_id};
   }
+  RequireGpusOfThisProcess();
   if (const char* id = std::getenv("NCCL_HOSTID")) wish.nccl_host_id = id;
   try {
     for (const GpuInfo& gpu : LoadGpuBackend().list()) wish.uuids.push_back(gpu.uuid);
@@ -109,6 +112,7 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
     opened.device = OpenCpu(team, request);
+    if (team.size() > 1) opened.device = GuardAgainstForks(std::move(opened.device), false);
     opened.kind = fmt::format("{}, {}", CpuModel(), opened.device->Describe());
     return opened;
   }
@@ -120,7 +124,7 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
     options.bf16 = AllHaveBf16(team, gpu.has_bf16, fmt::format("GPU {}", options.index),
                                "compute capability 8.0");
   }
-  opened.device = LoadGpuBackend().open(options);
+  opened.device = GuardAgainstForks(LoadGpuBackend().open(options), /*is_gpu=*/true);
   opened.kind = gpu.name;
   return opened;
 }

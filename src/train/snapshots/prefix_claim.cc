@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "format/io/input_file.h"
 #include "format/io/protobuf_versions.h"
 
@@ -37,21 +38,26 @@ void AcquirePrefix(FileLock& lock, const SnapshotSeries& series, const std::stri
 }  // namespace
 
 PrefixClaim::PrefixClaim(const SnapshotSeries& series, const std::string& where) {
-  static std::mutex mutex;
+  Acquire(series, where);
+}
+
+void PrefixClaim::Acquire(const SnapshotSeries& series, const std::string& where) {
+  static ForkSafeMutex mutex;
   static std::map<std::filesystem::path, std::weak_ptr<FileLock>> held;
   const std::lock_guard guard(mutex);
   std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<FileLock>& shared =
       held[std::filesystem::weakly_canonical(std::filesystem::absolute(series.ClaimPath()))];
+  std::shared_ptr<FileLock> lock = shared.lock();
   // The folder may have been removed and made again since.
-  if (std::error_code ignored; std::filesystem::exists(series.ClaimPath(), ignored)) {
-    lock_ = shared.lock();
+  std::error_code ignored;
+  if (!lock || lock->is_left_to_parent() || !std::filesystem::exists(series.ClaimPath(), ignored)) {
+    lock = std::make_shared<FileLock>(series.ClaimPath(), where);
+    AcquirePrefix(*lock, series, where);
+    if (lock->is_exclusive()) series.RemoveDrafts();
+    shared = lock;
   }
-  if (lock_) return;
-  lock_ = std::make_shared<FileLock>(series.ClaimPath(), where);
-  AcquirePrefix(*lock_, series, where);
-  if (lock_->is_exclusive()) series.RemoveDrafts();
-  shared = lock_;
+  lock_ = std::move(lock);
 }
 
 void PrefixClaim::Start(const proto::Run& run, bool has_saved) {

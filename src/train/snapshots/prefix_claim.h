@@ -18,6 +18,10 @@ class PrefixClaim {
   // left. `where` is the setting that gave the prefix. Throws Error if another job runs there.
   PrefixClaim(const SnapshotSeries& series, const std::string& where);
 
+  // In a fork the claim stays the parent's, until Acquire makes one as the constructor does.
+  bool is_left_to_parent() const { return lock_->is_left_to_parent(); }
+  void Acquire(const SnapshotSeries& series, const std::string& where);
+
   // Whether the prefix is really locked. It is false on a file system without locks.
   bool is_exclusive() const { return lock_->is_exclusive(); }
   int descriptor() const { return lock_->descriptor(); }

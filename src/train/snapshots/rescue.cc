@@ -17,18 +17,22 @@
 namespace doppio {
 
 Rescue::Watch::Watch(Rescue& rescue, bool wanted) : rescue_(rescue) {
-  rescue.wanted_ = wanted;
-  if (!wanted || !rescue.on_cpu_) return;
+  // A fork has no snapshots of its own to rescue while the prefix is its parent's.
+  rescue.wanted_ = wanted && !rescue.IsParentsPrefix();
+  if (!rescue.wanted_ || !rescue.on_cpu_) return;
   rescue.stop_ = eventfd(0, EFD_CLOEXEC);
-  if (rescue.stop_ >= 0) rescue.watcher_ = std::thread([&rescue] { rescue.AwaitAlarm(); });
+  if (rescue.stop_ < 0) return;
+  rescue.watcher_ = ProcessOwned<std::thread>(new std::thread([&rescue] { rescue.AwaitAlarm(); }));
 }
 
 Rescue::Watch::~Watch() {
-  if (rescue_.is_watching()) {
+  // A layer may have forked within the step. The descriptor would then stop the parent's thread.
+  if (rescue_.is_watching() && !process_.is_inherited()) {
     eventfd_write(rescue_.stop_, 1);
-    rescue_.watcher_.join();
+    rescue_.watcher_->join();
     close(rescue_.stop_);
   }
+  rescue_.watcher_.reset();
   rescue_.standby_.reset();
   rescue_.committed_.reset();
   rescue_.wanted_ = rescue_.has_forked_ = false;
@@ -39,13 +43,17 @@ Rescue::Rescue(const Job& job, SnapshotWriter& snapshots)
       snapshots_(snapshots),
       on_cpu_(dynamic_cast<const CpuTarget*>(&job.device.target()) != nullptr) {}
 
+bool Rescue::IsParentsPrefix() const {
+  return snapshots_.has_begun() && snapshots_.claim().is_left_to_parent();
+}
+
 bool Rescue::IsDue() const {
   pollfd alarm{KillAlarmDescriptor(), POLLIN, 0};
   return wanted_ && !on_cpu_ && !has_forked_ && poll(&alarm, 1, 0) > 0;
 }
 
 void Rescue::ForkStandby(const SolverState& state) {
-  if (!wanted_) return;
+  if (!wanted_ || IsParentsPrefix()) return;
   has_forked_ = true;
   const auto hold = Hold();
   committed_.reset();  // The watching thread has no later state to offer.
@@ -86,8 +94,8 @@ void Rescue::StartStandby(const SolverState& state, const SpaceReader& read) {
     if (on_cpu_) job_.device.Allocate(Space::kArena, 0);
     snapshots_.claim().NoteEnding();
   };
-  auto standby = std::make_unique<Standby>(snapshots_.claim().descriptor(), prepare,
-                                           [&] { snapshots_.WriteInStandby(state, read); });
+  ProcessOwned<Standby> standby(new Standby(snapshots_.claim().descriptor(), prepare,
+                                            [&] { snapshots_.WriteInStandby(state, read); }));
   if (standby->pid() < 0) return;
   standby_ = std::move(standby);
   LOG(INFO) << "If this rank is killed, process " << standby_->pid() << " saves iteration "

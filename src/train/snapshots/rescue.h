@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/fork.h"
 #include "train/snapshots/snapshot_writer.h"
 #include "train/snapshots/standby.h"
 
@@ -28,12 +29,13 @@ class Rescue {
 
    private:
     Rescue& rescue_;
+    ProcessMark process_;
   };
 
   Rescue(const Job& job, SnapshotWriter& snapshots);
 
   // Whether the watching thread exists, and so needs the calls of Hold and NoteCommitted.
-  bool is_watching() const { return watcher_.joinable(); }
+  bool is_watching() const { return watcher_ != nullptr; }
   // Returns a lock. Hold it while the weights or the history change, and until NoteCommitted has
   // been called.
   [[nodiscard]] std::unique_lock<std::mutex> Hold() { return std::unique_lock(mutex_); }
@@ -41,6 +43,8 @@ class Rescue {
   // Requires: the lock of Hold is held.
   void NoteCommitted(std::optional<SolverState> state) { committed_ = std::move(state); }
 
+  // Whether this is a fork that has left the snapshot prefix to its parent.
+  bool IsParentsPrefix() const;
   // Whether the alarm has been raised, and only a call of ForkStandby can answer it.
   bool IsDue() const;
   // Starts a Standby with the weights as they are now, in place of any earlier one.
@@ -57,9 +61,9 @@ class Rescue {
   bool on_cpu_;
   std::mutex mutex_;
   std::optional<SolverState> committed_;
-  std::unique_ptr<Standby> standby_;
+  ProcessOwned<Standby> standby_;
   int stop_ = -1;  // An eventfd that ends the thread.
-  std::thread watcher_;
+  ProcessOwned<std::thread> watcher_;
 };
 
 }  // namespace doppio

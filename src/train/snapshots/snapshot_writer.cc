@@ -83,23 +83,27 @@ void SnapshotWriter::Start(SolverState state, SnapshotKind kind) {
   if (!job_.is_root()) return;
   Wait();
   const PhaseScope phase(Phase::kSnapshotting);
+  if (claim_->is_left_to_parent()) {
+    claim_->Acquire(series_, where_);
+    claim_->Start(run_, HasSavedFrom(0));
+  }
   // The file system's cache serves as the copy that lets training go on.
   std::unique_ptr<Drafts> drafts = Draft(std::move(state), kind, ReaderOf(job_.device));
-  write_ = std::async(
+  write_ = ProcessOwned<std::future<void>>(new std::future(std::async(
       std::launch::async, [this, kind](std::unique_ptr<Drafts> own) { Finish(*own, kind); },
-      std::move(drafts));
+      std::move(drafts))));
 }
 
 void SnapshotWriter::Check() {
-  if (write_.valid() && write_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
-    write_.get();
+  if (is_writing() && write_->wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+    std::exchange(write_, nullptr)->get();
   }
 }
 
 void SnapshotWriter::Wait() {
-  if (!write_.valid()) return;
+  if (!is_writing()) return;
   const PhaseScope phase(Phase::kSnapshotting);
-  write_.get();
+  std::exchange(write_, nullptr)->get();
 }
 
 void SnapshotWriter::WriteInStandby(const SolverState& state, const SpaceReader& read) {
@@ -140,7 +144,9 @@ std::vector<std::string> SnapshotWriter::Publish(Drafts& drafts) {
 }
 
 void SnapshotWriter::Finish(Drafts& drafts, SnapshotKind kind) {
-  for (const std::string& path : Publish(drafts)) {
+  const std::vector<std::string> moved = Publish(drafts);
+  const ForkDelay delay;  // A child must not find the log locked.
+  for (const std::string& path : moved) {
     LOG(INFO) << "Moved a file that this run did not write to " << path;
   }
   // These lines are logged only now, since DIGITS expects them together, and takes them to mean

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/fork.h"
 #include "format/prototxt/solver_definition.h"
 #include "format/weights/snapshot_series.h"
 #include "format/weights/solver_state.h"
@@ -24,7 +25,8 @@ enum class SnapshotKind {
 };
 
 // Writes one run's snapshots, one at a time, on rank 0; elsewhere it does nothing. It runs no
-// collective. Each method throws Error if the last write has failed, once.
+// collective. Each method throws Error if the last write has failed, once. A fork leaves
+// the prefix to its parent: it can write a snapshot only once the parent has let go.
 class SnapshotWriter {
  public:
   // Throws Error if the solver's snapshots could not be written. `spared` is a solver state that
@@ -49,7 +51,7 @@ class SnapshotWriter {
   // Waits for the last write, and streams `state`, the weights and the history into drafts. They
   // are synced and named in the background. Throws Error if a weight is not finite.
   void Start(SolverState state, SnapshotKind kind);
-  bool is_writing() const { return write_.valid(); }
+  bool is_writing() const { return write_ && !write_.get_deleter().process.is_inherited(); }
   // Check and Wait throw Error if the last write has failed. Wait waits for it to end; Check never
   // waits.
   void Check();
@@ -78,7 +80,7 @@ class SnapshotWriter {
   std::optional<PrefixClaim> claim_;
   proto::Run run_;
   std::optional<SnapshotContent> content_;
-  std::future<void> write_;
+  ProcessOwned<std::future<void>> write_;
 };
 
 }  // namespace doppio

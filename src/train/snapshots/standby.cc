@@ -11,6 +11,8 @@
 #include <csignal>
 #include <string_view>
 
+#include "base/fork.h"
+
 namespace doppio {
 namespace {
 
@@ -60,6 +62,7 @@ Standby::Standby(int kept_descriptor, const std::function<void()>& prepare,
                  const std::function<void()>& work) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+  const BareForks bare;
   pid_ = fork();
   if (pid_ == 0) StandBy(ends[0], kept_descriptor, prepare, work);
   close(ends[0]);

@@ -1,4 +1,5 @@
-// The kernels made of oneDNN's primitives, for its versions 2 and 3.
+// The kernels made of oneDNN's primitives, for its versions 2 and 3. Making and running them
+// delays forks, since oneDNN locks its caches meanwhile.
 
 #include <algorithm>
 #include <dnnl.hpp>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/convolution.h"
 #include "graph/ops/matmul.h"
@@ -97,6 +99,7 @@ class Sequence {
   }
 
   void Run(const Operands& m) {
+    const ForkDelay delay;
     for (const auto& [memory, place] : memories_) {
       memory.set_data_handle(place.kind == Place::Kind::kInput    ? m.in_place(place.index)
                              : place.kind == Place::Kind::kOutput ? m.out(place.index)
@@ -156,6 +159,7 @@ void GatherPixels(const ConvolutionProblem& problem, const float* x, float* pixe
 }
 
 std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  const ForkDelay delay;
   const Shape& shape = request.out().shape;
   const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
   const bool has_bias = request.node.input(2) != kNoValue;
@@ -186,6 +190,7 @@ DOPPIO_REGISTER_KERNEL(kTuned, MatMul, .fuses = Always);
 }  // namespace
 
 Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
+  const ForkDelay delay;
   using Dims = dnnl::memory::dims;
   const auto& [rows, columns] = problem.window;
   // oneDNN 2.6 would gather the pixels itself, but for the weights' gradient over few channels it
