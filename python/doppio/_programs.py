@@ -10,6 +10,4 @@ def main() -> None:
     program = Path(__file__).parent / "bin" / Path(sys.argv[0]).name
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
-    # Python layers then find this environment, even if it is not activated.
-    os.environ["DOPPIO_INSTALLED_PYTHON"] = sys.executable
     os.execv(program, [str(program), *sys.argv[1:]])
