@@ -226,7 +226,7 @@ std::vector<Case> WideCases() {
   return {
       {"an InnerProduct as a convolution", {1, 45, 7, 7}, 500, {7}},
       {"blocks that end within a channel, a few pixels", {2, 45, 9, 8}, 491, {7}},
-      {"pointwise, with pixels in several panels", {1, 1801, 7, 10}, 601, {1}},
+      {"pointwise, with pixels in several panels", {1, 951, 3, 23}, 1111, {1}},
       {"nothing alike on the two axes", {2, 251, 5, 4}, 530, {2, 3, 1, 2}, {4, 2, 5, 3}},
       {"groups", {1, 280, 4, 5}, 950, {4}, {4}, 2},
   };
@@ -306,6 +306,16 @@ TEST(Winograd, KeepsExactZerosInAllDirections) {
   ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& cases) {
     for (const Case& c : cases) ExpectExactZeros(config, c, ErrorBound(variant));
   });
+}
+
+// So much of dy is then 0 that both gradients take the sparse product.
+TEST(Im2col, SkipsTheZerosOfTheTopsGradient) {
+  const std::vector<Case> cases = WideCases();
+  int threads = 0;
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    const CpuOptions options{.threads = ++threads, .vector_kernels = kernels};
+    ExpectExactZeros(Cpu(kernels->name, options), cases[1 + threads % 2], 5e-6);
+  }
 }
 
 int64_t TapsOf(const std::string& variant) { return variant.back() - '0'; }

@@ -197,6 +197,31 @@ TEST_P(Forward, BatchNormWithStoredStatistics) {
   EXPECT_LT(RelativeError(net.Run().outputs.at("y"), {2, 3, 0.5, -1}), 1e-6);
 }
 
+// Planes of several vectors and a remainder, with scores from close together to far apart.
+TEST_P(Forward, SoftmaxOfEachPixelKeepsItsSmallestProbabilities) {
+  const Shape shape{3, 5, 43, 29};
+  const int64_t pixels = shape.CountFrom(2);
+  TestNet net(Input("x", shape) + Layer("Softmax", "x", "y"), GetParam());
+  Floats x = net.Get("x");
+  // Sixteenths, whose differences are exact.
+  for (size_t i = 0; i < x.size(); ++i) x[i] = std::round(x[i] * (i % pixels)) / 16;
+  x[1] = -INFINITY;
+  x[2 + pixels] = NAN;
+  net.Set("x", x);
+  const Floats y = net.Run().outputs.at("y");
+  for (int64_t i = 0; i < shape.Count(); ++i) {
+    const int64_t first = i / (5 * pixels) * 5 * pixels + i % pixels;
+    double sum = 0;
+    for (int64_t c = 0; c < 5; ++c) sum += std::exp(double{x[first + c * pixels]});
+    const double expected = std::exp(double{x[i]}) / sum;
+    if (first == 2) {
+      EXPECT_TRUE(std::isnan(y[i]));
+    } else {
+      ASSERT_NEAR(y[i], expected, 1e-6 * expected + 1e-37) << "at " << i;
+    }
+  }
+}
+
 TEST_P(Forward, SoftmaxAndItsLoss) {
   const Shape shape{2, 5, 1, 3};
   const Floats labels = {0, 4, 2, 2, 1, 3};

@@ -42,19 +42,41 @@ struct Fetch {
   int64_t step;
 };
 
+// Takes so many bytes off the last range.
+DOPPIO_INLINE void UseUp(Lookahead& ahead, int64_t bytes) {
+  Lookahead::Range& range = ahead.ranges[ahead.count - 1];
+  range.next += bytes;
+  range.bytes -= bytes;
+  if (range.bytes > 0) return;
+  if (range.more_rows-- > 0) {
+    range.next += range.gap_bytes;
+    range.bytes = range.row_bytes;
+  } else {
+    --ahead.count;
+  }
+}
+
+DOPPIO_INLINE void FetchAtOnce(Lookahead* ahead, int64_t bytes) {
+  while (ahead != nullptr && ahead->count > 0 && bytes > 0) {
+    const Lookahead::Range& range = ahead->ranges[ahead->count - 1];
+    const int64_t part = Min(bytes, range.bytes);
+    for (int64_t at = 0; at < part; at += kLineBytes) __builtin_prefetch(range.next + at, 0, 2);
+    UseUp(*ahead, part);
+    bytes -= part;
+  }
+}
+
 // A prefetch with each step leaves the core's miss buffers room; a burst of them would stall it.
 DOPPIO_INLINE Fetch NextFetch(const Product& p, int64_t depth) {
   Lookahead* ahead = p.lookahead;
   if (ahead == nullptr || ahead->count == 0) return {reinterpret_cast<const char*>(&p), 0};
-  Lookahead::Range& range = ahead->ranges[ahead->count - 1];
+  const Lookahead::Range& range = ahead->ranges[ahead->count - 1];
   const Fetch fetch{range.next, Min(ahead->pace, kLineBytes)};
   const int64_t bytes = Min(ahead->pace * depth, range.bytes);
   for (int64_t at = fetch.step * depth; at < bytes; at += kLineBytes) {
     __builtin_prefetch(range.next + at, 0, 2);
   }
-  range.next += bytes;
-  range.bytes -= bytes;
-  if (range.bytes == 0) --ahead->count;
+  UseUp(*ahead, bytes);
   return fetch;
 }
 
@@ -194,6 +216,40 @@ void Multiply(const Product& p) {
   }
 }
 
+// One panel at a time, so that it stays near while the rows of A pick from it.
+void MultiplySparse(const SparseProduct& product) {
+  const SparseProduct p = product;
+  constexpr int64_t kWidth = kSparseVectors * kLanes;
+  const int64_t pace = p.lookahead != nullptr ? p.lookahead->pace : 0;
+  for (int64_t column = 0; column < p.columns; column += kWidth) {
+    const float* panel = p.b + column / kWidth * p.b_panel_step;
+    const int64_t columns = Min(kWidth, p.columns - column);
+    for (int64_t row = 0; row < p.rows; ++row) {
+      FetchAtOnce(p.lookahead, pace);
+      float* c = p.c + row * p.c_step + column;
+      Vec sums[kSparseVectors] = {};
+      const SparseProduct::Term* end = p.terms + p.starts[row + 1];
+      for (const SparseProduct::Term* term = p.terms + p.starts[row]; term < end; ++term) {
+        const float* b = panel + term->b_row;
+        const Vec value = Splat(term->value);
+        DOPPIO_UNROLL
+        for (int j = 0; j < kSparseVectors; ++j) sums[j] += value * Whole::Load(b + j * kLanes);
+      }
+      const auto store = [&](int j, auto lanes) DOPPIO_INLINE_LAMBDA {
+        lanes.Store(c + j * kLanes, p.adds ? sums[j] + lanes.Load(c + j * kLanes) : sums[j]);
+      };
+      DOPPIO_UNROLL
+      for (int j = 0; j < kSparseVectors; ++j) {
+        if ((j + 1) * kLanes <= columns) {
+          store(j, Whole{});
+        } else if (j * kLanes < columns) {
+          store(j, Part(columns - j * kLanes));
+        }
+      }
+    }
+  }
+}
+
 int64_t Spin(int64_t rounds) {
   constexpr int kChains = 12;
   // Volatile, or the compiler would know the results, or see that none is used.
@@ -215,6 +271,6 @@ int64_t Spin(int64_t rounds) {
 
 }  // namespace
 
-const GemmKernels kGemm = {PanelWidth, Multiply<Element>, Multiply<float>, Spin};
+const GemmKernels kGemm = {PanelWidth, Multiply<Element>, Multiply<float>, MultiplySparse, Spin};
 
 }  // namespace doppio::simd::DOPPIO_ISA

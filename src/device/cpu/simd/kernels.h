@@ -35,6 +35,10 @@ struct Lookahead {
   struct Range {
     const char* next = nullptr;
     int64_t bytes = 0;
+    // A block of a matrix goes on with so many further rows, each after a gap.
+    int64_t more_rows = 0;
+    int64_t row_bytes = 0;
+    int64_t gap_bytes = 0;
   };
   Range ranges[4];
   int count = 0;
@@ -66,12 +70,34 @@ struct Product {
   Lookahead* lookahead = nullptr;
 };
 
+// C = A B or C += A B in floats, where A is given by its values that are not 0. B's panels are
+// kSparseVectors wide, and are read whole.
+struct SparseProduct {
+  struct Term {
+    int32_t b_row;  // The offset in a panel of the row that the value multiplies.
+    float value;
+  };
+  int64_t rows = 0;
+  int64_t columns = 0;
+  const int32_t* starts = nullptr;  // Row i of A has the terms [starts[i], starts[i + 1]).
+  const Term* terms = nullptr;
+  const float* b = nullptr;
+  int64_t b_panel_step = 0;
+  float* c = nullptr;
+  int64_t c_step = 0;
+  bool adds = false;
+  Lookahead* lookahead = nullptr;  // Its pace is for each row and panel.
+};
+// So many sums cover the latency of two FMA units.
+inline constexpr int kSparseVectors = 8;
+
 struct GemmKernels {
   // The width that suits a product with that many columns.
   int64_t (*panel_width)(int64_t columns);
   void (*multiply)(const Product& product);
   // The same, but C and the addend are floats.
   void (*multiply_to_floats)(const Product& product);
+  void (*multiply_sparse)(const SparseProduct& product);
   // Runs nothing but multiply-adds, to measure the peak, and returns how many.
   int64_t (*spin)(int64_t rounds);
 };
@@ -259,6 +285,11 @@ struct ElementwiseKernels {
                   bool relu, void* y);
 };
 
+struct SoftmaxKernels {
+  // Each class has a plane of floats, and the planes are `step` apart. y may be x.
+  void (*of_planes)(int64_t pixels, int64_t classes, int64_t step, const float* x, float* y);
+};
+
 struct WeightUpdate {
   UpdateRule rule;
   RuleCorrections corrections;
@@ -299,6 +330,7 @@ struct Kernels {
   const LrnKernels& lrn;
   const ChannelKernels& channels;
   const ElementwiseKernels& elementwise;
+  const SoftmaxKernels& softmax;
   const UpdateKernels& update;
 };
 

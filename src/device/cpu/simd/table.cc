@@ -18,6 +18,7 @@ const Kernels kKernels = {DOPPIO_NAME_OF(DOPPIO_ISA),
                           kLrn,
                           kChannels,
                           kElementwise,
+                          kSoftmax,
                           kUpdate};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -71,6 +71,14 @@ class Prefetch {
 
   void Add(const float* floats, int64_t count) { AddBytes(floats, 4 * count); }
 
+  // Adds a block of a matrix whose rows are `step` apart.
+  void Add(const float* floats, int64_t rows, int64_t columns, int64_t step) {
+    if (rows <= 0) return;
+    lookahead_.ranges[lookahead_.count++] = {reinterpret_cast<const char*>(floats), 4 * columns,
+                                             rows - 1, 4 * columns, 4 * (step - columns)};
+    bytes_ += 4 * rows * columns;
+  }
+
   void AddResult(const ConvolutionOperands& m, int64_t channels, Share pixels) {
     Add(m.result, channels, pixels);
     Add(m.result.On(m.epilogue.gate), channels, pixels);
@@ -83,6 +91,12 @@ class Prefetch {
     constexpr int64_t kTallestTile = 8;
     lookahead_.pace =
         CeilDiv(bytes_, std::max<int64_t>(CeilDiv(rows, kTallestTile) * panels * depth, 1));
+    return &lookahead_;
+  }
+
+  // The same for a sparse product, in whole cache lines.
+  simd::Lookahead* OverSparse(int64_t rows, int64_t panels) {
+    lookahead_.pace = RoundUp(CeilDiv(bytes_, rows * panels), 64);
     return &lookahead_;
   }
 

@@ -3,12 +3,14 @@
 // Layout:   the weights and their gradient stay the blob's matrix, [filter][depth], and pass
 //           through the cache once. The patches are unrolled to match it: [pixel][channel][tap].
 // Blocking: the depth is cut so that a block of all patches stays in L2 while the weights pass by.
+// Zeros:    behind a ReLU and a Dropout most of dy is 0, and both gradients then skip those terms.
 // Order:    one thread sums each element, in an order that the shapes and the threads decide.
 
 #include <cstdlib>
 #include <vector>
 
 #include "device/cpu/tuned/convolution_parts.h"
+#include "device/cpu/tuned/sparse_blocks.h"
 
 namespace doppio::tuned {
 namespace {
@@ -24,7 +26,7 @@ class UnrolledPatches {
   explicit UnrolledPatches(const ConvolutionTask& task)
       : taps_(task.taps()), pixels_(PixelsOf(task)), depth_(taps_ * task.x[1]) {
     // Whole panels for any instruction set, and runs of weights that are long enough to stream.
-    block_ = std::clamp<int64_t>(kPatchBlockFloats / pixels_ / 64, 2, 32) * 64;
+    block_ = std::clamp<int64_t>(kPatchBlockFloats / pixels_ / 128, 1, 16) * 128;
     const auto& [down, across] = task.window;
     for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
       const int64_t image = pixel / task.y.CountFrom(2);
@@ -93,13 +95,29 @@ class UnrolledPatches {
   std::vector<int64_t> sources_;  // For each pixel and tap, the pixel of x that it meets.
 };
 
-// Copies one row of a matrix into panels of `width` columns, which lie `panel_step` apart.
-void CopyToPanels(const simd::Kernels& simd, float* row, int64_t count, int64_t width,
-                  float* panels, int64_t panel_step) {
-  const int64_t whole = count / width;
-  simd.packing.copy(whole, width, {row, width}, {panels, panel_step});
-  std::copy_n(row + whole * width, count % width, panels + whole * panel_step);
-}
+// A block as the second factor of a dense or a sparse product: [panel][row][width].
+struct Panels {
+  Panels(const simd::Kernels& kernels, bool for_sparse, int64_t rows, float* memory)
+      : simd(kernels),
+        width(for_sparse ? SparseBlocks::PanelWidth(kernels) : kernels.gemm.panel_width(128)),
+        step(PaddedStep(rows * width)),
+        data(memory) {}
+
+  // Panels have 8 columns at least, and a cache line of padding at most, with another for rounding.
+  static int64_t MostFloats(int64_t rows, int64_t columns) { return (rows + 4) * columns; }
+
+  void SetRow(int64_t row, float* values, int64_t count) const {
+    const int64_t whole = count / width;
+    float* first = data + row * width;
+    simd.packing.copy(whole, width, {values, width}, {first, step});
+    std::copy_n(values + whole * width, count % width, first + whole * step);
+  }
+
+  const simd::Kernels& simd;
+  int64_t width;
+  int64_t step;
+  float* data;
+};
 
 // Transposed y = weights x transposed patches, so the vectors go across the pixels. The workspace
 // has all patches, the sums, and each thread's block.
@@ -194,16 +212,14 @@ class Im2colForward {
 };
 
 // The patches' gradient = dy x weights, which is then added to dx. Unlike a walk over dx, it spends
-// nothing on the taps that fall outside dy. Each thread has some channels, and in the workspace a
-// block of the patches and one of the weights.
+// nothing on the taps that fall outside dy. Each thread has some channels. The workspace has dy's
+// sparse form, and for each thread a block of the patches and one of the weights.
 class Im2colDataGradient {
  public:
   explicit Im2colDataGradient(const ConvolutionTask& task)
       : task_(task),
         patches_(task),
-        width_(task.simd->gemm.panel_width(patches_.block())),
-        filters_at_once_(std::min<int64_t>(kWeightBlockFloats / patches_.block(), 128)),
-        panel_floats_(PaddedStep(filters_at_once_ * width_)),
+        dy_(*task.simd, CeilDiv(task.y[1], kFiltersAtOnce), patches_.pixels(), kFiltersAtOnce),
         patch_step_(PaddedStep(patches_.block())),
         dy_rows_(EvenlySpaced(patches_.pixels(), task.y_step)),
         patch_rows_(EvenlySpaced(patches_.pixels(), patch_step_)) {}
@@ -211,6 +227,13 @@ class Im2colDataGradient {
   int64_t workspace_floats() const { return ScratchOf(task_.threads); }
 
   void operator()(const ConvolutionOperands& m) const {
+    ParallelFor(task_.threads, task_.y[1], kFiltersAtOnce, [&](Share filters) {
+      for (int64_t first = filters.begin; first < filters.end; first += kFiltersAtOnce) {
+        dy_.List(first / kFiltersAtOnce, m.source.From(0, first), patches_.pixels(),
+                 std::min(kFiltersAtOnce, filters.end - first), m.workspace);
+      }
+    });
+    const bool is_sparse = dy_.IsSparse(m.workspace);
     ParallelFor(task_.threads, task_.x[1], 16, [&](Share channels) {
       float* gradients = m.workspace + ScratchOf(channels.part);
       ForEachPixel(m, m.epilogue.addend, channels, [&](float* dx, const float* addend) {
@@ -218,7 +241,7 @@ class Im2colDataGradient {
       });
       const int64_t taps = task_.taps();
       patches_.ForEachBlock(channels.begin * taps, channels.end * taps, [&](Share block) {
-        Multiply(m, block, gradients);
+        Multiply(m, block, is_sparse, gradients);
         for (int64_t pixel = 0; pixel < patches_.pixels(); ++pixel) {
           patches_.Scatter(gradients + pixel * patch_step_, pixel, block, m.result);
         }
@@ -231,11 +254,11 @@ class Im2colDataGradient {
   }
 
  private:
-  static constexpr int64_t kWeightBlockFloats = 64 << 10;
+  static constexpr int64_t kFiltersAtOnce = SparseBlocks::kMostDepth;
 
   int64_t ScratchOf(int part) const {
-    return part *
-           (patches_.pixels() * patch_step_ + CeilDiv(patches_.block(), width_) * panel_floats_);
+    return dy_.floats() + part * (patches_.pixels() * patch_step_ +
+                                  Panels::MostFloats(kFiltersAtOnce, patches_.block()));
   }
 
   // Calls visit(dx, other) with some channels of each pixel. `other` is laid out like dx, or null.
@@ -250,54 +273,71 @@ class Im2colDataGradient {
     }
   }
 
-  void Multiply(const ConvolutionOperands& m, Share block, float* gradients) const {
-    float* panels = gradients + patches_.pixels() * patch_step_;
-    for (int64_t first = 0; first < task_.y[1]; first += filters_at_once_) {
-      const int64_t count = std::min(filters_at_once_, task_.y[1] - first);
-      for (int64_t i = 0; i < count; ++i) {
-        CopyToPanels(*task_.simd, m.weights + (first + i) * patches_.depth() + block.begin,
-                     block.size(), width_, panels + i * width_, panel_floats_);
+  void Multiply(const ConvolutionOperands& m, Share block, bool is_sparse, float* gradients) const {
+    const int64_t pixels = patches_.pixels();
+    const Panels panels(*task_.simd, is_sparse, kFiltersAtOnce, gradients + pixels * patch_step_);
+    for (int64_t first = 0; first < task_.y[1]; first += kFiltersAtOnce) {
+      const int64_t count = std::min(kFiltersAtOnce, task_.y[1] - first);
+      float* weights = m.weights + first * patches_.depth() + block.begin;
+      for (int64_t i = 0; i < count; ++i, weights += patches_.depth()) {
+        panels.SetRow(i, weights, block.size());
       }
-      task_.simd->gemm.multiply({.rows = patches_.pixels(),
+      Prefetch next;
+      next.Add(weights, std::min(kFiltersAtOnce, task_.y[1] - first - count), block.size(),
+               patches_.depth());
+      const int64_t turns = CeilDiv(block.size(), panels.width);
+      if (is_sparse) {
+        dy_.Multiply(first / kFiltersAtOnce, m.workspace,
+                     {.rows = pixels,
+                      .columns = block.size(),
+                      .b = panels.data,
+                      .b_panel_step = panels.step,
+                      .c = gradients,
+                      .c_step = patch_step_,
+                      .adds = first > 0,
+                      .lookahead = next.OverSparse(pixels, turns)});
+        continue;
+      }
+      task_.simd->gemm.multiply({.rows = pixels,
                                  .columns = block.size(),
-                                 .panel_width = width_,
+                                 .panel_width = panels.width,
                                  .a = m.source.At(first),
                                  .a_rows = dy_rows_.data(),
                                  .a_runs = &kFirstRun,
                                  .runs = 1,
                                  .run_words = count,
                                  .a_step = 1,
-                                 .b = panels,
-                                 .b_depth_step = width_,
-                                 .b_panel_step = panel_floats_,
+                                 .b = panels.data,
+                                 .b_depth_step = panels.width,
+                                 .b_panel_step = panels.step,
                                  .c = gradients,
                                  .c_rows = patch_rows_.data(),
-                                 .c_panel_step = width_,
-                                 .epilogue = {.addend = first > 0 ? gradients : nullptr}});
+                                 .c_panel_step = panels.width,
+                                 .epilogue = {.addend = first > 0 ? gradients : nullptr},
+                                 .lookahead = next.Over(pixels, turns, count)});
     }
   }
 
   ConvolutionTask task_;
   UnrolledPatches patches_;
-  int64_t width_;
-  int64_t filters_at_once_;
-  int64_t panel_floats_;
+  SparseBlocks dy_;
   int64_t patch_step_;
   std::vector<int64_t> dy_rows_;
   std::vector<int64_t> patch_rows_;
 };
 
 // The weights' gradient = transposed dy x patches, stored straight into the blob. The workspace has
-// the transposed dy, and for each thread one patch and a block of all.
+// the transposed dy in both forms, and for each thread one patch and a block of all.
 class Im2colWeightGradient {
  public:
   explicit Im2colWeightGradient(const ConvolutionTask& task)
       : task_(task),
         patches_(task),
-        width_(task.simd->gemm.panel_width(patches_.block())),
-        panel_floats_(PaddedStep(patches_.pixels() * width_)),
-        dy_rows_(EvenlySpaced(kFiltersAtOnce, patches_.pixels())),
-        filter_rows_(EvenlySpaced(kFiltersAtOnce, patches_.depth())),
+        runs_(CeilDiv(patches_.pixels(), SparseBlocks::kMostDepth)),
+        dy_(*task.simd, CeilDiv(task.y[1], kSparseFilters) * runs_, kSparseFilters,
+            CeilDiv(patches_.pixels(), runs_)),
+        dy_rows_(EvenlySpaced(kDenseFilters, patches_.pixels())),
+        filter_rows_(EvenlySpaced(kDenseFilters, patches_.depth())),
         bias_(task, 1, ScratchOf(task.threads)) {}
 
   int64_t workspace_floats() const { return bias_.workspace_end(); }
@@ -305,63 +345,106 @@ class Im2colWeightGradient {
   void operator()(const ConvolutionOperands& m) const {
     const int64_t pixels = patches_.pixels();
     bias_.Start(m);
-    ParallelFor(task_.threads, task_.y[1], 16, [&](Share filters) {
+    ParallelFor(task_.threads, task_.y[1], kSparseFilters, [&](Share filters) {
       task_.simd->packing.transpose({.rows = pixels,
                                      .columns = filters.size(),
                                      .source_step = m.result.step,
                                      .target_step = pixels},
                                     static_cast<const float*>(m.result.At(filters.begin)),
-                                    m.workspace + filters.begin * pixels);
+                                    m.workspace + DyOf(filters.begin));
+      for (int64_t first = filters.begin; first < filters.end; first += kSparseFilters) {
+        ForEachRun(first, [&](int64_t index, Share run) {
+          dy_.List(index, {m.workspace + DyOf(first) + run.begin, pixels},
+                   std::min(kSparseFilters, filters.end - first), run.size(), m.workspace);
+        });
+      }
       bias_.Add(m, 0, {0, pixels}, filters);
     });
     bias_.Finish(m);
-    ParallelFor(task_.threads, patches_.depth(), width_, [&](Share share) {
+    const bool is_sparse = dy_.IsSparse(m.workspace);
+    ParallelFor(task_.threads, patches_.depth(), 128, [&](Share share) {
       patches_.ForEachBlock(share.begin, share.end, [&](Share block) {
-        Multiply(m, block, m.workspace + ScratchOf(share.part));
+        float* patch = m.workspace + ScratchOf(share.part);
+        const Panels panels(*task_.simd, is_sparse, pixels, patch + patches_.block());
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+          patches_.Gather(m.source, pixel, block, patch);
+          panels.SetRow(pixel, patch, block.size());
+        }
+        is_sparse ? MultiplySparse(m, block, panels) : MultiplyDense(m, block, panels);
       });
     });
   }
 
  private:
-  // One tile's, so that the gradient is written in few streams.
-  static constexpr int64_t kFiltersAtOnce = 6;
+  // The filters to take at once. One tile's are written in few streams. A sparse product needs
+  // more, to pay for bringing a panel into L1.
+  static constexpr int64_t kDenseFilters = 6;
+  static constexpr int64_t kSparseFilters = 48;
 
+  int64_t DyOf(int64_t filter) const { return dy_.floats() + filter * patches_.pixels(); }
   int64_t ScratchOf(int part) const {
-    return RoundUp(task_.y[1] * patches_.pixels(), 16) +
-           part * (patches_.block() + CeilDiv(patches_.block(), width_) * panel_floats_);
+    return RoundUp(DyOf(task_.y[1]), 16) +
+           part * (patches_.block() + Panels::MostFloats(patches_.pixels(), patches_.block()));
   }
 
-  void Multiply(const ConvolutionOperands& m, Share block, float* patch) const {
-    float* panels = patch + patches_.block();
-    for (int64_t pixel = 0; pixel < patches_.pixels(); ++pixel) {
-      patches_.Gather(m.source, pixel, block, patch);
-      CopyToPanels(*task_.simd, patch, block.size(), width_, panels + pixel * width_,
-                   panel_floats_);
+  // Calls visit(the index of a sparse block, its pixels) for the filters from `first` on.
+  template <typename Visit>
+  void ForEachRun(int64_t first, Visit visit) const {
+    for (int run = 0; run < runs_; ++run) {
+      visit(first / kSparseFilters * runs_ + run,
+            ShareOf(patches_.pixels(), static_cast<int>(runs_), run));
     }
-    for (int64_t filter = 0; filter < task_.y[1]; filter += kFiltersAtOnce) {
-      task_.simd->gemm.multiply({.rows = std::min(kFiltersAtOnce, task_.y[1] - filter),
+  }
+
+  void MultiplySparse(const ConvolutionOperands& m, Share block, const Panels& panels) const {
+    for (int64_t first = 0; first < task_.y[1]; first += kSparseFilters) {
+      const int64_t count = std::min(kSparseFilters, task_.y[1] - first);
+      float* gradients = m.weights + first * patches_.depth() + block.begin;
+      Prefetch next;
+      next.Add(gradients + count * patches_.depth(),
+               std::min(kSparseFilters, task_.y[1] - first - count), block.size(),
+               patches_.depth());
+      simd::Lookahead* lookahead =
+          next.OverSparse(count * runs_, CeilDiv(block.size(), panels.width));
+      ForEachRun(first, [&](int64_t index, Share run) {
+        dy_.Multiply(index, m.workspace,
+                     {.rows = count,
+                      .columns = block.size(),
+                      .b = panels.data + run.begin * panels.width,
+                      .b_panel_step = panels.step,
+                      .c = gradients,
+                      .c_step = patches_.depth(),
+                      .adds = run.begin > 0,
+                      .lookahead = lookahead});
+      });
+    }
+  }
+
+  void MultiplyDense(const ConvolutionOperands& m, Share block, const Panels& panels) const {
+    for (int64_t first = 0; first < task_.y[1]; first += kDenseFilters) {
+      task_.simd->gemm.multiply({.rows = std::min(kDenseFilters, task_.y[1] - first),
                                  .columns = block.size(),
-                                 .panel_width = width_,
-                                 .a = m.workspace + filter * patches_.pixels(),
+                                 .panel_width = panels.width,
+                                 .a = m.workspace + DyOf(first),
                                  .a_rows = dy_rows_.data(),
                                  .a_runs = &kFirstRun,
                                  .runs = 1,
                                  .run_words = patches_.pixels(),
                                  .a_step = 1,
-                                 .b = panels,
-                                 .b_depth_step = width_,
-                                 .b_panel_step = panel_floats_,
-                                 .c = m.weights + filter * patches_.depth() + block.begin,
+                                 .b = panels.data,
+                                 .b_depth_step = panels.width,
+                                 .b_panel_step = panels.step,
+                                 .c = m.weights + first * patches_.depth() + block.begin,
                                  .c_rows = filter_rows_.data(),
-                                 .c_panel_step = width_,
+                                 .c_panel_step = panels.width,
                                  .c_is_cold = true});
     }
   }
 
   ConvolutionTask task_;
   UnrolledPatches patches_;
-  int64_t width_;
-  int64_t panel_floats_;
+  int64_t runs_;  // The sparse form of dy cuts the pixels into so many runs.
+  SparseBlocks dy_;
   std::vector<int64_t> dy_rows_;
   std::vector<int64_t> filter_rows_;
   BiasGradient bias_;
@@ -374,9 +457,11 @@ bool SuitsIm2col(const ConvolutionTask& task) {
   // only thin blocks.
   constexpr int64_t kLeastWeights = 1 << 20;
   constexpr int64_t kMostPixels = 768;
+  // A pointwise kernel packs cheaply, and has no taps to waste.
+  const int64_t filters_for_pixel = task.taps() == 1 ? 16 : 8;
   return task.word_elements() == 1 && task.slices == 1 &&
          task.y[1] * task.x[1] * task.taps() >= kLeastWeights &&
-         PixelsOf(task) <= std::min(task.y[1] / 8, kMostPixels);
+         PixelsOf(task) <= std::min(task.y[1] / filters_for_pixel, kMostPixels);
 }
 
 Algorithm Im2colConvolution(const ConvolutionTask& task) {
