@@ -19,8 +19,20 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
 add_subdirectory(proto)
+
+# CMake pads a search path that it must rewrite on installing with empty entries, and those make the
+# loader take libraries from the working directory. So the build has the installed tree's paths.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+cmake_path(ABSOLUTE_PATH libraries BASE_DIRECTORY ${PROJECT_BINARY_DIR}/tools NORMALIZE
+           OUTPUT_VARIABLE built_libraries)
+cmake_path(GET built_libraries PARENT_PATH folder)
+file(MAKE_DIRECTORY ${folder})
+file(RELATIVE_PATH sources ${folder} ${PROJECT_BINARY_DIR}/src)
+file(CREATE_LINK ${sources} ${built_libraries} SYMBOLIC)
 add_subdirectory(src)
 add_subdirectory(tools)
+unset(CMAKE_BUILD_WITH_INSTALL_RPATH)
+
 add_subdirectory(python)
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)

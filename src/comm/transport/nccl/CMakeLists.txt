@@ -6,6 +6,4 @@ target_link_libraries(doppio_nccl_objects PUBLIC doppio_cuda_headers)
 
 add_library(doppio_nccl MODULE)
 target_link_libraries(doppio_nccl PRIVATE doppio_nccl_objects ${NCCL_LIBRARY})
-cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
-set_target_properties(doppio_nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/src
-                                             BUILD_RPATH ${nccl_folder})
+set_target_properties(doppio_nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/src)
