@@ -267,8 +267,9 @@ uint8_t Team::TakeRequests() {
   return queue() != nullptr ? queue()->TakeRequests() : impl_->requests.exchange(0);
 }
 
-Team::Verdict Team::AgreeOnFailure(bool failed_here) {
-  if (impl_->queue && !impl_->IsForkOfRank()) return impl_->queue->AgreeOnFailure(failed_here);
+Team::Verdict Team::AgreeOnFailure(bool failed_here, std::string_view message) {
+  if (impl_->queue && !impl_->IsForkOfRank())
+    return impl_->queue->AgreeOnFailure(failed_here, message);
   return {.report = failed_here, .everywhere = failed_here, .reporter = failed_here ? 0 : -1};
 }
 

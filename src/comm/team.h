@@ -137,10 +137,11 @@ class Team {
     bool report = false;      // This rank is the one to print its error.
     bool everywhere = false;  // Every rank failed by itself, so naming one would mislead.
     int reporter = -1;        // The rank that prints, if it is known.
+    std::string message;      // The error of that rank, if it has given one.
   };
   // Tells the other ranks that the job is over, and waits a bounded time for them to hear it.
   // `failed_here` is false on a rank that caught PeerFailure.
-  Verdict AgreeOnFailure(bool failed_here);
+  Verdict AgreeOnFailure(bool failed_here, std::string_view message = {});
 
  private:
   class Impl;

@@ -1,5 +1,6 @@
 #include "comm/liveness/failure_protocol.h"
 
+#include <fmt/core.h>
 #include <glog/logging.h>
 #include <unistd.h>
 
@@ -50,6 +51,7 @@ void AddBranch(const BranchStatus& other, BranchStatus& sum) {
   if (other.has_lowest_failed() &&
       (!sum.has_lowest_failed() || other.lowest_failed() < sum.lowest_failed())) {
     sum.set_lowest_failed(other.lowest_failed());
+    sum.set_message(other.message());
   }
 }
 
@@ -96,6 +98,17 @@ void FailureProtocol::SetFailureFlag(int32_t* flag) {
   failure_flag_ = flag;
 }
 
+void FailureProtocol::Explain(std::string_view message) {
+  // A heartbeat is small. The head names the place, and the tail of a traceback the cause.
+  constexpr size_t kHead = 1000;
+  constexpr size_t kTail = 3000;
+  const std::lock_guard lock(mutex_);
+  own_.set_message(message.size() <= kHead + kTail
+                       ? std::string(message)
+                       : fmt::format("{}\n...\n{}", message.substr(0, kHead),
+                                     message.substr(message.size() - kTail)));
+}
+
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
   const std::lock_guard lock(mutex_);
   if (announced_.exchange(true)) return;
@@ -123,7 +136,8 @@ Team::Verdict FailureProtocol::AwaitVerdict() {
   }
   return {.report = decision_.reporter() == rank_,
           .everywhere = decision_.everywhere(),
-          .reporter = decision_.reporter()};
+          .reporter = decision_.reporter(),
+          .message = decision_.message()};
 }
 
 FailureProtocol::Departure FailureProtocol::WaitToLeave(bool can_close) {
@@ -222,6 +236,7 @@ void FailureProtocol::Decide(const BranchStatus& status) {
   if (!decision.verdict_is_in() && (heard == living || status.impatient() > 0)) {
     decision.set_verdict_is_in(true);
     if (status.has_lowest_failed()) decision.set_reporter(status.lowest_failed());
+    decision.set_message(status.message());
     decision.set_everywhere(status.failed() == living);
   }
   // A rank that was too busy for the verdict is not waited for again.

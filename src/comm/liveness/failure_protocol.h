@@ -45,6 +45,8 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
   // Has `flag` set on news of any failure, before that is passed on. Null withdraws the flag.
   void SetFailureFlag(int32_t* flag);
 
+  // Gives the error that a later Announce tells the others of.
+  void Explain(std::string_view message);
   // Tells the others that this rank has failed or stopped after `finished` rounds. It does not
   // wait, and only the first call counts.
   void Announce(bool failed_here, int64_t finished);

@@ -137,7 +137,8 @@ void CollectiveQueue::GiveUp(bool failed_here) noexcept {
   nccl_->Abort();
 }
 
-Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here) {
+Team::Verdict CollectiveQueue::AgreeOnFailure(bool failed_here, std::string_view message) {
+  protocol_.Explain(message);
   GiveUp(failed_here);
   if (!verdict_) verdict_ = protocol_.AwaitVerdict();
   return *verdict_;

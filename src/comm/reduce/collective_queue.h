@@ -68,7 +68,7 @@ class CollectiveQueue {
 
   // Tells the others that the job is over, and ends the sums. Only the first call counts.
   void GiveUp(bool failed_here) noexcept;
-  Team::Verdict AgreeOnFailure(bool failed_here);
+  Team::Verdict AgreeOnFailure(bool failed_here, std::string_view message = {});
 
  private:
   void SumBucket(const BucketQueue::Bucket& bucket);
