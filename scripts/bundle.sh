@@ -52,6 +52,7 @@ add_doppio() {
   for file in "$build"/tests/device/*_test; do add_program "$file" build/tests/device; done
   for file in "$build"/src/libdoppio*.so; do add_binary "$file" build/src; done
   [[ -f $build/src/libdoppio_cuda.so ]] || echo 'warning: this build has no CUDA back end' >&2
+  (cd "$build" && cp -r --parents python/{caffe,doppio/{*.py,proto}} "$stage/build")
   (cd "$root" && cp -r --parents examples/*/*.prototxt scripts/gpu_check{,.sh} "$stage")
 }
 

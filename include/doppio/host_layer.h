@@ -50,12 +50,17 @@ class HostLayer {
   virtual void Setup(const HostLayerSettings& /*settings*/, HostBlobs& /*blobs*/) {}
   // Gives the tops their shapes. It is called after Setup, and before each Forward.
   virtual void Reshape(HostBlobs& blobs) = 0;
-  // Writes the tops, and may reshape them first.
+  // Writes the tops, and may reshape them first. As in Caffe, later layers see what it writes into
+  // its bottoms, and what it writes into its parameters is kept.
   virtual void Forward(HostBlobs& blobs) = 0;
   // From the gradients of the tops, writes those of the parameters, and of each bottom for which
   // `propagate_down` is true. Those gradients start as zeros. It is called only if some gradient is
   // needed.
   virtual void Backward(HostBlobs& blobs, const std::vector<bool>& propagate_down) = 0;
+
+  // A job is refused if a layer without bottoms gives all ranks the same batches. One that draws
+  // its records at random says so here, since its ranks may agree a few times by chance.
+  virtual bool IsRandom() const { return false; }
 };
 
 // Makes `type` known to all nets of this process, those of RunCommandLine too. Throws Error if the

@@ -25,6 +25,7 @@ struct NetOptions {
   Phase phase = Phase::kTest;
   std::vector<std::string> stages{};
   std::optional<int> level{};
+  uint64_t random_seed = 0;  // For fillers, dropout and data. All ranks take that of rank 0.
 };
 
 struct LayerInfo {
@@ -34,6 +35,8 @@ struct LayerInfo {
   std::vector<std::string> tops;
   std::vector<float> loss_weights;  // For each top.
   std::vector<std::vector<int64_t>> parameter_shapes;
+  std::vector<int>
+      parameter_ids;  // Blobs that are shared, also among a solver's nets, have one id.
 };
 
 struct BackwardOptions {
@@ -41,9 +44,6 @@ struct BackwardOptions {
   std::map<std::string, std::span<const float>> gradients{};
   bool losses = true;                // Whether the net's other losses count too.
   std::vector<std::string> blobs{};  // The blobs whose gradients are wanted.
-  // The layers at which the pass starts and ends, both included; by default the last and the first.
-  std::string start{};
-  std::string end{};
 };
 
 struct Gradients {
@@ -90,35 +90,56 @@ class Net {
   // Runs one batch, and returns the net's outputs and any other `blobs`, by name. Data layers give
   // each rank a batch of its own.
   std::map<std::string, Blob> Forward(const std::vector<std::string>& blobs = {});
-  // Runs only the layers from `start` through `end`, on what earlier ones have left or SetBlob has
-  // written. It returns the tops of `end` too. An empty name stands for that end of the net.
-  std::map<std::string, Blob> ForwardFromTo(const std::string& start, const std::string& end,
-                                            std::vector<std::string> blobs = {});
+  // Runs only the layers numbered `start` through `end`, on what earlier ones have left or SetBlob
+  // has written.
+  std::map<std::string, Blob> ForwardFromTo(int start, int end,
+                                            const std::vector<std::string>& blobs = {});
 
-  // The methods from has_batch to Save are local to this rank: other ranks need not call them.
+  // The methods from loss to SaveHdf5 are local to this rank: other ranks need not call them.
 
+  // The weighted sum of the losses among the layers that the last of those two calls has run.
+  float loss() const;
   // Whether the net holds the blobs of a batch, from Forward or from a solver with keep_last_batch.
   bool has_batch() const;
-  // Returns the shapes that the blobs have in that batch.
-  std::map<std::string, std::vector<int64_t>> batch_shapes() const;
   // Returns the named blobs of the last batch. A blob that was fused away is recomputed with the
   // inputs and weights of that batch. Requires: has_batch().
   std::map<std::string, Blob> Blobs(const std::vector<std::string>& names);
-  // Copies `values` into any blob, which holds them until a layer writes it.
-  void SetBlob(const std::string& blob, std::span<const float> values,
-               const std::vector<int64_t>& shape);
   // Returns the gradients of the loss for the last batch and the weights that it ran with. It
   // changes nothing. Requires: has_batch().
   Gradients Backward(const BackwardOptions& options = {});
 
+  // The methods from shape_of to BackwardFromTo treat blobs as Caffe does: each has data and a
+  // diff, which hold what a layer or the program has written last. At first that is zeros, except
+  // that the diff of a loss is its weight.
+
+  std::vector<int64_t> shape_of(const std::string& blob) const;
+  // Lets the shapes of all blobs follow those of the inputs.
+  void Reshape();
+  std::map<std::string, Blob> Data(const std::vector<std::string>& blobs);
+  void SetBlob(const std::string& blob, std::span<const float> values,
+               const std::vector<int64_t>& shape);
+  std::map<std::string, Blob> Diffs(const std::vector<std::string>& blobs);
+  void SetDiff(const std::string& blob, std::span<const float> values);
+  // Whether SetDiff has changed the diff of an output. A solver's own passes do not see that.
+  bool has_written_seeds() const;
+  // Goes from layer `start` down to layer `end`, with the data, diffs and weights as they are now.
+  // Returns the gradients of the parameters by layer; one that the pass has not reached has no
+  // values. Naming the `blobs` whose diffs will be read saves computing them again.
+  std::map<std::string, std::vector<Blob>> BackwardFromTo(
+      int start, int end, const std::vector<std::string>& blobs = {});
+
   // Returns the layer's weights, biases and statistics, in Caffe's order.
   std::vector<Blob> Parameters(const std::string& layer) const;
+  Blob Parameter(const std::string& layer, int index) const;
+  // A number that grows whenever the weights may have changed.
+  int64_t weights_version() const;
   // Overwrites blob `index` of a layer. In a solver, this and LoadWeights change the weights of all
-  // its nets, and its next step starts from rank 0's weights.
+  // its nets, and its next step gives the edits of any rank to all.
   void SetParameter(const std::string& layer, int index, std::span<const float> values);
   void LoadWeights(const std::string& path);  // Loads a .caffemodel, matching layers by name.
   // Writes a .caffemodel; in HDF5 if the name ends in ".h5".
   void Save(const std::string& path) const;
+  void SaveHdf5(const std::string& path) const;
 
   // Writes the files of HDF5Output layers, with all batches so far. Destroying the net, or its
   // solver, does so too, but can only log a failure.
@@ -131,5 +152,8 @@ class Net {
 
   std::unique_ptr<Impl> impl_;
 };
+
+// Returns the sorted names of all layer types, with those that the program has registered.
+std::vector<std::string> LayerTypes();
 
 }  // namespace doppio::api

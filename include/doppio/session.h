@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 
@@ -34,6 +35,10 @@ struct SessionOptions {
   std::string reduce = "auto";
   std::optional<int> timeout{};  // Both time-outs are in seconds.
   std::optional<int> connect_timeout{};
+  // Makes `gpu` a wish, like a solver's solver_mode: without a usable GPU, the session runs on the
+  // CPU after a warning. It does not apply to a list of GPUs.
+  bool gpu_is_optional = false;
+  bool alone = false;  // Makes a job of this one process, whatever has launched it.
 };
 
 // This process's place in its job: its rank, cores and device. Under mpirun a process can make only
@@ -46,6 +51,10 @@ class Session {
 
   int rank() const;
   int ranks() const;
+  // Replaces the options `gpu` and `gpu_is_optional`, for later nets and solvers. Throws Error.
+  void UseGpu(const std::string& gpu, bool is_optional = false);
+  // Replaces each value with its mean over all ranks, which then have the same bits. Throws Error.
+  void Mean(std::span<double> values) const;
 
   class Impl;
 

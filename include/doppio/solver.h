@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +29,20 @@ struct SolverOptions {
   // This option has no flag. With it, the nets keep the last batch of each Step and each test, for
   // Net::Blobs. That costs a copy of the batch and of the weights.
   bool keep_last_batch = false;
+  // The seed of a new run whose solver has no random_seed. By default, one is drawn.
+  std::optional<uint64_t> random_seed{};
+};
+
+// A program's own parts of each iteration of Step and Solve. They may use the solver and its nets,
+// but not advance the solver. If one throws, so does Step, and the iteration leaves no trace.
+struct SolverCallbacks {
+  std::function<void()> on_start{};  // It may set or remove `compute`.
+  // Replaces the solver's own passes. It runs the train net on that many batches, gives the sums of
+  // their gradients to SetGradient, and returns the sum of their losses.
+  std::function<float(int passes)> compute{};
+  // Gradient and SetGradient then see the sums over the batches of all ranks. No net may go
+  // forward.
+  std::function<void()> on_gradients_ready{};
 };
 
 // Trains as `caffe train` does, on the session's device and over all its ranks. Every method may
@@ -50,6 +68,25 @@ class Solver {
   // Writes a .caffemodel and a .solverstate under the solver's snapshot_prefix. When Step, Solve or
   // Snapshot returns on rank 0, its snapshots are on disk.
   void Snapshot();
+
+  // Runs the test_iter batches of a test net over all ranks, and returns the mean of each output,
+  // which is the same on all.
+  std::map<std::string, Blob> Test(int index = 0);
+
+  void SetCallbacks(SolverCallbacks callbacks);
+  // These two serve the callbacks and ApplyUpdate. A gradient that is not set is zero.
+  Blob Gradient(const std::string& layer, int index) const;
+  void SetGradient(const std::string& layer, int index, std::span<const float> values);
+  // Ends an iteration with the gradients that were set, each a rank's sum over iter_size batches.
+  // No test or snapshot falls due.
+  void ApplyUpdate();
+
+  // Returns the solver's settings, as a serialised caffe.SolverParameter.
+  std::string settings() const;
+  // The next iteration's learning rate.
+  float rate() const;
+  // Replaces base_lr. All ranks must set the same.
+  void SetBaseRate(float rate);
 
   // Makes Step or Solve return on all ranks after the iteration that is under way; Solve writes a
   // snapshot first. Any thread or signal handler may call it.

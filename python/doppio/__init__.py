@@ -9,16 +9,30 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._blob import Blob as Blob
-    from ._core import Error as Error
-    from ._net import TEST as TEST
-    from ._net import TRAIN as TRAIN
+    from ._error import Error as Error
+    from ._layer import TEST as TEST
+    from ._layer import TRAIN as TRAIN
+    from ._layer import Layer as Layer
+    from ._log import Timer as Timer
+    from ._log import init_log as init_log
+    from ._log import log as log
     from ._net import Net as Net
-    from ._session import rank as rank
-    from ._session import ranks as ranks
+    from ._net import layer_type_list as layer_type_list
+    from ._ranks import NCCL as NCCL
+    from ._ranks import has_nccl as has_nccl
+    from ._ranks import mean_over_ranks as mean_over_ranks
+    from ._ranks import rank as rank
+    from ._ranks import ranks as ranks
+    from ._ranks import set_multiprocess as set_multiprocess
+    from ._ranks import set_solver_count as set_solver_count
+    from ._ranks import set_solver_rank as set_solver_rank
+    from ._ranks import solver_count as solver_count
+    from ._ranks import solver_rank as solver_rank
     from ._session import set_device as set_device
     from ._session import set_mode_cpu as set_mode_cpu
     from ._session import set_mode_gpu as set_mode_gpu
     from ._session import set_precision as set_precision
+    from ._session import set_random_seed as set_random_seed
     from ._session import set_reduce as set_reduce
     from ._session import set_threads as set_threads
     from ._session import set_timeout as set_timeout
@@ -41,15 +55,28 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "_blob": ["Blob"],
-    "_core": ["Error"],
-    "_net": ["TEST", "TRAIN", "Net"],
-    "_session": [
+    "_error": ["Error"],
+    "_layer": ["TEST", "TRAIN", "Layer"],
+    "_log": ["Timer", "init_log", "log"],
+    "_net": ["Net", "layer_type_list"],
+    "_ranks": [
+        "NCCL",
+        "has_nccl",
+        "mean_over_ranks",
         "rank",
         "ranks",
+        "set_multiprocess",
+        "set_solver_count",
+        "set_solver_rank",
+        "solver_count",
+        "solver_rank",
+    ],
+    "_session": [
         "set_device",
         "set_mode_cpu",
         "set_mode_gpu",
         "set_precision",
+        "set_random_seed",
         "set_reduce",
         "set_threads",
         "set_timeout",

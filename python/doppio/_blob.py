@@ -1,83 +1,83 @@
-"""Blobs as NumPy arrays. The library has layouts of its own, so the arrays are copies."""
+"""Blobs, and the memory behind their arrays."""
 
 import math
-import sys
-from collections.abc import Callable
+import weakref
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
-
-from . import _core
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float32]
 Shape = tuple[int, ...]
 
 
-def to_array(blob: _core.Blob) -> Array:
-    return np.asarray(memoryview(blob))
+class Values(Protocol):
+    """The data or the diff of a blob."""
+
+    @property
+    def shape(self) -> Shape: ...
+    def array(self) -> Array: ...
+    def resize(self, shape: Shape) -> None: ...
 
 
-class Mirror:
-    """An array that is filled when it is first wanted, and refilled in place, as pycaffe's are."""
+class Memory:
+    """Values that keep their place while a script holds any view of them, as in Caffe."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape = (), storage: Array | None = None) -> None:
         self.shape = shape
-        self.array: Array | None = None
-        # If set, get() calls it first, to fetch the values and pass them to put().
-        self.pending: Callable[[], None] | None = None
+        self._storage = np.zeros(math.prod(shape), np.float32) if storage is None else storage
+        self._lent: weakref.ref[Array] | None = None
 
-    def get(self) -> Array:
-        if self.pending is not None:
-            self.pending()
-            self.pending = None
-        if self.array is None:
-            self.array = np.zeros(self.shape, np.float32)
-        return self.array
+    @property
+    def is_held(self) -> bool:
+        return self._lent is not None and self._lent() is not None
 
-    def refill_if_held(self) -> None:
-        """Refills now if the program holds the array or a view, which it reads without get()."""
-        # Two references are ours: the attribute and the call's argument.
-        if self.array is not None and sys.getrefcount(self.array) > 2:
-            self.get()
+    def array(self) -> Array:
+        """Returns a view for the script."""
+        lent = None if self._lent is None else self._lent()
+        if lent is None:
+            # The memoryview ends NumPy's search for a view's base, so all views keep `lent` alive.
+            lent = np.asarray(self._storage.data)
+            self._lent = weakref.ref(lent)
+        return lent[: math.prod(self.shape)].reshape(self.shape)
 
-    def put(self, values: Array) -> None:
-        self.pending = None
-        if self.array is not None and self.array.shape == values.shape:
-            self.array[...] = values
-        else:
-            self.array, self.shape = values, values.shape
+    def values(self) -> Array:
+        """Returns a view that does not count as held."""
+        return self._storage[: math.prod(self.shape)].reshape(self.shape)
 
     def resize(self, shape: Shape) -> None:
-        if shape == self.shape:
-            return
-        keeps = self.array is not None and self.array.size == math.prod(shape)
-        self.array = self.get().reshape(shape) if keeps else None
-        self.shape, self.pending = shape, None
+        """Keeps the values unless the blob outgrows them. Old views then stay as they are."""
+        if math.prod(shape) > self._storage.size:
+            self._storage, self._lent = np.zeros(math.prod(shape), np.float32), None
+        self.shape = shape
+
+    def put(self, values: Array) -> None:
+        self.resize(values.shape)
+        self.values()[...] = values
 
 
 class Blob:
     """Values and their gradients. Write into them, as in `blob.data[...] = 0`."""
 
-    def __init__(self, shape: Shape, is_input: bool = False) -> None:
-        self._data = Mirror(shape)
-        self._diff = Mirror(shape)
-        self._is_input = is_input
+    def __init__(self, data: Values, diff: Values) -> None:
+        self._data = data
+        self._diff = diff
 
     @property
     def data(self) -> Array:
-        return self._data.get()
+        return self._data.array()
 
     @data.setter
-    def data(self, values: Array) -> None:  # So that `blob.data *= 2` works.
-        self._data.get()[...] = values
+    def data(self, values: ArrayLike) -> None:  # So that `blob.data *= 2` works.
+        self._data.array()[...] = values
 
     @property
     def diff(self) -> Array:
-        return self._diff.get()
+        return self._diff.array()
 
     @diff.setter
-    def diff(self, values: Array) -> None:
-        self._diff.get()[...] = values
+    def diff(self, values: ArrayLike) -> None:
+        self._diff.array()[...] = values
 
     @property
     def shape(self) -> Shape:
@@ -104,17 +104,20 @@ class Blob:
         return self._extent(3)
 
     def reshape(self, *shape: int) -> None:
-        """Gives an input another shape. The other blobs follow with the net's next run."""
-        if not self._is_input and shape != self.shape:
-            raise _core.Error(
-                "error: only the top of an Input layer can be reshaped\n"
-                "  fix: change the net's file instead"
-            )
-        self._resize(tuple(int(extent) for extent in shape))
-
-    def _resize(self, shape: Shape) -> None:
-        self._data.resize(shape)
-        self._diff.resize(shape)
+        """Gives the blob another shape. The other blobs follow with the net's next run."""
+        extents = tuple(int(extent) for extent in shape)
+        if extents != shape or any(extent < 0 for extent in extents):
+            raise ValueError(f"a blob cannot have the shape {shape}")
+        self._data.resize(extents)
+        self._diff.resize(extents)
 
     def _extent(self, axis: int) -> int:
-        return self.shape[axis] if axis < len(self.shape) else 1
+        shape = self.shape
+        return shape[axis] if axis < len(shape) else 1
+
+
+class BlobVec(list[Blob]):
+    def add_blob(self, *shape: int) -> None:
+        """Appends a blob of zeros. A Python layer declares its parameters so, in `setup`."""
+        self.append(Blob(Memory(), Memory()))
+        self[-1].reshape(*shape)

@@ -1,29 +1,32 @@
 """pycaffe's Net."""
 
+import itertools
+import operator
 import os
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._blob import Array, Blob, Mirror, to_array
-from ._session import Handle, session
-from ._weights import Weights
+from ._blob import Array, Blob, BlobVec
+from ._error import refusal
+from ._job import Job
+from ._layer import TEST, TRAIN, Layer
+from ._layer_driver import owned_by
+from ._mirrors import Mirror
+from ._net_blobs import Data, Diffs, arrays_of
+from ._session import Handle, draw_seed, session_for_a_job
+from ._weights import Place, Use, WeightDiffs
 
-TRAIN = 0
-TEST = 1
 Path = str | os.PathLike[str]
+LayerCallback = Callable[[int], object]
 
 
-@dataclass(frozen=True)
-class Layer:
-    type: str
-    blobs: list[Blob]
+def layer_type_list() -> list[str]:
+    """Returns the names of all layer types."""
+    return _core.layer_types()
 
 
 class Net:
@@ -33,58 +36,108 @@ class Net:
         self,
         network_file: Path,
         phase: int | Path,
-        weights: Path | int | None = None,
+        *others: Path | int | Sequence[str] | None,
         level: int | None = None,
         stages: Sequence[str] | None = None,
+        weights: Path | None = None,
     ) -> None:
-        if isinstance(weights, int):
-            phase, weights = weights, phase
-        if phase not in (TRAIN, TEST) or isinstance(weights, int):
-            raise TypeError("the phase must be doppio.TRAIN or doppio.TEST")
-        files = [] if weights is None else [os.fspath(weights)]
-        native = _core.Net(
-            session(), os.fspath(network_file), files, phase == TRAIN, stages or [], level
-        )
-        self._set_up(native, Weights())
+        given: dict[str, object] = {"level": level, "stages": stages, "weights": weights}
+        order = ["weights", "level", "stages"]
+        if isinstance(phase, str | os.PathLike):
+            given["weights"], order = phase, ["phase", "level", "stages"]
+        elif others and isinstance(others[0], int):
+            order = ["level", "stages", "weights"]
+        if len(others) > len(order):
+            raise TypeError("Net takes a prototxt, a phase, weights, a level and stages")
+        given = {"phase": phase, **given, **dict(zip(order, others, strict=False))}
+        self._load(os.fspath(network_file), **given)  # type: ignore[arg-type]
 
-    def _set_up(self, native: _core.Net, weights: Weights) -> None:
+    def _load(
+        self,
+        model: str,
+        phase: int,
+        weights: Path | None,
+        level: int | None,
+        stages: Sequence[str] | None,
+    ) -> None:
+        if phase not in (TRAIN, TEST):
+            raise TypeError("the phase must be caffe.TRAIN or caffe.TEST")
+        files = [] if weights is None else [os.fspath(weights)]
+        job = Job()
+        with job.running(), owned_by(job.drivers):
+            native = _core.Net(
+                session_for_a_job(), model, files, phase == TRAIN, stages or [], level, draw_seed()
+            )
+        self._set_up(native, job, 0)
+
+    def _set_up(self, native: _core.Net, job: Job, number: int) -> None:
         self._native = Handle(native)
-        self._weights = weights
-        self._infos = native.layers()
-        self._layer_names = [layer.name for layer in self._infos]
+        self._job = job
+        infos = native.layers()
+        drivers = {layer: driver for (net, layer), driver in job.drivers.items() if net == number}
+        self._tops = [layer.tops for layer in infos]
+        self._bottoms = [layer.bottoms for layer in infos]
+        self._layer_names = [layer.name for layer in infos]
+        self._parameter_ids = {
+            layer.name: layer.parameter_ids for layer in infos if layer.parameter_ids
+        }
+        python_tops = {
+            name: top
+            for index, driver in drivers.items()
+            for name, top in zip(self._tops[index], driver.tops, strict=True)
+            if name not in self._bottoms[index]
+        }
+        self._data = Data(job.lock, self._native, infos, python_tops)
+        self._diffs = Diffs(job.lock, self._native, self._data)
+        self._weight_diffs = WeightDiffs(job.lock)
         # Keeps the arrays of set_input_arrays alive, since the library does not copy them.
         self._records: tuple[Array, Array] | None = None
+        self._callbacks: dict[str, list[LayerCallback]] = {}
+
         self.inputs = native.input_names()
         self.outputs = native.output_names()
-        self.top_names = OrderedDict((layer.name, layer.tops) for layer in self._infos)
-        self.bottom_names = OrderedDict((layer.name, layer.bottoms) for layer in self._infos)
-        self.params = OrderedDict(
-            (layer.name, weights.add(layer, self._native))
-            for layer in self._infos
-            if layer.parameter_shapes
-        )
-        self.layers = [Layer(layer.type, self.params.get(layer.name, [])) for layer in self._infos]
-        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
+        self.top_names = OrderedDict(zip(self._layer_names, self._tops, strict=True))
+        self.bottom_names = OrderedDict(zip(self._layer_names, self._bottoms, strict=True))
         self.blob_loss_weights = OrderedDict(
-            pair
-            for layer in self._infos
-            for pair in zip(layer.tops, layer.loss_weights, strict=True)
+            pair for layer in infos for pair in zip(layer.tops, layer.loss_weights, strict=True)
         )
-        shapes = native.blob_shapes()
         self.blobs = OrderedDict(
-            (name, Blob(tuple(shapes[name]), name in self.inputs))
+            (name, Blob(Mirror(self._data, name), Mirror(self._diffs, name)))
             for name in self.blob_loss_weights
         )
-        self._input_shapes = [self.blobs[name].shape for name in self.inputs]
-        # The inputs that a layer changes in place, with the values that they were last given.
-        self._changed_in_place = {
-            name: self.blobs[name].data.copy()
-            for layer in self._infos
-            for name in {*layer.tops} & {*layer.bottoms} & {*self.inputs}
-        }
-        for name in self.outputs:
-            if self.blob_loss_weights[name] != 0:
-                self.blobs[name].diff[...] = self.blob_loss_weights[name]
+        self.layers = [
+            self._bind(drivers[index].layer if index in drivers else Layer(), layer)
+            for index, layer in enumerate(infos)
+        ]
+        for driver in drivers.values():
+            driver.after_call = job.weights.push_recent
+        self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
+        self.params = OrderedDict(
+            (name, layer.blobs)
+            for name, layer in zip(self._layer_names, self.layers, strict=True)
+            if layer.blobs
+        )
+
+        self._blob_names = list(self.blobs)
+        self._blobs = BlobVec(self.blobs.values())
+        self._blob_loss_weights = list(self.blob_loss_weights.values())
+        self._inputs = self._ids_of(self.inputs)
+        self._outputs = self._ids_of(self.outputs)
+
+    def _bind(self, layer: Layer, info: _core.LayerInfo) -> Layer:
+        """Makes the layer's blobs show the net's parameters."""
+        if info.type != "Python":
+            layer.type = info.type
+        for index, key in enumerate(info.parameter_ids):
+            shape = tuple(info.parameter_shapes[index])
+            for mirrors in (self._job.weights, self._weight_diffs):
+                mirrors.places.setdefault(key, Place(self._native, info.name, index, shape))
+            data, diff = Use(self._job.weights, key, shape), Use(self._weight_diffs, key, shape)
+            if index < len(layer.blobs):
+                layer.blobs[index]._data, layer.blobs[index]._diff = data, diff
+            else:
+                layer.blobs.append(Blob(data, diff))
+        return layer
 
     def forward(
         self,
@@ -95,22 +148,18 @@ class Net:
     ) -> dict[str, Array]:
         """Runs layers `start` to `end`, and returns the outputs, or `end`'s tops, and `blobs`."""
         first = 0 if start is None else self._index_of(start)
-        layers = self._infos[first : None if end is None else self._index_of(end) + 1]
-        wanted = [*(self.outputs if end is None else self.top_names[end]), *(blobs or [])]
-        self._fill(inputs, self.inputs, "inputs", lambda blob: blob._data)
-        self._push(reshapes_all=end is None)
-        self._push_bottoms(layers)
-        written = {top for layer in layers for top in layer.tops} - {*self.inputs}
-        watched = {name for name in written if self.blobs[name]._data.array is not None}
-        results = self._native().forward(
-            start or "", end or "", [*{*wanted, *watched} - {*self.inputs}]
-        )
-        self._note_batch(written)
-        for name in written & results.keys():
-            self.blobs[name]._data.put(to_array(results[name]))
-        if any(layer.type == "BatchNorm" for layer in self._infos):
-            self._weights.pull()
-        return {name: self.blobs[name].data for name in wanted}
+        last = len(self.layers) - 1 if end is None else self._index_of(end)
+        wanted = [*(self.outputs if end is None else self._tops[last]), *self._checked(blobs)]
+        if inputs and {*inputs} != {*self.inputs}:
+            raise ValueError(f"given {sorted(inputs)}, but the net's inputs are {self.inputs}")
+        with self._job.lock:
+            for name, values in inputs.items():
+                blob, array = self.blobs[name], np.asarray(values, np.float32)
+                if array.ndim == len(blob.shape):
+                    blob.reshape(*array.shape)
+                blob.data = array
+            self._forward(first, last, wanted)
+            return {name: self.blobs[name].data for name in wanted}
 
     def backward(
         self,
@@ -119,170 +168,212 @@ class Net:
         end: str | None = None,
         **gradients: ArrayLike,
     ) -> dict[str, Array]:
-        """Goes back over the last batch from the diffs of the outputs, or of `start`'s tops.
+        """Goes from layer `start` down to layer `end`, and adds to the diffs of the parameters.
 
-        It adds to the diffs of the parameters, and returns those of the inputs and of `diffs`.
+        It returns the diffs of the inputs, or of `end`'s bottoms, and those named in `diffs`.
         """
-        passed = range(
-            0 if end is None else self._index_of(end),
-            len(self._infos) if start is None else self._index_of(start) + 1,
-        )
-        sources = self.outputs if start is None else self.top_names[start]
-        wanted = [*(self.inputs if end is None else self.bottom_names[end]), *(diffs or [])]
-        self._fill(gradients, sources, "outputs", lambda blob: blob._diff)
-        # The seeds are copies, since a diff that is asked for later must belong to this pass.
-        seeds = {
-            name: self.blobs[name].diff.copy()
-            for name in sources
-            if self.blobs[name]._diff.array is not None
-        }
-        others = [name for name in self.blobs if name not in sources]
-        watched = [
-            name for name in others if name in wanted or self.blobs[name]._diff.array is not None
-        ]
-        native = self._native
-
-        def gradients_of(names: list[str]) -> _core.Gradients:
-            return native().backward(seeds, start is None, names, start or "", end or "")
-
-        result = gradients_of(watched)
-        self._defer(others, lambda blob: blob._diff, lambda names: gradients_of(names).blobs)
-        for name, values in result.blobs.items():
-            self.blobs[name]._diff.put(to_array(values))
-        for name, parameters in result.parameters.items():
-            if self._index_of(name) in passed:
-                for blob, values in zip(self.params[name], parameters, strict=True):
-                    blob.diff += to_array(values)
-        return {name: self.blobs[name].diff for name in wanted}
+        first = len(self.layers) - 1 if start is None else self._index_of(start)
+        last = 0 if end is None else self._index_of(end)
+        wanted = [*(self.inputs if end is None else self._bottoms[last]), *self._checked(diffs)]
+        if gradients and {*gradients} not in ({*self.outputs}, {*self._tops[first]}):
+            raise ValueError(f"given {sorted(gradients)}, but the net's outputs are {self.outputs}")
+        with self._job.lock:
+            for name, values in gradients.items():
+                self.blobs[name].diff = values
+            self._backward(first, last, wanted)
+            return {name: self.blobs[name].diff for name in wanted}
 
     def forward_all(
         self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
     ) -> dict[str, Array]:
         """Runs forward on any number of samples, in batches of the inputs' present size."""
-        arrays = {name: np.asarray(values, np.float32) for name, values in inputs.items()}
-        count, size = len(arrays[self.inputs[0]]), self.blobs[self.inputs[0]].num
         extra = list(blobs or [])
-        parts: dict[str, list[Array]] = {}
-        for begin in range(0, count, size):
-            rows = np.arange(begin, begin + size) % count
-            batch = self.forward(
-                extra, None, None, **{name: array[rows] for name, array in arrays.items()}
-            )
-            for name, values in batch.items():
-                parts.setdefault(name, []).append(np.atleast_1d(values).copy())
-        return {name: np.concatenate(arrays)[:count] for name, arrays in parts.items()}
+        outputs = [_copies(self.forward(extra, None, None, **part)) for part in self._batch(inputs)]
+        return _joined(outputs, inputs)
+
+    def forward_backward_all(
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **arrays: ArrayLike,
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Like forward_all, and goes backward too. `arrays` are inputs, and diffs of outputs."""
+        strays = {*arrays} - {*self.inputs, *self.outputs}
+        if strays:
+            raise ValueError(f"given {sorted(strays)}, which are neither inputs nor outputs")
+        extra_blobs, extra_diffs = list(blobs or []), list(diffs or [])
+        outputs, gradients = [], []
+        for part in self._batch(arrays):
+            inputs = {name: values for name, values in part.items() if name in self.inputs}
+            seeds = {name: values for name, values in part.items() if name not in inputs}
+            outputs.append(_copies(self.forward(extra_blobs, None, None, **inputs)))
+            gradients.append(_copies(self.backward(extra_diffs, None, None, **seeds)))
+        return _joined(outputs, arrays), _joined(gradients, arrays)
 
     def reshape(self) -> None:
         """Lets all blobs follow the shapes of the inputs."""
-        self._push()
+        with self._job.running():
+            self._data.push()
+            self._native().reshape()
+            self._data.refresh_all()
 
     def clear_param_diffs(self) -> None:
-        for blobs in self.params.values():
-            for blob in blobs:
-                blob._diff.put(np.zeros(blob.shape, np.float32))
+        with self._job.lock:
+            self._weight_diffs.reset()
 
     def set_input_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Feeds the first MemoryData layer. Contiguous arrays of float32 are not copied."""
-        names = [layer.name for layer in self._infos if layer.type == "MemoryData"]
+        pairs = zip(self._layer_names, self.layers, strict=True)
+        first = next((name for name, layer in pairs if layer.type == "MemoryData"), "")
         records = (np.ascontiguousarray(data, np.float32), np.ascontiguousarray(labels, np.float32))
-        self._native().set_memory_data(names[0] if names else "", *records)
-        self._records = records
+        with self._job.lock:
+            self._native().set_memory_data(first, *records)
+            self._records = records
+
+    _set_input_arrays = set_input_arrays
 
     def copy_from(self, path: Path) -> None:
-        """Loads a .caffemodel, by the names of layers."""
-        self._weights.push()
-        self._weights.settle_diffs()
-        self._native().load_weights(os.fspath(path))
-        self._weights.pull()
+        """Loads weights, in either format, by the names of layers."""
+        with self._job.running():
+            self._native().load_weights(os.fspath(path))
+
+    load_hdf5 = copy_from
 
     def save(self, path: Path) -> None:
         """Writes a .caffemodel; in HDF5 if the name ends in ".h5"."""
-        self._weights.push()
-        self._native().save(os.fspath(path))
+        with self._job.running():
+            self._native().save(os.fspath(path))
+
+    def save_hdf5(self, path: Path) -> None:
+        with self._job.running():
+            self._native().save_hdf5(os.fspath(path))
+
+    def share_with(self, other: "Net") -> None:
+        """From now on, each layer has the very weights of `other`'s layer of its name."""
+        names = [name for name in self.params if name in other.params]
+        for name in names:
+            own, theirs = ([blob.shape for blob in net.params[name]] for net in (self, other))
+            if own != theirs:
+                raise refusal(
+                    f'layer "{name}" has blobs of {own} here, but of {theirs} in the other net',
+                    "rename the layer, or give it the same settings in both nets",
+                )
+        with self._job.running():
+            for name in names:
+                for key, its in zip(
+                    self._parameter_ids[name], other._parameter_ids[name], strict=True
+                ):
+                    self._job.weights.follow(key, other._job.weights, its)
+            self._job.weights.push()
+
+    def before_forward(self, callback: LayerCallback) -> None:
+        """Calls `callback` with each layer's index, as do the next three. Layers are not fused."""
+        self._callbacks.setdefault("before_forward", []).append(callback)
+
+    def after_forward(self, callback: LayerCallback) -> None:
+        self._callbacks.setdefault("after_forward", []).append(callback)
+
+    def before_backward(self, callback: LayerCallback) -> None:
+        self._callbacks.setdefault("before_backward", []).append(callback)
+
+    def after_backward(self, callback: LayerCallback) -> None:
+        self._callbacks.setdefault("after_backward", []).append(callback)
+
+    def _forward(self, start: int, end: int, wanted: Iterable[str] = ()) -> float:
+        """Runs the layers of these indices and all between, and returns their loss."""
+        loss = 0.0
+        for first, last in self._ranges("forward", operator.index(start), operator.index(end), 1):
+            written = {*itertools.chain(*self._tops[first : last + 1])}
+            earlier = {*itertools.chain(*self._tops[:first])}
+            with self._job.running():
+                self._data.push((written - earlier).__contains__)
+                kept = written & {*wanted, *self._data.begin_run()}
+                try:
+                    results = arrays_of(self._native().forward(first, last, [*kept]))
+                except BaseException:
+                    self._data.refresh(written)
+                    raise
+                self._data.refresh(written, {name: results[name] for name in written & {*results}})
+                loss += self._native().loss()
+        return loss
+
+    def _backward(self, start: int, end: int, wanted: Iterable[str] = ()) -> None:
+        for first, last in self._ranges("backward", operator.index(start), operator.index(end), -1):
+            with self._job.running():
+                self._push()
+                kept = [*{*wanted, *self._diffs.begin_run()}]
+                self._weight_diffs.add(self._native().backward(first, last, kept))
+                self._diffs.refresh_all()
+
+    def _ranges(self, way: str, start: int, end: int, step: int) -> Iterator[tuple[int, int]]:
+        """Yields the whole range, or if there are callbacks each layer, between their calls."""
+        before, after = (self._callbacks.get(f"{when}_{way}", []) for when in ("before", "after"))
+        if not before and not after:
+            yield start, end
+            return
+        for index in range(start, end + step, step):
+            for callback in before:
+                callback(index)
+            yield index, index
+            for callback in after:
+                callback(index)
+
+    def _batch(self, arrays: Mapping[str, ArrayLike]) -> Iterator[dict[str, Array]]:
+        """Yields the samples in batches of the net's size. Zeros fill up the last one."""
+        samples = {name: np.asarray(values, np.float32) for name, values in arrays.items()}
+        counts = {len(values) for values in samples.values()}
+        if len(counts) != 1:
+            lengths = {name: len(values) for name, values in samples.items()}
+            raise ValueError(f"give arrays with equally many samples, not {lengths}")
+        size = self.blobs[next(iter(samples))].num
+        for begin in range(0, counts.pop(), size):
+            parts = {name: values[begin : begin + size] for name, values in samples.items()}
+            yield {
+                name: np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
+                for name, part in parts.items()
+            }
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return self._ids_of(self._tops[layer])
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return self._ids_of(self._bottoms[layer])
+
+    def _ids_of(self, names: Iterable[str]) -> list[int]:
+        return [self._blob_names.index(name) for name in names]
 
     def _index_of(self, layer: str) -> int:
         if layer not in self._layer_names:
-            raise KeyError(f'the net has no layer "{layer}"')
+            raise NoSuchLayerError(f'the net has no layer "{layer}"')
         return self._layer_names.index(layer)
 
-    def _computed(self) -> list[str]:
-        """Names all blobs but the inputs, which keep their values even under in-place layers."""
-        return [name for name in self.blobs if name not in self.inputs]
+    def _checked(self, names: Iterable[str] | None) -> list[str]:
+        checked = list(names or [])
+        for name in checked:
+            self._native().shape_of(name)
+        return checked
 
-    def _fill(
-        self,
-        given: dict[str, ArrayLike],
-        names: list[str],
-        kind: str,
-        part: Callable[[Blob], Mirror],
-    ) -> None:
-        if given and {*given} != {*names}:
-            raise ValueError(f"given {sorted(given)}, but the net's {kind} are {names}")
-        for name, values in given.items():
-            blob, array = self.blobs[name], np.asarray(values, np.float32)
-            if name in self.inputs and array.ndim == len(blob.shape):
-                blob.reshape(*array.shape)
-            part(blob).get()[...] = array
+    def _push(self) -> None:
+        self._data.push()
+        self._diffs.push()
 
-    def _push(self, reshapes_all: bool = True) -> None:
-        """Hands the library the inputs and the edited weights. Call it before any run."""
-        self._weights.push()
-        for name in self.inputs:
-            self._native().set_input(name, self.blobs[name].data, self.blobs[name].shape)
-        shapes = [self.blobs[name].shape for name in self.inputs]
-        if reshapes_all and shapes != self._input_shapes:
-            for name, shape in self._native().blob_shapes().items():
-                self.blobs[name]._resize(tuple(shape))
-            self._input_shapes = shapes
+    def _refresh(self) -> None:
+        self._data.refresh_all()
+        self._diffs.refresh_all()
 
-    def _push_bottoms(self, layers: Sequence[_core.LayerInfo]) -> None:
-        """Hands the library what `layers` take from earlier layers, in case it was edited."""
-        known = {*self.inputs}
-        for name, seen in self._changed_in_place.items():
-            # The array never shows the layer's result, so only an edit may take that one's place.
-            values = self.blobs[name].data
-            if not np.array_equal(values, seen):
-                self._native().set_blob(name, values, values.shape)
-                self._changed_in_place[name] = values.copy()
-        for layer in layers:
-            for name in {*layer.bottoms} - known:
-                mirror = self.blobs[name]._data
-                if mirror.array is not None:
-                    self._native().set_blob(name, mirror.get(), mirror.shape)
-            known.update(layer.bottoms, layer.tops)
 
-    def _note_batch(self, written: Iterable[str] | None = None) -> None:
-        """Marks the blobs that a run wrote, by default all, to be fetched when they are read."""
-        names = self._computed() if written is None else [*written]
-        for blob in self.blobs.values():
-            blob._diff.pending = None
-        for name in names:
-            self.blobs[name]._data.pending = None
-        if self._native().has_batch():
-            native = self._native
-            shapes = native().batch_shapes()
-            for name in names:
-                self.blobs[name]._resize(tuple(shapes[name]))
-            self._defer(names, lambda blob: blob._data, lambda names: native().blobs(names))
+class NoSuchLayerError(KeyError, ValueError):
+    """Scripts for pycaffe expect the ValueError."""
 
-    def _defer(
-        self,
-        names: list[str],
-        part: Callable[[Blob], Mirror],
-        compute: Callable[[list[str]], dict[str, _core.Blob]],
-    ) -> None:
-        """Computes each blob when it is read. A second costly read computes all the rest."""
-        # The references are weak, so that a net and its memory go with its last reference.
-        mirrors = weakref.WeakValueDictionary({name: part(self.blobs[name]) for name in names})
-        cheap = {*self.outputs}
-        passes = 0
 
-        def fetch(name: str) -> None:
-            nonlocal passes
-            passes += name not in cheap
-            batch = [n for n, m in mirrors.items() if m.pending] if passes > 1 else [name]
-            for fetched, values in compute(batch).items():
-                mirrors[fetched].put(to_array(values))
+def _copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: np.atleast_1d(values).copy() for name, values in arrays.items()}
 
-        for name, mirror in mirrors.items():
-            mirror.pending = partial(fetch, name)
+
+def _joined(
+    parts: Sequence[Mapping[str, Array]], given: Mapping[str, ArrayLike]
+) -> dict[str, Array]:
+    """Puts the batches of each blob together, without the samples that have filled up the last."""
+    count = np.shape(next(iter(given.values())))[0]
+    names = parts[0] if parts else ()
+    return {name: np.concatenate([part[name] for part in parts])[:count] for name in names}

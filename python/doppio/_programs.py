@@ -10,4 +10,5 @@ def main() -> None:
     program = Path(__file__).parent / "bin" / Path(sys.argv[0]).name
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
+    os.environ["DOPPIO_INSTALLED_PYTHON"] = sys.executable  # Python layers then run in it too.
     os.execv(program, [str(program), *sys.argv[1:]])

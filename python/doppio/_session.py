@@ -1,12 +1,14 @@
 """The process's one session, which begins when it is first needed."""
 
 import atexit
-import os
+import random
+import warnings
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Generic, TypeVar
 
-from . import _core
+from . import _core, _log, _ranks
+from ._error import refusal
 
 Native = TypeVar("Native")
 
@@ -22,7 +24,7 @@ class Handle(Generic[Native]):
 
     def __call__(self) -> Native:
         if self._native is None:
-            raise _core.Error("error: the interpreter is ending\n  fix: do this earlier")
+            raise refusal("the interpreter is ending", "do this earlier")
         return self._native
 
     def replace(self, native: Native) -> None:
@@ -39,8 +41,6 @@ atexit.register(Handle.close_all)
 
 @dataclass(frozen=True)
 class _Settings:
-    on_gpu: bool = False
-    gpu: str = ""
     threads: int = 0
     precision: str = "fp32"
     reduce: str = "auto"
@@ -49,15 +49,19 @@ class _Settings:
 
 _settings = _Settings()
 _session: Handle[_core.Session] | None = None
+_on_gpu = False
+_gpu = "all"
+_has_job = False
+_seeds: random.Random = random.SystemRandom()
 
 
 def _change(settings: _Settings) -> None:
     global _settings, _session
     if settings != _settings and _session is not None:
         if _session().ranks() > 1:
-            raise _core.Error(
-                "error: the ranks have met already, with other settings\n"
-                "  fix: choose these first, before rank(), a net or a solver"
+            raise refusal(
+                "the ranks have met already, with other settings",
+                "choose these first, before rank(), a net or a solver",
             )
         _session = None  # Existing nets keep their own session.
     _settings = settings
@@ -66,26 +70,49 @@ def _change(settings: _Settings) -> None:
 def session() -> _core.Session:
     global _session
     if _session is None:
-        quiet = os.environ.get("GLOG_minloglevel", "0") != "0"  # noqa: SIM112
-        gpu = (_settings.gpu or "all") if _settings.on_gpu else ""
-        rest = (_settings.precision, _settings.reduce, _settings.timeout)
-        _session = Handle(_core.Session(gpu, _settings.threads, quiet, *rest))
+        _log.apply_level()
+        alone = _ranks.place_of_parent is not None
+        _session = Handle(_core.Session(*astuple(_settings), alone))
+        if _session().rank() > 0:
+            _log.leave_progress_to_rank_0()
     return _session()
+
+
+def session_for_a_job() -> _core.Session:
+    global _has_job
+    _has_job = True
+    session().use_gpu(_gpu if _on_gpu else "", True)
+    return session()
+
+
+def draw_seed() -> int:
+    return _seeds.getrandbits(31)
+
+
+def set_random_seed(seed: int) -> None:
+    """Makes the fillers, dropout and shuffling of later nets and solvers repeatable."""
+    global _seeds
+    _seeds = random.Random(int(seed))
 
 
 def set_mode_cpu() -> None:
     """Later nets and solvers run on the CPU, as they do by default."""
-    _change(replace(_settings, on_gpu=False))
+    global _on_gpu
+    _on_gpu = False
 
 
 def set_mode_gpu() -> None:
-    """Later nets and solvers run on a GPU: by default, each rank of a host on the next."""
-    _change(replace(_settings, on_gpu=True))
+    """Later nets and solvers run on a GPU, if there is one. Each rank of a host takes the next."""
+    global _on_gpu
+    if _has_job and not _on_gpu:
+        warnings.warn("set_mode_gpu() does not move the nets that exist already", stacklevel=2)
+    _on_gpu = True
 
 
 def set_device(device: int | str) -> None:
     """Chooses the GPU, or one GPU for each rank of a host, as in "0,1"."""
-    _change(replace(_settings, gpu=str(device)))
+    global _gpu
+    _gpu = str(device)
 
 
 def set_threads(threads: int) -> None:
@@ -106,13 +133,3 @@ def set_reduce(method: str) -> None:
 def set_timeout(seconds: int) -> None:
     """Sets how long a rank may be silent or stuck before the job ends, as --timeout does."""
     _change(replace(_settings, timeout=seconds))
-
-
-def rank() -> int:
-    """Returns this process's rank in its job, counted from 0."""
-    return session().rank()
-
-
-def ranks() -> int:
-    """How many processes the job has."""
-    return session().ranks()

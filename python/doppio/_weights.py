@@ -1,81 +1,189 @@
-"""Keeps the arrays of `net.params` and the library's weights alike."""
+"""The data and the diffs of parameters."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from weakref import WeakValueDictionary
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from . import _core
-from ._blob import Array, Blob, to_array
+from ._blob import Array, Shape
+from ._error import refusal
+from ._mirrors import Mirrors, to_array
 from ._session import Handle
 
-LayerReader = Callable[[str], list[_core.Blob]]
+
+@dataclass(frozen=True)
+class Place:
+    """The first use of a parameter in a net."""
+
+    net: Handle[_core.Net]
+    layer: str
+    index: int
+    shape: Shape
 
 
-class Weights:
-    """The weights of one net, or of a solver's nets. Only arrays that were read cost time."""
+@dataclass(frozen=True)
+class Use:
+    """The data or the diff of one blob of a layer. Layers that share it may differ in its shape."""
 
-    def __init__(self) -> None:
-        # The blobs by layer and index. The references are weak, since the blobs refer to this
-        # object: a cycle would keep the library's memory, and a solver's report open, until the
-        # collector runs.
-        self._blobs: WeakValueDictionary[tuple[str, int], Blob] = WeakValueDictionary()
-        self._nets: dict[str, Handle[_core.Net]] = {}
-        # The values as last fetched from the library, against which edits are detected.
-        self._seen: dict[str, list[Array]] = {}
+    mirrors: Mirrors[int]
+    parameter: int
+    shape: Shape
 
-    def add(self, layer: _core.LayerInfo, net: Handle[_core.Net]) -> list[Blob]:
-        self._nets[layer.name] = net
-        blobs = []
-        for index, shape in enumerate(layer.parameter_shapes):
-            blob = Blob(tuple(shape))
-            blob._data.pending = partial(self._fetch, layer.name)
-            blobs.append(self._blobs.setdefault((layer.name, index), blob))
-        return blobs
+    def array(self) -> Array:
+        return self.mirrors.array(self.parameter).reshape(self.shape)
+
+    def resize(self, shape: Shape) -> None:
+        if shape != self.shape:
+            raise refusal(
+                f"a layer's blob is {self.shape}, and cannot become {shape}",
+                "change the layer in the net's file, and copy the weights into that net",
+            )
+
+
+class Weights(Mirrors[int]):
+    """The weights of one net, or of all nets of a solver, by their ids."""
+
+    def __init__(self, lock: "threading.RLock") -> None:
+        super().__init__(lock)
+        self.places: dict[int, Place] = {}
+        self._loads = 0  # How often the library's nets were replaced.
+        self._mirrored = (0, -1)  # The version that the copies have.
+        self._recent: set[int] = set()  # Handed out since the last push of either kind.
+        # For share_with: the weights that some of these stand for, and the version of each leader
+        # when the two were last alike.
+        self._leaders: dict[int, tuple[Weights, int]] = {}
+        self._alike: dict[Weights, tuple[int, int]] = {}
+
+    def array(self, key: int) -> Array:
+        leader, key = self._leader_of(key)
+        with leader._lock:
+            leader._catch_up()
+            leader._recent.add(key)
+            return Mirrors.array(leader, key)
+
+    def follow(self, key: int, other: "Weights", its_key: int) -> None:
+        """Makes a parameter another name for one of `other`."""
+        leader = other._leader_of(its_key)
+        if leader != (self, key):
+            self._leaders[key] = leader
+            self._copies.pop(key, None)
+            self._touched.discard(key)
+            self._alike.clear()
 
     def push(self) -> None:
-        """Hands the library what the program has written into the arrays."""
-        edits = [
-            (name, index, blob.data)
-            for name, seen in self._seen.items()
-            for index, blob in self._blobs_of(name, len(seen))
-            if not np.array_equal(blob.data.view(np.uint32), seen[index].view(np.uint32))
-        ]
-        if edits:
-            self.settle_diffs()
-        for name, index, values in edits:
-            self._nets[name]().set_parameter(name, index, values)
-        if edits:
-            self.pull()  # Other layers may share the edited weights.
+        """Hands the library what the script has written. Call it before a run."""
+        self._push_own()
+        for leader, pairs in self._pairs_by_leader().items():
+            leader._push_own()
+            if self._alike.get(leader) != leader._version():
+                for own, theirs in pairs:
+                    self._write(own, leader._read([theirs])[theirs])
+                self._alike[leader] = leader._version()
+        if self._leaders:
+            self._mirrored = self._version()
 
-    def pull(self) -> None:
-        for name in self._seen:
-            self._fetch(name)
+    def push_recent(self) -> None:
+        """Pushes only what was just handed out, for code that runs in the middle of a step."""
+        if self._recent:
+            for key in self._recent & self._copies.keys():
+                self._write(key, self._copies[key].values())
+            self._recent.clear()
+            self._mirrored = self._version()
 
-    def defer_diffs(self, layers: Iterable[str], read: LayerReader | None) -> None:
-        """Has `read` fetch the diffs of `layers` on demand. With None, they stay as they are."""
-        names = {*layers}
-        for (name, _), blob in self._blobs.items():
-            if name in names:
-                blob._diff.pending = None if read is None else partial(self._fill_diffs, name, read)
+    def pull(self, is_replaced: bool = False) -> None:
+        """Lets the arrays follow the library. Call it after a run."""
+        self._loads += is_replaced
+        self._catch_up()
 
-    def settle_diffs(self) -> None:
-        """Fetches the pending diffs. They derive from the weights, so call it before an edit."""
-        for blob in self._blobs.values():
-            if blob._diff.pending is not None:
-                blob._diff.get()
+    def _catch_up(self) -> None:
+        if self._mirrored == self._version():
+            return
+        self._mirrored = self._version()
+        self.refresh(list(self._copies))
+        for leader, pairs in self._pairs_by_leader().items():
+            if leader in self._alike:
+                for own, theirs in pairs:
+                    leader._write(theirs, self._read([own])[own])
+                leader._catch_up()
+                self._alike[leader] = leader._version()
 
-    def _blobs_of(self, layer: str, count: int) -> list[tuple[int, Blob]]:
-        """Returns the layer's blobs that are still alive; one may outlive the others."""
-        return [(i, blob) for i in range(count) if (blob := self._blobs.get((layer, i)))]
+    def _push_own(self) -> None:
+        self._catch_up()
+        for key, values in self._edits():
+            self._write(key, values)
+        self._recent.clear()
+        for key in self._copies.keys() - self._touched:
+            del self._copies[key]  # A look at all weights must not double a net's memory.
+        self._mirrored = self._version()
 
-    def _fetch(self, name: str) -> None:
-        seen = self._seen[name] = [to_array(blob) for blob in self._nets[name]().parameters(name)]
-        for index, blob in self._blobs_of(name, len(seen)):
-            blob._data.put(seen[index].copy())
+    def _leader_of(self, key: int) -> tuple["Weights", int]:
+        weights = self
+        while key in weights._leaders:
+            weights, key = weights._leaders[key]
+        return weights, key
 
-    def _fill_diffs(self, name: str, read: LayerReader) -> None:
-        diffs = read(name)
-        for index, blob in self._blobs_of(name, len(diffs)):
-            blob._diff.put(to_array(diffs[index]))
+    def _pairs_by_leader(self) -> dict["Weights", list[tuple[int, int]]]:
+        pairs: dict[Weights, list[tuple[int, int]]] = {}
+        for key in self._leaders:
+            leader, its_key = self._leader_of(key)
+            pairs.setdefault(leader, []).append((key, its_key))
+        return pairs
+
+    def _version(self) -> tuple[int, int]:
+        place = next(iter(self.places.values()), None)
+        return self._loads, 0 if place is None else place.net().weights_version()
+
+    def _read(self, keys: Collection[int]) -> Mapping[int, Array]:
+        places = {key: self.places[key] for key in keys}
+        return {key: to_array(p.net().parameter(p.layer, p.index)) for key, p in places.items()}
+
+    def _write(self, key: int, values: Array) -> None:
+        place = self.places[key]
+        place.net().set_parameter(place.layer, place.index, values)
+
+
+class WeightDiffs(Mirrors[int]):
+    """The diffs of one net's parameters. They add up here, and only a solver takes them."""
+
+    def __init__(self, lock: "threading.RLock") -> None:
+        super().__init__(lock)
+        self.places: dict[int, Place] = {}
+        self._source: Callable[[Place], _core.Blob] | None = None
+
+    def reset(self, source: Callable[[Place], _core.Blob] | None = None) -> None:
+        """Makes all diffs what `source` gives when they are read, or else zeros."""
+        self._source = source
+        self.refresh(list(self._copies))
+
+    def add(self, gradients: Mapping[str, list[_core.Blob]]) -> None:
+        for key, place in self.places.items():
+            blob = gradients[place.layer][place.index]
+            if memoryview(blob).nbytes == 0:
+                continue
+            if key in self._copies or self._source is not None:
+                self._memory(key).values()[...] += to_array(blob)
+            else:
+                self.put({key: to_array(blob)})
+            self._touched.add(key)
+
+    def settle(self) -> None:
+        """Reads all diffs now, since their source is about to go."""
+        for _ in self.all():
+            pass
+        self._source = None
+
+    def all(self) -> Iterator[tuple[Place, Array]]:
+        """Yields the diffs that may be other than zeros."""
+        for key, place in self.places.items():
+            if key in self._copies or self._source is not None:
+                yield place, self._memory(key).values()
+
+    def edits(self) -> Iterator[tuple[Place, Array]]:
+        return ((self.places[key], values) for key, values in self._edits())
+
+    def _read(self, keys: Collection[int]) -> Mapping[int, Array]:
+        if self._source is None:
+            return {key: np.zeros(self.places[key].shape, np.float32) for key in keys}
+        return {key: to_array(self._source(self.places[key])) for key in keys}

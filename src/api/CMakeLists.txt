@@ -1,2 +1,2 @@
 target_sources(doppio PRIVATE
-  layer.cc net.cc net_weights.cc session.cc solver.cc)
+  layer.cc net.cc net_blobs.cc net_weights.cc session.cc solver.cc solver_steps.cc)

@@ -100,6 +100,8 @@ void RequireNewType(const std::string& type) {
 
 }  // namespace
 
+std::vector<std::string> LayerTypes() { return LayerTypeNames(); }
+
 void RegisterLayer(const std::string& type, std::function<Layer(const LayerRequest&)> make) {
   RequireNewType(type);
   Makers()[type] = std::move(make);

@@ -15,8 +15,11 @@ namespace {
 
 // A net that no solver owns.
 struct Model {
-  Model(std::shared_ptr<Session::Impl> session, const ModelRequest& request)
-      : job(std::move(session)), files(job.job()), net(LoadModel(job.job(), request)) {}
+  Model(std::shared_ptr<Session::Impl> session, const ModelRequest& request, uint64_t seed)
+      : job(std::move(session)), files(job.job()) {
+    job.job().seed = AgreeOnSeed(job.job().team, seed);
+    net = LoadModel(job.job(), request);
+  }
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
   ~Model() { job.SaveAtEnd(files); }
@@ -32,13 +35,13 @@ std::vector<std::string> LayerNamesOf(const caffe::NetParameter& net) {
   return names;
 }
 
+}  // namespace
+
 std::map<std::string, Blob> PublicBlobs(std::map<std::string, StoredBlob> blobs) {
   std::map<std::string, Blob> converted;
   for (auto& [name, blob] : blobs) converted[name] = {blob.shape.dims(), std::move(blob.data)};
   return converted;
 }
-
-}  // namespace
 
 int Net::Impl::IndexOf(const std::string& layer) const {
   const auto found = std::ranges::find(layers().layer(), layer, &caffe::LayerParameter::name);
@@ -48,12 +51,18 @@ int Net::Impl::IndexOf(const std::string& layer) const {
                       SuggestWord(layer, LayerNamesOf(layers()), "name one of its layers"));
 }
 
-LayerRange Net::Impl::LayersFromTo(const std::string& first, const std::string& last) const {
-  const LayerRange range{first.empty() ? 0 : IndexOf(first),
-                         last.empty() ? layers().layer_size() : IndexOf(last) + 1};
-  if (range.begin < range.end) return range;
+LayerRange Net::Impl::Between(int first, int last) const {
+  const int count = layers().layer_size();
+  for (const int index : {first, last}) {
+    if (index >= 0 && index < count) continue;
+    throw doppio::Error(net_.definition().origin.Where(),
+                        fmt::format("the net has no layer {}: it has {}", index, count),
+                        "count from 0");
+  }
+  if (first <= last) return {first, last + 1};
   throw doppio::Error(net_.definition().origin.Where(),
-                      fmt::format(R"(layer "{}" comes after layer "{}")", first, last),
+                      fmt::format(R"(layer "{}" comes after layer "{}")",
+                                  layers().layer(first).name(), layers().layer(last).name()),
                       "a forward pass starts at the earlier one, and a backward pass at the later");
 }
 
@@ -74,17 +83,21 @@ void Net::Impl::RequireBatch() const {
 }
 
 std::map<std::string, Blob> Net::Impl::Forward(LayerRange range, std::vector<std::string> blobs) {
+  job_.RequireMayRun("forward");
   std::ranges::sort(blobs);
   blobs.erase(std::ranges::unique(blobs).begin(), blobs.end());
   const PassRequest pass{.keep = blobs, .layers = range};
   const int ranks = job_.job().team.size();
   if (!stepper_ || stepper_->executor().request() != pass) {
-    stepper_.emplace(job_.job(), net_, Stepper::Options{.most_shards = ranks, .pass = pass});
+    stepper_.emplace(
+        job_.job(), net_,
+        Stepper::Options{.most_shards = ranks, .pass = pass, .own_host_batches = true});
     stepper_->KeepBlobs(true);
   }
   files_.Record(net_);
   stepper_->executor().CheckNextPass();
-  job_.Run([&] { stepper_->Forward(ranks, nullptr); });
+  job_.Run("forward", [&] { stepper_->Forward(ranks, nullptr); });
+  loss_ = stepper_->executor().loss();
   std::map<std::string, StoredBlob> results;
   for (const NetOutput& output : stepper_->executor().outputs()) {
     if (!output.name.empty()) results[output.name] = stepper_->executor().Read(output.top);
@@ -95,7 +108,7 @@ std::map<std::string, Blob> Net::Impl::Forward(LayerRange range, std::vector<std
 }
 
 void Net::Impl::Flush() {
-  job_.Save([&] { files_.Save(); });
+  job_.Save("FlushHdf5Output", [&] { files_.Save(); });
 }
 
 Net::Net(const Session& session, const std::string& model, const NetOptions& options) {
@@ -105,7 +118,8 @@ Net::Net(const Session& session, const std::string& model, const NetOptions& opt
                              .choice = {options.stages, options.level}};
   std::shared_ptr<Model> own;
   Public([&] {
-    session.impl_->Together([&] { own = std::make_shared<Model>(session.impl_, request); });
+    session.impl_->Together(
+        "Net", [&] { own = std::make_shared<Model>(session.impl_, request, options.random_seed); });
   });
   impl_ = std::make_unique<Impl>(own->job, *own->net, own->files, own);
 }
@@ -142,6 +156,7 @@ std::vector<LayerInfo> Net::layers() const {
       info.loss_weights.push_back(outline.tops[layers.size()][i].loss_weight);
     for (const auto& [parameter, shape] : outline.net.layer_blobs[layers.size()]) {
       info.parameter_shapes.push_back(shape.dims());
+      info.parameter_ids.push_back(parameter);
     }
     layers.push_back(std::move(info));
   }
@@ -178,7 +193,11 @@ void Net::SetInput(const std::string& blob, std::span<const float> values) {
 
 void Net::SetInput(const std::string& blob, std::span<const float> values,
                    const std::vector<int64_t>& shape) {
-  Public([&] { impl_->inputs().SetBlob(blob, Shape(shape), values); });
+  Public([&] {
+    impl_->inputs().ShapeOf(blob);
+    impl_->inputs().SetBlob(blob,
+                            CheckedTensor(fmt::format("input \"{}\"", blob), Shape(shape), values));
+  });
   impl_->net().blobs().Erase(blob);
 }
 
@@ -195,67 +214,16 @@ void Net::SetBatchSize(const std::string& layer, int64_t batch_size) {
   Public([&] { impl_->inputs().SetBatchSize(layer, batch_size); });
 }
 
-void Net::SetBlob(const std::string& blob, std::span<const float> values,
-                  const std::vector<int64_t>& shape) {
-  Public([&] {
-    const TopId first = impl_->net().TopsNamed(blob).front();
-    const Tensor tensor = CheckedTensor(fmt::format("blob \"{}\"", blob), Shape(shape), values);
-    if (impl_->inputs().IsInputLayer(first.layer))
-      impl_->inputs().SetBlob(blob, Shape(shape), values);
-    impl_->net().blobs().Write(blob, tensor);
-  });
-}
-
 std::map<std::string, Blob> Net::Forward(const std::vector<std::string>& blobs) {
-  return ForwardFromTo("", "", blobs);
+  return Public([&] { return impl_->Forward(impl_->net().layers(), blobs); });
 }
 
-std::map<std::string, Blob> Net::ForwardFromTo(const std::string& start, const std::string& end,
-                                               std::vector<std::string> blobs) {
-  return Public([&] {
-    const LayerRange range = impl_->LayersFromTo(start, end);
-    const auto& tops = impl_->layers().layer(range.end - 1).top();
-    if (!end.empty()) blobs.insert(blobs.end(), tops.begin(), tops.end());
-    return impl_->Forward(range, std::move(blobs));
-  });
+std::map<std::string, Blob> Net::ForwardFromTo(int start, int end,
+                                               const std::vector<std::string>& blobs) {
+  return Public([&] { return impl_->Forward(impl_->Between(start, end), blobs); });
 }
 
-bool Net::has_batch() const { return !impl_->net().blobs().empty(); }
-
-std::map<std::string, std::vector<int64_t>> Net::batch_shapes() const {
-  std::map<std::string, std::vector<int64_t>> shapes;
-  for (const std::string& name : blob_names())
-    shapes[name] = impl_->net().blobs().ShapeOf(name).dims();
-  return shapes;
-}
-
-std::map<std::string, Blob> Net::Blobs(const std::vector<std::string>& names) {
-  return Public([&] {
-    impl_->RequireBatch();
-    return PublicBlobs(impl_->net().blobs().Read(names));
-  });
-}
-
-Gradients Net::Backward(const BackwardOptions& options) {
-  return Public([&] {
-    impl_->RequireBatch();
-    doppio::Net& net = impl_->net();
-    const Job& job = impl_->job().job();
-    BlobStore::Gradients computed =
-        net.blobs().Backward({impl_->LayersFromTo(options.end, options.start), options.gradients,
-                              options.losses, options.blobs});
-    Gradients gradients{PublicBlobs(std::move(computed.blobs))};
-    for (size_t layer = 0; layer < net.layer_blobs().size(); ++layer) {
-      for (const auto& [index, shape] : net.layer_blobs()[layer]) {
-        gradients.parameters[net.graph().layers[layer].name].push_back(
-            {shape.dims(), computed.parameters.contains(index)
-                               ? ExportBlob(job, Space::kGradients, job.parameters[index]).data
-                               : std::vector<float>(shape.Count())});
-      }
-    }
-    return gradients;
-  });
-}
+float Net::loss() const { return impl_->loss(); }
 
 void Net::FlushHdf5Output() {
   Public([&] { impl_->Flush(); });

@@ -23,16 +23,20 @@ class Net::Impl {
   doppio::Net& net() { return net_; }
   const caffe::NetParameter& layers() const { return net_.definition().net; }
   CallerFeed& inputs() { return net_.feed().caller(); }
+  float loss() const { return loss_; }
 
   // All methods below throw Error.
 
-  // Returns the range from layer `first` through layer `last`. An empty name stands for that end of
-  // the net.
-  LayerRange LayersFromTo(const std::string& first, const std::string& last) const;
+  // Returns the range from layer `first` through layer `last`.
+  LayerRange Between(int first, int last) const;
   const std::vector<ParameterTable::Use>& BlobsOf(const std::string& layer) const;
+  const ParameterTable::Use& BlobOf(const std::string& layer, int index) const;
+  // Returns the parameter of that blob, which must have `count` values.
+  int BlobToWrite(const std::string& layer, int index, size_t count) const;
   void RequireBatch() const;
 
   std::map<std::string, Blob> Forward(LayerRange range, std::vector<std::string> blobs);
+  void Save(const std::string& path, bool as_hdf5);
   void Flush();
 
  private:
@@ -43,6 +47,9 @@ class Net::Impl {
   doppio::Net& net_;
   BatchFiles& files_;
   std::optional<Stepper> stepper_;  // The stepper of the last Forward.
+  float loss_ = 0;
 };
+
+std::map<std::string, Blob> PublicBlobs(std::map<std::string, StoredBlob> blobs);
 
 }  // namespace doppio::api

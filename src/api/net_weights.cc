@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "api/net_impl.h"
 #include "format/io/file_kind.h"
@@ -11,6 +12,7 @@
 #include "format/io/output_guard.h"
 #include "format/io/seal.h"
 #include "runtime/parameter_values.h"
+#include "runtime/weight_edits.h"
 #include "train/snapshots/snapshot_content.h"
 
 namespace doppio::api {
@@ -26,54 +28,62 @@ bool HoldsWeights(const std::string& path) {
 
 }  // namespace
 
+const ParameterTable::Use& Net::Impl::BlobOf(const std::string& layer, int index) const {
+  const std::vector<ParameterTable::Use>& blobs = BlobsOf(layer);
+  if (index >= 0 && index < std::ssize(blobs)) return blobs[index];
+  throw doppio::Error(
+      "", fmt::format("layer \"{}\" has no blob {}: it has {}", layer, index, blobs.size()),
+      "count from 0");
+}
+
+int Net::Impl::BlobToWrite(const std::string& layer, int index, size_t count) const {
+  const auto& [parameter, shape] = BlobOf(layer, index);
+  if (std::cmp_equal(shape.Count(), count)) return parameter;
+  throw doppio::Error("",
+                      fmt::format("blob {} of layer \"{}\" is {}, but it is given {} values", index,
+                                  layer, shape.ToString(), count),
+                      "give one for each element");
+}
+
+void Net::Impl::Save(const std::string& path, bool as_hdf5) {
+  const OutputFile output(path, {".caffemodel", HoldsWeights}, "");
+  const Job& job = job_.job();
+  WeightsToWrite weights = WeightsOf(job, net_, ReaderOf(job.device), {.hdf5 = as_hdf5});
+  SaveWeights({layers(), std::move(weights.layers), job.class_names, as_hdf5}, output.path());
+}
+
 std::vector<Blob> Net::Parameters(const std::string& layer) const {
+  std::vector<Blob> blobs(Public([&] { return impl_->BlobsOf(layer).size(); }));
+  for (int index = 0; index < std::ssize(blobs); ++index) blobs[index] = Parameter(layer, index);
+  return blobs;
+}
+
+Blob Net::Parameter(const std::string& layer, int index) const {
   return Public([&] {
     const Job& job = impl_->job().job();
-    std::vector<Blob> blobs;
-    for (const auto& [parameter, shape] : impl_->BlobsOf(layer)) {
-      blobs.push_back(
-          {shape.dims(), ExportBlob(job, Space::kParameters, job.parameters[parameter]).data});
-    }
-    return blobs;
+    const auto& [parameter, shape] = impl_->BlobOf(layer, index);
+    return Blob{shape.dims(), ExportBlob(job, Space::kParameters, job.parameters[parameter]).data};
   });
 }
 
+int64_t Net::weights_version() const { return impl_->job().job().weights_version; }
+
 void Net::SetParameter(const std::string& layer, int index, std::span<const float> values) {
   Public([&] {
-    const std::vector<ParameterTable::Use>& blobs = impl_->BlobsOf(layer);
-    if (index < 0 || index >= std::ssize(blobs)) {
-      throw doppio::Error(
-          "", fmt::format("layer \"{}\" has no blob {}: it has {}", layer, index, blobs.size()),
-          "count from 0");
-    }
-    const auto& [parameter, shape] = blobs[index];
-    if (shape.Count() != std::ssize(values)) {
-      throw doppio::Error("",
-                          fmt::format("blob {} of layer \"{}\" is {}, but it is given {} values",
-                                      index, layer, shape.ToString(), values.size()),
-                          "give one for each element");
-    }
-    Job& job = impl_->job().job();
-    impl_->job().BeforeEdit();
-    job.device.Write(Space::kParameters, job.parameters[parameter].range.begin, values);
+    EditParameter(impl_->job().job(), impl_->BlobToWrite(layer, index, values.size()), values);
   });
 }
 
 void Net::LoadWeights(const std::string& path) {
-  Public([&] {
-    impl_->job().BeforeEdit();
-    LoadWeightsHere(impl_->job().job(), path);
-  });
+  Public([&] { LoadWeightsHere(impl_->job().job(), path); });
 }
 
 void Net::Save(const std::string& path) const {
-  Public([&] {
-    const OutputFile output(path, {".caffemodel", HoldsWeights}, "");
-    const Job& job = impl_->job().job();
-    WeightsToWrite weights =
-        WeightsOf(job, impl_->net(), ReaderOf(job.device), {.hdf5 = HasHdf5Suffix(path)});
-    SaveWeights({impl_->layers(), std::move(weights.layers), job.class_names}, output.path());
-  });
+  Public([&] { impl_->Save(path, HasHdf5Suffix(path)); });
+}
+
+void Net::SaveHdf5(const std::string& path) const {
+  Public([&] { impl_->Save(path, /*as_hdf5=*/true); });
 }
 
 }  // namespace doppio::api

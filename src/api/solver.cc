@@ -3,12 +3,13 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
-#include <limits>
+#include <algorithm>
+#include <cmath>
 
-#include "api/net_impl.h"
+#include "api/solver_impl.h"
 #include "base/home_folder.h"
-#include "check/unset_values.h"
-#include "train/training_loop.h"
+#include "runtime/weight_edits.h"
+#include "train/rate_schedule.h"
 
 namespace doppio::api {
 namespace {
@@ -22,14 +23,15 @@ TrainRequest RequestOf(const SolverOptions& options) {
           options.snapshot,
           {options.stages, options.level},
           options.resume,
-          ExpandHome(options.report_dir)};
+          ExpandHome(options.report_dir),
+          options.random_seed};
 }
 
 void WarnOfDeviceSettings(const SolverDefinition& definition, bool on_gpu) {
   const caffe::SolverParameter& solver = definition.solver;
   const auto notice = [&](bool idle, const char* field) {
     LOG_IF(WARNING, idle) << definition.origin.Where(field) << ": " << field
-                          << " has no effect: SessionOptions::gpu chooses the device";
+                          << " has no effect: the program chooses the device";
   };
   const bool wants_gpu = solver.solver_mode() == caffe::SolverParameter::GPU;
   notice(solver.has_solver_mode() && wants_gpu != on_gpu, "solver_mode");
@@ -38,51 +40,21 @@ void WarnOfDeviceSettings(const SolverDefinition& definition, bool on_gpu) {
 
 }  // namespace
 
-class Solver::Impl {
- public:
-  Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
-       const SolverOptions& options)
-      : definition(ReadSolver(path, options.overrides)),
-        job(session, {options.global_batch, options.reproducible}),
-        state(job.job(), definition, RequestOf(options), TrainingState::Feeder::kCaller),
-        loop(job.job(), state, options.keep_last_batch) {
-    const bool on_gpu = !session->job_options().device.gpu_list.empty();
-    if (job.job().is_root()) WarnOfDeviceSettings(definition, on_gpu);
-  }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
-  ~Impl() { job.SaveAtEnd(state.batch_files()); }
-
-  void Train(const std::function<void()>& work) {
-    Public([&] {
-      // The test nets are checked too, since they might otherwise fail hours into the run.
-      loop.CheckInputs();
-      job.Run([&] {
-        job.ShareEdits();
-        // This is not checked sooner, since a program may load or write weights once it has the
-        // solver.
-        if (!std::exchange(has_begun, true)) {
-          RequireStartingValues(job.job(), state.nets(), /*initialized=*/true);
-        }
-        work();
-      });
-      stopped = loop.TakeStop();
-    });
-  }
-
-  SolverDefinition definition;
-  SessionJob job;
-  TrainingState state;
-  TrainingLoop loop;
-  std::vector<Net> nets;
-  bool has_begun = false;
-  bool stopped = false;
-};
+Solver::Impl::Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
+                   const SolverOptions& options)
+    : definition(ReadSolver(path, options.overrides)),
+      job(session, {options.global_batch, options.reproducible}),
+      state(job.job(), definition, RequestOf(options), TrainingState::Feeder::kCaller),
+      loop(job.job(), state, options.keep_last_batch) {
+  const DeviceRequest& device = session->job_options().device;
+  const bool wants_gpu = !device.gpu_list.empty() || !device.solver_mode.empty();
+  if (job.job().is_root()) WarnOfDeviceSettings(definition, wants_gpu);
+}
 
 Solver::Solver(const Session& session, const std::string& solver, const SolverOptions& options) {
   Public([&] {
     session.impl_->Together(
-        [&] { impl_ = std::make_unique<Impl>(session.impl_, solver, options); });
+        "Solver", [&] { impl_ = std::make_unique<Impl>(session.impl_, solver, options); });
   });
   for (doppio::Net* net : impl_->state.nets()) {
     impl_->nets.push_back(
@@ -106,21 +78,51 @@ Net& Solver::test_net(int index) {
 
 int Solver::test_net_count() const { return static_cast<int>(impl_->nets.size()) - 1; }
 
-void Solver::Step(int iterations) {
-  const int most = std::numeric_limits<int>::max() - iteration();
-  if (iterations < 0 || iterations > most) {
-    throw PublicError("", fmt::format("Step is asked for {} iterations", iterations),
-                      fmt::format("ask for 0 to {}", most));
-  }
-  impl_->Train([&] { impl_->loop.Step(iterations); });
-}
-
-void Solver::Solve() {
-  impl_->Train([&] { impl_->loop.Solve(); });
-}
-
 void Solver::Snapshot() {
-  Public([&] { impl_->job.Save([&] { impl_->loop.Snapshot(); }); });
+  Public([&] {
+    impl_->job.Save("snapshot", [&] {
+      ShareWeightEdits(impl_->job.job());
+      impl_->loop.Snapshot();
+    });
+  });
+}
+
+std::map<std::string, Blob> Solver::Test(int index) {
+  const doppio::Net& net = test_net(index).impl_->net();
+  if (impl_->definition.solver.test_iter(index) == 0) {
+    throw PublicError(impl_->definition.origin.Where("test_iter", index),
+                      "test_iter is 0, so this test has no batches", "make it at least 1");
+  }
+  std::optional<Scores> scores;
+  Public([&] {
+    impl_->job.Run(fmt::format("test({})", index), [&] {
+      ShareWeightEdits(impl_->job.job());
+      scores = impl_->loop.Test(index);
+    });
+  });
+  impl_->stopped = impl_->loop.TakeStop();
+  std::map<std::string, Blob> means;
+  if (!scores) return means;
+  for (const Output& output : scores->outputs()) means[output.name].values.push_back(output.value);
+  for (const Graph::Blob& result : net.graph().results) {
+    if (means.contains(result.name))
+      means[result.name].shape = net.graph().shape(result.value).dims();
+  }
+  return means;
+}
+
+std::string Solver::settings() const { return impl_->definition.solver.SerializeAsString(); }
+
+float Solver::rate() const {
+  int step = impl_->state.position().current_step;
+  return Public([&] { return RateAt(impl_->definition, iteration(), step); });
+}
+
+void Solver::SetBaseRate(float rate) {
+  if (!std::isfinite(rate) || rate < 0) {
+    throw PublicError("", fmt::format("base_lr is set to {}", rate), "make it 0 or more");
+  }
+  impl_->definition.solver.set_base_lr(rate);
 }
 
 void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Requests::kStop; }
@@ -128,21 +130,21 @@ void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Reques
 bool Solver::stopped() const { return impl_->stopped; }
 
 std::vector<Blob> Solver::LastUpdate(const std::string& layer) const {
-  const DeviceBuffer* const weights = impl_->loop.weights_before_update();
-  if (weights == nullptr) {
-    throw PublicError(impl_->definition.path, "the solver has kept no iteration",
-                      "set SolverOptions::keep_last_batch, and let a Step run to its end");
-  }
-  std::vector<Blob> blobs = impl_->nets[0].Parameters(layer);
-  for (size_t i = 0; i < blobs.size(); ++i) {
-    const Parameter& parameter =
-        impl_->job.job().parameters[impl_->nets[0].impl_->BlobsOf(layer)[i].parameter];
-    const std::vector<float> values = impl_->job.job().device.Read(*weights, parameter.range);
-    auto before = values.begin();
-    // BatchNorm's sums move too, but not by an update.
-    for (float& value : blobs[i].values) value = parameter.lr_mult == 0 ? 0 : *before++ - value;
-  }
-  return blobs;
+  return Public([&] {
+    std::vector<Blob> blobs;
+    for (const auto& [index, shape] : impl_->nets[0].impl_->BlobsOf(layer)) {
+      const Parameter& parameter = impl_->job.job().parameters[index];
+      std::optional<std::vector<float>> update = impl_->loop.LastUpdate(parameter.range);
+      if (!update) {
+        throw doppio::Error(impl_->definition.path, "the solver has kept no iteration",
+                            "set SolverOptions::keep_last_batch, and let a Step run to its end");
+      }
+      // BatchNorm's sums move too, but not by an update.
+      if (parameter.lr_mult == 0) std::ranges::fill(*update, 0.0F);
+      blobs.push_back({shape.dims(), *std::move(update)});
+    }
+    return blobs;
+  });
 }
 
 int Solver::iteration() const { return impl_->state.iteration(); }

@@ -10,13 +10,14 @@
 #include "base/error.h"
 
 namespace doppio {
-namespace {
 
 std::filesystem::path LibraryFolder() {
   Dl_info library{};
   CHECK_NE(dladdr(reinterpret_cast<void*>(&LibraryFolder), &library), 0);
   return std::filesystem::path(library.dli_fname).parent_path();
 }
+
+namespace {
 
 std::string FileNameOf(const std::string& name) { return fmt::format("libdoppio_{}.so", name); }
 

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 namespace doppio {
+
+// The folder that holds the main library.
+std::filesystem::path LibraryFolder();
 
 // The address of `symbol` in the module libdoppio_NAME.so, which stays loaded for good. What needs
 // NVIDIA's libraries lives in modules, so that the program starts without them. They lie beside

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/logging.h"
 #include "layers/layer_settings.h"
+#include "layers/python.h"
 #include "layers/registry.h"
 #include "layers/unknown_type.h"
 
@@ -60,15 +61,6 @@ void CheckStateRules(const NetDefinition& file, int index) {
   SelectLayers(alone, {});
 }
 
-// Its builder would import the module, so this is all that can be asked of a Python layer.
-void RequirePythonNames(const caffe::LayerParameter& layer, const TextOrigin& origin) {
-  const caffe::PythonParameter& p = layer.python_param();
-  if (layer.type() != "Python" || (!p.module().empty() && !p.layer().empty())) return;
-  throw LayerOrigin{layer.name(), layer.type(), origin.Where("python_param")}.Fault(
-      fmt::format("python_param has no {}", p.module().empty() ? "module" : "layer"),
-      R"(name the module and the class, as in python_param { module: "layers" layer: "Mine" })");
-}
-
 // Adds one notice of each kind, as a net that is built does.
 void AddNoticesOnce(const std::vector<std::string>& notices, std::set<std::string>& kinds,
                     SyntaxFindings& findings) {
@@ -110,7 +102,11 @@ SyntaxFindings CheckSyntax(const NetDefinition& file) {
       const auto place = phase.places.find(index);
       if (place == phase.places.end()) continue;
       if (FindLayerType(layer.type()) != nullptr) {
-        problems.Try([&] { RequirePythonNames(layer, origin); });
+        if (layer.type() == "Python") {
+          problems.Try([&] {
+            RequirePythonNames(layer, {layer.name(), layer.type(), origin.Where("python_param")});
+          });
+        }
         problems.Try([&] {
           AddNoticesOnce(CheckLayerSettings(phase.selected, place->second), kinds, findings);
         });

@@ -93,7 +93,7 @@ void Predict(Job& job, const PredictRequest& request) {
   const std::string& output = model.deploy.outputs.back();
   CallerFeed& inputs = model.net.feed().caller();
   std::vector<float> batch(shape.Count());
-  inputs.SetBlob(steps.blob, shape, batch);
+  inputs.SetBlob(steps.blob, Tensor::Of(shape, batch));
   Stepper stepper(job, model.net, {.pass = {.keep = {output}}});
   stepper.executor().CheckNextPass();
 
@@ -103,7 +103,7 @@ void Predict(Job& job, const PredictRequest& request) {
     const auto paths = rest.first(std::min<size_t>(rest.size(), size));
     rest = rest.subspan(paths.size());
     const std::vector<std::exception_ptr> failures = LoadImages(steps, paths, batch);
-    inputs.SetBlob(steps.blob, shape, batch);
+    inputs.SetBlob(steps.blob, Tensor::Of(shape, batch));
     StoredBlob scores;
     stepper.Forward(/*shards=*/1, [&](const StepState& /*state*/, const Executor& executor) {
       scores = executor.Read(output);

@@ -76,6 +76,8 @@ struct BuildOptions {
   int net_number = 0;             // Within the job: nets share no recurrent state.
   int64_t samples = 0;            // Unless 0, only the first so many of each batch are taken.
   bool batches_in_turn = false;   // Whether ranks take the batches of one source in turn.
+  // Whether a program runs the net, and so may write into the constant tops of DummyData layers.
+  bool has_caller = false;
   // By the name of a DataSource. They replace the shapes of its first records.
   std::map<std::string, Shape> record_shapes;
   // Those that are missing are made and set up. With null, they last only for this build.

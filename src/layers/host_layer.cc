@@ -100,8 +100,11 @@ void HostLayerInstance::Call(const char* method, const api::HostBlobs& blobs,
                              const std::function<void()>& call) const {
   try {
     call();
+  } catch (const Error& error) {
+    throw ProgramFault(origin_.Fault(error));
   } catch (const std::exception& failure) {
-    throw origin_.Fault(fmt::format("in {}: {}", method, failure.what()), kSeeProgram);
+    throw ProgramFault(
+        origin_.Fault(fmt::format("in {}: {}", method, failure.what()), kSeeProgram));
   }
   if (blobs.bottoms.size() != bottoms_ || blobs.tops.size() != tops_) {
     throw origin_.Fault(fmt::format("{} has added or removed a bottom or a top", method),

@@ -16,6 +16,12 @@ namespace doppio {
 
 class LayerBuilder;
 
+// A failure of the program's own code. It leaves the job between two steps, so the job can go on.
+class ProgramFault : public Error {
+ public:
+  explicit ProgramFault(const Error& error) : Error(error) {}
+};
+
 // One host layer of one net: the program's object, and the blobs that it works on. Each method
 // turns what the object throws, and blobs that it leaves unsound, into an Error of the layer.
 class HostLayerInstance {
@@ -25,7 +31,7 @@ class HostLayerInstance {
                     const api::HostLayerSettings& settings, const std::vector<Shape>& bottoms,
                     int tops);
 
-  const LayerOrigin& origin() const { return origin_; }
+  bool is_random() const { return object_->IsRandom(); }
   api::HostBlobs& blobs() { return blobs_; }
 
   // Returns the shapes of the tops for these bottoms. Unless the bottoms have them already, that

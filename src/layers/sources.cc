@@ -17,19 +17,27 @@ int EntryFor(const LayerBuilder& b, const char* field, int entries, int tops, in
   return entries == 1 ? 0 : top;
 }
 
+// Makes a top that the caller fills, with the shape that the caller has given it, if any.
+template <typename WrittenShape>
+void SetTopOfCaller(const caffe::LayerParameter& layer, LayerBuilder& b, int top,
+                    WrittenShape written_shape) {
+  const auto given = b.options().input_shapes.find(layer.top(top));
+  caffe::BlobShape shape;
+  const bool is_given = given != b.options().input_shapes.end();
+  if (is_given) shape.mutable_dim()->Add(given->second.dims().begin(), given->second.dims().end());
+  b.SetTop(top, b.Input(Graph::Input::Kind::kBlob, layer.top(top),
+                        {is_given ? b.ShapeFrom("shape", shape) : written_shape()}));
+}
+
 // Input: blobs that the caller fills; they start as zeros.
 void BuildInput(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::InputParameter& p = layer.input_param();
   b.ExpectBlobs(0, {1, LayerBuilder::kAny});
   for (int i = 0; i < layer.top_size(); ++i) {
-    const auto given = b.options().input_shapes.find(layer.top(i));
-    caffe::BlobShape shape;
-    if (given != b.options().input_shapes.end()) {
-      for (const int64_t dim : given->second.dims()) shape.add_dim(dim);
-    } else {
-      shape = p.shape(EntryFor(b, "shape", p.shape_size(), layer.top_size(), i));
-    }
-    b.SetTop(i, b.Input(Graph::Input::Kind::kBlob, layer.top(i), {b.ShapeFrom("shape", shape)}));
+    SetTopOfCaller(layer, b, i, [&] {
+      return b.ShapeFrom("shape",
+                         p.shape(EntryFor(b, "shape", p.shape_size(), layer.top_size(), i)));
+    });
   }
 }
 DOPPIO_REGISTER_LAYER_AS(Input, kCallerFills, "input_param");
@@ -75,7 +83,8 @@ Shape DummyShape(const caffe::DummyDataParameter& p, const LayerBuilder& b, int 
   return b.ShapeFrom("num", shape);
 }
 
-// DummyData: blobs that fillers draw anew for each batch.
+// DummyData: blobs that fillers draw anew for each batch. Caffe fills a constant one only once, so
+// programs use it as an input.
 void BuildDummyData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const caffe::DummyDataParameter& p = layer.dummy_data_param();
   b.ExpectBlobs(0, {1, LayerBuilder::kAny});
@@ -83,11 +92,17 @@ void BuildDummyData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   for (int i = 0; i < tops; ++i) {
     const Shape shape = DummyShape(p, b, tops, i);
     ops::Fill op{.stream = fmt::format("{}/{}", b.unique_name(), i)};
+    bool is_constant = true;
     if (p.data_filler_size() > 0) {
       const int entry = EntryFor(b, "data_filler", p.data_filler_size(), tops, i);
       op.filler = MakeFiller(b, "data_filler", p.data_filler(entry), shape);
+      is_constant = p.data_filler(entry).type() == "constant";
     }
-    b.SetTop(i, b.Emit(op, {}, shape));
+    if (is_constant && b.options().has_caller) {
+      SetTopOfCaller(layer, b, i, [&]() -> const Shape& { return shape; });
+    } else {
+      b.SetTop(i, b.Emit(op, {}, shape));
+    }
   }
 }
 DOPPIO_REGISTER_LAYER_AS(DummyData, kMakesUpData, "dummy_data_param");

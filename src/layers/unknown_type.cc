@@ -15,7 +15,7 @@ namespace doppio {
 namespace {
 
 constexpr std::string_view kWriteIt =
-    "remove the layer, write it in C++ (a HostLayer, in docs/guide/library.md), or run this "
+    "remove the layer, write it in Python or C++ (docs/guide/python-layers.md), or run this "
     "net with that fork";
 constexpr std::string_view kConvertData =
     "prepare the records beforehand, and read them with Data, ImageData or HDF5Data";
@@ -68,12 +68,6 @@ Error UnknownType(const LayerOrigin& layer, int64_t uses) {
         fix);
   };
   if (type.empty()) return fault("it has no type", "add one, as in type: \"ReLU\"");
-  if (type == "Python") {
-    return fault("Python layers are not supported, since the engine holds no interpreter",
-                 fmt::format("write the layer in C++ (a HostLayer, in docs/guide/library.md); "
-                             "if it supplies data, {}",
-                             kConvertData));
-  }
   if (type == "Filter") {
     return fault(
         "Filter layers are not supported, since their output's shape depends on the data and a "

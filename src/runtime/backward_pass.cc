@@ -36,6 +36,21 @@ bool GradientRoute::Enters(LayerRange layers) const {
   return false;
 }
 
+std::vector<TopId> ForcedTops(const Net& net) {
+  std::vector<TopId> tops;
+  for (const ValueId value : net.graph().forced_gradients) {
+    tops.push_back(net.TopsNamed(net.graph().inputs[net.graph().values[value].input].name).front());
+  }
+  if (!net.definition().net.force_backward()) return tops;
+  for (const auto& [layer, instance] : net.host_layers()) {
+    const std::vector<TopId>& bottoms = net.outline().bottoms[layer];
+    tops.insert(tops.end(), bottoms.begin(), bottoms.end());
+  }
+  std::ranges::sort(tops);
+  tops.erase(std::ranges::unique(tops).begin(), tops.end());
+  return tops;
+}
+
 void BackwardPass::Over(const Segment& segment, const PassBlobs& blobs, const StepState& state,
                         const Program::StepObserver& after_step) {
   const LoadedPlan& loaded = *segment.backward();
@@ -55,28 +70,47 @@ void BackwardPass::Over(const Segment& segment, const PassBlobs& blobs, const St
   }
 }
 
-void BackwardPass::OverHostLayer(int layer, const std::vector<SegmentRequest::Result>& losses) {
+GradientTerms BackwardPass::OverHostLayer(int layer,
+                                          const std::vector<SegmentRequest::Result>& losses,
+                                          const GradientRoute& route) {
   HostLayerInstance& instance = *net_.host_layers().at(layer);
   const TraceSpan span(Track::kCompute, "Host layer's gradient", "layer", layer);
   api::HostBlobs& blobs = instance.blobs();
-  for (int i = 0; i < std::ssize(blobs.tops); ++i) {
-    api::HostBlob& top = blobs.tops[i];
-    const auto loss = std::ranges::find(losses, TopId{layer, i}, &SegmentRequest::Result::top);
-    const float weight = loss != losses.end() ? loss->loss_weight : 0;
-    Add({layer, i}, Shape(top.shape), std::vector<float>(top.values.size(), weight));
-    top.gradient = gradients_.at({layer, i}).ToBlob().data;
-  }
   const std::vector<TopId>& bottoms = net_.outline().bottoms[layer];
   const auto& allowed = net_.definition().net.layer(layer).propagate_down();
   std::vector<bool> propagate_down(bottoms.size());
   for (int i = 0; i < std::ssize(bottoms); ++i) {
-    propagate_down[i] = route_.Has(bottoms[i]) && (allowed.empty() || allowed[i]);
+    propagate_down[i] = route.Has(bottoms[i]) && (allowed.empty() || allowed[i]);
+  }
+  GradientTerms terms;
+  const auto add = [&](TopId top, const api::HostBlob& blob, std::vector<float> values) {
+    Add(top, terms.emplace_back(top, Tensor::Adopt({Shape(blob.shape), std::move(values)})).second);
+  };
+  if (std::ranges::count(propagate_down, true) == 0 &&
+      LearnedParametersIn(net_, {layer, layer + 1}).empty()) {
+    return terms;
+  }
+  for (int i = 0; i < std::ssize(blobs.tops); ++i) {
+    api::HostBlob& top = blobs.tops[i];
+    const auto loss = std::ranges::find(losses, TopId{layer, i}, &SegmentRequest::Result::top);
+    const float weight = loss != losses.end() ? loss->loss_weight : 0;
+    const Tensor& given = gradients_[{layer, i}];
+    if (weight != 0 || !given.owner || given.spec.count() != std::ssize(top.values)) {
+      add({layer, i}, top, std::vector<float>(top.values.size(), weight));
+    }
+    top.gradient.assign(given.floats().begin(), given.floats().end());
   }
   instance.Backward(propagate_down);
   for (size_t i = 0; i < bottoms.size(); ++i) {
-    if (propagate_down[i])
-      Add(bottoms[i], Shape(blobs.bottoms[i].shape), blobs.bottoms[i].gradient);
+    if (propagate_down[i]) add(bottoms[i], blobs.bottoms[i], std::move(blobs.bottoms[i].gradient));
   }
+  AddParameterGradients(layer);
+  NoteProgress();
+  return terms;
+}
+
+void BackwardPass::AddParameterGradients(int layer) {
+  const api::HostBlobs& blobs = net_.host_layers().at(layer)->blobs();
   const std::vector<ParameterTable::Use>& uses = net_.layer_blobs()[layer];
   for (size_t i = 0; i < uses.size(); ++i) {
     if (!net_.graph().parameters.at(uses[i].parameter).wants_gradient) continue;
@@ -88,19 +122,23 @@ void BackwardPass::OverHostLayer(int layer, const std::vector<SegmentRequest::Re
     }
     job_.device.Write(Space::kGradients, range.begin, sum);
   }
-  NoteProgress();
 }
 
-void BackwardPass::Add(TopId top, const Shape& shape, std::vector<float> term) {
+void BackwardPass::Add(TopId top, const Tensor& term) {
   Tensor& gradient = gradients_[top];
-  if (gradient.owner && gradient.spec.count() != shape.Count()) {
+  if (!gradient.owner) {
+    gradient = term;
+    return;
+  }
+  if (gradient.spec.count() != term.spec.count()) {
     throw net_.graph().layers[top.layer].Fault(
         fmt::format("its top \"{}\" has had the shapes {} and {}", net_.outline().top(top).name,
-                    shape.ToString(), gradient.spec.shape.ToString()),
+                    term.spec.shape.ToString(), gradient.spec.shape.ToString()),
         "go backward only over layers that ran on the same batch");
   }
-  if (gradient.owner) std::ranges::transform(term, gradient.floats(), term.begin(), std::plus());
-  gradient = Tensor::Of(shape, term);
+  StoredBlob sum = term.ToBlob();
+  std::ranges::transform(sum.data, gradient.floats(), sum.data.begin(), std::plus());
+  gradient = Tensor::Adopt(std::move(sum));
 }
 
 std::vector<int> LearnedParametersIn(const Net& net, LayerRange layers) {

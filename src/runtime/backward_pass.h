@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "runtime/segment.h"
@@ -23,12 +24,18 @@ class GradientRoute {
   std::vector<bool> has_gradient_;  // By the values of the net's graph.
 };
 
+// Returns the tops whose gradients force_backward asks for.
+std::vector<TopId> ForcedTops(const Net& net);
+
+// What one call of a host layer has added to the gradients of tops, and such terms by layer.
+using GradientTerms = std::vector<std::pair<TopId, Tensor>>;
+using HostGradients = std::map<int, GradientTerms>;
+
 // The gradients of one shard, on their way back over segments and host layers. Those of parameters
 // gather in the device's gradient buffer. Methods throw Error.
 class BackwardPass {
  public:
-  BackwardPass(Job& job, Net& net, const GradientRoute& route)
-      : job_(job), net_(net), route_(route) {}
+  BackwardPass(Job& job, Net& net) : job_(job), net_(net) {}
 
   // The gradients of the tops on cuts. A top's gradient is complete once the pass has gone over all
   // layers that take the top.
@@ -39,15 +46,17 @@ class BackwardPass {
   // Runs the segment's backward Plan on the blobs of its forward pass.
   void Over(const Segment& segment, const PassBlobs& blobs, const StepState& state,
             const Program::StepObserver& after_step);
-  // Calls a host layer backward. Its tops that are among `losses` have their weights as gradients.
-  void OverHostLayer(int layer, const std::vector<SegmentRequest::Result>& losses);
+  // Calls a host layer backward, for its parameters and its bottoms on `route`. Its tops that are
+  // among `losses` have their weights as gradients.
+  GradientTerms OverHostLayer(int layer, const std::vector<SegmentRequest::Result>& losses,
+                              const GradientRoute& route);
+  void Add(TopId top, const Tensor& term);
 
  private:
-  void Add(TopId top, const Shape& shape, std::vector<float> term);
+  void AddParameterGradients(int layer);
 
   Job& job_;
   Net& net_;
-  const GradientRoute& route_;
   TensorsByTop gradients_;
   std::set<int> parameters_;
 };

@@ -1,7 +1,5 @@
 #include "runtime/blob_store.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <ranges>
 #include <utility>
@@ -11,61 +9,29 @@
 
 namespace doppio {
 
-namespace {
-
-// Where a backward pass starts: at the given gradients, and at the other losses of its layers.
-std::vector<SegmentRequest::Result> SourcesOf(const Net& net,
-                                              const BlobStore::BackwardRequest& request,
-                                              const std::set<TopId>& given) {
-  std::vector<SegmentRequest::Result> sources;
-  sources.reserve(given.size());
-  for (const TopId top : given) sources.push_back({top, 0, /*is_given_gradient=*/true});
-  for (const TopId top : net.outline().results) {
-    const float weight = net.outline().top(top).loss_weight;
-    if (request.losses && weight != 0 && request.layers.Contains(top.layer) &&
-        !given.contains(top)) {
-      sources.push_back({top, weight});
-    }
-  }
-  return sources;
-}
-
-// Makes `request` go backward from the losses of its layers, and from the gradients so far.
-void AskForGradients(SegmentRequest& request, const Net& net, const GradientRoute& route,
-                     BackwardPass& backward, const std::vector<SegmentRequest::Result>& sources,
-                     const std::vector<TopId>& wanted) {
-  const auto is_inside = [&](TopId top) { return request.layers.Contains(top.layer); };
-  request.options.backward = true;
-  request.options.contributes_loss = false;
-  std::ranges::set_intersection(LearnedParametersIn(net, request.layers), backward.parameters(),
-                                std::back_inserter(request.options.added_gradients));
-  for (const SegmentRequest::Result& source : sources) {
-    if (!source.is_given_gradient && is_inside(source.top)) request.results.push_back(source);
-  }
-  for (const auto& [top, gradient] : backward.gradients()) {
-    if (is_inside(top) || request.cuts.contains(top)) request.results.push_back({top, 0, true});
-  }
-  for (const auto& [top, shape] : request.cuts) {
-    if (route.Has(top)) request.wanted_gradients.push_back(top);
-  }
-  std::ranges::copy_if(wanted, std::back_inserter(request.wanted_gradients), is_inside);
-}
-
-}  // namespace
+BlobStore::BlobStore(Job& job, Net& net) : job_(job), net_(net), passes_(net.layers().end) {}
 
 void BlobStore::Clear() {
-  passes_.clear();
+  std::ranges::fill(passes_, nullptr);
+  is_empty_ = true;
   written_.clear();
+  reshaped_.clear();
 }
 
-void BlobStore::Keep(Pass pass) {
-  for (auto& [input, tensor] : pass.blobs.fed) tensor = tensor.Owned();
+void BlobStore::Keep(KeptPass pass) {
+  for (auto& [index, tensor] : pass.blobs.fed) {
+    tensor = tensor.Owned();
+    const Graph::Input& input = net_.graph().inputs[index];
+    if (input.kind != Graph::Input::Kind::kBlob) continue;
+    pass.blobs.tops[net_.TopsNamed(input.name).front()] = tensor;
+  }
   pass.state.last_on_rank = false;  // Repeating the pass must send nothing to other ranks.
   pass.order = ++kept_;
+  pass.learned_version = job_.learned_version;
   const LayerRange layers = pass.layers;
-  passes_.resize(net_.layers().end);
   std::fill(passes_.begin() + layers.begin, passes_.begin() + layers.end,
-            std::make_shared<Pass>(std::move(pass)));
+            std::make_shared<KeptPass>(std::move(pass)));
+  is_empty_ = false;
   std::erase_if(written_, [&](const auto& blob) {
     return layers.Contains(net_.TopBefore(blob.first, layers.end).layer);
   });
@@ -76,24 +42,66 @@ std::map<std::string, StoredBlob> BlobStore::Read(const std::vector<std::string>
   for (const std::string& name : names) {
     if (!written_.contains(name)) tops.insert(LastWritten(name));
   }
-  const TensorsByTop found = Find(tops);
+  Find(tops);  // One run computes them all.
   std::map<std::string, StoredBlob> blobs;
   for (const std::string& name : names) {
-    const TopId top = LastWritten(name);
-    if (written_.contains(name)) {
-      blobs[name] = written_.at(name).ToBlob();
-    } else {
-      StoredBlob blob = found.at(top).ToBlob();
-      if (net_.outline().top(top).is_list) blob = TrimList(std::move(blob));
-      blobs[name] = std::move(blob);
-    }
+    blobs[name] = written_.contains(name) ? written_.at(name).ToBlob() : Read(LastWritten(name));
   }
   return blobs;
 }
 
+StoredBlob BlobStore::Read(TopId top) {
+  StoredBlob blob = Find({top}).at(top).ToBlob();
+  if (net_.outline().top(top).is_list) return TrimList(std::move(blob));
+  return blob;
+}
+
 void BlobStore::Write(const std::string& name, Tensor values) {
-  net_.TopsNamed(name);
+  const TopId top = LastWritten(name);
+  if (const KeptPass* const pass = passes_[top.layer].get()) {
+    const auto known = pass->blobs.tops.find(top);
+    if (known != pass->blobs.tops.end() && known->second.Equals(values)) {
+      written_.erase(name);
+      return;
+    }
+  }
   written_[name] = std::move(values);
+}
+
+const Shape& BlobStore::ShapeOf(const std::string& name) const {
+  return written_.contains(name) ? written_.at(name).spec.shape : ShapeOf(LastWritten(name));
+}
+
+const Shape& BlobStore::ShapeOf(TopId top) const {
+  if (passes_[top.layer]) return passes_[top.layer]->ShapeOf(top);
+  const CallerFeed& caller = net_.feed().caller();
+  if (caller.Fills(top)) return caller.CurrentShape(net_.outline().top(top).name);
+  return reshaped_.contains(top) ? reshaped_.at(top) : net_.outline().shape(top);
+}
+
+void BlobStore::Reshape() {
+  std::map<std::string, Shape> shapes = net_.feed().caller().changed_shapes();
+  for (const auto& [name, values] : written_) {
+    const TopId top = net_.TopsNamed(name).front();
+    if (HasFlag(net_.graph().layers[top.layer].type, LayerFlags::kReadsSource)) {
+      shapes[name] = values.spec.shape;
+    }
+  }
+  const NetOutline outline = net_.Outline({.input_shapes = std::move(shapes)});
+  std::map<TopId, Shape> reshaped;
+  for (int layer = 0; layer < net_.layers().end; ++layer) {
+    for (int i = 0; i < std::ssize(outline.tops[layer]); ++i) {
+      reshaped[{layer, i}] = outline.shape({layer, i});
+    }
+  }
+  std::erase_if(written_, [&](const auto& blob) {
+    return blob.second.spec.shape != reshaped.at(LastWritten(blob.first));
+  });
+  const auto is_same = [&](const auto& top) { return ShapeOf(top.first) == top.second; };
+  if (std::ranges::all_of(reshaped, is_same)) return;
+  std::ranges::fill(passes_, nullptr);
+  is_empty_ = true;
+  reshaped_ = std::move(reshaped);
 }
 
 TensorsByTop BlobStore::InputsOf(LayerRange layers) {
@@ -101,7 +109,7 @@ TensorsByTop BlobStore::InputsOf(LayerRange layers) {
   std::map<TopId, TopId> holders;  // An in-place layer may have written the blob since.
   for (const TopId top : net_.TopsTakenBy(layers)) {
     const std::string& name = net_.outline().top(top).name;
-    if (net_.feed().caller().IsInputLayer(top.layer)) {
+    if (net_.feed().caller().Fills(top)) {
       inputs[top] = net_.feed().caller().ValuesOf(name);
     } else if (written_.contains(name)) {
       inputs[top] = written_.at(name);
@@ -115,125 +123,91 @@ TensorsByTop BlobStore::InputsOf(LayerRange layers) {
   return inputs;
 }
 
-BlobStore::Gradients BlobStore::Backward(const BackwardRequest& request) {
-  const LayerRange layers = request.layers;
-  std::set<TopId> given;
-  for (const auto& [name, values] : request.gradients) {
-    given.insert(net_.TopBefore(name, layers.end));
-  }
-  std::vector<TopId> wanted;
-  wanted.reserve(request.wanted.size());
-  for (const std::string& name : request.wanted) {
-    wanted.push_back(net_.TopBefore(name, layers.begin));
-  }
-  const std::vector<SegmentRequest::Result> sources = SourcesOf(net_, request, given);
-  const GradientRoute route(net_, sources, wanted);
-  BackwardPass backward(job_, net_, route);
-  for (const TopId top : given) {
-    const std::string& name = net_.outline().top(top).name;
-    const std::span<const float> values = request.gradients.at(name);
-    if (std::ssize(values) != ShapeOf(top).Count()) {
-      throw Error("",
-                  fmt::format("blob \"{}\" is {}, but its gradient has {} values", name,
-                              ShapeOf(top).ToString(), values.size()),
-                  "give one for each element");
+KeptPasses BlobStore::PassesAsEdited(LayerRange layers, const GradientRoute& route) {
+  std::vector<int> apart;
+  std::map<KeptPass*, std::set<TopId>> their_bottoms;
+  for (int layer = layers.begin; layer < layers.end; ++layer) {
+    const std::vector<TopId>& bottoms = net_.outline().bottoms[layer];
+    const bool has_weights = !net_.layer_blobs()[layer].empty();
+    if (!route.Enters({layer, layer + 1}) || (bottoms.empty() && !has_weights)) continue;
+    KeptPass* const pass = passes_[layer].get();
+    if (pass != nullptr) {
+      const auto is_edited = [&](TopId top) { return EditOf(top, layer).has_value(); };
+      const bool has_new_weights = has_weights && pass->learned_version != job_.learned_version;
+      if (!has_new_weights && std::ranges::none_of(bottoms, is_edited)) continue;
+      their_bottoms[pass].insert(bottoms.begin(), bottoms.end());
     }
-    backward.gradients()[top] = Tensor::Of(ShapeOf(top), values);
+    apart.push_back(layer);
   }
+  for (const auto& [pass, tops] : their_bottoms) pass->Recompute(job_, net_, tops);
 
-  for (int end = layers.end, begin = 0; end > layers.begin; end = begin) {
-    begin = std::max(SegmentStart(end - 1), layers.begin);
-    Pass* const pass = PassOf(begin);
-    if (pass == nullptr || !route.Enters({begin, end})) continue;
-    if (net_.host_layers().contains(begin)) {
-      backward.OverHostLayer(begin, sources);
-      continue;
+  KeptPasses passes = passes_;
+  for (const int layer : apart) {
+    KeptPass own{.layers = {layer, layer + 1},
+                 .state = {.seed = job_.seed, .last_on_rank = false},
+                 .weights = job_.KeepWeights()};
+    if (const KeptPass* const pass = passes_[layer].get()) {
+      own.state = pass->state;
+      own.blobs.states = pass->blobs.states;
+      for (const TopId top : net_.outline().bottoms[layer]) {
+        own.blobs.tops[top] = EditOf(top, layer).value_or(pass->blobs.tops.at(top));
+      }
+    } else {
+      own.blobs = {.tops = InputsOf(own.layers), .states = ReadRecurrentStates(job_)};
     }
-    Compute(*pass, net_.TopsTakenBy({begin, end}));
-    SegmentRequest segment = RequestFor(job_, net_, {begin, end});
-    AskForGradients(segment, net_, route, backward, sources, wanted);
-    const std::shared_ptr<const Segment> compiled = Prepare(*pass, segment);
-    backward.Over(*compiled, pass->blobs, pass->state, nullptr);
-    compiled->backward()->program->Finish();
+    passes[layer] = std::make_shared<KeptPass>(std::move(own));
   }
-
-  Gradients gradients{.parameters = backward.parameters()};
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    Tensor& gradient = backward.gradients()[wanted[i]];
-    if (!gradient.owner) gradient = Tensor::Of(ShapeOf(wanted[i]));
-    gradients.blobs[request.wanted[i]] = gradient.ToBlob();
-  }
-  return gradients;
-}
-
-const Shape& BlobStore::ShapeOf(const std::string& name) const {
-  return written_.contains(name) ? written_.at(name).spec.shape : ShapeOf(LastWritten(name));
-}
-
-const Shape& BlobStore::ShapeOf(TopId top) const {
-  const Pass* const pass = PassOf(top.layer);
-  if (pass == nullptr) return net_.outline().shape(top);
-  for (const std::shared_ptr<const Segment>& segment : pass->segments) {
-    if (segment->request().layers.Contains(top.layer)) return segment->shape(top);
-  }
-  return pass->blobs.tops.at(top).spec.shape;
+  return passes;
 }
 
 TopId BlobStore::LastWritten(const std::string& name) const {
   return std::ranges::max(net_.TopsNamed(name), {}, [&](TopId top) {
-    const Pass* const pass = PassOf(top.layer);
-    return std::pair(pass != nullptr ? pass->order : 0, top);
+    // Until a layer has run, an input holds what the program has given it.
+    const int64_t idle = net_.feed().caller().Fills(top) ? 0 : -1;
+    return std::pair(passes_[top.layer] ? passes_[top.layer]->order : idle, top);
   });
 }
 
-int BlobStore::SegmentStart(int layer) const {
-  const auto is_host = [&](int index) { return net_.host_layers().contains(index); };
-  if (is_host(layer)) return layer;
-  while (layer > 0 && PassOf(layer - 1) == PassOf(layer) && !is_host(layer - 1)) --layer;
-  return layer;
-}
-
 TensorsByTop BlobStore::Find(const std::set<TopId>& tops) {
-  std::map<Pass*, std::set<TopId>> by_pass;
-  for (const TopId top : tops) by_pass[PassOf(top.layer)].insert(top);
+  std::map<KeptPass*, std::set<TopId>> by_pass;
+  for (const TopId top : tops) by_pass[passes_[top.layer].get()].insert(top);
+  CallerFeed& caller = net_.feed().caller();
   TensorsByTop found;
   for (const auto& [pass, its_tops] : by_pass) {
-    if (pass != nullptr) Compute(*pass, its_tops);
+    if (pass != nullptr) pass->Recompute(job_, net_, its_tops);
     for (const TopId top : its_tops) {
-      found[top] =
-          pass != nullptr ? pass->blobs.tops.at(top) : Tensor::Of(net_.outline().shape(top));
+      if (pass != nullptr) {
+        found[top] = pass->blobs.tops.at(top);
+      } else if (caller.Fills(top)) {
+        found[top] = caller.ValuesOf(net_.outline().top(top).name);
+      } else {
+        found[top] = Tensor::Of(ShapeOf(top));
+      }
     }
   }
   return found;
 }
 
-void BlobStore::Compute(Pass& pass, const std::set<TopId>& tops) {
-  std::map<int, std::vector<SegmentRequest::Result>> by_first_layer;
-  for (const TopId top : tops) {
-    if (pass.blobs.tops.contains(top)) continue;
-    const auto later_host = net_.host_layers().lower_bound(top.layer);
-    const int after_host =
-        later_host == net_.host_layers().begin() ? 0 : std::prev(later_host)->first + 1;
-    by_first_layer[std::max(pass.layers.begin, after_host)].push_back({top});
+std::optional<Tensor> BlobStore::EditOf(TopId top, int taker) {
+  const KeptPass& pass = *passes_[taker];
+  const std::string& name = net_.outline().top(top).name;
+  const TopId last = LastWritten(name);
+  // A ReLU in place finds its mask in the blob, and so in whatever was written over its top.
+  const caffe::LayerParameter& layer = net_.definition().net.layer(taker);
+  const bool is_own_top = layer.type() == "ReLU" && layer.top(0) == name;
+  Tensor edit;
+  if (written_.contains(name) && (last <= top || is_own_top)) {
+    edit = written_.at(name);
+  } else if (last <= top && passes_[last.layer] && passes_[last.layer]->order > pass.order) {
+    edit = Find({last}).at(last);
+  } else {
+    return std::nullopt;
   }
-  for (auto& [first, results] : by_first_layer) {
-    SegmentRequest request = RequestFor(job_, net_, {first, results.back().top.layer + 1});
-    request.results = std::move(results);
-    const std::shared_ptr<const Segment> segment = Prepare(pass, request);
-    TensorsByTop none;
-    Program& program = *segment->forward().program;
-    program.Run(pass.state, segment->InputsOf(segment->forward(), pass.blobs, none), nullptr);
-    segment->ReadResults(pass.blobs.tops);
-    program.Finish();
-  }
-}
-
-std::shared_ptr<const Segment> BlobStore::Prepare(const Pass& pass, SegmentRequest& request) {
-  request.form = SegmentRequest::Form::kRepeat;
-  request.TakeShapes(pass.blobs);
-  std::shared_ptr<const Segment> segment = job_.plans.Get(job_, net_, request);
-  segment->forward().program->Bind(Space::kParameters, *pass.weights);
-  return segment;
+  const auto taken = pass.blobs.tops.find(top);
+  const bool is_known = taken != pass.blobs.tops.end();
+  const Shape& shape = is_known ? taken->second.spec.shape : pass.ShapeOf(top);
+  if (edit.spec.shape != shape || (is_known && taken->second.Equals(edit))) return std::nullopt;
+  return edit;
 }
 
 }  // namespace doppio

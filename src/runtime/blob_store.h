@@ -1,88 +1,67 @@
 #pragma once
 
 #include <map>
-#include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "device/device.h"
-#include "runtime/feed/tensor.h"
+#include "runtime/kept_pass.h"
 
 namespace doppio {
 
-class Net;
-class Segment;
-struct Job;
-struct SegmentRequest;
+class GradientRoute;
 
-// The blobs that a net's passes have left for a program to read, write and go backward from.
+// The blobs that a net's forward passes have left for a program to read and write.
 // It holds the blobs on the cuts between segments. A Plan fuses the others away, so reading one of
 // those cuts its segment there, and runs the first part again on the inputs, random numbers and
-// weights that it had. No host layer goes forward twice. No method is a collective, and each may
-// throw Error.
+// weights that it had. No method is a collective, and each may throw Error.
 class BlobStore {
  public:
-  // One pass over some layers.
-  struct Pass {
-    LayerRange layers;
-    PassBlobs blobs;
-    StepState state;
-    std::shared_ptr<const DeviceBuffer> weights;           // The weights that the pass ran with.
-    std::vector<std::shared_ptr<const Segment>> segments;  // They know the shapes of all tops.
-    int64_t order = 0;                                     // A later pass has a greater number.
-  };
-  struct BackwardRequest {
-    LayerRange layers;
-    // Gradients to start from, by blob. A gradient given for a loss replaces its loss_weight.
-    std::map<std::string, std::span<const float>> gradients;
-    bool losses = true;  // Whether the other losses of those layers count.
-    std::vector<std::string> wanted;
-  };
-  struct Gradients {
-    std::map<std::string, StoredBlob> blobs;
-    std::set<int> parameters;  // The parameters whose gradients lie in the device's buffer.
-  };
+  BlobStore(Job& job, Net& net);
 
-  BlobStore(Job& job, Net& net) : job_(job), net_(net) {}
-
-  bool empty() const { return passes_.empty(); }
+  bool empty() const { return is_empty_; }
   void Clear();
-  void Keep(Pass pass);
+  void Keep(KeptPass pass);
+  const KeptPasses& passes() const { return passes_; }
 
   // Returns the named blobs. Each holds what a layer or the program wrote to it last, or zeros if
   // nothing has.
   std::map<std::string, StoredBlob> Read(const std::vector<std::string>& names);
+  StoredBlob Read(TopId top);
+  // Writing the values that a blob is known to hold changes nothing.
   void Write(const std::string& name, Tensor values);
   // Takes back a Write.
   void Erase(const std::string& name) { written_.erase(name); }
-  // Returns the shape that Read would give, without computing the blob. A list has all its room.
+  // These return the shape that Read would give, without computing the blob. A list has all its
+  // room.
   const Shape& ShapeOf(const std::string& name) const;
+  const Shape& ShapeOf(TopId top) const;
+  // Lets all shapes follow those that the program has given to inputs and to the tops of data
+  // layers. If that changes any, the passes are forgotten.
+  void Reshape();
+
   // Returns the tops of earlier layers that a pass over `layers` takes.
   TensorsByTop InputsOf(LayerRange layers);
-
-  // Runs a backward pass over the kept passes, and skips layers that have not run. As in Caffe, the
-  // gradient of a blob that changes in place starts at its last value among those layers, and ends
-  // at its first.
-  Gradients Backward(const BackwardRequest& request);
+  // Returns the passes that a backward pass along `route` sees in Caffe, where a layer reads its
+  // bottoms and its weights as they are then. A layer for which those have changed since it ran,
+  // or which has not run, gets a pass of its own.
+  KeptPasses PassesAsEdited(LayerRange layers, const GradientRoute& route);
 
  private:
-  Pass* PassOf(int layer) const { return empty() ? nullptr : passes_[layer].get(); }
-  const Shape& ShapeOf(TopId top) const;
   TopId LastWritten(const std::string& name) const;
-  // Returns the first layer of the segment that `layer` was part of in its last pass.
-  int SegmentStart(int layer) const;
   // Returns the values of `tops`, and recomputes those that were fused away.
   TensorsByTop Find(const std::set<TopId>& tops);
-  // Recomputes those of `tops` that `pass` lacks, and adds them to it.
-  void Compute(Pass& pass, const std::set<TopId>& tops);
-  // Returns the compiled segment, bound to the weights that `pass` ran with.
-  std::shared_ptr<const Segment> Prepare(const Pass& pass, SegmentRequest& request);
+  // Returns what the program or a later pass has written over a top since the layer `taker` took
+  // it, if anything. Requires: that layer has run.
+  std::optional<Tensor> EditOf(TopId top, int taker);
 
   Job& job_;
   Net& net_;
-  std::vector<std::shared_ptr<Pass>> passes_;  // For each layer, the last pass over it.
+  KeptPasses passes_;
+  bool is_empty_ = true;
   std::map<std::string, Tensor> written_;
+  std::map<TopId, Shape> reshaped_;  // From Reshape, for the layers that have not run since.
   int64_t kept_ = 0;
 };
 

@@ -23,9 +23,14 @@ Scores::Scores(const std::vector<NetOutput>& outputs) : outputs_(&outputs), valu
   }
 }
 
-Scores::Scores(const Executor& executor) : outputs_(&executor.outputs()), values_{executor.loss()} {
+Scores::Scores(const Executor& executor)
+    : Scores(executor.outputs(), executor.loss(), [&](TopId top) { return executor.Read(top); }) {}
+
+Scores::Scores(const std::vector<NetOutput>& outputs, float loss,
+               const std::function<StoredBlob(TopId)>& read)
+    : outputs_(&outputs), values_{loss} {
   for (const NetOutput& output : Named(*outputs_)) {
-    StoredBlob blob = executor.Read(output.top);
+    StoredBlob blob = read(output.top);
     const int64_t size = output.is_list ? blob.shape[blob.shape.rank() - 2] : blob.shape.Count();
     values_.push_back(size != output.count ? 1 : 0);
     values_.push_back(static_cast<double>(size));

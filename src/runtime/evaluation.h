@@ -26,6 +26,8 @@ class Scores {
   explicit Scores(const std::vector<NetOutput>& outputs);
   // Reads the scores of the pass that `executor` has just run.
   explicit Scores(const Executor& executor);
+  Scores(const std::vector<NetOutput>& outputs, float loss,
+         const std::function<StoredBlob(TopId)>& read);
 
   float loss() const { return static_cast<float>(values_[0]); }
   std::vector<Output> outputs() const;
@@ -50,6 +52,8 @@ class StepScores {
 
   // Call it after each shard that this rank computes.
   void Add(const StepState& state, const Executor& executor);
+  // Replaces those calls with the scores of this rank's last shard. Requires: kLastOfEachRank.
+  void AddLast(const Scores& scores) { sums_[0].Add(scores); }
   // Returns the mean over the shards of all ranks. It is a collective, and may be called only once.
   Scores Mean();
 

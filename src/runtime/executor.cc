@@ -23,15 +23,6 @@ Program::StepObserver StepsOf(const Plan& plan, const PassObserver* observer) {
   };
 }
 
-// The tops whose gradients force_backward asks for.
-std::vector<TopId> ForcedTops(const Net& net) {
-  std::vector<TopId> tops;
-  for (const ValueId value : net.graph().forced_gradients) {
-    tops.push_back(net.TopsNamed(net.graph().inputs[net.graph().values[value].input].name).front());
-  }
-  return tops;
-}
-
 // Returns the request's result for `top`, and adds it if it is new.
 SegmentRequest::Result& FindOrAddResult(SegmentRequest& request, TopId top) {
   const auto found = std::ranges::find(request.results, top, &SegmentRequest::Result::top);
@@ -62,6 +53,7 @@ Executor::Executor(Job& job, Net& net, PassRequest request)
     all.options.adds_shards = request_.adds_shards;
     all.options.early_buckets = request_.early_buckets;
     if (request_.backward) all.wanted_gradients = ForcedTops(net_);
+    std::erase_if(all.wanted_gradients, [&](TopId top) { return !all.layers.Contains(top.layer); });
     return;
   }
   RefuseSplitStatistics();
@@ -109,12 +101,17 @@ void Executor::ListResults() {
   }
 }
 
-void Executor::RouteGradients() {
+std::vector<SegmentRequest::Result> Executor::Losses() const {
   std::vector<SegmentRequest::Result> losses;
-  losses.reserve(outputs_.size());
-  for (const NetOutput& output : outputs_) losses.push_back({output.top, output.loss_weight});
+  for (const NetOutput& output : outputs_) {
+    if (output.loss_weight != 0) losses.push_back({output.top, output.loss_weight});
+  }
+  return losses;
+}
+
+void Executor::RouteGradients() {
   const std::vector<TopId> forced = ForcedTops(net_);
-  route_.emplace(net_, losses, forced);
+  route_.emplace(net_, Losses(), forced);
   for (Stage& stage : stages_) {
     SegmentRequest& request = stage.request;
     request.options.backward = route_->Enters(request.layers);
@@ -214,13 +211,10 @@ void Executor::Run(const StepState& state, bool keeps, const PassObserver* obser
   blobs_.tops = net_.blobs().InputsOf(layers_);
   // A whole pass replaces all blobs, so their memory is free for it.
   if (layers_ == net_.layers()) net_.blobs().Clear();
+  if (request_.backward) net_.diffs().Clear();
+  HostGradients host_gradients;
   std::shared_ptr<const DeviceBuffer> weights = keeps ? job_.KeepWeights() : nullptr;
-  if (keeps) {
-    for (const auto& [key, range] : job_.parameters.states()) {
-      blobs_.states[range.begin] =
-          Tensor::Adopt({{range.count}, job_.device.Read(Space::kParameters, range)});
-    }
-  }
+  if (keeps) blobs_.states = ReadRecurrentStates(job_);
   blobs_.fed = net_.feed().Next(layers_, state.serial);
   if (observer != nullptr) observer->after_feed();
   loss_ = 0;
@@ -231,15 +225,17 @@ void Executor::Run(const StepState& state, bool keeps, const PassObserver* obser
     StepState alone = state;
     alone.last_on_rank = false;  // No segment may send its own buckets.
     for (Stage& stage : stages_) Forward(stage, alone, observer);
-    if (request_.backward) Backward(alone, observer);
+    if (request_.backward) host_gradients = Backward(alone, observer);
     if (!contributions().empty()) Handover().Run(state, {}, nullptr);
   }
   if (!keeps) return;
-  BlobStore::Pass pass{layers_, blobs_, state, std::move(weights)};
+  KeptPass pass{layers_, blobs_, state, std::move(weights)};
   for (const Stage& stage : stages_) {
     if (stage.segment) pass.segments.push_back(stage.segment);
   }
   net_.blobs().Keep(std::move(pass));
+  if (!request_.backward) return;
+  net_.diffs().Keep({layers_, net_.blobs().passes(), Losses(), {}, std::move(host_gradients)});
 }
 
 void Executor::Forward(Stage& stage, const StepState& state, const PassObserver* observer) {
@@ -269,13 +265,15 @@ void Executor::Forward(Stage& stage, const StepState& state, const PassObserver*
   loss_ += program->Read(plan.loss)[0];
 }
 
-void Executor::Backward(const StepState& state, const PassObserver* observer) {
-  BackwardPass backward(job_, net_, *route_);
+HostGradients Executor::Backward(const StepState& state, const PassObserver* observer) {
+  BackwardPass backward(job_, net_);
+  HostGradients terms;
   for (Stage& stage : stages_ | std::views::reverse) {
     if (!stage.request.options.backward) continue;
     if (stage.is_host_layer) {
-      backward.OverHostLayer(stage.request.layers.begin, stage.request.results);
-      if (observer != nullptr) observer->after_host_layer(stage.request.layers.begin, true);
+      const int layer = stage.request.layers.begin;
+      terms[layer] = backward.OverHostLayer(layer, stage.request.results, *route_);
+      if (observer != nullptr) observer->after_host_layer(layer, true);
       continue;
     }
     const auto& [plan, program] = *stage.segment->backward();
@@ -284,16 +282,14 @@ void Executor::Backward(const StepState& state, const PassObserver* observer) {
   }
   const float sum = loss();
   job_.device.Write(Space::kGradients, ParameterTable::kLossRange.begin, {&sum, 1});
+  return terms;
 }
 
 Program& Executor::Handover() {
   if (!handover_.program) {
-    CompileOptions options = RequestFor(job_, net_, {}).options;
-    options.adds_shards = request_.adds_shards;
-    options.early_buckets = request_.early_buckets;
-    handover_.plan =
-        CompileHandover(contributions(), job_.parameters, job_.device.target(), options);
-    handover_.program = job_.device.Load(handover_.plan);
+    LoadHandover(job_, contributions(),
+                 {.adds_shards = request_.adds_shards, .early_buckets = request_.early_buckets},
+                 handover_);
   }
   return *handover_.program;
 }

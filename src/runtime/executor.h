@@ -92,11 +92,12 @@ class Executor {
   TopId KeptTop(const std::string& blob) const { return net_.TopBefore(blob, layers_.end); }
   void CutIntoStages();
   void ListResults();
+  std::vector<SegmentRequest::Result> Losses() const;
   void RouteGradients();
   void RefuseSplitStatistics() const;
   const Segment& Select(Stage& stage);
   void Forward(Stage& stage, const StepState& state, const PassObserver* observer);
-  void Backward(const StepState& state, const PassObserver* observer);
+  HostGradients Backward(const StepState& state, const PassObserver* observer);
   Program& Handover();
 
   Job& job_;

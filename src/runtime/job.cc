@@ -11,6 +11,7 @@ std::shared_ptr<const DeviceBuffer> Job::KeepWeights() {
 }
 
 void Job::BeforeWeightsChange() {
+  ++weights_version;
   if (const std::shared_ptr<DeviceBuffer> weights = std::exchange(kept_weights, {}).lock()) {
     *weights = device.CopyOf(Space::kParameters, parameters.floats());
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,7 +39,13 @@ struct Job {
   GainPlaces gain_places;  // The gain places of all the job's nets.
   // On rank 0, the classes that the weights score, if that is known.
   std::vector<std::string> class_names;
-  int nets = 0;  // How many nets have been made.
+  int nets = 0;             // How many nets have been made.
+  bool has_caller = false;  // Whether a program, and not a command, runs the nets.
+  // The first count grows with any change of the parameters, and the second with those that are
+  // more than BatchNorm's running sums.
+  int64_t weights_version = 0;
+  int64_t learned_version = 0;
+  std::set<int> edited_parameters;  // Those that this rank has changed, and the others not yet.
   PlanCache plans;
   std::weak_ptr<DeviceBuffer> kept_weights;
 

@@ -34,7 +34,8 @@ Net::Net(Job& job, NetDefinition definition, std::optional<SourceRank> reader)
       stores_(job, reader),
       outline_(Outline({})),
       feed_(job, definition_, outline_, stores_, host_layers_),
-      blobs_(job, *this) {
+      blobs_(job, *this),
+      diffs_(job, *this) {
   if (job.batch.reproducible && !host_layers_.empty()) {
     throw graph().layers[host_layers_.begin()->first].Fault(
         "--reproducible cannot go with a host layer, since each rank's has a state of its own",
@@ -85,6 +86,7 @@ NetOutline Net::Outline(BuildOptions options) {
   options.open_source = [this](const DataSource& source) { return stores_.Open(source); };
   options.net_number = number_;
   options.batches_in_turn = job_.team.size() > 1 && HasSharedSource(definition_);
+  options.has_caller = job_.has_caller;
   options.host_layers = &host_layers_;
   options.rank = job_.team.rank();
   options.ranks = job_.team.size();

@@ -10,6 +10,7 @@
 #include "format/prototxt/net_definition.h"
 #include "layers/net_outline.h"
 #include "runtime/blob_store.h"
+#include "runtime/diff_store.h"
 #include "runtime/feed/feed.h"
 #include "runtime/job.h"
 
@@ -48,6 +49,7 @@ class Net {
   StoreFeed& stores() { return stores_; }
   Feed& feed() { return feed_; }
   BlobStore& blobs() { return blobs_; }
+  DiffStore& diffs() { return diffs_; }
 
   // Builds the net again, for other shapes or other results. It fills in the options that belong to
   // the net. Throws Error.
@@ -69,6 +71,7 @@ class Net {
   std::map<std::string, std::vector<TopId>> tops_by_name_;
   Feed feed_;
   BlobStore blobs_;
+  DiffStore diffs_;
   std::function<void(const Graph&)> observer_;
 };
 

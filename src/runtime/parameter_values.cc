@@ -12,6 +12,7 @@
 #include "base/utf8.h"
 #include "format/weights/fork_weights.h"
 #include "runtime/net.h"
+#include "runtime/weight_edits.h"
 
 namespace doppio {
 namespace {
@@ -172,13 +173,13 @@ void FillParameter(const Job& job, const Parameter& parameter, std::span<float> 
 }
 
 void LoadWeightsHere(Job& job, const std::string& path) {
-  StartingValues now{job.parameters,
-                     job.device.Read(Space::kParameters, {0, job.parameters.floats()}),
-                     std::vector<bool>(job.parameters.size())};
+  StartingValues now{job.parameters, {}, std::vector<bool>(job.parameters.size())};
   LoadedLayers loaded;
   LoadFile(job, path, now, loaded);
   job.class_names = loaded.class_names;
-  job.device.Write(Space::kParameters, 0, now.values);
+  for (int index = 0; index < job.parameters.size(); ++index) {
+    if (now.loaded[index]) EditParameter(job, index, now.Of(index));
+  }
 }
 
 void ShareWithAllRanks(Job& job, Space space, std::span<float> values) {

@@ -19,8 +19,6 @@ class PlanCache {
   // Returns the segment for `request`, and compiles it unless it is cached. Throws Error.
   std::shared_ptr<const Segment> Get(Job& job, Net& net, const SegmentRequest& request);
 
-  size_t size() const { return segments_.size(); }
-
  private:
   std::list<std::shared_ptr<const Segment>> segments_;  // The latest to be used comes first.
 };

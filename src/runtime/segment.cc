@@ -56,6 +56,13 @@ Graph GraphOf(NetOutline outline, const SegmentRequest& request) {
   return std::move(graph);
 }
 
+CompileOptions WithOptionsOf(const Job& job, CompileOptions options) {
+  options.optimize = job.optimize;
+  options.bucket_bytes = job.bucket_bytes;
+  options.taper_buckets = true;
+  return options;
+}
+
 }  // namespace
 
 void SegmentRequest::TakeShapes(const PassBlobs& blobs) {
@@ -66,8 +73,7 @@ void SegmentRequest::TakeShapes(const PassBlobs& blobs) {
 SegmentRequest RequestFor(const Job& job, const Net& net, LayerRange layers) {
   const NetOutline& outline = net.outline();
   SegmentRequest request{.net = net.number(), .layers = layers};
-  request.options = {
-      .optimize = job.optimize, .bucket_bytes = job.bucket_bytes, .taper_buckets = true};
+  request.options = WithOptionsOf(job, {});
   for (const TopId top : net.TopsTakenBy(layers)) request.cuts[top] = outline.shape(top);
   for (int index = 0; index < std::ssize(outline.input_layers); ++index) {
     if (!layers.Contains(outline.input_layers[index])) continue;
@@ -90,6 +96,13 @@ NetOutline OutlineOf(Net& net, const SegmentRequest& request) {
     }
   }
   return is_as_written ? net.outline() : net.Outline(std::move(options));
+}
+
+void LoadHandover(Job& job, const std::vector<Contribution>& contributions, CompileOptions options,
+                  LoadedPlan& loaded) {
+  loaded.plan = CompileHandover(contributions, job.parameters, job.device.target(),
+                                WithOptionsOf(job, std::move(options)));
+  loaded.program = job.device.Load(loaded.plan);
 }
 
 Segment::Segment(Job& job, Net& net, SegmentRequest request) : request_(std::move(request)) {

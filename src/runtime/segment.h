@@ -60,6 +60,10 @@ struct LoadedPlan {
   std::unique_ptr<Program> program;
 };
 
+// Loads the Plan of CompileHandover, with the job's options beside those given. Throws Error.
+void LoadHandover(Job& job, const std::vector<Contribution>& contributions, CompileOptions options,
+                  LoadedPlan& loaded);
+
 // Some layers of a net, compiled for the shapes of their inputs.
 class Segment {
  public:

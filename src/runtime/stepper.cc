@@ -1,10 +1,13 @@
 #include "runtime/stepper.h"
 
+#include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "base/exchange.h"
 #include "comm/reduce_options.h"
 #include "runtime/batching.h"
+#include "runtime/weight_edits.h"
 
 namespace doppio {
 namespace {
@@ -39,6 +42,8 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
     : job_(job),
       net_(net),
       most_shards_(options.most_shards),
+      solver_(options.solver),
+      skips_host_batches_(!options.solver && !options.own_host_batches),
       executor_(job, net, PassOf(job, options)) {
   const std::vector<Contribution>& contributions = executor_.contributions();
   if (contributions.empty()) return;
@@ -50,8 +55,10 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
 }
 
 void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
+  is_adopted_ = false;
   range_ = BeginShards(job_, shards);
   net_.feed().BeginStep(range_, executor_.layers());
+  if (skips_host_batches_) net_.feed().SkipHostBatches(executor_.layers(), range_.first);
   if (range_.count == 0) executor_.RunIdle();
   for (int64_t i = 0; i < range_.count; ++i) {
     const StepState state{.seed = job_.seed,
@@ -67,15 +74,42 @@ void Stepper::Compute(int64_t shards, const ShardObserver& after_shard) {
     executor_.Run(for_device, keeps_blobs_ && state.last_on_rank);
     if (after_shard) after_shard(state, executor_);
   }
+  if (skips_host_batches_) {
+    net_.feed().SkipHostBatches(executor_.layers(), shards - range_.first - range_.count);
+  }
+  // A host layer may have written into its own parameters.
+  const auto has_weights = [&](int layer) { return !net_.layer_blobs()[layer].empty(); };
+  if (std::ranges::any_of(std::views::keys(net_.host_layers()), has_weights)) {
+    ShareWeightEdits(job_);
+  }
+}
+
+void Stepper::Adopt(int64_t shards) {
+  if (!adopted_update_.program) {
+    std::vector<Contribution> contributions = {
+        {Contribution::Kind::kLoss, ParameterTable::kLossRange}};
+    for (const int index : LearnedParametersIn(net_, net_.layers())) {
+      contributions.push_back({Contribution::Kind::kGradient, job_.parameters[index].range});
+    }
+    LoadHandover(job_, contributions, {}, adopted_handover_);
+    adopted_update_.plan =
+        CompileUpdate(contributions, job_.parameters, solver_, job_.device.target());
+    adopted_update_.program = job_.device.Load(adopted_update_.plan);
+  }
+  is_adopted_ = true;
+  range_ = BeginShards(job_, job_.team.size());
+  adopted_handover_.program->Run({.shard = range_.first, .shards = range_.shards}, {}, nullptr);
+  range_.shards = shards;
 }
 
 void Stepper::Commit(float rate, const RuleCorrections& corrections) {
   if (changes_weights()) {
     job_.BeforeWeightsChange();
-    update_.program->Run({.shards = range_.shards, .rate = rate, .corrections = corrections}, {},
-                         nullptr);
+    if (solver_) ++job_.learned_version;
+    update().program->Run({.shards = range_.shards, .rate = rate, .corrections = corrections}, {},
+                          nullptr);
   }
-  net_.feed().EndStep(range_, executor_.layers());
+  if (!is_adopted_) net_.feed().EndStep(range_, executor_.layers());
 }
 
 void Stepper::Forward(int64_t shards, const ShardObserver& after_shard) {
@@ -85,7 +119,7 @@ void Stepper::Forward(int64_t shards, const ShardObserver& after_shard) {
 }
 
 Stepper::Outcome Stepper::OutcomeOf(int steps_ago) const {
-  const auto& [plan, program] = update_;
+  const auto& [plan, program] = update();
   const float norm = program->Read(plan.graph.results[0].value, steps_ago)[0];
   return {program->Read(plan.loss, steps_ago)[0] / static_cast<float>(range_.shards), norm};
 }

@@ -18,6 +18,9 @@ class Stepper {
     int64_t most_shards = 1;           // The most shards in a step, over all ranks.
     std::optional<SolverSpec> solver;  // Without one, a step only runs forward.
     PassRequest pass;                  // The stepper fills in `backward` and `adds_shards`.
+    // Without a solver, a host layer that supplies data makes all batches of a step on each rank,
+    // so that the ranks cover what one process would. With this, it makes only the rank's own.
+    bool own_host_batches = false;
   };
   // Called after each shard that this rank computes, while its results can be read.
   using ShardObserver = std::function<void(const StepState&, const Executor&)>;
@@ -29,12 +32,16 @@ class Stepper {
 
   Executor& executor() { return executor_; }
   int64_t most_shards() const { return most_shards_; }
-  bool changes_weights() const { return update_.program != nullptr; }
+  bool changes_weights() const { return update().program != nullptr; }
+  bool is_adopted() const { return is_adopted_; }
   // Whether later steps leave the blobs of this rank's last shard in the net's store.
   void KeepBlobs(bool keeps) { keeps_blobs_ = keeps; }
 
   // Computes this rank's part of `shards` shards, and sums their contributions over all ranks.
   void Compute(int64_t shards, const ShardObserver& after_shard);
+  // Replaces Compute, for gradients that a program has computed. It sums what the gradient buffer
+  // holds over all ranks, and takes that as the sum of `shards` shards. Requires: a solver.
+  void Adopt(int64_t shards);
   // Applies the step. If anything is not finite, it changes no parameter.
   void Commit(float rate, const RuleCorrections& corrections = {});
   // A whole step without a solver. It waits for the device.
@@ -51,11 +58,19 @@ class Stepper {
   void Finish() const { executor_.Finish(); }
 
  private:
+  const LoadedPlan& update() const { return is_adopted_ ? adopted_update_ : update_; }
+
   Job& job_;
   Net& net_;
   int64_t most_shards_;
+  std::optional<SolverSpec> solver_;
+  bool skips_host_batches_;
   Executor executor_;
   LoadedPlan update_;  // Not loaded if nothing contributes.
+  // These two serve Adopt, and are loaded at its first call.
+  LoadedPlan adopted_handover_;
+  LoadedPlan adopted_update_;
+  bool is_adopted_ = false;  // Whether the last step began with Adopt.
   ShardRange range_;
   bool keeps_blobs_ = false;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,5 +16,6 @@ struct TrainRequest {
   // If set, a snapshot under the solver's prefix takes priority over `weights` and `snapshot`.
   bool resume = false;
   std::string report_dir;
+  std::optional<uint64_t> seed;  // For a new run whose solver has no random_seed.
 };
 }  // namespace doppio

@@ -1,5 +1,6 @@
 #include "train/monitor.h"
 
+#include <fmt/core.h>
 #include <glog/logging.h>
 
 #include <cmath>
@@ -85,6 +86,13 @@ void Monitor::Fail(Step& step, float loss) {
   stepper_.Finish();
   job_.team.Barrier();
   if (step.outputs) LogProgress(step, loss);
+  if (stepper_.is_adopted()) {
+    throw Error("",
+                fmt::format("the gradients or the loss that the program gives iteration {} "
+                            "are not finite",
+                            step.iteration),
+                "lower base_lr, or check the diffs that it writes");
+  }
   const int steps_since = static_cast<int>(unreviewed_.size()) - 1;
   const Divergence divergence = ExplainDivergence(job_, net_, {step.iteration, loss, steps_since});
   weights_have_diverged_ = !divergence.is_in_data;

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -35,7 +36,8 @@ TrainingLoop::TrainingLoop(Job& job, TrainingState& state, bool keeps_blobs)
       settings_(definition_.solver),
       keeps_blobs_(keeps_blobs),
       rescue_(job, state.snapshots()),
-      requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)) {
+      requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)),
+      batches_(job, *state.nets()[0]) {
   const PhaseScope phase(Phase::kStartingUp);
   const std::vector<Net*>& nets = state.nets();
   AddStepper(*nets[0],
@@ -59,6 +61,16 @@ Stepper& TrainingLoop::AddStepper(Net& net, const Stepper::Options& options) {
   return stepper;
 }
 
+std::optional<std::vector<float>> TrainingLoop::LastUpdate(Range range) const {
+  if (!weights_after_update_) return std::nullopt;
+  std::vector<float> update = job_.device.Read(*weights_before_update_, range);
+  const std::vector<float> after = weights_after_update_->data
+                                       ? job_.device.Read(*weights_after_update_, range)
+                                       : job_.device.Read(Space::kParameters, range);
+  std::ranges::transform(update, after, update.begin(), std::minus());
+  return update;
+}
+
 void TrainingLoop::CheckInputs() {
   for (size_t i = 0; i < state_.nets().size(); ++i) steppers_[i].executor().CheckNextPass();
 }
@@ -76,6 +88,24 @@ void TrainingLoop::Solve() {
   // A rank that left early would shorten the time that its launcher gives rank 0.
   job_.team.Barrier();
   LOG(INFO) << (requests_.stop() ? "Optimization stopped early." : "Optimization Done.");
+}
+
+void TrainingLoop::ApplyUpdate(const std::function<void()>& compute) {
+  Begin(/*iterations=*/0);
+  const PhaseScope phase(Phase::kTraining);
+  monitor_->BeginStep();
+  weights_before_update_ = weights_after_update_ = nullptr;
+  compute();
+  steppers_[0].Adopt(state_.shards());
+  Update(keeps_blobs_, std::nullopt);
+  monitor_->Settle();
+}
+
+std::optional<Scores> TrainingLoop::Test(int test) {
+  Begin(/*iterations=*/0);
+  const PhaseScope phase(Phase::kTesting);
+  monitor_->Settle();
+  return RunTest(test);
 }
 
 void TrainingLoop::Snapshot() {
@@ -130,9 +160,9 @@ void TrainingLoop::RunIterations(int iterations) {
   ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
                    state_.shards() * state_.nets()[0]->stores().batch_size().value_or(0)});
   for (int i = 0; i < iterations && !requests_.stop(); ++i) {
-    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) Test();
+    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) RunDueTests();
     if (requests_.stop()) break;
-    Iterate(keeps_blobs_ && i + 1 == iterations);
+    Iterate(keeps_blobs_ && (i + 1 == iterations || hooks_.on_start || hooks_.on_gradients_ready));
     bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
     requests_.Collect();
     const bool is_kept = requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot());
@@ -157,17 +187,34 @@ void TrainingLoop::SaveAtEnd() {
 }
 
 void TrainingLoop::Iterate(bool keeps_blobs) {
+  if (hooks_.on_start) {
+    monitor_->Settle();
+    hooks_.on_start();
+  }
   monitor_->BeginStep();
   const TraceSpan span(Track::kCompute, "Iteration", "iteration", iteration());
+  steppers_[0].KeepBlobs(keeps_blobs);
+  weights_before_update_ = weights_after_update_ = nullptr;
+  std::optional<StepScores> outputs = ComputeGradients();
+  if (hooks_.on_gradients_ready) hooks_.on_gradients_ready();
+  Update(keeps_blobs, std::move(outputs));
+}
+
+// Returns the net's outputs, if the iteration is displayed.
+std::optional<StepScores> TrainingLoop::ComputeGradients() {
   Stepper& stepper = steppers_[0];
-  stepper.KeepBlobs(keeps_blobs);
-  weights_before_update_.reset();
-  const bool display = IsMultiple(state_.position().iteration, settings_.display());
+  const bool is_given = hooks_.compute && hooks_.compute();
   std::optional<StepScores> outputs;
-  if (display) {
+  if (IsMultiple(iteration(), settings_.display())) {
     using enum StepScores::Of;
     outputs.emplace(job_, stepper.executor(), state_.shards(),
-                    job_.batch.global_batch ? kAllShards : kLastOfEachRank);
+                    job_.batch.global_batch && !is_given ? kAllShards : kLastOfEachRank);
+  }
+  if (is_given) {
+    stepper.Adopt(state_.shards());
+    const auto read = [&](TopId top) { return state_.nets()[0]->blobs().Read(top); };
+    if (outputs) outputs->AddLast(Scores(stepper.executor().outputs(), 0, read));
+    return outputs;
   }
   stepper.Compute(state_.shards(), [&](const StepState& state, const Executor& executor) {
     if (outputs) outputs->Add(state, executor);
@@ -176,6 +223,12 @@ void TrainingLoop::Iterate(bool keeps_blobs) {
       rescue_.ForkStandby(ForStandby(CommittedState()));
     }
   });
+  return outputs;
+}
+
+void TrainingLoop::Update(bool keeps_blobs, std::optional<StepScores> outputs) {
+  Stepper& stepper = steppers_[0];
+  batches_.Check();
   state_.carried().Note();
   const float rate =
       RateAt(definition_, state_.position().iteration, state_.position().current_step);
@@ -193,6 +246,7 @@ void TrainingLoop::Iterate(bool keeps_blobs) {
       if (!std::isnan(outcome.norm)) OfferToRescue(outcome.loss);
     }
   }
+  if (keeps_blobs) weights_after_update_ = job_.KeepWeights();
   monitor_->Follow(done, rate, std::move(outputs));
   NoteIteration(iteration());
 }
@@ -203,7 +257,7 @@ bool TrainingLoop::IsTestDue() const {
   return shifted >= 0 && IsMultiple(shifted, settings_.test_interval());
 }
 
-void TrainingLoop::Test() {
+void TrainingLoop::RunDueTests() {
   const PhaseScope phase(Phase::kTesting);
   monitor_->Settle();
   while (state_.position().tests_done < settings_.test_iter_size()) {
@@ -223,16 +277,16 @@ void TrainingLoop::Test() {
   }
 }
 
-// Returns false if the test was cut short, and so counts as not having run.
-bool TrainingLoop::RunTest(int test) {
-  if (settings_.test_iter(test) == 0) return true;
+// Returns nothing if the test was cut short, and so counts as not having run.
+std::optional<Scores> TrainingLoop::RunTest(int test) {
+  if (settings_.test_iter(test) == 0) return Scores(steppers_[1 + test].executor().outputs());
   LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
   const TraceSpan span(Track::kCompute, "Test", "net", test);
   const int batches = settings_.test_iter(test);
   ProgressBar bar(
       {"Testing", batches, 0, state_.nets()[1 + test]->stores().batch_size().value_or(0)});
   try {
-    const Scores scores = ScoreMean(job_, steppers_[1 + test], batches, [&](float loss) {
+    Scores scores = ScoreMean(job_, steppers_[1 + test], batches, [&](float loss) {
       bar.Advance(job_.team.size(), loss);
       requests_.Collect();
       if (requests_.stop()) throw TestAbandoned();
@@ -240,10 +294,10 @@ bool TrainingLoop::RunTest(int test) {
     LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
     LogOutputs("Test", scores);
     state_.report().AddTest(iteration(), test, scores);
-    return true;
+    return scores;
   } catch (const TestAbandoned&) {
     LOG(INFO) << "Test interrupted.";
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -254,7 +308,7 @@ void TrainingLoop::Close() {
     monitor_->LogLastLoss(iteration(),
                           ScoreMean(job_, AddStepper(*state_.nets()[0], {}), 1).loss());
   }
-  if (IsTestDue()) Test();
+  if (IsTestDue()) RunDueTests();
   state_.position().tests_done = 0;  // As in Caffe, a further Step tests again.
 }
 

@@ -1,15 +1,26 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 
+#include "runtime/feed/batch_comparison.h"
 #include "train/monitor.h"
 #include "train/requests.h"
 #include "train/snapshots/rescue.h"
 #include "train/training_state.h"
 
 namespace doppio {
+
+// A program's own parts of each iteration. Any may be empty, but alike on all ranks.
+struct IterationHooks {
+  std::function<void()> on_start;
+  // Returns whether it has replaced the passes, and left this rank's summed gradients and loss in
+  // the gradient buffer.
+  std::function<bool()> compute;
+  std::function<void()> on_gradients_ready;  // The buffer then holds the sums over all ranks.
+};
 
 // Advances a TrainingState on one group of ranks: it assigns the shards, and runs the steps, tests
 // and snapshots. All ranks make the same calls; each may throw Error.
@@ -24,8 +35,10 @@ class TrainingLoop {
 
   // The mean loss of the last iteration's shards; 0 before the first iteration.
   float loss() const { return monitor_ ? monitor_->loss() : 0; }
-  // The weights before the last iteration's update. Null unless that iteration kept its blobs.
-  const DeviceBuffer* weights_before_update() const { return weights_before_update_.get(); }
+  // Returns what the last iteration has subtracted from a range of the parameters, if that
+  // iteration has kept its blobs.
+  std::optional<std::vector<float>> LastUpdate(Range range) const;
+  void SetHooks(IterationHooks hooks) { hooks_ = std::move(hooks); }
 
   // Throws if a program has given some net inputs that it cannot take. It is not a collective.
   void CheckInputs();
@@ -36,6 +49,11 @@ class TrainingLoop {
   // Steps to max_iter, and closes with the last snapshot, loss and test. If the job is asked to
   // stop, it closes with only a snapshot.
   void Solve();
+  // Ends an iteration whose gradients `compute` supplies, as in IterationHooks. No test, snapshot
+  // or line of the log falls due.
+  void ApplyUpdate(const std::function<void()>& compute);
+  // Runs a test now, and returns its scores, unless a request to stop has cut it short.
+  std::optional<Scores> Test(int test);
   // Writes the weights and the state, and the files of HDF5Output layers. When Step, Solve or
   // Snapshot returns on rank 0, all its snapshots are on disk.
   void Snapshot();
@@ -54,9 +72,11 @@ class TrainingLoop {
   void RunIterations(int iterations);
   void SaveAtEnd();
   void Iterate(bool keeps_blobs);
+  std::optional<StepScores> ComputeGradients();
+  void Update(bool keeps_blobs, std::optional<StepScores> outputs);
   bool IsTestDue() const;
-  void Test();
-  bool RunTest(int test);
+  void RunDueTests();
+  std::optional<Scores> RunTest(int test);
   void Close();
 
   void Mark();
@@ -81,7 +101,10 @@ class TrainingLoop {
   std::optional<Monitor> monitor_;  // Made at the first step, since that starts its clock.
   Requests requests_;
   std::deque<SolverState> marks_;  // The state now, and before each step that may yet fail.
+  IterationHooks hooks_;
+  BatchComparison batches_;
   std::shared_ptr<const DeviceBuffer> weights_before_update_;
+  std::shared_ptr<const DeviceBuffer> weights_after_update_;
 };
 
 }  // namespace doppio

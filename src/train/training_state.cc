@@ -60,7 +60,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
   if (WantsSnapshots(settings_) && (feeder == Feeder::kNobody || request.resume))
     snapshots_.Claim();
   std::optional<Resumption> resumption = Resumption::For(job, definition, request);
-  std::optional<uint64_t> seed = resumption ? resumption->state().random_seed : std::nullopt;
+  std::optional<uint64_t> seed = resumption ? resumption->state().random_seed : request.seed;
   if (settings_.random_seed() >= 0) seed = settings_.random_seed();
   job.seed = AgreeOnSeed(job.team, seed);
   LOG(INFO) << "Random seed: " << job.seed;
@@ -84,7 +84,10 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
 
 void TrainingState::BuildNets(const NetChoice& choice, Feeder feeder) {
   WarnOfUnknownStages(job_, definition_, choice);
-  RequireLoss(owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level)));
+  const Net& train =
+      owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level));
+  // With force_backward, a program may supply the gradients of the outputs itself.
+  if (feeder == Feeder::kNobody || !train.definition().net.force_backward()) RequireLoss(train);
   shards_ = ShardsPerStep(job_, definition_, owned_nets_.front(), job_.team.size());
   spec_ = {UpdateRuleOf(definition_, shards_), job_.parameters.size()};
   for (NetDefinition& test : TestNetsOf(definition_)) {

@@ -125,7 +125,7 @@ TEST(ApiSolver, ThrowsOnEveryRankWhenOneFails) {
   const auto [status, log] = MemoryJob().Drive(R"(weights: "absent.caffemodel")", 2);
   EXPECT_EQ(status, 1);
   EXPECT_THAT(log, AllOf(HasSubstr("absent.caffemodel"), HasSubstr("rank 0 of 2: "),
-                         HasSubstr("rank 1 of 2: error: another rank failed")));
+                         HasSubstr("rank 1 of 2: rank 0: ")));
 }
 
 TEST(MemoryData, IsRefusedWhereNothingFeedsIt) {

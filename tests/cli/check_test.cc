@@ -92,13 +92,13 @@ TEST(CheckModel, ReportsEachIndependentProblemOnce) {
   const TinyJob job;
   job.Write("net.prototxt",
             Input("x", {2, 3, 4, 4}) + Conv("x", "big", "num_output: 1 kernel_size: 9") +
-                Dense("big", "follows", 0) + Layer("Python", "follows", "py") +
+                Dense("big", "follows", 0) + Layer("Reorg", "follows", "py") +
                 Layer("BN", "x", "x") + Layer("BN", "py", "py") + Dense("x", "after_bn", 0) +
                 Layer("Filter", "x x", "kept") + Layer("Softmx", "x", "probability") +
                 Dense("probabilty", "a", 2) + Dense("probabilty", "b", 2));
   ExpectProblems(
       job.Caffe(kModel),
-      {R"(:2: error: layer "big")", "no interpreter", "forks (2 layers have this type)",
+      {R"(:2: error: layer "big")", "the YOLO forks", "forks (2 layers have this type)",
        R"(layer "after_bn")", "depends on the data", R"(mean "Softmax")", R"(mean "probability")"});
 }
 

@@ -60,7 +60,7 @@ TEST(Hints, AreDroppedWithOneNoticeAndKeepTheLines) {
 
 TEST(ForkText, IsRefusedByNameInOneMessage) {
   const std::string error = ErrorOf([] {
-    ParseNet(R"(layer { name: "in" type: "Python" python_param { module: "m" } }
+    ParseNet(R"(layer { name: "in" type: "Filter" python_param { module: "m" } }
       layer { name: "roi" type: "ROIPooling" roi_pooling_param { a { b: [1, -2] } c: "}" } }
       layer { name: "drop" type: "Dropout" dropout_param { scale_train: false } }
       layer { name: "mine" type: "Homemade" pooling_param { pool: MEDIAN } cache: true }
@@ -70,7 +70,7 @@ TEST(ForkText, IsRefusedByNameInOneMessage) {
   });
   const char* roi =
       R"(f:2:46: error: layer "roi" (ROIPooling): roi_pooling_param in layer belongs to the R-CNN)";
-  for (const char* part : {"f:1:26: error: layer \"in\" (Python)", "type \"ROIPooling\"", roi,
+  for (const char* part : {"f:1:26: error: layer \"in\" (Filter)", "type \"ROIPooling\"", roi,
                            "scale_train in dropout_param belongs to", "no layer type \"Homemade\"",
                            "\"MEDIAN\"", "\"cache\" in layer", "model_parallel in multinode",
                            "resize_param in transform_param belongs"}) {

@@ -311,9 +311,6 @@ TEST(BadNets, SyntaxNeverCallsTheBuilderOfAHostLayer) {
 }
 
 TEST(BadNets, SyntaxWantsOnlyTheNamesOfAPythonLayer) {
-  if (FindLayerType("Python") == nullptr) {
-    RegisterLayer({"Python", BuildWatchedHost, {"python_param"}, LayerFlags::kRunsOnHost});
-  }
   const auto check = [](const std::string& names) {
     const std::string text = Layer("Python", "", "x", "python_param { " + names + " }");
     CheckSyntax(ParseNet(text, "net.prototxt")).problems.ThrowIfAny();

@@ -145,9 +145,10 @@ class Package(Workspace):
             doppio.Net("net.prototxt", "weights.caffemodel")
         net = doppio.Net("net.prototxt", doppio.TEST)
         for error, words, call in [
-            (doppio.Error, "call Forward first", net.backward),
             (doppio.Error, 'did you mean "conv"', lambda: net.forward(["convv"])),
-            (doppio.Error, "Input layer", lambda: net.blobs["data"].reshape(1, 3, 8, 8)),
+            (doppio.Error, "cannot become", lambda: net.params["fc"][1].reshape(4)),
+            (ValueError, "cannot have the shape", lambda: net.blobs["data"].reshape(-1, 2)),
+            (ValueError, "no layer", lambda: net.backward(end="fcc")),
             (doppio.Error, "solver.prototxt", lambda: net.copy_from("solver.prototxt")),
             (doppio.Error, "no MemoryData layer", lambda: net.set_input_arrays([0], [0])),
             (ValueError, "the net's inputs", lambda: net.forward(data=0)),

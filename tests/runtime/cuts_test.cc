@@ -147,14 +147,37 @@ TEST(Cuts, LetAPassStopAndGoOnAtEveryLayer) {
   net.SetMemoryData("x", kBranchyImages, kBranchyLabels);
   const Floats loss = net.Forward().at("loss").values;
   const Floats gradients = AllGradients(net.Backward({.blobs = {"x"}}));
-  for (size_t i = 1; i < layers.size(); ++i) {
+  for (int i = 1; i < std::ssize(layers); ++i) {
     SCOPED_TRACE(layers[i].name);
     net.SetMemoryData("x", zeros, kBranchyLabels);
     net.Forward();  // So that no blob is right by chance.
     net.SetMemoryData("x", kBranchyImages, kBranchyLabels);
-    EXPECT_TRUE(net.ForwardFromTo("", layers[i - 1].name).contains(layers[i - 1].top));
-    EXPECT_LT(RelativeError(net.ForwardFromTo(layers[i].name, "").at("loss").values, loss), 1e-5);
+    const int last = static_cast<int>(layers.size()) - 1;
+    net.ForwardFromTo(0, i - 1);
+    EXPECT_LT(RelativeError(net.ForwardFromTo(i, last).at("loss").values, loss), 1e-5);
     EXPECT_LT(RelativeError(AllGradients(net.Backward({.blobs = {"x"}})), gradients), 1e-5);
+  }
+}
+
+TEST(Cuts, LetABackwardPassStopAndGoOnAtEveryLayer) {
+  api::Solver solver = BranchySolver();
+  api::Net& net = solver.train_net();
+  net.Forward();
+  const std::vector<std::string> names = net.blob_names();
+  const api::Gradients expected = net.Backward({.blobs = names});
+  const int last = static_cast<int>(BranchyLayers().size()) - 1;
+  for (int cut = 1; cut <= last; ++cut) {
+    SCOPED_TRACE(cut);
+    net.BackwardFromTo(last, cut);
+    const Floats first_weights = net.BackwardFromTo(cut - 1, 0).at("a")[0].values;
+    if (cut > 1) {
+      EXPECT_LT(RelativeError(first_weights, expected.parameters.at("a")[0].values), 1e-5);
+    }
+    for (const char* name : {"x", "a", "sum", "both"}) {
+      EXPECT_LT(RelativeError(net.Diffs({name}).at(name).values, expected.blobs.at(name).values),
+                1e-5)
+          << name;
+    }
   }
 }
 
@@ -165,44 +188,45 @@ const std::string kChain =
     Layer("Power", "b", "b", "power_param { power: 2 }") + Layer("Eltwise", "a b", "c") +
     Layer("Power", "c", "d", "power_param { shift: 1000 }");
 
+enum ChainLayer { kX, kA, kB, kSquare, kC, kD };
+
 TEST(Cuts, RunFromOneLayerToAnotherWithABlobWrittenBetween) {
   api::Net net = NetOf(kChain);
   const auto own = static_cast<float>(1 + SharedSession().rank());
   net.SetInput("x", Floats{own, 2});
-  EXPECT_THAT(net.ForwardFromTo("", "b"), ElementsAre(Key("b")));
+  EXPECT_THAT(net.ForwardFromTo(kX, kB, {"b"}), ElementsAre(Key("b")));
   EXPECT_THAT(net.Blobs({"b"}).at("b").values, ElementsAre(6 * own, 20));  // Not yet squared.
   EXPECT_THAT(net.Blobs({"d"}).at("d").values, ElementsAre(0, 0));
 
   net.SetBlob("b", Floats{-1, 3}, {1, 2});
-  EXPECT_THAT(net.ForwardFromTo("b/Power", "c").at("c").values, ElementsAre(2 * own + 1, 13));
+  EXPECT_THAT(net.ForwardFromTo(kSquare, kC, {"c"}).at("c").values, ElementsAre(2 * own + 1, 13));
   EXPECT_THAT(net.Blobs({"b"}).at("b").values, ElementsAre(1, 9));
   EXPECT_THAT(net.Blobs({"d"}).at("d").values, ElementsAre(0, 0));
 
   // As in Caffe, the gradient goes on into the layer whose top was written.
   const Floats seed{1, 10};
-  const api::Gradients part = net.Backward(
-      {.gradients = {{"c", seed}}, .blobs = {"b", "a"}, .start = "c", .end = "b/Power"});
-  EXPECT_THAT(part.blobs.at("b").values, ElementsAre(-2, 60));
-  EXPECT_THAT(part.blobs.at("a").values, ElementsAre(1, 10));
-  EXPECT_THAT(part.parameters.at("b")[0].values, ElementsAre(0, 0));
+  net.SetDiff("c", seed);
+  EXPECT_TRUE(net.BackwardFromTo(kC, kSquare).at("b")[0].values.empty());
+  EXPECT_THAT(net.Diffs({"b"}).at("b").values, ElementsAre(-2, 60));
+  EXPECT_THAT(net.Diffs({"a"}).at("a").values, ElementsAre(1, 10));
   const api::Gradients all = net.Backward({.gradients = {{"c", seed}}, .blobs = {"x"}});
   EXPECT_THAT(all.blobs.at("x").values, ElementsAre(2 * (1 - 2 * 3), 2 * (10 + 60 * 5)));
   EXPECT_THAT(all.parameters.at("b")[0].values, ElementsAre(-2 * 2 * own, 60 * 4));
 
   net.SetBlob("c", Floats{1, 2, 3}, {3});
-  EXPECT_THAT(net.ForwardFromTo("d", "").at("d").values, ElementsAre(1001, 1002, 1003));
+  EXPECT_THAT(net.ForwardFromTo(kD, kD).at("d").values, ElementsAre(1001, 1002, 1003));
   EXPECT_THAT(net.Forward().at("d").values, ElementsAre(1000 + 2 * own + 36 * own * own, 1404));
 }
 
 TEST(Cuts, LeaveTheLayersAfterTheEndUnshaped) {
   api::Net net = NetOf(kChain);
   net.SetInput("x", Floats{1, 2, 3}, {1, 3});
-  EXPECT_THAT(net.ForwardFromTo("", "a").at("a").values, ElementsAre(2, 4, 6));
+  EXPECT_THAT(net.ForwardFromTo(kX, kA, {"a"}).at("a").values, ElementsAre(2, 4, 6));
   EXPECT_THAT(ApiErrorOf([&] { net.Forward(); }), HasSubstr("these bottoms would need 3"));
-  EXPECT_THAT(ApiErrorOf([&] { net.ForwardFromTo("c", "a"); }), HasSubstr("comes after"));
-  EXPECT_THAT(ApiErrorOf([&] { net.ForwardFromTo("e", ""); }), HasSubstr("no layer \"e\""));
+  EXPECT_THAT(ApiErrorOf([&] { net.ForwardFromTo(kC, kA); }), HasSubstr("comes after"));
+  EXPECT_THAT(ApiErrorOf([&] { net.ForwardFromTo(kX, 6); }), HasSubstr("no layer 6"));
   EXPECT_THAT(ApiErrorOf([&] { net.SetBlob("a", Floats{1}, {2}); }), HasSubstr("1 values"));
-  EXPECT_THAT(net.ForwardFromTo("a", "a").at("a").values, ElementsAre(2, 4, 6));
+  EXPECT_THAT(net.ForwardFromTo(kA, kA, {"a"}).at("a").values, ElementsAre(2, 4, 6));
 }
 
 TEST(Cuts, ComputeABlobAgainFromTheRecurrentStateThatItHad) {
@@ -238,7 +262,7 @@ TEST(Cuts, TakeNoRecordForAPassThatStartsAfterItsSource) {
     const int record = step * SharedSession().ranks() + SharedSession().rank();
     EXPECT_THAT(net.Forward().at("y").values, ElementsAre(11 * record));
     net.SetBlob("x", Floats{0.5}, {1, 1, 1, 1});
-    EXPECT_THAT(net.ForwardFromTo("y", "").at("y").values, ElementsAre(10 * record + 0.5));
+    EXPECT_THAT(net.ForwardFromTo(2, 2).at("y").values, ElementsAre(10 * record + 0.5));
   }
 }
 

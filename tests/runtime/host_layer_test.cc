@@ -195,7 +195,7 @@ TEST(HostLayer, GoesBackwardOverItsLastBatchThoughShapesWereAskedFor) {
   net.Forward();
   net.SetInput("x", Floats(4), {2, 2});
   EXPECT_EQ(net.blob_shapes().at("x")[0], 2);
-  EXPECT_EQ(net.batch_shapes().at("x")[0], 1);
+  EXPECT_EQ(net.shape_of("x")[0], 1);
   EXPECT_EQ(net.Backward({.blobs = {"x"}}).blobs.at("x").values, (Floats{3, 4}));
 }
 

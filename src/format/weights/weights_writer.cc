@@ -68,7 +68,7 @@ WeightsToWrite WeightsToWrite::Of(const caffe::NetParameter& net,
 
 FileNeed MeasureWeights(const WeightsToWrite& weights, const std::string& path) {
   CHECK_EQ(weights.net.layer_size(), std::ssize(weights.layers));
-  if (HasHdf5Suffix(path)) {
+  if (weights.as_hdf5 || HasHdf5Suffix(path)) {
     RequireDistinctNames(weights, path);
     return MeasureHdf5Weights(weights);
   }
@@ -79,7 +79,7 @@ FileNeed MeasureWeights(const WeightsToWrite& weights, const std::string& path) 
 
 uint32_t WriteWeights(const WeightsToWrite& weights, DraftFile& file) {
   const FileNeed need = MeasureWeights(weights, file.path());
-  const bool is_hdf5 = HasHdf5Suffix(file.path());
+  const bool is_hdf5 = weights.as_hdf5 || HasHdf5Suffix(file.path());
   SealWriter sealed(file, is_hdf5);
   if (is_hdf5) {
     const std::string image = [&] {

@@ -26,6 +26,7 @@ struct WeightsToWrite {
   const caffe::NetParameter& net;
   std::vector<Layer> layers;  // One for each of net.layer().
   std::vector<std::string> class_names;
+  bool as_hdf5 = false;  // Chooses HDF5 whatever the path is.
 
   // `net` and `layers` must outlive the result.
   static WeightsToWrite Of(const caffe::NetParameter& net, const std::vector<LayerWeights>& layers);

@@ -43,16 +43,18 @@ CallerFeed::CallerFeed(const NetDefinition& definition, const NetOutline& outlin
     blobs_[name] = {graph.shape(value), graph.shape(value)};
     const int index = outline.input_layers[i];
     const caffe::LayerParameter& layer = definition.net.layer(index);
-    if (IsInputLayer(index)) {
+    const int top = static_cast<int>(std::ranges::find(layer.top(), name) - layer.top().begin());
+    if (HasFlag(layer.type(), LayerFlags::kCallerFills)) {
       blob_names_.push_back(name);
-    } else if (name == layer.top(0)) {
+      filled_.insert({index, top});
+    } else if (HasFlag(layer.type(), LayerFlags::kMakesUpData)) {
+      const auto& fillers = layer.dummy_data_param().data_filler();
+      if (!fillers.empty()) blobs_[name].constant = fillers[fillers.size() == 1 ? 0 : top].value();
+      filled_.insert({index, top});
+    } else if (top == 0) {
       sources_.push_back({index, graph.layers[index], layer.top(0), layer.top(1)});
     }
   }
-}
-
-bool CallerFeed::IsInputLayer(int layer) const {
-  return HasFlag(definition_.net.layer(layer).type(), LayerFlags::kCallerFills);
 }
 
 const Shape& CallerFeed::ShapeOf(const std::string& blob) const {
@@ -61,12 +63,9 @@ const Shape& CallerFeed::ShapeOf(const std::string& blob) const {
   return CurrentShape(blob);
 }
 
-void CallerFeed::SetBlob(const std::string& blob, const Shape& shape,
-                         std::span<const float> values) {
-  ShapeOf(blob);
-  Tensor tensor = CheckedTensor(fmt::format("input \"{}\"", blob), shape, values);
-  blobs_.at(blob).shape = shape;
-  blobs_.at(blob).values = std::move(tensor);
+void CallerFeed::SetBlob(const std::string& blob, Tensor values) {
+  blobs_.at(blob).shape = values.spec.shape;
+  blobs_.at(blob).values = std::move(values);
 }
 
 void CallerFeed::SetRecords(const std::string& layer, std::span<const float> records,
@@ -141,7 +140,9 @@ void CallerFeed::Next(LayerRange layers, int64_t serial) {
 
 const Tensor& CallerFeed::ValuesOf(const std::string& top) {
   Blob& blob = blobs_.at(top);
-  if (!blob.values.owner) blob.values = Tensor::Of(blob.shape);
+  if (!blob.values.owner) {
+    blob.values = Tensor::Of(blob.shape, std::vector<float>(blob.shape.Count(), blob.constant));
+  }
   return blob.values;
 }
 

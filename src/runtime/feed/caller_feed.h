@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,8 +15,8 @@
 
 namespace doppio {
 
-// What a program gives one net's Input and MemoryData layers. Methods throw Error, and then change
-// nothing.
+// What a program gives one net's Input and MemoryData layers, and the constant tops of its
+// DummyData layers. Methods throw Error, and then change nothing.
 class CallerFeed {
  public:
   // `progress` tells how many shards the net has consumed. All references must outlive the feed.
@@ -24,10 +25,11 @@ class CallerFeed {
 
   // The tops of the Input layers, in the file's order.
   const std::vector<std::string>& blob_names() const { return blob_names_; }
-  bool IsInputLayer(int layer) const;
+  // Whether the top holds what SetBlob has given it, since its layer writes nothing.
+  bool Fills(TopId top) const { return filled_.contains(top); }
   const Shape& ShapeOf(const std::string& blob) const;
-  // Copies the values, which the blob then holds in every run.
-  void SetBlob(const std::string& blob, const Shape& shape, std::span<const float> values);
+  // The blob then holds these values in every run. Requires: Fills is true of its first top.
+  void SetBlob(const std::string& blob, Tensor values);
 
   // The arrays, which are not copied, are read like a store: shard after shard, wrapping round. A
   // layer's first arrays stand at the net's own position, so that a resumed job goes on where it
@@ -48,7 +50,7 @@ class CallerFeed {
   // Gives the MemoryData layers among `layers` the records of the shard with that serial, if
   // they have any.
   void Next(LayerRange layers, int64_t serial);
-  // What a top holds now; zeros until it is set.
+  // What a top holds now. Until it is set, that is zeros, or the constant of its filler.
   const Tensor& ValuesOf(const std::string& top);
   // Ends a step of `shards` shards. The MemoryData layers outside `layers` keep their positions.
   void EndStep(LayerRange layers, int64_t shards);
@@ -58,6 +60,7 @@ class CallerFeed {
     Shape written_shape;
     Shape shape;
     Tensor values;
+    float constant = 0;
   };
   struct MemorySource {
     int layer = 0;
@@ -77,7 +80,8 @@ class CallerFeed {
   const NetDefinition& definition_;
   const NetProgress& progress_;
   std::vector<std::string> blob_names_;
-  std::map<std::string, Blob> blobs_;  // The tops of the Input and MemoryData layers, by name.
+  std::set<TopId> filled_;
+  std::map<std::string, Blob> blobs_;  // By the name of a top.
   std::vector<MemorySource> sources_;
 };
 

@@ -3,6 +3,7 @@
 #include "base/activity.h"
 #include "base/trace.h"
 #include "layers/host_layer.h"
+#include "runtime/weight_edits.h"
 
 namespace doppio {
 
@@ -43,6 +44,26 @@ void Feed::CallHostLayer(int layer, TensorsByTop& tops) {
   HostLayerInstance& instance = *host_layers_.at(layer);
   const TraceSpan span(Track::kCompute, "Host layer", "layer", layer);
   api::HostBlobs& blobs = instance.blobs();
+  ShowInputs(layer, tops);
+  instance.Forward();
+  for (size_t i = 0; i < blobs.bottoms.size(); ++i) {
+    Tensor& bottom = tops.at(outline_.bottoms[layer][i]);
+    const std::vector<float>& values = blobs.bottoms[i].values;
+    if (!bottom.Equals({bottom.spec, values.data()}))
+      bottom = Tensor::Of(bottom.spec.shape, values);
+  }
+  const std::vector<ParameterTable::Use>& uses = outline_.net.layer_blobs[layer];
+  for (size_t i = 0; i < uses.size(); ++i) {
+    EditParameter(job_, uses[i].parameter, blobs.parameters[i].values);
+  }
+  for (int i = 0; i < std::ssize(blobs.tops); ++i) {
+    tops[{layer, i}] = Tensor::Of(Shape(blobs.tops[i].shape), blobs.tops[i].values);
+  }
+  NoteProgress();
+}
+
+void Feed::ShowInputs(int layer, const TensorsByTop& tops) {
+  api::HostBlobs& blobs = host_layers_.at(layer)->blobs();
   for (size_t i = 0; i < blobs.bottoms.size(); ++i) {
     const Tensor& bottom = tops.at(outline_.bottoms[layer][i]);
     blobs.bottoms[i].shape = bottom.spec.shape.dims();
@@ -55,11 +76,15 @@ void Feed::CallHostLayer(int layer, TensorsByTop& tops) {
     blobs.parameters[i].values =
         job_.device.Read(Space::kParameters, job_.parameters[uses[i].parameter].range);
   }
-  instance.Forward();
-  for (int i = 0; i < std::ssize(blobs.tops); ++i) {
-    tops[{layer, i}] = Tensor::Of(Shape(blobs.tops[i].shape), blobs.tops[i].values);
+}
+
+void Feed::SkipHostBatches(LayerRange layers, int64_t batches) {
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    for (const auto& [layer, instance] : host_layers_) {
+      TensorsByTop dropped;
+      if (layers.Contains(layer) && outline_.bottoms[layer].empty()) CallHostLayer(layer, dropped);
+    }
   }
-  NoteProgress();
 }
 
 void Feed::EndStep(const ShardRange& range, LayerRange layers) {

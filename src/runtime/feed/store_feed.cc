@@ -137,6 +137,8 @@ void StoreFeed::BeginStep(const ShardRange& range, LayerRange layers) {
   const auto is_read = [&](const auto& entry) {
     return layers.Contains(entry.second.layer.layer_index);
   };
+  // A step that was abandoned has taken batches which do not count as consumed.
+  if (std::exchange(is_in_step_, true)) scheduled_shards_ = 0;
   if (range.shards == scheduled_shards_ || std::ranges::none_of(sources_, is_read)) return;
   for (auto& [name, source] : sources_) {
     const int64_t records = progress_.records.at(name);
@@ -174,6 +176,7 @@ const Error* StoreFeed::size_error() const {
 }
 
 void StoreFeed::EndStep(const ShardRange& range, LayerRange layers) {
+  is_in_step_ = false;
   last_range_ = range;
   progress_.shards += range.shards;
   for (auto& [name, source] : sources_) {

@@ -100,6 +100,7 @@ class StoreFeed {
   std::optional<int64_t> batch_size_;
   NetProgress progress_;
   ShardRange last_range_;
+  bool is_in_step_ = false;
   int64_t scheduled_shards_ = 0;  // The size of the steps that the feeds read ahead for.
 };
 

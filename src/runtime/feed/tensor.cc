@@ -40,6 +40,11 @@ Tensor Tensor::Adopt(StoredBlob blob) {
 
 Tensor Tensor::Owned() const { return owner ? *this : CopyToTensor(spec, data); }
 
+bool Tensor::Equals(const Tensor& other) const {
+  return spec == other.spec && (data == other.data || spec.bytes() == 0 ||
+                                std::memcmp(data, other.data, spec.bytes()) == 0);
+}
+
 Tensor CheckedTensor(std::string_view subject, const Shape& shape, std::span<const float> values) {
   const bool has_empty_axis = std::ranges::any_of(shape.dims(), [](int64_t n) { return n < 1; });
   if (!has_empty_axis && shape.Count() == std::ssize(values)) return Tensor::Of(shape, values);

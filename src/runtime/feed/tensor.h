@@ -27,6 +27,8 @@ struct Tensor {
   std::span<const float> floats() const {
     return {static_cast<const float*>(data), static_cast<size_t>(spec.count())};
   }
+  // Whether the two have the same shape and the same bits.
+  bool Equals(const Tensor& other) const;
   StoredBlob ToBlob() const { return {spec.shape, {floats().begin(), floats().end()}}; }
 };
 
