@@ -39,8 +39,8 @@ struct HostLayerSettings {
 };
 
 // A layer that may keep state, and whose tops may change their shapes with the data. Each net has
-// an object of its own on each rank. Its methods run on the thread that runs the net, exactly as
-// often as those of a layer in Caffe, and may throw.
+// an object of its own on each rank. Its methods run on the thread that runs the net, as those
+// of a layer in Caffe do, and may throw.
 class HostLayer {
  public:
   virtual ~HostLayer() = default;

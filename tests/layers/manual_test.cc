@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "format/prototxt/net_definition.h"
+#include "layers/python.h"
 #include "layers/registry.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"
@@ -139,6 +140,13 @@ std::string SampleOf(const std::string& type) {
   if (type == "HDF5Data") return Layer(type, "", "y", "hdf5_data_param " + source);
   if (type == "WindowData") {
     return Layer(type, "", "y z", "transform_param { crop_size: 4 } window_data_param " + source);
+  }
+  if (type == "Python") {
+    // A layer without tops needs no answer but its token, and so no real interpreter.
+    UsePythonInterpreter([](const PythonRequest& request) {
+      return request[0] == "open" ? PythonReply{"ok", "0"} : PythonReply{"ok"};
+    });
+    return "layer { name: 'y' type: 'Python' bottom: 'x' python_param { module: 'm' layer: 'L' } }";
   }
   if (type == "Im2col") return Layer(type, "x", "y", "convolution_param { kernel_size: 1 }");
   if (type.find("onvolution") != std::string::npos) {
