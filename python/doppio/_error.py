@@ -1,8 +1,6 @@
 """The package's error, and the way of a script's own exceptions through the library."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 
 class Error(RuntimeError):
@@ -28,17 +26,9 @@ def remember(exception: BaseException) -> None:
         _failure.exception = exception
 
 
-@contextmanager
-def raising_originals() -> Iterator[None]:
-    """Replaces the library's Error by the script's own exception, if that has caused it."""
-    _failure.exception = None
-    try:
-        yield
-    except Error as error:
-        if _failure.exception is None:
-            raise
-        place = str(error).partition("\n")[0]
-        vars(_failure.exception).setdefault("__notes__", []).append(place)
-        raise _failure.exception from _failure.exception.__cause__
-    finally:
-        _failure.exception = None
+def raise_original(error: BaseException | None) -> None:
+    """Call it after the library. It raises the script's exception, if that has caused `error`."""
+    original, _failure.exception = _failure.exception, None
+    if original is not None and isinstance(error, Error):
+        vars(original).setdefault("__notes__", []).append(str(error).partition("\n")[0])
+        raise original from original.__cause__

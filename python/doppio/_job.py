@@ -3,15 +3,15 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from ._error import raising_originals, refusal
+from ._error import raise_original, refusal
 from ._layer_driver import Drivers
 from ._weights import Weights
 
 
 class Job:
+    """Enter it around each call of the library that reads or changes the weights."""
+
     _all: "weakref.WeakSet[Job]" = weakref.WeakSet()
 
     def __init__(self) -> None:
@@ -22,20 +22,25 @@ class Job:
         self._is_torn = False
         Job._all.add(self)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Surrounds each call of the library that reads or changes the weights."""
+    def __enter__(self) -> None:
         if self._is_torn:
             raise refusal(
                 "another thread was using this net when the process forked",
                 "fork while no thread runs the net, or load the net in the worker",
             )
-        with self.lock, raising_originals():
+        self.lock.acquire()
+        try:
             self.weights.push()
-            try:
-                yield
-            finally:
-                self.weights.pull()
+        except BaseException:
+            self.lock.release()
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.weights.pull()
+        finally:
+            self.lock.release()
+        raise_original(error)
 
     @classmethod
     def _after_fork(cls) -> None:

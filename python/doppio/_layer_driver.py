@@ -140,8 +140,8 @@ class Driver:
                 bottom.put(values)
         for (_, data, _), values in zip(self._parameters, arrays, strict=False):
             data.put(values)
-        for top, diff in zip(self.tops, arrays, strict=True):
-            top._diff.put(diff)
+        for top, values in zip(self.tops, arrays, strict=True):
+            top._diff.put(values)
         propagate_down = [flag != 0 for flag in bytes(buffers[0])]
         with self._calling():
             self.layer.backward(BlobVec(self.tops), propagate_down, BlobVec(self._bottoms))
@@ -241,6 +241,10 @@ def answer(request: Sequence[memoryview]) -> Reply:
         return [b"random" if driver.is_random else b"ok", *reply]
     except BaseException as exception:
         remember(exception)
+        # This module's frames hold views of the request, which dies before the exception does.
+        for frame, _ in list(traceback.walk_tb(exception.__traceback__))[1:]:
+            if frame.f_code.co_filename == __file__:
+                frame.clear()
         return _failure(method, exception)
 
 

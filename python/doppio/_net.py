@@ -64,7 +64,7 @@ class Net:
             raise TypeError("the phase must be caffe.TRAIN or caffe.TEST")
         files = [] if weights is None else [os.fspath(weights)]
         job = Job()
-        with job.running(), owned_by(job.drivers):
+        with job, owned_by(job.drivers):
             native = _core.Net(
                 session_for_a_job(), model, files, phase == TRAIN, stages or [], level, draw_seed()
             )
@@ -212,7 +212,7 @@ class Net:
 
     def reshape(self) -> None:
         """Lets all blobs follow the shapes of the inputs."""
-        with self._job.running():
+        with self._job:
             self._data.push()
             self._native().reshape()
             self._data.refresh_all()
@@ -234,18 +234,18 @@ class Net:
 
     def copy_from(self, path: Path) -> None:
         """Loads weights, in either format, by the names of layers."""
-        with self._job.running():
+        with self._job:
             self._native().load_weights(os.fspath(path))
 
     load_hdf5 = copy_from
 
     def save(self, path: Path) -> None:
         """Writes a .caffemodel; in HDF5 if the name ends in ".h5"."""
-        with self._job.running():
+        with self._job:
             self._native().save(os.fspath(path))
 
     def save_hdf5(self, path: Path) -> None:
-        with self._job.running():
+        with self._job:
             self._native().save_hdf5(os.fspath(path))
 
     def share_with(self, other: "Net") -> None:
@@ -258,7 +258,7 @@ class Net:
                     f'layer "{name}" has blobs of {own} here, but of {theirs} in the other net',
                     "rename the layer, or give it the same settings in both nets",
                 )
-        with self._job.running():
+        with self._job:
             for name in names:
                 for key, its in zip(
                     self._parameter_ids[name], other._parameter_ids[name], strict=True
@@ -285,7 +285,7 @@ class Net:
         for first, last in self._ranges("forward", operator.index(start), operator.index(end), 1):
             written = {*itertools.chain(*self._tops[first : last + 1])}
             earlier = {*itertools.chain(*self._tops[:first])}
-            with self._job.running():
+            with self._job:
                 self._data.push((written - earlier).__contains__)
                 kept = written & {*wanted, *self._data.begin_run()}
                 try:
@@ -299,7 +299,7 @@ class Net:
 
     def _backward(self, start: int, end: int, wanted: Iterable[str] = ()) -> None:
         for first, last in self._ranges("backward", operator.index(start), operator.index(end), -1):
-            with self._job.running():
+            with self._job:
                 self._push()
                 kept = [*{*wanted, *self._diffs.begin_run()}]
                 self._weight_diffs.add(self._native().backward(first, last, kept))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._net import TEST, Net
+from ._layer import TEST
+from ._net import Net
 from ._transformer import Transformer
 
 Path = str | os.PathLike[str]

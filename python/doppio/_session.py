@@ -4,7 +4,7 @@ import atexit
 import random
 import warnings
 import weakref
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from . import _core, _log, _ranks
@@ -72,7 +72,8 @@ def session() -> _core.Session:
     if _session is None:
         _log.apply_level()
         alone = _ranks.place_of_parent is not None
-        _session = Handle(_core.Session(*astuple(_settings), alone))
+        rest = (_settings.precision, _settings.reduce, _settings.timeout, alone)
+        _session = Handle(_core.Session(_settings.threads, *rest))
         if _session().rank() > 0:
             _log.leave_progress_to_rank_0()
     return _session()

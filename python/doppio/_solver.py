@@ -76,7 +76,7 @@ class Solver:
             session(), path, fields, snapshot, resumes, folder, global_batch, reproducible, seed
         )
         self._job = Job()
-        with self._job.running(), owned_by(self._job.drivers):
+        with self._job, owned_by(self._job.drivers):
             self._native = Handle(self._open("", resume))
         self._nets = [Net.__new__(Net) for _ in self._native_nets()]
         for number, native in enumerate(self._native_nets()):
@@ -123,12 +123,12 @@ class Solver:
 
     def test(self, index: int = 0) -> dict[str, Array]:
         """Runs a test net's test_iter batches, and returns its outputs' means over all ranks."""
-        with self._running():
+        with self._job, self._blobs_in_step():
             return arrays_of(self._native().test(index))
 
     def apply_update(self) -> None:
         """Ends an iteration with the diffs of `net.params`, summed over all ranks."""
-        with self._job.running():
+        with self._job:
             self._refuse_within_an_iteration("apply_update")
             self._give_gradients()
             self._native().apply_update()
@@ -142,12 +142,12 @@ class Solver:
         net.share_with(self.net)
 
     def snapshot(self) -> None:
-        with self._job.running():
+        with self._job:
             self._native().snapshot()
 
     def restore(self, state_file: Path) -> None:
         """Resumes from a .solverstate. Arrays, inputs and Python layers stay what they are."""
-        with self._job.running(), owned_by(self._job.drivers):
+        with self._job, owned_by(self._job.drivers):
             self._refuse_within_an_iteration("restore")
             self.net._weight_diffs.settle()
             for net in self._nets:
@@ -168,22 +168,22 @@ class Solver:
         return [solver.train_net(), *map(solver.test_net, range(solver.test_net_count()))]
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        with self._job.running():
+    def _blobs_in_step(self) -> Iterator[None]:
+        """Surrounds a call of the library that may run any of the nets."""
+        for net in self._nets:
+            net._push()
+        try:
+            yield
+        finally:
             for net in self._nets:
-                net._push()
-            try:
-                yield
-            finally:
-                for net in self._nets:
-                    net._refresh()
+                net._refresh()
 
     def _train(self, iterations: int | None) -> None:
         catches_interrupts = (
             threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         )
-        with self._running():
+        with self._job, self._blobs_in_step():
             self._refuse_within_an_iteration("step")
             before, is_whole, self._is_training = self.iter, False, True
             self._set_callbacks()

@@ -1,0 +1,116 @@
+"""Scripts and Python layers on several ranks."""
+
+import sys
+
+import numpy as np
+from layers_test import Layers, line_net, trained_by_hand
+from sample_layers import python_layer, record
+from workspace import MPIRUN
+
+HEAD = """import caffe, numpy as np, sys
+from layers_test import weights_of
+solver = caffe.get_solver("solver.prototxt", set=sys.argv[1])
+net, rank = solver.net, caffe.rank()
+def keep(values): np.save(str(rank), values)
+"""
+
+
+class Ranks(Layers):
+    def run_script(self, script, status=0, fields=""):
+        self.write("script.py", HEAD + script)
+        return self.run_program(f"{MPIRUN} {sys.executable} script.py '{fields}'", status).stderr
+
+    def kept(self):
+        np.testing.assert_array_equal(np.load("0.npy"), np.load("1.npy"))
+        return np.load("0.npy")
+
+    def test_a_layer_that_knows_its_rank_trains_as_iter_size_two(self):
+        self.run_script("solver.solve(); keep(weights_of(net))")
+        self.assert_close(self.kept(), trained_by_hand(5, 2), 1e-5)
+        self.run_program(f"{MPIRUN} caffe train --solver=solver.prototxt")
+        self.assert_close(self.snapshot(), trained_by_hand(5, 2), 1e-5)
+
+    def test_steps_by_hand_add_the_gradients_of_all_ranks(self):
+        self.run_script(
+            "for _ in range(5):\n"
+            "    net.clear_param_diffs(), net.forward(), net.backward(), solver.apply_update()\n"
+            "keep(weights_of(net))"
+        )
+        self.assert_close(self.kept(), trained_by_hand(5, 2), 1e-5)
+
+    def test_generators_that_a_layer_seeds_alike_go_apart(self):
+        self.write("net.prototxt", line_net("seeded"))
+        self.run_script("solver.step(9); keep(net.blobs['x'].data)")
+        first = np.load("1.npy")
+        self.assertFalse(np.array_equal(np.load("0.npy"), first))
+        self.run_script("solver.step(9); keep(net.blobs['x'].data)")
+        np.testing.assert_array_equal(np.load("1.npy"), first)
+
+    def test_identical_batches_are_refused(self):
+        other_source = (
+            'layer { name: "d" type: "DummyData" top: "d" dummy_data_param { shape {} } }'
+        )
+        for net in (line_net("in order"), line_net("own generator") + other_source):
+            self.write("net.prototxt", net)
+            command = f"{MPIRUN} caffe train --solver=solver.prototxt"
+            self.assert_refused(command, 'layer "Records"', "all 2 ranks the same batches")
+        self.assertIn("the same batches", self.run_script("solver.step(2)", 1))
+
+    def test_a_constant_beside_the_records_is_no_identical_batch(self):
+        self.write("net.prototxt", line_net() + python_layer("Placeholder", "", "constant"))
+        self.run_script("solver.step(10)")
+
+    def test_a_test_pass_and_a_mean_agree_on_all_ranks(self):
+        self.write("net.prototxt", line_net("in order"))
+        self.run_script(
+            "losses = [solver.test()['loss'][0] for _ in range(2)]\n"
+            "keep([*losses, caffe.mean_over_ranks(rank), *caffe.mean_over_ranks([1, 4 * rank])])",
+            fields="test_iter: 3 test_interval: 100",
+        )
+        errors = [0.75 * x.sum(1) - target.ravel() for x, target in map(record, range(6))]
+        losses = np.square(errors).reshape(2, -1).mean(1) / 2
+        self.assert_close(self.kept(), [*losses, 0.5, 1, 2], 1e-5)
+
+    def test_edits_of_any_rank_reach_all(self):
+        self.run_script(
+            "net.params['line'][rank].data[...] = 7 + rank\n"
+            "net.params['Gain'][0].data[...] = 3\n"
+            "solver.snapshot(); keep(weights_of(net))"
+        )
+        self.assertEqual([*self.kept()], [7, 7, 7, 8, 3])
+
+    def test_edits_that_disagree_are_refused(self):
+        log = self.run_script("net.params['line'][1].data[...] = 1 + rank; solver.step(1)", 1)
+        self.assertIn(
+            'ranks 0 and 1 have written different weights into blob 1 of layer "line"', log
+        )
+        log = self.run_script("solver.param.base_lr = 1 + rank; solver.step(1)", 1)
+        self.assertIn("at base_lr 1, while rank 1 has called step(1) at base_lr 2", log)
+
+    def test_the_callbacks_of_one_rank_count_for_all(self):
+        self.run_script(
+            "def freeze(): net.params['line'][0].diff[...] = 0\n"
+            "def set_bias(): net.params['line'][1].data[...] = 4\n"
+            "if rank == 1: solver.add_callback(set_bias, freeze)\n"
+            "solver.step(2); keep(weights_of(net))",
+            fields="base_lr: 0.001",
+        )
+        self.assertEqual([*self.kept()[:3]], [0.5] * 3)
+        self.assertAlmostEqual(self.kept()[3], 4, delta=0.1)
+
+    def test_a_call_of_one_rank_is_named(self):
+        log = self.run_script("if rank == 1: net.forward()", 1)
+        self.assertIn("only rank 1 has called forward, while rank 0 has come to its end", log)
+        log = self.run_script("if rank == 0: solver.snapshot()\nsolver.step(1)", 1)
+        self.assertIn("only rank 0 has called snapshot, while rank 1 has called step(1)", log)
+
+    def test_an_exception_of_a_layer_reaches_all_ranks(self):
+        self.write("net.prototxt", line_net(middle=python_layer("Trouble", "y", "y", "fail")))
+        self.run_script(
+            "try: solver.step(5)\n"
+            "except Exception as error: keep([type(error).__name__, str(error)])"
+        )
+        self.assertEqual([*np.load("1.npy")], ["LookupError", "no such record"])
+        kind, message = np.load("0.npy")
+        self.assertEqual(kind, "Error")
+        self.assertRegex(message, r'(?s)rank 1: .*"Trouble".*in fail.*LookupError: no such record')
