@@ -57,7 +57,7 @@ void PrintErrorOf(const std::function<void()>& call) {
   try {
     call();
   } catch (const api::Error& error) {
-    std::cout << error.what() << std::endl;
+    std::cout << error.what() << '\n';
   }
 }
 
@@ -81,7 +81,7 @@ int main(int /*argc*/, char** argv) try {
   }
   solver.Step(2);
   solver.Snapshot();
-  std::cout << "rank " << session.rank() << " has finished" << std::endl;
+  std::cout << "rank " << session.rank() << " has finished\n";
 } catch (const std::exception& failure) {
   if (is_child) return 0;
   std::cout << failure.what() << '\n';

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/window.h"
 #include "support/compare.h"
 #include "support/expect_error.h"
 #include "support/net_harness.h"

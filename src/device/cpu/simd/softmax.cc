@@ -1,5 +1,7 @@
 // Softmax over planes of scores, a vector of neighbouring pixels at a time.
 
+#include <numbers>
+
 #include "device/cpu/simd/table.h"
 #include "device/cpu/simd/vec.h"
 
@@ -12,10 +14,12 @@ DOPPIO_INLINE Vec Exp(Vec x) {
   // Adding it rounds to a whole number, and leaves that number plus the exponent's bias in the
   // lowest bits.
   constexpr float kRounder = 0x1.8p23F + 127;
-  const Vec rounded = x * 1.442695041F + kRounder;
+  const Vec rounded = x * std::numbers::log2e_v<float> + kRounder;
   const Vec n = rounded - kRounder;
   // The first part of ln 2 is so short that its product is exact.
-  const Vec r = x - n * 0x1.62ep-1F - n * 3.194618495e-5F;
+  constexpr float kFirstPart = 2839.0F / 4096;
+  constexpr auto kRest = static_cast<float>(std::numbers::ln2 - kFirstPart);
+  const Vec r = x - n * kFirstPart - n * kRest;
   Vec series = Splat(1);
   DOPPIO_UNROLL
   for (int k = 7; k > 0; --k) series = 1 + series * (r * (1.0F / static_cast<float>(k)));
