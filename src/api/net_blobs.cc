@@ -1,8 +1,10 @@
 // The methods of Net that read and write its blobs and their diffs, and go backward.
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "api/net_impl.h"
@@ -10,6 +12,26 @@
 
 namespace doppio::api {
 namespace {
+
+// A script may go backward through a large InnerProduct again and again. Faulting in the copy of
+// its gradient would then take longer than computing it, unless that copy has huge pages.
+std::vector<float> ReadGradient(const Job& job, Range range) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  constexpr int64_t kPiece = 1 << 18;  // 1 MiB: the allocator reuses it, and a GPU sends it well.
+  size_t bytes = range.count * sizeof(float);
+  if (bytes < 2 * kHugePage) return job.device.Read(Space::kGradients, range);
+  std::vector<float> values;
+  values.reserve(range.count);
+  void* memory = values.data();
+  std::align(kHugePage, kHugePage, memory, bytes);
+  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  for (int64_t done = 0; done < range.count; done += kPiece) {
+    const std::vector<float> piece = job.device.Read(
+        Space::kGradients, {range.begin + done, std::min(kPiece, range.count - done)});
+    values.insert(values.end(), piece.begin(), piece.end());
+  }
+  return values;
+}
 
 // Returns the gradient of each blob of `layers`. Unless `computed` has it, that is zeros, or with
 // `leaves_empty` no values at all.
@@ -21,7 +43,7 @@ std::map<std::string, std::vector<Blob>> ParameterGradients(const Job& job, cons
     for (const auto& [index, shape] : net.layer_blobs()[layer]) {
       gradients[net.graph().layers[layer].name].push_back(
           {shape.dims(), computed.contains(index)
-                             ? ExportBlob(job, Space::kGradients, job.parameters[index]).data
+                             ? ReadGradient(job, job.parameters[index].range)
                              : std::vector<float>(leaves_empty ? 0 : shape.Count())});
     }
   }
