@@ -22,8 +22,9 @@ class Solver::Impl {
   Impl& operator=(const Impl&) = delete;
   ~Impl() { job.SaveAtEnd(state.batch_files()); }
 
-  // Runs `work`, which is Step or Solve of the loop, with the callbacks.
-  void Train(const std::string& call, const std::function<void()>& work);
+  // Runs `work`, which is Step or Solve of the loop, with the callbacks. It starts no iteration or
+  // test from number `end` on.
+  void Train(const std::string& call, int64_t end, const std::function<void()>& work);
   void ApplyUpdate();
   // Returns the part of `gradients` that belongs to a blob of the train net.
   std::span<float> GradientOf(int parameter);
@@ -43,6 +44,7 @@ class Solver::Impl {
  private:
   // Runs `work`, which changes the weights, once all ranks have the same weights and rate.
   void Advance(const std::string& call, const std::function<void()>& work);
+  void CheckInputs(int64_t end);
   std::string AtThisRate(const std::string& call) const;
   std::string WithPasses(const std::string& call) const;
   IterationHooks AgreeOnHooks();

@@ -13,20 +13,48 @@
 #include "runtime/weight_edits.h"
 
 namespace doppio::api {
+namespace {
 
-void Solver::Impl::Train(const std::string& call, const std::function<void()>& work) {
+bool TestsBetween(const caffe::SolverParameter& solver, int64_t begin, int64_t end) {
+  const int64_t interval = solver.test_interval();
+  if (interval <= 0 || begin >= end) return false;
+  if (begin == 0 && solver.test_initialization()) return true;
+  const int64_t offset = solver.test_offset();
+  const int64_t waited = std::max({begin, offset, int64_t{1}}) - offset;
+  return offset + ((waited + interval - 1) / interval * interval) < end;
+}
+
+bool HasMemoryData(const doppio::Net* net) {
+  return std::ranges::count(net->definition().net.layer(), "MemoryData",
+                            &caffe::LayerParameter::type) > 0;
+}
+
+}  // namespace
+
+void Solver::Impl::Train(const std::string& call, int64_t end, const std::function<void()>& work) {
   if (callbacks.compute) {
     PassesOfThisRank();
   } else if (!callbacks.on_start) {
     RequireLoss(*state.nets()[0]);
   }
-  // The test nets are checked too, since they might otherwise fail hours into the run.
-  if (!is_advancing_) loop.CheckInputs();
+  if (!is_advancing_) CheckInputs(end);
   Advance(WithPasses(call), [&] {
     loop.SetHooks(AgreeOnHooks());
     work();
   });
   stopped = loop.TakeStop();
+}
+
+// The test nets are checked too, since they might otherwise fail hours into the run. But a program
+// need not give them records until a test falls due.
+void Solver::Impl::CheckInputs(int64_t end) {
+  const std::vector<doppio::Net*>& all = state.nets();
+  if (TestsBetween(definition.solver, state.iteration(), end) ||
+      std::none_of(all.begin() + 1, all.end(), HasMemoryData)) {
+    loop.CheckInputs();
+  } else {
+    all[0]->feed().caller().RequireRecords(all[0]->layers());
+  }
 }
 
 void Solver::Impl::ApplyUpdate() {
@@ -135,12 +163,14 @@ void Solver::Step(int iterations) {
                       fmt::format("ask for 0 to {}", most));
   }
   Public([&] {
-    impl_->Train(fmt::format("step({})", iterations), [&] { impl_->loop.Step(iterations); });
+    impl_->Train(fmt::format("step({})", iterations), iteration() + iterations,
+                 [&] { impl_->loop.Step(iterations); });
   });
 }
 
 void Solver::Solve() {
-  Public([&] { impl_->Train("solve", [&] { impl_->loop.Solve(); }); });
+  const int64_t end = int64_t{impl_->definition.solver.max_iter()} + 1;  // For the closing test.
+  Public([&] { impl_->Train("solve", end, [&] { impl_->loop.Solve(); }); });
 }
 
 void Solver::ApplyUpdate() {

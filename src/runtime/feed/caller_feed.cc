@@ -107,7 +107,7 @@ void CallerFeed::RequireRecords(LayerRange layers) const {
     if (!source.labels.empty() || !layers.Contains(source.layer)) continue;
     throw source.origin.Fault(fmt::format("in the {} net, it has been given no records",
                                           caffe::Phase_Name(definition_.net.state().phase())),
-                              "call SetMemoryData on that net first");
+                              "first call set_input_arrays on that net, or in C++ SetMemoryData");
   }
 }
 
