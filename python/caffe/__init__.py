@@ -16,6 +16,8 @@ else:
     __all__ = [*doppio.__all__, *_SUBMODULES]
 
     def __getattr__(name: str) -> object:
+        if name == "RawBlobVec":  # The type of a layer's bottoms and tops, which layers import.
+            return doppio.BlobVec
         if name in ("_caffe", "pycaffe"):
             return import_module(f".{name}", __name__)
         return getattr(doppio, name)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._blob import Blob as Blob
+    from ._blob import BlobVec as BlobVec
     from ._error import Error as Error
     from ._layer import TEST as TEST
     from ._layer import TRAIN as TRAIN
@@ -54,7 +55,7 @@ if TYPE_CHECKING:
     __version__: str
 
 _NAMES_BY_MODULE = {
-    "_blob": ["Blob"],
+    "_blob": ["Blob", "BlobVec"],
     "_error": ["Error"],
     "_layer": ["TEST", "TRAIN", "Layer"],
     "_log": ["Timer", "init_log", "log"],

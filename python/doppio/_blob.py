@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -121,3 +121,17 @@ class BlobVec(list[Blob]):
         """Appends a blob of zeros. A Python layer declares its parameters so, in `setup`."""
         self.append(Blob(Memory(), Memory()))
         self[-1].reshape(*shape)
+
+    def __setitem__(self, index: Any, blobs: Any) -> None:
+        """Copies the shape and the data, as for `net.params["a"][0] = other.params["b"][0]`."""
+        is_slice = isinstance(index, slice)
+        given = list(blobs) if is_slice else [blobs]
+        if not all(isinstance(blob, Blob) for blob in given):
+            raise TypeError("only a blob can be assigned; write an array into a blob's data")
+        sources = [blob.data.copy() for blob in given]
+        targets = self[index] if is_slice else [self[index]]
+        if len(sources) != len(targets):
+            raise ValueError(f"{len(targets)} blobs cannot take the values of {len(sources)}")
+        for target, values in zip(targets, sources, strict=True):
+            target.reshape(*values.shape)
+            target.data = values

@@ -3,6 +3,8 @@
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ._error import raise_original, refusal
 from ._layer_driver import Drivers
@@ -23,6 +25,19 @@ class Job:
         Job._all.add(self)
 
     def __enter__(self) -> None:
+        self.weights.refuse_misfits()
+        self._begin()
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Surrounds a call that only saves the weights, which therefore need not fit the layers."""
+        self._begin()
+        try:
+            yield
+        finally:
+            self.lock.release()
+
+    def _begin(self) -> None:
         if self._is_torn:
             raise refusal(
                 "another thread was using this net when the process forked",

@@ -18,7 +18,8 @@ from ._layer_driver import owned_by
 from ._mirrors import Mirror
 from ._net_blobs import Data, Diffs, arrays_of
 from ._session import Handle, draw_seed, session_for_a_job
-from ._weights import Place, Use, WeightDiffs
+from ._surgery import replace_blobs
+from ._weights import Place, Use, WeightDiffs, WeightUse
 
 Path = str | os.PathLike[str]
 LayerCallback = Callable[[int], object]
@@ -132,7 +133,8 @@ class Net:
             shape = tuple(info.parameter_shapes[index])
             for mirrors in (self._job.weights, self._weight_diffs):
                 mirrors.places.setdefault(key, Place(self._native, info.name, index, shape))
-            data, diff = Use(self._job.weights, key, shape), Use(self._weight_diffs, key, shape)
+            data = WeightUse(self._job.weights, key, shape)
+            diff = Use(self._weight_diffs, key, shape)
             if index < len(layer.blobs):
                 layer.blobs[index]._data, layer.blobs[index]._diff = data, diff
             else:
@@ -155,7 +157,9 @@ class Net:
         with self._job.lock:
             for name, values in inputs.items():
                 blob, array = self.blobs[name], np.asarray(values, np.float32)
-                if array.ndim == len(blob.shape):
+                # As in pycaffe, a gray image fills all channels.
+                is_gray = array.shape == (blob.num, 1, blob.height, blob.width)
+                if array.ndim == len(blob.shape) and not is_gray:
                     blob.reshape(*array.shape)
                 blob.data = array
             self._forward(first, last, wanted)
@@ -241,11 +245,23 @@ class Net:
 
     def save(self, path: Path) -> None:
         """Writes a .caffemodel; in HDF5 if the name ends in ".h5"."""
-        with self._job:
+        if os.fspath(path).endswith(".h5"):
+            self.save_hdf5(path)
+            return
+        with self._job.saving():
+            reshaped = self._reshaped_weights()
             self._native().save(os.fspath(path))
+            if reshaped:
+                replace_blobs(os.fspath(path), reshaped)
 
     def save_hdf5(self, path: Path) -> None:
-        with self._job:
+        with self._job.saving():
+            for layer, index in self._reshaped_weights():
+                raise refusal(
+                    f'blob {index} of layer "{self._layer_names[layer]}" has been reshaped, and '
+                    "such a net cannot be saved in HDF5",
+                    'call save, with a name that ends in ".caffemodel"',
+                )
             self._native().save_hdf5(os.fspath(path))
 
     def share_with(self, other: "Net") -> None:
@@ -332,6 +348,17 @@ class Net:
                 name: np.pad(part, [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1))
                 for name, part in parts.items()
             }
+
+    def _reshaped_weights(self) -> dict[tuple[int, int], Array]:
+        """Returns them by the number of the layer, and of the blob in it."""
+        return {
+            (number, index): blob.data
+            for number, info in enumerate(self._native().layers())
+            for index, (shape, blob) in enumerate(
+                zip(info.parameter_shapes, self.layers[number].blobs, strict=False)
+            )
+            if blob.shape != tuple(shape)
+        }
 
     def _top_ids(self, layer: int) -> list[int]:
         return self._ids_of(self._tops[layer])

@@ -78,6 +78,7 @@ class Solver:
         self._job = Job()
         with self._job, owned_by(self._job.drivers):
             self._native = Handle(self._open("", resume))
+        self._settings_of_file = self._native().settings()
         self._nets = [Net.__new__(Net) for _ in self._native_nets()]
         for number, native in enumerate(self._native_nets()):
             self._nets[number]._set_up(native, self._job, number)
@@ -153,7 +154,7 @@ class Solver:
             for net in self._nets:
                 net._data.keep_fed_blobs()
                 net._diffs.keep_outputs()
-            self._native.replace(self._open(os.fspath(state_file), False))
+            self._native.replace(self._reopen(os.fspath(state_file)))
             for net, native in zip(self._nets, self._native_nets(), strict=True):
                 net._native.replace(native)
                 net._data.push(lambda name: True)
@@ -162,6 +163,18 @@ class Solver:
                 if net._records is not None:
                     net.set_input_arrays(*net._records)
             self._job.weights.pull(is_replaced=True)
+
+    def _reopen(self, snapshot: str) -> _core.Solver:
+        """The library restores by reading the solver's file again, which must change nothing."""
+        solver = self._open(snapshot, False)
+        if solver.settings() != self._settings_of_file:
+            raise refusal(
+                "the solver's file has changed since this solver was made",
+                "make a new solver from it and restore that one, or give each solver its own file",
+            )
+        if self._native().settings() != self._settings_of_file:
+            solver.set_base_rate(self.param.base_lr)
+        return solver
 
     def _native_nets(self) -> list[_core.Net]:
         solver = self._native()

@@ -1,5 +1,6 @@
 """The data and the diffs of parameters."""
 
+import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _core
-from ._blob import Array, Shape
+from ._blob import Array, Memory, Shape
 from ._error import refusal
 from ._mirrors import Mirrors, to_array
 from ._session import Handle
@@ -23,23 +24,43 @@ class Place:
     shape: Shape
 
 
-@dataclass(frozen=True)
 class Use:
     """The data or the diff of one blob of a layer. Layers that share it may differ in its shape."""
 
-    mirrors: Mirrors[int]
-    parameter: int
-    shape: Shape
+    def __init__(self, mirrors: Mirrors[int], parameter: int, shape: Shape) -> None:
+        self.shape = shape
+        self._mirrors = mirrors
+        self._parameter = parameter
+        self._count = math.prod(shape)
+        self._misfit: Memory | None = None  # The values, while the layer takes another number.
 
     def array(self) -> Array:
-        return self.mirrors.array(self.parameter).reshape(self.shape)
+        if self._misfit is not None:
+            return self._misfit.array()
+        return self._mirrors.array(self._parameter).reshape(self.shape)
 
     def resize(self, shape: Shape) -> None:
-        if shape != self.shape:
-            raise refusal(
-                f"a layer's blob is {self.shape}, and cannot become {shape}",
-                "change the layer in the net's file, and copy the weights into that net",
-            )
+        if self._misfit is None and math.prod(shape) != self._count:
+            self._misfit = Memory(self.shape, self.array().flatten())
+        self.shape = shape
+        if self._misfit is None:
+            return
+        self._misfit.resize(shape)
+        if math.prod(shape) == self._count:
+            values, self._misfit = self._misfit.values(), None
+            self.array()[...] = values
+
+
+class WeightUse(Use):
+    """Scripts that prune a net reshape its weights, save them, and load them into a smaller net."""
+
+    _mirrors: "Weights"
+
+    def resize(self, shape: Shape) -> None:
+        super().resize(shape)
+        self._mirrors.misfits.pop(id(self), None)
+        if self._misfit is not None:
+            self._mirrors.misfits[id(self)] = self._mirrors.places[self._parameter], shape
 
 
 class Weights(Mirrors[int]):
@@ -48,6 +69,7 @@ class Weights(Mirrors[int]):
     def __init__(self, lock: "threading.RLock") -> None:
         super().__init__(lock)
         self.places: dict[int, Place] = {}
+        self.misfits: dict[int, tuple[Place, Shape]] = {}  # By the id of their WeightUse.
         self._loads = 0  # How often the library's nets were replaced.
         self._mirrored = (0, -1)  # The version that the copies have.
         self._recent: set[int] = set()  # Handed out since the last push of either kind.
@@ -71,6 +93,14 @@ class Weights(Mirrors[int]):
             self._copies.pop(key, None)
             self._touched.discard(key)
             self._alike.clear()
+
+    def refuse_misfits(self) -> None:
+        for place, shape in self.misfits.values():
+            raise refusal(
+                f'blob {place.index} of layer "{place.layer}" has been reshaped to {shape}, but '
+                f"the layer takes {place.shape}",
+                "save the net, change the layer in its prototxt, and load the two as a new net",
+            )
 
     def push(self) -> None:
         """Hands the library what the script has written. Call it before a run."""

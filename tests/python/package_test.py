@@ -146,7 +146,6 @@ class Package(Workspace):
         net = doppio.Net("net.prototxt", doppio.TEST)
         for error, words, call in [
             (doppio.Error, 'did you mean "conv"', lambda: net.forward(["convv"])),
-            (doppio.Error, "cannot become", lambda: net.params["fc"][1].reshape(4)),
             (ValueError, "cannot have the shape", lambda: net.blobs["data"].reshape(-1, 2)),
             (ValueError, "no layer", lambda: net.backward(end="fcc")),
             (doppio.Error, "solver.prototxt", lambda: net.copy_from("solver.prototxt")),
