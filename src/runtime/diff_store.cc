@@ -37,7 +37,8 @@ void DiffStore::Clear() { std::ranges::fill(passes_, nullptr); }
 void DiffStore::Keep(BackwardRecord record, TensorsByTop known) {
   const LayerRange layers = record.layers;
   std::fill(passes_.begin() + layers.begin, passes_.begin() + layers.end,
-            std::make_shared<Kept>(Kept{std::move(record), std::move(known), ++kept_}));
+            std::make_shared<Kept>(
+                Kept{std::move(record), std::move(known), ++kept_, net_.blobs().passes()}));
   std::erase_if(written_, [&](const auto& blob) {
     const Kept* const last = LastPassOver(blob.first);
     return last != nullptr && last->order == kept_;
@@ -121,18 +122,25 @@ void DiffStore::AddSeeds(BackwardRecord& record) {
         net_.TopBefore(blob.name, layers.end) == top &&
         (written_.contains(blob.name) ||
          (blob.loss_weight == 0 && LastPassOver(blob.name) != nullptr))) {
-      as_they_are.push_back(blob.name);
+      if (written_.contains(blob.name) || StillSeeds(*LastPassOver(blob.name), top)) {
+        as_they_are.push_back(blob.name);
+      }
       continue;
     }
     if (is_inside && blob.loss_weight != 0) record.losses.push_back({top, blob.loss_weight});
     const auto later = std::ranges::find_if(
         takers, [&](int taker) { return taker >= layers.end && passes_[taker]; });
-    if (later != takers.end()) from_later_layers[passes_[*later].get()].insert(top);
+    if (later != takers.end() && StillSeeds(*passes_[*later], top)) {
+      from_later_layers[passes_[*later].get()].insert(top);
+    }
   }
   const auto add = [&](TopId top, Tensor seed) {
     if (Fits(seed, net_.blobs().ShapeOf(top))) record.seeds[top] = std::move(seed);
   };
   for (auto& [name, diff] : Read(as_they_are)) {
+    // Zeros would only lead the pass through a branch that adds nothing.
+    const auto is_zero = [](float value) { return value == 0; };
+    if (!written_.contains(name) && std::ranges::all_of(diff.data, is_zero)) continue;
     add(net_.TopBefore(name, layers.end), Tensor::Adopt(std::move(diff)));
   }
   for (const auto& [kept, its_tops] : from_later_layers) {
@@ -148,6 +156,14 @@ void DiffStore::AddSeeds(BackwardRecord& record) {
   }
 }
 
+bool DiffStore::StillSeeds(Kept& kept, TopId top) const {
+  const KeptPass* const then = kept.forward[top.layer].get();
+  if (then != nullptr && then->ShapeOf(top).Count() != net_.blobs().ShapeOf(top).Count()) {
+    kept.resized.insert(top);
+  }
+  return !kept.resized.contains(top);
+}
+
 DiffStore::Kept* DiffStore::LastPassOver(const std::string& name) const {
   Kept* last = nullptr;
   for (const TopId top : net_.TopsNamed(name)) {
@@ -160,8 +176,7 @@ DiffStore::Kept* DiffStore::LastPassOver(const std::string& name) const {
 }
 
 TensorsByTop DiffStore::Gradients(Kept& kept, int begin, const std::set<TopId>& tops) {
-  TensorsByTop of_a_part;
-  TensorsByTop& known = begin == kept.record.layers.begin ? kept.known : of_a_part;
+  TensorsByTop& known = begin == kept.record.layers.begin ? kept.known : kept.known_from[begin];
   std::vector<TopId> unknown;
   std::ranges::copy_if(tops, std::back_inserter(unknown),
                        [&](TopId top) { return !known.contains(top); });

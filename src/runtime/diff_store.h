@@ -43,12 +43,18 @@ class DiffStore {
     BackwardRecord record;
     TensorsByTop known;  // A tensor without an owner is a gradient that the pass does not reach.
     int64_t order = 0;   // A later pass has a greater number.
+    KeptPasses forward;  // The forward passes before it, which know the shapes of that time.
+    std::map<int, TensorsByTop> known_from = {};  // Like `known`, by the first layer that counts.
+    std::set<TopId> resized = {};                 // Tops that have had another size since.
   };
 
   // Returns the last pass over any layer that takes the blob, or null.
   Kept* LastPassOver(const std::string& name) const;
   // Returns the gradients that `kept` has given `tops` through the layers from `begin` on.
   TensorsByTop Gradients(Kept& kept, int begin, const std::set<TopId>& tops);
+  // Whether the gradient that `kept` has left in `top` may seed another pass. It never does again
+  // once a pass has met the top at another size; Caffe's diff then holds scrambled remains.
+  bool StillSeeds(Kept& kept, TopId top) const;
   // Returns the diff if it takes no computing.
   std::optional<Tensor> Known(const std::string& name) const;
   Tensor LossWeightOf(const std::string& name) const;

@@ -5,7 +5,7 @@ if(NOT DOPPIO_SANITIZE)
   list(APPEND suites tutorial)  # It would train for minutes.
 endif()
 if(TARGET doppio_python)
-  list(APPEND suites blobs habits layers package pycaffe ranks solver)
+  list(APPEND suites blobs habits layers package pycaffe ranks scripts solver)
   list(APPEND suites classifier coord_map draw import io net_spec proto)
 endif()
 foreach(suite ${suites})
