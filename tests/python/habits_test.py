@@ -1,7 +1,6 @@
 """What public pycaffe projects do, beyond BVLC's own examples."""
 
 import os
-import sys
 
 import caffe
 import numpy as np
@@ -41,10 +40,6 @@ class Habits(Workspace):
 
         self.assertIs(type(self.net(INPUT + inner_product(3)).params["fc"]), BlobVec)
         self.assertIs(RawBlobVec, BlobVec)
-
-    def test_the_schema_brings_text_format(self):
-        code = "from caffe.proto import caffe_pb2; import google.protobuf as p; p.text_format.Merge"
-        self.run_program(f"{sys.executable} -c '{code}'")
 
     def test_pruned_weights_are_saved_for_a_smaller_net(self):
         net = self.net(INPUT + inner_product(5, "kept") + inner_product(3))

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-# Scripts use text_format without importing it, since older runtimes loaded it with any schema.
-import google.protobuf.text_format  # noqa: F401
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_encoding
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
