@@ -1,12 +1,14 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 
 #include "base/trace.h"
 #include "infer/commands.h"
 #include "infer/model.h"
+#include "observe/critical_path.h"
 #include "observe/log_lines.h"
 #include "observe/profile.h"
 
@@ -52,6 +54,8 @@ class PassTimer {
     for (const std::string& line : ProfileBuckets(*only_plan_, times_)) LOG(INFO) << line;
   }
 
+  const Plan* only_plan() const { return only_plan_; }
+
   // Logs Caffe's table of the time per layer.
   void LogLayers() const {
     LOG(INFO) << "Average time per layer: ";
@@ -94,6 +98,23 @@ class PassTimer {
   Clock::time_point last_;
 };
 
+// Reading the threads' clocks takes time, so this makes a few passes of its own.
+void LogCriticalPath(Executor& executor, const Plan& plan, int iterations) {
+  constexpr int kMostPasses = 5;
+  std::vector<std::vector<ThreadTimes>> runs;
+  for (int pass = 1; pass <= std::min(iterations, kMostPasses); ++pass) {
+    std::vector<ThreadTimes>& times = runs.emplace_back(plan.size());
+    PathMeter meter;
+    const PassObserver observer{[] {},
+                                [&](const Plan& running, int step) {
+                                  if (&running == &plan) meter.Lap(times[step]);
+                                },
+                                [](int /*layer*/, bool /*backward*/) {}};
+    executor.Run({.serial = iterations + pass, .last_on_rank = false}, /*keeps=*/false, &observer);
+  }
+  for (const std::string& line : CriticalPathLines(plan, runs)) LOG(INFO) << line;
+}
+
 }  // namespace
 
 void Time(Job& job, const ModelRequest& request) {
@@ -119,6 +140,9 @@ void Time(Job& job, const ModelRequest& request) {
   }
   executor.Finish();
   timer.LogProfile(job.device.MeasurePeak());
+  if (timer.only_plan() != nullptr && job.device.target().LanesForSlices().count > 1) {
+    LogCriticalPath(executor, *timer.only_plan(), request.iterations);
+  }
   timer.LogLayers();
   LOG(INFO) << "Average Forward-Backward: " << total_ms / request.iterations << " ms.";
   LOG(INFO) << "Total Time: " << total_ms << " ms.";

@@ -1,5 +1,6 @@
 target_sources(doppio PRIVATE
   cpu_device.cc cpu_options.cc cpu_target.cc kernel_registry.cc lanes.cc parallel.cc peak.cc
+  path_meter.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc

@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include "device/cpu/path_meter.h"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -34,9 +36,16 @@ void RunParts(int parts, void (*run)(const void* context, int part), const void*
     if (parts == 1) run(context, 0);
     return;
   }
-  // Every region takes all threads, since libgomp ends those that a smaller region leaves out.
+  PathMeter* meter = PathMeter::OfThisThread();
+  if (meter != nullptr) meter->BeginRegion(omp_get_max_threads());
+    // Every region takes all threads, since libgomp ends those that a smaller region leaves out.
 #pragma omp parallel for schedule(static, 1)
-  for (int part = 0; part < parts; ++part) run(context, part);
+  for (int part = 0; part < parts; ++part) {
+    const double start = meter != nullptr ? meter->Now() : 0;
+    run(context, part);
+    if (meter != nullptr) meter->AddToThread(omp_get_thread_num(), meter->Now() - start);
+  }
+  if (meter != nullptr) meter->EndRegion();
 }
 
 void SetLibraryThreads(int threads) {
