@@ -74,17 +74,26 @@ class LoopFinder {
 
   // Returns the most samples that fit the cache and divide the batch. If the kernels need more than
   // that, it returns as few as they can do with. It returns nothing if a lone lane has room for the
-  // whole batch, or if even the smallest slice is several times the size of the cache.
+  // whole batch, or if even the smallest slice is several times the size of the cache. Slices must
+  // also keep most lanes busy, and smaller ones win if they do that better.
   std::optional<int64_t> SliceFor(const Demand& demand) const {
     constexpr int64_t kOverflow = 4;
+    constexpr double kEvenEnough = 15.0 / 16;
     const bool fits = demand.batch * demand.sample_bytes <= lanes_.cache_bytes;
     if (demand.least == 0 || (fits && lanes_.count == 1)) return std::nullopt;
+    // The more lanes share the memory and wait at each barrier, the more idle time slices are
+    // worth.
+    double least_use = 1 - std::min(0.25, lanes_.count / 32.0);
     std::optional<int64_t> best;
     for (int64_t samples = demand.least; 2 * samples <= demand.batch; ++samples) {
       if (samples * demand.sample_bytes > lanes_.cache_bytes * (best ? 1 : kOverflow)) break;
+      if (demand.batch % samples != 0) continue;
       const int64_t slices = demand.batch / samples;
-      const bool balances = slices % lanes_.count == 0 || slices >= 8 * int64_t{lanes_.count};
-      if (demand.batch % samples == 0 && balances) best = samples;
+      const double use =
+          static_cast<double>(slices) / static_cast<double>(RoundUp(slices, lanes_.count));
+      if (use < least_use) continue;
+      best = samples;
+      least_use = std::max(least_use, std::min(use, kEvenEnough));
     }
     return best;
   }

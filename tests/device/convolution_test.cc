@@ -221,6 +221,22 @@ TEST(Winograd, MatchesReferenceWithEveryTile) {
   });
 }
 
+TEST(ManyThreads, MatchReferenceHoweverTheyShareAConvolution) {
+  std::vector<Case> cases = Cases();
+  cases.push_back({"3x3 whose points the threads share", {3, 70, 9, 10}, 150, {3, 1, 1}});
+  cases.push_back({"pointwise, whose patches' rows they share", {2, 200, 9, 9}, 70, {1}});
+  int threads = 6;
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    threads *= 2;
+    for (const char* algorithm : {"gemm", "winograd"}) {
+      const CpuOptions options{.threads = threads,
+                               .convolution = ParseConvolutionAlgorithm(algorithm),
+                               .vector_kernels = kernels};
+      ExpectReference(Cpu(fmt::format("{}_{}", kernels->name, algorithm), options), cases);
+    }
+  }
+}
+
 // Each has over a million weights.
 std::vector<Case> WideCases() {
   return {

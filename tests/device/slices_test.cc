@@ -70,6 +70,24 @@ TEST(Slices, ChangeNothingButTheOrderOfSumsOverTheBatch) {
   }
 }
 
+TEST(Slices, NeedNotDivideEvenlyAmongManyThreads) {
+  const auto net_of = [](int64_t batch) {
+    return Input("x", {batch, 3, 32, 32}) + Conv("x", "a", "num_output: 4 kernel_size: 3 pad: 1") +
+           Relu("a") + Pool("a", "y", "kernel_size: 2 stride: 2") + Probe("y");
+  };
+  // With a batch of 5, one of the 6 threads has no slice.
+  for (const auto& [threads, batch] :
+       {std::pair{6, 5}, {6, 16}, {12, 32}, {24, 64}, {48, 128}, {64, 100}}) {
+    SCOPED_TRACE(testing::Message() << threads << " threads, batch " << batch);
+    TestNet sliced(net_of(batch), Cpu({.threads = threads}, 2 << 20));
+    EXPECT_THAT(SlicedOps(sliced.plan()), testing::Contains("ConvolutionWeightGrad"));
+    const RunResult actual = sliced.Run();
+    for (const auto& [name, values] : TestNet(net_of(batch), PlainCpu()).Run().gradients) {
+      EXPECT_LT(RelativeError(actual.gradients.at(name), values, 1), 1e-4) << name;
+    }
+  }
+}
+
 TEST(Slices, KeepOnlyOneSliceOfWhatNothingElseReads) {
   const std::string text = Input("x", {64, 1, 64, 64}) +
                            Conv("x", "a", "num_output: 32 kernel_size: 1") + Relu("a") +

@@ -1,5 +1,7 @@
 #include "device/cpu/lanes.h"
 
+#include <algorithm>
+
 #include "base/progress.h"
 
 namespace doppio {
@@ -39,8 +41,9 @@ int64_t LaneFloats(const Graph& graph, const Node& node, const Kernel& kernel) {
 }
 
 void LaneRunner::Run(const Plan::Loop& loop, const Context& context) {
-  ForEachPart(lanes(), [&](int lane) {
-    const Share slices = ShareOf(loop.count, lanes(), lane);
+  const int busy = static_cast<int>(std::min<int64_t>(lanes(), loop.count));
+  ForEachPart(busy, [&](int lane) {
+    const Share slices = ShareOf(loop.count, busy, lane);
     for (int64_t slice = slices.begin; slice < slices.end; ++slice) {
       for (int step = loop.begin; step < loop.end; ++step) {
         RunSlice(loop, step, slices, slice, context);
@@ -49,8 +52,8 @@ void LaneRunner::Run(const Plan::Loop& loop, const Context& context) {
       NoteProgress();
     }
   });
-  if (lanes() == 1) return;
-  for (int step = loop.begin; step < loop.end; ++step) AddSums(step, context);
+  if (busy == 1) return;
+  AddSums(loop, busy, context);
   if (context.after_step) context.after_step(loop.end - 1);
 }
 
@@ -82,19 +85,32 @@ void LaneRunner::RunSlice(const Plan::Loop& loop, int step, Share slices, int64_
       {operands, context.state, slice == slices.begin, slice + 1 == slices.end});
 }
 
-void LaneRunner::AddSums(int step, const Context& context) const {
-  const Node& node = plan_.node(step);
-  ForEachSum(plan_.graph, node, context.kernels[step],
-             [&](size_t index, int64_t count, int64_t offset) {
-               auto* sums = reinterpret_cast<float*>(context.address_of(node.outputs[index]));
-               ParallelFor(lanes(), count, kElementGrain, [&](Share share) {
-                 float* total = sums + share.begin;
-                 for (int lane = 1; lane < lanes(); ++lane) {
-                   const float* terms = WorkspaceOf(step, lane, context) + offset + share.begin;
-                   simd_.elementwise.combine(share.size(), total, 1, terms, 1, false, total);
-                 }
-               });
-             });
+void LaneRunner::AddSums(const Plan::Loop& loop, int busy, const Context& context) const {
+  // Calls visit(step, index, count, offset) for each sum of the loop.
+  const auto for_each_sum = [&](const auto& visit) {
+    for (int step = loop.begin; step < loop.end; ++step) {
+      ForEachSum(plan_.graph, plan_.node(step), context.kernels[step],
+                 std::bind_front(visit, step));
+    }
+  };
+  int64_t floats = 0;
+  for_each_sum([&](int, size_t, int64_t count, int64_t) { floats += count; });
+  // The threads share the sums as if those lay end to end.
+  ParallelFor(lanes(), floats, RoundUp(CeilDiv(kElementGrain, busy), 16), [&](Share share) {
+    int64_t first = 0;
+    for_each_sum([&](int step, size_t index, int64_t count, int64_t offset) {
+      const int64_t begin = std::max<int64_t>(share.begin - first, 0);
+      const int64_t end = std::min(share.end - first, count);
+      first += count;
+      if (begin >= end) return;
+      float* total =
+          reinterpret_cast<float*>(context.address_of(plan_.node(step).outputs[index])) + begin;
+      for (int lane = 1; lane < busy; ++lane) {
+        const float* terms = WorkspaceOf(step, lane, context) + offset + begin;
+        simd_.elementwise.combine(end - begin, total, 1, terms, 1, false, total);
+      }
+    });
+  });
 }
 
 }  // namespace doppio

@@ -37,7 +37,7 @@ class LaneRunner {
   float* WorkspaceOf(int step, int lane, const Context& context) const;
   void RunSlice(const Plan::Loop& loop, int step, Share slices, int64_t slice,
                 const Context& context);
-  void AddSums(int step, const Context& context) const;
+  void AddSums(const Plan::Loop& loop, int busy, const Context& context) const;
 
   const Plan& plan_;
   const simd::Kernels& simd_;

@@ -1,55 +1,110 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "device/cpu/tuned/convolution.h"
 
 // The parts that the convolution algorithms share.
 namespace doppio::tuned {
 
-// How threads share a product: each takes some blocks of pixels, and some output channels. Wide
-// layers go by channel, which spares each thread the others' weights and partial gradients.
+// Rough cycles for which a thread waits for a float that another has written, or that comes from
+// main memory.
+inline constexpr double kFetchCycles = 0.5;
+
+// How threads share a product: each takes some blocks of pixels, some output channels and, for the
+// weights' gradient, some rows of the patches.
 class WorkSplit {
  public:
-  WorkSplit(int threads, int64_t blocks, int64_t channels, int64_t panel_width, bool by_channel)
-      : blocks_(blocks), channels_(channels), panel_width_(panel_width) {
-    const int64_t panels = CeilDiv(channels, panel_width);
-    // Cutting the channels must not cost more than a tenth in balance.
-    const auto balances = [&](int parts) {
-      return CeilDiv(panels, parts) * panel_width * parts * 10 <= channels * 11;
+  // The items of an axis, which is cut at multiples of `grain`.
+  struct Axis {
+    int64_t count = 1;
+    int64_t grain = 1;
+
+    int64_t grains() const { return CeilDiv(count, grain); }
+    int64_t Most(int parts) const { return std::min(CeilDiv(grains(), parts) * grain, count); }
+  };
+  // What the busiest thread takes.
+  struct Load {
+    double blocks;
+    double channels;
+    double rows;
+    int block_parts;
+  };
+
+  // Takes the split for which cycles(Load) is least. Of equals, it cuts the blocks most.
+  template <typename Cycles>
+  WorkSplit(int threads, Axis blocks, Axis channels, Axis rows, const Cycles& cycles)
+      : blocks_(blocks), channels_(channels), rows_(rows) {
+    const auto most_parts = [](const Axis& axis, int parts) {
+      return static_cast<int>(std::clamp<int64_t>(axis.grains(), 1, parts));
     };
-    for (int parts = 2; parts <= std::min<int64_t>(threads, panels); ++parts) {
-      const bool too_few_blocks = blocks * channel_parts_ < threads;
-      if (threads % parts == 0 && (too_few_blocks || (by_channel && balances(parts)))) {
-        channel_parts_ = parts;
+    for (int down = 1; down <= most_parts(rows, threads); ++down) {
+      for (int across = 1; across <= most_parts(channels, threads / down); ++across) {
+        const int along = most_parts(blocks, threads / down / across);
+        const double cost = cycles(Load{static_cast<double>(blocks.Most(along)),
+                                        static_cast<double>(channels.Most(across)),
+                                        static_cast<double>(rows.Most(down)), along});
+        if (cost >= cycles_) continue;
+        cycles_ = cost;
+        block_parts_ = along;
+        channel_parts_ = across;
+        row_parts_ = down;
       }
     }
-    block_parts_ = static_cast<int>(std::min<int64_t>(threads / channel_parts_, blocks));
   }
 
-  int parts() const { return block_parts_ * channel_parts_; }
+  // The same split, once its pixels have been gathered into that many blocks.
+  WorkSplit InBlocks(int64_t count) const {
+    WorkSplit split = *this;
+    split.blocks_ = {count};
+    split.block_parts_ = static_cast<int>(std::min<int64_t>(block_parts_, count));
+    return split;
+  }
+
+  double cycles() const { return cycles_; }
+  int parts() const { return block_parts_ * channel_parts_ * row_parts_; }
   int block_parts() const { return block_parts_; }
-  int64_t most_blocks() const { return CeilDiv(blocks_, block_parts_); }
-  int64_t most_channels() const {
-    return CeilDiv(CeilDiv(channels_, panel_width_), channel_parts_) * panel_width_;
+  int64_t most_blocks() const { return blocks_.Most(block_parts_); }
+  int64_t most_channels() const { return RoundUp(channels_.Most(channel_parts_), channels_.grain); }
+  Share RowsOf(int part) const {
+    return ShareOf(rows_.count, row_parts_, part / channel_parts_ % row_parts_, rows_.grain);
   }
 
-  // Calls body(part, blocks, channels) on each thread. Channels start at a panel.
+  // Calls body(part, blocks, channels) on each thread. Neighbouring threads, which are likely to
+  // share a cache, take the same blocks.
   template <typename Body>
   void Run(const Body& body) const {
     ForEachPart(parts(), [&](int part) {
-      body(part, ShareOf(blocks_, block_parts_, part / channel_parts_),
-           ShareOf(channels_, channel_parts_, part % channel_parts_, panel_width_));
+      body(part,
+           ShareOf(blocks_.count, block_parts_, part / channel_parts_ / row_parts_, blocks_.grain),
+           ShareOf(channels_.count, channel_parts_, part % channel_parts_, channels_.grain));
     });
   }
 
  private:
-  int64_t blocks_;
-  int64_t channels_;
-  int64_t panel_width_;
+  Axis blocks_;
+  Axis channels_;
+  Axis rows_;
   int block_parts_ = 1;
   int channel_parts_ = 1;
+  int row_parts_ = 1;
+  double cycles_ = std::numeric_limits<double>::infinity();
 };
+
+// Calls visit(panel, some of its items) for all items of all panels, cut evenly
+// among the threads at multiples of `grain`.
+template <typename Visit>
+void ForEachPanelPiece(int threads, int64_t panels, int64_t items, int64_t grain,
+                       const Visit& visit) {
+  const int64_t grains = CeilDiv(items, grain);
+  ParallelFor(threads, panels * grains, 1, [&](Share share) {
+    for (int64_t panel = share.begin / grains; panel * grains < share.end; ++panel) {
+      visit(panel, Share{std::max<int64_t>(share.begin - panel * grains, 0) * grain,
+                         std::min((share.end - panel * grains) * grain, items), share.part});
+    }
+  });
+}
 
 // Adds `parts` arrays of `count` floats, `step` apart, into the first.
 inline void AddParts(const simd::Kernels& floats, float* first, int64_t count, int parts,
@@ -67,6 +122,14 @@ class Prefetch {
   void Add(const Images& images, int64_t channels, Share pixels) {
     if (images.data == nullptr || pixels.size() <= 0 || images.step >= 2 * channels) return;
     AddBytes(images.From(pixels.begin).data, pixels.size() * images.step * images.element_bytes);
+  }
+
+  // Adds some channels of those pixels, however few they are.
+  void AddChannels(const Images& images, Share channels, Share pixels) {
+    if (images.data == nullptr) return;
+    const int64_t per_float = 4 / images.element_bytes;
+    Add(static_cast<const float*>(images.From(pixels.begin, channels.begin).data), pixels.size(),
+        CeilDiv(channels.size(), per_float), images.step / per_float);
   }
 
   void Add(const float* floats, int64_t count) { AddBytes(floats, 4 * count); }
@@ -123,9 +186,16 @@ class BiasGradient {
 
   int64_t workspace_end() const { return first_ + 3 * step_ * parts_; }
 
+  // For all parts and channels at once.
   void Start(const ConvolutionOperands& m) const {
+    for (int part = 0; part < parts_; ++part) Start(m, part, {0, channels_});
+  }
+  void Finish(const ConvolutionOperands& m) const { Finish(m, {0, channels_}); }
+
+  // Each part calls it for its channels before it adds to them.
+  void Start(const ConvolutionOperands& m, int part, Share channels) const {
     if (m.bias_gradient == nullptr || !m.first_slice) return;
-    for (int part = 0; part < parts_; ++part) std::fill_n(Totals(m, part), channels_, 0.0);
+    std::fill_n(Totals(m, part) + channels.begin, channels.size(), 0.0);
   }
 
   void Add(const ConvolutionOperands& m, int part, Share pixels, Share channels) const {
@@ -141,9 +211,9 @@ class BiasGradient {
     }
   }
 
-  void Finish(const ConvolutionOperands& m) const {
+  void Finish(const ConvolutionOperands& m, Share channels) const {
     if (m.bias_gradient == nullptr || !m.last_slice) return;
-    for (int64_t c = 0; c < channels_; ++c) {
+    for (int64_t c = channels.begin; c < channels.end; ++c) {
       double total = 0;
       for (int part = 0; part < parts_; ++part) total += Totals(m, part)[c];
       m.bias_gradient[c] = static_cast<float>(total);

@@ -29,11 +29,13 @@ class PatchProduct {
         outputs_(task.result()[1]),
         width_(task.simd->gemm.panel_width(outputs_)),
         panels_(CeilDiv(outputs_, width_)),
+        split_(SplitOfPixels()),
         tap_rows_(task.taps(), -1) {
     const std::vector<AxisWalk> columns = WalksOf(task, 3);
     for (const AxisWalk& down : WalksOf(task, 2)) {
       for (const AxisWalk& across : columns) AddPhase(down, across);
     }
+    split_ = split_.InBlocks(phases_[0].walk.blocks());
     // Taps that no pixel takes are packed all the same, out of the way.
     if (std::ranges::count(tap_rows_, -1) > 0) {
       std::ranges::replace(tap_rows_, -1, words_ * task.word_elements());
@@ -53,41 +55,46 @@ class PatchProduct {
 
   void operator()(const ConvolutionOperands& m) const {
     if (m.first_slice) {
-      ParallelFor(task_.threads, panels_, 1, [&](Share share) {
-        for (int64_t panel = share.begin; panel < share.end; ++panel) Pack(m, panel, share.part);
-      });
+      // Only floats without gaps can be packed a few inputs at a time.
+      const int64_t grain = has_gaps_ || task_.word_elements() == 2 ? inputs_ : 16;
+      ForEachPanelPiece(task_.threads, panels_, inputs_, grain,
+                        [&](int64_t panel, Share inputs) { Pack(m, panel, inputs); });
     }
     // The phases take turns, since their results lie between each other's.
-    const PatchWalk& first = phases_[0].walk;
-    const int64_t turns = first.blocks();
-    WorkSplit(task_.threads, turns, outputs_, width_, outputs_ > turns * first.most_pixels())
-        .Run([&](int part, Share share, Share channels) {
-          for (int64_t turn = share.begin; turn < share.end; ++turn) {
-            for (const Phase& phase : phases_) {
-              const int64_t blocks = phase.walk.blocks();
-              for (int64_t i = blocks * turn / turns; i < blocks * (turn + 1) / turns; ++i) {
-                Multiply(m, phase, i, /*is_fetched=*/turn > share.begin, channels,
-                         ScratchOf(m, part));
-              }
-            }
+    const int64_t turns = phases_[0].walk.blocks();
+    split_.Run([&](int part, Share share, Share channels) {
+      for (int64_t turn = share.begin; turn < share.end; ++turn) {
+        for (const Phase& phase : phases_) {
+          const int64_t blocks = phase.walk.blocks();
+          for (int64_t i = blocks * turn / turns; i < blocks * (turn + 1) / turns; ++i) {
+            Multiply(m, phase, i, /*is_fetched=*/turn > share.begin, channels, ScratchOf(m, part));
           }
-        });
+        }
+      }
+    });
   }
 
  private:
+  WorkSplit SplitOfPixels() const {
+    const auto inputs = static_cast<double>(inputs_);
+    const auto words = static_cast<double>(task_.taps() * inputs_ / task_.word_elements());
+    const auto cycles = [&](const WorkSplit::Load& load) {
+      return load.blocks * load.channels * words / (2.0 * task_.simd->lanes) +
+             kFetchCycles * (load.blocks * (inputs + load.channels) + words * load.channels);
+    };
+    return {task_.threads, {task_.y.Count() / task_.y[1]}, {outputs_, width_}, {}, cycles};
+  }
+
   // Pixels to take through all panels of the weights. Few write their results nearly in order;
   // more make better use of weights that are too large for L2, and of a stage.
   int64_t BlockPixels() const {
-    constexpr int64_t kMultiple = 24;  // Whole tiles, whichever height the product takes.
     const int64_t words = task_.taps() * inputs_ / task_.word_elements();
-    const int64_t pixels = task_.y.Count() / task_.y[1];
     const bool has_few_weights = words * outputs_ <= (32 << 10);
-    const int64_t wanted = task_.taps() > 1 ? 400 : has_few_weights ? 48 : 96;
-    return std::min(wanted, RoundUp(CeilDiv(pixels, task_.threads), kMultiple));
+    return task_.taps() > 1 ? 400 : has_few_weights ? 48 : 96;
   }
 
   void AddPhase(const AxisWalk& down, const AxisWalk& across) {
-    Phase phase{PatchWalk(task_, down, across, BlockPixels())};
+    Phase phase{PatchWalk(task_, down, across, BlockPixels(), split_.block_parts())};
     const PatchWalk& walk = phase.walk;
     phase.patches = walk.PatchOffsets();
     phase.results = walk.ResultOffsets();
@@ -113,25 +120,31 @@ class PatchProduct {
   }
 
   // A panel is [word][width].
-  void Pack(const ConvolutionOperands& m, int64_t panel, int part) const {
+  void Pack(const ConvolutionOperands& m, int64_t panel, Share inputs) const {
     const simd::PackingKernels& packing = task_.floats->packing;
     float* words = m.workspace + panel * panel_floats_;
-    float* rows = task_.word_elements() == 2 ? ScratchOf(m, part) : words;
+    float* rows = task_.word_elements() == 2 ? ScratchOf(m, inputs.part) : words;
     const int64_t count = std::min(width_, outputs_ - panel * width_);
     const int64_t taps = task_.taps();
-    if (has_gaps_ || count < width_)
+    if (has_gaps_) {
       std::fill_n(rows, words_ * task_.word_elements() * width_, 0.0F);
+    } else if (count < width_) {
+      for (const int64_t row : tap_rows_) {
+        std::fill_n(rows + (row + inputs.begin) * width_, inputs.size() * width_, 0.0F);
+      }
+    }
     if (!task_.backward()) {
       packing.transpose({.rows = count,
-                         .columns = inputs_ * taps,
+                         .columns = inputs.size() * taps,
                          .source_step = inputs_ * taps,
-                         .target_rows = packed_rows_.data()},
-                        m.weights + panel * width_ * inputs_ * taps, rows);
+                         .target_rows = packed_rows_.data() + inputs.begin * taps},
+                        m.weights + (panel * width_ * inputs_ + inputs.begin) * taps, rows);
     } else if (taps == 1) {
-      packing.copy(inputs_, count, {m.weights + panel * width_, outputs_},
-                   {rows + packed_rows_[0], width_});
+      packing.copy(inputs.size(), count,
+                   {m.weights + inputs.begin * outputs_ + panel * width_, outputs_},
+                   {rows + packed_rows_[0] + inputs.begin * width_, width_});
     } else {
-      for (int64_t input = 0; input < inputs_; ++input) {
+      for (int64_t input = inputs.begin; input < inputs.end; ++input) {
         packing.transpose({.rows = count,
                            .columns = taps,
                            .source_step = taps,
@@ -185,6 +198,7 @@ class PatchProduct {
   int64_t outputs_;
   int64_t width_;
   int64_t panels_;
+  WorkSplit split_;
   std::vector<int64_t> tap_rows_;     // The row of the weights' matrix for each tap's first input.
   std::vector<int64_t> packed_rows_;  // Where the values of one filter, or one of its inputs, go.
   std::vector<Phase> phases_;

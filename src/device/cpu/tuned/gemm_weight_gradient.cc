@@ -16,9 +16,10 @@ class WeightGradient {
         depth_(task.taps() * task.x[1]),
         filters_(task.y[1]),
         width_(task.simd->gemm.panel_width(filters_)),
-        walk_(task, WalksOf(task, 2)[0], WalksOf(task, 3)[0], BlockPixels()),
-        split_(task.threads, CeilDiv(walk_.blocks(), task.word_elements()), filters_, width_,
-               /*by_channel=*/depth_ * 4 > pixels()),
+        walk_(task, WalksOf(task, 2)[0], WalksOf(task, 3)[0],
+              std::min(kBlockPixels, CeilDiv(pixels(), task.word_elements())),
+              SplitOfPixels().block_parts() * task.word_elements()),
+        split_(SplitOfPixels().InBlocks(CeilDiv(walk_.blocks(), task.word_elements()))),
         sum_rows_(EvenlySpaced(depth_, width_)),
         panel_floats_(RoundUp(depth_ * width_, 16)),
         sums_floats_(CeilDiv(filters_, width_) * panel_floats_),
@@ -43,35 +44,55 @@ class WeightGradient {
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
   void operator()(const ConvolutionOperands& m) const {
-    bias_.Start(m);
     split_.Run([&](int part, Share steps, Share filters) {
+      const Share rows = split_.RowsOf(part);
+      if (rows.begin == 0) bias_.Start(m, steps.part, filters);
       for (int64_t step = steps.begin; step < steps.end; ++step) {
-        AddBlocks(m, step, steps, filters, m.workspace + ScratchOf(part));
+        AddBlocks(m, step, steps, filters, rows, m.workspace + ScratchOf(part));
       }
     });
     if (!m.last_slice) return;
-    bias_.Finish(m);
-    ParallelFor(task_.threads, filters_, width_, [&](Share share) {
-      for (int64_t filter = share.begin; filter < share.end; filter += width_) {
-        float* panel = m.workspace + filter / width_ * panel_floats_;
-        const int64_t count = std::min(width_, share.end - filter);
-        AddParts(*task_.floats, panel, depth_ * width_, split_.block_parts(), sums_floats_);
-        task_.floats->packing.transpose({.rows = depth_,
-                                         .columns = count,
-                                         .source_rows = blob_rows_.data(),
-                                         .target_step = depth_},
-                                        panel, m.weights + filter * depth_);
-      }
-    });
+    // So many inputs fill a cache line of a filter.
+    const int64_t grain = CeilDiv(16, task_.taps());
+    ForEachPanelPiece(task_.threads, CeilDiv(filters_, width_), task_.x[1], grain,
+                      [&](int64_t panel, Share inputs) { Finish(m, panel, inputs); });
   }
 
  private:
-  int64_t pixels() const { return task_.y.Count() / filters_; }
-
   // A block needs enough pixels to pay for reading and writing the sums, but few enough for a panel
   // of dy to stay in cache.
-  int64_t BlockPixels() const {
-    return std::min<int64_t>(196, CeilDiv(pixels(), task_.threads * task_.word_elements()));
+  static constexpr int64_t kBlockPixels = 196;
+
+  int64_t pixels() const { return task_.y.Count() / filters_; }
+
+  // Threads that share the pixels each write sums of their own, which must then be read and added.
+  // Those that share the filters or the patches' rows read the same images.
+  WorkSplit SplitOfPixels() const {
+    const auto inputs = static_cast<double>(task_.x[1]);
+    const auto cycles = [&](const WorkSplit::Load& load) {
+      const double sums = load.rows * load.channels;
+      const double source = task_.taps() == 1 ? load.rows : inputs;
+      return load.blocks * sums / (2.0 * task_.simd->lanes) +
+             kFetchCycles * (load.blocks * (source + 2 * load.channels) + 3 * sums);
+    };
+    return {task_.threads, {pixels()}, {filters_, width_}, {depth_, 16}, cycles};
+  }
+
+  // Adds the threads' sums for some inputs of a panel, and writes them in the blob's order.
+  void Finish(const ConvolutionOperands& m, int64_t panel, Share inputs) const {
+    float* sums = m.workspace + panel * panel_floats_;
+    const Share filters{panel * width_, std::min((panel + 1) * width_, filters_)};
+    const int64_t taps = task_.taps();
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      AddParts(*task_.floats, sums + (tap * task_.x[1] + inputs.begin) * width_,
+               inputs.size() * width_, split_.block_parts(), sums_floats_);
+    }
+    task_.floats->packing.transpose({.rows = inputs.size() * taps,
+                                     .columns = filters.size(),
+                                     .source_rows = blob_rows_.data() + inputs.begin * taps,
+                                     .target_step = depth_},
+                                    sums, m.weights + filters.begin * depth_ + inputs.begin * taps);
+    if (inputs.begin == 0) bias_.Finish(m, filters);
   }
 
   // Images of floats that are exactly one panel wide need no packing.
@@ -105,17 +126,25 @@ class WeightGradient {
     return panels;
   }
 
-  Prefetch PrefetchAt(const ConvolutionOperands& m, int64_t step, Share filters) const {
+  Prefetch PrefetchAt(const ConvolutionOperands& m, int64_t step, Share filters, Share rows) const {
     Prefetch prefetch;
     for (int64_t i = 0; i < task_.word_elements(); ++i) {
       const PatchWalk::Block block = walk_.block(step * task_.word_elements() + i);
-      prefetch.Add(m.source, task_.x[1], walk_.SourcePixels(block));
-      prefetch.Add(m.result, filters.size(), walk_.ResultPixels(block));
+      if (task_.taps() == 1 && rows.size() < depth_) {
+        prefetch.AddChannels(m.source, rows, walk_.SourcePixels(block));
+      } else {
+        prefetch.Add(m.source, task_.x[1], walk_.SourcePixels(block));
+      }
+      if (filters.size() < filters_) {
+        prefetch.AddChannels(m.result, filters, walk_.ResultPixels(block));
+      } else {
+        prefetch.Add(m.result, filters_, walk_.ResultPixels(block));
+      }
     }
     return prefetch;
   }
 
-  void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters,
+  void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters, Share rows,
                  float* scratch) const {
     // With this many rows at a time, their patches stay in L2 from panel to panel.
     constexpr int64_t kRows = 288;
@@ -124,7 +153,7 @@ class WeightGradient {
     const PatchWalk::Block second = paired ? walk_.block(2 * step + 1) : PatchWalk::Block{};
     const int64_t words = std::max(walk_.PixelsOf(first), walk_.PixelsOf(second));
     const int64_t run_words = is_one_run_ ? words : walk_.columns().count;
-    Prefetch prefetch = step + 1 < steps.end ? PrefetchAt(m, step + 1, filters) : Prefetch();
+    Prefetch prefetch = step + 1 < steps.end ? PrefetchAt(m, step + 1, filters, rows) : Prefetch();
     simd::Product product{
         .columns = RoundUp(filters.size(), task_.simd->lanes),
         .panel_width = width_,
@@ -140,12 +169,14 @@ class WeightGradient {
         .c = m.workspace + steps.part * sums_floats_ + filters.begin / width_ * panel_floats_,
         .c_panel_step = panel_floats_,
         .c_is_cold = sums_floats_ > (32 << 10),
-        .lookahead = prefetch.Over(depth_, CeilDiv(filters.size(), width_), words)};
+        .lookahead = prefetch.Over(rows.size(), CeilDiv(filters.size(), width_), words)};
     if (step > steps.begin || !m.first_slice) product.epilogue.addend = product.c;
-    bias_.Add(m, steps.part, walk_.ResultPixels(first), filters);
-    bias_.Add(m, steps.part, walk_.ResultPixels(second), filters);
-    for (int64_t row = 0; row < depth_; row += kRows) {
-      product.rows = std::min(kRows, depth_ - row);
+    if (rows.begin == 0) {
+      bias_.Add(m, steps.part, walk_.ResultPixels(first), filters);
+      bias_.Add(m, steps.part, walk_.ResultPixels(second), filters);
+    }
+    for (int64_t row = rows.begin; row < rows.end; row += kRows) {
+      product.rows = std::min(kRows, rows.end - row);
       product.a_rows = values_.data() + row;
       product.c_rows = sum_rows_.data() + row;
       task_.simd->gemm.multiply_to_floats(product);

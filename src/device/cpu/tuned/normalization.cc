@@ -75,9 +75,13 @@ class ChannelMatrix {
       }
     });
     double* totals = totals_of(0);
-    for (int part = 1; part < parts; ++part) {
-      for (int64_t i = 0; i < 2 * step_; ++i) totals[i] += totals_of(part)[i];
-    }
+    ParallelFor(threads_, 2 * step_, RoundUp(CeilDiv(kElementGrain / 2, parts), 8),
+                [&](Share some) {
+                  for (int part = 1; part < parts; ++part) {
+                    const double* terms = totals_of(part);
+                    for (int64_t i = some.begin; i < some.end; ++i) totals[i] += terms[i];
+                  }
+                });
     return {totals, totals + step_};
   }
 

@@ -49,7 +49,7 @@ std::vector<AxisWalk> WalksOf(const ConvolutionTask& task, int axis) {
 }
 
 PatchWalk::PatchWalk(const ConvolutionTask& task, AxisWalk rows, AxisWalk columns,
-                     int64_t wanted_pixels)
+                     int64_t wanted_pixels, int64_t parts)
     : simd_(task.simd),
       rows_(std::move(rows)),
       columns_(std::move(columns)),
@@ -69,11 +69,11 @@ PatchWalk::PatchWalk(const ConvolutionTask& task, AxisWalk rows, AxisWalk column
   const bool paired = task.word_elements() == 2 && (in_words_ || channels_ % 2 != 0);
   const bool staged = has_taps && (padded || paired);
   if (IsIdentity(rows_, height_) && IsIdentity(columns_, width_)) {
-    Flatten(staged ? wanted_pixels : 1);
+    Flatten(staged ? std::min(wanted_pixels, CeilDiv(images_ * height_ * width_, parts)) : 1);
   }
   skips_pixels_ = FoldStride(rows_, height_, source_.row);
   skips_pixels_ |= FoldStride(columns_, width_, source_.pixel);
-  CutBlocks(wanted_pixels);
+  CutEvenBlocks(wanted_pixels, parts);
   PlanStage(staged);
   const int64_t taps = std::ssize(columns_.taps);
   if (has_taps && seen_.pixel == channels_ && columns_.Span(1) == taps) taps_in_run_ = taps;
@@ -95,6 +95,27 @@ void PatchWalk::CutBlocks(int64_t wanted_pixels) {
   most_.rows = even ? CeilDiv(rows_.count, CeilDiv(rows_.count, wanted_rows)) : wanted_rows;
   most_.images = std::clamp<int64_t>(wanted_rows / rows_.count, 1, images_);
   bands_ = CeilDiv(rows_.count, most_.rows);
+}
+
+void PatchWalk::CutEvenBlocks(int64_t wanted_pixels, int64_t parts) {
+  const int64_t share = CeilDiv(images_ * rows_.count * columns_.count, parts);
+  CutBlocks(wanted_pixels);
+  if (parts == 1 || share >= 16 * wanted_pixels) return;
+  // Each block costs about as much as this many more pixels.
+  constexpr int64_t kOverhead = 4;
+  const auto cost_of = [&](int64_t pixels) {
+    CutBlocks(pixels);
+    return CeilDiv(blocks(), parts) * (most_pixels() + kOverhead);
+  };
+  int64_t best = wanted_pixels;
+  int64_t least = cost_of(best);
+  for (int64_t pixels = best - 1; pixels > std::min(share, wanted_pixels) / 4; --pixels) {
+    if (const int64_t cost = cost_of(pixels); cost < least) {
+      best = pixels;
+      least = cost;
+    }
+  }
+  CutBlocks(best);
 }
 
 void PatchWalk::PlanStage(bool needed) {

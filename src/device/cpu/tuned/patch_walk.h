@@ -40,7 +40,9 @@ class PatchWalk {
     int64_t rows = 0;
   };
 
-  PatchWalk(const ConvolutionTask& task, AxisWalk rows, AxisWalk columns, int64_t wanted_pixels);
+  // Blocks have about `wanted_pixels`, or fewer if `parts` threads then get more even shares.
+  PatchWalk(const ConvolutionTask& task, AxisWalk rows, AxisWalk columns, int64_t wanted_pixels,
+            int64_t parts);
 
   const AxisWalk& rows() const { return rows_; }
   const AxisWalk& columns() const { return columns_; }
@@ -86,6 +88,7 @@ class PatchWalk {
 
   void Flatten(int64_t widest);
   void CutBlocks(int64_t wanted_pixels);
+  void CutEvenBlocks(int64_t wanted_pixels, int64_t parts);
   void PlanStage(bool needed);
   std::vector<int64_t> Offsets(const Steps& steps) const;
   // Returns the source of a row of the stage, or null if that row is padding.

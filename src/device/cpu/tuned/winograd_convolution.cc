@@ -13,6 +13,13 @@ namespace {
 
 constexpr int64_t kCacheFloats = 128 << 10;  // Half of L2, or all of a small one.
 
+// The cycles that one point of one tile takes to be transformed, multiplied and transformed back.
+double PointCycles(const ConvolutionTask& task, const TileGeometry& g, double inputs,
+                   double outputs) {
+  const double work = inputs * outputs + static_cast<double>(2 + g.side) * (inputs + outputs);
+  return work / (2.0 * task.floats->lanes) + kFetchCycles * (inputs + outputs) / 2;
+}
+
 // The workspace has all filters, or their gradients for each share of the tiles; then each
 // thread's block of tiles.
 class TilesInBlocks {
@@ -25,6 +32,19 @@ class TilesInBlocks {
         copies_(stages_.is_weight_gradient() ? split_.block_parts() : 1),
         bias_(task, copies_, BlocksOf(split_.parts())) {}
 
+  // Threads that share the tiles each read the same filters, or write gradients of their own. Those
+  // that share the channels each transform the same tiles. The cycles are for one point.
+  static WorkSplit SplitOf(const ConvolutionTask& task, const TileGeometry& g) {
+    const auto inputs = static_cast<double>(g.in.channels);
+    const double filter_trips = task.pass == Pass::kWeightGradient ? 3 : 1;
+    const auto cycles = [&](const WorkSplit::Load& load) {
+      return load.blocks * PointCycles(task, g, inputs, load.channels) +
+             kFetchCycles * filter_trips * inputs * load.channels;
+    };
+    const int64_t width = task.floats->gemm.panel_width(g.out.channels);
+    return {task.threads, {g.tiles}, {g.out.channels, width}, {}, cycles};
+  }
+
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
   void operator()(const ConvolutionOperands& m) const {
@@ -33,28 +53,21 @@ class TilesInBlocks {
         stages_.TransformFilters(m, panel, inputs, filters);
       });
     }
-    bias_.Start(m);
     split_.Run([&](int part, Share tiles, Share channels) {
+      bias_.Start(m, tiles.part, channels);
       for (int64_t first = tiles.begin; first < tiles.end; first += block_tiles_) {
         RunBlock(m, first, tiles, channels, m.workspace + BlocksOf(part));
       }
     });
-    bias_.Finish(m);
     if (stages_.is_weight_gradient() && m.last_slice) {
       ForEachFilters(m, [&](int64_t panel, Share inputs, float* sums) {
         stages_.FinishFilters(m, panel, inputs, sums, copies_, filter_floats_);
+        if (inputs.begin == 0) bias_.Finish(m, stages_.ChannelsOf(panel));
       });
     }
   }
 
  private:
-  // Threads that split the channels each transform the same tiles, so they do that only when there
-  // are too few tiles to go round.
-  static WorkSplit SplitOf(const ConvolutionTask& task, const TileGeometry& g) {
-    return {task.threads, g.tiles, g.out.channels, task.floats->gemm.panel_width(g.out.channels),
-            /*by_channel=*/g.tiles < 48 * int64_t{task.threads}};
-  }
-
   // A block has so few tiles that they stay in L2, even if the filters must then stream past from
   // L3. Filters that come from main memory get larger blocks, and so fewer passes.
   int64_t BlockTiles(const TileGeometry& g) const {
@@ -69,12 +82,12 @@ class TilesInBlocks {
   // Calls visit(panel, some of its inputs, its points), on all threads.
   template <typename Visit>
   void ForEachFilters(const ConvolutionOperands& m, Visit visit) const {
-    ParallelFor(stages_.task().threads, stages_.geometry().in.channels, 1, [&](Share inputs) {
-      for (int64_t panel = 0; panel < stages_.panels(); ++panel) {
-        visit(panel, inputs,
-              m.workspace + panel * stages_.panel_floats() + inputs.begin * stages_.width());
-      }
-    });
+    ForEachPanelPiece(
+        stages_.task().threads, stages_.panels(), stages_.geometry().in.channels, 1,
+        [&](int64_t panel, Share inputs) {
+          visit(panel, inputs,
+                m.workspace + panel * stages_.panel_floats() + inputs.begin * stages_.width());
+        });
   }
 
   void RunBlock(const ConvolutionOperands& m, int64_t first, Share all, Share channels,
@@ -185,6 +198,95 @@ class FiltersInPanels {
   BiasGradient bias_;
 };
 
+// For many threads and few tiles. The workspace has all points of the tiles, the filters and the
+// results. The threads share the product by point, so none reads or computes what another does.
+class PointByPoint {
+ public:
+  PointByPoint(const ConvolutionTask& task, const simd::WinogradKernels& variant)
+      : stages_(task, variant, TileGeometry(task, variant).tiles, task.source()[1]),
+        tile_parts_(static_cast<int>(std::min<int64_t>(task.threads, stages_.geometry().tiles))),
+        bias_(task, tile_parts_, OutOf(stages_.panels())) {}
+
+  static bool Suits(const ConvolutionTask& task, const TileGeometry& g) {
+    if (task.slices > 1 || task.threads <= 2) return false;
+    const auto inputs = static_cast<double>(g.in.channels);
+    const auto outputs = static_cast<double>(g.out.channels);
+    // Each point is written to memory and read back.
+    const double trips = 2 * kFetchCycles * (inputs + outputs);
+    const double cycles =
+        static_cast<double>(g.tiles) * (PointCycles(task, g, inputs, outputs) + trips) +
+        kFetchCycles * inputs * outputs;
+    return cycles / task.threads < TilesInBlocks::SplitOf(task, g).cycles();
+  }
+
+  int64_t workspace_floats() const { return bias_.workspace_end(); }
+
+  void operator()(const ConvolutionOperands& m) const {
+    const TileGeometry& g = stages_.geometry();
+    const int threads = stages_.task().threads;
+    const int64_t panels = stages_.panels();
+    const bool for_weights = stages_.is_weight_gradient();
+    ForEachPart(threads, [&](int part) { Transform(m, part); });
+    ParallelFor(threads, g.points * panels, 1, [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const int64_t panel = i % panels;
+        stages_.Multiply({i / panels, i / panels + 1}, g.tiles, panel, {0, g.in.channels},
+                         {m.workspace, FiltersOf(m, panel, 0), m.workspace + OutOf(panel)}, false,
+                         nullptr);
+      }
+    });
+    ForEachPanelPiece(
+        threads, panels, for_weights ? g.in.channels : g.tiles, 1, [&](int64_t panel, Share some) {
+          if (!for_weights) return stages_.FinishOutputs(m, some, panel, TilesOf(m, panel, some));
+          stages_.FinishFilters(m, panel, some, FiltersOf(m, panel, some.begin), 1, 0);
+          if (some.begin == 0) bias_.Finish(m, stages_.ChannelsOf(panel));
+        });
+  }
+
+ private:
+  int64_t OutOf(int64_t panel) const {
+    return stages_.in_floats() + stages_.panels() * stages_.panel_floats() +
+           panel * stages_.out_floats();
+  }
+
+  float* TilesOf(const ConvolutionOperands& m, int64_t panel, Share tiles) const {
+    return m.workspace + OutOf(panel) + tiles.begin * stages_.out_tile_floats();
+  }
+
+  float* FiltersOf(const ConvolutionOperands& m, int64_t panel, int64_t input) const {
+    return m.workspace + stages_.in_floats() + panel * stages_.panel_floats() +
+           input * stages_.width();
+  }
+
+  // Makes one thread's share of both factors.
+  void Transform(const ConvolutionOperands& m, int part) const {
+    const TileGeometry& g = stages_.geometry();
+    if (!stages_.is_weight_gradient()) {
+      const int64_t inputs = g.in.channels;
+      const Share share = ShareOf(stages_.panels() * inputs, stages_.task().threads, part);
+      for (int64_t at = share.begin, count = 0; at < share.end; at += count) {
+        const int64_t first = at % inputs;
+        count = std::min(inputs - first, share.end - at);
+        stages_.TransformFilters(m, at / inputs, {first, first + count},
+                                 FiltersOf(m, at / inputs, first));
+      }
+    }
+    if (part >= tile_parts_) return;
+    const Share tiles = ShareOf(g.tiles, tile_parts_, part);
+    stages_.TransformInputs(m, tiles, tiles.begin, {0, g.in.channels}, m.workspace);
+    if (!stages_.is_weight_gradient()) return;
+    for (int64_t panel = 0; panel < stages_.panels(); ++panel) {
+      stages_.TransformOutputGradients(m, tiles, panel, TilesOf(m, panel, tiles));
+    }
+    bias_.Start(m, part, {0, g.out.channels});
+    bias_.Add(m, part, g.PixelsOf(g.out, tiles), {0, g.out.channels});
+  }
+
+  WinogradStages stages_;
+  int tile_parts_;
+  BiasGradient bias_;
+};
+
 }  // namespace
 
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
@@ -203,9 +305,12 @@ double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& va
 
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
   std::string name = WinogradName(variant.tile);
-  return FiltersInPanels::Suits(task, TileGeometry(task, variant))
-             ? AlgorithmOf(FiltersInPanels(task, variant), std::move(name))
-             : AlgorithmOf(TilesInBlocks(task, variant), std::move(name));
+  const TileGeometry g(task, variant);
+  if (FiltersInPanels::Suits(task, g)) {
+    return AlgorithmOf(FiltersInPanels(task, variant), std::move(name));
+  }
+  return PointByPoint::Suits(task, g) ? AlgorithmOf(PointByPoint(task, variant), std::move(name))
+                                      : AlgorithmOf(TilesInBlocks(task, variant), std::move(name));
 }
 
 }  // namespace doppio::tuned

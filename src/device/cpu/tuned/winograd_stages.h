@@ -77,6 +77,7 @@ class WinogradStages {
   int64_t panel_floats() const { return g_.points * filter_point_step_; }
   int64_t in_floats() const { return g_.points * in_.point_step; }
   int64_t out_floats() const { return g_.points * out_.point_step; }
+  int64_t out_tile_floats() const { return out_.tile_step; }
   Share ChannelsOf(int64_t panel) const {
     return {panel * width_, std::min((panel + 1) * width_, g_.out.channels)};
   }
@@ -119,6 +120,12 @@ class WinogradStages {
   // lookahead, each point fetches the next one's operands.
   void Multiply(int64_t tiles, int64_t panel, Share inputs, Points points, bool accumulate,
                 simd::Lookahead* lookahead) const {
+    Multiply({0, g_.points}, tiles, panel, inputs, points, accumulate, lookahead);
+  }
+
+  // The same, for some of the points.
+  void Multiply(Share some, int64_t tiles, int64_t panel, Share inputs, Points points,
+                bool accumulate, simd::Lookahead* lookahead) const {
     static constexpr int64_t kOneRun = 0;
     simd::Product product{.rows = is_weight_gradient() ? inputs.size() : tiles,
                           .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
@@ -130,7 +137,7 @@ class WinogradStages {
                           .a_step = is_weight_gradient() ? in_.tile_step : 1,
                           .b_depth_step = is_weight_gradient() ? out_.tile_step : width_,
                           .c_rows = c_rows_.data()};
-    for (int64_t point = 0; point < g_.points; ++point) {
+    for (int64_t point = some.begin; point < some.end; ++point) {
       float* filters = points.filters + point * filter_point_step_;
       float* out = points.out + point * out_.point_step;
       product.a = points.in + point * in_.point_step;
@@ -138,7 +145,7 @@ class WinogradStages {
       product.c = is_weight_gradient() ? filters : out;
       product.epilogue.addend = accumulate ? product.c : nullptr;
       Prefetch next;
-      if (lookahead == nullptr && point + 1 < g_.points) {
+      if (lookahead == nullptr && point + 1 < some.end) {
         next.Add(out + out_.point_step, out_.point_step);
         next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);
         next.Add(filters + filter_point_step_, filter_point_step_);
