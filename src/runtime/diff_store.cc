@@ -6,6 +6,7 @@
 #include <ranges>
 #include <utility>
 
+#include "format/prototxt/layer_types.h"
 #include "runtime/net.h"
 
 namespace doppio {
@@ -79,6 +80,7 @@ bool DiffStore::has_written_seeds() const {
 std::set<int> DiffStore::Backward(LayerRange layers, const std::vector<std::string>& wanted) {
   BackwardRecord record{.layers = layers};
   AddSeeds(record);
+  SeedForcedHostLayers(record);
   // Host layers are asked for the gradients that Caffe computes, whatever the program reads.
   const std::vector<TopId> forced = ForcedTops(net_);
   const GradientRoute host_route = record.RouteTo(net_, forced);
@@ -134,23 +136,31 @@ void DiffStore::AddSeeds(BackwardRecord& record) {
       from_later_layers[passes_[*later].get()].insert(top);
     }
   }
-  const auto add = [&](TopId top, Tensor seed) {
-    if (Fits(seed, net_.blobs().ShapeOf(top))) record.seeds[top] = std::move(seed);
-  };
-  for (auto& [name, diff] : Read(as_they_are)) {
+  AddHeldDiffs(record, as_they_are);
+  for (const auto& [kept, its_tops] : from_later_layers) {
+    const int begin = std::max(layers.end, kept->record.layers.begin);
+    for (auto& [top, seed] : Gradients(*kept, begin, its_tops)) {
+      if (Fits(seed, net_.blobs().ShapeOf(top))) record.seeds[top] = std::move(seed);
+    }
+  }
+}
+
+void DiffStore::AddHeldDiffs(BackwardRecord& record, const std::vector<std::string>& names) {
+  for (auto& [name, diff] : Read(names)) {
     // Zeros would only lead the pass through a branch that adds nothing.
     const auto is_zero = [](float value) { return value == 0; };
     if (!written_.contains(name) && std::ranges::all_of(diff.data, is_zero)) continue;
-    add(net_.TopBefore(name, layers.end), Tensor::Adopt(std::move(diff)));
+    const TopId top = net_.TopBefore(name, record.layers.end);
+    Tensor seed = Tensor::Adopt(std::move(diff));
+    if (Fits(seed, net_.blobs().ShapeOf(top))) record.seeds[top] = std::move(seed);
   }
-  for (const auto& [kept, its_tops] : from_later_layers) {
-    const int begin = std::max(layers.end, kept->record.layers.begin);
-    for (auto& [top, seed] : Gradients(*kept, begin, its_tops)) add(top, std::move(seed));
-  }
-  // With force_backward, Caffe calls a layer even if no gradient reaches it.
+}
+
+// With force_backward, Caffe calls a layer even if no gradient reaches it.
+void DiffStore::SeedForcedHostLayers(BackwardRecord& record) const {
   if (!net_.definition().net.force_backward()) return;
   for (const int layer : std::views::keys(net_.host_layers())) {
-    for (int i = 0; layers.Contains(layer) && i < std::ssize(takers_[layer]); ++i) {
+    for (int i = 0; record.layers.Contains(layer) && i < std::ssize(takers_[layer]); ++i) {
       record.seeds.try_emplace({layer, i});
     }
   }

@@ -60,6 +60,8 @@ class DiffStore {
   Tensor LossWeightOf(const std::string& name) const;
   const std::vector<int>& TakersOf(TopId top) const { return takers_[top.layer][top.index]; }
   void AddSeeds(BackwardRecord& record);
+  void AddHeldDiffs(BackwardRecord& record, const std::vector<std::string>& names);
+  void SeedForcedHostLayers(BackwardRecord& record) const;
 
   Job& job_;
   Net& net_;
