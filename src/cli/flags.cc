@@ -48,9 +48,9 @@ DEFINE_int32(megabytes, 25, "size of the all-reduce that is timed");
 DEFINE_int32(slow_ratio, 4, "a link so many times slower than is typical is a fault; 0: none is");
 DEFINE_int64(bucket_bytes, doppio::kDefaultBucketBytes, "bytes of gradients in one collective");
 DEFINE_bool(optimize, true, "false runs the plain Plan: no fusion, and simple kernels");
-DEFINE_string(
-    conv, "auto",
-    "on the CPU, the convolutions' algorithm: auto, onednn, gemm, winograd, winograd4x4, ...");
+DEFINE_string(conv, "auto",
+              "on the CPU, the convolutions' algorithm: auto, onednn, gemm, paired, winograd, "
+              "winograd4x4...");
 // NOLINTEND(readability-identifier-naming)
 
 namespace doppio {

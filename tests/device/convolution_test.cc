@@ -334,6 +334,102 @@ TEST(Im2col, SkipsTheZerosOfTheTopsGradient) {
   }
 }
 
+std::vector<Case> PointwiseCases() {
+  return {
+      {"one value", {1, 1, 1, 1}, 1, {1}},
+      {"ragged strips on every side", {2, 50, 5, 7}, 77, {1}},
+      {"several blocks in depth and of outputs", {1, 601, 3, 7}, 530, {1}},
+      {"several blocks of pixels", {3, 21, 19, 23}, 17, {1}},
+      {"a stride that leaves a remainder", {2, 20, 7, 6}, 33, {1, 2}},
+      {"a stride beyond the image", {2, 3, 2, 5}, 4, {1, 3}},
+      {"a stride that only one row takes", {3, 5, 1, 9}, 4, {1, 3}, {1}},
+      {"groups", {2, 38, 6, 7}, 34, {1}, {1}, 2},
+  };
+}
+
+template <typename Visit>
+void ForEachPairedDevice(Visit visit) {
+  int threads = 0;
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    visit(Cpu(kernels->name, {.threads = ++threads,
+                              .convolution = ParseConvolutionAlgorithm("paired"),
+                              .vector_kernels = kernels}));
+  }
+}
+
+TEST(Paired, MatchesReferenceAndKeepsExactZeros) {
+  ForEachPairedDevice([](const DeviceConfig& config) {
+    EXPECT_THAT(ExpectReference(config, PointwiseCases()),
+                testing::Each(testing::Key(testing::StartsWith("paired"))));
+    for (const Case& c : PointwiseCases()) ExpectExactZeros(config, c, 5e-6);
+  });
+}
+
+// The algorithm adds images to weights, so neither may drown the other.
+TEST(Paired, KeepsItsBoundAtAnyScale) {
+  const Case c{"positive inputs", {1, 500, 8, 9}, 40, {1}};
+  const struct {
+    const char* why;
+    float x;
+    float dy;
+    float odd_inputs;  // It multiplies those channels and divides their weights.
+  } kScales[] = {{"squares that vanish", 1, 1e-25F, 1},
+                 {"squares that overflow", 1e25F, 1, 1},
+                 {"large inputs with small weights", 1, 1, 1e4F}};
+  ForEachPairedDevice([&](const DeviceConfig& config) {
+    for (const auto& scale : kScales) {
+      SCOPED_TRACE(fmt::format("{} on {}", scale.why, config.name));
+      TestNet net(NetOf(c), config, {.keep = {"y"}});
+      Floats x = net.Get("x");
+      Floats w = net.Get("y:0");
+      Floats dy = net.Get("probe_y:0");
+      for (size_t i = 0; i < x.size(); ++i) {
+        x[i] = std::abs(x[i]) * scale.x * (i / c.x.CountFrom(2) % 2 == 1 ? scale.odd_inputs : 1);
+      }
+      for (size_t i = 1; i < w.size(); i += 2) w[i] /= scale.odd_inputs;
+      for (float& value : dy) value *= scale.dy;
+      net.Set("x", x);
+      net.Set("y:0", w);
+      net.Set("probe_y:0", dy);
+      const RunResult result = net.Run();
+      const Reference r = Convolve(c, x, w, net.Get("y:1"), dy);
+      EXPECT_LT(RelativeError(result.outputs.at("y"), r.y), 5e-6);
+      EXPECT_LT(RelativeError(result.gradients.at("x"), r.dx), 5e-6);
+      EXPECT_LT(RelativeError(result.gradients.at("y:0"), r.dw), 5e-6);
+    }
+  });
+}
+
+TEST(Paired, KeepsWhatIsNotFiniteWithinItsPixel) {
+  const Case c{"two pixels", {1, 40, 1, 2}, 20, {1}};
+  ForEachPairedDevice([&](const DeviceConfig& config) {
+    for (const float bad : {NAN, INFINITY}) {
+      TestNet net(NetOf(c), config, {.keep = {"y"}});
+      Floats x = net.Get("x");
+      x[0] = bad;
+      net.Set("x", x);
+      const Floats y = net.Run().outputs.at("y");
+      for (size_t i = 0; i < y.size(); ++i) EXPECT_EQ(std::isfinite(y[i]), i % 2 == 1) << bad;
+    }
+  });
+}
+
+TEST(Paired, TakesFusedReluSumAndGateAndPartsOfImages) {
+  const std::string strided = "num_output: 24 kernel_size: 1 stride: 2";
+  const std::string text = kForceBackward + Input("x", {2, 3, 5, 6}) +
+                           Conv("x", "a", "num_output: 530 kernel_size: 1") + Relu("a") +
+                           Conv("a", "b", strided) + Relu("b") + Conv("a", "c", strided) +
+                           Conv("a", "d", strided) + Layer("Concat", "b c d", "y") + Probe("y");
+  const RunResult expected = TestNet(text, PlainCpu(), {.keep = {"y"}}).Run();
+  ForEachPairedDevice([&](const DeviceConfig& config) {
+    const RunResult actual = TestNet(text, config, {.keep = {"y"}}).Run();
+    EXPECT_LT(RelativeError(actual.outputs.at("y"), expected.outputs.at("y")), 1e-5);
+    for (const auto& [name, gradient] : expected.gradients) {
+      EXPECT_LT(RelativeError(actual.gradients.at(name), gradient), 1e-5) << name;
+    }
+  });
+}
+
 int64_t TapsOf(const std::string& variant) { return variant.back() - '0'; }
 
 Case OneImage(int64_t taps) { return {"one image", {1, 17, 9, 9}, 17, {taps, 1, taps / 2}}; }

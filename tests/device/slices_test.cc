@@ -57,7 +57,7 @@ void ExpectSameInSlices(const CpuOptions& options) {
 }
 
 TEST(Slices, ChangeNothingButTheOrderOfSumsOverTheBatch) {
-  for (const char* algorithm : {"gemm", "winograd4x4"}) {
+  for (const char* algorithm : {"gemm", "paired", "winograd4x4"}) {
     for (const int threads : {1, 2, 3}) {
       for (const bool bf16 : std::set{false, CpuMultipliesBf16()}) {
         SCOPED_TRACE(testing::Message()

@@ -17,6 +17,7 @@ ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name) {
   if (name == "auto") return {Kind::kAuto};
   if (name == "onednn") return {Kind::kOneDnn};
   if (name == "gemm") return {Kind::kGemm};
+  if (name == "paired") return {Kind::kPaired};
   if (name == "winograd") return {Kind::kWinograd};
   std::string names;
   for (const simd::WinogradKernels& variant : simd::baseline::kKernels.winograd) {
@@ -24,9 +25,9 @@ ConvolutionAlgorithm ParseConvolutionAlgorithm(std::string_view name) {
     if (name == one) return {Kind::kWinograd, variant.tile};
     if (names.find(one) == std::string::npos) names += ", " + one;
   }
-  throw Error(
-      "--conv", fmt::format("there is no algorithm \"{}\"", name),
-      fmt::format("use auto, onednn, gemm or winograd, or name a tile: {}", names.substr(2)));
+  throw Error("--conv", fmt::format("there is no algorithm \"{}\"", name),
+              fmt::format("use auto, onednn, gemm, paired or winograd, or name a tile: {}",
+                          names.substr(2)));
 }
 
 const simd::Kernels& DefaultVectorKernels() {

@@ -8,7 +8,7 @@
 namespace doppio {
 
 struct ConvolutionAlgorithm {
-  enum class Kind { kAuto, kOneDnn, kGemm, kWinograd };
+  enum class Kind { kAuto, kOneDnn, kGemm, kPaired, kWinograd };
   Kind kind = Kind::kAuto;
   int winograd_tile = 0;  // With 0, the cost model picks the tile.
 };

@@ -29,4 +29,10 @@ const Kernels* Bf16KernelsFor(const Kernels& floats) {
   return supported ? &avx512_bf16::kKernels : nullptr;
 }
 
+// Among AMD's cores, VP2INTERSECT came with Zen 5, which has two adders and two FMA units.
+bool AddsBesideMultiplying(const Kernels& kernels) {
+  return &kernels == &avx512::kKernels && __builtin_cpu_is("amd") &&
+         __builtin_cpu_supports("avx512vp2intersect");
+}
+
 }  // namespace doppio::simd

@@ -6,6 +6,7 @@
 //           Taller tiles would run out of registers for the rows of A.
 // Order:    each element is summed in rising depth, so the blocking cannot change the result.
 
+#include "device/cpu/simd/lookahead.h"
 #include "device/cpu/simd/table.h"
 #include "device/cpu/simd/vec.h"
 
@@ -14,7 +15,6 @@ namespace {
 
 constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
 constexpr int kShortTile = 4;
-constexpr int64_t kLineBytes = 64;
 
 constexpr int TileRows(int vectors) {
   if (kRegisters == 32) return vectors == 4 ? 6 : 8;
@@ -35,50 +35,6 @@ struct Panel {
   int64_t columns;
   int64_t c_offset;
 };
-
-// What a tile fetches: an address for each step in depth.
-struct Fetch {
-  const char* next;
-  int64_t step;
-};
-
-// Takes so many bytes off the last range.
-DOPPIO_INLINE void UseUp(Lookahead& ahead, int64_t bytes) {
-  Lookahead::Range& range = ahead.ranges[ahead.count - 1];
-  range.next += bytes;
-  range.bytes -= bytes;
-  if (range.bytes > 0) return;
-  if (range.more_rows-- > 0) {
-    range.next += range.gap_bytes;
-    range.bytes = range.row_bytes;
-  } else {
-    --ahead.count;
-  }
-}
-
-DOPPIO_INLINE void FetchAtOnce(Lookahead* ahead, int64_t bytes) {
-  while (ahead != nullptr && ahead->count > 0 && bytes > 0) {
-    const Lookahead::Range& range = ahead->ranges[ahead->count - 1];
-    const int64_t part = Min(bytes, range.bytes);
-    for (int64_t at = 0; at < part; at += kLineBytes) __builtin_prefetch(range.next + at, 0, 2);
-    UseUp(*ahead, part);
-    bytes -= part;
-  }
-}
-
-// A prefetch with each step leaves the core's miss buffers room; a burst of them would stall it.
-DOPPIO_INLINE Fetch NextFetch(const Product& p, int64_t depth) {
-  Lookahead* ahead = p.lookahead;
-  if (ahead == nullptr || ahead->count == 0) return {reinterpret_cast<const char*>(&p), 0};
-  const Lookahead::Range& range = ahead->ranges[ahead->count - 1];
-  const Fetch fetch{range.next, Min(ahead->pace, kLineBytes)};
-  const int64_t bytes = Min(ahead->pace * depth, range.bytes);
-  for (int64_t at = fetch.step * depth; at < bytes; at += kLineBytes) {
-    __builtin_prefetch(range.next + at, 0, 2);
-  }
-  UseUp(*ahead, bytes);
-  return fetch;
-}
 
 // The sums of a tile, of which the first `rows` rows and part of the last vector may exist.
 template <int Height, int Vectors, typename Out, typename LastLanes>
@@ -117,7 +73,7 @@ struct Tile {
     // Rows past the end repeat the last one, and are not stored.
     DOPPIO_UNROLL
     for (int i = 0; i < Height; ++i) a[i] = Elements(p.a) + a_rows[Min(i, rows - 1)];
-    Fetch fetch = NextFetch(p, p.runs * p.run_words);
+    Fetch fetch = NextFetch(p.lookahead, p.runs * p.run_words);
     const int64_t a_step = p.a_step;
     const int64_t b_step = p.b_depth_step;
     for (int64_t run = 0; run < p.runs; ++run) {

@@ -102,6 +102,41 @@ struct GemmKernels {
   int64_t (*spin)(int64_t rounds);
 };
 
+// The operands of a paired product come in strips: one vector's worth of A's rows or of B's
+// columns, over some depth. A strip has a header, and then a vector for each depth.
+struct StripSource {
+  const float* data = nullptr;
+  const int64_t* rows = nullptr;  // The offset of each row of the source.
+  int64_t lanes = 0;
+  int64_t depth = 0;
+  const float* factors = nullptr;  // If set, each multiplies the values at one depth.
+};
+inline constexpr int kStripHeaderVectors = 2;
+inline constexpr int kPairedStep = 3;  // A strip's depth is padded to a multiple of this.
+
+// C = earlier + A B in floats, with a third fewer multiplications.
+struct PairedProduct {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  const float* a = nullptr;
+  const float* b = nullptr;
+  int64_t strip_step = 0;
+  const float* earlier = nullptr;  // It may be null.
+  int64_t earlier_step = 0;
+  float* c = nullptr;
+  const int64_t* c_rows = nullptr;
+  Epilogue epilogue;
+  Lookahead* lookahead = nullptr;  // Its pace is for each kPairedStep in depth.
+};
+
+struct PairedKernels {
+  // The strip's lanes are the rows of the source, or its columns.
+  void (*pack_rows)(const StripSource& source, float* strip);
+  void (*pack_columns)(const StripSource& source, float* strip);
+  void (*multiply)(const PairedProduct& product);
+};
+
 // target[column][row] = source[row][column]. A table, if given, places the rows in place of a step.
 struct Transposition {
   int64_t rows = 0;
@@ -323,6 +358,7 @@ struct Kernels {
   int lanes;
   int element_bytes;
   const GemmKernels& gemm;
+  const PairedKernels& paired;
   const PackingKernels& packing;
   const DepthwiseKernels& depthwise;
   const WinogradKernels (&winograd)[kWinogradVariants];

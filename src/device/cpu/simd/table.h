@@ -6,6 +6,7 @@
 namespace doppio::simd::DOPPIO_ISA {
 
 extern const GemmKernels kGemm;
+extern const PairedKernels kPaired;
 extern const PackingKernels kPacking;
 extern const DepthwiseKernels kDepthwise;
 extern const WinogradKernels kWinograd[kWinogradVariants];

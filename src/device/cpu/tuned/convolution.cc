@@ -8,6 +8,7 @@
 
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/lanes.h"
+#include "device/cpu/simd/dispatch.h"
 #include "graph/ops/convolution.h"
 
 namespace doppio::tuned {
@@ -71,7 +72,19 @@ Algorithm DirectWhileFiltersAreSparse(const ConvolutionTask& task, Algorithm win
           floats, std::move(winograd.name)};
 }
 
+bool UsesPaired(const ConvolutionTask& task, Kind wanted) {
+  if (task.taps() != 1 || task.window.rows.pad != 0 || task.window.columns.pad != 0 ||
+      task.word_elements() != 1 || wanted == Kind::kGemm) {
+    return false;
+  }
+  return wanted == Kind::kPaired || (simd::AddsBesideMultiplying(*task.simd) && PairedPays(task));
+}
+
 Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm wanted) {
+  if (UsesPaired(task, wanted.kind)) {
+    if (task.pass != Pass::kForward) return PairedConvolution(task);
+    return DirectWhileFiltersAreSparse(task, PairedConvolution(task));
+  }
   const simd::WinogradKernels* best = nullptr;
   double least = wanted.kind == Kind::kWinograd ? std::numeric_limits<double>::infinity()
                  : wanted.kind == Kind::kGemm   ? 0

@@ -80,6 +80,11 @@ Algorithm GemmWeightGradient(const ConvolutionTask& task);
 bool SuitsIm2col(const ConvolutionTask& task);
 Algorithm Im2colConvolution(const ConvolutionTask& task);
 
+// These trade a third of the multiplications for additions, and pay only on a CPU with adders to
+// spare. Requires: floats, and a 1x1 kernel without padding.
+bool PairedPays(const ConvolutionTask& task);
+Algorithm PairedConvolution(const ConvolutionTask& task);
+
 // Requires: a square kernel of the variant's size, no stride and no dilation.
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant);
