@@ -365,6 +365,81 @@ TEST_F(DataFeed, WarpsTheDrawnPartToTheCropInBothPhases) {
   }
 }
 
+TEST_F(DataFeed, GivesOfAJpegWhatItGivesOfItsPixels) {
+  std::vector<std::string> jpegs;
+  std::vector<std::string> pixels;
+  for (int i = 0; i < 8; ++i) {
+    const std::string file = WithExif(
+        JpegFile(RandomImage(50 + 9 * i, 90 - i, 3, i), /*progressive=*/i % 3 == 0), ExifOf(i + 1));
+    jpegs.push_back(SerializeEncodedDatum(BytesOf(file), i));
+    pixels.push_back(Raw(DecodeImage(BytesOf(file), ColorMode::kColor, ""), i));
+  }
+  const std::string stores[] = {StoreOf(pixels), StoreOf(jpegs), StoreOf(jpegs, Backend::kLevelDb)};
+  for (const char* transform : {
+           "crop_size: 16",
+           "crop_size: 8 pad: 40",  // Some crops are all padding.
+           "crop_size: 16 random_aspect_ratio_param { min_area_ratio: 0.05 }",
+           "crop_size: 16 pad: 3 random_resize_param { min_size: 12 max_size: 120 resize_param { "
+           "interp_mode: [LINEAR, AREA, NEAREST, CUBIC, LANCZOS4] } }",
+       }) {
+    for (const bool training : {true, false}) {
+      const auto read = [&](int which) {
+        const std::string settings =
+            fmt::format("batch_size: 40 shuffle: true prefetch: {}", 1 + which);
+        FedLayer layer(LayerOver(stores[which], settings, transform),
+                       {.training = training, .threads = 1 + which});
+        layer.Next();
+        return layer.Next();
+      };
+      const std::vector<Floats> expected = read(0);
+      EXPECT_EQ(read(1), expected) << transform;
+      EXPECT_EQ(read(2), expected) << transform;
+    }
+  }
+}
+
+// Notes the records that are announced and read. Each is its own position.
+class NotingSource : public RecordSource {
+ public:
+  NotingSource(bool needs_decoding, std::vector<int64_t>& announced, std::vector<int64_t>& read)
+      : announced_(announced), read_(read) {
+    traits_ = {.records = 1 << 20, .fields = {{}}, .needs_decoding = needs_decoding};
+  }
+
+  int64_t RecordAt(int64_t position) const override { return position; }
+  Work WillRead(std::span<const Sample> samples) override {
+    for (const Sample& sample : samples) announced_.push_back(sample.record);
+    return nullptr;
+  }
+  Work Read(std::span<const Sample> samples, Batch /*batch*/) override {
+    for (const Sample& sample : samples) read_.push_back(sample.record);
+    return nullptr;
+  }
+  void ReadLabels(int64_t /*record*/, int /*field*/, std::span<float> /*values*/) override {}
+  std::string ReadStored(int64_t /*record*/) override { return ""; }
+
+ private:
+  std::vector<int64_t>& announced_;
+  std::vector<int64_t>& read_;
+};
+
+TEST(BatchFeed, AnnouncesTheRanksOwnRecordsWellBeforeItReadsThem) {
+  for (const bool needs_decoding : {false, true}) {
+    std::vector<int64_t> announced;
+    std::vector<int64_t> read;
+    {
+      BatchFeed feed(std::make_unique<NotingSource>(needs_decoding, announced, read),
+                     {.batch_size = 8, .threads = 3});
+      feed.Start({.round_batches = 3, .first = 1});
+      for (int i = 0; i < 10; ++i) feed.Next();
+    }
+    ASSERT_GE(read.size(), 80);
+    read.erase(read.begin(), read.begin() + 32);
+    announced.resize(announced.size() - 32);
+    EXPECT_EQ(announced, read);
+  }
+}
+
 TEST(Augment, DrawsEveryShorterSideAndMethodAndKeepsTheAspect) {
   caffe::TransformationParameter transform;
   caffe::RandomResizeParameter& p = *transform.mutable_random_resize_param();

@@ -267,6 +267,25 @@ TEST_F(ListedSources, WindowsAreWarpedWithTheirContext) {
   }
 }
 
+TEST_F(ListedSources, WindowsAndCropsOfAJpegAreThoseOfItsPixels) {
+  const std::string jpeg = JpegFile(RandomImage(70, 90, 3, 1));
+  std::vector<std::vector<Floats>> batches;
+  for (const std::string& file :
+       {jpeg, ImageFile(DecodeImage(BytesOf(jpeg), ColorMode::kColor, ""))}) {
+    dir_.Write("a", file);
+    const Floats windows =
+        FedLayer(Windows("# 0\na\n3\n70\n90\n2\n1 1 40 35 60 50\n1 1 80 60 89 69",
+                         "batch_size: 2 fg_fraction: 1 context_pad: 2", "crop_size: 12"))
+            .Next()[0];
+    const Floats crops =
+        FedLayer(Layer("ImageData", "image_data_param", "a 0", "batch_size: 9" + Root(),
+                       "transform_param { crop_size: 9 }"))
+            .Next()[0];
+    batches.push_back({windows, crops});
+  }
+  EXPECT_EQ(batches[0], batches[1]);
+}
+
 TEST_F(ListedSources, WindowFilesAreRefusedByLine) {
   dir_.Write("a", ImageFile(RandomImage(9, 9, 3, 1)));
   const std::string head = "# 0\r\na\r\n3\r\n9\r\n9\r\n2\r\n0 0.0 1 1 5 5\r\n";

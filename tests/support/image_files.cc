@@ -74,7 +74,7 @@ std::string PngFile(const PngContent& content) {
          PngChunk("IDAT", packed) + PngChunk("IEND", "");
 }
 
-std::string JpegFile(const Image& image, bool progressive) {
+std::string JpegFile(const Image& image, bool progressive, int across, int down) {
   jpeg_error_mgr errors{};
   jpeg_compress_struct info{};
   info.err = jpeg_std_error(&errors);
@@ -89,6 +89,8 @@ std::string JpegFile(const Image& image, bool progressive) {
   info.in_color_space = cmyk ? JCS_CMYK : image.channels == 3 ? JCS_EXT_BGR : JCS_GRAYSCALE;
   jpeg_set_defaults(&info);
   jpeg_set_quality(&info, 100, TRUE);
+  if (across > 0) info.comp_info[0].h_samp_factor = across;
+  if (down > 0) info.comp_info[0].v_samp_factor = down;
   if (progressive) jpeg_simple_progression(&info);
   jpeg_start_compress(&info, TRUE);
   std::vector<uint8_t> pixels = image.pixels;

@@ -35,8 +35,9 @@ struct PngContent {
 std::string PngChunk(std::string_view type, std::string_view data);
 std::string PngFile(const PngContent& content);
 
-// At full quality. The channels are grey, BGR, or the inks of CMYK.
-std::string JpegFile(const Image& image, bool progressive = false);
+// At full quality. The channels are grey, BGR, or the inks of CMYK. The first channel has `across`
+// x `down` samples for each one of the others, and 0 keeps libjpeg's default.
+std::string JpegFile(const Image& image, bool progressive = false, int across = 0, int down = 0);
 
 // EXIF data from their TIFF header on.
 std::string ExifOf(int orientation, bool big_endian = false);

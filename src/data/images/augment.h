@@ -11,14 +11,6 @@ class TransformationParameter;
 
 namespace doppio {
 
-// A part of an image, and the size that it is resampled to.
-struct Resampling {
-  Rectangle part;
-  int64_t height = 0;
-  int64_t width = 0;
-  Interpolation method = Interpolation::kLinear;
-};
-
 // Whether `transform` has Intel Caffe's random_resize_param or random_aspect_ratio_param.
 bool Resamples(const caffe::TransformationParameter& transform);
 

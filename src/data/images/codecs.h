@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "data/images/image.h"
+#include "data/images/image_part.h"
 
 // The formats behind image.h. Each decoder gives the values that OpenCV's does, and throws Error.
 // libjpeg and libpng want error handlers that do not return; ours throw, since the libraries'
@@ -43,6 +44,7 @@ inline void AppendPixel(Image& image, uint8_t blue, uint8_t green, uint8_t red) 
 void AppendWideSamples(std::span<const uint16_t> samples, int64_t colors, DecodedFile& file);
 
 DecodedFile DecodeJpeg(const ImageSource& source);
+ImagePart DecodeJpegPart(const ImageSource& source, const ChoosePart& choose);
 DecodedFile DecodePng(const ImageSource& source);
 DecodedFile DecodeBmp(const ImageSource& source);
 DecodedFile DecodePnm(const ImageSource& source);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "data/images/codecs.h"
+#include "data/images/image_part.h"
 #include "format/io/file_kind.h"
 #include "format/io/input_file.h"
 
@@ -61,10 +62,14 @@ Error UnknownFormat(const ImageSource& source, std::string_view content) {
           "give a JPEG, PNG, TIFF, WebP, BMP or PNM file, or leave it out"};
 }
 
+bool IsJpeg(std::span<const uint8_t> bytes) {
+  return bytes.size() >= 2 && bytes[0] == 0xff && bytes[1] == 0xd8;
+}
+
 DecodedFile DecodeByContent(const ImageSource& source) {
   const std::span<const uint8_t> bytes = source.bytes;
   const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (content.starts_with("\xff\xd8")) return DecodeJpeg(source);
+  if (IsJpeg(bytes)) return DecodeJpeg(source);
   if (content.starts_with("\x89PNG")) return DecodePng(source);
   if (std::ranges::count(kTiffSignatures, content.substr(0, 4)) > 0) return DecodeTiff(source);
   if (content.starts_with("RIFF") && content.size() >= 12 && content.substr(8, 4) == "WEBP") {
@@ -100,6 +105,16 @@ Image DecodeImage(std::span<const uint8_t> bytes, ColorMode mode, const std::str
                 "convert_imageset, which keeps such values");
   }
   return std::move(file.image);
+}
+
+ImagePart ImagePart::Whole(Image image) {
+  return {image.height, image.width, {0, 0, image.height, image.width}, std::move(image)};
+}
+
+ImagePart DecodeImagePart(std::span<const uint8_t> bytes, ColorMode mode, const std::string& name,
+                          const ChoosePart& choose) {
+  if (IsJpeg(bytes)) return DecodeJpegPart({.bytes = bytes, .mode = mode, .name = name}, choose);
+  return ImagePart::Whole(DecodeImage(bytes, mode, name));
 }
 
 Image ReadImage(const std::string& path, ColorMode mode) {

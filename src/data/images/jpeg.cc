@@ -53,42 +53,108 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
   ~JpegDecoder() { jpeg_destroy_decompress(&info_); }
 
-  DecodedFile Decode() {
-    jpeg_mem_src(&info_, source_.bytes.data(), source_.bytes.size());
-    jpeg_save_markers(&info_, kExifMarker, 0xffff);
-    jpeg_read_header(&info_, TRUE);
-    Image image =
-        source_.StartImage(info_.image_height, info_.image_width, info_.num_components == 1);
-    ReadPixels(image);
-    // Only in a single Huffman scan does the library notice missing data. There, a file that
-    // lacks no more than its end marker is whole.
-    if (ended_early_ && (jpeg_has_multiple_scans(&info_) || info_.arith_code)) {
-      throw source_.CutShort();
+  ImagePart Decode(const ChoosePart& choose) {
+    Image image = Start();
+    const int orientation = OrientationIn(Exif());
+    const Rectangle stored{0, 0, image.height, image.width};
+    const Rectangle upright = TurnUpright(stored, stored.height, stored.width, orientation);
+    Rectangle held = stored;
+    if (choose && CanDecodePart()) {
+      held = Narrow(TurnUpright(choose(upright.height, upright.width), upright.height,
+                                upright.width, Inverse(orientation)));
     }
-    const bool same_channels = image.channels == info_.num_components;
-    return {TurnUpright(std::move(image), OrientationIn(Exif())), ImageFormat::kJpeg,
-            same_channels};
+    image.height = held.height;
+    image.width = held.width;
+    SkipTo(held.top);
+    ReadRows(image);
+    ExpectSoundEnd();
+    return {upright.height, upright.width,
+            TurnUpright(held, stored.height, stored.width, orientation),
+            TurnUpright(std::move(image), orientation)};
   }
+
+  int stored_channels() const { return info_.num_components; }
 
  private:
   static JpegDecoder& Of(j_common_ptr info) {
     return *static_cast<JpegDecoder*>(info->client_data);
   }
 
-  void ReadPixels(Image& image) {
+  // Reads the header, and all scans if there are several. Returns the image without its pixels.
+  Image Start() {
+    jpeg_mem_src(&info_, source_.bytes.data(), source_.bytes.size());
+    jpeg_save_markers(&info_, kExifMarker, 0xffff);
+    jpeg_read_header(&info_, TRUE);
+    Image image =
+        source_.StartImage(info_.image_height, info_.image_width, info_.num_components == 1);
     const bool cmyk = info_.num_components == 4;
     info_.out_color_space = cmyk ? JCS_CMYK : image.channels == 1 ? JCS_GRAYSCALE : JCS_EXT_BGR;
     jpeg_start_decompress(&info_);
-    std::vector<uint8_t> row(image.width * info_.output_components);
-    for (int64_t y = 0; y < image.height; ++y) {
-      JSAMPROW target = row.data();
-      jpeg_read_scanlines(&info_, &target, 1);
-      if (cmyk) {
-        AppendCmykRow(row, image);
-      } else {
-        image.pixels.insert(image.pixels.end(), row.begin(), row.end());
+    return image;
+  }
+
+  // Allows grey, 4:4:4, 4:2:2 and 4:2:0, for which the tests show that a part has the values of the
+  // whole. A progressive file must be complete, or libjpeg smooths each block with its neighbours.
+  bool CanDecodePart() const {
+    for (int c = 0; c < info_.num_components; ++c) {
+      const jpeg_component_info& component = info_.comp_info[c];
+      const int most = c == 0 && info_.num_components == 3 ? 2 : 1;
+      if (component.h_samp_factor > most || component.v_samp_factor > component.h_samp_factor) {
+        return false;
+      }
+      const auto lacks_bits = [](int missing) { return missing != 0; };
+      if (info_.coef_bits != nullptr && std::ranges::any_of(info_.coef_bits[c], lacks_bits)) {
+        return false;
       }
     }
+    return true;
+  }
+
+  // Limits decoding to the columns around `part`, and returns `part` widened to those.
+  Rectangle Narrow(const Rectangle& part) {
+    // libjpeg interpolates colours at the first and last columns as at the image's edges.
+    constexpr int64_t kMargin = 4;
+    auto left = static_cast<JDIMENSION>(std::max<int64_t>(part.left - kMargin, 0));
+    auto width = static_cast<JDIMENSION>(
+        std::min<int64_t>(part.left + part.width + kMargin, info_.output_width) - left);
+    jpeg_crop_scanline(&info_, &left, &width);
+    return {part.top, left, part.height, width};
+  }
+
+  // Skipped rows have their Huffman codes read, but are not transformed.
+  void SkipTo(int64_t row) {
+    if (row > info_.output_scanline) jpeg_skip_scanlines(&info_, row - info_.output_scanline);
+  }
+
+  void ReadRow(uint8_t* row) { jpeg_read_scanlines(&info_, &row, 1); }
+
+  // The image grows row by row, so a header that overstates the size takes no memory.
+  void ReadRows(Image& image) {
+    const int64_t length = image.width * info_.output_components;
+    std::vector<uint8_t> inks(info_.out_color_space == JCS_CMYK ? length : 0);
+    for (int64_t y = 0; y < image.height; ++y) {
+      if (inks.empty()) {
+        image.pixels.resize((y + 1) * length);
+        ReadRow(&image.pixels[y * length]);
+      } else {
+        ReadRow(inks.data());
+        AppendCmykRow(inks, image);
+      }
+    }
+  }
+
+  // Reads the codes below the part. Damage often shows only at the end of the data, far from the
+  // pixels that it spoils, and whether a file is refused must not depend on a random crop.
+  void ExpectSoundEnd() {
+    const bool has_scans = jpeg_has_multiple_scans(&info_) != 0;
+    if (!has_scans && info_.output_scanline < info_.output_height) {
+      SkipTo(info_.output_height - 1);  // Asked to skip the last row too, libjpeg reads nothing.
+      std::vector<uint8_t> row(size_t{info_.output_width} * info_.output_components);
+      ReadRow(row.data());
+    }
+    // Only in a single Huffman scan does the library notice missing data. There, a file that
+    // lacks no more than its end marker is whole.
+    if (ended_early_ && (has_scans || info_.arith_code)) throw source_.CutShort();
   }
 
   std::span<const uint8_t> Exif() const {
@@ -186,7 +252,16 @@ class JpegEncoder {
 
 }  // namespace
 
-DecodedFile DecodeJpeg(const ImageSource& source) { return JpegDecoder(source).Decode(); }
+DecodedFile DecodeJpeg(const ImageSource& source) {
+  JpegDecoder decoder(source);
+  Image image = decoder.Decode(nullptr).image;
+  const bool same_channels = image.channels == decoder.stored_channels();
+  return {std::move(image), ImageFormat::kJpeg, same_channels};
+}
+
+ImagePart DecodeJpegPart(const ImageSource& source, const ChoosePart& choose) {
+  return JpegDecoder(source).Decode(choose);
+}
 
 std::vector<uint8_t> EncodeJpeg(const Image& image, const std::string& name) {
   return JpegEncoder(name).Encode(image);

@@ -11,6 +11,20 @@ namespace {
 constexpr size_t kOrientationTag = 0x112;
 constexpr size_t kEntryBytes = 12;  // A tag, a type, a count, and at byte 8 the value.
 
+// Which of the stored axes are read backwards, and whether the two then change places.
+struct Turn {
+  bool reverse_x = false;
+  bool reverse_y = false;
+  bool transpose = false;
+};
+
+Turn TurnOf(int orientation) {
+  if (orientation > 8) return {};
+  return {.reverse_x = orientation == 2 || orientation == 3 || orientation >= 7,
+          .reverse_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7,
+          .transpose = orientation >= 5};
+}
+
 }  // namespace
 
 // The header gives the byte order and the place of the first directory: a count, then entries.
@@ -34,12 +48,8 @@ int OrientationIn(std::span<const uint8_t> exif) {
 }
 
 Image TurnUpright(Image image, int orientation) {
-  if (orientation <= kUpright || orientation > 8) return image;
-  // Which of the stored axes are read backwards, and whether the two then change places.
-  const bool reverse_x = orientation == 2 || orientation == 3 || orientation >= 7;
-  const bool reverse_y =
-      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  const bool transpose = orientation >= 5;
+  const auto [reverse_x, reverse_y, transpose] = TurnOf(orientation);
+  if (!reverse_x && !reverse_y && !transpose) return image;
 
   const int64_t channels = image.channels;
   const int64_t row = image.width * channels;
@@ -61,5 +71,15 @@ Image TurnUpright(Image image, int orientation) {
   }
   return upright;
 }
+
+Rectangle TurnUpright(Rectangle part, int64_t height, int64_t width, int orientation) {
+  const Turn turn = TurnOf(orientation);
+  if (turn.reverse_x) part.left = width - part.left - part.width;
+  if (turn.reverse_y) part.top = height - part.top - part.height;
+  return turn.transpose ? Rectangle{part.left, part.top, part.width, part.height} : part;
+}
+
+// Only the two quarter turns do not undo themselves.
+int Inverse(int orientation) { return orientation == 6 ? 8 : orientation == 8 ? 6 : orientation; }
 
 }  // namespace doppio

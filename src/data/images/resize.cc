@@ -11,19 +11,6 @@
 namespace doppio {
 namespace {
 
-// A part of an image.
-struct Source {
-  const uint8_t* corner;
-  int64_t stride;
-  int64_t height;
-  int64_t width;
-
-  // Rows beyond an edge repeat it.
-  const uint8_t* Row(int64_t y) const {
-    return corner + std::clamp<int64_t>(y, 0, height - 1) * stride;
-  }
-};
-
 // Where an output pixel's centre lies among the input's: at `index` + `fraction`.
 struct Position {
   int64_t index;
@@ -31,32 +18,82 @@ struct Position {
 };
 
 // Maps output pixels to input pixels along one axis. It rounds as OpenCV does, since single weights
-// depend on that.
+// depend on that. Only `count` output pixels from `first` on are computed. Methods number those
+// from 0, and the input pixels from origin().
 class Axis {
  public:
-  Axis(int64_t from, int64_t to)
-      : zoom_(static_cast<double>(to) / static_cast<double>(from)), step_(1 / zoom_) {}
+  Axis(int64_t from, int64_t to, int64_t first, int64_t count)
+      : zoom_(static_cast<double>(to) / static_cast<double>(from)),
+        step_(1 / zoom_),
+        widest_((from + to - 1) / to + 1),
+        first_(first),
+        count_(count) {
+    // Centres are floats, so on a very long axis they may stray beyond their pixels' edges.
+    const int64_t least = std::min(static_cast<int64_t>(Edge(0)), Centre(0).index);
+    const int64_t most = std::max(static_cast<int64_t>(Edge(count)), Centre(count - 1).index);
+    origin_ = std::clamp<int64_t>(least - kReach, 0, from - 1);
+    extent_ = std::min(most + kReach + 1, from) - origin_;
+  }
+
+  int64_t count() const { return count_; }
+  // The input pixels that any method reads are the extent() from origin() on.
+  int64_t origin() const { return origin_; }
+  int64_t extent() const { return extent_; }
+  // The most input pixels that an output pixel covers.
+  int64_t widest() const { return widest_; }
 
   // Where output pixel i begins in the input.
-  double Edge(int64_t i) const { return static_cast<double>(i) * step_; }
+  double Edge(int64_t i) const { return WholeEdge(i) - static_cast<double>(origin_); }
 
   Position Centre(int64_t i) const {
-    const auto centre = static_cast<float>((static_cast<double>(i) + 0.5) * step_ - 0.5);
+    const auto centre = static_cast<float>((static_cast<double>(first_ + i) + 0.5) * step_ - 0.5);
     const float index = std::floor(centre);
-    return {static_cast<int64_t>(index), centre - index};
+    return {static_cast<int64_t>(index) - origin_, centre - index};
   }
 
   // For enlarging by area: the fraction is the share that lies in the next input pixel.
   Position Overlap(int64_t i) const {
-    const auto index = static_cast<int64_t>(Edge(i));
-    const auto share =
-        static_cast<float>(static_cast<double>(i + 1) - static_cast<double>(index + 1) * zoom_);
-    return {index, share <= 0 ? 0 : share - std::floor(share)};
+    const auto index = static_cast<int64_t>(WholeEdge(i));
+    const auto share = static_cast<float>(static_cast<double>(first_ + i + 1) -
+                                          static_cast<double>(index + 1) * zoom_);
+    return {index - origin_, share <= 0 ? 0 : share - std::floor(share)};
   }
 
  private:
+  // Lanczos4 reads four pixels to each side.
+  static constexpr int64_t kReach = 4;
+
+  double WholeEdge(int64_t i) const { return static_cast<double>(first_ + i) * step_; }
+
   double zoom_;
   double step_;
+  int64_t widest_;
+  int64_t first_;
+  int64_t count_;
+  int64_t origin_ = 0;
+  int64_t extent_ = 0;
+};
+
+Axis RowsOf(const Resampling& plan, const Rectangle& window) {
+  return {plan.part.height, plan.height, window.top, window.height};
+}
+
+Axis ColumnsOf(const Resampling& plan, const Rectangle& window) {
+  return {plan.part.width, plan.width, window.left, window.width};
+}
+
+// The input pixels that the two axes read.
+struct Source {
+  const uint8_t* corner;
+  int64_t stride;
+  Axis rows;
+  Axis columns;
+
+  int64_t width() const { return columns.extent(); }
+  // Rows beyond an edge repeat it.
+  const uint8_t* Row(int64_t y) const {
+    return corner + std::clamp<int64_t>(y, 0, rows.extent() - 1) * stride;
+  }
 };
 
 using Placement = Position (Axis::*)(int64_t) const;
@@ -73,28 +110,26 @@ class LinearResizer {
         target_(target),
         place_(place),
         length_(target.width * target.channels),
-        padded_((source.width + 1) * target.channels + kWord),
+        padded_((source.width() + 1) * target.channels + kWord),
         left_(length_ + kWord),
         right_(length_ + kWord),
         left_weights_(length_),
         right_weights_(length_) {
-    const Axis axis(source.width, target.width);
     offsets_.reserve(target.width);
     for (int64_t x = 0; x < target.width; ++x) {
-      auto [index, fraction] = (axis.*place)(x);
-      if (index < 0 || index >= source.width - 1) fraction = 0;
-      offsets_.push_back(std::clamp<int64_t>(index, 0, source.width - 1) * target.channels);
+      auto [index, fraction] = (source.columns.*place)(x);
+      if (index < 0 || index >= source.width() - 1) fraction = 0;
+      offsets_.push_back(std::clamp<int64_t>(index, 0, source.width() - 1) * target.channels);
       std::fill_n(&left_weights_[x * target.channels], target.channels, Weight(1 - fraction));
       std::fill_n(&right_weights_[x * target.channels], target.channels, Weight(fraction));
     }
   }
 
   void Run() {
-    const Axis axis(source_.height, target_.height);
     Row upper{.values = std::vector<int16_t>(length_)};
     Row lower = upper;
     for (int64_t y = 0; y < target_.height; ++y) {
-      const auto [index, fraction] = (axis.*place_)(y);
+      const auto [index, fraction] = (source_.rows.*place_)(y);
       if (lower.input == source_.Row(index)) std::swap(upper, lower);
       Resample(source_.Row(index), upper);
       Resample(source_.Row(index + 1), lower);
@@ -117,7 +152,7 @@ class LinearResizer {
   void Gather(const uint8_t* input) {
     const int64_t channels = target_.channels;
     const uint8_t* from = padded_.data();
-    std::copy_n(input, source_.width * channels, padded_.data());
+    std::copy_n(input, source_.width() * channels, padded_.data());
     uint8_t* left = left_.data();
     uint8_t* right = right_.data();
     const auto move_pixels = [&](size_t bytes) {
@@ -171,11 +206,11 @@ class LinearResizer {
 };
 
 void ResizeNearest(const Source& source, Image& target) {
-  const Axis rows(source.height, target.height);
-  const Axis columns(source.width, target.width);
+  const Axis& rows = source.rows;
+  const Axis& columns = source.columns;
   std::vector<int64_t> offsets;
   for (int64_t x = 0; x < target.width; ++x) {
-    const int64_t column = std::min(static_cast<int64_t>(columns.Edge(x)), source.width - 1);
+    const int64_t column = std::min(static_cast<int64_t>(columns.Edge(x)), source.width() - 1);
     for (int64_t c = 0; c < target.channels; ++c) offsets.push_back(column * target.channels + c);
   }
   uint8_t* next = target.pixels.data();
@@ -198,13 +233,12 @@ double Lanczos4(double distance) {
 
 // Output pixel i is a weighted sum of the `taps` input pixels from first[i] on.
 struct Filter {
-  Filter(int64_t from, int64_t to, Interpolation method) {
-    const Axis axis(from, to);
+  Filter(const Axis& axis, Interpolation method) {
     const bool area = method == Interpolation::kArea;
     const bool cubic = method == Interpolation::kCubic;
-    taps = area ? (from + to - 1) / to + 1 : cubic ? 4 : 8;
-    weights.resize(to * taps);
-    for (int64_t i = 0; i < to; ++i) {
+    taps = area ? axis.widest() : cubic ? 4 : 8;
+    weights.resize(axis.count() * taps);
+    for (int64_t i = 0; i < axis.count(); ++i) {
       const Position centre = axis.Centre(i);
       first.push_back(area ? static_cast<int64_t>(axis.Edge(i)) : centre.index + 1 - taps / 2);
       float sum = 0;
@@ -246,10 +280,10 @@ void FilterRow(const float* row, const Filter& filter, int64_t channels, uint8_t
 
 // Filters down the columns first, since that pass vectorises over whole rows.
 void ResizeFiltered(const Source& source, Image& target, Interpolation method) {
-  const Filter rows(source.height, target.height, method);
-  const Filter columns(source.width, target.width, method);
+  const Filter rows(source.rows, method);
+  const Filter columns(source.columns, method);
   const int64_t channels = target.channels;
-  const int64_t length = source.width * channels;
+  const int64_t length = source.width() * channels;
   const int64_t margin = columns.taps * channels;
   std::vector<float> padded(margin + length + margin + 4);
   float* const sums = &padded[margin];
@@ -273,16 +307,35 @@ void ResizeFiltered(const Source& source, Image& target, Interpolation method) {
 
 Image Resize(const Image& image, const Rectangle& part, int64_t height, int64_t width,
              Interpolation method) {
-  const int64_t stride = image.width * image.channels;
-  const Source source{&image.pixels[part.top * stride + part.left * image.channels], stride,
-                      part.height, part.width};
-  Image target{height, width, image.channels, std::vector<uint8_t>(height * width * image.channels),
-               image.is_mask};
-  if (image.is_mask) method = Interpolation::kNearest;
+  const Resampling plan{part, height, width, image.is_mask ? Interpolation::kNearest : method};
+  Image target = ResizeWindow(image.pixels.data(), image.channels,
+                              {0, 0, image.height, image.width}, plan, {0, 0, height, width});
+  target.is_mask = image.is_mask;
+  return target;
+}
+
+Rectangle InputOfWindow(const Resampling& plan, const Rectangle& window) {
+  const Axis rows = RowsOf(plan, window);
+  const Axis columns = ColumnsOf(plan, window);
+  return {plan.part.top + rows.origin(), plan.part.left + columns.origin(), rows.extent(),
+          columns.extent()};
+}
+
+Image ResizeWindow(const uint8_t* pixels, int64_t channels, const Rectangle& held,
+                   const Resampling& plan, const Rectangle& window) {
+  const auto& [part, height, width, method] = plan;
+  const Rectangle input = InputOfWindow(plan, window);
+  const int64_t stride = held.width * channels;
+  const Source source{
+      pixels + (input.top - held.top) * stride + (input.left - held.left) * channels, stride,
+      RowsOf(plan, window), ColumnsOf(plan, window)};
+  const int64_t length = window.width * channels;
+  Image target{window.height, window.width, channels, std::vector<uint8_t>(window.height * length)};
   if (height == part.height && width == part.width) {
-    const int64_t length = width * image.channels;
-    for (int64_t y = 0; y < height; ++y) {
-      std::copy_n(source.Row(y), length, &target.pixels[y * length]);
+    const int64_t top = window.top - source.rows.origin();
+    const int64_t left = window.left - source.columns.origin();
+    for (int64_t y = 0; y < window.height; ++y) {
+      std::copy_n(source.Row(top + y) + left * channels, length, &target.pixels[y * length]);
     }
   } else if (method == Interpolation::kLinear) {
     LinearResizer(source, target, &Axis::Centre).Run();

@@ -16,10 +16,27 @@ struct Rectangle {
   int64_t width = 0;
 };
 
+// A part of an image, and the size that it is resampled to.
+struct Resampling {
+  Rectangle part;
+  int64_t height = 0;
+  int64_t width = 0;
+  Interpolation method = Interpolation::kLinear;
+};
+
 // Resamples a part of `image`, as if nothing lay around it. A mask always takes the nearest
 // pixel. Any thread may call it.
 // Requires: `part` lies in the image, and neither it nor the result is empty.
 Image Resize(const Image& image, const Rectangle& part, int64_t height, int64_t width,
              Interpolation method = Interpolation::kLinear);
+
+// Returns the rectangle of the image that ResizeWindow reads.
+Rectangle InputOfWindow(const Resampling& plan, const Rectangle& window);
+
+// Computes only `window` of what Resize returns, with the same values. `pixels` are the interleaved
+// bytes of the image's rectangle `held`. Requires: `window` lies in the result and is not empty,
+// and `held` contains InputOfWindow.
+Image ResizeWindow(const uint8_t* pixels, int64_t channels, const Rectangle& held,
+                   const Resampling& plan, const Rectangle& window);
 
 }  // namespace doppio

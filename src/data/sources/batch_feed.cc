@@ -13,6 +13,10 @@ namespace {
 // No job gets this far, and the arithmetic on positions cannot overflow below it.
 constexpr int64_t kMaxPosition = int64_t{1} << 62;
 
+// How many records lie between the one whose decoding begins and the one that the disk is asked
+// for. At a millisecond an image, that hides a hard disk's seek even from one thread.
+constexpr int64_t kReadsInFlight = 32;
+
 // How many batches of the whole stream lie before the rank's batch `number`.
 int64_t BatchesBefore(const FeedSchedule& schedule, int64_t number) {
   const int64_t round = number / schedule.count;
@@ -50,10 +54,21 @@ void BatchFeed::ReadAhead() {
   samples_.resize(options_.batch_size / parts);
   prefetcher_ = ProcessOwned<Prefetcher>(
       new Prefetcher({slots, parts, static_cast<int>(threads)},
-                     [this, first = taken_](int64_t item, int64_t part, int64_t slot) {
-                       ListSamples(first + item, part * std::ssize(samples_));
-                       return source_->Read(samples_, &slots_[slot]);
+                     [this, parts, first = taken_](int64_t item, int64_t part, int64_t slot) {
+                       return BeginPart((first + item) * parts + part, &slots_[slot]);
                      }));
+}
+
+RecordSource::Work BatchFeed::BeginPart(int64_t part, Batch batch) {
+  ListSamples(part + std::max<int64_t>(kReadsInFlight / std::ssize(samples_), 1));
+  RecordSource::Work request = source_->WillRead(samples_);
+  ListSamples(part);
+  RecordSource::Work rest = source_->Read(samples_, batch);
+  if (!request) return rest;
+  return [request = std::move(request), rest = std::move(rest)] {
+    request();
+    if (rest) rest();
+  };
 }
 
 const BatchMemory& BatchFeed::Next() {
@@ -64,12 +79,14 @@ const BatchMemory& BatchFeed::Next() {
   return slots_[slot];
 }
 
-void BatchFeed::ListSamples(int64_t number, int64_t first_row) {
+void BatchFeed::ListSamples(int64_t part) {
+  const int64_t first = part * std::ssize(samples_);
+  const int64_t number = first / options_.batch_size;
   const int64_t before = BatchesBefore(schedule_, number);
   const int64_t position =
       schedule_.position + (schedule_.own_source ? number : before) * options_.batch_size;
   const int64_t serial = (schedule_.serial + before) * options_.batch_size;
-  int64_t row = first_row;
+  int64_t row = first % options_.batch_size;
   for (Sample& sample : samples_) {
     sample = {source_->RecordAt(position + row), serial + row, row};
     ++row;

@@ -54,8 +54,11 @@ class BatchFeed {
  private:
   // Starts threads that read from the batch that Next returns next.
   void ReadAhead();
-  // Fills `samples_` from the rank's batch `number`.
-  void ListSamples(int64_t number, int64_t first_row);
+  // Begins to read a part of a batch, and announces a later one. Parts are numbered over all of the
+  // rank's batches.
+  RecordSource::Work BeginPart(int64_t part, Batch batch);
+  // Fills `samples_` with those of a part.
+  void ListSamples(int64_t part);
 
   const std::unique_ptr<RecordSource> source_;
   const FeedOptions options_;

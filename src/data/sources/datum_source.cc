@@ -1,7 +1,9 @@
 #include "data/sources/datum_source.h"
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,10 @@
 
 namespace doppio {
 namespace {
+
+// Smaller raw records take a page or a few, and looking them up twice would cost more than it
+// saves.
+constexpr size_t kLargeRecordBytes = 16384;
 
 class DatumSource : public RecordSource {
  public:
@@ -35,6 +41,9 @@ class DatumSource : public RecordSource {
                .needs_decoding = datum.encoded || Resamples(options.settings.transform_param()),
                .first_image = first.shape(),
                .has_labels = datum.has_label};
+    // The system reads ahead by itself in a store that is read in order.
+    requests_early_ = options.shuffle && store_.is_mapped() &&
+                      (datum.encoded || entry.value.size() >= kLargeRecordBytes);
     if (first.channels == 3) traits_.channel_order = store_.FindChannelOrder();
   }
 
@@ -49,14 +58,21 @@ class DatumSource : public RecordSource {
       return nullptr;
     }
     std::vector<Fetched> fetched;
-    for (const Sample& sample : samples) {
-      const StoreEntry entry = store_.At(sample.record);
-      fetched.push_back({std::string(entry.key), std::string(entry.value), sample});
-    }
+    for (const Sample& sample : samples) fetched.push_back(Fetch(sample));
     return [this, batch, fetched = std::move(fetched)] {
       DatumScratch scratch;
-      for (const Fetched& one : fetched) Write({one.key, one.value}, one.sample, batch, scratch);
+      for (const Fetched& one : fetched) Write(one.entry, one.sample, batch, scratch);
     };
+  }
+
+  Work WillRead(std::span<const Sample> samples) override {
+    if (!requests_early_) return nullptr;
+    try {
+      // Looking an entry up asks the disk for its value.
+      for (const Sample& sample : samples) store_.At(sample.record);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Read reports it in its turn.
+    }
+    return nullptr;
   }
 
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
@@ -68,17 +84,27 @@ class DatumSource : public RecordSource {
   std::string ReadStored(int64_t record) override { return std::string(store_.At(record).value); }
 
  private:
-  // A copy of an entry, since the store's cursor moves on while the entry is decoded.
+  // An entry that stays valid while the store's cursor moves on.
   struct Fetched {
-    std::string key;
-    std::string value;
+    StoreEntry entry;
     Sample sample;
+    std::shared_ptr<const std::string> copy;  // It holds the entry unless the store is mapped.
   };
+
+  // A mapped value is not touched here, so each decoding thread waits for its own pages.
+  Fetched Fetch(const Sample& sample) {
+    const StoreEntry entry = store_.At(sample.record);
+    if (store_.is_mapped()) return {entry, sample, nullptr};
+    const auto copy = std::make_shared<std::string>(entry.key);
+    const std::string_view both = copy->append(entry.value);
+    return {{both.substr(0, entry.key.size()), both.substr(entry.key.size())}, sample, copy};
+  }
 
   void Write(const StoreEntry& entry, const Sample& sample, Batch batch,
              DatumScratch& scratch) const {
     const DatumView datum = store_.Parse(entry);
-    const ImageView image = store_.Unpack(entry.key, datum, mode_, scratch);
+    const ImageView image =
+        store_.Unpack(entry.key, datum, mode_, scratch, fitter_->PartFor(sample));
     fitter_->Fit(image, sample, batch, [&](const Error& error) {
       return store_.Fault(entry.key, error.cause(), error.fix());
     });
@@ -88,6 +114,7 @@ class DatumSource : public RecordSource {
   DatumStore store_;
   const Sampler sampler_;
   const ColorMode mode_;
+  bool requests_early_ = false;
   DatumScratch scratch_;
   std::optional<ImageFitter> fitter_;
 };

@@ -53,14 +53,14 @@ DatumView DatumStore::Parse(const StoreEntry& entry) const {
 }
 
 ImageView DatumStore::Unpack(std::string_view key, const DatumView& datum, ColorMode mode,
-                             DatumScratch& scratch) const {
+                             DatumScratch& scratch, const ChoosePart& choose) const {
   if (datum.encoded) {
     try {
-      scratch.image = DecodeImage(datum.data, mode, "");
+      scratch.decoded = DecodeImagePart(datum.data, mode, "", choose);
     } catch (const Error& error) {
       throw Fault(key, fmt::format("cannot be decoded: {}", error.cause()), error.fix());
     }
-    return ImageView::Of(scratch.image);
+    return ImageView::Of(scratch.decoded);
   }
   if (!datum.data.empty()) return {datum.data.data(), datum.channels, datum.height, datum.width};
   scratch.floats.resize(datum.float_count);

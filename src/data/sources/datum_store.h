@@ -14,7 +14,7 @@ namespace doppio {
 
 // Holds the values of a Datum that cannot be used where they lie.
 struct DatumScratch {
-  Image image;
+  ImagePart decoded;
   std::vector<float> floats;
 };
 
@@ -26,17 +26,18 @@ class DatumStore {
   DatumStore(StoreOrigin origin, Access access);
 
   int64_t size() const { return size_; }
-  // Returns the entry at `index`, which is valid until the next call. Requires: 0 <= index <
-  // size(). Throws Error.
+  bool is_mapped() const { return store_->is_mapped(); }
+  // Returns the entry at `index`, which is valid until the next call unless the store is mapped.
+  // Requires: 0 <= index < size(). Throws Error.
   StoreEntry At(int64_t index) { return store_->At(index); }
 
   // Parses `entry`. Throws Error unless the entry is a Datum with an image file, or with values for
   // its shape.
   DatumView Parse(const StoreEntry& entry) const;
-  // Returns the image of a parsed Datum. It points into the Datum's bytes or into `scratch`. Throws
-  // Error.
+  // Returns the image of a parsed Datum. It points into the Datum's bytes or into `scratch`. With
+  // `choose`, it may hold no more than the chosen part. Throws Error.
   ImageView Unpack(std::string_view key, const DatumView& datum, ColorMode mode,
-                   DatumScratch& scratch) const;
+                   DatumScratch& scratch, const ChoosePart& choose = nullptr) const;
 
   // Returns the first record's channel order, if the record has three channels and its fields or
   // its key tell the order. Throws Error.

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "data/images/image.h"
+#include "data/images/image_part.h"
+#include "data/images/resize.h"
 #include "data/sources/record_source.h"
 
 namespace caffe {
@@ -22,9 +24,18 @@ struct ImageView {
   bool is_float = false;  // Whether the values are floats and not bytes.
   // Whether the bytes are interleaved, as in Image, and not stored channel after channel.
   bool interleaved = false;
+  // The rectangle whose values `data` holds. Only interleaved bytes may be less than the whole.
+  Rectangle held{0, 0, height, width};
 
   static ImageView Of(const Image& image) {
     return {image.pixels.data(), image.channels, image.height, image.width, false, true};
+  }
+  static ImageView Of(const ImagePart& part) {
+    ImageView view = Of(part.image);
+    view.height = part.height;
+    view.width = part.width;
+    view.held = part.held;
+    return view;
   }
   Shape shape() const { return {channels, height, width}; }
 };
@@ -42,20 +53,25 @@ class ImageFitter {
 
   const Field& field() const { return field_; }
 
+  // Returns what tells the part of the sample's image that Fit reads. Any thread may use it.
+  ChoosePart PartFor(const Sample& sample) const;
+
   // Writes the sample's row of field 0. Any thread may call it. `place` gives an Error its place,
   // and the start of its cause. Throws Error.
   void Fit(ImageView image, const Sample& sample, Batch batch,
            const std::function<Error(const Error&)>& place) const;
 
  private:
-  Image Resample(const ImageView& image, RandomStream random) const;
+  // Draws how the image is resampled. Throws Error if it cannot be.
+  Resampling PlanFor(const ImageView& image, RandomStream random) const;
+  // Returns the rectangle that a sample takes from a resampled image. Padding lies outside it.
+  Rectangle WindowIn(int64_t height, int64_t width, RandomStream random) const;
   void ExpectSameKind(const ImageView& image) const;
   // Returns the error for an image whose size differs from the first image's.
   Error SizeError(const ImageView& image, std::string_view why) const;
   void ExpectFit(const ImageView& image) const;
-  // Copies a region of shape `window` at (`top`, `left`) to `target`, with zeros outside the image.
-  void CopyWindow(const ImageView& image, int64_t top, int64_t left, const Shape& window,
-                  std::byte* target) const;
+  // Copies `window` to `target`, channel after channel, with zeros outside the image.
+  void CopyWindow(const ImageView& image, const Rectangle& window, std::byte* target) const;
 
   const caffe::TransformationParameter& transform_;
   const bool training_;

@@ -30,7 +30,7 @@ class ListSource : public RecordSource {
         list_(ReadImageList(options.path, settings_.root_folder())),
         sampler_(options.SamplerFor(std::ssize(list_.images))),
         skip_(DrawSkip(options)) {
-    const Image first = Load(0);
+    const ImagePart first = Load(0, nullptr);
     try {
       fitter_.emplace(options, ImageView::Of(first), "set new_height and new_width");
     } catch (const Error& error) {
@@ -54,6 +54,11 @@ class ListSource : public RecordSource {
                    [this, batch](const Sample& sample) { Write(sample, batch); });
   }
 
+  Work WillRead(std::span<const Sample> samples) override {
+    return WorkFor(options_, samples,
+                   [this](const Sample& sample) { FileOf(sample.record).WillRead(); });
+  }
+
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
     values[0] = static_cast<float>(list_.images[record].label);
   }
@@ -70,15 +75,16 @@ class ListSource : public RecordSource {
             list_.images[record].name};
   }
 
-  Image Load(int64_t record) const {
-    Image image = FileOf(record).Read(settings_.is_color() ? ColorMode::kColor : ColorMode::kGray);
-    if (settings_.new_height() == 0) return image;
-    return Resize(image, {0, 0, image.height, image.width}, settings_.new_height(),
-                  settings_.new_width());
+  ImagePart Load(int64_t record, const ChoosePart& choose) const {
+    const ColorMode mode = settings_.is_color() ? ColorMode::kColor : ColorMode::kGray;
+    if (settings_.new_height() == 0) return FileOf(record).ReadPart(mode, choose);
+    const Image image = FileOf(record).Read(mode);
+    return ImagePart::Whole(Resize(image, {0, 0, image.height, image.width}, settings_.new_height(),
+                                   settings_.new_width()));
   }
 
   void Write(const Sample& sample, Batch batch) const {
-    const Image image = Load(sample.record);
+    const ImagePart image = Load(sample.record, fitter_->PartFor(sample));
     fitter_->Fit(ImageView::Of(image), sample, batch, [&](const Error& error) {
       return FileOf(sample.record).Fault(error.cause(), error.fix());
     });

@@ -1,6 +1,8 @@
 #include "data/sources/listed_file.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <system_error>
@@ -10,9 +12,12 @@
 
 namespace doppio {
 
-Image ListedFile::Read(ColorMode mode) const {
+ImagePart ListedFile::ReadPart(ColorMode mode, const ChoosePart& choose) const {
   try {
-    return ReadImage(root_folder + name, mode);
+    const std::string path = root_folder + name;
+    const std::string content = ReadInputFile(path).content;
+    return DecodeImagePart({reinterpret_cast<const uint8_t*>(content.data()), content.size()}, mode,
+                           path, choose);
   } catch (const Error& error) {
     if (!error.where().empty()) {
       throw Fault(fmt::format("cannot be decoded: {}", error.cause()), error.fix());
@@ -27,6 +32,17 @@ Image ListedFile::Read(ColorMode mode) const {
 
 std::string ListedFile::Content() const {
   return ReadInputFile(root_folder + name, fmt::format("{}:{}", list, line)).content;
+}
+
+void ListedFile::WillRead() const {
+  const std::string path = FindInput(root_folder + name);
+  std::error_code ignored;
+  // Opening a pipe or a device has effects of its own.
+  if (!std::filesystem::is_regular_file(path, ignored)) return;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  posix_fadvise(file, 0, 0, POSIX_FADV_WILLNEED);
+  close(file);
 }
 
 Error ListedFile::Fault(std::string_view problem, std::string_view fix) const {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "data/images/image.h"
+#include "data/images/image_part.h"
 
 namespace doppio {
 
@@ -15,10 +16,13 @@ struct ListedFile {
   const std::string& root_folder;  // Prefixed to `name`, with no slash added.
   const std::string& name;
 
-  // Read decodes the image, and Content returns the file's bytes. Both throw Error at the list's
-  // line.
-  Image Read(ColorMode mode) const;
+  // Read decodes the image, ReadPart at least the chosen part, and Content returns the file's
+  // bytes. All throw Error at the list's line.
+  Image Read(ColorMode mode) const { return ReadPart(mode, nullptr).image; }
+  ImagePart ReadPart(ColorMode mode, const ChoosePart& choose) const;
   std::string Content() const;
+  // Asks the system to start reading the file. Failures are left for Read to report.
+  void WillRead() const;
   // An error at the line, whose cause is `image "PATH" PROBLEM`.
   Error Fault(std::string_view problem, std::string_view fix) const;
 };

@@ -25,7 +25,7 @@ Record RecordReader::At(int64_t index) {
   if (image.is_float) return {.floats = scratch_.floats, .label = datum.label};
   if (!datum.encoded) return {.pixels = datum.data, .label = datum.label};
   planes_.resize(shape_.Count());
-  SplitChannels(scratch_.image, planes_);
+  SplitChannels(scratch_.decoded.image, planes_);
   return {.pixels = planes_, .label = datum.label};
 }
 

@@ -107,6 +107,10 @@ class RecordSource {
   // Error for a bad record.
   virtual Work Read(std::span<const Sample> samples, Batch batch) = 0;
 
+  // Says that these samples will be read soon, so that the disk can work on several at once. Like
+  // Read, it may return the rest of the work. Neither reports a bad record.
+  virtual Work WillRead(std::span<const Sample> /*samples*/) { return nullptr; }
+
   // Reads one field of a record, and no image. Requires: field > 0, and `values` has its size.
   // Throws Error.
   virtual void ReadLabels(int64_t record, int field, std::span<float> values) = 0;

@@ -67,7 +67,8 @@ class WindowSource : public RecordSource {
                            fmt::format("below bg_threshold {}", settings_.bg_threshold()));
     foreground_ = MakeKind(records - std::ssize(foreground), std::ssize(foreground), share,
                            fmt::format("of at least fg_threshold {}", settings_.fg_threshold()));
-    ImageOf(file_.windows[0]);  // This reports a wrong root_folder before training starts.
+    // This reports a wrong root_folder before training starts.
+    FileOf(file_.windows[0]).Read(ColorMode::kColor);
     traits_ = {.records = records,
                .fields = {{.shape = {kChannels, crop_, crop_}}, {}},
                .encoded = true,
@@ -87,6 +88,12 @@ class WindowSource : public RecordSource {
   Work Read(std::span<const Sample> samples, Batch batch) override {
     return WorkFor(options_, samples,
                    [this, batch](const Sample& sample) { Write(sample, batch); });
+  }
+
+  Work WillRead(std::span<const Sample> samples) override {
+    return WorkFor(options_, samples, [this](const Sample& sample) {
+      FileOf(file_.windows[sample.record]).WillRead();
+    });
   }
 
   void ReadLabels(int64_t record, int /*field*/, std::span<float> values) override {
@@ -151,11 +158,9 @@ class WindowSource : public RecordSource {
     return {options_.path, entry.line, settings_.root_folder(), entry.name};
   }
 
-  Image ImageOf(const Window& window) const { return FileOf(window).Read(ColorMode::kColor); }
-
   // Returns where the window's rows and its columns go in the crop.
-  std::pair<AxisPlacement, AxisPlacement> Place(const Box& box, const Image& image,
-                                                bool mirror) const {
+  std::pair<AxisPlacement, AxisPlacement> Place(const Box& box, int64_t image_height,
+                                                int64_t image_width, bool mirror) const {
     const int64_t height = int64_t{box.y2} - box.y1 + 1;
     const int64_t width = int64_t{box.x2} - box.x1 + 1;
     const bool square = settings_.crop_mode() == "square";
@@ -167,26 +172,32 @@ class WindowSource : public RecordSource {
                          static_cast<float>(square ? std::max(height, width) : count) / 2, growth,
                          extent, crop_, mirrored);
     };
-    return {along(box.y1, height, image.height, false), along(box.x1, width, image.width, mirror)};
+    return {along(box.y1, height, image_height, false), along(box.x1, width, image_width, mirror)};
   }
 
   void Write(const Sample& sample, Batch batch) const {
     const Window& window = file_.windows[sample.record];
-    const Image image = ImageOf(window);
     const bool mirror = options_.settings.transform_param().mirror() &&
                         options_.samples.Fork(sample.serial).Below(0, 2) == 1;
-    const auto [rows, columns] = Place(window.box, image, mirror);
     const auto inside = [](const AxisPlacement& s, int64_t extent) {
       return s.first >= 0 && s.count > 0 && s.first + s.count <= extent && s.size > 0;
     };
+    const auto choose = [&](int64_t height, int64_t width) {
+      const auto [rows, columns] = Place(window.box, height, width, mirror);
+      if (!inside(rows, height) || !inside(columns, width)) return Rectangle{0, 0, height, width};
+      return Rectangle{rows.first, columns.first, rows.count, columns.count};
+    };
+    const ImagePart image = FileOf(window).ReadPart(ColorMode::kColor, choose);
+    const auto [rows, columns] = Place(window.box, image.height, image.width, mirror);
     if (!inside(rows, image.height) || !inside(columns, image.width)) {
       throw Fault(window,
                   fmt::format("does not lie in image \"{}\", which is {} wide and {} high",
                               file_.images[window.image].name, image.width, image.height),
                   "count pixels from 0, and clip the windows to their images");
     }
-    const Image warped = Resize(image, {rows.first, columns.first, rows.count, columns.count},
-                                rows.size, columns.size);
+    const Rectangle part{rows.first - image.held.top, columns.first - image.held.left, rows.count,
+                         columns.count};
+    const Image warped = Resize(image.image, part, rows.size, columns.size);
     const std::vector<float>& mean = options_.mean;
     auto* values = RowOf<float>(batch, 0, sample, std::ssize(mean));
     std::fill_n(values, mean.size(), 0.0F);

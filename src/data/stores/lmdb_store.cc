@@ -38,6 +38,7 @@ class LmdbCursor : public StoreCursor {
   }
 
   int64_t size() const { return size_; }
+  bool is_mapped() const override { return true; }
 
   StoreEntry Seek(std::string_view key) override {
     return Move(key.empty() ? MDB_FIRST : MDB_SET_RANGE, key);

@@ -46,6 +46,9 @@ class Store {
   // Returns the entry at `index`, which is valid until the next call. Requires: 0 <= index <
   // size(). Throws Error if the store is damaged.
   virtual StoreEntry At(int64_t index) = 0;
+  // Whether the store is mapped into memory. Its entries are then valid as long as the store, any
+  // thread may read them, and At does not wait for the bytes of a large value.
+  virtual bool is_mapped() const = 0;
 };
 
 // Opens a store's folder or an LMDB's data file, telling the back end from what it finds there.

@@ -13,6 +13,7 @@ class IndexedStore : public Store {
       : cursor_(std::move(cursor)), size_(size), index_(std::move(index)) {}
 
   int64_t size() const override { return size_; }
+  bool is_mapped() const override { return cursor_->is_mapped(); }
 
   StoreEntry At(int64_t wanted) override {
     int64_t position = std::exchange(position_, kNowhere);  // In case the cursor throws.

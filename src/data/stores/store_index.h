@@ -28,6 +28,8 @@ class StoreCursor {
 
   // Says that all of this value is about to be read.
   virtual void WillRead(std::string_view /*value*/) {}
+  // Whether entries stay valid as long as the cursor.
+  virtual bool is_mapped() const { return false; }
 };
 
 // Remembers how to seek to every `stride`-th entry, in bounded memory: when that is full, it
