@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import caffe_job
+from bench import caffe_job, feed
 from bench.measure import Run, measure
 from bench.nets import NETS
 
@@ -70,6 +70,14 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--rounds", type=count, default=2, help="default: 2")
     add("--seconds", type=float, default=5, help="to time each run for, at least (default: 5)")
     add("--keep", type=Path, metavar="DIR", help="leave the prototxts and stores in DIR/NET")
+    add(
+        "--feed",
+        nargs="*",
+        type=Path,
+        metavar="PHOTOGRAPH",
+        help="instead, time one core's decoding and augmenting of JPEGs against Pillow's, on these "
+        "photographs and scikit-image's; --python needs both packages",
+    )
     end = words.index("--") if "--" in words else len(words)
     args = parser.parse_intermixed_args(words[:end])
     args.caffe_flags = words[end + 1 :]
@@ -85,6 +93,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
             parser.error(f"--{flag}: there is no program {getattr(args, flag)}")
         # Jobs run in other folders. Resolving links would leave a virtual environment.
         setattr(args, flag, Path(program).absolute())
+    if args.feed is not None:
+        if args.nets or args.caffe_flags or args.batch or args.threads * args.ranks > 1:
+            parser.error("--feed takes only --caffe, --python, --rounds, --seconds and --keep")
+        return args
     finds_torch = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
     if subprocess.run([args.python, "-c", finds_torch]).returncode != 0:
         parser.error(f"{args.python} has no PyTorch; name one that has with --python")
@@ -136,6 +148,14 @@ def cpu_model() -> str:
 
 def main() -> None:
     args = parse_arguments(sys.argv[1:])
+    if args.feed is not None:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (args.keep or Path(scratch)) / "feed"
+            text = feed.compare(
+                args.caffe, args.python, args.feed, args.rounds, args.seconds, folder
+            )
+        print(f"{text}; {cpu_model()}.")
+        return
     print(
         "| Net | Batch | Doppio's step | PyTorch's step | Speed-up "
         "| Doppio's memory | PyTorch's memory |\n|---|---|---|---|---|---|---|",

@@ -2,14 +2,12 @@
 
 import json
 import random
-import shlex
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 from bench import description as d
+from bench.measure import output_of
 
 NET = "net.prototxt"
 SOLVER = "solver.prototxt"
@@ -84,13 +82,6 @@ class Prototxt:
                 return self._add("Eltwise", [self._chain(shortcut, x), self._chain(branch, x)])
 
 
-def _output_of(command: list[str], folder: Path) -> str:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(f"{result.stderr}error: this failed: {shlex.join(command)}")
-    return result.stdout
-
-
 def _write_store(images: d.Images, convert_imageset: Path, folder: Path) -> None:
     side = images.stored_side
     size = images.channels * side * side
@@ -104,7 +95,7 @@ def _write_store(images: d.Images, convert_imageset: Path, folder: Path) -> None
                 Path(scratch, f"{index}.pnm").write_bytes(header + noise.randbytes(size))
                 print(f"{index}.pnm", noise.randrange(images.classes), file=lines)
         flags = ["--overwrite", "--gray" if is_grey else "--nogray"]
-        _output_of([str(convert_imageset), *flags, f"{scratch}/", str(listing), STORE], folder)
+        output_of([str(convert_imageset), *flags, f"{scratch}/", str(listing), STORE], folder)
 
 
 def write(name: str, net: d.Net, caffe: Path, folder: Path) -> None:
@@ -121,5 +112,5 @@ def write(name: str, net: d.Net, caffe: Path, folder: Path) -> None:
 
 def learned_parameters(caffe: Path, folder: Path) -> int:
     """As caffe itself counts them, without BatchNorm's statistics."""
-    summary = json.loads(_output_of([str(caffe), "check", f"--model={NET}", "--json"], folder))
+    summary = json.loads(output_of([str(caffe), "check", f"--model={NET}", "--json"], folder))
     return sum(layer["parameters"] for layer in summary["layers"] if layer["type"] != "BatchNorm")
