@@ -49,9 +49,7 @@ void ChooseGpu(const std::string& gpu, bool is_optional, DeviceRequest& request)
 JobOptions JobOptionsOf(const SessionOptions& options) {
   DeviceRequest device{.bf16 = IsBf16(options.precision)};
   ChooseGpu(options.gpu, options.gpu_is_optional, device);
-  return {.device = device,
-          .threads_given = options.threads != 0,
-          .reduce = {ParseReduceMethod(options.reduce)}};
+  return {.device = device, .reduce = {ParseReduceMethod(options.reduce)}};
 }
 
 JobOptions WithBatch(JobOptions options, const BatchOptions& batch) {

@@ -17,7 +17,7 @@ DEFINE_string(sigint_effect, "stop", "what SIGINT (Ctrl-C) does: stop, snapshot 
 DEFINE_string(sighup_effect, "snapshot", "what SIGHUP does: stop, snapshot or none");
 DEFINE_int32(global_batch, 0,
              "records in a step, on any number of ranks; a multiple of batch_size");
-DEFINE_bool(reproducible, false, "with --global_batch, get the same bits on any number of ranks");
+DEFINE_bool(reproducible, false, "with --global_batch, get the same bits on any ranks and threads");
 DEFINE_string(gpu, "", "the GPUs to use, one for each rank of a host: 0,1 or all");
 DEFINE_string(device, "", "the same as --gpu");
 DEFINE_bool(tf32, false, "on a GPU, let convolutions and products round their inputs to TF32");
@@ -219,7 +219,6 @@ DeviceRequest DeviceFromFlags(int threads) {
 
 JobOptions JobOptionsFromFlags(int threads) {
   return {DeviceFromFlags(threads),
-          RequestedThreads().has_value(),
           ReduceOptionsFromFlags(),
           {IfGiven("global_batch", FLAGS_global_batch), FLAGS_reproducible},
           FLAGS_bucket_bytes};

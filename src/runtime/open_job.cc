@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <glog/logging.h>
 
-#include <cstdlib>
-
 #include "comm/join/binding.h"
 #include "runtime/batching.h"
 #include "world/pinning.h"
@@ -28,19 +26,13 @@ void CheckSettingsSuit(const DeviceRequest& device, bool gpu) {
   }
 }
 
-void LogWhatBitsDependOn(const OpenedDevice& opened, bool threads_given) {
-  LOG(INFO) << "Reproducible on any number of ranks that each use " << opened.kind;
-  if (opened.is_gpu || threads_given || std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  LOG(WARNING) << "--reproducible: the bits depend on the threads of each rank, whose default "
-                  "changes with the ranks on a host; add --threads="
-               << opened.threads << " to keep it";
-}
-
 OpenedDevice OpenAndConnect(Team& team, const JobOptions& options) {
   CheckJobOptions(options);
-  OpenedDevice opened = OpenDevice(team, options.device);
-  CheckSettingsSuit(options.device, opened.is_gpu);
   const bool reproducible = options.batch.reproducible;
+  DeviceRequest device = options.device;
+  device.cpu.reproducible = reproducible;
+  OpenedDevice opened = OpenDevice(team, device);
+  CheckSettingsSuit(device, opened.is_gpu);
   const std::string reducer = ConnectDevice(team, opened, options.reduce, reproducible);
   LOG(INFO) << "Using " << opened.device->Describe();
   if (!opened.is_gpu) {
@@ -48,7 +40,13 @@ OpenedDevice OpenAndConnect(Team& team, const JobOptions& options) {
     LOG(INFO) << pinning;
   }
   LOG_IF(INFO, team.size() > 1) << "Reducer: " << reducer;
-  if (reproducible && team.rank() == 0) LogWhatBitsDependOn(opened, options.threads_given);
+  if (reproducible && team.rank() == 0) {
+    LOG(INFO) << "Reproducible on any number of ranks and threads that use " << opened.kind;
+    LOG_IF(WARNING, !opened.is_gpu && opened.threads > kReproducibleParts) << fmt::format(
+        "--reproducible keeps at most {} of this rank's {} threads busy; start "
+        "more ranks on each host",
+        kReproducibleParts, opened.threads);
+  }
   return opened;
 }
 

@@ -13,7 +13,6 @@ namespace doppio {
 // How a job runs, from the flags of a command or from the options of a program.
 struct JobOptions {
   DeviceRequest device;
-  bool threads_given = false;  // If false, device.cpu.threads is this rank's share of the cores.
   ReduceOptions reduce;
   BatchOptions batch;
   int64_t bucket_bytes = kDefaultBucketBytes;

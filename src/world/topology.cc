@@ -45,6 +45,30 @@ int ReadNumber(const fs::path& path, int otherwise) {
   return std::ifstream(path) >> number ? number : otherwise;
 }
 
+// Counts the CPUs in a file such as "0-3,8".
+int CountListed(const fs::path& path) {
+  std::ifstream list(path);
+  int count = 0;
+  for (int first = 0; list >> first; list.ignore()) {
+    int last = first;
+    if (list.peek() == '-') list.ignore() >> last;
+    count += last - first + 1;
+  }
+  return std::max(count, 1);
+}
+
+fs::path FolderOfCpu(int cpu, const fs::path& root) {
+  return root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+}
+
+// The folder that describes a CPU's cache of level 2 or 3. It does not exist if there is none.
+fs::path CacheFolder(const fs::path& cpu_folder, int level) {
+  for (int index = 0;; ++index) {
+    fs::path folder = cpu_folder / fmt::format("cache/index{}", index);
+    if (ReadNumber(folder / "level", level) == level) return folder;
+  }
+}
+
 // No limit is written as "max" in version 2 and as -1 in version 1.
 std::optional<double> QuotaOfGroup(const fs::path& group) {
   double time = 0;
@@ -86,16 +110,28 @@ void BindNewThreadsTo(const Cpus& cpus) {
 }
 
 Cores GroupByCore(const Cpus& cpus, const fs::path& root) {
-  std::map<std::tuple<int, std::string, int>, Cpus> by_place;
+  std::map<std::tuple<int, std::string, int, int>, Cpus> by_place;
   for (const int cpu : cpus) {
-    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+    const fs::path folder = FolderOfCpu(cpu, root);
     const int socket = ReadNumber(folder / "topology/physical_package_id", 0);
     const int first_sibling = ReadNumber(folder / "topology/thread_siblings_list", cpu);
-    by_place[{socket, NumaNodeOf(folder), first_sibling}].push_back(cpu);
+    const int first_of_cache = ReadNumber(CacheFolder(folder, 3) / "shared_cpu_list", 0);
+    by_place[{socket, NumaNodeOf(folder), first_of_cache, first_sibling}].push_back(cpu);
   }
   Cores cores;
   for (auto& [place, core] : by_place) cores.push_back(std::move(core));
   return cores;
+}
+
+CoreCaches CachesOf(int cpu, const fs::path& root) {
+  const fs::path folder = FolderOfCpu(cpu, root);
+  const int siblings = CountListed(folder / "topology/thread_siblings_list");
+  const auto share_of = [&](int level) {
+    const fs::path cache = CacheFolder(folder, level);
+    const int cores = std::max(CountListed(cache / "shared_cpu_list") / siblings, 1);
+    return int64_t{ReadNumber(cache / "size", 0)} * 1024 / cores;  // The kernel writes "512K".
+  };
+  return {share_of(2), share_of(3)};
 }
 
 std::optional<double> CpuQuota(const fs::path& root) {

@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "base/error.h"
+#include "device/cpu/cpu_device.h"
 #include "graph/op_type.h"
 #include "graph/ops/convolution.h"
 #include "graph/ops/normalization.h"
@@ -209,9 +211,9 @@ std::vector<GradientCase> GradientCases() {
   return cases;
 }
 
-std::string NetOf(const GradientCase& c) {
+std::string NetOf(const GradientCase& c, int64_t batch = 2) {
   const bool is_loss = c.layers.find("loss_weight") != std::string::npos;
-  return kForceBackward + Input("x", {2, 4, 3, 5}) + Input("z", {2, 4, 3, 5}) + c.layers +
+  return kForceBackward + Input("x", {batch, 4, 3, 5}) + Input("z", {batch, 4, 3, 5}) + c.layers +
          (is_loss ? "" : Probe("y"));
 }
 
@@ -254,6 +256,27 @@ TEST_P(Gradients, MatchCentralDifferences) {
     for (const auto& [name, gradient] : result.gradients) {
       CheckGradient(net, name, gradient, result.loss);
     }
+  }
+}
+
+// These cases have every op, and a batch of this size gives each enough work for several threads.
+TEST(GradientCases, GiveTheSameBitsOnAnyThreadsIfReproducible) {
+  constexpr int64_t kBatch = 600;
+  for (const GradientCase& c : GradientCases()) {
+    SCOPED_TRACE(c.why);
+    const auto run = [&](int threads) {
+      const CpuOptions options{.threads = threads, .reproducible = true};
+      const DeviceConfig config{"cpu", [&] { return MakeCpuDevice(options); }};
+      try {
+        return TestNet(NetOf(c, kBatch), config).Run();
+      } catch (const Error&) {  // Its shapes fit only the small batch.
+        return TestNet(NetOf(c), config).Run();
+      }
+    };
+    const RunResult alone = run(1);
+    const RunResult shared = run(3);
+    EXPECT_EQ(shared.loss, alone.loss);
+    EXPECT_TRUE(shared.gradients == alone.gradients);
   }
 }
 

@@ -136,8 +136,9 @@ TEST(GlobalBatch, WarnsOfAResumedJobThatIsAnotherExperiment) {
               ElementsAre(HasSubstr("had 24 records, and this job's have 8")));
   EXPECT_THAT(warnings("--global_batch=24"), ElementsAre(HasSubstr("trained with --reproducible")));
   if (std::getenv("DOPPIO_SIM_GPUS") == nullptr) {
-    EXPECT_THAT(warnings(kReproducible + "--threads=2"),
-                Contains(HasSubstr("1 thread), and this job runs on")));
+    EXPECT_THAT(warnings(kReproducible + "--threads=2"), IsEmpty());
+    EXPECT_THAT(warnings(kReproducible + "--optimize=false"),
+                Contains(HasSubstr("plain kernels, so the bits will differ")));
   }
   job.Edit("net.prototxt", "batch_size: 4", "batch_size: 2");
   EXPECT_THAT(warnings("--global_batch=12 --reproducible"),
@@ -190,18 +191,27 @@ TEST(GlobalBatch, TakesTheBatchOfDummyDataButNotOfInputs) {
   EXPECT_THAT(result.output, HasSubstr("--global_batch: error: the train net has no data layer"));
 }
 
-TEST(Reproducible, RefusesRanksWithOtherThreadsOrBatches) {
+// Trains on two ranks. The value of the last flag ends in 1 on the first, and in 2 on the second.
+ProcessResult TrainUnlikeRanks(const TinyJob& job, const std::string& flags) {
+  return RunShell(
+      job.path(),
+      fmt::format("{}sh -c '{} train --solver=solver.prototxt {}{}$((OMPI_COMM_WORLD_RANK + 1))'",
+                  Mpirun(2), Tool("caffe"), kReproducible, flags));
+}
+
+TEST(Reproducible, RefusesRanksWithOtherBatches) {
+  const ProcessResult result = TrainUnlikeRanks(TinyJob(), "--global_batch=4");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.output, HasSubstr("--global_batch is 42 on rank 1"));
+}
+
+TEST(Reproducible, GivesTheSameBitsOnRanksWithOtherThreads) {
   const TinyJob job;
-  for (const auto& [flag, message] :
-       {std::pair("--threads=", "2 threads) on rank 1"),
-        std::pair("--global_batch=4", "--global_batch is 42 on rank 1")}) {
-    const ProcessResult result = RunShell(
-        job.path(),
-        fmt::format("{}sh -c '{} train --solver=solver.prototxt {}{}$((OMPI_COMM_WORLD_RANK + 1))'",
-                    Mpirun(2), Tool("caffe"), kReproducible, flag));
-    EXPECT_EQ(result.status, 1);
-    EXPECT_THAT(result.output, HasSubstr(message));
-  }
+  job.Train("alone", "max_iter: 3", 1, kReproducible + "--threads=3");
+  const ProcessResult result =
+      TrainUnlikeRanks(job, R"(--set="max_iter: 3 snapshot_prefix: \"unlike\"" --threads=)");
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_EQ(job.Weights("unlike_iter_3.caffemodel"), job.Weights("alone_iter_3.caffemodel"));
 }
 
 }  // namespace

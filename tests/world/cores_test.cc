@@ -126,6 +126,37 @@ TEST(Topology, KeepsTheCoresOfANumaNodeTogether) {
   EXPECT_EQ(GroupByCore({0, 1, 2, 3}, root.path()), (Cores{{0}, {2}, {1}, {3}}));
 }
 
+// Four cores of two CPUs each, whose numbers alternate between two caches of level 3.
+void WriteCaches(const test::TempDir& root) {
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    const std::string folder = fmt::format("sys/devices/system/cpu/cpu{}/", cpu);
+    const std::string core = fmt::format("{}-{}\n", cpu / 2 * 2, cpu / 2 * 2 + 1);
+    WriteDeep(root, folder + "topology/thread_siblings_list", core);
+    for (const auto& [index, level, size] :
+         {std::tuple{0, "1", "32K"}, {1, "1", "32K"}, {2, "2", "512K"}, {3, "3", "2048K"}}) {
+      const std::string cache = fmt::format("{}cache/index{}/", folder, index);
+      WriteDeep(root, cache + "level", level);
+      WriteDeep(root, cache + "size", size);
+      const std::string cluster = cpu / 2 % 2 == 0 ? "0-1,4-5\n" : "2-3,6-7\n";
+      WriteDeep(root, cache + "shared_cpu_list", index == 3 ? cluster : core);
+    }
+  }
+}
+
+TEST(Topology, KeepsTheCoresOfALastLevelCacheTogether) {
+  const test::TempDir root;
+  WriteCaches(root);
+  EXPECT_EQ(GroupByCore({0, 1, 2, 4, 6}, root.path()), (Cores{{0, 1}, {4}, {2}, {6}}));
+}
+
+TEST(Topology, FindsACoresShareOfItsCaches) {
+  const test::TempDir root;
+  WriteCaches(root);
+  EXPECT_EQ(CachesOf(3, root.path()).own_bytes, 512 << 10);
+  EXPECT_EQ(CachesOf(3, root.path()).shared_bytes, 1024 << 10);
+  EXPECT_EQ(CachesOf(3, root.Path("absent")).own_bytes, 0);
+}
+
 TEST(Topology, FindsTheTightestQuota) {
   const test::TempDir root;
   WriteDeep(root, "proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/docker/1\n0::/pod/job\n");

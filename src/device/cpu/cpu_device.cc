@@ -43,7 +43,7 @@ class CpuProgram : public Program {
       : plan_(plan),
         spaces_(spaces),
         exchange_(exchange),
-        threads_(target.options().threads),
+        threads_(target.threads()),
         lanes_(plan, target.options()),
         inputs_(plan.graph.inputs.size()) {
     for (int step = 0; step < plan.size(); ++step) {
@@ -154,15 +154,14 @@ class CpuDevice : public Device {
   const Target& target() const override { return target_; }
 
   std::string Describe() const override {
-    const CpuOptions& options = target_.options();
-    return fmt::format("CPU ({} kernels, {})", options.tuned ? ImageKernels().name : "plain",
-                       Counted(options.threads, "thread"));
+    return fmt::format("CPU ({} kernels, {})", KernelsName(target_.options()),
+                       Counted(target_.threads(), "thread"));
   }
 
   int lookahead() const override { return 0; }
 
   std::optional<PeakRates> MeasurePeak() override {
-    return MeasureCpuPeak(ImageKernels(), target_.options().threads);
+    return MeasureCpuPeak(ImageKernels(), target_.threads());
   }
 
   void Connect(Exchange& exchange) override { exchange_ = &exchange; }
@@ -196,8 +195,8 @@ class CpuDevice : public Device {
       last_copy_ = NewBuffer(bytes);
     }
     const std::byte* source = spaces_.at(space)->data();
-    SetLibraryThreads(target_.options().threads);
-    ParallelFor(target_.options().threads, bytes, 4 * kElementGrain, [&](Share share) {
+    SetLibraryThreads(target_.threads());
+    ParallelFor(target_.threads(), bytes, 4 * kElementGrain, [&](Share share) {
       std::copy_n(source + share.begin, share.size(), last_copy_.data.get() + share.begin);
     });
     return last_copy_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 
@@ -43,5 +44,17 @@ const simd::Kernels& DefaultVectorKernels() {
 }
 
 bool CpuMultipliesBf16() { return simd::Bf16KernelsFor(DefaultVectorKernels()) != nullptr; }
+
+std::string KernelsName(const CpuOptions& options) {
+  if (!options.tuned) return "plain";
+  const simd::Kernels& floats = *options.vector_kernels;
+  return options.bf16 ? simd::Bf16KernelsFor(floats)->name : floats.name;
+}
+
+int64_t SliceBytesFor(int64_t own, int64_t shared) {
+  // A virtual machine may claim all of a cache that it shares with others, so no more than the
+  // default is expected of the shared level.
+  return std::min(own + shared, std::max(own, CpuOptions().slice_bytes));
+}
 
 }  // namespace doppio

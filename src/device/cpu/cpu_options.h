@@ -24,6 +24,9 @@ const simd::Kernels& DefaultVectorKernels();
 // Whether the default vector kernels have a form for bfloat16 that this CPU runs.
 bool CpuMultipliesBf16();
 
+// More parts would keep more threads busy, but cost a few threads more time and memory.
+inline constexpr int kReproducibleParts = 16;
+
 struct CpuOptions {
   int threads = 1;
   bool tuned = true;  // If false, every op runs its plain kernel.
@@ -33,6 +36,15 @@ struct CpuOptions {
   bool bf16 = false;  // Keep images in bfloat16. Requires: `vector_kernels` have a form for it.
   // The most that one step may read and write for a slice of the batch. With 0 nothing is sliced.
   int64_t slice_bytes = 2 << 20;
+  // Cuts all work as for kReproducibleParts threads, so that no bit depends on `threads`.
+  bool reproducible = false;
 };
+
+// Names the kernels for images, as in "avx2" or "plain".
+std::string KernelsName(const CpuOptions& options);
+
+// Returns the `slice_bytes` for cores that each have `own` bytes of cache to themselves, and
+// `shared` bytes as their share of the next level.
+int64_t SliceBytesFor(int64_t own, int64_t shared);
 
 }  // namespace doppio

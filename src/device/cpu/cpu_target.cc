@@ -25,7 +25,9 @@ const KernelEntry& EntryFor(const Node& node, const CpuOptions& options) {
 
 }  // namespace
 
-CpuTarget::CpuTarget(const CpuOptions& options) : options_(options), in_a_lane_(options) {
+CpuTarget::CpuTarget(const CpuOptions& options)
+    : options_(options), in_a_lane_(options), threads_(options.threads) {
+  if (options.reproducible) options_.threads = kReproducibleParts;
   in_a_lane_.threads = 1;
   for (const OpType* type : OpType::All()) {
     CHECK(type->is_view || FindKernel(KernelSet::kPlain, *type) != nullptr)
@@ -75,7 +77,7 @@ KernelChoice CpuTarget::ChooseKernel(const Graph& graph, const Node& node) const
 Kernel CpuTarget::MakeKernel(const Graph& graph, const Node& node) const {
   CHECK(!node.is_view()) << "a View is never a step";
   // oneDNN plans its kernels for the threads of the caller, which need not have opened the device.
-  SetLibraryThreads(options_.threads);
+  SetLibraryThreads(threads_);
   const KernelRequest request{{graph, node}, IsSliced(graph, node) ? in_a_lane_ : options_};
   const KernelEntry* tuned = options_.tuned ? FindKernel(KernelSet::kTuned, node.type()) : nullptr;
   std::optional<Kernel> kernel = tuned != nullptr ? tuned->make(request) : std::nullopt;

@@ -20,11 +20,15 @@ class CpuTarget : public Target {
   // The kernel that ChooseKernel describes: a tuned one where there is one, else the plain one.
   // For a slice, it runs on one thread.
   Kernel MakeKernel(const Graph& graph, const Node& node) const;
+  // Their `threads` are the parts that kernels cut their work into.
   const CpuOptions& options() const { return options_; }
+  // The threads that share those parts out.
+  int threads() const { return threads_; }
 
  private:
   CpuOptions options_;
   CpuOptions in_a_lane_;
+  int threads_;
 };
 
 }  // namespace doppio

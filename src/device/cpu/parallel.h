@@ -21,7 +21,8 @@ inline Share ShareOf(int64_t count, int parts, int part, int64_t grain = 1) {
           part};
 }
 
-// Calls run(context, part) for each part, on as many threads. It must not throw.
+// Calls run(context, part) for each part. Thread t of n takes parts t, t + n and so on. It must not
+// throw.
 void RunParts(int parts, void (*run)(const void* context, int part), const void* context);
 
 template <typename Body>

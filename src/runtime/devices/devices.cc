@@ -15,6 +15,7 @@
 #include "runtime/devices/gpu_choice.h"
 #include "runtime/same_settings.h"
 #include "world/relaunch.h"
+#include "world/topology.h"
 
 namespace doppio {
 namespace {
@@ -84,6 +85,18 @@ bool AllHaveBf16(Team& team, bool here, std::string_view device, std::string_vie
   return false;
 }
 
+CpuOptions CpuOptionsFor(Team& team, const DeviceRequest& request) {
+  CpuOptions options = request.cpu;
+  options.bf16 = request.bf16 && AllHaveBf16(team, CpuMultipliesBf16(), "the CPU", "AVX-512 BF16");
+  // Slices decide the order of sums, and virtual machines of one model differ in their caches.
+  if (options.reproducible) return options;
+  const Cpus cpus = AllowedCpus(0);
+  if (const CoreCaches caches = CachesOf(cpus.empty() ? 0 : cpus[0]); caches.own_bytes > 0) {
+    options.slice_bytes = SliceBytesFor(caches.own_bytes, caches.shared_bytes);
+  }
+  return options;
+}
+
 }  // namespace
 
 void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRequest& request) {
@@ -101,9 +114,7 @@ void AddSolverSettings(const SolverDefinition& definition, bool speaks, DeviceRe
 }
 
 std::unique_ptr<Device> OpenCpu(Team& team, const DeviceRequest& request) {
-  CpuOptions options = request.cpu;
-  options.bf16 = request.bf16 && AllHaveBf16(team, CpuMultipliesBf16(), "the CPU", "AVX-512 BF16");
-  return MakeCpuDevice(options);
+  return MakeCpuDevice(CpuOptionsFor(team, request));
 }
 
 OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
@@ -111,9 +122,10 @@ OpenedDevice OpenDevice(Team& team, const DeviceRequest& request) {
       team.Negotiate(GpuRequestOf(team.world(), request).Serialize(), AssignGpus);
   OpenedDevice opened{.is_gpu = !gpu_index.empty(), .threads = request.cpu.threads};
   if (!opened.is_gpu) {
-    opened.device = OpenCpu(team, request);
+    const CpuOptions options = CpuOptionsFor(team, request);
+    opened.device = MakeCpuDevice(options);
     if (team.size() > 1) opened.device = GuardAgainstForks(std::move(opened.device), false);
-    opened.kind = fmt::format("{}, {}", CpuModel(), opened.device->Describe());
+    opened.kind = fmt::format("{}, {} kernels", CpuModel(), KernelsName(options));
     return opened;
   }
 
@@ -140,7 +152,7 @@ std::string ConnectDevice(Team& team, OpenedDevice& opened, const ReduceOptions&
   }
   RequireSameSettings(team,
                       {{"the device, which --reproducible needs to be of one kind,", opened.kind}},
-                      "run on one model of CPU or GPU, and give all ranks the same --threads");
+                      "run on one model of CPU or GPU, and give all ranks the same DOPPIO_ISA");
   opened.tree = std::make_unique<TreeExchange>(team, opened.threads);
   opened.exchange = opened.tree.get();
   opened.device->Connect(*opened.exchange);

@@ -10,6 +10,11 @@
 namespace doppio::plain {
 namespace {
 
+// OpenBLAS's sums depend on its threads.
+Blas BlasFor(const KernelRequest& request) {
+  return Blas(request.options.reproducible ? 1 : request.threads());
+}
+
 // One group of one image, unrolled to [channel, window row, window column] x [output pixel].
 struct Unrolling {
   Unrolling(const Shape& x, const Shape& y, const Window& sweep, int64_t group_count)
@@ -67,7 +72,7 @@ struct Unrolling {
 };
 
 Kernel MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
-  return {[op, gemm = Blas(request.threads()), y = request.out().shape,
+  return {[op, gemm = BlasFor(request), y = request.out().shape,
            depth = request.in(0).shape[op.transpose_a ? 0 : 1]](const Operands& m) {
             const float* bias = m.in(2);
             for (int64_t row = 0; bias != nullptr && row < y[0]; ++row) {
@@ -82,7 +87,7 @@ DOPPIO_REGISTER_KERNEL(kPlain, MatMul);
 
 Kernel MakeKernel(const ops::Convolution& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.out().shape, op.window, op.groups);
-  return {[u, gemm = Blas(request.threads())](const Operands& m) {
+  return {[u, gemm = BlasFor(request)](const Operands& m) {
             for (int64_t slice = 0; slice < u.slices; ++slice) {
               float* y = m.out() + u.OutputOf(slice);
               for (int64_t k = 0; k < u.filters; ++k) {
@@ -102,7 +107,7 @@ DOPPIO_REGISTER_KERNEL(kPlain, Convolution);
 Kernel MakeKernel(const ops::ConvolutionDataGrad& op, const KernelRequest& request) {
   const Unrolling u(request.out().shape, request.in(0).shape, op.window, op.groups);
   return {
-      [u, gemm = Blas(request.threads())](const Operands& m) {
+      [u, gemm = BlasFor(request)](const Operands& m) {
         std::fill_n(m.out(), u.InputOf(u.slices), 0.0F);
         for (int64_t slice = 0; slice < u.slices; ++slice) {
           gemm({true, false, u.depth, u.pixels, u.filters, m.in(1) + u.WeightsOf(slice),
@@ -117,7 +122,7 @@ DOPPIO_REGISTER_KERNEL(kPlain, ConvolutionDataGrad);
 
 Kernel MakeKernel(const ops::ConvolutionWeightGrad& op, const KernelRequest& request) {
   const Unrolling u(request.in(0).shape, request.in(1).shape, op.window, op.groups);
-  return {[u, gemm = Blas(request.threads())](const Operands& m) {
+  return {[u, gemm = BlasFor(request)](const Operands& m) {
             for (int64_t slice = 0; slice < u.slices; ++slice) {
               u.Unroll(m.in(0) + u.InputOf(slice), m.workspace);
               gemm({false, true, u.filters, u.depth, u.pixels, m.in(1) + u.OutputOf(slice),

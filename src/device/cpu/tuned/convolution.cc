@@ -9,6 +9,7 @@
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/simd/dispatch.h"
+#include "device/cpu/tuned/pieces.h"
 #include "graph/ops/convolution.h"
 
 namespace doppio::tuned {
@@ -141,10 +142,32 @@ struct Groups {
   int64_t weights;
 };
 
+// Each piece takes some images.
+Kernel OneDnnInPieces(const KernelRequest& request, const ConvolutionProblem& problem) {
+  const int64_t batch = problem.x[0];
+  const auto count = static_cast<int>(std::clamp<int64_t>(batch, 1, request.threads()));
+  const bool sums = problem.pass == Pass::kWeightGradient;
+  std::vector<Piece> pieces;
+  for (int index = 0; index < count; ++index) {
+    const Share images = ShareOf(batch, count, index);
+    ConvolutionProblem some = problem;
+    some.x = problem.x.With(0, images.size());
+    some.y = problem.y.With(0, images.size());
+    const auto start = [&](const TensorSpec& all) { return images.begin * all.shape.CountFrom(1); };
+    pieces.push_back({[some] { return OneDnnConvolution(some); },
+                      {start(request.in(0)), sums ? start(request.in(1)) : 0},
+                      sums ? 0 : start(request.out())});
+  }
+  return KernelOfPieces(request, pieces, sums ? request.out().count() : 0);
+}
+
 std::optional<Kernel> Choose(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
   if (!problem.channels_last) return std::nullopt;
-  if (UsesOneDnn(problem, request.options)) return OneDnnConvolution(problem);
+  if (UsesOneDnn(problem, request.options)) {
+    return request.options.reproducible ? OneDnnInPieces(request, problem)
+                                        : OneDnnConvolution(problem);
+  }
 
   const Images source = ImagesOf(request.in(0));
   const Images result =

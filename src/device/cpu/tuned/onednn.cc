@@ -12,6 +12,7 @@
 #include "base/fork.h"
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/convolution.h"
+#include "device/cpu/tuned/pieces.h"
 #include "graph/ops/matmul.h"
 
 namespace doppio::tuned {
@@ -158,32 +159,69 @@ void GatherPixels(const ConvolutionProblem& problem, const float* x, float* pixe
   }
 }
 
-std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+// Some rows and columns of a matrix of floats, which is stored transposed or not.
+Desc DescribeBlock(const Shape& stored, bool transposed, int64_t rows, int64_t columns) {
+  using Dims = dnnl::memory::dims;
+  if (rows * columns == stored.Count()) {
+    return Describe({rows, columns}, transposed ? Tag::ba : Tag::ab);
+  }
+  return {{rows, columns},
+          dnnl::memory::data_type::f32,
+          transposed ? Dims{1, stored[1]} : Dims{stored[1], 1}};
+}
+
+// Computes so many rows and columns of the product.
+Kernel MatMulBlock(const ops::MatMul& op, const KernelRequest& request, int64_t rows,
+                   int64_t columns) {
   const ForkDelay delay;
-  const Shape& shape = request.out().shape;
   const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
   const bool has_bias = request.node.input(2) != kNoValue;
-  const auto a = [&](DataType type) {
-    return Describe({shape[0], depth}, op.transpose_a ? Tag::ba : Tag::ab, type);
-  };
-  const auto b = [&](DataType type) {
-    return Describe({depth, shape[1]}, op.transpose_b ? Tag::ba : Tag::ab, type);
-  };
+  const Desc stored_a = DescribeBlock(request.in(0).shape, op.transpose_a, rows, depth);
+  const Desc stored_b = DescribeBlock(request.in(1).shape, op.transpose_b, depth, columns);
   // Rounding the operands pays only if each value is used often.
-  const bool rounds = request.options.bf16 && std::min(shape[0], shape[1]) >= 128;
-  const DataType type = rounds ? DataType::kBfloat16 : DataType::kFloat;
-  const Desc bias = has_bias ? Describe({1, shape[1]}, Tag::ab) : Desc();
-  const Desc y = Describe(shape.dims(), Tag::ab);
+  const bool rounds = request.options.bf16 && std::min(rows, columns) >= 128;
+  const auto rounded = [](const dnnl::memory::dims& dims, bool transposed) {
+    return Describe(dims, transposed ? Tag::ba : Tag::ab, DataType::kBfloat16);
+  };
+  const Desc a = rounds ? rounded({rows, depth}, op.transpose_a) : stored_a;
+  const Desc b = rounds ? rounded({depth, columns}, op.transpose_b) : stored_b;
+  const Desc bias = has_bias ? Describe({1, columns}, Tag::ab) : Desc();
+  const Desc y = DescribeBlock(request.out().shape, false, rows, columns);
 
   Sequence sequence;
   Sequence::Arguments arguments = {
-      {DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, a(DataType::kFloat)), a(type))},
-      {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, b(DataType::kFloat)), b(type))},
+      {DNNL_ARG_SRC, sequence.Reordered(sequence.Input(0, stored_a), a)},
+      {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, stored_b), b)},
       {DNNL_ARG_DST, sequence.Output(y)}};
   if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a(type), b(type), bias, y),
-                  arguments);
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a, b, bias, y), arguments);
   return std::move(sequence).Finish();
+}
+
+std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  const Shape& y = request.out().shape;
+  // oneDNN would wake all of many threads for a product that is worth only a few.
+  constexpr int64_t kSmallProduct = 32 << 20;
+  const int64_t depth = request.in(0).shape[op.transpose_a ? 0 : 1];
+  const bool is_small = request.threads() > 2 && y.Count() * depth <= kSmallProduct;
+  if (!request.options.reproducible && !is_small) return MatMulBlock(op, request, y[0], y[1]);
+  // The pieces share the longer side, and so each reads only its part of the larger factor.
+  constexpr int64_t kGrain = 16;
+  const bool by_rows = y[0] >= y[1];
+  const int64_t side = y[by_rows ? 0 : 1];
+  const auto count = static_cast<int>(std::clamp<int64_t>(side / kGrain, 1, request.threads()));
+  std::vector<Piece> pieces;
+  for (int index = 0; index < count; ++index) {
+    const Share share = ShareOf(side, count, index, kGrain);
+    const Share rows = by_rows ? share : Share{0, y[0]};
+    const Share columns = by_rows ? Share{0, y[1]} : share;
+    pieces.push_back(
+        {[&, rows, columns] { return MatMulBlock(op, request, rows.size(), columns.size()); },
+         {rows.begin * (op.transpose_a ? 1 : request.in(0).shape[1]),
+          columns.begin * (op.transpose_b ? request.in(1).shape[1] : 1), columns.begin},
+         rows.begin * y[1] + columns.begin});
+  }
+  return KernelOfPieces(request, pieces);
 }
 DOPPIO_REGISTER_KERNEL(kTuned, MatMul, .fuses = Always);
 
