@@ -113,6 +113,8 @@ H5Z_filter_t MissingFilter(const Hdf5Handle& dataset) {
 struct Hdf5Table::Handles {
   Hdf5Handle file;
   std::vector<Hdf5Handle> datasets;
+  Hdf5Handle transfer{H5Pcreate(H5P_DATASET_XFER)};
+  int64_t buffer_bytes = 0;  // The size of its conversion buffer.
 };
 
 bool Hdf5Table::IsHdf5File(const std::string& path) {
@@ -176,9 +178,16 @@ void Hdf5Table::Read(int dataset, int64_t first_row, int64_t count, float* value
   const hid_t id = handles_->datasets[dataset].id();
   const Hdf5Handle part(H5Dget_space(id));
   const Hdf5Handle memory(H5Screate_simple(shape.rank(), dims.data(), nullptr));
+  // To convert another type, HDF5 clears a buffer at each call, by default one of 1 MiB.
+  constexpr int64_t kWidestNumber = 16;
+  const int64_t bytes = std::min<int64_t>(shape.Count() * kWidestNumber, 1 << 20);
+  const hid_t transfer = handles_->transfer.id();
+  if (bytes > handles_->buffer_bytes && H5Pset_buffer(transfer, bytes, nullptr, nullptr) >= 0) {
+    handles_->buffer_bytes = bytes;
+  }
   if (H5Sselect_hyperslab(part.id(), H5S_SELECT_SET, start.data(), nullptr, dims.data(), nullptr) <
           0 ||
-      H5Dread(id, H5T_NATIVE_FLOAT, memory.id(), part.id(), H5P_DEFAULT, values) < 0) {
+      H5Dread(id, H5T_NATIVE_FLOAT, memory.id(), part.id(), transfer, values) < 0) {
     throw DatasetFault(
         path_, names_[dataset],
         fmt::format("cannot be read at rows {} to {}", first_row, first_row + count - 1),
