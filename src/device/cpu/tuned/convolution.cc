@@ -81,6 +81,12 @@ bool UsesPaired(const ConvolutionTask& task, Kind wanted) {
   return wanted == Kind::kPaired || (simd::AddsBesideMultiplying(*task.simd) && PairedPays(task));
 }
 
+// Large tiles round too coarsely for the first layers of a trained net: MTCNN's probabilities were
+// off by 1e-4. With so few channels the transforms take most of the time, so little is lost.
+bool IsTooCoarse(const ConvolutionTask& task, const simd::WinogradKernels& variant) {
+  return variant.tile > 4 && task.x[1] < 32;
+}
+
 Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm wanted) {
   if (UsesPaired(task, wanted.kind)) {
     if (task.pass != Pass::kForward) return PairedConvolution(task);
@@ -93,6 +99,7 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
   for (const simd::WinogradKernels& variant : task.simd->winograd) {
     if (!Suits(variant, task.window.rows) || !Suits(variant, task.window.columns)) continue;
     if (wanted.winograd_tile != 0 && wanted.winograd_tile != variant.tile) continue;
+    if (wanted.winograd_tile == 0 && IsTooCoarse(task, variant)) continue;
     if (const double cost = WinogradCost(task, variant); cost < least) {
       least = cost;
       best = &variant;
