@@ -55,6 +55,17 @@ train caffe
 # Only the plain kernels load OpenBLAS.
 caffe time --model="$examples/mnist/lenet.prototxt" --iterations=1 --optimize=false 2>&1 |
   grep 'Average Forward-Backward'
+cat >greeting.py <<'END'
+import caffe
+class Greeting(caffe.Layer):
+    def reshape(self, bottom, top): top[0].reshape(1)
+    def forward(self, bottom, top): top[0].data[0] = 42
+END
+echo 'layer { name: "g" type: "Python" top: "answer"
+  python_param { module: "greeting" layer: "Greeting" } }' >greeting.prototxt
+python -c 'import caffe; caffe.Net("greeting.prototxt", caffe.TEST).save("greeting.caffemodel")'
+env PATH=/usr/bin:/bin venv/bin/caffe test --model=greeting.prototxt \
+  --weights=greeting.caffemodel --iterations=1 2>&1 | grep '] answer = 42'
 refuses 'need the library of Open MPI' env OMPI_COMM_WORLD_{SIZE,LOCAL_SIZE}=2 \
   OMPI_COMM_WORLD_{RANK,LOCAL_RANK}=0 caffe doctor
 if [[ -f $package/lib/libdoppio_cuda.so ]]; then
