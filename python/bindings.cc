@@ -193,13 +193,11 @@ void BindSolver(py::module_& module) {
   constexpr auto kPartOfSolver = py::return_value_policy::reference_internal;
   py::class_<Solver>(module, "Solver")
       .def(py::init([](const api::Session& session, const std::string& path,
-                       const std::string& overrides, const std::string& snapshot, bool resume,
-                       const std::string& report_dir, std::optional<int> global_batch,
-                       bool reproducible, uint64_t seed) {
+                       const std::string& overrides, bool resume, const std::string& report_dir,
+                       std::optional<int> global_batch, bool reproducible, uint64_t seed) {
         const py::gil_scoped_release unlocked;
         return Solver(session, path,
-                      {.snapshot = snapshot,
-                       .overrides = overrides,
+                      {.overrides = overrides,
                        .global_batch = global_batch,
                        .reproducible = reproducible,
                        .resume = resume,
@@ -213,6 +211,8 @@ void BindSolver(py::module_& module) {
       .def("train", Train, Unlocked())
       .def("test", &Solver::Test, Unlocked())
       .def("snapshot", &Solver::Snapshot, Unlocked())
+      .def("restored", &Solver::Restored, Unlocked())
+      .def("request_stop", &Solver::RequestStop)
       .def("set_callbacks",
            [](Solver& solver, Callback on_start, std::function<float(int)> compute,
               Callback on_gradients_ready) {

@@ -33,7 +33,8 @@ struct HostLayerSettings {
   // The layer's python_param { param_str: "..." }, Caffe's one field for free text.
   std::string settings;
   Phase phase = Phase::kTest;
-  // A layer that reads data must give each rank other records.
+  // A layer that reads data must give each rank other records. In a solver's test net and in a
+  // command's TEST phase it is told rank 0 of 1, since a test deals its batches to the ranks.
   int rank = 0;
   int ranks = 1;
 };

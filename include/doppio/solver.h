@@ -68,6 +68,9 @@ class Solver {
   // Writes a .caffemodel and a .solverstate under the solver's snapshot_prefix. When Step, Solve or
   // Snapshot returns on rank 0, its snapshots are on disk.
   void Snapshot();
+  // Returns a solver with this one's settings and nets, resumed from a .solverstate. It reads no
+  // prototxt again.
+  Solver Restored(const std::string& snapshot) const;
 
   // Runs the test_iter batches of a test net over all ranks, and returns the mean of each output,
   // which is the same on all.
@@ -104,6 +107,8 @@ class Solver {
 
  private:
   class Impl;
+  explicit Solver(std::unique_ptr<Impl> impl);
+
   std::unique_ptr<Impl> impl_;
 };
 

@@ -4,7 +4,10 @@ Each name loads its module on first use. So importing is quick, a net needs noth
 what is pure Python works in an interpreter for which `_core` was not built.
 """
 
+import atexit
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -100,12 +103,27 @@ _NAMES_BY_MODULE = {
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _SUBMODULES = ["classifier", "coord_map", "detector", "draw", "io", "net_spec", "proto"]
 
+
+# It is registered now, so that it runs after the handlers that a script registers.
+@atexit.register
+def _release_the_library() -> None:
+    if jobs := sys.modules.get(f"{__name__}._job"):
+        jobs.Job.end_all()
+    if handles := sys.modules.get(f"{__name__}._handle"):
+        handles.Handle.close_all()
+
+
 if not TYPE_CHECKING:  # A type checker goes by the imports above, and so finds misspelt names.
     __all__ = [name for name in _MODULE_OF if not name.startswith("_")]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return import_module(f".{name}", __name__)
+        if name == "_core" and find_spec("._core", __name__) is None:
+            raise ImportError(
+                f"{__path__[0]} was not built for {sys.executable}, so it cannot run nets here; "
+                "use the Python that it was built for, or install Doppio for this one with pip"
+            )
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)

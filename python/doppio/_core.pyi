@@ -70,7 +70,6 @@ class Solver:
         session: Session,
         path: str,
         overrides: str,
-        snapshot: str,
         resume: bool,
         report_dir: str,
         global_batch: int | None,
@@ -84,6 +83,8 @@ class Solver:
     def train(self, iterations: int | None, catches_interrupts: bool, /) -> bool: ...
     def test(self, index: int, /) -> dict[str, Blob]: ...
     def snapshot(self) -> None: ...
+    def restored(self, snapshot: str, /) -> Solver: ...
+    def request_stop(self) -> None: ...
     def set_callbacks(
         self,
         on_start: Callable[[], None] | None,

@@ -6,7 +6,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from . import _core
 from ._error import raise_original, refusal
+from ._handle import Handle
 from ._layer_driver import Drivers
 from ._weights import Weights
 
@@ -15,12 +17,15 @@ class Job:
     """Enter it around each call of the library that reads or changes the weights."""
 
     _all: "weakref.WeakSet[Job]" = weakref.WeakSet()
+    _is_ending = False
+    _SECONDS_TO_END = 10
 
     def __init__(self) -> None:
         # The library's calls release the GIL, but a job takes only one at a time.
         self.lock = threading.RLock()
         self.weights = Weights(self.lock)
         self.drivers: Drivers = {}
+        self.solver: Handle[_core.Solver] | None = None
         self._is_torn = False
         Job._all.add(self)
 
@@ -38,6 +43,8 @@ class Job:
             self.lock.release()
 
     def _begin(self) -> None:
+        if Job._is_ending and threading.current_thread().daemon:
+            raise SystemExit
         if self._is_torn:
             raise refusal(
                 "another thread was using this net when the process forked",
@@ -56,6 +63,17 @@ class Job:
         finally:
             self.lock.release()
         raise_original(error)
+
+    @classmethod
+    def end_all(cls) -> None:
+        """Gets daemon threads out of the library, where the end of the interpreter would abort."""
+        cls._is_ending = True
+        for job in list(cls._all):
+            if job.lock.acquire(blocking=False):
+                continue
+            if job.solver is not None:
+                job.solver().request_stop()
+            job.lock.acquire(timeout=cls._SECONDS_TO_END)
 
     @classmethod
     def _after_fork(cls) -> None:

@@ -71,14 +71,15 @@ class Driver:
         name, module, kind, param_str, *blob_names = (
             os.fsdecode(bytes(text)) for text in (*settings[:4], *settings[5:])
         )
+        self._bottoms = [OwnBlob() for _ in range(bottom_count)]
         # A layer that works in place has one blob as its bottom and as its top.
-        blobs = {name: OwnBlob() for name in blob_names}
-        self._bottoms = [blobs[name] for name in blob_names[:bottom_count]]
-        self.tops = [blobs[name] for name in blob_names[bottom_count:]]
+        by_name = dict(reversed([*zip(blob_names, self._bottoms, strict=False)]))
+        self.tops = [by_name.get(name) or OwnBlob() for name in blob_names[bottom_count:]]
         self._bottom_shapes: list[Shape] = []
         self._parameters: list[tuple[Blob, Memory, Memory]] = []
         self._is_set_up = False
         self.is_random = False
+        self.before_call: Callable[[], None] = lambda: None
         self.after_call: Callable[[], None] = lambda: None
 
         self._separate_generators()
@@ -132,7 +133,7 @@ class Driver:
     def backward(self, buffers: Sequence[memoryview]) -> Reply:
         """Takes propagate_down, the bottoms, the parameters and the diffs of the tops.
 
-        Returns the diffs of the bottoms and of the parameters.
+        Returns the diffs of the bottoms and of the parameters, and then the parameters.
         """
         arrays = iter(_arrays_in(buffers[1:]))
         for bottom, values in zip(self._bottoms, arrays, strict=False):
@@ -149,7 +150,7 @@ class Driver:
         for _, _, diff in self._parameters:
             reply += _buffers_of([diff.values().copy()])
             diff.values()[...] = 0
-        return reply
+        return reply + _buffers_of(data.values() for _, data, _ in self._parameters)
 
     def _top_shapes(self) -> Reply:
         return [part for top in self.tops for part in _shape_only(top.shape)]
@@ -162,6 +163,7 @@ class Driver:
     @contextmanager
     def _calling(self) -> Iterator[None]:
         """Gives the layer's parameters this driver's memory. Between calls they show the net's."""
+        self.before_call()
         of_the_net = [(blob, blob._data, blob._diff) for blob, _, _ in self._parameters]
         for blob, data, diff in self._parameters:
             blob._data, blob._diff = data, diff
@@ -178,8 +180,8 @@ class Driver:
         self.after_call()
 
     def _separate_generators(self) -> None:
-        """Sends each rank's generators their own way. Seeded ones stay repeatable."""
-        if self._rank > 0:
+        """Has a data layer draw other numbers on each rank. Seeded ones stay repeatable."""
+        if self._rank > 0 and not self._bottoms:
             random.seed(f"{random.getrandbits(64)} {self._rank}")
             np.random.seed([*np.random.randint(2**31, size=2), self._rank])
 
@@ -205,7 +207,7 @@ def owned_by(drivers: Drivers) -> Iterator[None]:
 
 
 def _open(buffers: Sequence[memoryview]) -> bytes:
-    net, layer, *numbers = map(int, bytes(buffers[0]).split())
+    _, _, net, layer, *numbers = map(int, bytes(buffers[0]).split())
     drivers = {} if _loading.drivers is None else _loading.drivers
     if (net, layer) not in drivers:
         drivers[net, layer] = Driver(numbers, buffers[1:])
@@ -226,7 +228,7 @@ def _failure(method: str, exception: BaseException) -> Reply:
     doing = "loading its class" if method == "open" else f"its method {method}"
     cause = f"{doing} has raised {type(exception).__name__}\n{''.join(report.format()).rstrip()}"
     fix = "see the layer's code"
-    if isinstance(exception, ImportError):
+    if isinstance(exception, ModuleNotFoundError):
         fix = f"add the module's folder to PYTHONPATH, or install it for {sys.executable}"
     return [text.encode(errors="backslashreplace") for text in ("error", cause, fix)]
 
@@ -252,5 +254,5 @@ def place_in(request: Sequence[memoryview]) -> tuple[int, int] | None:
     """Returns the rank and the number of ranks, if the request opens a layer."""
     if bytes(request[0]) != b"open":
         return None
-    *_, rank, ranks, _ = map(int, bytes(request[2]).split())
+    rank, ranks, *_ = map(int, bytes(request[2]).split())
     return rank, ranks

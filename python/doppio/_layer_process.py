@@ -7,6 +7,7 @@ and then each buffer behind its length.
 import contextlib
 import importlib.machinery
 import importlib.util
+import multiprocessing
 import os
 import select
 import signal
@@ -18,7 +19,7 @@ import time
 from typing import BinaryIO
 
 LENGTH = struct.Struct("Q")
-SECONDS_TO_EXIT = 5
+SECONDS_TO_EXIT = 4  # The program waits a second longer.
 # These reach all processes of a job, and ask the program to stop or to write a snapshot.
 PROGRAMS_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -44,6 +45,8 @@ def follow_the_program(connection: socket.socket) -> None:
         watch.register(connection, select.POLLRDHUP)
         watch.poll()
         time.sleep(SECONDS_TO_EXIT)
+        for worker in multiprocessing.active_children():
+            worker.kill()
         os._exit(1)
 
     def become_a_worker() -> None:
@@ -89,7 +92,11 @@ def serve(connection: socket.socket) -> None:
                 connection.sendall(view)
 
 
-if __name__ == "__main__":
+if __name__ == "__mp_main__":  # A worker that a layer has spawned.
+    load_packages()
+elif __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"error: {sys.executable} is older than Python 3.10")
     program = socket.socket(fileno=3)
     follow_the_program(program)
     load_packages()

@@ -73,6 +73,12 @@ class Mirrors(Generic[Key]):
             self.put(self._read([key]))
         return self._copies[key]
 
+    def _keep(self, keys: Iterable[Key]) -> None:
+        """Has the next push send these, whether the script has written them or not."""
+        for key in keys:
+            self._memory(key)
+            self._touched.add(key)
+
     def _edits(self) -> Iterator[tuple[Key, Array]]:
         """Yields what the script may have written. An edit counts until its turn has passed."""
         for key in list(self._touched):

@@ -17,7 +17,8 @@ from ._layer import TEST, TRAIN, Layer
 from ._layer_driver import owned_by
 from ._mirrors import Mirror
 from ._net_blobs import Data, Diffs, arrays_of
-from ._session import Handle, draw_seed, session_for_a_job
+from ._handle import Handle
+from ._session import draw_seed, session_for_a_job
 from ._surgery import replace_blobs
 from ._weights import Place, Use, WeightDiffs, WeightUse
 
@@ -111,7 +112,7 @@ class Net:
             for index, layer in enumerate(infos)
         ]
         for driver in drivers.values():
-            driver.after_call = job.weights.push_recent
+            driver.before_call, driver.after_call = job.weights.pull, job.weights.push
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self.params = OrderedDict(
             (name, layer.blobs)

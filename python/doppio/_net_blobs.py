@@ -10,7 +10,7 @@ from . import _core
 from ._blob import Array, Shape
 from ._layer_driver import OwnBlob
 from ._mirrors import Mirrors, to_array
-from ._session import Handle
+from ._handle import Handle
 
 
 def arrays_of(blobs: Mapping[str, _core.Blob]) -> dict[str, Array]:
@@ -80,6 +80,7 @@ class Data(_Computed):
         self._fed_in_place = {name for name in self.fed if tops.count(name) > 1}
         self._unread = {*tops}.difference(self.fed, *(layer.bottoms for layer in layers))
         self._at_hand = self.fed | self._unread | {*python_tops}
+        self.put({name: top.data.copy() for name, top in python_tops.items() if top.data.any()})
 
     def shape(self, key: str) -> Shape:
         memory = self._copies.get(key)
@@ -111,9 +112,7 @@ class Data(_Computed):
         stale = {*keys} - unchanged
         super().refresh(stale, {k: v for k, v in (known or {}).items() if k not in unchanged})
         # As in Caffe, the next pass starts from what a layer has made of its input.
-        for name in self._fed_in_place & stale:
-            self._memory(name)
-            self._touched.add(name)
+        self._keep(self._fed_in_place & stale)
 
     def refresh_all(self) -> None:
         self._single_reads = 0
@@ -121,9 +120,7 @@ class Data(_Computed):
 
     def keep_fed_blobs(self) -> None:
         """Has the next push send all that the script feeds, since the library is to lose it."""
-        for name in self.fed:
-            self._memory(name)
-            self._touched.add(name)
+        self._keep(self.fed)
 
     def _give_to_layer(self, name: str, values: Array) -> None:
         known = to_array(self._net().data([name])[name])
@@ -161,9 +158,7 @@ class Diffs(_Computed):
 
     def keep_outputs(self) -> None:
         """Has the next push send the diffs of the outputs, since the library is to lose them."""
-        for name in self._at_hand:
-            self._memory(name)
-            self._touched.add(name)
+        self._keep(self._at_hand)
 
     def _fetch(self, names: Sequence[str]) -> dict[str, _core.Blob]:
         return self._net().diffs(names)

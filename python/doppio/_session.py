@@ -1,42 +1,16 @@
 """The process's one session, which begins when it is first needed."""
 
-import atexit
 import random
 import warnings
-import weakref
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING
 
-from . import _core, _log, _ranks
+from . import _log, _ranks
 from ._error import refusal
+from ._handle import Handle
 
-Native = TypeVar("Native")
-
-
-class Handle(Generic[Native]):
-    """Holds a library object. All are released at exit, as MPI must end before the process."""
-
-    _all: "weakref.WeakSet[Handle[object]]" = weakref.WeakSet()
-
-    def __init__(self, native: Native) -> None:
-        self._native: Native | None = native
-        Handle._all.add(self)  # type: ignore[arg-type]
-
-    def __call__(self) -> Native:
-        if self._native is None:
-            raise refusal("the interpreter is ending", "do this earlier")
-        return self._native
-
-    def replace(self, native: Native) -> None:
-        self._native = native
-
-    @classmethod
-    def close_all(cls) -> None:
-        for handle in list(cls._all):
-            handle._native = None
-
-
-atexit.register(Handle.close_all)
+if TYPE_CHECKING:
+    from . import _core
 
 
 @dataclass(frozen=True)
@@ -48,7 +22,7 @@ class _Settings:
 
 
 _settings = _Settings()
-_session: Handle[_core.Session] | None = None
+_session: "Handle[_core.Session] | None" = None
 _on_gpu = False
 _gpu = "all"
 _has_job = False
@@ -67,7 +41,9 @@ def _change(settings: _Settings) -> None:
     _settings = settings
 
 
-def session() -> _core.Session:
+def session() -> "_core.Session":
+    from . import _core  # A layer's interpreter may lack the library, and still choose settings.
+
     global _session
     if _session is None:
         _log.apply_level()
@@ -79,7 +55,7 @@ def session() -> _core.Session:
     return _session()
 
 
-def session_for_a_job() -> _core.Session:
+def session_for_a_job() -> "_core.Session":
     global _has_job
     _has_job = True
     session().use_gpu(_gpu if _on_gpu else "", True)

@@ -15,7 +15,8 @@ from ._job import Job
 from ._layer_driver import owned_by
 from ._net import Net, Path
 from ._net_blobs import arrays_of
-from ._session import Handle, draw_seed, session_for_a_job
+from ._handle import Handle
+from ._session import draw_seed, session_for_a_job
 from ._weights import Place
 
 Callback = Callable[[], object]
@@ -71,14 +72,11 @@ class Solver:
     ) -> None:
         fields = f'{set}\ntype: "{self._TYPE}"' if self._TYPE else set
         path, folder = os.fspath(filename), os.fspath(report_dir)
-        session, seed = Handle(session_for_a_job()), draw_seed()
-        self._open: Callable[[str, bool], _core.Solver] = lambda snapshot, resumes: _core.Solver(
-            session(), path, fields, snapshot, resumes, folder, global_batch, reproducible, seed
-        )
+        flags = (resume, folder, global_batch, reproducible, draw_seed())
         self._job = Job()
         with self._job, owned_by(self._job.drivers):
-            self._native = Handle(self._open("", resume))
-        self._settings_of_file = self._native().settings()
+            self._native = Handle(_core.Solver(session_for_a_job(), path, fields, *flags))
+        self._job.solver = self._native
         self._nets = [Net.__new__(Net) for _ in self._native_nets()]
         for number, native in enumerate(self._native_nets()):
             self._nets[number]._set_up(native, self._job, number)
@@ -154,7 +152,7 @@ class Solver:
             for net in self._nets:
                 net._data.keep_fed_blobs()
                 net._diffs.keep_outputs()
-            self._native.replace(self._reopen(os.fspath(state_file)))
+            self._native.replace(self._native().restored(os.fspath(state_file)))
             for net, native in zip(self._nets, self._native_nets(), strict=True):
                 net._native.replace(native)
                 net._data.push(lambda name: True)
@@ -163,18 +161,6 @@ class Solver:
                 if net._records is not None:
                     net.set_input_arrays(*net._records)
             self._job.weights.pull(is_replaced=True)
-
-    def _reopen(self, snapshot: str) -> _core.Solver:
-        """The library restores by reading the solver's file again, which must change nothing."""
-        solver = self._open(snapshot, False)
-        if solver.settings() != self._settings_of_file:
-            raise refusal(
-                "the solver's file has changed since this solver was made",
-                "make a new solver from it and restore that one, or give each solver its own file",
-            )
-        if self._native().settings() != self._settings_of_file:
-            solver.set_base_rate(self.param.base_lr)
-        return solver
 
     def _native_nets(self) -> list[_core.Net]:
         solver = self._native()
@@ -209,7 +195,7 @@ class Solver:
                     source = partial(_last_update, self._native) if is_whole else None
                     self.net._weight_diffs.reset(source)
         if not is_whole:
-            raise KeyboardInterrupt
+            raise SystemExit if Job._is_ending else KeyboardInterrupt
 
     def _refuse_within_an_iteration(self, call: str) -> None:
         if self._is_training:
@@ -217,9 +203,9 @@ class Solver:
                 f"{call} is called within an iteration", "call it after step has returned"
             )
 
-    def _set_callbacks(self) -> None:
+    def _set_callbacks(self, has_diffs: bool = False) -> None:
         # The fused passes know nothing of callbacks between layers, or of diffs that a script sets.
-        by_hand = self.net._callbacks or self.net._native().has_written_seeds()
+        by_hand = has_diffs or self.net._callbacks or self.net._native().has_written_seeds()
         self._native().set_callbacks(
             self._on_start if self._callbacks else None,
             self._compute if by_hand else None,
@@ -227,11 +213,10 @@ class Solver:
         )
 
     @contextmanager
-    def _within_an_iteration(self, diffs: Callable[[Place], _core.Blob] | None) -> Iterator[None]:
+    def _within_an_iteration(self) -> Iterator[None]:
         """Surrounds the script's own code, as the gap between two calls of the library does."""
         try:
             self._job.weights.pull()
-            self.net._weight_diffs.reset(diffs)
             for net in self._nets:
                 net._refresh()
             yield
@@ -243,14 +228,17 @@ class Solver:
             raise
 
     def _on_start(self) -> None:
-        with self._within_an_iteration(None):
+        with self._within_an_iteration():
+            self.net._weight_diffs.reset()
             for on_start, _ in self._callbacks:
                 on_start()
-        self._set_callbacks()
+        self._set_callbacks(any(diff.any() for _, diff in self.net._weight_diffs.all()))
 
     def _compute(self, passes: int) -> float:
         loss, last = 0.0, len(self.net.layers) - 1
-        with self._within_an_iteration(None):
+        with self._within_an_iteration():
+            if not self._callbacks:  # Else the passes add to what on_start has left.
+                self.net._weight_diffs.reset()
             for _ in range(passes):
                 loss += self.net._forward(0, last)
                 self.net._backward(last, 0)
@@ -258,7 +246,8 @@ class Solver:
         return loss
 
     def _on_gradients_ready(self) -> None:
-        with self._within_an_iteration(partial(_gradient, self._native)):
+        with self._within_an_iteration():
+            self.net._weight_diffs.reset(partial(_gradient, self._native))
             for _, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
             for place, diff in self.net._weight_diffs.edits():

@@ -11,7 +11,7 @@ from . import _core
 from ._blob import Array, Memory, Shape
 from ._error import refusal
 from ._mirrors import Mirrors, to_array
-from ._session import Handle
+from ._handle import Handle
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,6 @@ class Weights(Mirrors[int]):
         self.misfits: dict[int, tuple[Place, Shape]] = {}  # By the id of their WeightUse.
         self._loads = 0  # How often the library's nets were replaced.
         self._mirrored = (0, -1)  # The version that the copies have.
-        self._recent: set[int] = set()  # Handed out since the last push of either kind.
         # For share_with: the weights that some of these stand for, and the version of each leader
         # when the two were last alike.
         self._leaders: dict[int, tuple[Weights, int]] = {}
@@ -82,7 +81,6 @@ class Weights(Mirrors[int]):
         leader, key = self._leader_of(key)
         with leader._lock:
             leader._catch_up()
-            leader._recent.add(key)
             return Mirrors.array(leader, key)
 
     def follow(self, key: int, other: "Weights", its_key: int) -> None:
@@ -106,20 +104,13 @@ class Weights(Mirrors[int]):
         """Hands the library what the script has written. Call it before a run."""
         self._push_own()
         for leader, pairs in self._pairs_by_leader().items():
-            leader._push_own()
-            if self._alike.get(leader) != leader._version():
-                for own, theirs in pairs:
-                    self._write(own, leader._read([theirs])[theirs])
-                self._alike[leader] = leader._version()
+            with leader._lock:
+                leader._push_own()
+                if self._alike.get(leader) != leader._version():
+                    for own, theirs in pairs:
+                        self._write(own, leader._read([theirs])[theirs])
+                    self._alike[leader] = leader._version()
         if self._leaders:
-            self._mirrored = self._version()
-
-    def push_recent(self) -> None:
-        """Pushes only what was just handed out, for code that runs in the middle of a step."""
-        if self._recent:
-            for key in self._recent & self._copies.keys():
-                self._write(key, self._copies[key].values())
-            self._recent.clear()
             self._mirrored = self._version()
 
     def pull(self, is_replaced: bool = False) -> None:
@@ -133,7 +124,9 @@ class Weights(Mirrors[int]):
         self._mirrored = self._version()
         self.refresh(list(self._copies))
         for leader, pairs in self._pairs_by_leader().items():
-            if leader in self._alike:
+            if leader not in self._alike:
+                continue
+            with leader._lock:
                 for own, theirs in pairs:
                     leader._write(theirs, self._read([own])[own])
                 leader._catch_up()
@@ -143,7 +136,6 @@ class Weights(Mirrors[int]):
         self._catch_up()
         for key, values in self._edits():
             self._write(key, values)
-        self._recent.clear()
         for key in self._copies.keys() - self._touched:
             del self._copies[key]  # A look at all weights must not double a net's memory.
         self._mirrored = self._version()
@@ -211,6 +203,9 @@ class WeightDiffs(Mirrors[int]):
                 yield place, self._memory(key).values()
 
     def edits(self) -> Iterator[tuple[Place, Array]]:
+        """Yields the diffs that may differ from their source, or all if they were cleared."""
+        if self._source is None:
+            self._keep(self.places)
         return ((self.places[key], values) for key, values in self._edits())
 
     def _read(self, keys: Collection[int]) -> Mapping[int, Array]:

@@ -40,26 +40,49 @@ void WarnOfDeviceSettings(const SolverDefinition& definition, bool on_gpu) {
 
 }  // namespace
 
-Solver::Impl::Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
-                   const SolverOptions& options)
-    : definition(ReadSolver(path, options.overrides)),
+Solver::Impl::Impl(const std::shared_ptr<Session::Impl>& its_session, SolverDefinition solver,
+                   SolverOptions its_options, const Impl* earlier)
+    : session(its_session),
+      options(std::move(its_options)),
+      definition(std::move(solver)),
       job(session, {options.global_batch, options.reproducible}),
-      state(job.job(), definition, RequestOf(options), TrainingState::Feeder::kCaller),
+      state(job.job(), definition, RequestOf(options), TrainingState::Feeder::kCaller,
+            earlier != nullptr ? &earlier->state : nullptr),
       loop(job.job(), state, options.keep_last_batch) {
   const DeviceRequest& device = session->job_options().device;
   const bool wants_gpu = !device.gpu_list.empty() || !device.solver_mode.empty();
   if (job.job().is_root()) WarnOfDeviceSettings(definition, wants_gpu);
 }
 
-Solver::Solver(const Session& session, const std::string& solver, const SolverOptions& options) {
-  Public([&] {
-    session.impl_->Together(
-        "Solver", [&] { impl_ = std::make_unique<Impl>(session.impl_, solver, options); });
-  });
+Solver::Solver(const Session& session, const std::string& solver, const SolverOptions& options)
+    : Solver(Public([&] {
+        std::unique_ptr<Impl> impl;
+        session.impl_->Together("Solver", [&] {
+          impl =
+              std::make_unique<Impl>(session.impl_, ReadSolver(solver, options.overrides), options);
+        });
+        return impl;
+      })) {}
+
+Solver::Solver(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {
   for (doppio::Net* net : impl_->state.nets()) {
     impl_->nets.push_back(
         Net(std::make_unique<Net::Impl>(impl_->job, *net, impl_->state.batch_files())));
   }
+}
+
+Solver Solver::Restored(const std::string& snapshot) const {
+  SolverOptions options = impl_->options;
+  options.snapshot = snapshot;
+  options.resume = false;
+  options.weights.clear();
+  std::unique_ptr<Impl> impl;
+  Public([&] {
+    impl_->session->Together("restore", [&] {
+      impl = std::make_unique<Impl>(impl_->session, impl_->definition, options, impl_.get());
+    });
+  });
+  return Solver(std::move(impl));
 }
 
 Solver::Solver(Solver&& other) noexcept = default;

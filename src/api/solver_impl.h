@@ -16,8 +16,9 @@ namespace doppio::api {
 // The implementation of a public Solver. Methods throw doppio::Error.
 class Solver::Impl {
  public:
-  Impl(const std::shared_ptr<Session::Impl>& session, const std::string& path,
-       const SolverOptions& options);
+  // An `earlier` solver gives the definitions of the nets.
+  Impl(const std::shared_ptr<Session::Impl>& its_session, SolverDefinition solver,
+       SolverOptions its_options, const Impl* earlier = nullptr);
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() { job.SaveAtEnd(state.batch_files()); }
@@ -29,6 +30,8 @@ class Solver::Impl {
   // Returns the part of `gradients` that belongs to a blob of the train net.
   std::span<float> GradientOf(int parameter);
 
+  std::shared_ptr<Session::Impl> session;
+  SolverOptions options;
   SolverDefinition definition;
   SessionJob job;
   TrainingState state;

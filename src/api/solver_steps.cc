@@ -10,6 +10,7 @@
 #include "api/solver_impl.h"
 #include "check/preflight.h"
 #include "check/unset_values.h"
+#include "check/zero_weights.h"
 #include "runtime/weight_edits.h"
 
 namespace doppio::api {
@@ -78,6 +79,7 @@ void Solver::Impl::Advance(const std::string& call, const std::function<void()>&
     // This is not checked sooner, since a program may load or write weights once it has the solver.
     if (!std::exchange(has_begun_, true)) {
       RequireStartingValues(job.job(), state.nets(), /*initialized=*/true);
+      WarnOfZeroWeights(job.job(), *state.nets()[0], /*initialized=*/true);
     }
     work();
   });

@@ -118,6 +118,10 @@ void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
 
 void RequireLoss(const Net& train) {
   if (train.has_loss()) return;
+  if (!train.host_layers().empty()) {
+    throw Error(train.definition().origin.Where(), "the train net has no loss layer",
+                "give the layer that computes the loss `loss_weight: 1`");
+  }
   throw Error(train.definition().origin.Where(),
               "the train net has no loss layer; it looks like a net for deployment",
               "name the net that has data and loss layers, and check --stage and --level");

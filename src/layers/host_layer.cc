@@ -94,6 +94,9 @@ void HostLayerInstance::Backward(const std::vector<bool>& propagate_down) {
   if (SizesOfInputs(blobs_, &api::HostBlob::gradient) != sizes) {
     throw origin_.Fault("Backward has changed the size of a gradient", kSeeProgram);
   }
+  if (SizesOfInputs(blobs_, &api::HostBlob::values) != sizes) {
+    throw origin_.Fault("Backward has changed the size of a bottom or a parameter", kSeeProgram);
+  }
 }
 
 void HostLayerInstance::Call(const char* method, const api::HostBlobs& blobs,
@@ -128,9 +131,14 @@ void BuildHostLayer(const caffe::LayerParameter& layer, LayerBuilder& b,
   HostLayers own;
   HostLayers& instances = b.options().host_layers != nullptr ? *b.options().host_layers : own;
   if (!instances.contains(b.index())) {
-    const api::HostLayerSettings settings{layer.name(), layer.python_param().param_str(),
-                                          b.training() ? api::Phase::kTrain : api::Phase::kTest,
-                                          b.options().rank, b.options().ranks};
+    api::HostLayerSettings settings{layer.name(), layer.python_param().param_str(),
+                                    b.training() ? api::Phase::kTrain : api::Phase::kTest};
+    // A test deals its batches to the ranks itself, so its data layers must not do so too.
+    const bool is_programs_own_net = b.options().has_caller && b.options().net_number == 0;
+    if (b.training() || is_programs_own_net || !inputs.empty()) {
+      settings.rank = b.options().rank;
+      settings.ranks = b.options().ranks;
+    }
     instances.emplace(
         b.index(), std::make_shared<HostLayerInstance>(make(), b.OriginAt("type"), settings, shapes,
                                                        layer.top_size()));

@@ -30,7 +30,9 @@ void FromText(const std::string& text, std::vector<Element>& elements) {
 class PythonLayer final : public api::HostLayer {
  public:
   PythonLayer(const caffe::LayerParameter& layer, const LayerBuilder& b)
-      : layer_(layer), place_(fmt::format("{} {}", b.options().net_number, b.index())) {}
+      : layer_(layer),
+        place_(fmt::format("{} {} {} {}", b.options().rank, b.options().ranks,
+                           b.options().net_number, b.index())) {}
 
   void Setup(const api::HostLayerSettings& settings, api::HostBlobs& blobs) override {
     interpreter_ = OwnInterpreter() ? OwnInterpreter() : StartPythonProcess();
@@ -72,6 +74,7 @@ class PythonLayer final : public api::HostLayer {
         arrays.erase(arrays.begin(), arrays.begin() + 2);
       }
     }
+    Take(arrays, blobs.parameters);
   }
 
   bool IsRandom() const override { return is_random_; }

@@ -10,6 +10,7 @@
 #include "layers/host_layer.h"
 #include "plan/passes.h"
 #include "runtime/net.h"
+#include "runtime/weight_edits.h"
 
 namespace doppio {
 
@@ -100,7 +101,13 @@ GradientTerms BackwardPass::OverHostLayer(int layer,
     }
     top.gradient.assign(given.floats().begin(), given.floats().end());
   }
+  const std::vector<api::HostBlob> parameters = blobs.parameters;
   instance.Backward(propagate_down);
+  // Some layers, such as a centre loss, update their own parameters here.
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (blobs.parameters[i].values == parameters[i].values) continue;
+    EditParameter(job_, net_.layer_blobs()[layer][i].parameter, blobs.parameters[i].values);
+  }
   for (size_t i = 0; i < bottoms.size(); ++i) {
     if (propagate_down[i]) add(bottoms[i], blobs.bottoms[i], std::move(blobs.bottoms[i].gradient));
   }

@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/progress.h"
@@ -48,7 +50,8 @@ std::vector<std::string> StartingWeights(const caffe::SolverParameter& solver,
 }  // namespace
 
 TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
-                             const TrainRequest& request, Feeder feeder)
+                             const TrainRequest& request, Feeder feeder,
+                             const TrainingState* earlier)
     : job_(job),
       definition_(Checked(job, definition, request)),
       settings_(definition.solver),
@@ -65,7 +68,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
   job.seed = AgreeOnSeed(job.team, seed);
   LOG(INFO) << "Random seed: " << job.seed;
 
-  BuildNets(request.choice, feeder);
+  BuildNets(earlier != nullptr ? earlier->DefinitionsOfNets() : ReadNets(request.choice), feeder);
   run_ = IdentifyRun(job, definition, nets_);
   const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                     : StartingWeights(settings_, request);
@@ -75,24 +78,35 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
           : LoadStartingWeights(job, *nets_[0], spec_.parameters, files, resumption.has_value());
   if (!resumption) NoteStartingWeights(files, checksums, run_);
   if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));
-  if (feeder == Feeder::kNobody) RequireStartingValues(job, nets_, /*initialized=*/true);
-  WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
+  if (feeder == Feeder::kNobody) {
+    RequireStartingValues(job, nets_, /*initialized=*/true);
+    WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
+  }
   job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
   if (resumption) Resume(*resumption);
   if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
 
-void TrainingState::BuildNets(const NetChoice& choice, Feeder feeder) {
+std::vector<NetDefinition> TrainingState::ReadNets(const NetChoice& choice) const {
   WarnOfUnknownStages(job_, definition_, choice);
-  const Net& train =
-      owned_nets_.emplace_back(job_, TrainNetOf(definition_, choice.stages, choice.level));
-  // With force_backward, a program may supply the gradients of the outputs itself.
-  if (feeder == Feeder::kNobody || !train.definition().net.force_backward()) RequireLoss(train);
+  std::vector<NetDefinition> nets = {TrainNetOf(definition_, choice.stages, choice.level)};
+  std::ranges::move(TestNetsOf(definition_), std::back_inserter(nets));
+  return nets;
+}
+
+std::vector<NetDefinition> TrainingState::DefinitionsOfNets() const {
+  std::vector<NetDefinition> nets;
+  for (const Net& net : owned_nets_) nets.push_back(net.definition());
+  return nets;
+}
+
+void TrainingState::BuildNets(std::vector<NetDefinition> nets, Feeder feeder) {
+  const Net& train = owned_nets_.emplace_back(job_, std::move(nets[0]));
+  // A program may supply the gradients itself, or use the net only to read data.
+  if (feeder == Feeder::kNobody) RequireLoss(train);
   shards_ = ShardsPerStep(job_, definition_, owned_nets_.front(), job_.team.size());
   spec_ = {UpdateRuleOf(definition_, shards_), job_.parameters.size()};
-  for (NetDefinition& test : TestNetsOf(definition_)) {
-    owned_nets_.emplace_back(job_, std::move(test));
-  }
+  for (size_t i = 1; i < nets.size(); ++i) owned_nets_.emplace_back(job_, std::move(nets[i]));
   for (Net& net : owned_nets_) nets_.push_back(&net);
   for (Net* net : nets_) RequireSameNet(job_.team, *net);
   for (Net* net : nets_) {

@@ -24,9 +24,10 @@ class TrainingState {
   enum class Feeder { kNobody, kCaller };
 
   // Checks the settings, builds the nets, and gives them their first or their resumed state.
-  // The job and the definition must outlive it.
+  // The job and the definition must outlive it. With an `earlier` state of the same solver, it
+  // reads no prototxt again.
   TrainingState(Job& job, const SolverDefinition& definition, const TrainRequest& request,
-                Feeder feeder = Feeder::kNobody);
+                Feeder feeder = Feeder::kNobody, const TrainingState* earlier = nullptr);
   TrainingState(const TrainingState&) = delete;
   TrainingState& operator=(const TrainingState&) = delete;
 
@@ -68,7 +69,9 @@ class TrainingState {
   bool is_saved() const { return saved_iteration_ == iteration(); }
 
  private:
-  void BuildNets(const NetChoice& choice, Feeder feeder);
+  std::vector<NetDefinition> ReadNets(const NetChoice& choice) const;
+  std::vector<NetDefinition> DefinitionsOfNets() const;
+  void BuildNets(std::vector<NetDefinition> nets, Feeder feeder);
   void Resume(Resumption& resumption);
 
   Job& job_;

@@ -122,8 +122,17 @@ class Habits(Workspace):
         solver.param.base_lr = 0.25
         solver.restore("run_iter_1.solverstate")
         self.write("solver.prototxt", self.read("solver.prototxt").replace("0.5", "8"))
-        with self.assertRaisesRegex(caffe.Error, "file has changed"):
-            solver.restore("run_iter_1.solverstate")
+        (self.folder / "net.prototxt").unlink()
+        solver.restore("run_iter_1.solverstate")
         solver.step(1)
         # Each bias has a gradient of 2, one for each sample.
         np.testing.assert_allclose(solver.net.params["fc"][1].data, -2 * (0.5 + 0.25))
+
+    def test_a_solver_may_only_read_data(self):
+        self.solver(RECORDS)
+        self.write("net.prototxt", RECORDS)
+        reader = caffe.AdamSolver("solver.prototxt")
+        reader.net.set_input_arrays(X.reshape(2, 4, 1, 1), np.zeros(2))
+        self.assert_close(reader.net.forward()["x"].reshape(2, 4), X)
+        with self.assertRaisesRegex(caffe.Error, "no loss layer"):
+            reader.step(1)

@@ -117,10 +117,47 @@ class InAScript(Layers):
             self.assertEqual([*net.forward(x=[-1, 0.5, 2, 1])["y"]], [0, 0.5, 1, 1])
         self.assertEqual(net.params["Scribbler"][0].data[0], 2)
 
+    def test_what_backward_writes_into_a_parameter_counts(self):
+        self.write("net.prototxt", line_net(middle=python_layer("Counter", "y", "y", "1")))
+        solver = caffe.get_solver("solver.prototxt")
+        solver.step(3)
+        solver.net.forward(), solver.net.backward()
+        self.assertEqual(solver.net.params["Counter"][0].data[0], 5)
+
+    def test_a_layer_reads_and_writes_weights_that_the_script_holds(self):
+        whole, single = (caffe.get_solver("solver.prototxt") for _ in range(2))
+        bias, gain = whole.net.params["line"][1].data, whole.net.layers[0]
+        forward, seen, expected = gain.forward, [], []
+
+        def look_and_write(bottom, top):
+            seen.append(bias[0])
+            bias[0] += 1
+            forward(bottom, top)
+
+        gain.forward = look_and_write
+        whole.step(3)
+        for _ in range(3):
+            expected.append(single.net.params["line"][1].data[0])
+            single.net.params["line"][1].data[0] += 1
+            single.step(1)
+        self.assertEqual(seen, expected)
+        self.assertEqual([*weights_of(whole.net)], [*weights_of(single.net)])
+
+    def test_a_blob_that_is_two_bottoms_gets_both_gradients(self):
+        net = self.net_of("force_backward: true " + INPUT + python_layer("Product", "x x", "y"))
+        net.forward(x=[1, 2, 3, 4])
+        self.assertEqual([*net.backward(y=[1, 1, 1, 1])["x"]], [3, 12, 27, 48])
+
+    def test_a_loss_without_a_weight_is_named(self):
+        self.write("net.prototxt", line_net().replace("loss_weight: 2", ""))
+        with self.assertRaisesRegex(caffe.Error, "loss_weight: 1"):
+            caffe.get_solver("solver.prototxt").step(1)
+
     def test_a_top_that_the_layer_leaves_alone_keeps_what_the_script_writes(self):
         net = self.net_of(
             python_layer("Placeholder", "", "x") + python_layer("Gain", "x", "y", "3")
         )
+        self.assertEqual([*net.blobs["x"].data], [5, 5])
         net.blobs["x"].data[...] = [1, 2]
         for _ in range(2):
             self.assertEqual([*net.forward()["y"]], [3, 6])
@@ -217,6 +254,14 @@ class InACommand(Layers):
         self.assert_refused(command, "net.prototxt:1", "No module named 'here'", "PYTHONPATH")
         self.write("here.py", Path(__file__).with_name("sample_layers.py").read_text())
         self.run_program(command)
+
+    def test_a_spawned_worker_finds_the_package_and_ends_with_the_command(self):
+        prefetcher = python_layer("Prefetcher", "", "x target", "spawn")
+        self.write("net.prototxt", prefetcher + LINE + python_layer("Gain", "y", "y", "1.5") + LOSS)
+        # This returns only once the worker too has closed stderr.
+        here = Path(__file__).parent
+        self.run_program(f"env PYTHONPATH={here} caffe train --solver=solver.prototxt")
+        self.assert_close(self.snapshot(), trained_by_hand(5, 1), 1e-5)
 
     def test_an_exception_is_one_error_with_its_traceback_and_loses_no_work(self):
         self.write("net.prototxt", line_net(middle=python_layer("Trouble", "y", "y", "fail")))

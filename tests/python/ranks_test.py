@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from layers_test import Layers, line_net, trained_by_hand
+from layers_test import INPUT, Layers, line_net, trained_by_hand
 from sample_layers import python_layer, record
 from workspace import MPIRUN
 
@@ -61,15 +61,24 @@ class Ranks(Layers):
         self.run_script("solver.step(10)")
 
     def test_a_test_pass_and_a_mean_agree_on_all_ranks(self):
-        self.write("net.prototxt", line_net("in order"))
-        self.run_script(
-            "losses = [solver.test()['loss'][0] for _ in range(2)]\n"
-            "keep([*losses, caffe.mean_over_ranks(rank), *caffe.mean_over_ranks([1, 4 * rank])])",
-            fields="test_iter: 3 test_interval: 100",
-        )
         errors = [0.75 * x.sum(1) - target.ravel() for x, target in map(record, range(6))]
         losses = np.square(errors).reshape(2, -1).mean(1) / 2
-        self.assert_close(self.kept(), [*losses, 0.5, 1, 2], 1e-5)
+        for order in ("in order", "by rank"):
+            self.write("net.prototxt", line_net(order))
+            self.run_script(
+                "losses = [solver.test()['loss'][0] for _ in range(2)]\n"
+                "means = caffe.mean_over_ranks(rank), *caffe.mean_over_ranks([1, 4 * rank])\n"
+                "keep([*losses, *means])",
+                fields="test_iter: 3 test_interval: 100",
+            )
+            self.assert_close(self.kept(), [*losses, 0.5, 1, 2], 1e-5)
+
+    def test_a_layer_with_bottoms_leaves_the_scripts_generators_alike(self):
+        self.write("other.prototxt", INPUT + python_layer("Gain", "x", "y", "2"))
+        self.run_script(
+            "np.random.seed(0); caffe.Net('other.prototxt', caffe.TRAIN); keep(np.random.rand(3))"
+        )
+        np.testing.assert_array_equal(self.kept(), np.random.RandomState(0).rand(3))
 
     def test_edits_of_any_rank_reach_all(self):
         self.run_script(

@@ -1,5 +1,7 @@
 """Python layers for the tests' nets."""
 
+import itertools
+import multiprocessing
 import os
 import random
 import sys
@@ -113,9 +115,46 @@ class Scribbler(caffe.Layer):
         self.blobs[0].data[0] += 1
 
 
+class Counter(Gain):
+    """Updates its parameter itself, as a centre loss does."""
+
+    def backward(self, top, propagate_down, bottom):
+        self.factor.data[0] += 1
+
+
+class Product(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = bottom[0].data * bottom[1].data ** 2
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = top[0].diff * bottom[1].data ** 2
+        bottom[1].diff[...] = top[0].diff * 2 * bottom[0].data * bottom[1].data
+
+
+def prefetch(queue):
+    for index in itertools.count():
+        queue.put(record(index))
+
+
+class Prefetcher(Records):
+    """Its worker never ends, and is started in the way that its param_str names."""
+
+    def setup(self, bottom, top):
+        context = multiprocessing.get_context(self.param_str)
+        self.queue = context.Queue(2)
+        context.Process(target=prefetch, args=(self.queue,)).start()
+
+    def forward(self, bottom, top):
+        top[0].data[...], top[1].data[...] = self.queue.get(timeout=120)
+
+
 class Placeholder(caffe.Layer):
     def setup(self, bottom, top):
         top[0].reshape(2)
+        top[0].data[...] = 5
 
     def forward(self, bottom, top):
         pass

@@ -1,5 +1,7 @@
 """The ways in which public scripts for pycaffe use a net."""
 
+import sys
+
 import caffe
 import numpy as np
 from workspace import Workspace
@@ -46,3 +48,17 @@ class Dreams(Workspace):
         self.assert_slope("sum", 6, 2 * (3 + 5 + 7))
         for _ in range(3):
             self.assert_slope("middle", 6, 2 * (3 + 5 + 7))
+
+
+class FineTuning(Workspace):
+    def test_zero_weights_are_reported_only_if_the_script_has_left_them(self):
+        self.make_store([(3, 8, 8)] * 4)
+        self.write_job()
+        self.train()
+        net = self.read("net.prototxt").replace('weight_filler { type: "xavier" }', "")
+        self.write("net.prototxt", net)
+        for loading in ("", "solver.net.copy_from('run_iter_3.caffemodel')"):
+            lines = ["import caffe", "solver = caffe.get_solver('solver.prototxt')", loading]
+            self.write("tune.py", "\n".join([*lines, "solver.step(1)"]))
+            log = self.run_program(f"{sys.executable} tune.py").stderr
+            self.assertEqual("start at zero" in log, not loading)

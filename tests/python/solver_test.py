@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import caffe
 import numpy as np
@@ -46,6 +47,44 @@ class Solver(Layers):
         ):
             solver.apply_update()
         self.assertEqual([*weights_of(solver.net)], [0.5, 0.5, 0.5, 0, 1.5])
+
+    def test_diffs_that_on_start_writes_are_added_and_cleared_ones_are_not(self):
+        solver = caffe.get_solver("solver.prototxt")
+        solver.add_callback(lambda: solver.net.params["line"][1].diff.fill(10), lambda: None)
+        solver.step(1)
+        expected = trained_by_hand(1, 1) - [0, 0, 0, 0.05 * 10, 0]
+        self.assert_close(weights_of(solver.net), expected, 1e-5)
+        solver.add_callback(lambda: None, solver.net.clear_param_diffs)
+        solver.step(2)
+        self.assert_close(weights_of(solver.net), expected, 1e-5)
+
+    def test_threads_run_nets_that_share_weights(self):
+        text = INPUT.replace("dim: 4", "dim: 1 dim: 4") + LINE
+        nets = [self.net_of(text) for _ in range(3)]
+        nets[0].params["line"][1].data[...] = 1
+        for net in nets[1:]:
+            net.share_with(nets[0])
+
+        def run(net):
+            return {net.params["line"][1].data[0] + net.forward()["y"].item() for _ in range(500)}
+
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(3) as pool:
+            self.assertEqual([*pool.map(run, nets)], [{2}] * 3)
+
+    def test_a_script_may_end_while_a_thread_trains_and_save_at_exit(self):
+        self.write(
+            "script.py",
+            "import atexit, threading, time, caffe\n"
+            "atexit.register(lambda: kept.save('kept.caffemodel'))\n"
+            "kept = caffe.Net('net.prototxt', caffe.TEST)\n"
+            "solver = caffe.get_solver('solver.prototxt', set='display: 0')\n"
+            "threading.Thread(target=solver.step, args=(10**9,), daemon=True).start()\n"
+            "while solver.iter < 3: time.sleep(0.01)\n",
+        )
+        self.assertNotIn("Traceback", self.run_program(f"{sys.executable} script.py").stderr)
+        self.assertTrue((self.folder / "kept.caffemodel").exists())
 
     def test_callbacks_see_and_change_each_iteration(self):
         solver = caffe.get_solver("solver.prototxt")
