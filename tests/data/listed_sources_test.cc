@@ -394,9 +394,12 @@ TEST(DataOnRanks, RecordsOfDifferentKindsOfSourceStayPaired) {
 
 TEST(DataOnRanks, TheFeedCropsWhereTheTransformOpWould) {
   const TinyJob job;
+  job.Edit("net.prototxt", "mean_value: 128", "mean_value: [100, 128, 150]");
   job.Train("feed");
-  WriteBlobFile(job.Path("mean"), {{1, 3, 8, 8}, Floats(192, 128)});
-  job.Edit("net.prototxt", "mean_value: 128", "mean_file: 'mean'");
+  Floats mean;
+  for (const float value : {100, 128, 150}) mean.insert(mean.end(), 64, value);
+  WriteBlobFile(job.Path("mean"), {{1, 3, 8, 8}, mean});
+  job.Edit("net.prototxt", "mean_value: [100, 128, 150]", "mean_file: 'mean'");
   job.Train("op");
   EXPECT_EQ(job.Weights("op_iter_6.caffemodel"), job.Weights("feed_iter_6.caffemodel"));
 }

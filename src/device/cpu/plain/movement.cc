@@ -1,7 +1,9 @@
 #include "graph/ops/movement.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "device/cpu/kernel_registry.h"
@@ -52,6 +54,36 @@ struct RecordTransform {
         for (int64_t i = 0; i < crop_width; ++i) {
           target[i * step] = (static_cast<float>(record[from + i]) - means[i * mean_step]) * scale;
         }
+      }
+    }
+  }
+
+  // Colour bytes with a mean for each channel have only 3 x 256 results. Looking them up writes
+  // channels-last pixels in one pass, in less than half the time.
+  using ColorTable = std::array<std::array<float, 256>, 3>;
+  bool SuitsTable() const { return channels == 3 && !mean_by_element && output.inner == 1; }
+
+  ColorTable TableFor(const float* mean) const {
+    ColorTable table;
+    for (int channel = 0; channel < 3; ++channel) {
+      for (int value = 0; value < 256; ++value) {
+        table[channel][value] = (static_cast<float>(value) - mean[channel]) * op.scale;
+      }
+    }
+    return table;
+  }
+
+  void LookUp(RandomStream random, const uint8_t* record, const ColorTable& table, float* y) const {
+    const auto [top, left, mirror] =
+        DrawCrop(random, op.random_crop, op.mirror, height - crop_height, width - crop_width);
+    const int64_t plane = height * width;
+    const int64_t step = mirror ? -1 : 1;
+    for (int64_t row = 0; row < crop_height; ++row) {
+      int64_t from = (top + row) * width + left + (mirror ? crop_width - 1 : 0);
+      for (int64_t i = 0; i < crop_width; ++i, from += step, y += 3) {
+        y[0] = table[0][record[from]];
+        y[1] = table[1][record[plane + from]];
+        y[2] = table[2][record[2 * plane + from]];
       }
     }
   }
@@ -151,10 +183,14 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
     const RandomStream random =
         RandomStream(m.state.seed).Fork(StreamLabel("crop", transform.op.stream));
     ParallelFor(threads, batch, 1, [&](Share share) {
+      std::optional<RecordTransform::ColorTable> table;
+      if (is_bytes && transform.SuitsTable()) table = transform.TableFor(m.in(1));
       for (int64_t n = share.begin; n < share.end; ++n) {
         const RandomStream sample = random.Fork(m.state.serial * batch + n);
         float* top = m.out() + n * out_size;
-        if (is_bytes) {
+        if (table) {
+          transform.LookUp(sample, m.in<uint8_t>(0) + n * in_size, *table, top);
+        } else if (is_bytes) {
           transform.Apply(sample, m.in<uint8_t>(0) + n * in_size, m.in(1), top);
         } else {
           transform.Apply(sample, m.in(0) + n * in_size, m.in(1), top);
