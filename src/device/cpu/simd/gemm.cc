@@ -227,6 +227,7 @@ int64_t Spin(int64_t rounds) {
 
 }  // namespace
 
-const GemmKernels kGemm = {PanelWidth, Multiply<Element>, Multiply<float>, MultiplySparse, Spin};
+const GemmKernels kGemm = {PanelWidth,     Multiply<Element>, Multiply<float>,
+                           MultiplySparse, MultiplyPoints,    Spin};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -91,6 +91,28 @@ struct SparseProduct {
 // So many sums cover the latency of two FMA units.
 inline constexpr int kSparseVectors = 8;
 
+// C = A B or C += A B in floats, for each of some points of Winograd's algorithm. These products
+// are small and many, so they have neither tables nor an epilogue.
+struct PointProducts {
+  struct Matrices {
+    float* data = nullptr;
+    int64_t row_step = 0;
+    int64_t point_step = 0;
+  };
+  int64_t points = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;  // Whole vectors, and at most one panel.
+  int64_t depth = 0;
+  Matrices a;
+  Matrices b;
+  Matrices c;
+  // If set, A is transposed, and the filters are C. Otherwise they are B.
+  bool for_weights = false;
+  bool adds = false;
+  // Its pace is for each point. Without one, each point fetches the tiles of the next.
+  Lookahead* lookahead = nullptr;
+};
+
 struct GemmKernels {
   // The width that suits a product with that many columns.
   int64_t (*panel_width)(int64_t columns);
@@ -98,6 +120,7 @@ struct GemmKernels {
   // The same, but C and the addend are floats.
   void (*multiply_to_floats)(const Product& product);
   void (*multiply_sparse)(const SparseProduct& product);
+  void (*multiply_points)(const PointProducts& products);
   // Runs nothing but multiply-adds, to measure the peak, and returns how many.
   int64_t (*spin)(int64_t rounds);
 };

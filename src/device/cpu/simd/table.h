@@ -5,6 +5,8 @@
 // The families of the instruction set that is being compiled; each has a file of its own.
 namespace doppio::simd::DOPPIO_ISA {
 
+void MultiplyPoints(const PointProducts& products);
+
 extern const GemmKernels kGemm;
 extern const PairedKernels kPaired;
 extern const PackingKernels kPacking;

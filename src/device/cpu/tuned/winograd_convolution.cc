@@ -99,8 +99,7 @@ class TilesInBlocks {
     Prefetch prefetch;
     prefetch.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
     prefetch.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
-    simd::Lookahead* lookahead =
-        prefetch.Over(tiles.size() * g.points, panels.size(), g.in.channels);
+    simd::Lookahead* lookahead = prefetch.Over(1, panels.size(), g.points);
 
     const Share inputs{0, g.in.channels};
     stages_.TransformInputs(m, tiles, 0, inputs, in);

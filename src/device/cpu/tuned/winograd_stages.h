@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "device/cpu/tuned/convolution_parts.h"
 
@@ -63,11 +62,7 @@ class WinogradStages {
         width_(task.floats->gemm.panel_width(g_.out.channels)),
         filter_point_step_(PaddedStep(panel_inputs * width_)),
         in_(BlockOf(panel_inputs, block_tiles)),
-        out_(BlockOf(width_, block_tiles)),
-        a_rows_(is_weight_gradient() ? EvenlySpaced(panel_inputs, 1)
-                                     : EvenlySpaced(block_tiles, in_.tile_step)),
-        c_rows_(is_weight_gradient() ? EvenlySpaced(panel_inputs, width_)
-                                     : EvenlySpaced(block_tiles, out_.tile_step)) {}
+        out_(BlockOf(width_, block_tiles)) {}
 
   const ConvolutionTask& task() const { return task_; }
   const TileGeometry& geometry() const { return g_; }
@@ -126,34 +121,24 @@ class WinogradStages {
   // The same, for some of the points.
   void Multiply(Share some, int64_t tiles, int64_t panel, Share inputs, Points points,
                 bool accumulate, simd::Lookahead* lookahead) const {
-    static constexpr int64_t kOneRun = 0;
-    simd::Product product{.rows = is_weight_gradient() ? inputs.size() : tiles,
-                          .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
-                          .panel_width = width_,
-                          .a_rows = a_rows_.data(),
-                          .a_runs = &kOneRun,
-                          .runs = 1,
-                          .run_words = is_weight_gradient() ? tiles : inputs.size(),
-                          .a_step = is_weight_gradient() ? in_.tile_step : 1,
-                          .b_depth_step = is_weight_gradient() ? out_.tile_step : width_,
-                          .c_rows = c_rows_.data()};
-    for (int64_t point = some.begin; point < some.end; ++point) {
-      float* filters = points.filters + point * filter_point_step_;
-      float* out = points.out + point * out_.point_step;
-      product.a = points.in + point * in_.point_step;
-      product.b = is_weight_gradient() ? out : filters;
-      product.c = is_weight_gradient() ? filters : out;
-      product.epilogue.addend = accumulate ? product.c : nullptr;
-      Prefetch next;
-      if (lookahead == nullptr && point + 1 < some.end) {
-        next.Add(out + out_.point_step, out_.point_step);
-        next.Add(points.in + (point + 1) * in_.point_step, in_.point_step);
-        next.Add(filters + filter_point_step_, filter_point_step_);
-      }
-      product.lookahead =
-          lookahead != nullptr ? lookahead : next.Over(product.rows, 1, product.run_words);
-      task_.floats->gemm.multiply(product);
-    }
+    using Matrices = simd::PointProducts::Matrices;
+    const auto from_first = [&](const float* data, int64_t row_step, int64_t point_step) {
+      return Matrices{const_cast<float*>(data) + some.begin * point_step, row_step, point_step};
+    };
+    const Matrices filters = from_first(points.filters, width_, filter_point_step_);
+    const Matrices out = from_first(points.out, out_.tile_step, out_.point_step);
+    const bool for_weights = is_weight_gradient();
+    task_.floats->gemm.multiply_points(
+        {.points = some.size(),
+         .rows = for_weights ? inputs.size() : tiles,
+         .columns = RoundUp(ChannelsOf(panel).size(), task_.floats->lanes),
+         .depth = for_weights ? tiles : inputs.size(),
+         .a = from_first(points.in, in_.tile_step, in_.point_step),
+         .b = for_weights ? out : filters,
+         .c = for_weights ? filters : out,
+         .for_weights = for_weights,
+         .adds = accumulate,
+         .lookahead = lookahead});
   }
 
   void FinishOutputs(const ConvolutionOperands& m, Share tiles, int64_t panel,
@@ -210,8 +195,6 @@ class WinogradStages {
   int64_t filter_point_step_;
   simd::TileBlock in_;
   simd::TileBlock out_;
-  std::vector<int64_t> a_rows_;
-  std::vector<int64_t> c_rows_;
 };
 
 }  // namespace doppio::tuned
