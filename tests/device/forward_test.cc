@@ -76,6 +76,8 @@ TEST_P(Forward, Pooling) {
       {"disjoint windows", {2, 20, 4, 6}, {{2, 2}, {2, 2}}},
       {"a last window that overhangs", {2, 33, 6, 8}, {{3, 2}, {3, 2}}},
       {"padding counts and an overhang does not", {1, 17, 6, 5}, {{3, 2, 1}, {3, 2, 1}}},
+      {"Inception's, on groups of vectors", {2, 115, 4, 5}, {{3, 1, 1}, {3, 1, 1}}},
+      {"a padded pair, and rows that no window takes", {2, 5, 8, 6}, {{1, 3}, {2, 2, 1}}},
       {"nothing alike on the two axes", {2, 3, 7, 9}, {{2, 1, 1}, {5, 3, 2}}},
       {"last windows that miss the image", {2, 5, 6, 9}, {{1, 3}, {2, 5}}},
       {"a window larger than the image", {3, 1, 2, 2}, {{3, 2}, {3, 2}}},

@@ -8,6 +8,8 @@
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
 
+constexpr float kUsualBeta = 0.75F;
+
 // Calls body(offset in the values, offset of the window in the scratch, lanes).
 template <typename Body>
 DOPPIO_INLINE void ForEachValue(const LrnBlock& block, Body body) {
@@ -20,19 +22,20 @@ DOPPIO_INLINE void ForEachValue(const LrnBlock& block, Body body) {
 
 template <typename Lanes>
 DOPPIO_INLINE Vec WindowSum(const LrnBlock& block, const float* corner, Lanes lanes) {
-  Vec sum{};
+  Vec sum = -Vec{};  // Adding to -0 changes nothing, so the compiler may drop the addition.
   for (int64_t i = 0; i < block.window_rows; ++i, corner += block.pitch) {
-    for (int64_t j = 0; j < block.window_columns; ++j) {
-      sum += lanes.Load(corner + j * block.column_step);
+    Vec row = lanes.Load(corner);
+    for (int64_t j = 1; j < block.window_columns; ++j) {
+      row += lanes.Load(corner + j * block.column_step);
     }
+    sum += row;
   }
   return sum;
 }
 
 // s^-beta, from s^-1/2.
 DOPPIO_INLINE Vec Power(Vec inverse_root, float beta) {
-  // Nearly every net has this beta.
-  if (beta == 0.75F) return inverse_root * inverse_root * InverseSqrt(inverse_root);
+  if (beta == kUsualBeta) return inverse_root * inverse_root * InverseSqrt(inverse_root);
   for (int i = 0; i < kLanes; ++i) inverse_root[i] = __builtin_powf(inverse_root[i], 2 * beta);
   return inverse_root;
 }
@@ -49,8 +52,7 @@ DOPPIO_INLINE void StoreSquares(const LrnBlock& block, const Element* x) {
   });
 }
 
-void Forward(const LrnBlock& layout, const void* x, void* y) {
-  const LrnBlock block = layout;
+DOPPIO_INLINE void ForwardBlock(const LrnBlock& block, const void* x, void* y) {
   StoreSquares(block, Elements(x));
   ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
     const Vec factor = Power(InverseRoot(block, window, lanes), block.beta);
@@ -58,10 +60,8 @@ void Forward(const LrnBlock& layout, const void* x, void* y) {
   });
 }
 
-void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilogue& how,
-              void* dx) {
-  const LrnBlock block = layout;
-  const Epilogue epilogue = how;
+DOPPIO_INLINE void GradientBlock(const LrnBlock& block, const void* dy, const void* x,
+                                 const Epilogue& epilogue, void* dx) {
   StoreSquares(block, Elements(x));
   ForEachValue(block, [&](int64_t at, int64_t window, auto lanes) DOPPIO_INLINE_LAMBDA {
     const Vec root = InverseRoot(block, window, lanes);
@@ -76,6 +76,36 @@ void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilo
     const Vec value =
         lanes.Load(block.direct + at) - factor * lanes.Load(Elements(x) + at) * around;
     lanes.Store(Elements(dx) + at, Finish(value, epilogue, 0, at, lanes));
+  });
+}
+
+// Calls run(block) with a copy. For the usual settings the compiler knows its window and beta, so
+// it unrolls the sums and leaves out the general power.
+template <typename Run>
+DOPPIO_INLINE void WithKnownSettings(const LrnBlock& block, Run run) {
+  const auto try_window = [&](int64_t rows, int64_t columns) DOPPIO_INLINE_LAMBDA {
+    if (block.window_rows != rows || block.window_columns != columns || block.beta != kUsualBeta)
+      return false;
+    LrnBlock known = block;
+    known.window_rows = rows;
+    known.window_columns = columns;
+    known.beta = kUsualBeta;
+    run(known);
+    return true;
+  };
+  if (!try_window(1, 5) && !try_window(3, 3)) run(LrnBlock(block));
+}
+
+void Forward(const LrnBlock& layout, const void* x, void* y) {
+  WithKnownSettings(layout,
+                    [&](const LrnBlock& block) DOPPIO_INLINE_LAMBDA { ForwardBlock(block, x, y); });
+}
+
+void Gradient(const LrnBlock& layout, const void* dy, const void* x, const Epilogue& how,
+              void* dx) {
+  const Epilogue epilogue = how;
+  WithKnownSettings(layout, [&](const LrnBlock& block) DOPPIO_INLINE_LAMBDA {
+    GradientBlock(block, dy, x, epilogue, dx);
   });
 }
 
