@@ -13,7 +13,7 @@ namespace {
 
 // The passes that decide which nodes there are.
 Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
-           const CompileOptions& options) {
+           const CompileOptions& options, bool runs_in_one_go) {
   if (options.optimize) {
     Fuse(graph, target);
     ChooseLayouts(graph, target);
@@ -30,6 +30,7 @@ Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
     MoveGates(graph, target);
     Fuse(graph, target);
   }
+  if (options.optimize && runs_in_one_go) RecomputeNormalized(graph, target);
   if (options.optimize) PlaceParts(graph, target);
 
   plan.graph = std::move(graph);
@@ -50,14 +51,14 @@ void Arrange(Plan& plan, const ParameterTable& parameters, const Target& target,
 
 Plan Compile(Graph graph, const ParameterTable& parameters, const Target& target,
              const CompileOptions& options) {
-  Plan plan = Lower(std::move(graph), parameters, target, options);
+  Plan plan = Lower(std::move(graph), parameters, target, options, /*runs_in_one_go=*/true);
   Arrange(plan, parameters, target, options);
   return plan;
 }
 
 SplitPlan CompileSplit(Graph graph, const ParameterTable& parameters, const Target& target,
                        const CompileOptions& options) {
-  Plan forward = Lower(std::move(graph), parameters, target, options);
+  Plan forward = Lower(std::move(graph), parameters, target, options, /*runs_in_one_go=*/false);
   Plan backward = SplitOffBackward(forward);
   Arrange(forward, parameters, target, options);
   // Only now do views and parts of saved values, inputs and parameters have their places.

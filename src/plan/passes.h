@@ -42,6 +42,10 @@ void Prune(Graph& graph, ValueId loss);
 // of fusion to take them.
 void MoveGates(Graph& graph, const Target& target);
 
+// Has the backward pass compute large outputs of BatchNorm again, so that they need not be kept.
+// Requires: no parameter changes between the two passes.
+void RecomputeNormalized(Graph& graph, const Target& target);
+
 // Lets the inputs of a Concat and the outputs of a Slice lie in the wider images, where the kernels
 // that use them allow it. A node with nothing left to copy is dropped.
 void PlaceParts(Graph& graph, const Target& target);

@@ -10,6 +10,7 @@
 #include "graph/ops/convolution.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/normalization.h"
+#include "support/compare.h"
 #include "support/net_harness.h"
 #include "support/net_text.h"
 
@@ -81,6 +82,24 @@ TEST(Fusion, GivesAReluOnlyToAnOpThatSaysItTakesOne) {
   };
   EXPECT_EQ(nodes_after_fusion(ops::Normalize{}), 1);
   EXPECT_EQ(nodes_after_fusion(ops::NormalizeGrad{}), 2);
+}
+
+TEST(Recompute, TakesOnlyLargeOutputsOfBatchNormAndChangesNoGradient) {
+  const auto text = [](int64_t side) {
+    std::string layers = Input("a", {4, 8, side, side});
+    for (const auto& [from, to] : {std::pair("a", "b"), {"b", "c"}, {"c", "d"}}) {
+      layers += Conv(from, to, k3x3) + Layer("BatchNorm", to, to);
+    }
+    return layers + Conv("d", "y", k3x3) + Probe("y");
+  };
+  EXPECT_EQ(StepsOf(CompileText(text(6)), "Normalize"), 3);
+  TestNet recomputing(text(96), TunedCpu());
+  EXPECT_EQ(StepsOf(recomputing.plan(), "Normalize"), 6);
+  const Tensors actual = recomputing.Run().gradients;
+  const Tensors expected = TestNet(text(96), PlainCpu()).Run().gradients;
+  for (const char* name : {"b:0", "c:0", "d:0", "y:0"}) {
+    EXPECT_LT(RelativeError(actual.at(name), expected.at(name)), 1e-4) << name;
+  }
 }
 
 TEST(Fusion, LeavesNoPassOfItsOwnForAResidualGradient) {
