@@ -1,4 +1,4 @@
-// The matrix product under all our convolutions.
+// The matrix product under our direct convolutions.
 // Layout:   A is read one word at a time through tables, so it needs no packing and may be
 //           transposed. A panel of B is read in vectors, and stays near while rows of A pass by.
 // Blocking: with 16 registers a tile is 6 x 2 or 4 x 3 vectors: 12 sums, which cover the latency of
