@@ -225,6 +225,8 @@ TEST(ManyThreads, MatchReferenceHoweverTheyShareAConvolution) {
   std::vector<Case> cases = Cases();
   cases.push_back({"3x3 whose points the threads share", {3, 70, 9, 10}, 150, {3, 1, 1}});
   cases.push_back({"pointwise, whose patches' rows they share", {2, 200, 9, 9}, 70, {1}});
+  cases.push_back(
+      {"depthwise, whose sums they add", {3, 150, 9, 4}, 150, {3, 1, 1}, {3, 1, 1}, 150});
   int threads = 6;
   for (const simd::Kernels* kernels : simd::SupportedKernels()) {
     threads *= 2;

@@ -72,10 +72,10 @@ class DepthwiseKernel {
   void ComputeWeightGradient(const simd::Depthwise& tables, const ConvolutionOperands& m) const {
     const int64_t width = task_.y[3];
     const int64_t rows_at_once = CeilDiv(256, width);
-    bias_.Start(m);
     ParallelFor(parts_, result_rows_, 1, [&](Share rows) {
       float* totals = m.workspace + 2 * filter_floats_ * rows.part;
       float* sums = totals + filter_floats_;
+      bias_.Start(m, rows.part, {0, channels_});
       if (m.first_slice) std::fill_n(totals, filter_floats_, 0.0F);
       for (int64_t row = rows.begin; row < rows.end; row += rows_at_once) {
         const int64_t end = std::min(row + rows_at_once, rows.end);
@@ -87,13 +87,22 @@ class DepthwiseKernel {
       }
     });
     if (!m.last_slice) return;
-    bias_.Finish(m);
-    AddParts(*task_.floats, m.workspace, filter_floats_, parts_, 2 * filter_floats_);
+    const int64_t grain = RoundUp(CeilDiv(kElementGrain, parts_ * task_.taps()), 16);
+    ParallelFor(task_.threads, channels_, grain, [&](Share channels) { Finish(m, channels); });
+  }
+
+  // Adds the threads' sums for some channels, and writes them in the blob's order.
+  void Finish(const ConvolutionOperands& m, Share channels) const {
+    bias_.Finish(m, channels);
+    float* sums = m.workspace + channels.begin;
+    for (int64_t tap = 0; tap < task_.taps(); ++tap) {
+      AddParts(*task_.floats, sums + tap * tap_step_, channels.size(), parts_, 2 * filter_floats_);
+    }
     task_.floats->packing.transpose({.rows = task_.taps(),
-                                     .columns = channels_,
+                                     .columns = channels.size(),
                                      .source_step = tap_step_,
                                      .target_step = task_.taps()},
-                                    m.workspace, m.weights);
+                                    sums, m.weights + channels.begin * task_.taps());
   }
 
   ConvolutionTask task_;

@@ -98,18 +98,19 @@ class PairedImages {
     MeasureInputs(weights, packed);
     const float* inverses = packed + RoundUp(inputs_, 16);
     const simd::PairedKernels& paired = task_.simd->paired;
-    ParallelFor(task_.threads, strips_, 1, [&](Share share) {
-      for (int64_t first = 0; first < inputs_; first += depth_) {
-        for (int64_t output = share.begin * lanes_; output < share.end * lanes_; output += lanes_) {
-          const auto [column, row] =
-              task_.backward() ? std::pair(output, first) : std::pair(first, output);
-          (task_.backward() ? paired.pack_columns : paired.pack_rows)(
-              {weights + column, &weight_rows_[row], std::min(lanes_, outputs_ - output),
-               std::min(depth_, inputs_ - first), inverses + first},
-              packed + StripOf(first / depth_, output));
-        }
-      }
-    });
+    ForEachPanelPiece(
+        task_.threads, CeilDiv(inputs_, depth_), outputs_, lanes_,
+        [&](int64_t block, Share outputs) {
+          const int64_t first = block * depth_;
+          for (int64_t output = outputs.begin; output < outputs.end; output += lanes_) {
+            const auto [column, row] =
+                task_.backward() ? std::pair(output, first) : std::pair(first, output);
+            (task_.backward() ? paired.pack_columns : paired.pack_rows)(
+                {weights + column, &weight_rows_[row], std::min(lanes_, outputs_ - output),
+                 std::min(depth_, inputs_ - first), inverses + first},
+                packed + StripOf(block, output));
+          }
+        });
   }
 
   void operator()(const ConvolutionOperands& m) const {
@@ -143,7 +144,7 @@ class PairedImages {
   // small weights, as BatchNorm makes them, would take the digits of all others.
   void MeasureInputs(const float* weights, float* sizes) const {
     float* inverses = sizes + RoundUp(inputs_, 16);
-    ParallelFor(task_.threads, inputs_, 64, [&](Share share) {
+    ParallelFor(task_.threads, inputs_, 16, [&](Share share) {
       std::fill(sizes + share.begin, sizes + share.end, 0.0F);
       if (!task_.backward()) {
         constexpr int64_t kRows = 16;  // So few streams are all prefetched.
