@@ -236,7 +236,10 @@ class PointByPoint {
     });
     ForEachPanelPiece(
         threads, panels, for_weights ? g.in.channels : g.tiles, 1, [&](int64_t panel, Share some) {
-          if (!for_weights) return stages_.FinishOutputs(m, some, panel, TilesOf(m, panel, some));
+          if (!for_weights) {
+            stages_.FinishOutputs(m, some, panel, TilesOf(m, panel, some));
+            return;
+          }
           stages_.FinishFilters(m, panel, some, FiltersOf(m, panel, some.begin), 1, 0);
           if (some.begin == 0) bias_.Finish(m, stages_.ChannelsOf(panel));
         });
