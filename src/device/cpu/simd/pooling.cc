@@ -300,9 +300,11 @@ void SlidingGradientRows(Sweep s, int64_t begin, int64_t end, Rows dy, const uin
 
 // Nearly all nets have one of three windows.
 template <bool IsMax>
-auto GradientFor(const Window& window) {
-  const WindowAxis& axis = window.columns;
-  if (window.rows.size <= axis.size) {
+auto GradientFor(const Sweep& s) {
+  const WindowAxis& axis = s.window.columns;
+  // With few registers, wide images with overlapping windows are faster a pixel at a time.
+  const bool is_too_wide = kRegisters == 16 && axis.size > axis.stride && s.channels > 4 * kLanes;
+  if (s.window.rows.size <= axis.size && !is_too_wide) {
     if (axis.size == 2 && axis.stride == 2) return SlidingGradientRows<IsMax, 2, 2>;
     if (axis.size == 3 && axis.stride == 2) return SlidingGradientRows<IsMax, 3, 2>;
     if (axis.size == 3 && axis.stride == 1) return SlidingGradientRows<IsMax, 3, 1>;
@@ -312,7 +314,7 @@ auto GradientFor(const Window& window) {
 
 void Gradient(const Sweep& s, int64_t begin, int64_t end, Rows dy, const uint8_t* winners,
               const Epilogue& epilogue, void* dx) {
-  const auto rows = winners != nullptr ? GradientFor<true>(s.window) : GradientFor<false>(s.window);
+  const auto rows = winners != nullptr ? GradientFor<true>(s) : GradientFor<false>(s);
   rows(s, begin, end, dy, winners, epilogue, dx);
 }
 
