@@ -55,9 +55,9 @@ class ListedSources : public testing::Test {
                  "transform_param { " + transform + " }");
   }
 
-  // Record r has x = (2r, 2r + 1) and y = r.
-  std::string Table(const std::string& name, int first, int rows) const {
-    WriteHdf5File(dir_.Path(name), {{"x", {{rows, 2}, Counting(2 * rows, 2 * first)}},
+  // Record r has x = (width r, width r + 1, ...) and y = r.
+  std::string Table(const std::string& name, int first, int rows, int width = 2) const {
+    WriteHdf5File(dir_.Path(name), {{"x", {{rows, width}, Counting(width * rows, width * first)}},
                                     {"y", {{rows}, Counting(rows, first)}}});
     return dir_.Path(name);
   }
@@ -170,16 +170,18 @@ TEST_F(ListedSources, Hdf5BatchesRunOnAcrossFiles) {
 }
 
 TEST_F(ListedSources, Hdf5ShufflesOverMoreFilesThanStayOpenWhileOthersAreWritten) {
-  std::string list;
-  for (int i = 0; i < 70; ++i) list += Table(std::to_string(i), 2 * i, 2) + "\n";
-  FedLayer layer(Tables(list, "batch_size: 50 shuffle: true"));
-  const Sampler sampler(140, RandomStream(7).Fork("shuffle"));
-  for (int position = 0; position < 300;) {
-    const std::vector<Floats> batch = layer.Next();
-    Table("snapshot", 0, 5);
-    for (int i = 0; i < 50; ++i) {
-      ASSERT_EQ(batch[1][i], sampler.RecordAt(position++));
-      ASSERT_EQ(batch[0][2 * i + 1], 2 * batch[1][i] + 1);
+  for (const int width : {2, 8000}) {  // Only the narrow rows are kept in memory.
+    std::string list;
+    for (int i = 0; i < 70; ++i) list += Table(std::to_string(i), 2 * i, 2, width) + "\n";
+    FedLayer layer(Tables(list, "batch_size: 50 shuffle: true"));
+    const Sampler sampler(140, RandomStream(7).Fork("shuffle"));
+    for (int position = 0; position < 300;) {
+      const std::vector<Floats> batch = layer.Next();
+      Table("snapshot", 0, 5);
+      for (int i = 0; i < 50; ++i) {
+        ASSERT_EQ(batch[1][i], sampler.RecordAt(position++));
+        ASSERT_EQ(batch[0][width * i + 1], width * batch[1][i] + 1);
+      }
     }
   }
 }

@@ -46,14 +46,17 @@ TEST(Prefetcher, RunsAheadUnaskedAndStopsWhenFull) {
 }
 
 TEST(Prefetcher, RaisesAFailureOnlyAtItsItem) {
-  Prefetcher prefetcher({.slots = 5}, [](int64_t item, int64_t, int64_t) -> Work {
+  const auto begin = [](int64_t item, int64_t, int64_t) -> Work {
     if (item == 2) throw Error("", "item 2", "none");
     return nullptr;
-  });
-  EXPECT_EQ(prefetcher.Next(), 0);
-  EXPECT_EQ(prefetcher.Next(), 1);
-  for (int again = 0; again < 2; ++again) {
-    EXPECT_THAT(test::ErrorOf([&] { prefetcher.Next(); }), testing::HasSubstr("item 2"));
+  };
+  for (const int threads : {0, 1}) {
+    Prefetcher prefetcher({.slots = 5, .threads = threads}, begin);
+    EXPECT_EQ(prefetcher.Next(), 0);
+    EXPECT_EQ(prefetcher.Next(), 1);
+    for (int again = 0; again < 2; ++again) {
+      EXPECT_THAT(test::ErrorOf([&] { prefetcher.Next(); }), testing::HasSubstr("item 2"));
+    }
   }
 }
 

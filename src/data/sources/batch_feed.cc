@@ -49,8 +49,9 @@ void BatchFeed::ReadAhead() {
   // threads.
   const int64_t parts = source_->traits().needs_decoding ? options_.batch_size : 1;
   const int64_t slots = std::ssize(slots_);
-  const int64_t threads =
+  int64_t threads =
       source_->traits().needs_decoding ? std::min<int64_t>(options_.threads, parts * slots) : 1;
+  if (source_->traits().is_in_memory) threads = 0;
   samples_.resize(options_.batch_size / parts);
   prefetcher_ = ProcessOwned<Prefetcher>(
       new Prefetcher({slots, parts, static_cast<int>(threads)},

@@ -26,6 +26,9 @@ constexpr int64_t kMostOpenFiles = 64;
 // chunk for each of its rows.
 constexpr int64_t kChunkCacheBytes = int64_t{128} << 20;
 constexpr int64_t kMaxRecords = int64_t{1} << 60;
+// Files with so few values in all stay in memory. Each call of HDF5 takes longer than a step of the
+// tiny nets that train on them.
+constexpr int64_t kMostHeldValues = 1 << 20;
 
 struct ListedTable {
   std::string path;
@@ -33,6 +36,8 @@ struct ListedTable {
   int64_t first_record = 0;
   int64_t rows = 0;
   std::unique_ptr<Hdf5Table> open;
+  // All rows of each field, in a small source. They stay empty if a part of the file is damaged.
+  std::optional<std::vector<std::vector<float>>> held;
 };
 
 bool Exists(std::string_view path) {
@@ -85,6 +90,9 @@ class Hdf5Source : public RecordSource {
                   tables_.empty() ? "the list names no file" : "its files have no rows",
                   "list HDF5 files that hold data, one on each line");
     }
+    int64_t row_values = 0;
+    for (const Field& field : traits_.fields) row_values += field.shape.Count();
+    traits_.is_in_memory = traits_.records <= kMostHeldValues / row_values;
     sampler_ = options.SamplerFor(traits_.records);
   }
 
@@ -173,7 +181,29 @@ class Hdf5Source : public RecordSource {
     opened_.push_back(&table);
   }
 
+  // Returns nothing after an error, which then is left to the read of the very rows that it spoils.
+  std::vector<std::vector<float>> ReadAllRows(const ListedTable& table) {
+    std::vector<std::vector<float>> fields;
+    try {
+      const std::unique_ptr<Hdf5Table> file = Open(table);
+      for (int field = 0; field < std::ssize(names_); ++field) {
+        fields.emplace_back(table.rows * traits_.fields[field].shape.Count());
+        file->Read(field, 0, table.rows, fields.back().data());
+      }
+    } catch (const Error&) {
+      fields.clear();
+    }
+    return fields;
+  }
+
   void ReadRows(ListedTable& table, int field, int64_t record, int64_t count, float* values) {
+    if (traits_.is_in_memory && !table.held) table.held = ReadAllRows(table);
+    if (table.held && !table.held->empty()) {
+      const int64_t width = traits_.fields[field].shape.Count();
+      std::copy_n((*table.held)[field].data() + (record - table.first_record) * width,
+                  count * width, values);
+      return;
+    }
     try {
       KeepOpen(table);
       table.open->Read(field, record - table.first_record, count, values);

@@ -38,6 +38,7 @@ Prefetcher::~Prefetcher() {
 int64_t Prefetcher::Next() {
   const TraceSpan span(Track::kData, "Wait for data");
   const ActivityScope waiting(Activity::kWaitingForData);
+  if (threads_.empty()) return FillHere();
   std::unique_lock lock(mutex_);
   const int64_t item = requested_++;
   if (RunningLow()) {
@@ -48,6 +49,21 @@ int64_t Prefetcher::Next() {
   // While tasks are running, one that comes earlier may still fail.
   wake_consumer_.wait(lock, [&] { return filled_ > item || (failure_ && running_ == 0); });
   if (filled_ <= item) std::rethrow_exception(failure_);
+  return item % slots_;
+}
+
+int64_t Prefetcher::FillHere() {
+  if (failure_) std::rethrow_exception(failure_);
+  const int64_t item = requested_++;
+  try {
+    for (int64_t part = 0; part < parts_; ++part) {
+      const TraceSpan span(Track::kData, "Read", "batch", item);
+      if (const Work rest = begin_(item, part, item % slots_)) rest();
+    }
+  } catch (...) {
+    failure_ = std::current_exception();
+    throw;
+  }
   return item % slots_;
 }
 

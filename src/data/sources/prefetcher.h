@@ -21,7 +21,7 @@ class Prefetcher {
     int64_t slots = 1;
     // The number of parts of each item. Parts let all threads work on the item that is due first.
     int64_t parts = 1;
-    int threads = 1;
+    int threads = 1;  // With 0, Next fills each item itself, and nothing is filled ahead.
   };
   using Work = std::function<void()>;
   // Begins one part of an item. It is called for one part at a time, in order, which suits a
@@ -29,7 +29,7 @@ class Prefetcher {
   // other parts.
   using Begin = std::function<Work(int64_t item, int64_t part, int64_t slot)>;
 
-  // Requires: all options are positive. Throws Error if the system gives no thread at all.
+  // Requires: slots and parts are positive. Throws Error if the system refuses all threads.
   Prefetcher(const Options& options, Begin begin);
   // Waits for the parts that are being filled.
   ~Prefetcher();
@@ -39,6 +39,7 @@ class Prefetcher {
   int64_t Next();
 
  private:
+  int64_t FillHere();
   // The loop of each thread. A task is one part of an item; tasks are numbered over all items.
   void Run();
   // Waits until the next task has a free slot and returns the task, or nullopt when it is time to

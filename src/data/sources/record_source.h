@@ -93,6 +93,7 @@ class RecordSource {
     bool has_labels = true;  // Whether the first record has a label. One without reads as 0.
     // The channel order of colour images, where it is known.
     std::optional<ChannelOrder> channel_order;
+    bool is_in_memory = false;  // Whether Read takes less time than waking a thread for it.
   };
 
   virtual ~RecordSource() = default;
