@@ -1,7 +1,7 @@
 """Shows a script the library's values as arrays. The library has layouts and devices of its own."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -53,17 +53,22 @@ class Mirrors(Generic[Key]):
             else:
                 self._copies[key] = Memory(values.shape, values.reshape(-1))
 
-    def refresh(self, keys: Iterable[Key], known: Mapping[Key, Array] | None = None) -> None:
+    def refresh(self, keys: Set[Key], known: Mapping[Key, Array] | None = None) -> None:
         """Notes that the library has changed these arrays, some of them to the `known` values."""
-        stale = [key for key in keys if key in self._copies and key not in (known or {})]
-        # A copy that cannot be filled again must not be taken for an edit later.
-        dropped = {key: self._copies.pop(key) for key in stale}
-        self._touched.difference_update(stale)
-        held = {key: memory for key, memory in dropped.items() if memory.is_held}
-        fresh = self._read(held) if held else {}
-        self._copies.update(held)
-        self.put({**fresh, **(known or {})})
-        self._touched = (self._touched - {*(known or {})}) | self.held()
+        held = {}
+        for key in self._copies.keys() & keys:
+            # A copy that cannot be filled again must not be taken for an edit later.
+            self._touched.discard(key)
+            if not (known and key in known) and (memory := self._copies.pop(key)).is_held:
+                held[key] = memory
+        if held:
+            known = {**self._read(held), **(known or {})}
+            self._copies.update(held)
+        if known:
+            self.put(known)
+        for key, memory in self._copies.items():
+            if memory.is_held:
+                self._touched.add(key)
 
     def _read(self, keys: Collection[Key]) -> Mapping[Key, Array]:
         raise NotImplementedError

@@ -15,8 +15,8 @@ from ._error import refusal
 from ._job import Job
 from ._layer import TEST, TRAIN, Layer
 from ._layer_driver import owned_by
-from ._mirrors import Mirror
-from ._net_blobs import Data, Diffs, arrays_of
+from ._mirrors import Mirror, to_array
+from ._net_blobs import Data, Diffs
 from ._handle import Handle
 from ._session import draw_seed, session_for_a_job
 from ._surgery import replace_blobs
@@ -78,6 +78,7 @@ class Net:
         infos = native.layers()
         drivers = {layer: driver for (net, layer), driver in job.drivers.items() if net == number}
         self._tops = [layer.tops for layer in infos]
+        self._tops_by_range: dict[tuple[int, int], tuple[set[str], set[str]]] = {}
         self._bottoms = [layer.bottoms for layer in infos]
         self._layer_names = [layer.name for layer in infos]
         self._parameter_ids = {
@@ -152,16 +153,19 @@ class Net:
         """Runs layers `start` to `end`, and returns the outputs, or `end`'s tops, and `blobs`."""
         first = 0 if start is None else self._index_of(start)
         last = len(self.layers) - 1 if end is None else self._index_of(end)
-        wanted = [*(self.outputs if end is None else self._tops[last]), *self._checked(blobs)]
+        wanted = self.outputs if end is None else self._tops[last]
+        if blobs is not None:
+            wanted = [*wanted, *self._checked(blobs)]
         if inputs and {*inputs} != {*self.inputs}:
             raise ValueError(f"given {sorted(inputs)}, but the net's inputs are {self.inputs}")
         with self._job.lock:
             for name, values in inputs.items():
                 blob, array = self.blobs[name], np.asarray(values, np.float32)
-                # As in pycaffe, a gray image fills all channels.
-                is_gray = array.shape == (blob.num, 1, blob.height, blob.width)
-                if array.ndim == len(blob.shape) and not is_gray:
-                    blob.reshape(*array.shape)
+                if array.shape != blob.shape:
+                    # As in pycaffe, a gray image fills all channels.
+                    is_gray = array.shape == (blob.num, 1, blob.height, blob.width)
+                    if array.ndim == len(blob.shape) and not is_gray:
+                        blob.reshape(*array.shape)
                 blob.data = array
             self._forward(first, last, wanted)
             return {name: self.blobs[name].data for name in wanted}
@@ -300,19 +304,27 @@ class Net:
         """Runs the layers of these indices and all between, and returns their loss."""
         loss = 0.0
         for first, last in self._ranges("forward", operator.index(start), operator.index(end), 1):
-            written = {*itertools.chain(*self._tops[first : last + 1])}
-            earlier = {*itertools.chain(*self._tops[:first])}
+            written, made = self._tops_of(first, last)
             with self._job:
-                self._data.push((written - earlier).__contains__)
-                kept = written & {*wanted, *self._data.begin_run()}
+                native, data = self._native(), self._data
+                data.push(made.__contains__)
+                kept = written.intersection((*wanted, *data.begin_run()))
                 try:
-                    results = arrays_of(self._native().forward(first, last, [*kept]))
+                    results = native.forward(first, last, [*kept])
                 except BaseException:
-                    self._data.refresh(written)
+                    data.refresh(written)
                     raise
-                self._data.refresh(written, {name: results[name] for name in written & {*results}})
-                loss += self._native().loss()
+                known = {name: to_array(blob) for name, blob in results.items() if name in written}
+                data.refresh(written, known)
+                loss += native.loss()
         return loss
+
+    def _tops_of(self, first: int, last: int) -> tuple[set[str], set[str]]:
+        """Returns the tops of these layers, and those of them that no earlier layer writes."""
+        if (first, last) not in self._tops_by_range:
+            written = {*itertools.chain(*self._tops[first : last + 1])}
+            self._tops_by_range[first, last] = written, written.difference(*self._tops[:first])
+        return self._tops_by_range[first, last]
 
     def _backward(self, start: int, end: int, wanted: Iterable[str] = ()) -> None:
         for first, last in self._ranges("backward", operator.index(start), operator.index(end), -1):
@@ -324,15 +336,15 @@ class Net:
 
     def _ranges(self, way: str, start: int, end: int, step: int) -> Iterator[tuple[int, int]]:
         """Yields the whole range, or if there are callbacks each layer, between their calls."""
-        before, after = (self._callbacks.get(f"{when}_{way}", []) for when in ("before", "after"))
+        before, after = self._callbacks.get("before_" + way), self._callbacks.get("after_" + way)
         if not before and not after:
             yield start, end
             return
         for index in range(start, end + step, step):
-            for callback in before:
+            for callback in before or ():
                 callback(index)
             yield index, index
-            for callback in after:
+            for callback in after or ():
                 callback(index)
 
     def _batch(self, arrays: Mapping[str, ArrayLike]) -> Iterator[dict[str, Array]]:

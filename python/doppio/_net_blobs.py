@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class _Computed(Mirrors[str]):
 
     def refresh_all(self) -> None:
         self._single_reads = 0
-        self.refresh(list(self._copies))
+        if self._copies:
+            self.refresh({*self._copies})
 
     def _fetch(self, names: Sequence[str]) -> dict[str, _core.Blob]:
         raise NotImplementedError
@@ -78,6 +79,7 @@ class Data(_Computed):
             *(layer.tops for layer in layers if layer.type == "DummyData")
         )
         self._fed_in_place = {name for name in self.fed if tops.count(name) > 1}
+        self._unchanged = self._inputs - self._fed_in_place  # No run writes these.
         self._unread = {*tops}.difference(self.fed, *(layer.bottoms for layer in layers))
         self._at_hand = self.fed | self._unread | {*python_tops}
         self.put({name: top.data.copy() for name, top in python_tops.items() if top.data.any()})
@@ -107,16 +109,18 @@ class Data(_Computed):
             if name in self.fed or not is_idle:
                 self._net().set_blob(name, values, values.shape)
 
-    def refresh(self, keys: Iterable[str], known: Mapping[str, Array] | None = None) -> None:
-        unchanged = self._inputs - self._fed_in_place
-        stale = {*keys} - unchanged
-        super().refresh(stale, {k: v for k, v in (known or {}).items() if k not in unchanged})
+    def refresh(self, keys: Set[str], known: Mapping[str, Array] | None = None) -> None:
+        stale = keys - self._unchanged
+        if known and not self._unchanged.isdisjoint(known):
+            known = {name: values for name, values in known.items() if name in stale}
+        Mirrors.refresh(self, stale, known)
         # As in Caffe, the next pass starts from what a layer has made of its input.
         self._keep(self._fed_in_place & stale)
 
     def refresh_all(self) -> None:
         self._single_reads = 0
-        self.refresh({*self._copies, *self._fed_in_place})
+        if self._copies or self._fed_in_place:
+            self.refresh({*self._copies, *self._fed_in_place})
 
     def keep_fed_blobs(self) -> None:
         """Has the next push send all that the script feeds, since the library is to lose it."""

@@ -102,6 +102,8 @@ class Weights(Mirrors[int]):
 
     def push(self) -> None:
         """Hands the library what the script has written. Call it before a run."""
+        if not self._copies and not self._leaders:
+            return
         self._push_own()
         for leader, pairs in self._pairs_by_leader().items():
             with leader._lock:
@@ -116,13 +118,14 @@ class Weights(Mirrors[int]):
     def pull(self, is_replaced: bool = False) -> None:
         """Lets the arrays follow the library. Call it after a run."""
         self._loads += is_replaced
-        self._catch_up()
+        if self._copies or self._leaders:
+            self._catch_up()
 
     def _catch_up(self) -> None:
         if self._mirrored == self._version():
             return
         self._mirrored = self._version()
-        self.refresh(list(self._copies))
+        self.refresh({*self._copies})
         for leader, pairs in self._pairs_by_leader().items():
             if leader not in self._alike:
                 continue
@@ -177,7 +180,7 @@ class WeightDiffs(Mirrors[int]):
     def reset(self, source: Callable[[Place], _core.Blob] | None = None) -> None:
         """Makes all diffs what `source` gives when they are read, or else zeros."""
         self._source = source
-        self.refresh(list(self._copies))
+        self.refresh({*self._copies})
 
     def add(self, gradients: Mapping[str, list[_core.Blob]]) -> None:
         for key, place in self.places.items():

@@ -219,9 +219,7 @@ class Blobs(Workspace):
         native = mock.Mock(wraps=net._native())
         net._native.replace(native)
         net.forward()
-        self.assertEqual(
-            {call[0] for call in native.mock_calls}, {"forward", "loss", "weights_version"}
-        )
+        self.assertEqual({call[0] for call in native.mock_calls}, {"forward", "loss"})
         self.assertEqual(native.forward.call_args.args[2], ["loss"])
 
     def test_a_view_outlives_growth_and_its_net(self):
