@@ -3,10 +3,13 @@
 
 Both train the same nets on noise, in alternating rounds. A step's time is the median gap between
 loss lines after a warm-up, in the best round. Flags after -- go to `caffe train`.
+
+With --inference it times one image through `net.forward()` in Python and through ONNX Runtime.
 """
 
 import argparse
 import dataclasses
+import json
 import os
 import platform
 import re
@@ -19,7 +22,7 @@ from pathlib import Path
 
 from bench import caffe_job, feed
 from bench.measure import Run, measure
-from bench.nets import NETS
+from bench.nets import DEPLOYED_NETS, NETS
 
 SCRIPTS = Path(__file__).resolve().parent
 TWIN_LINE = re.compile(r"PyTorch (\S+) learns (\d+) parameters")
@@ -63,6 +66,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("nets", nargs="*", metavar="NET", help=f"by default all of: {', '.join(NETS)}")
     add("--caffe", default=str(SCRIPTS.parent / "build/tools/caffe"), help="default: %(default)s")
     add("--python", default=sys.executable, help="an interpreter that has PyTorch 2.4 or later")
+    add(
+        "--inference",
+        action="store_true",
+        help=f"the nets are {', '.join(DEPLOYED_NETS)}; --python needs ONNX Runtime, not PyTorch",
+    )
     add("--threads", type=count, default=1, help="of each rank (default: 1)")
     add("--ranks", type=count, default=1, help="on this host, against DistributedDataParallel")
     add("--precision", choices=["fp32", "bf16"], default="fp32", help="bf16: against autocast")
@@ -81,12 +89,15 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     end = words.index("--") if "--" in words else len(words)
     args = parser.parse_intermixed_args(words[:end])
     args.caffe_flags = words[end + 1 :]
+    if args.inference and (args.ranks > 1 or args.batch or args.caffe_flags):
+        parser.error("--inference takes no --ranks, no --batch and no flags after --")
     if args.precision != "fp32":
         args.caffe_flags.insert(0, f"--precision={args.precision}")
 
+    known = DEPLOYED_NETS if args.inference else NETS
     for name in args.nets:
-        if name not in NETS:
-            parser.error(f"there is no net {name}; choose from {', '.join(NETS)}")
+        if name not in known:
+            parser.error(f"there is no net {name}; choose from {', '.join(known)}")
     for flag in ("caffe", "python"):
         program = shutil.which(getattr(args, flag))
         if program is None:
@@ -94,12 +105,14 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         # Jobs run in other folders. Resolving links would leave a virtual environment.
         setattr(args, flag, Path(program).absolute())
     if args.feed is not None:
-        if args.nets or args.caffe_flags or args.batch or args.threads * args.ranks > 1:
+        others = args.nets or args.caffe_flags or args.batch or args.inference
+        if others or args.threads * args.ranks > 1:
             parser.error("--feed takes only --caffe, --python, --rounds, --seconds and --keep")
         return args
-    finds_torch = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
-    if subprocess.run([args.python, "-c", finds_torch]).returncode != 0:
-        parser.error(f"{args.python} has no PyTorch; name one that has with --python")
+    module, peer = ("onnxruntime", "ONNX Runtime") if args.inference else ("torch", "PyTorch")
+    finds_peer = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{module}'))"
+    if subprocess.run([args.python, "-c", finds_peer]).returncode != 0:
+        parser.error(f"{args.python} has no {peer}; name one that has with --python")
     return args
 
 
@@ -146,6 +159,38 @@ def cpu_model() -> str:
     return f"{names[0]} ({', '.join(features) or 'no wide vectors'})"
 
 
+def compare_inference(args: argparse.Namespace) -> None:
+    # A build has the package beside its tools. Otherwise --python must have it installed.
+    paths = [SCRIPTS, args.caffe.parent.parent / "python"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    command = [args.python, "-m", "bench.inference", f"--caffe={args.caffe}"]
+    command += [f"--threads={args.threads}", f"--precision={args.precision}"]
+    command += [f"--seconds={args.rounds * args.seconds}"]
+    print("| Net | Image | Doppio | ONNX Runtime | Speed-up |\n|---|---|---|---|---|", flush=True)
+    for name in args.nets or DEPLOYED_NETS:
+        net = DEPLOYED_NETS[name]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (args.keep or Path(scratch)) / name
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / caffe_job.DEPLOY).write_text(caffe_job.Prototxt(name, net).text)
+            run = subprocess.run(
+                command, cwd=folder, env=environment, capture_output=True, text=True
+            )
+        if run.returncode != 0:
+            sys.exit(f"{run.stderr}error: timing {name} failed")
+        result = json.loads(run.stdout)
+        ours, theirs = result["doppio"], result["onnxruntime"]
+        print(
+            f"| {name} | {net.width}x{net.height} | {1000 * ours:.2f} ms | {1000 * theirs:.2f} ms "
+            f"| {theirs / ours:.2f} |",
+            flush=True,
+        )
+    print(
+        f"\n{cpu_model()}; {args.threads} thread(s); {args.precision}; "
+        f"ONNX Runtime {result['version']} in fp32."
+    )
+
+
 def main() -> None:
     args = parse_arguments(sys.argv[1:])
     if args.feed is not None:
@@ -155,6 +200,9 @@ def main() -> None:
                 args.caffe, args.python, args.feed, args.rounds, args.seconds, folder
             )
         print(f"{text}; {cpu_model()}.")
+        return
+    if args.inference:
+        compare_inference(args)
         return
     print(
         "| Net | Batch | Doppio's step | PyTorch's step | Speed-up "

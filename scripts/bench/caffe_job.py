@@ -1,4 +1,7 @@
-"""Writes what `caffe train` needs for a net: its prototxt, a solver and a store of noise."""
+"""Writes what `caffe train` needs for a net: its prototxt, a solver and a store of noise.
+
+For inference it writes only a prototxt.
+"""
 
 import json
 import random
@@ -10,6 +13,7 @@ from bench import description as d
 from bench.measure import output_of
 
 NET = "net.prototxt"
+DEPLOY = "deploy.prototxt"
 SOLVER = "solver.prototxt"
 STORE = "noise_lmdb"
 # The store's pages count in caffe's resident size, and each record is a file at first.
@@ -19,13 +23,26 @@ XAVIER = 'weight_filler { type: "xavier" }'
 
 
 class Prototxt:
-    def __init__(self, name: str, net: d.Net) -> None:
+    def __init__(self, name: str, net: d.Net | d.DeployedNet) -> None:
+        self._counts = Counter[str]()
+        self.text = f'name: "{name}"\n'
+        if isinstance(net, d.Net):
+            self._train(net)
+        else:
+            self._deploy(net)
+
+    def _deploy(self, net: d.DeployedNet) -> None:
+        shape = f"dim: 1 dim: 3 dim: {net.height} dim: {net.width}"
+        self._add("Input", [], f"input_param {{ shape {{ {shape} }} }}", top="data")
+        features = self._chain(net.layers, "data")
+        self._add("Softmax", [self._chain(net.scores, features)])
+        self._chain(net.boxes, features)
+
+    def _train(self, net: d.Net) -> None:
         transform = "mean_value: 128 scale: 0.015625"
         if net.images.side < net.images.stored_side:
             transform += f" crop_size: {net.images.side} mirror: true"
-        self._counts = Counter[str]()
-        self.text = (
-            f'name: "{name}"\n'
+        self.text += (
             'layer { name: "data" type: "Data" top: "data" top: "label"\n'
             f"        transform_param {{ {transform} }}\n"
             f'        data_param {{ source: "{STORE}" backend: LMDB batch_size: {net.batch} }} }}\n'
@@ -69,6 +86,8 @@ class Prototxt:
                 return self._add("Scale", [y], "scale_param { bias_term: true }", top=y)
             case d.Relu():
                 return self._add("ReLU", [x], top=x)
+            case d.Prelu():
+                return self._add("PReLU", [x], top=x)
             case d.Dropout(ratio):
                 settings = f"dropout_param {{ dropout_ratio: {ratio} }}"
                 return self._add("Dropout", [x], settings, top=x)

@@ -52,6 +52,11 @@ class Relu:
 
 
 @dataclass(frozen=True)
+class Prelu:
+    """With a slope for each channel. It works in place too."""
+
+
+@dataclass(frozen=True)
 class Dropout:
     ratio: float
 
@@ -77,7 +82,10 @@ class Residual:
     shortcut: Chain
 
 
-Layer = Conv | Dense | Pool | GlobalAverage | BatchNorm | Relu | Dropout | Lrn | Concat | Residual
+Activation = Relu | Prelu
+Layer = (
+    Conv | Dense | Pool | GlobalAverage | BatchNorm | Activation | Dropout | Lrn | Concat | Residual
+)
 Chain = Sequence[Layer]
 
 
@@ -98,3 +106,14 @@ class Net:
     images: Images
     batch: int
     layers: Chain
+
+
+@dataclass(frozen=True)
+class DeployedNet:
+    """It takes one colour image. A softmax follows `scores`; a detector also has `boxes`."""
+
+    height: int
+    width: int
+    layers: Chain
+    scores: Chain = ()
+    boxes: Chain = ()

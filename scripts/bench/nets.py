@@ -6,6 +6,7 @@ from bench.description import (
     Concat,
     Conv,
     Dense,
+    DeployedNet,
     Dropout,
     GlobalAverage,
     Images,
@@ -13,6 +14,7 @@ from bench.description import (
     Lrn,
     Net,
     Pool,
+    Prelu,
     Relu,
     Residual,
 )
@@ -156,6 +158,34 @@ def densenet() -> Net:
         width += depth * growth
     return Net(CIFAR, 16, [*layers, BatchNorm(), Relu(), GlobalAverage(), Dense(10)])
 
+
+def resnet18() -> Net:
+    layers = [*conv_norm(64, 7, stride=2), Relu(), Pool(3, 2)]
+    for width, first_stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+        for stride in (first_stride, 1):
+            branch = [*conv_norm(width, 3, stride), Relu(), *conv_norm(width, 3)]
+            layers += [Residual(branch, conv_norm(width, 1, 2) if stride == 2 else []), Relu()]
+    return Net(IMAGENET, 16, [*layers, GlobalAverage(), Dense(1000)])
+
+
+def pnet() -> DeployedNet:
+    """The first stage of the face detector MTCNN, on one level of its pyramid."""
+    layers: Chain = [Conv(10, 3), Prelu(), Pool(2, 2), Conv(16, 3), Prelu(), Conv(32, 3), Prelu()]
+    return DeployedNet(240, 320, layers, scores=[Conv(2, 1)], boxes=[Conv(4, 1)])
+
+
+def deployed(net: Net) -> DeployedNet:
+    return DeployedNet(net.images.side, net.images.side, net.layers)
+
+
+DEPLOYED_NETS = {
+    "resnet18": deployed(resnet18()),
+    "resnet50": deployed(resnet50()),
+    "googlenet": deployed(googlenet()),
+    "squeezenet": deployed(squeezenet()),
+    "mobilenet": deployed(mobilenet()),
+    "pnet": pnet(),
+}
 
 NETS = {
     describe.__name__: describe()

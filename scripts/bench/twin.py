@@ -53,6 +53,15 @@ class Lrn(nn.Module):  # type: ignore[misc, name-defined, unused-ignore]
         return x * sums.add_(1).pow(-self.settings.beta)
 
 
+class LazyPrelu(nn.Module):  # type: ignore[misc, name-defined, unused-ignore]
+    """Takes the number of its slopes from the first batch."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not hasattr(self, "prelu"):
+            self.prelu = nn.PReLU(x.shape[1])
+        return self.prelu(x)
+
+
 def module_of(layer: d.Layer) -> Module:
     """Lazy modules take their input's width from the first batch, and then become plain ones."""
     match layer:
@@ -68,6 +77,8 @@ def module_of(layer: d.Layer) -> Module:
             return nn.LazyBatchNorm2d()
         case d.Relu():
             return nn.ReLU(inplace=True)
+        case d.Prelu():
+            return LazyPrelu()
         case d.Dropout(ratio):
             return nn.Dropout(ratio)
         case d.Lrn():
