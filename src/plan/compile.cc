@@ -30,6 +30,7 @@ Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
     MoveGates(graph, target);
     Fuse(graph, target);
   }
+  if (options.optimize && !options.backward) FoldNormalizations(graph, target);
   if (options.optimize && runs_in_one_go) RecomputeNormalized(graph, target);
   if (options.optimize) PlaceParts(graph, target);
 

@@ -38,6 +38,10 @@ std::vector<Contribution> ContributionsOf(const std::vector<Graph::RunningSum>& 
 // Drops the nodes that neither a result, the loss nor a contribution depends on.
 void Prune(Graph& graph, ValueId loss);
 
+// Merges each BatchNorm that has stored statistics, and all that is fused into it, with the
+// convolution before it. Requires: the graph has no backward pass.
+void FoldNormalizations(Graph& graph, const Target& target);
+
 // Moves the gates, which are the gradients of ReLUs, to where they cost least, for the second round
 // of fusion to take them.
 void MoveGates(Graph& graph, const Target& target);

@@ -1,12 +1,13 @@
 target_sources(doppio PRIVATE
   cpu_device.cc cpu_options.cc cpu_target.cc kernel_registry.cc lanes.cc parallel.cc peak.cc
-  path_meter.cc
+  packed_weights.cc path_meter.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc
   tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/im2col_convolution.cc
   tuned/lrn.cc tuned/normalization.cc tuned/paired_convolution.cc tuned/pieces.cc
+  tuned/small_product.cc
   tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX dnnl::dnnl)
 # Ranks on CPUs with and without FMA must make the same update.

@@ -15,7 +15,9 @@
 #include "base/text.h"
 #include "device/cpu/cpu_target.h"
 #include "device/cpu/lanes.h"
+#include "device/cpu/packed_weights.h"
 #include "device/cpu/peak.h"
+#include "graph/op_type.h"
 
 namespace doppio {
 namespace {
@@ -37,11 +39,32 @@ class SumsGuard {
   int exceptions_ = std::uncaught_exceptions();
 };
 
+// A node writes only its outputs, unless it has side effects.
+bool MayWriteParameters(const Plan& plan) {
+  const auto is_parameter = [&](ValueId id) {
+    return id != kNoValue && plan.graph.values[id].space == Space::kParameters;
+  };
+  return std::ranges::any_of(plan.graph.nodes, [&](const Node& node) {
+    return (!node.is_view() && std::ranges::any_of(node.outputs, is_parameter)) ||
+           (node.type().has_side_effects && std::ranges::any_of(node.inputs, is_parameter));
+  });
+}
+
+// An update follows such a Plan, so packed weights would only cost it memory.
+bool IsTraining(const Plan& plan) {
+  return plan.saved_bytes > 0 || !plan.contributions.empty() ||
+         std::ranges::any_of(plan.graph.nodes, &Node::backward);
+}
+
 class CpuProgram : public Program {
  public:
-  CpuProgram(const Plan& plan, const CpuTarget& target, const Spaces& spaces, Exchange* exchange)
+  CpuProgram(const Plan& plan, const CpuTarget& target, const Spaces& spaces,
+             PackedWeights& packed_weights, Exchange* exchange)
       : plan_(plan),
         spaces_(spaces),
+        packed_weights_(packed_weights),
+        writes_parameters_(MayWriteParameters(plan)),
+        keeps_weights_(!writes_parameters_ && !IsTraining(plan)),
         exchange_(exchange),
         threads_(target.threads()),
         lanes_(plan, target.options()),
@@ -57,6 +80,8 @@ class CpuProgram : public Program {
     std::ranges::copy(inputs, inputs_.begin());
     SetLibraryThreads(threads_);
     const DenormalsFlushed flushed(threads_);
+    if (writes_parameters_) packed_weights_.Clear();
+    if (keeps_weights_) FindPackedWeights();
     const bool sums = exchange_ != nullptr && state.last_on_rank;
     const SumsGuard guard(exchange_);
     auto bucket = sums ? plan_.buckets.begin() : plan_.buckets.end();
@@ -101,6 +126,20 @@ class CpuProgram : public Program {
   void Finish() override {}
 
  private:
+  // Only the device's own parameters have copies, since it sees no change of any other memory.
+  void FindPackedWeights() {
+    const bool is_bound = bound_[Space::kParameters] != nullptr;
+    for (int step = 0; step < plan_.size(); ++step) {
+      KeptWeights* const kept = kernels_[step].kept_weights.get();
+      if (kept == nullptr) continue;
+      const ValueId weights = plan_.node(step).inputs[kept->input];
+      const bool is_own = !is_bound && plan_.graph.values[weights].space == Space::kParameters;
+      kept->packed = is_own ? packed_weights_.Find(
+                                  reinterpret_cast<const float*>(AddressOf(weights)), kept->packing)
+                            : nullptr;
+    }
+  }
+
   std::span<float> MemoryOf(const Bucket& bucket) const {
     return spaces_.at(Space::kGradients)
         ->As<float>()
@@ -123,6 +162,9 @@ class CpuProgram : public Program {
 
   const Plan& plan_;
   const Spaces& spaces_;
+  PackedWeights& packed_weights_;
+  bool writes_parameters_;
+  bool keeps_weights_;
   Exchange* exchange_;
   int threads_;
   LaneRunner lanes_;
@@ -168,12 +210,15 @@ class CpuDevice : public Device {
 
   void Allocate(Space space, int64_t floats) override {
     const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
+    // Winograd's usual points take four times the room of their filters.
+    if (space == Space::kParameters) packed_weights_.SetLimit(4 * bytes + (32 << 20));
     spaces_[space] = space == Space::kGradients && exchange_ != nullptr
                          ? exchange_->AllocateGradients(bytes)
                          : std::make_shared<Buffer>(bytes);
   }
 
   void Write(Space space, int64_t begin, std::span<const float> values) override {
+    if (space == Space::kParameters) packed_weights_.Clear();
     std::ranges::copy(values, spaces_.at(space)->As<float>().subspan(begin, values.size()).begin());
   }
 
@@ -214,7 +259,7 @@ class CpuDevice : public Device {
     } else if (arena->size() < plan.arena_bytes) {
       arena = WithRoomToGrow(plan.arena_bytes);
     }
-    return std::make_unique<CpuProgram>(plan, target_, spaces_, exchange_);
+    return std::make_unique<CpuProgram>(plan, target_, spaces_, packed_weights_, exchange_);
   }
 
  private:
@@ -225,6 +270,7 @@ class CpuDevice : public Device {
 
   CpuTarget target_;
   Spaces spaces_;
+  PackedWeights packed_weights_;
   // The next copy reuses it once its holders have let go: new pages cost far more than the copying.
   DeviceBuffer last_copy_;
   Exchange* exchange_ = nullptr;

@@ -39,6 +39,10 @@ bool CpuTarget::CanFuse(const Graph& graph, const Node& fused) const {
   return EntryFor(fused, options_).fuses({{graph, fused}, options_});
 }
 
+bool CpuTarget::CanFold(const Graph& graph, const Node& folded) const {
+  return EntryFor(folded, options_).folds({{graph, folded}, options_});
+}
+
 Layout CpuTarget::ImageLayout(const Graph& graph, const Node& node) const {
   const bool channels_last = EntryFor(node, options_).channels_last({{graph, node}, options_});
   return channels_last ? Layout::kChannelsLast : Layout::kRowMajor;

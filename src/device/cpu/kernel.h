@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "device/cpu/cpu_options.h"
+#include "device/cpu/packed_weights.h"
 #include "device/cpu/parallel.h"
 #include "device/cpu/simd/dispatch.h"
 #include "device/device.h"
@@ -33,11 +35,20 @@ struct KernelRequest : OperandSpecs {
   }
 };
 
+// Lets a kernel use weights that were packed before its run.
+struct KeptWeights {
+  size_t input = 0;  // The operand that holds the weights.
+  Packing packing;
+  // The Program sets this before each run. While it is null, the kernel packs for itself.
+  const float* packed = nullptr;
+};
+
 // A kernel for one node. `run` may refer to the graph, which must then outlive it.
 struct Kernel {
   std::function<void(const Operands&)> run;
   int64_t workspace_floats = 0;
   std::string algorithm = "plain";
+  std::shared_ptr<KeptWeights> kept_weights{};
 };
 
 }  // namespace doppio

@@ -44,7 +44,8 @@ double ConvolutionFlops(const TensorSpec& maps, const TensorSpec& weights) {
 
 const OpType Convolution::kType({
     .name = "Convolution",
-    .inputs = {Role::kData, Role::kWeights, Role::kWeights},
+    .inputs = {Role::kData, Role::kWeights, Role::kWeights, Role::kData, Role::kConstant,
+               Role::kConstant, Role::kWeights, Role::kWeights},
     .outputs = ConvolutionOutputs,
     .gradient = ConvolutionGradient,
     .layout = ImageLayouts,

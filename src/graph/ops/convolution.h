@@ -9,12 +9,15 @@
 // The three passes of a convolution over two spatial axes.
 namespace doppio::ops {
 
-// (x, weights, [bias]) -> y
+// (x, weights, [bias], [addend], [mean], [variance], [scale], [shift]) -> y. The last five inputs
+// and `epsilon` are those of a Normalize that is folded in, and then there is no gradient.
 struct Convolution {
   static const OpType kType;
+  enum Input { kX, kWeights, kBias, kAddend, kMean, kVariance, kScale, kShift };
   Window window;
   int64_t groups = 1;
   bool relu = false;  // Fused.
+  float epsilon = 0;
 };
 
 // (dy, weights, [addend], [gate]) -> dx. It is also a deconvolution's forward pass.

@@ -102,6 +102,10 @@ struct Tile {
   // Tests each part of the epilogue once for the tile, not once for each vector.
   DOPPIO_INLINE void Store(const Product& p, const Panel& panel) {
     if (const float* bias = p.epilogue.bias) {
+      if (const float* gain = p.epilogue.gain) {
+        ForEach([&](Vec& sum, int64_t column, int64_t, auto lanes)
+                    DOPPIO_INLINE_LAMBDA { sum *= lanes.Load(gain + panel.column + column); });
+      }
       ForEach([&](Vec& sum, int64_t column, int64_t, auto lanes)
                   DOPPIO_INLINE_LAMBDA { sum += lanes.Load(bias + panel.column + column); });
     }

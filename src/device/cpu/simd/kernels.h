@@ -21,6 +21,7 @@ struct Epilogue {
   const void* addend = nullptr;
   const void* gate = nullptr;  // The result is 0 unless this is positive.
   bool relu = false;
+  const float* gain = nullptr;  // It multiplies each channel before all else, and needs a bias.
 };
 
 // Pixels, or the rows of a matrix.

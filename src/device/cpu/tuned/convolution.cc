@@ -2,6 +2,8 @@
 
 #include "device/cpu/tuned/convolution.h"
 
+#include <cmath>
+#include <iterator>
 #include <limits>
 #include <span>
 #include <utility>
@@ -53,24 +55,40 @@ bool IsSparse(std::span<const float> filter) {
 }
 
 // Sparse filters give zeros even where the image is not blank, and only direct sums keep those
-// exact. The first floats of the workspace remember the choice from slice to slice.
+// exact. The first floats of the workspace, or of the kept weights, remember the choice.
 Algorithm DirectWhileFiltersAreSparse(const ConvolutionTask& task, Algorithm winograd) {
   constexpr int64_t kChoiceFloats = 16;
+  const auto choose = [filters = task.y[1], size = task.x[1] * task.taps()](const float* weights) {
+    int64_t dense = 0;
+    while (dense < filters && !IsSparse(std::span(weights + dense * size, size))) ++dense;
+    return dense < filters ? 1.0F : 0.0F;
+  };
   Algorithm direct = GemmConvolution(task);
   const int64_t floats =
       kChoiceFloats + std::max(winograd.workspace_floats, direct.workspace_floats);
-  return {[filters = task.y[1], size = task.x[1] * task.taps(), run_direct = std::move(direct.run),
+  Packing packing;
+  if (winograd.packing.floats > 0) {
+    packing.layout = std::move(direct.packing.layout);
+    std::ranges::copy(winograd.packing.layout, std::back_inserter(packing.layout));
+    packing.floats = kChoiceFloats + std::max(winograd.packing.floats, direct.packing.floats);
+    packing.pack = [choose, pack_direct = std::move(direct.packing.pack),
+                    pack_winograd = std::move(winograd.packing.pack)](const float* weights,
+                                                                      float* packed) {
+      *packed = choose(weights);
+      (*packed != 0 ? pack_direct : pack_winograd)(weights, packed + kChoiceFloats);
+    };
+  }
+  return {[choose, run_direct = std::move(direct.run),
            run_winograd = std::move(winograd.run)](ConvolutionOperands m) {
             float& is_direct = *std::exchange(m.workspace, m.workspace + kChoiceFloats);
-            if (m.first_slice) {
-              int64_t dense = 0;
-              while (dense < filters && !IsSparse(std::span(m.weights + dense * size, size)))
-                ++dense;
-              is_direct = dense < filters ? 1 : 0;
+            if (m.packed != nullptr) {
+              is_direct = *std::exchange(m.packed, m.packed + kChoiceFloats);
+            } else if (m.first_slice) {
+              is_direct = choose(m.weights);
             }
             (is_direct != 0 ? run_direct : run_winograd)(m);
           },
-          floats, std::move(winograd.name)};
+          floats, std::move(winograd.name), std::move(packing)};
 }
 
 bool UsesPaired(const ConvolutionTask& task, Kind wanted) {
@@ -113,7 +131,24 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
   return DirectWhileFiltersAreSparse(task, WinogradConvolution(task, *best));
 }
 
-// Runs an algorithm for each group, on a workspace of its own.
+// Works out what a folded Normalize makes of the bias, and its gain.
+void FoldStatistics(const Operands& m, int64_t channels, float epsilon, float* gains,
+                    float* offsets) {
+  using Op = ops::Convolution;
+  const float* bias = m.in(Op::kBias);
+  const float* mean = m.in(Op::kMean);
+  const float* variance = m.in(Op::kVariance);
+  const float* scale = m.in(Op::kScale);
+  const float* shift = m.in(Op::kShift);
+  for (int64_t c = 0; c < channels; ++c) {
+    gains[c] = (scale != nullptr ? scale[c] : 1) / std::sqrt(variance[c] + epsilon);
+    offsets[c] =
+        ((bias != nullptr ? bias[c] : 0) - mean[c]) * gains[c] + (shift != nullptr ? shift[c] : 0);
+  }
+}
+
+// Runs an algorithm for each group, on a workspace of its own. After those come the gains and the
+// offsets of a folded Normalize.
 struct Groups {
   void operator()(const Operands& m) const {
     const bool writes_weights = pass == Pass::kWeightGradient;
@@ -123,8 +158,9 @@ struct Groups {
                               .bias_gradient = writes_weights ? m.out(1) : nullptr,
                               .workspace = m.workspace,
                               .first_slice = m.first_slice,
-                              .last_slice = m.last_slice};
-    if (pass == Pass::kForward) group.epilogue = {.bias = m.in(2), .relu = relu};
+                              .last_slice = m.last_slice,
+                              .packed = kept ? kept->packed : nullptr};
+    if (pass == Pass::kForward) group.epilogue = ForwardEpilogue(m);
     if (pass == Pass::kDataGradient) group.epilogue = GradientEpilogue(m);
     for (int64_t index = 0; index < count; ++index) {
       algorithm.run(group);
@@ -134,7 +170,37 @@ struct Groups {
       if (group.bias_gradient != nullptr) group.bias_gradient += outputs;
       group.epilogue = Advanced(group.epilogue, outputs * result.element_bytes, outputs);
       group.workspace += algorithm.workspace_floats;
+      if (group.packed != nullptr) group.packed += algorithm.packing.floats;
     }
+  }
+
+  simd::Epilogue ForwardEpilogue(const Operands& m) const {
+    simd::Epilogue epilogue{.bias = m.in(ops::Convolution::kBias), .relu = relu};
+    if (!folded_epsilon) return epilogue;
+    float* gains = m.workspace + count * algorithm.workspace_floats;
+    float* offsets = gains + vector_floats();
+    if (m.first_slice) FoldStatistics(m, count * outputs, *folded_epsilon, gains, offsets);
+    epilogue.gain = gains;
+    epilogue.bias = offsets;
+    epilogue.addend = m.in(ops::Convolution::kAddend);
+    return epilogue;
+  }
+
+  int64_t vector_floats() const { return RoundUp(count * outputs, 16); }
+  int64_t workspace_floats() const {
+    return count * algorithm.workspace_floats + (folded_epsilon ? 2 * vector_floats() : 0);
+  }
+
+  // Packs one group after another.
+  Packing PackingOfAll() const {
+    Packing all{algorithm.packing.layout, count * algorithm.packing.floats,
+                [one = algorithm.packing, groups = count, step = weights](const float* blob,
+                                                                          float* packed) {
+                  for (int64_t i = 0; i < groups; ++i)
+                    one.pack(blob + i * step, packed + i * one.floats);
+                }};
+    all.layout.insert(all.layout.end(), {count, static_cast<int64_t>(pass)});
+    return all;
   }
 
   Algorithm algorithm;
@@ -147,7 +213,14 @@ struct Groups {
   int64_t inputs;
   int64_t outputs;
   int64_t weights;
+  std::optional<float> folded_epsilon{};
+  std::shared_ptr<KeptWeights> kept{};
 };
+
+bool IsFolded(const KernelRequest& request) {
+  return request.node.Is<ops::Convolution>() &&
+         request.node.input(ops::Convolution::kMean) != kNoValue;
+}
 
 // Each piece takes some images.
 Kernel OneDnnInPieces(const KernelRequest& request, const ConvolutionProblem& problem) {
@@ -201,7 +274,11 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
              task.source()[1],
              task.result()[1],
              task.y[1] * (problem.x[1] / problem.groups) * task.taps()};
-  Kernel kernel{{}, groups * run.algorithm.workspace_floats, run.algorithm.name};
+  if (IsFolded(request)) run.folded_epsilon = request.op<ops::Convolution>().epsilon;
+  if (problem.pass != Pass::kWeightGradient && run.algorithm.packing.floats > 0) {
+    run.kept = std::make_shared<KeptWeights>(KeptWeights{1, run.PackingOfAll()});
+  }
+  Kernel kernel{{}, run.workspace_floats(), run.algorithm.name, run.kept};
   kernel.run = std::move(run);
   return kernel;
 }
@@ -220,6 +297,11 @@ bool FirstInputIfOwn(const KernelRequest& request, ValueId operand) {
   return IsOwnConvolution(request) && FirstInputOnly(request, operand);
 }
 
+bool ForwardTakesPitch(const KernelRequest& request, ValueId operand) {
+  const bool adds = request.node.input(ops::Convolution::kAddend) != kNoValue;
+  return adds ? FirstInputIfOwn(request, operand) : IsOwnConvolution(request);
+}
+
 int64_t LeastConvolutionSlice(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
   if (UsesOneDnn(problem, request.options)) return 0;
@@ -235,7 +317,8 @@ std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelReq
 }
 DOPPIO_REGISTER_KERNEL(kTuned, Convolution, .channels_last = Always,
                        .starts_bf16 = IsOwnConvolution, .fuses = Always,
-                       .takes_pitch = AnyOperandIfOwn, .least_slice = LeastConvolutionSlice);
+                       .takes_pitch = ForwardTakesPitch, .least_slice = LeastConvolutionSlice,
+                       .folds = IsOwnConvolution);
 
 std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
                                  const KernelRequest& request) {

@@ -46,18 +46,30 @@ struct ConvolutionOperands {
   float* workspace = nullptr;  // It is kept from the first slice to the last.
   bool first_slice = true;
   bool last_slice = true;
+  const float* packed = nullptr;  // If set, it holds what the algorithm's Packing makes.
 };
 
 struct Algorithm {
   std::function<void(const ConvolutionOperands&)> run;
   int64_t workspace_floats = 0;
   std::string name;
+  Packing packing{};
 };
 
+// A runner whose packed weights can be kept has packed_layout, packed_floats and PackAll.
 template <typename Runner>
 Algorithm AlgorithmOf(Runner runner, std::string name) {
   const int64_t floats = RoundUp(runner.workspace_floats(), 16);
-  return {std::move(runner), floats, std::move(name)};
+  if constexpr (requires { runner.packed_layout(); }) {
+    const auto shared = std::make_shared<const Runner>(std::move(runner));
+    return {[shared](const ConvolutionOperands& m) { (*shared)(m); },
+            floats,
+            std::move(name),
+            {shared->packed_layout(), RoundUp(shared->packed_floats(), 16),
+             std::bind_front(&Runner::PackAll, shared)}};
+  } else {
+    return {std::move(runner), floats, std::move(name)};
+  }
 }
 
 // Returns the first `count` multiples of `step`, from 0.

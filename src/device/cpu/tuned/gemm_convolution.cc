@@ -53,13 +53,19 @@ class PatchProduct {
     return panels_ * panel_floats_ + task_.threads * scratch_floats_;
   }
 
+  std::vector<int64_t> packed_layout() const {
+    std::vector<int64_t> layout = tap_rows_;
+    layout.insert(layout.end(), {inputs_, outputs_, width_, words_, task_.word_elements()});
+    return layout;
+  }
+  int64_t packed_floats() const { return panels_ * panel_floats_; }
+  void PackAll(const float* weights, float* packed) const {
+    std::vector<float> scratch(task_.word_elements() == 2 ? task_.threads * scratch_floats_ : 0);
+    PackPanels(weights, packed, scratch.data());
+  }
+
   void operator()(const ConvolutionOperands& m) const {
-    if (m.first_slice) {
-      // Only floats without gaps can be packed a few inputs at a time.
-      const int64_t grain = has_gaps_ || task_.word_elements() == 2 ? inputs_ : 16;
-      ForEachPanelPiece(task_.threads, panels_, inputs_, grain,
-                        [&](int64_t panel, Share inputs) { Pack(m, panel, inputs); });
-    }
+    if (m.first_slice && m.packed == nullptr) PackPanels(m.weights, m.workspace, ScratchOf(m, 0));
     // The phases take turns, since their results lie between each other's.
     const int64_t turns = phases_[0].walk.blocks();
     split_.Run([&](int part, Share share, Share channels) {
@@ -119,11 +125,20 @@ class PatchProduct {
     return m.workspace + panels_ * panel_floats_ + part * scratch_floats_;
   }
 
-  // A panel is [word][width].
-  void Pack(const ConvolutionOperands& m, int64_t panel, Share inputs) const {
+  // Only bfloat16 needs the threads' scratch memory.
+  void PackPanels(const float* weights, float* packed, float* scratch) const {
+    const bool pairs = task_.word_elements() == 2;
+    // Only floats without gaps can be packed a few inputs at a time.
+    const int64_t grain = has_gaps_ || pairs ? inputs_ : 16;
+    ForEachPanelPiece(task_.threads, panels_, inputs_, grain, [&](int64_t panel, Share inputs) {
+      float* words = packed + panel * panel_floats_;
+      Pack(weights, panel, inputs, pairs ? scratch + inputs.part * scratch_floats_ : words, words);
+    });
+  }
+
+  // A panel is [word][width]. `rows` takes it as floats first, and may be `words`.
+  void Pack(const float* weights, int64_t panel, Share inputs, float* rows, float* words) const {
     const simd::PackingKernels& packing = task_.floats->packing;
-    float* words = m.workspace + panel * panel_floats_;
-    float* rows = task_.word_elements() == 2 ? ScratchOf(m, inputs.part) : words;
     const int64_t count = std::min(width_, outputs_ - panel * width_);
     const int64_t taps = task_.taps();
     if (has_gaps_) {
@@ -138,18 +153,19 @@ class PatchProduct {
                          .columns = inputs.size() * taps,
                          .source_step = inputs_ * taps,
                          .target_rows = packed_rows_.data() + inputs.begin * taps},
-                        m.weights + (panel * width_ * inputs_ + inputs.begin) * taps, rows);
+                        weights + (panel * width_ * inputs_ + inputs.begin) * taps, rows);
     } else if (taps == 1) {
-      packing.copy(inputs.size(), count,
-                   {m.weights + inputs.begin * outputs_ + panel * width_, outputs_},
-                   {rows + packed_rows_[0] + inputs.begin * width_, width_});
+      packing.copy(
+          inputs.size(), count,
+          {const_cast<float*>(weights) + inputs.begin * outputs_ + panel * width_, outputs_},
+          {rows + packed_rows_[0] + inputs.begin * width_, width_});
     } else {
       for (int64_t input = inputs.begin; input < inputs.end; ++input) {
         packing.transpose({.rows = count,
                            .columns = taps,
                            .source_step = taps,
                            .target_rows = packed_rows_.data()},
-                          m.weights + (input * outputs_ + panel * width_) * taps,
+                          weights + (input * outputs_ + panel * width_) * taps,
                           rows + input * width_);
       }
     }
@@ -170,6 +186,7 @@ class PatchProduct {
       if (streams) prefetch.AddResult(m, outputs_, walk.ResultPixels(next));
       prefetch.Add(m.source, inputs_, walk.SourcePixels(next));
     }
+    const float* packed = m.packed != nullptr ? m.packed : m.workspace;
     const int64_t rows = walk.PixelsOf(block);
     const int64_t offset = walk.FirstResult(block) * m.result.step + channels.begin;
     task_.simd->gemm.multiply(
@@ -182,7 +199,7 @@ class PatchProduct {
          .runs = std::ssize(phase.runs),
          .run_words = phase.run_words,
          .a_step = task_.word_elements(),
-         .b = m.workspace + channels.begin / width_ * panel_floats_ + phase.first_word * width_,
+         .b = packed + channels.begin / width_ * panel_floats_ + phase.first_word * width_,
          .b_depth_step = width_,
          .b_panel_step = panel_floats_,
          .c = m.result.At(offset),

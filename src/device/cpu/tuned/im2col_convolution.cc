@@ -150,8 +150,12 @@ class Im2colForward {
                                     m.workspace + SumsOf(filters.begin),
                                     static_cast<float*>(y.data));
       const simd::Epilogue epilogue = Advanced(m.epilogue, 0, filters.begin);
-      task_.simd->channels.apply({.shift = epilogue.bias, .relu = epilogue.relu}, patches_.pixels(),
-                                 filters.size(), y, {}, y);
+      task_.simd->channels.apply(
+          {.scale = epilogue.gain, .shift = epilogue.bias, .relu = epilogue.relu},
+          patches_.pixels(), filters.size(), y,
+          m.epilogue.addend != nullptr ? m.result.On(m.epilogue.addend).From(0, filters.begin)
+                                       : simd::Rows{},
+          y);
     });
   }
 

@@ -39,7 +39,8 @@ inline simd::Epilogue GradientEpilogue(const Operands& m) {
 // The epilogue of the part of a result that starts `bytes` in, with that `channel`.
 inline simd::Epilogue Advanced(const simd::Epilogue& epilogue, int64_t bytes, int64_t channel) {
   return {epilogue.bias != nullptr ? epilogue.bias + channel : nullptr,
-          Advanced(epilogue.addend, bytes), Advanced(epilogue.gate, bytes), epilogue.relu};
+          Advanced(epilogue.addend, bytes), Advanced(epilogue.gate, bytes), epilogue.relu,
+          epilogue.gain != nullptr ? epilogue.gain + channel : nullptr};
 }
 
 // Whole cache lines for `floats`, and an odd number of them: rows that far apart spread over all

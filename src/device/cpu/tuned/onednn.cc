@@ -13,6 +13,7 @@
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/convolution.h"
 #include "device/cpu/tuned/pieces.h"
+#include "device/cpu/tuned/small_product.h"
 #include "graph/ops/matmul.h"
 
 namespace doppio::tuned {
@@ -199,6 +200,7 @@ Kernel MatMulBlock(const ops::MatMul& op, const KernelRequest& request, int64_t 
 }
 
 std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  if (std::optional<Kernel> small = SmallProduct(op, request)) return small;
   const Shape& y = request.out().shape;
   // oneDNN would wake all of many threads for a product that is worth only a few.
   constexpr int64_t kSmallProduct = 32 << 20;

@@ -47,11 +47,21 @@ class TilesInBlocks {
 
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
+  std::vector<int64_t> packed_layout() const {
+    const TileGeometry& g = stages_.geometry();
+    return {g.tile, g.side, g.in.channels, g.out.channels, stages_.width(), stages_.panel_floats()};
+  }
+  int64_t packed_floats() const { return filter_floats_; }
+  void PackAll(const float* weights, float* packed) const {
+    const ConvolutionOperands m{.weights = const_cast<float*>(weights), .workspace = packed};
+    ForEachFilters(m, [&](int64_t panel, Share inputs, float* filters) {
+      stages_.TransformFilters(m, panel, inputs, filters);
+    });
+  }
+
   void operator()(const ConvolutionOperands& m) const {
-    if (!stages_.is_weight_gradient() && m.first_slice) {
-      ForEachFilters(m, [&](int64_t panel, Share inputs, float* filters) {
-        stages_.TransformFilters(m, panel, inputs, filters);
-      });
+    if (!stages_.is_weight_gradient() && m.first_slice && m.packed == nullptr) {
+      PackAll(m.weights, m.workspace);
     }
     split_.Run([&](int part, Share tiles, Share channels) {
       bias_.Start(m, tiles.part, channels);
@@ -104,8 +114,10 @@ class TilesInBlocks {
     const Share inputs{0, g.in.channels};
     stages_.TransformInputs(m, tiles, 0, inputs, in);
     float* out = in + stages_.in_floats();
+    // Only the weights' gradient, which has nothing packed, writes there.
+    float* all_filters = m.packed != nullptr ? const_cast<float*>(m.packed) : m.workspace;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      float* filters = m.workspace + panel * stages_.panel_floats();
+      float* filters = all_filters + panel * stages_.panel_floats();
       if (stages_.is_weight_gradient()) {
         stages_.TransformOutputGradients(m, tiles, panel, out);
         stages_.Multiply(tiles.size(), panel, inputs,
@@ -142,6 +154,26 @@ class FiltersInPanels {
   }
 
   int64_t workspace_floats() const { return bias_.workspace_end(); }
+
+  std::vector<int64_t> packed_layout() const {
+    const TileGeometry& g = stages_.geometry();
+    return {g.tile, g.side, g.in.channels, g.out.channels, stages_.width(), stages_.panel_floats()};
+  }
+  // The points of larger tiles would take as long to read from memory as to compute.
+  int64_t packed_floats() const {
+    const bool pays = stages_.geometry().points <= 4 * stages_.task().taps();
+    return pays ? PackedOffset(stages_.panels(), 0) : 0;
+  }
+  void PackAll(const float* weights, float* packed) const {
+    const ConvolutionOperands m{.weights = const_cast<float*>(weights)};
+    ParallelFor(stages_.task().threads, stages_.panels(), 1, [&](Share panels) {
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+          stages_.TransformFilters(m, panel, InputsOf(chunk), packed + PackedOffset(panel, chunk));
+        }
+      }
+    });
+  }
 
   void operator()(const ConvolutionOperands& m) const {
     const TileGeometry& g = stages_.geometry();
@@ -180,13 +212,21 @@ class FiltersInPanels {
     }
     for (int64_t chunk = 0; chunk < chunks(); ++chunk, points.in += stages_.in_floats()) {
       const Share inputs = InputsOf(chunk);
-      if (!stages_.is_weight_gradient()) stages_.TransformFilters(m, panel, inputs, points.filters);
+      if (m.packed != nullptr) {
+        points.filters = const_cast<float*>(m.packed) + PackedOffset(panel, chunk);
+      } else if (!stages_.is_weight_gradient()) {
+        stages_.TransformFilters(m, panel, inputs, points.filters);
+      }
       stages_.Multiply(g.tiles, panel, inputs, points, !stages_.is_weight_gradient() && chunk > 0,
                        nullptr);
       if (stages_.is_weight_gradient())
         stages_.FinishFilters(m, panel, inputs, points.filters, 1, 0);
     }
     if (!stages_.is_weight_gradient()) stages_.FinishOutputs(m, tiles, panel, points.out);
+  }
+
+  int64_t PackedOffset(int64_t panel, int64_t chunk) const {
+    return (panel * chunks() + chunk) * stages_.panel_floats();
   }
 
   int64_t PanelOf(int part) const {
