@@ -201,6 +201,12 @@ struct Depthwise {
   int64_t source_image_step = 0;
   AxisLinks rows;
   AxisLinks columns;
+  // What `columns` was made from. The usual windows are computed from this, several pixels at once.
+  WindowAxis across;
+  bool is_transposed = false;  // The source has the maps, and the result the images.
+  int64_t source_width = 0;
+  int64_t source_step = 0;
+  int64_t tap_step = 0;
 };
 
 // [begin, end) are rows of the result, numbered through the batch.

@@ -10,7 +10,7 @@
 #define DOPPIO_INLINE [[gnu::always_inline]] inline
 #define DOPPIO_INLINE_LAMBDA __attribute__((always_inline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define DOPPIO_UNROLL _Pragma("GCC unroll 16")
+#define DOPPIO_UNROLL _Pragma("GCC unroll 24")
 
 // The vector type of the instruction set that is being compiled. Its intrinsics stay in this file.
 namespace doppio::simd::DOPPIO_ISA {
