@@ -3,94 +3,165 @@
 #include <cmath>
 #include <cstdint>
 
-#include "graph/ops/activations.h"
+#include "graph/activation_kind.h"
 
-// The arithmetic of Activation and LstmCell, for every device. Only a template can be constexpr
-// with these functions, and nvcc needs that to compile it for the GPU.
+// The arithmetic of activations and LSTM cells, for every device. V is a float or a vector of them,
+// and Math has the elementary functions for it. F has the members of ops::Activation.
+//
+// All is inlined, so that a switch on a known kind folds away, and no copy that was compiled for
+// one instruction set is left for the linker. Only a template can be constexpr with <cmath>, and
+// nvcc needs that to compile it for the GPU.
+#define DOPPIO_FORMULA [[gnu::always_inline]] constexpr
+
 namespace doppio {
 
-using ActivationKind = ops::Activation::Kind;
+template <typename V = float>
+struct ScalarMath {
+  static constexpr V Abs(V x) { return std::abs(x); }
+  static constexpr V Exp(V x) { return std::exp(x); }
+  static constexpr V Log(V x) { return std::log(x); }
+  static constexpr V Log1p(V x) { return std::log1p(x); }
+  static constexpr V Pow(V x, float exponent) { return std::pow(x, exponent); }
+  static constexpr V Tanh(V x) { return std::tanh(x); }
+};
 
-template <typename = void>
-constexpr float Sigmoid(float x) {
-  return 1 / (1 + std::exp(-x));
+template <typename Math = ScalarMath<>, typename V>
+DOPPIO_FORMULA V Sigmoid(V x) {
+  return 1 / (1 + Math::Exp(-x));
 }
 
 // log(1 + exp(x)), without overflow.
-template <typename = void>
-constexpr float Softplus(float x) {
-  return (x > 0 ? x : 0) + std::log1p(std::exp(x > 0 ? -x : x));
+template <typename Math = ScalarMath<>, typename V>
+DOPPIO_FORMULA V Softplus(V x) {
+  return (x > 0 ? x : V{}) + Math::Log1p(Math::Exp(x > 0 ? -x : x));
 }
 
 // The common exponents are much cheaper than pow.
-template <typename = void>
-constexpr float RaisedTo(float x, float exponent) {
-  if (exponent == 0) return 1;
+template <typename Math = ScalarMath<>, typename V>
+DOPPIO_FORMULA V RaisedTo(V x, float exponent) {
+  if (exponent == 0) return V{} + 1;
   if (exponent == 1) return x;
-  return exponent == 2 ? x * x : std::pow(x, exponent);
+  return exponent == 2 ? x * x : Math::Pow(x, exponent);
 }
 
 // A NaN input gives NaN, so that divergence is seen.
-template <typename = void>
-constexpr float Activate(const ops::Activation& f, float x) {
+template <typename Math = ScalarMath<>, typename F, typename V>
+DOPPIO_FORMULA V Activate(const F& f, V x) {
   switch (f.kind) {
     case ActivationKind::kSigmoid:
-      return Sigmoid(x);
+      return Sigmoid<Math>(x);
     case ActivationKind::kTanh:
-      return std::tanh(x);
+      return Math::Tanh(x);
     case ActivationKind::kSoftplus:
-      return Softplus(x);
+      return Softplus<Math>(x);
     case ActivationKind::kAbs:
-      return std::abs(x);
+      return Math::Abs(x);
+    case ActivationKind::kLeaky:
+      return x > 0 ? x : f.a * x;
     case ActivationKind::kElu:
-      return x > 0 ? x : f.a * (std::exp(x) - 1);
+      return x > 0 ? x : f.a * (Math::Exp(x) - 1);
     case ActivationKind::kSwish:
-      return x * Sigmoid(f.a * x);
+      return x * Sigmoid<Math>(f.a * x);
     case ActivationKind::kThreshold:
-      return x > f.a ? 1 : 0;
+      return x > f.a ? V{} + 1 : V{};
     case ActivationKind::kClip:
-      return x < f.a ? f.a : x > f.b ? f.b : x;
+      return x < f.a ? V{} + f.a : x > f.b ? V{} + f.b : x;
     case ActivationKind::kExp:
-      return std::exp(f.a * x + f.b);
+      return Math::Exp(f.a * x + f.b);
     case ActivationKind::kLog:
-      return f.c * std::log(f.a * x + f.b);
+      return f.c * Math::Log(f.a * x + f.b);
     case ActivationKind::kPower:
       break;
   }
-  return RaisedTo(f.a * x + f.b, f.c);
+  return RaisedTo<Math>(f.a * x + f.b, f.c);
 }
 
-// Returns the derivative. `at` is the function's output if SlopeNeedsOnlyOutput(), else its input.
-template <typename = void>
-constexpr float SlopeOf(const ops::Activation& f, float at) {
+// Returns the derivative at the input x.
+template <typename Math = ScalarMath<>, typename F, typename V>
+DOPPIO_FORMULA V SlopeAtInput(const F& f, V x) {
+  const V one = V{} + 1;
   switch (f.kind) {
-    case ActivationKind::kSigmoid:
-      return at * (1 - at);
-    case ActivationKind::kTanh:
-      return 1 - at * at;
+    case ActivationKind::kSigmoid: {
+      const V y = Sigmoid<Math>(x);
+      return y * (1 - y);
+    }
+    case ActivationKind::kTanh: {
+      const V y = Math::Tanh(x);
+      return 1 - y * y;
+    }
     case ActivationKind::kSoftplus:
-      return Sigmoid(at);
+      return Sigmoid<Math>(x);
     case ActivationKind::kAbs:
-      return at > 0 ? 1.0F : at < 0 ? -1.0F : 0.0F;
+      return x > 0 ? one : x < 0 ? -one : V{};
+    case ActivationKind::kLeaky:
+      return x > 0 ? one : V{} + f.a;
     case ActivationKind::kElu:
-      return at > 0 ? 1 : f.a * std::exp(at);
+      return x > 0 ? one : f.a * Math::Exp(x);
     case ActivationKind::kSwish: {
-      const float gate = Sigmoid(f.a * at);
-      return gate * (1 + f.a * at * (1 - gate));
+      const V gate = Sigmoid<Math>(f.a * x);
+      return gate * (1 + f.a * x * (1 - gate));
     }
     case ActivationKind::kThreshold:
-      return 0;
+      return V{};
     case ActivationKind::kClip:
-      return at >= f.a && at <= f.b ? 1 : 0;
+      return x >= f.a && x <= f.b ? one : V{};
     case ActivationKind::kExp:
-      return f.a * at;
+      return f.a * Math::Exp(f.a * x + f.b);
     case ActivationKind::kLog:
-      return f.c * f.a / (f.a * at + f.b);
+      return f.c * f.a / (f.a * x + f.b);
     case ActivationKind::kPower:
       break;
   }
-  return f.a * f.c == 0 ? 0 : f.a * f.c * RaisedTo(f.a * at + f.b, f.c - 1);
+  return f.a * f.c == 0 ? V{} : f.a * f.c * RaisedTo<Math>(f.a * x + f.b, f.c - 1);
 }
+
+// Returns the derivative. `at` is the function's output if SlopeNeedsOnlyOutput(f), else its input.
+template <typename Math = ScalarMath<>, typename F, typename V>
+DOPPIO_FORMULA V SlopeOf(const F& f, V at) {
+  if (!SlopeNeedsOnlyOutput(f)) return SlopeAtInput<Math>(f, at);
+  if (f.kind == ActivationKind::kSigmoid) return at * (1 - at);
+  if (f.kind == ActivationKind::kTanh) return 1 - at * at;
+  if (f.kind == ActivationKind::kElu) return at > 0 ? V{} + 1 : at + f.a;
+  return f.a * at;
+}
+
+// The four gates of an LSTM unit before their activations, or their gradients.
+template <typename V>
+struct LstmGates {
+  V input;
+  V forget;
+  V output;
+  V candidate;
+};
+
+template <typename Math, typename V>
+struct LstmUnit {
+  DOPPIO_FORMULA LstmUnit(const LstmGates<V>& raw, V previous_c, float carried)
+      : gates{Sigmoid<Math>(raw.input), Sigmoid<Math>(raw.forget), Sigmoid<Math>(raw.output),
+              Math::Tanh(raw.candidate)},
+        carry(carried),
+        previous(carried * previous_c),
+        c(gates.forget * previous + gates.input * gates.candidate),
+        squashed_c(Math::Tanh(c)) {}
+
+  DOPPIO_FORMULA V h() const { return gates.output * squashed_c; }
+
+  // Returns the gradients of the raw gates, and writes that of the previous c.
+  DOPPIO_FORMULA LstmGates<V> Backward(V dc, V dh, V& dprevious) const {
+    const V total = dc + dh * gates.output * (1 - squashed_c * squashed_c);
+    dprevious = total * gates.forget * carry;
+    return {total * gates.candidate * gates.input * (1 - gates.input),
+            total * previous * gates.forget * (1 - gates.forget),
+            dh * squashed_c * gates.output * (1 - gates.output),
+            total * gates.input * (1 - gates.candidate * gates.candidate)};
+  }
+
+  LstmGates<V> gates;
+  float carry;
+  V previous;
+  V c;
+  V squashed_c;
+};
 
 // The operands of LstmCell and of its gradient. Element i is one unit of one row.
 struct LstmCells {
@@ -99,54 +170,33 @@ struct LstmCells {
   const float* previous;
   const float* carry;
 
-  struct Cell {
-    int64_t first_gate;
-    float input;
-    float forget;
-    float output;
-    float candidate;
-    float carry;
-    float previous;
-    float c;
-    float squashed_c;
-  };
-
-  template <typename = void>
-  constexpr Cell At(int64_t i) const {
-    const int64_t row = i / units;
-    Cell cell{.first_gate = i + 3 * units * row, .carry = carry[row]};
-    cell.input = Sigmoid(gates[cell.first_gate]);
-    cell.forget = Sigmoid(gates[cell.first_gate + units]);
-    cell.output = Sigmoid(gates[cell.first_gate + 2 * units]);
-    cell.candidate = std::tanh(gates[cell.first_gate + 3 * units]);
-    cell.previous = cell.carry * previous[i];
-    cell.c = cell.forget * cell.previous + cell.input * cell.candidate;
-    cell.squashed_c = std::tanh(cell.c);
-    return cell;
+  template <typename V = float>
+  constexpr LstmUnit<ScalarMath<V>, V> At(int64_t i) const {
+    const float* raw = gates + FirstGateOf(i);
+    return {{raw[0], raw[units], raw[2 * units], raw[3 * units]}, previous[i], carry[i / units]};
   }
 
-  template <typename = void>
+  template <typename V = float>
   constexpr void Forward(int64_t i, float* c, float* h) const {
-    const Cell cell = At(i);
-    c[i] = cell.c;
-    h[i] = cell.output * cell.squashed_c;
+    const auto unit = At<V>(i);
+    c[i] = unit.c;
+    h[i] = unit.h();
   }
 
   // `dc` or `dh` may be null.
-  template <typename = void>
+  template <typename V = float>
   constexpr void Backward(int64_t i, const float* dc, const float* dh, float* dgates,
                           float* dprevious) const {
-    const Cell cell = At(i);
-    const float from_h = dh != nullptr ? dh[i] : 0;
-    const float total = (dc != nullptr ? dc[i] : 0) +
-                        from_h * cell.output * (1 - cell.squashed_c * cell.squashed_c);
-    float* d = dgates + cell.first_gate;
-    d[0] = total * cell.candidate * cell.input * (1 - cell.input);
-    d[units] = total * cell.previous * cell.forget * (1 - cell.forget);
-    d[2 * units] = from_h * cell.squashed_c * cell.output * (1 - cell.output);
-    d[3 * units] = total * cell.input * (1 - cell.candidate * cell.candidate);
-    dprevious[i] = total * cell.forget * cell.carry;
+    const LstmGates<V> slopes =
+        At<V>(i).Backward(dc != nullptr ? dc[i] : 0, dh != nullptr ? dh[i] : 0, dprevious[i]);
+    float* d = dgates + FirstGateOf(i);
+    d[0] = slopes.input;
+    d[units] = slopes.forget;
+    d[2 * units] = slopes.output;
+    d[3 * units] = slopes.candidate;
   }
+
+  constexpr int64_t FirstGateOf(int64_t i) const { return i + 3 * units * (i / units); }
 };
 
 }  // namespace doppio

@@ -229,6 +229,8 @@ class OpTranslator {
     switch (op.kind) {
       case kSigmoid:
         return onnx_.Emit("Sigmoid", {x});
+      case kLeaky:
+        return onnx_.Emit("LeakyRelu", {x}, {{"alpha", op.a}});
       case kTanh:
         return onnx_.Emit("Tanh", {x});
       case kSoftplus:

@@ -15,7 +15,7 @@ Node Folded(Node convolution, const Node& normalization) {
   using To = ops::Convolution;
   // This names every setting of Normalize. One that is added there must be taken over here, or
   // keep FoldNormalizations from folding.
-  const auto& [epsilon, batch_statistics, relu] = *normalization.As<From>();
+  const auto& [epsilon, batch_statistics, relu, activation] = *normalization.As<From>();
   convolution.As<To>()->epsilon = epsilon;
   convolution.As<To>()->relu = relu;
   convolution.SetInput(To::kAddend, normalization.input(From::kAddend));
@@ -42,6 +42,7 @@ void FoldNormalizations(Graph& graph, const Target& target) {
     }
     const auto* normalize = node.As<ops::Normalize>();
     if (normalize == nullptr || normalize->batch_statistics) continue;
+    if (normalize->activation) continue;  // That would need a pass of its own anyway.
     Node* const producer = convolutions[node.inputs[ops::Normalize::kX]];
     if (producer == nullptr) continue;
     Node folded = Folded(*producer, node);

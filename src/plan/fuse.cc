@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "graph/gradients.h"
 #include "graph/op_type.h"
 #include "graph/ops/activations.h"
 #include "graph/ops/broadcast.h"
@@ -45,6 +46,20 @@ bool FuseNormalizeAffine(Node& fused, const Node& consumer, size_t slot) {
   return true;
 }
 
+// BatchNorm, then any activation but the plain ReLU. The gradient finds its slope from x again.
+bool FuseNormalizeActivation(Node& fused, const Node& consumer, size_t /*slot*/) {
+  auto* normalize = fused.As<ops::Normalize>();
+  if (normalize == nullptr || normalize->relu || fused.input(ops::Normalize::kAddend) != kNoValue) {
+    return false;
+  }
+  if (const auto* relu = consumer.As<ops::Relu>()) {
+    normalize->activation = {ActivationKind::kLeaky, relu->negative_slope};
+  } else if (consumer.Is<ops::Activation>() && PassesGradient(consumer, 0)) {
+    normalize->activation = consumer.op.Get<ops::Activation>();
+  }
+  return normalize->activation.has_value();
+}
+
 // An op that takes an addend, then a sum: a residual connection, or the gradients from two
 // consumers of one blob. A kernel adds before it applies a gate or a ReLU, so neither may be fused
 // yet.
@@ -71,9 +86,12 @@ bool FuseGate(Node& fused, const Node& consumer, size_t slot) {
 
 std::optional<Node> Merge(const Node& producer, const Node& consumer, size_t slot) {
   if (consumer.outputs.size() != 1 || producer.backward != consumer.backward) return std::nullopt;
+  const auto* normalize = producer.As<ops::Normalize>();
+  if (normalize != nullptr && normalize->activation) return std::nullopt;  // That comes last.
   Node fused{producer.op, producer.inputs, producer.outputs, {}, producer.backward};
   fused.outputs[0] = consumer.outputs[0];
-  for (const Pattern pattern : {FuseRelu, FuseNormalizeAffine, FuseAddend, FuseGate}) {
+  for (const Pattern pattern :
+       {FuseRelu, FuseNormalizeAffine, FuseNormalizeActivation, FuseAddend, FuseGate}) {
     if (pattern(fused, consumer, slot)) return fused;
   }
   return std::nullopt;

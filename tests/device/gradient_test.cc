@@ -78,6 +78,8 @@ std::vector<GradientCase> CommonCases() {
        Pool("x", "p", "kernel_size: 1") + Layer("BatchNorm", "p", "n") + Layer("Bias", "n", "n") +
            Relu("n") + Layer("Eltwise", "p n", "y"),
        2},
+      {"an activation in BatchNorm",
+       norm + Layer("Scale", "n", "n", affine) + Layer("Swish", "n", "y"), 3},
       {"BatchNorm alone", Layer("BatchNorm", "x", "y"), 1},
       {"stored statistics",
        Layer("BatchNorm", "x", "n", "batch_norm_param { use_global_stats: true }") +

@@ -4,6 +4,7 @@ target_sources(doppio PRIVATE
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/update.cc
+  tuned/activations.cc tuned/broadcast.cc tuned/scores.cc
   tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/im2col_convolution.cc
   tuned/lrn.cc tuned/normalization.cc tuned/paired_convolution.cc tuned/pieces.cc

@@ -38,8 +38,9 @@ bool CudaTarget::CanFuse(const Graph& /*graph*/, const Node& fused) const {
   return context_.options().tuned && EntryFor(fused).fuses;
 }
 
-Layout CudaTarget::ImageLayout(const Graph& /*graph*/, const Node& /*node*/) const {
-  return context_.options().tuned ? Layout::kChannelsLast : Layout::kRowMajor;
+Layout CudaTarget::ImageLayout(const Graph& /*graph*/, const Node& node) const {
+  return context_.options().tuned && EntryFor(node).takes_images ? Layout::kChannelsLast
+                                                                 : Layout::kRowMajor;
 }
 
 DataType CudaTarget::ImageType(const Graph& graph, const Node& node) const {

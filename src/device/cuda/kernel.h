@@ -89,6 +89,7 @@ struct KernelEntry {
   Kernel (*make)(const KernelRequest& request) = nullptr;
   bool fuses = false;  // It takes all the fused operands and settings of its op.
   Bf16Rule bf16 = Bf16Rule::kNever;
+  bool takes_images = true;  // Where the op leaves the choice of layout, it takes channels-last.
 };
 
 // Returns true, so that it can initialise a constant.

@@ -1,10 +1,7 @@
 #include "graph/ops/activations.h"
 
-#include <limits>
-
 #include "graph/gradients.h"
 #include "graph/op_type.h"
-#include "graph/ops/broadcast.h"
 
 namespace doppio::ops {
 namespace {
@@ -16,19 +13,13 @@ void ReluGradient(GradientBuilder& g) {
 }
 
 void PReluGradient(GradientBuilder& g) {
-  const auto& op = g.op<PRelu>();
-  if (g.Wants(1)) {
-    const Activation negative_part{Activation::Kind::kClip, -std::numeric_limits<float>::infinity(),
-                                   0};
-    g.Set(1, op.shared ? SumAround{0, 0} : SumAround{},
-          {g.dy(), g.EmitLike(g.x(), negative_part, {g.x()})});
-  }
-  g.Set(0, op, {g.dy(), g.node().input(1), g.x()});
+  g.Append(PReluGrad{g.op<PRelu>()}, {g.dy(), g.x(), g.node().input(1)},
+           {g.NewGradient(0), g.NewGradient(1)});
 }
 
 void ActivationGradient(GradientBuilder& g) {
   const auto& op = g.op<Activation>();
-  g.Set(0, ActivationGrad{op}, {g.dy(), op.SlopeNeedsOnlyOutput() ? g.y() : g.x()});
+  g.Set(0, ActivationGrad{op}, {g.dy(), SlopeNeedsOnlyOutput(op) ? g.y() : g.x()});
 }
 
 bool IsThreshold(const Node& node) {
@@ -59,6 +50,13 @@ const OpType PRelu::kType({
     .gradient = PReluGradient,
     .layout = AnyLayout,
     .in_place = {0},
+    .sliceable = true,
+});
+
+const OpType PReluGrad::kType({
+    .name = "PReluGrad",
+    .in_place = {0},
+    .sliceable = true,
 });
 
 const OpType Activation::kType({
@@ -68,11 +66,13 @@ const OpType Activation::kType({
     .blocks_gradient = IsThreshold,
     .layout = AnyLayout,
     .in_place = {0},
+    .sliceable = true,
 });
 
 const OpType ActivationGrad::kType({
     .name = "ActivationGrad",
     .in_place = {0},
+    .sliceable = true,
 });
 
 }  // namespace doppio::ops

@@ -20,9 +20,13 @@ void AffineGradient(GradientBuilder& g) {
   }
 }
 
-// Several axes are neighbours in memory only if it is row-major.
+// Several axes are neighbours in memory only if it is row-major. A factor for each channel of each
+// sample, as a channel gate has, suits channels-last images too, if the device has such kernels.
 LayoutRule AffineLayout(const OperandSpecs& specs) {
-  return specs.op<Affine>().axes <= 1 ? LayoutRule::kAny : LayoutRule::kRowMajor;
+  const auto& op = specs.op<Affine>();
+  if (op.axes <= 1) return LayoutRule::kAny;
+  const bool is_gate = op.axis == 0 && op.axes == 2 && specs.in(0).shape.rank() == 4;
+  return is_gate ? LayoutRule::kImages : LayoutRule::kRowMajor;
 }
 
 std::vector<TensorSpec> SumAroundOutputs(const OperandSpecs& specs) {
@@ -57,6 +61,7 @@ const OpType Affine::kType({
     .gradient = AffineGradient,
     .layout = AffineLayout,
     .in_place = {0},
+    .sliceable = true,
 });
 
 const OpType SumAround::kType({

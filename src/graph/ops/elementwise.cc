@@ -48,6 +48,7 @@ const OpType Product::kType({
     .outputs = LikeFirstInput,
     .gradient = ProductGradient,
     .layout = AnyLayout,
+    .sliceable = true,
 });
 
 const OpType Max::kType({

@@ -19,11 +19,12 @@ std::vector<TensorSpec> StoredStatisticsOutputs(const OperandSpecs& specs) {
 void NormalizeGradient(GradientBuilder& g) {
   const auto& op = g.op<Normalize>();
   const Node& node = g.node();
-  g.Append(NormalizeGrad{op.epsilon, op.batch_statistics},
-           {g.dy(), g.x(), node.input(Normalize::kMean), node.input(Normalize::kVariance),
-            node.input(Normalize::kScale)},
-           {g.NewGradient(Normalize::kX), g.NewGradient(Normalize::kScale),
-            g.NewGradient(Normalize::kShift)});
+  g.Append(
+      NormalizeGrad{op.epsilon, op.batch_statistics, /*relu=*/false, op.activation},
+      {g.dy(), g.x(), node.input(Normalize::kMean), node.input(Normalize::kVariance),
+       node.input(Normalize::kScale), op.activation ? node.input(Normalize::kShift) : kNoValue},
+      {g.NewGradient(Normalize::kX), g.NewGradient(Normalize::kScale),
+       g.NewGradient(Normalize::kShift)});
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "graph/op.h"
+#include "graph/ops/activations.h"
 
 // Batch normalisation. In all of these ops, x has four axes.
 namespace doppio::ops {
@@ -20,8 +23,9 @@ struct Normalize {
   static const OpType kType;
   enum Input { kX, kMean, kVariance, kScale, kShift, kAddend };
   float epsilon = 0;
-  bool batch_statistics = true;  // The mean and the variance are those of x.
-  bool relu = false;             // Fused.
+  bool batch_statistics = true;            // The mean and the variance are those of x.
+  bool relu = false;                       // Fused.
+  std::optional<Activation> activation{};  // Fused, and never with a ReLU or an addend.
 };
 
 // (dy, x, mean, variance, [scale], [shift], [addend]) -> [dx], [dscale], [dshift]. The addend is
@@ -32,6 +36,7 @@ struct NormalizeGrad {
   float epsilon = 0;
   bool batch_statistics = true;
   bool relu = false;  // Fused: dy counts only where Normalize gave a positive value.
+  std::optional<Activation> activation{};  // That of Normalize. dy is its output's gradient.
 };
 
 }  // namespace doppio::ops

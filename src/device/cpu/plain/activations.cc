@@ -11,29 +11,36 @@ namespace {
 // An LSTM cell takes five exponentials, so fewer of them are worth a thread.
 constexpr int64_t kCellGrain = kElementGrain / 16;
 
-// With a step of 0, all elements have the same slope.
-void Rectify(int64_t count, const float* x, const float* gate, const float* slopes,
-             int64_t slope_step, float* y) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const float slope = slopes[i * slope_step];
-    y[i] = x[i] * (gate[i] > 0 ? 1 : slope);
-  }
+Extents ChannelsOf(const ops::PRelu& op, const TensorSpec& x) {
+  return op.shared ? x.Around(0, 0) : x.Around(1);
 }
 
 Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
-  const Extents e = op.shared ? request.out().Around(0, 0) : request.out().Around(1);
-  const bool across = e.inner == 1;  // A run has each channel once, and not one channel's pixels.
-  const int64_t run = across ? e.middle : e.inner;
-  return ForEachIndex(request, request.out().count() / run, CeilDiv(kElementGrain, run),
-                      [=](const Operands& m, int64_t i) {
-                        const float* gate = m.in(2) != nullptr ? m.in(2) : m.in(0);
-                        Rectify(run, m.in(0) + i * run, gate + i * run,
-                                m.in(1) + (across ? 0 : i % e.middle), across ? 1 : 0,
-                                m.out() + i * run);
-                      });
+  return Map(request, [e = ChannelsOf(op, request.in(0))](const Operands& m, int64_t i) {
+    const float x = m.in(0)[i];
+    return x > 0 ? x : x * m.in(1)[i / e.inner % e.middle];
+  });
 }
 DOPPIO_REGISTER_KERNEL(kPlain, PRelu);
+
+Kernel MakeKernel(const ops::PReluGrad& op, const KernelRequest& request) {
+  const Extents e = ChannelsOf(op.forward, request.in(0));
+  const int64_t grain = CeilDiv(kElementGrain, e.outer * e.inner);
+  return ForEachIndex(request, e.middle, grain, [e](const Operands& m, int64_t channel) {
+    double sum = 0;
+    for (int64_t outer = 0; outer < e.outer; ++outer) {
+      const int64_t first = (outer * e.middle + channel) * e.inner;
+      for (int64_t i = first; i < first + e.inner; ++i) {
+        const float dy = m.in(0)[i];
+        const float x = m.in(1)[i];
+        sum += dy * (x > 0 ? 0 : x);
+        if (m.out(0) != nullptr) m.out(0)[i] = x > 0 ? dy : dy * m.in(2)[channel];
+      }
+    }
+    if (m.out(1) != nullptr) m.out(1)[channel] = static_cast<float>(sum);
+  });
+}
+DOPPIO_REGISTER_KERNEL(kPlain, PReluGrad);
 
 Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
   return Map(request, [op](const Operands& m, int64_t i) { return Activate(op, m.in(0)[i]); });

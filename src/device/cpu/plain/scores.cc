@@ -42,24 +42,6 @@ void Softmax(const Scores& s, const float* x, float* y) {
   for (int64_t c = 0; c < s.classes; ++c) y[s[c]] /= sum;
 }
 
-// Returns what takes the softmax of all samples. A tuned Plan takes neighbouring pixels together.
-auto SoftmaxOver(const Extents& e, const KernelRequest& request) {
-  const bool in_vectors = request.options.tuned && e.inner >= request.simd().lanes;
-  return [=, &simd = request.simd(), threads = request.threads()](const float* x, float* y) {
-    if (!in_vectors) {
-      ForEachSample(threads, e, [&](const Scores& s) { Softmax(s, x, y); });
-      return;
-    }
-    ParallelFor(threads, e.outer * e.inner, CeilDiv(kElementGrain, e.middle), [&](Share share) {
-      for (int64_t sample = share.begin, end = 0; sample < share.end; sample = end) {
-        end = std::min(share.end, RoundUp(sample + 1, e.inner));
-        const int64_t first = ScoresOf(e, sample).first;
-        simd.softmax.of_planes(end - sample, e.middle, e.inner, x + first, y + first);
-      }
-    });
-  };
-}
-
 struct Labels : LabelledScores {
   explicit Labels(const OperandSpecs& node) : LabelledScores(node), specs(node) {}
 
@@ -96,8 +78,8 @@ bool IsAmongBest(const Scores& s, const float* x, int64_t label, int64_t top_k) 
 }
 
 Kernel MakeKernel(const ops::Softmax& op, const KernelRequest& request) {
-  return {[softmax = SoftmaxOver(request.in(0).Around(op.axis), request)](const Operands& m) {
-    softmax(m.in(0), m.out());
+  return {[e = request.in(0).Around(op.axis), threads = request.threads()](const Operands& m) {
+    ForEachSample(threads, e, [&](const Scores& s) { Softmax(s, m.in(0), m.out()); });
   }};
 }
 DOPPIO_REGISTER_KERNEL(kPlain, Softmax);
@@ -117,9 +99,10 @@ DOPPIO_REGISTER_KERNEL(kPlain, SoftmaxGrad);
 
 Kernel MakeKernel(const ops::SoftmaxLoss& op, const KernelRequest& request) {
   const Labels labels(request);
-  return {[op, labels, softmax = SoftmaxOver(labels.extents, request)](const Operands& m) {
+  return {[op, labels, threads = request.threads()](const Operands& m) {
     float* probabilities = m.out(1);
-    softmax(m.in(0), probabilities);
+    ForEachSample(threads, labels.extents,
+                  [&](const Scores& s) { Softmax(s, m.in(0), probabilities); });
     double loss = 0;
     const int64_t valid = labels.ForEach(m.in(1), [&](const Scores& s, int64_t label) {
       loss -= std::log(std::max(probabilities[s[label]], std::numeric_limits<float>::min()));

@@ -1,7 +1,8 @@
 // Sums and affine maps by channel. All read memory front to back, once.
 
+#include "device/activations.h"
+#include "device/cpu/simd/math.h"
 #include "device/cpu/simd/table.h"
-#include "device/cpu/simd/vec.h"
 
 namespace doppio::simd::DOPPIO_ISA {
 namespace {
@@ -41,56 +42,98 @@ DOPPIO_INLINE void ForEachColumn(int64_t begin, int64_t end, int64_t channels, B
   }
 }
 
-// Several rows at once spare the sums in memory, but make several streams of reads, which the
-// hardware fetches at half the speed unless they are close together.
+// Several rows at once share the loads and stores by channel, but make several streams of reads,
+// which the hardware fetches at half the speed unless they are close together.
 template <typename Body>
-DOPPIO_INLINE void ForEachColumnToSum(int64_t rows, int64_t channels, Body body) {
+DOPPIO_INLINE void ForEachColumnInGroups(int64_t rows, int64_t channels, Body body) {
   const int64_t in_fours = channels * sizeof(Element) <= 256 ? rows / 4 * 4 : 0;
   ForEachColumn<4>(0, in_fours, channels, body);
   ForEachColumn<1>(in_fours, rows, channels, body);
 }
 
-// Both directions take the ReLU's sign from the same expression, so they agree on it.
+// What follows the affine map. The first three are known to the compiler, and so cost no test in
+// the loops. Swish is the usual one after the ReLU.
+enum class Tail { kNone, kRelu, kSwish, kAnyFunction };
+
+template <Tail Kind>
+struct KnownTail {};
+
+template <typename Body>
+DOPPIO_INLINE void WithTailOf(const ChannelMap& map, Body body) {
+  if (map.function == nullptr) {
+    map.relu ? body(KnownTail<Tail::kRelu>{}) : body(KnownTail<Tail::kNone>{});
+  } else if (map.function->kind == ActivationKind::kSwish) {
+    body(KnownTail<Tail::kSwish>{});
+  } else {
+    body(KnownTail<Tail::kAnyFunction>{});
+  }
+}
+
+// These are not inlined, since each holds the code of all functions.
+[[gnu::noinline]] Vec AnyActivation(const Function& f, Vec x) { return Activate<VectorMath>(f, x); }
+[[gnu::noinline]] Vec AnySlope(const Function& f, Vec x) { return SlopeAtInput<VectorMath>(f, x); }
+
+// Both directions take the tail's input from the same expression, so they agree on its sign.
+template <Tail Kind>
 struct LoadedMap {
   template <typename Where>
-  DOPPIO_INLINE LoadedMap(const ChannelMap& map, const Where& column)
+  DOPPIO_INLINE LoadedMap(KnownTail<Kind> /*tail*/, const ChannelMap& map, const Where& column)
       : centre(column.ByChannel(map.centre, 0)),
         scale(column.ByChannel(map.scale, 1)),
         shift(column.ByChannel(map.shift, 0)),
-        relu(map.relu) {}
+        function(map.function) {}
 
   DOPPIO_INLINE Vec Of(Vec x) const { return (x - centre) * scale + shift; }
-  DOPPIO_INLINE Vec Gated(Vec dy, Vec x) const { return !relu ? dy : Of(x) > 0 ? dy : Vec{}; }
+  DOPPIO_INLINE Function Swish() const { return {ActivationKind::kSwish, function->a}; }
+
+  DOPPIO_INLINE Vec Finished(Vec value) const {
+    if constexpr (Kind == Tail::kRelu) return Relu(value);
+    if constexpr (Kind == Tail::kSwish) return Activate<VectorMath>(Swish(), value);
+    if constexpr (Kind == Tail::kAnyFunction) return AnyActivation(*function, value);
+    return value;
+  }
+
+  // Returns the gradient before the tail.
+  DOPPIO_INLINE Vec Gated(Vec dy, Vec x) const {
+    if constexpr (Kind == Tail::kRelu) return Of(x) > 0 ? dy : Vec{};
+    if constexpr (Kind == Tail::kSwish) return dy * SlopeAtInput<VectorMath>(Swish(), Of(x));
+    if constexpr (Kind == Tail::kAnyFunction) return dy * AnySlope(*function, Of(x));
+    return dy;
+  }
 
   Vec centre;
   Vec scale;
   Vec shift;
-  bool relu;
+  const Function* function;
 };
 
 void Apply(const ChannelMap& how, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y) {
-  ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
-    const LoadedMap map(how, column);
-    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
-      Vec value = map.Of(column.Load(x, row));
-      if (addend.data != nullptr) value += column.Load(addend, row);
-      column.Store(y, row, map.relu ? Relu(value) : value);
+  WithTailOf(how, [&](auto tail) DOPPIO_INLINE_LAMBDA {
+    ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+      const LoadedMap map(tail, how, column);
+      column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+        Vec value = map.Of(column.Load(x, row));
+        if (addend.data != nullptr) value += column.Load(addend, row);
+        column.Store(y, row, map.Finished(value));
+      });
     });
   });
 }
 
 void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows dy, Rows x,
               Rows addend, Rows dx) {
-  ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
-    const LoadedMap map(how.forward, column);
-    const Vec slope = column.ByChannel(how.slope, 0);
-    const Vec offset = column.ByChannel(how.offset, 0);
-    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
-      const Vec input = column.Load(x, row);
-      Vec value = (input - map.centre) * slope + offset;
-      value += map.Gated(column.Load(dy, row), input) * map.scale;
-      if (addend.data != nullptr) value += column.Load(addend, row);
-      column.Store(dx, row, value);
+  WithTailOf(how.forward, [&](auto tail) DOPPIO_INLINE_LAMBDA {
+    ForEachColumnInGroups(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+      const LoadedMap map(tail, how.forward, column);
+      const Vec slope = column.ByChannel(how.slope, 0);
+      const Vec offset = column.ByChannel(how.offset, 0);
+      column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+        const Vec input = column.Load(x, row);
+        Vec value = (input - map.centre) * slope + offset;
+        value += map.Gated(column.Load(dy, row), input) * map.scale;
+        if (addend.data != nullptr) value += column.Load(addend, row);
+        column.Store(dx, row, value);
+      });
     });
   });
 }
@@ -98,31 +141,33 @@ void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows d
 void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
                  float* sums, float* products) {
   if (x.data == nullptr) {
-    ForEachColumnToSum(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+    ForEachColumnInGroups(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
       Vec sum{};
       column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA { sum += column.Load(dy, row); });
       column.AddTo(sums, sum);
     });
     return;
   }
-  ForEachColumnToSum(rows, channels, [&, forward](auto column) DOPPIO_INLINE_LAMBDA {
-    const LoadedMap map(forward, column);
-    Vec sum{};
-    Vec product{};
-    column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
-      const Vec input = column.Load(x, row);
-      const Vec value = map.Gated(column.Load(dy, row), input);
-      sum += value;
-      product += value * (input - map.centre);
+  WithTailOf(forward, [&](auto tail) DOPPIO_INLINE_LAMBDA {
+    ForEachColumnInGroups(rows, channels, [&, forward](auto column) DOPPIO_INLINE_LAMBDA {
+      const LoadedMap map(tail, forward, column);
+      Vec sum{};
+      Vec product{};
+      column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
+        const Vec input = column.Load(x, row);
+        const Vec value = map.Gated(column.Load(dy, row), input);
+        sum += value;
+        product += value * (input - map.centre);
+      });
+      column.AddTo(sums, sum);
+      column.AddTo(products, product);
     });
-    column.AddTo(sums, sum);
-    column.AddTo(products, product);
   });
 }
 
 void AddMoments(int64_t rows, int64_t channels, Rows x, const float* centre, float* sums,
                 float* squares) {
-  ForEachColumnToSum(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
+  ForEachColumnInGroups(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
     const Vec around = column.ByChannel(centre, 0);
     Vec sum{};
     Vec square{};

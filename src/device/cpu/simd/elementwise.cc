@@ -20,8 +20,34 @@ void Combine(int64_t count, const void* a, float a_scale, const void* b, float b
   });
 }
 
+void MultiplyElements(int64_t count, const void* a, const void* b, void* y) {
+  ForEachVector(count, [&](int64_t i, auto lanes) {
+    lanes.Store(Elements(y) + i, lanes.Load(Elements(a) + i) * lanes.Load(Elements(b) + i));
+  });
+}
+
+void Affine(int64_t count, const void* x, float scale, float shift, void* y) {
+  ForEachVector(count, [&](int64_t i, auto lanes) {
+    lanes.Store(Elements(y) + i, lanes.Load(Elements(x) + i) * scale + shift);
+  });
+}
+
+double Dot(int64_t count, const void* a, const void* b) {
+  constexpr int64_t kBlock = int64_t{64} * kLanes;  // Sums of more terms are in doubles.
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    Vec sum{};
+    ForEachVector(Min(kBlock, count - first), [&](int64_t i, auto lanes) {
+      const Vec term = lanes.Load(Elements(a) + first + i);
+      sum += b != nullptr ? term * lanes.Load(Elements(b) + first + i) : term;
+    });
+    total += SumOfLanes(sum);
+  }
+  return total;
+}
+
 }  // namespace
 
-const ElementwiseKernels kElementwise = {Gate, Combine};
+const ElementwiseKernels kElementwise = {Gate, Combine, MultiplyElements, Affine, Dot};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "graph/activation_kind.h"
 #include "graph/update_rule.h"
 #include "graph/window.h"
 
@@ -311,17 +312,27 @@ struct LrnKernels {
                    void* dx);
 };
 
-// (x - centre) * scale + shift, by channel, and perhaps a ReLU. Any part may be null.
+// The settings of ops::Activation.
+struct Function {
+  ActivationKind kind = ActivationKind::kSigmoid;
+  float a = 1;
+  float b = 0;
+  float c = 1;
+};
+
+// (x - centre) * scale + shift, by channel, and perhaps a ReLU or else another function. Any part
+// may be null.
 struct ChannelMap {
   const float* centre = nullptr;
   const float* scale = nullptr;
   const float* shift = nullptr;
   bool relu = false;
+  const Function* function = nullptr;
 };
 
 // dx = dy * forward.scale + (x - forward.centre) * slope + offset
 struct ChannelGradient {
-  ChannelMap forward;  // With a ReLU, dy counts only where this map is positive.
+  ChannelMap forward;  // With a ReLU or a function, dy is the gradient of its output.
   const float* slope = nullptr;
   const float* offset = nullptr;
 };
@@ -348,11 +359,53 @@ struct ElementwiseKernels {
   // y = a * a_scale + b * b_scale; b may be null.
   void (*combine)(int64_t count, const void* a, float a_scale, const void* b, float b_scale,
                   bool relu, void* y);
+  void (*multiply)(int64_t count, const void* a, const void* b, void* y);
+  // y = x * scale + shift
+  void (*affine)(int64_t count, const void* x, float scale, float shift, void* y);
+  // The sum of a * b, or of a if b is null.
+  double (*dot)(int64_t count, const void* a, const void* b);
 };
 
+// One row of LSTM cells: four runs of gates, and a run of the last step's cells.
+struct LstmRow {
+  int64_t units = 0;
+  const float* gates = nullptr;
+  const float* previous = nullptr;
+  float carry = 0;
+};
+
+// On [rows][columns]. A result may be one of the inputs.
+struct ActivationKernels {
+  void (*apply)(const Function&, int64_t rows, int64_t columns, Rows x, Rows y);
+  // `at` is the output if the slope needs only that, and else the input.
+  void (*gradient)(const Function&, int64_t rows, int64_t columns, Rows dy, Rows at, Rows dx);
+  // PReLU, with a slope for each column. The gradient adds that of the slopes to `sums`, and its dx
+  // may be null.
+  void (*rectify)(const float* slopes, int64_t rows, int64_t columns, Rows x, Rows y);
+  void (*rectifier_gradient)(const float* slopes, int64_t rows, int64_t columns, Rows dy, Rows x,
+                             Rows dx, float* sums);
+  void (*lstm)(const LstmRow&, float* c, float* h);
+  // dc or dh may be null.
+  void (*lstm_gradient)(const LstmRow&, const float* dc, const float* dh, float* dgates,
+                        float* dprevious);
+};
+
+// Some vectors of scores, in floats. With a step of 1, each is a row. With a larger one, each class
+// has a plane, and the vectors are neighbouring pixels.
+struct ScoreBlock {
+  int64_t vectors = 0;
+  int64_t classes = 0;
+  int64_t class_step = 1;
+};
+
+// A result may be one of the inputs.
 struct SoftmaxKernels {
-  // Each class has a plane of floats, and the planes are `step` apart. y may be x.
-  void (*of_planes)(int64_t pixels, int64_t classes, int64_t step, const float* x, float* y);
+  void (*forward)(const ScoreBlock&, const float* x, float* y);
+  void (*gradient)(const ScoreBlock&, const float* dy, const float* y, float* dx);
+  // dx = scale * (y - 1 for the vector's label). It is 0 for a vector whose label is negative.
+  void (*loss_gradient)(const ScoreBlock&, const float* y, const float* labels, float scale,
+                        float* dx);
+  double (*sum_of_logs)(int64_t count, const float* x);
 };
 
 struct WeightUpdate {
@@ -396,6 +449,7 @@ struct Kernels {
   const LrnKernels& lrn;
   const ChannelKernels& channels;
   const ElementwiseKernels& elementwise;
+  const ActivationKernels& activations;
   const SoftmaxKernels& softmax;
   const UpdateKernels& update;
 };

@@ -19,6 +19,7 @@ const Kernels kKernels = {DOPPIO_NAME_OF(DOPPIO_ISA),
                           kLrn,
                           kChannels,
                           kElementwise,
+                          kActivations,
                           kSoftmax,
                           kUpdate};
 

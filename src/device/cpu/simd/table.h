@@ -16,6 +16,7 @@ extern const PoolKernels kPool;
 extern const LrnKernels kLrn;
 extern const ChannelKernels kChannels;
 extern const ElementwiseKernels kElementwise;
+extern const ActivationKernels kActivations;
 extern const SoftmaxKernels kSoftmax;
 extern const UpdateKernels kUpdate;
 extern const Kernels kKernels;

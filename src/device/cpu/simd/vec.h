@@ -75,6 +75,26 @@ DOPPIO_INLINE Vec Sqrt(Vec x) {
 #endif
 }
 
+// x * 2^n. Requires: n is whole, and within 250 of 0.
+DOPPIO_INLINE Vec TimesPowerOfTwo(Vec x, Vec n) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_scalef_ps(0xffff, x, n);
+#else
+  // In two factors, since 2^n itself may be no float. A NaN has no integer.
+  const IntVec whole = __builtin_convertvector(n > -256 ? n : Vec{}, IntVec);
+  const IntVec half = whole >> 1;
+  return x * reinterpret_cast<Vec>((half + 127) << 23) *
+         reinterpret_cast<Vec>((whole - half + 127) << 23);
+#endif
+}
+
+DOPPIO_INLINE float SumOfLanes(Vec x) {
+  float sum = 0;
+  DOPPIO_UNROLL
+  for (int i = 0; i < kLanes; ++i) sum += x[i];
+  return sum;
+}
+
 // The result is within two units in the last place.
 DOPPIO_INLINE Vec InverseSqrt(Vec x) {
 #if defined(__AVX512F__)

@@ -46,6 +46,17 @@ std::optional<Kernel> MakeKernel(const ops::Sum& op, const KernelRequest& reques
 }
 DOPPIO_REGISTER_KERNEL(kTuned, Sum, .keeps_bf16 = Always, .fuses = Always);
 
+std::optional<Kernel> MakeKernel(const ops::Product& /*op*/, const KernelRequest& request) {
+  if (request.node.inputs.size() < 2) return std::nullopt;
+  return ByBlock(request, [](const auto& kernels, const Operands& m, int64_t at, int64_t count) {
+    void* y = Advanced(m.out(), at);
+    for (size_t i = 1; i < m.inputs.size(); ++i) {
+      kernels.multiply(count, i == 1 ? Advanced(m.in(0), at) : y, Advanced(m.in(i), at), y);
+    }
+  });
+}
+DOPPIO_REGISTER_KERNEL(kTuned, Product);
+
 std::optional<Kernel> MakeKernel(const ops::Relu& op, const KernelRequest& request) {
   // Without a slope the product would give -0, which the log would show.
   if (op.negative_slope == 0) return MakeKernel(ops::Sum{{1}, /*relu=*/true}, request);

@@ -12,14 +12,39 @@ Kernel MakeKernel(const ops::PRelu& op, const KernelRequest& request) {
   return {[around](const Operands& m) {
     const float* x = m.in(0);
     const float* slopes = m.in(1);
-    const float* gate = m.in(2) != nullptr ? m.in(2) : x;
     float* y = m.out();
-    Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
-      y[i] = gate[i] > 0 ? x[i] : x[i] * slopes[around.MiddleOf(i)];
-    });
+    Map(m.stream, around.count(),
+        [=] DOPPIO_DEVICE(Index i) { y[i] = x[i] > 0 ? x[i] : x[i] * slopes[around.MiddleOf(i)]; });
   }};
 }
 DOPPIO_REGISTER_CUDA_KERNEL(PRelu);
+
+Kernel MakeKernel(const ops::PReluGrad& op, const KernelRequest& request) {
+  const Around around(op.forward.shared ? request.in(0).Around(0, 0) : request.in(0).Around(1));
+  return {[around](const Operands& m) {
+            const float* dy = m.in(0);
+            const float* x = m.in(1);
+            const float* slopes = m.in(2);
+            float* dx = m.out(0);
+            float* dslopes = m.out(1);
+            // The sums come first, since dx may replace dy.
+            if (dslopes != nullptr) {
+              Reduce(
+                  m.stream, around.OverPositions(), m.workspace,
+                  [=] DOPPIO_DEVICE(Index c, Index position) {
+                    const Index i = around.At(position, c);
+                    return Pair{dy[i] * (x[i] > 0 ? 0 : x[i]), 0};
+                  },
+                  [=] DOPPIO_DEVICE(Index c, Pair sum) { dslopes[c] = sum.first; });
+            }
+            if (dx == nullptr) return;
+            Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
+              dx[i] = x[i] > 0 ? dy[i] : dy[i] * slopes[around.MiddleOf(i)];
+            });
+          },
+          around.OverPositions().workspace_floats()};
+}
+DOPPIO_REGISTER_CUDA_KERNEL(PReluGrad);
 
 Kernel MakeKernel(const ops::Activation& op, const KernelRequest& request) {
   const int64_t count = request.out().count();

@@ -136,7 +136,7 @@ Kernel MakeKernel(const ops::Affine& op, const KernelRequest& request) {
     });
   }};
 }
-DOPPIO_REGISTER_CUDA_KERNEL(Affine, .bf16 = Bf16Rule::kLikeFirstInput);
+DOPPIO_REGISTER_CUDA_KERNEL(Affine, .bf16 = Bf16Rule::kLikeFirstInput, .takes_images = false);
 
 }  // namespace
 

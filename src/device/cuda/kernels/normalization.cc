@@ -3,6 +3,7 @@
 
 #include "graph/ops/normalization.h"
 
+#include "device/activations.h"
 #include "device/cuda/kernels/indexing.h"
 #include "graph/ops/broadcast.h"
 
@@ -102,6 +103,8 @@ Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
   const Around around(request.in(0).Around(1));
   const float epsilon = op.epsilon;
   const bool relu = op.relu;
+  const bool activates = op.activation.has_value();
+  const ops::Activation activation = op.activation.value_or(ops::Activation{});
   return {[=](const Operands& m) {
     const Reals x = m.reals_in(Op::kX);
     const float* mean = m.in(Op::kMean);
@@ -113,7 +116,8 @@ Kernel MakeKernel(const ops::Normalize& op, const KernelRequest& request) {
     Map(m.stream, around.count(), [=] DOPPIO_DEVICE(Index i) {
       const Index c = around.MiddleOf(i);
       const float gain = InverseSqrt(variance[c] + epsilon) * (scale != nullptr ? scale[c] : 1);
-      y.Set(i, Finished((x[i] - mean[c]) * gain + (shift != nullptr ? shift[c] : 0), epilogue, i));
+      const float normal = (x[i] - mean[c]) * gain + (shift != nullptr ? shift[c] : 0);
+      y.Set(i, activates ? Activate(activation, normal) : Finished(normal, epilogue, i));
     });
   }};
 }
@@ -122,13 +126,27 @@ DOPPIO_REGISTER_CUDA_KERNEL(Normalize, .fuses = true, .bf16 = Bf16Rule::kLikeFir
 // dx = gain * (dy - mean of dy - (x - mean) * slope); the last two come through the statistics.
 struct NormalizeGradient {
   Around around;
-  ops::NormalizeGrad op;
+  float epsilon;
+  bool batch_statistics;
+  bool activates;
+  ops::Activation activation;
   Reals dy;
   Reals x;
   const float* mean;
   const float* variance;
   const float* scale;
+  const float* shift;
   Pair* corrections;  // The mean of dy and the slope, by channel.
+
+  DOPPIO_DEVICE float GainOf(Index c) const {
+    return InverseSqrt(variance[c] + epsilon) * (scale != nullptr ? scale[c] : 1);
+  }
+  // The gradient of element i before any activation.
+  DOPPIO_DEVICE float DyAt(Index i, Index c) const {
+    if (!activates) return dy[i];
+    const float normal = (x[i] - mean[c]) * GainOf(c) + (shift != nullptr ? shift[c] : 0);
+    return dy[i] * SlopeAtInput(activation, normal);
+  }
 };
 
 void SumGradient(const Operands& m, NormalizeGradient g) {
@@ -138,10 +156,11 @@ void SumGradient(const Operands& m, NormalizeGradient g) {
       m.stream, g.around.OverPositions(), m.workspace,
       [=] DOPPIO_DEVICE(Index c, Index position) {
         const Index i = g.around.At(position, c);
-        return Pair{g.dy[i], g.dy[i] * (g.x[i] - g.mean[c])};
+        const float dy = g.DyAt(i, c);
+        return Pair{dy, dy * (g.x[i] - g.mean[c])};
       },
       [=] DOPPIO_DEVICE(Index c, Pair sums) {
-        const float inverse = InverseSqrt(g.variance[c] + g.op.epsilon);
+        const float inverse = InverseSqrt(g.variance[c] + g.epsilon);
         const auto count = static_cast<float>(g.around.positions());
         g.corrections[c] = {sums.first / count, sums.second * inverse * inverse / count};
         if (dscale != nullptr) dscale[c] = sums.second * inverse;
@@ -153,11 +172,10 @@ void ApplyGradient(const Operands& m, NormalizeGradient g) {
   const Reals dx = m.reals_out();
   Map(m.stream, g.around.count(), [=] DOPPIO_DEVICE(Index i) {
     const Index c = g.around.MiddleOf(i);
-    float gradient = g.dy[i];
-    if (g.op.batch_statistics)
+    float gradient = g.DyAt(i, c);
+    if (g.batch_statistics)
       gradient -= g.corrections[c].first + (g.x[i] - g.mean[c]) * g.corrections[c].second;
-    dx.Set(i, gradient * InverseSqrt(g.variance[c] + g.op.epsilon) *
-                  (g.scale != nullptr ? g.scale[c] : 1));
+    dx.Set(i, gradient * g.GainOf(c));
   });
 }
 
@@ -167,12 +185,16 @@ Kernel MakeKernel(const ops::NormalizeGrad& op, const KernelRequest& request) {
   const int64_t partial_floats = around.OverPositions().workspace_floats();
   return {[=](const Operands& m) {
             const NormalizeGradient g{around,
-                                      op,
+                                      op.epsilon,
+                                      op.batch_statistics,
+                                      op.activation.has_value(),
+                                      op.activation.value_or(ops::Activation{}),
                                       m.reals_in(Op::kDy),
                                       m.reals_in(Op::kX),
                                       m.in(Op::kMean),
                                       m.in(Op::kVariance),
                                       m.in(Op::kScale),
+                                      m.in(Op::kShift),
                                       reinterpret_cast<Pair*>(m.workspace + partial_floats)};
             if (op.batch_statistics || m.out(1) != nullptr || m.out(2) != nullptr)
               SumGradient(m, g);
