@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from . import _core
 from ._blob import Array, Blob, BlobVec
 from ._error import refusal
+from ._handle import Handle
 from ._job import Job
 from ._layer import TEST, TRAIN, Layer
 from ._layer_driver import owned_by
 from ._mirrors import Mirror, to_array
 from ._net_blobs import Data, Diffs
-from ._handle import Handle
 from ._session import draw_seed, session_for_a_job
 from ._surgery import replace_blobs
 from ._weights import Place, Use, WeightDiffs, WeightUse

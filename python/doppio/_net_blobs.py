@@ -8,9 +8,9 @@ import numpy as np
 
 from . import _core
 from ._blob import Array, Shape
+from ._handle import Handle
 from ._layer_driver import OwnBlob
 from ._mirrors import Mirrors, to_array
-from ._handle import Handle
 
 
 def arrays_of(blobs: Mapping[str, _core.Blob]) -> dict[str, Array]:

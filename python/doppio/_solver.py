@@ -11,11 +11,11 @@ from typing import Any
 from . import _core
 from ._blob import Array
 from ._error import refusal, remember
+from ._handle import Handle
 from ._job import Job
 from ._layer_driver import owned_by
 from ._net import Net, Path
 from ._net_blobs import arrays_of
-from ._handle import Handle
 from ._session import draw_seed, session_for_a_job
 from ._weights import Place
 

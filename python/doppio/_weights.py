@@ -10,8 +10,8 @@ import numpy as np
 from . import _core
 from ._blob import Array, Memory, Shape
 from ._error import refusal
-from ._mirrors import Mirrors, to_array
 from ._handle import Handle
+from ._mirrors import Mirrors, to_array
 
 
 @dataclass(frozen=True)

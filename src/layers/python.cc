@@ -29,8 +29,8 @@ void FromText(const std::string& text, std::vector<Element>& elements) {
 
 class PythonLayer final : public api::HostLayer {
  public:
-  PythonLayer(const caffe::LayerParameter& layer, const LayerBuilder& b)
-      : layer_(layer),
+  PythonLayer(caffe::LayerParameter layer, const LayerBuilder& b)
+      : layer_(std::move(layer)),
         place_(fmt::format("{} {} {} {}", b.options().rank, b.options().ranks,
                            b.options().net_number, b.index())) {}
 

@@ -40,14 +40,15 @@ int CountOf(std::string_view op, const Plan& plan) {
   return static_cast<int>(std::ranges::count(plan.graph.nodes, op, &Node::name));
 }
 
-// The first run packs for itself, the second fills the copies, and the third finds them.
-void ExpectThreeLikePlain(TestNet& tuned, TestNet& plain, double bound) {
+// The first runs pack for themselves, the next fills the copies, and the last finds them.
+void ExpectRunsLikePlain(TestNet& tuned, TestNet& plain, double bound) {
   const Tensors first = tuned.Run().outputs;
   for (const auto& [name, values] : plain.Run().outputs) {
     EXPECT_LT(RelativeError(first.at(name), values), bound) << name;
   }
-  EXPECT_EQ(tuned.Run().outputs, first);
-  EXPECT_EQ(tuned.Run().outputs, first);
+  for (int run = 0; run <= PackedWeights::kUsesBeforePacking; ++run) {
+    EXPECT_EQ(tuned.Run().outputs, first);
+  }
 }
 
 TEST(Inference, FollowsThePlainPlanThroughChangesOfTheWeights) {
@@ -66,15 +67,15 @@ TEST(Inference, FollowsThePlainPlanThroughChangesOfTheWeights) {
         EXPECT_EQ(CountOf("Normalize", tuned.plan()), 1);
         EXPECT_EQ(tuned.plan().loops.empty(), batch == 1);
         const double bound = bf16 ? 5e-2 : 1e-4;
-        ExpectThreeLikePlain(tuned, plain, bound);
+        ExpectRunsLikePlain(tuned, plain, bound);
         for (TestNet* net : {&tuned, &plain}) net->Randomize(2);
-        ExpectThreeLikePlain(tuned, plain, bound);
+        ExpectRunsLikePlain(tuned, plain, bound);
 
         // Sparse filters take another algorithm, and so another packing.
         Floats sparse(plain.Get("b:0").size());
         for (size_t i = 0; i < sparse.size(); i += 50) sparse[i] = 1;
         for (TestNet* net : {&tuned, &plain}) net->Set("b:0", sparse);
-        ExpectThreeLikePlain(tuned, plain, bound);
+        ExpectRunsLikePlain(tuned, plain, bound);
       }
     }
   }
@@ -87,7 +88,7 @@ TEST(Inference, FoldsIntoALayerOfManyWeightsAndFewPixels) {
   TestNet tuned(text, TunedCpu(), kInference);
   TestNet plain(text, PlainCpu(), kInference);
   EXPECT_EQ(CountOf("Normalize", tuned.plan()), 0);
-  ExpectThreeLikePlain(tuned, plain, 1e-4);
+  ExpectRunsLikePlain(tuned, plain, 1e-4);
 }
 
 TEST(Inference, KeepsWinogradsPointsOfManyFilters) {
@@ -99,7 +100,7 @@ TEST(Inference, KeepsWinogradsPointsOfManyFilters) {
     const CpuOptions options{.threads = threads,
                              .convolution = ParseConvolutionAlgorithm("winograd2x2")};
     TestNet tuned(text, {"cpu", [&] { return MakeCpuDevice(options); }}, kInference);
-    ExpectThreeLikePlain(tuned, plain, 1e-4);
+    ExpectRunsLikePlain(tuned, plain, 1e-4);
   }
 }
 
@@ -111,7 +112,7 @@ TEST(Inference, KeepsAnyActivationAfterBatchNorm) {
                              Layer(type, "a", "y");
     TestNet tuned(text, TunedCpu(), kInference);
     TestNet plain(text, PlainCpu(), kInference);
-    ExpectThreeLikePlain(tuned, plain, 1e-4);
+    ExpectRunsLikePlain(tuned, plain, 1e-4);
   }
 }
 
@@ -121,7 +122,7 @@ TEST(Inference, FoldsNoStatisticsOfTheBatchAndNothingThatGoesBackward) {
   EXPECT_EQ(CountOf("Normalize", CompileText(text, TunedCpu(), {.training = false})), 6);
 }
 
-TEST(PackedWeights, PacksAtTheSecondUseOfALayoutAndWithinItsLimit) {
+TEST(PackedWeights, PacksAfterSomeUsesOfALayoutAndWithinItsLimit) {
   int packs = 0;
   const auto packing = [&](int64_t layout) {
     return Packing{{layout}, 100, [&](const float* weights, float* packed) {
@@ -132,7 +133,13 @@ TEST(PackedWeights, PacksAtTheSecondUseOfALayoutAndWithinItsLimit) {
   PackedWeights store;
   store.SetLimit(799);
   float weight = 3;
-  EXPECT_EQ(store.Find(&weight, packing(1)), nullptr);
+  const auto use_unpacked = [&](int64_t layout) {
+    for (int use = 0; use < PackedWeights::kUsesBeforePacking; ++use) {
+      EXPECT_EQ(store.Find(&weight, packing(layout)), nullptr);
+    }
+  };
+  use_unpacked(1);
+  use_unpacked(2);
   for (int use = 0; use < 3; ++use) {
     EXPECT_THAT(store.Find(&weight, packing(1)), testing::Pointee(3));
     EXPECT_EQ(store.Find(&weight, packing(2)), nullptr);
@@ -141,7 +148,7 @@ TEST(PackedWeights, PacksAtTheSecondUseOfALayoutAndWithinItsLimit) {
 
   weight = 4;
   store.Clear();
-  EXPECT_EQ(store.Find(&weight, packing(2)), nullptr);
+  use_unpacked(2);
   EXPECT_THAT(store.Find(&weight, packing(2)), testing::Pointee(4));
 }
 

@@ -50,8 +50,8 @@ class Inference(Workspace):
         return self.random.standard_normal((1, 16, side, side), np.float32)
 
     def assert_current(self, net, side=24):
-        """The third pass finds the weights that the second has packed."""
-        for _ in range(3):
+        """The ninth pass finds the weights that the eighth has packed."""
+        for _ in range(9):
             x = self.image(side)
             self.assert_close(net.forward(x=x)["b"], reference(net, x)[1])
 

@@ -15,9 +15,11 @@ void PackedWeights::Clear() {
 }
 
 const float* PackedWeights::Find(const float* weights, const Packing& packing) {
-  const auto [entry, is_new] = copies_[weights].try_emplace(packing.layout);
-  Buffer& copy = entry->second;
-  if (is_new) return nullptr;
+  auto& [uses, copy] = copies_[weights][packing.layout];
+  if (uses < kUsesBeforePacking) {
+    ++uses;
+    return nullptr;
+  }
   if (copy.size() == 0) {
     const int64_t bytes = packing.floats * static_cast<int64_t>(sizeof(float));
     if (bytes_ + bytes > limit_) return nullptr;

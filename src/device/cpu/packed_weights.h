@@ -20,19 +20,25 @@ struct Packing {
 // Packed copies of a device's parameters, which all its Programs share.
 class PackedWeights {
  public:
+  // Faulting in a copy's pages costs as much as several passes that pack in cache.
+  static constexpr int kUsesBeforePacking = 7;
+
   // Sets the most bytes that the copies may take, and drops them.
   void SetLimit(int64_t bytes);
   // Drops all copies. Call it whenever the parameters change.
   void Clear();
 
-  // Returns the packed copy of `weights`, which lasts until the next Clear. It returns null when it
-  // is first asked, since weights that are used once are packed faster in cache, and if the copy
-  // would pass the limit or the system refuses the memory.
+  // Returns the packed copy of `weights`, which lasts until the next Clear. It returns null for the
+  // first few uses, and if the copy would pass the limit or the system refuses the memory.
   const float* Find(const float* weights, const Packing& packing);
 
  private:
-  // A buffer is empty until its weights are asked for again.
-  std::map<const float*, std::map<std::vector<int64_t>, Buffer>> copies_;
+  struct Copy {
+    int uses = 0;  // Counted only until it is packed.
+    Buffer floats;
+  };
+
+  std::map<const float*, std::map<std::vector<int64_t>, Copy>> copies_;
   int64_t bytes_ = 0;
   int64_t limit_ = 0;
 };

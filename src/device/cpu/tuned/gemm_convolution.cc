@@ -83,7 +83,8 @@ class PatchProduct {
  private:
   WorkSplit SplitOfPixels() const {
     const auto inputs = static_cast<double>(inputs_);
-    const auto words = static_cast<double>(task_.taps() * inputs_ / task_.word_elements());
+    const int64_t whole_words = task_.taps() * inputs_ / task_.word_elements();
+    const auto words = static_cast<double>(whole_words);
     const auto cycles = [&](const WorkSplit::Load& load) {
       return load.blocks * load.channels * words / (2.0 * task_.simd->lanes) +
              kFetchCycles * (load.blocks * (inputs + load.channels) + words * load.channels);
