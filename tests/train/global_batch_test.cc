@@ -193,10 +193,10 @@ TEST(GlobalBatch, TakesTheBatchOfDummyDataButNotOfInputs) {
 
 // Trains on two ranks. The value of the last flag ends in 1 on the first, and in 2 on the second.
 ProcessResult TrainUnlikeRanks(const TinyJob& job, const std::string& flags) {
-  return RunShell(
-      job.path(),
-      fmt::format("{}sh -c '{} train --solver=solver.prototxt {}{}$((OMPI_COMM_WORLD_RANK + 1))'",
-                  Mpirun(2), Tool("caffe"), kReproducible, flags));
+  return RunShell(job.path(),
+                  fmt::format("{}sh -c '{} train $DOPPIO_TEST_FLAGS --solver=solver.prototxt "
+                              "{}{}$((OMPI_COMM_WORLD_RANK + 1))'",
+                              Mpirun(2), Tool("caffe"), kReproducible, flags));
 }
 
 TEST(Reproducible, RefusesRanksWithOtherBatches) {
