@@ -51,7 +51,8 @@ void AddBranch(const BranchStatus& other, BranchStatus& sum) {
   if (other.has_lowest_failed() &&
       (!sum.has_lowest_failed() || other.lowest_failed() < sum.lowest_failed())) {
     sum.set_lowest_failed(other.lowest_failed());
-    sum.set_message(other.message());
+    sum.clear_message();
+    if (other.has_message()) sum.set_message(other.message());
   }
 }
 
@@ -107,6 +108,7 @@ void FailureProtocol::Explain(std::string_view message) {
                        ? std::string(message)
                        : fmt::format("{}\n...\n{}", message.substr(0, kHead),
                                      message.substr(message.size() - kTail)));
+  if (announced_) Report();
 }
 
 void FailureProtocol::Announce(bool failed_here, int64_t finished) {
@@ -134,6 +136,11 @@ Team::Verdict FailureProtocol::AwaitVerdict() {
     // If even this wait runs out, the root is frozen or cut off.
     if (!changed_.wait_for(lock, patience_, has_verdict)) return {.report = own_.failed() > 0};
   }
+  // A GPU's destructor announces a failure before the exception is caught and can be told.
+  constexpr std::chrono::seconds kTimeToUnwind{2};
+  changed_.wait_for(lock, kTimeToUnwind, [this] {
+    return !decision_.has_reporter() || decision_.reporter() == rank_ || decision_.has_message();
+  });
   return {.report = decision_.reporter() == rank_,
           .everywhere = decision_.everywhere(),
           .reporter = decision_.reporter(),
@@ -236,8 +243,11 @@ void FailureProtocol::Decide(const BranchStatus& status) {
   if (!decision.verdict_is_in() && (heard == living || status.impatient() > 0)) {
     decision.set_verdict_is_in(true);
     if (status.has_lowest_failed()) decision.set_reporter(status.lowest_failed());
-    decision.set_message(status.message());
     decision.set_everywhere(status.failed() == living);
+  }
+  if (decision.has_reporter() && decision.reporter() == status.lowest_failed() &&
+      status.has_message()) {
+    decision.set_message(status.message());
   }
   // A rank that was too busy for the verdict is not waited for again.
   if (!decision.may_leave() && status.ready() >= (decision.verdict_is_in() ? heard : living)) {

@@ -45,7 +45,7 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
   // Has `flag` set on news of any failure, before that is passed on. Null withdraws the flag.
   void SetFailureFlag(int32_t* flag);
 
-  // Gives the error that a later Announce tells the others of.
+  // Gives the others the text of the failure that this rank announces, before or after it does.
   void Explain(std::string_view message);
   // Tells the others that this rank has failed or stopped after `finished` rounds. It does not
   // wait, and only the first call counts.
