@@ -180,7 +180,8 @@ Kernel MatMulBlock(const ops::MatMul& op, const KernelRequest& request, int64_t 
   const Desc stored_a = DescribeBlock(request.in(0).shape, op.transpose_a, rows, depth);
   const Desc stored_b = DescribeBlock(request.in(1).shape, op.transpose_b, depth, columns);
   // Rounding the operands pays only if each value is used often.
-  const bool rounds = request.options.bf16 && std::min(rows, columns) >= 128;
+  const Shape& whole = request.out().shape;
+  const bool rounds = request.options.bf16 && std::min(whole[0], whole[1]) >= 128;
   const auto rounded = [](const dnnl::memory::dims& dims, bool transposed) {
     return Describe(dims, transposed ? Tag::ba : Tag::ab, DataType::kBfloat16);
   };
