@@ -104,6 +104,7 @@ void FailureProtocol::Explain(std::string_view message) {
   constexpr size_t kHead = 1000;
   constexpr size_t kTail = 3000;
   const std::lock_guard lock(mutex_);
+  if (own_.has_message()) return;
   own_.set_message(message.size() <= kHead + kTail
                        ? std::string(message)
                        : fmt::format("{}\n...\n{}", message.substr(0, kHead),

@@ -46,6 +46,7 @@ class FailureProtocol final : private HeartbeatMonitor::Observer {
   void SetFailureFlag(int32_t* flag);
 
   // Gives the others the text of the failure that this rank announces, before or after it does.
+  // Only the first call counts.
   void Explain(std::string_view message);
   // Tells the others that this rank has failed or stopped after `finished` rounds. It does not
   // wait, and only the first call counts.
