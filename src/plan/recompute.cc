@@ -28,6 +28,8 @@ std::map<ValueId, Node> FindRecomputable(Graph& graph, const Target& target) {
   std::map<ValueId, Node> found;
   for (const Node& node : graph.nodes) {
     if (!node.Is<ops::Normalize>() || node.input(ops::Normalize::kAddend) != kNoValue) continue;
+    // Any activation but the ReLU takes too long to repeat.
+    if (node.As<ops::Normalize>()->activation) continue;
     const ValueId y = node.outputs[0];
     // A kernel that runs in slices hands its result over in cache, so it costs next to nothing.
     if (kept_anyway.contains(node.inputs[ops::Normalize::kX]) && !kept_anyway.contains(y) &&
