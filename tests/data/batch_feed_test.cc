@@ -346,6 +346,18 @@ TEST_F(DataFeed, ResizesThenCrops) {
   }
 }
 
+TEST_F(DataFeed, ResizesAMaskWithoutBlendingItsClasses) {
+  using std::string_literals::operator""s;
+  const std::string palette =
+      "\0\0\0\x80\0\0\0\x80\0\x80\x80\0\0\0\x80\x80\0\x80\0\x80\x80\x80\x80\x80\x40\0\0"s;
+  const std::string file =
+      PngFile({1, 2, PngContent::kPalette, 4, {{0x18}}, PngChunk("PLTE", palette)});
+  FedLayer layer(LayerOver(StoreOf({SerializeEncodedDatum(BytesOf(file), 0)}), "batch_size: 1",
+                           "force_gray: true random_resize_param { min_size: 2 max_size: 2 }"),
+                 {.training = false});
+  EXPECT_THAT(layer.Next()[0], ElementsAre(1, 1, 8, 8, 1, 1, 8, 8));
+}
+
 TEST_F(DataFeed, WarpsTheDrawnPartToTheCropInBothPhases) {
   const Image image = RandomImage(12, 12, 3, 1);
   // A quarter of the area with no change of aspect is any 6x6 square.

@@ -137,7 +137,8 @@ Resampling ImageFitter::PlanFor(const ImageView& image, RandomStream random) con
                             image.shape().ToString(), NameOfType(image.is_float)),
                 "remove random_resize_param and random_aspect_ratio_param");
   }
-  const Resampling plan = DrawResampling(transform_, image.height, image.width, random);
+  Resampling plan = DrawResampling(transform_, image.height, image.width, random);
+  if (image.is_mask) plan.method = Interpolation::kNearest;
   if (Shape{plan.height, plan.width}.Count() > kMaxImagePixels) {
     throw Error("",
                 fmt::format("is {} and would be resized to {}x{}, which is over {} pixels",

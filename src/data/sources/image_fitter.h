@@ -26,9 +26,12 @@ struct ImageView {
   bool interleaved = false;
   // The rectangle whose values `data` holds. Only interleaved bytes may be less than the whole.
   Rectangle held{0, 0, height, width};
+  bool is_mask = false;
 
   static ImageView Of(const Image& image) {
-    return {image.pixels.data(), image.channels, image.height, image.width, false, true};
+    ImageView view{image.pixels.data(), image.channels, image.height, image.width, false, true};
+    view.is_mask = image.is_mask;
+    return view;
   }
   static ImageView Of(const ImagePart& part) {
     ImageView view = Of(part.image);
