@@ -353,9 +353,10 @@ TEST_F(DataFeed, ResizesAMaskWithoutBlendingItsClasses) {
   const std::string file =
       PngFile({1, 2, PngContent::kPalette, 4, {{0x18}}, PngChunk("PLTE", palette)});
   FedLayer layer(LayerOver(StoreOf({SerializeEncodedDatum(BytesOf(file), 0)}), "batch_size: 1",
-                           "force_gray: true random_resize_param { min_size: 2 max_size: 2 }"),
+                           "force_gray: true crop_size: 2 "
+                           "random_resize_param { min_size: 2 max_size: 2 }"),
                  {.training = false});
-  EXPECT_THAT(layer.Next()[0], ElementsAre(1, 1, 8, 8, 1, 1, 8, 8));
+  EXPECT_THAT(layer.Next()[0], ElementsAre(1, 8, 1, 8));
 }
 
 TEST_F(DataFeed, WarpsTheDrawnPartToTheCropInBothPhases) {
