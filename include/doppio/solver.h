@@ -63,7 +63,7 @@ class Solver {
 
   // Runs that many iterations, with the tests, snapshots and log lines that fall due.
   void Step(int iterations = 1);
-  // Steps to max_iter, and closes with the last snapshot and test.
+  // Steps to max_iter or to an early stop, and closes with the last snapshot and test.
   void Solve();
   // Writes a .caffemodel and a .solverstate under the solver's snapshot_prefix. When Step, Solve or
   // Snapshot returns on rank 0, its snapshots are on disk.
@@ -72,8 +72,8 @@ class Solver {
   // prototxt again.
   Solver Restored(const std::string& snapshot) const;
 
-  // Runs the test_iter batches of a test net over all ranks, and returns the mean of each output,
-  // which is the same on all.
+  // Runs one test of a test net over all ranks, and returns the mean of each output, which is the
+  // same on all.
   std::map<std::string, Blob> Test(int index = 0);
 
   void SetCallbacks(SolverCallbacks callbacks);

@@ -121,7 +121,7 @@ class Solver:
         self._train(None)
 
     def test(self, index: int = 0) -> dict[str, Array]:
-        """Runs a test net's test_iter batches, and returns its outputs' means over all ranks."""
+        """Runs one test of a test net, and returns its outputs' means over all ranks."""
         with self._job, self._blobs_in_step():
             return arrays_of(self._native().test(index))
 

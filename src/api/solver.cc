@@ -96,7 +96,7 @@ Net& Solver::test_net(int index) {
   throw PublicError(
       impl_->definition.path,
       fmt::format("there is no test net #{}: the solver has {}", index, test_net_count()),
-      "count from 0; the solver has one for each test_iter");
+      "count from 0; the solver has one for each test_iter, or without any, one for each test_net");
 }
 
 int Solver::test_net_count() const { return static_cast<int>(impl_->nets.size()) - 1; }
@@ -112,7 +112,7 @@ void Solver::Snapshot() {
 
 std::map<std::string, Blob> Solver::Test(int index) {
   const doppio::Net& net = test_net(index).impl_->net();
-  if (impl_->definition.solver.test_iter(index) == 0) {
+  if (impl_->loop.BatchesOfTest(index) == 0) {
     throw PublicError(impl_->definition.origin.Where("test_iter", index),
                       "test_iter is 0, so this test has no batches", "make it at least 1");
   }
@@ -134,11 +134,13 @@ std::map<std::string, Blob> Solver::Test(int index) {
   return means;
 }
 
-std::string Solver::settings() const { return impl_->definition.solver.SerializeAsString(); }
+std::string Solver::settings() const {
+  return impl_->state.definition().solver.SerializeAsString();
+}
 
 float Solver::rate() const {
   int step = impl_->state.position().current_step;
-  return Public([&] { return RateAt(impl_->definition, iteration(), step); });
+  return Public([&] { return RateAt(impl_->state.definition(), iteration(), step); });
 }
 
 void Solver::SetBaseRate(float rate) {
@@ -146,6 +148,7 @@ void Solver::SetBaseRate(float rate) {
     throw PublicError("", fmt::format("base_lr is set to {}", rate), "make it 0 or more");
   }
   impl_->definition.solver.set_base_lr(rate);
+  impl_->state.SetBaseRate(rate);
 }
 
 void Solver::RequestStop() noexcept { impl_->job.job().team.requests() |= Requests::kStop; }

@@ -32,7 +32,7 @@ class Solver::Impl {
 
   std::shared_ptr<Session::Impl> session;
   SolverOptions options;
-  SolverDefinition definition;
+  SolverDefinition definition;  // As written; the state has it with its epochs resolved.
   SessionJob job;
   TrainingState state;
   TrainingLoop loop;

@@ -16,15 +16,6 @@
 namespace doppio::api {
 namespace {
 
-bool TestsBetween(const caffe::SolverParameter& solver, int64_t begin, int64_t end) {
-  const int64_t interval = solver.test_interval();
-  if (interval <= 0 || begin >= end) return false;
-  if (begin == 0 && solver.test_initialization()) return true;
-  const int64_t offset = solver.test_offset();
-  const int64_t waited = std::max({begin, offset, int64_t{1}}) - offset;
-  return offset + ((waited + interval - 1) / interval * interval) < end;
-}
-
 bool HasMemoryData(const doppio::Net* net) {
   return std::ranges::count(net->definition().net.layer(), "MemoryData",
                             &caffe::LayerParameter::type) > 0;
@@ -50,7 +41,7 @@ void Solver::Impl::Train(const std::string& call, int64_t end, const std::functi
 // need not give them records until a test falls due.
 void Solver::Impl::CheckInputs(int64_t end) {
   const std::vector<doppio::Net*>& all = state.nets();
-  if (TestsBetween(definition.solver, state.iteration(), end) ||
+  if (loop.TestsBetween(state.iteration(), end) ||
       std::none_of(all.begin() + 1, all.end(), HasMemoryData)) {
     loop.CheckInputs();
   } else {
@@ -171,7 +162,8 @@ void Solver::Step(int iterations) {
 }
 
 void Solver::Solve() {
-  const int64_t end = int64_t{impl_->definition.solver.max_iter()} + 1;  // For the closing test.
+  const int64_t end =
+      int64_t{impl_->state.definition().solver.max_iter()} + 1;  // For the closing test.
   Public([&] { impl_->Train("solve", end, [&] { impl_->loop.Solve(); }); });
 }
 

@@ -70,8 +70,7 @@ void CheckMemory(Job& job, const std::vector<NetUse>& uses, const RunChecks& che
 
 NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
                  int ranks, int64_t shards) {
-  if (number > 0)
-    return {&net, {.adds_shards = AddsShards(job, solver.test_iter(number - 1), ranks)}};
+  if (number > 0) return {&net, {.adds_shards = AddsShards(job, shards, ranks)}};
   return {&net,
           {.backward = true,
            .adds_shards = AddsShards(job, shards, ranks),
@@ -100,20 +99,38 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
   problems.ThrowIfAny();
 }
 
-void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+void CheckBeforeTraining(Job& job, const SolverDefinition& definition,
                          const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks) {
-  std::vector<NetUse> uses;
-  uses.reserve(nets.size());
-  for (Net* net : nets) {
+  const int ranks = job.team.size();
+  std::vector<NetUse> uses = {SolverUse(job, definition.solver, *nets[0], 0, ranks, shards)};
+  std::vector<TestLength> tests;
+  for (int number = 1; number < std::ssize(nets); ++number) {
+    tests.push_back(TestLengthOf(definition, *nets[number], number - 1));
     uses.push_back(
-        SolverUse(job, solver, *net, static_cast<int>(uses.size()), job.team.size(), shards));
+        SolverUse(job, definition.solver, *nets[number], number, ranks, tests.back().batches));
   }
   for (const Net* net : nets) RequireAllShards(net->definition(), job.team.rank(), job.team.size());
   RequireSameClasses({nets.begin(), nets.end()}, job.team.rank(), job.team.size());
   CheckBeforeRunning(job, uses, checks);
-  for (int test = 0; test < solver.test_iter_size(); ++test) {
-    LogCoverage(job, *nets[1 + test], solver.test_iter(test), job.team.size(), "test_iter");
+  for (size_t i = 0; i < tests.size(); ++i) LogTestCoverage(job, *nets[1 + i], tests[i], ranks);
+}
+
+std::vector<NetDefinition> ReadTestNets(const Job& job, const SolverDefinition& definition) {
+  std::vector<NetDefinition> nets = TestNetsOf(definition);
+  LOG_IF(WARNING, job.is_root() && nets.empty() && TestsWholeSets(definition))
+      << definition.origin.Where("test_interval")
+      << ": test_interval has no effect: there is no test_iter, and no layer is only for TEST";
+  return nets;
+}
+
+void LogTestCoverage(const Job& job, Net& net, const TestLength& length, int ranks) {
+  if (!length.is_whole) {
+    LogCoverage(job, net, length.batches, ranks, "test_iter");
+    return;
   }
+  LOG_IF(INFO, job.is_root()) << fmt::format(
+      "Each test covers all {}",
+      Counted(length.batches * *net.stores().batch_size() + length.rest, "record"));
 }
 
 void RequireLoss(const Net& train) {

@@ -6,6 +6,7 @@
 #include "format/prototxt/solver_definition.h"
 #include "runtime/executor.h"
 #include "runtime/net.h"
+#include "runtime/tester.h"
 #include "runtime/train_request.h"
 
 // The checks between building a job's nets and allocating its parameters, which `caffe check`
@@ -20,7 +21,7 @@ struct NetUse {
 };
 
 // Returns how a solver uses its train net (number 0) or one of its test nets in a job of `ranks`
-// ranks, whose steps of training have that many shards.
+// ranks, whose steps or tests of that net have that many shards.
 NetUse SolverUse(const Job& job, const caffe::SolverParameter& solver, Net& net, int number,
                  int ranks, int64_t shards);
 
@@ -37,8 +38,13 @@ void CheckBeforeRunning(Job& job, const std::vector<NetUse>& uses, const RunChec
 
 // Runs CheckBeforeRunning for a solver's nets, the train net first, and checks that their stores'
 // shards and classes suit the job. Throws Error.
-void CheckBeforeTraining(Job& job, const caffe::SolverParameter& solver,
+void CheckBeforeTraining(Job& job, const SolverDefinition& definition,
                          const std::vector<Net*>& nets, int64_t shards, const RunChecks& checks);
+
+// Returns TestNetsOf the solver, and warns if its test_interval finds nothing to test.
+std::vector<NetDefinition> ReadTestNets(const Job& job, const SolverDefinition& definition);
+// Logs how much of its data each test of `net` reads, in a job of `ranks` ranks.
+void LogTestCoverage(const Job& job, Net& net, const TestLength& length, int ranks);
 
 // Throws Error if the train net has no loss.
 void RequireLoss(const Net& train);

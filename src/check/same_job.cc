@@ -150,7 +150,12 @@ std::optional<RankDifference> CompareNets(const NetDefinition& file, const caffe
 void RequireSameSolver(Team& team, const SolverDefinition& definition,
                        const TrainRequest& request) {
   if (team.size() == 1) return;
-  const caffe::SolverParameter own = CanonicalFormOf(definition.solver);
+  caffe::SolverParameter own = CanonicalFormOf(definition.solver);
+  if (own.test_iter().empty() && !TestsWholeSets(definition)) {
+    // An empty list of test_iter turns the tests off, and leaves no trace in the message.
+    own.clear_test_interval();
+    own.clear_test_interval_epochs();
+  }
   std::optional<RankDifference> difference;
   if (const auto found = FirstDifference(own, OfRankZero(team, own), /*blank_is_not_zero=*/false)) {
     difference = RankDifference{WhereIs(definition.origin, found->path),

@@ -14,6 +14,7 @@
 #include "infer/model.h"
 #include "observe/log_lines.h"
 #include "runtime/batch_files.h"
+#include "runtime/tester.h"
 
 namespace doppio {
 namespace {
@@ -76,18 +77,12 @@ std::vector<BatchGroup> PlanBatchGroups(Job& job, Net& net, const ScoreRequest& 
     const Stepper::Options full{.most_shards = job.team.size(), .pass = {.keep = watch}};
     groups.push_back({std::make_unique<Stepper>(job, net, full), records / size});
   }
-  const int64_t rest = records % size;
+  const int64_t rest = WholeTestOf(net, records).rest;
   if (rest == 0) return groups;
-  try {
-    groups.push_back({std::make_unique<Stepper>(
-                          job, net, Stepper::Options{.pass = {.keep = watch, .samples = rest}}),
-                      1, static_cast<double>(rest) / static_cast<double>(size)});
-    groups.back().stepper->executor().Compile();
-  } catch (const Error& error) {
-    throw Error(error.where(),
-                fmt::format("in the last batch, of {} records: {}", rest, error.cause()),
-                fmt::format("choose a batch_size that divides the {} records", records));
-  }
+  const Stepper::Options last{.pass = {.keep = watch, .samples = rest}};
+  groups.push_back({std::make_unique<Stepper>(job, net, last), 1,
+                    static_cast<double>(rest) / static_cast<double>(size)});
+  groups.back().stepper->executor().Compile();
   return groups;
 }
 

@@ -5,4 +5,4 @@ target_sources(doppio PRIVATE
   executor.cc feed/batch_comparison.cc feed/caller_feed.cc feed/data_survey.cc feed/feed.cc
   feed/paired_sources.cc feed/source_links.cc feed/store_feed.cc feed/tensor.cc job.cc kept_pass.cc
   net.cc net_choice.cc open_job.cc parameter_values.cc plan_cache.cc reproducible.cc
-  same_settings.cc segment.cc source_checks.cc step_trace.cc stepper.cc weight_edits.cc)
+  same_settings.cc segment.cc source_checks.cc step_trace.cc stepper.cc tester.cc weight_edits.cc)

@@ -66,6 +66,12 @@ void Scores::Divide(int64_t divisor) {
   for (double& value : values_) value /= static_cast<double>(divisor);
 }
 
+void Scores::Blend(const Scores& other, double share) {
+  for (size_t i = 0; i < values_.size(); ++i) {
+    values_[i] = (1 - share) * values_[i] + share * other.values_[i];
+  }
+}
+
 void Scores::SumOverRanks(Team& team, std::span<Scores> scores) {
   std::vector<double> all;
   for (const Scores& one : scores) all.insert(all.end(), one.values_.begin(), one.values_.end());

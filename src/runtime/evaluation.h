@@ -34,6 +34,8 @@ class Scores {
 
   void Add(const Scores& other);
   void Divide(int64_t divisor);
+  // Makes these the weighted mean of themselves and `other`, which has the weight `share`.
+  void Blend(const Scores& other, double share);
   // Replaces each of `scores` with its sum over all ranks. It is a collective.
   static void SumOverRanks(Team& team, std::span<Scores> scores);
 

@@ -38,6 +38,7 @@ void KeptPass::Recompute(Job& job, Net& net, const std::set<TopId>& tops) {
 std::shared_ptr<const Segment> KeptPass::Repeat(Job& job, Net& net, SegmentRequest request) const {
   request.form = SegmentRequest::Form::kRepeat;
   request.TakeShapes(blobs);
+  if (!segments.empty()) request.samples = segments[0]->request().samples;
   std::shared_ptr<const Segment> segment = job.plans.Get(job, net, request);
   segment->forward().program->Bind(Space::kParameters, *weights);
   return segment;

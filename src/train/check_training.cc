@@ -10,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <system_error>
+#include <utility>
 
 #include "base/problems.h"
 #include "check/preflight.h"
@@ -24,7 +25,9 @@
 #include "runtime/devices/memory_need.h"
 #include "runtime/parameter_values.h"
 #include "runtime/source_checks.h"
+#include "train/best_score.h"
 #include "train/commands.h"
+#include "train/epochs.h"
 #include "train/resumption.h"
 #include "train/run_identity.h"
 #include "train/snapshots/snapshot_room.h"
@@ -79,8 +82,10 @@ using NetFiles = std::map<int, NetDefinition>;
 // after a problem that the other ranks do not have.
 class DryRun {
  public:
-  DryRun(const Job& job, const SolverDefinition& definition, Problems& problems)
-      : definition_(definition),
+  // `is_sound` says whether the solver's own fields have passed their checks.
+  DryRun(const Job& job, SolverDefinition definition, bool is_sound, Problems& problems)
+      : definition_(std::move(definition)),
+        is_sound_(is_sound),
         problems_(problems),
         team_({.host_size = job.team.world().host_size}, {}),
         job_{team_, job.device, job.optimize, job.bucket_bytes, job.batch} {}
@@ -89,6 +94,10 @@ class DryRun {
     problems_.Try([&] { spec_.rule = UpdateRuleOf(definition_, /*shards=*/1); });
     for (const auto& [number, file] : files) Build(number, file, rank, ranks);
     if (rank == 0) LogNotices(job_, {nets_.begin(), nets_.end()});
+    const bool has_all_nets = train_ != nullptr && nets_.size() == files.size() && files.size() > 1;
+    if (has_all_nets && is_sound_ && !definition_.solver.best_output().empty()) {
+      problems_.Try([&] { BestCriterion(definition_, nets_); });
+    }
     const auto check = [&] {
       const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
       CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
@@ -97,7 +106,8 @@ class DryRun {
     problems_.Try([&] { RequireSameClasses({nets_.begin(), nets_.end()}, rank, ranks); });
     if (rank != 0) return;
     for (Net* net : nets_) problems_.Try([&] { RequireFedInputs(*net); });
-    if (train_ != nullptr) problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_); });
+    if (train_ != nullptr)
+      problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_, shards_.value_or(0)); });
     CheckRoomToSave(CheckStartingState(request));
   }
 
@@ -127,12 +137,15 @@ class DryRun {
       return;
     }
     if (number == 0) AdoptTrainNet(rank, ranks);
-    if (number > 0 && rank == 0) {
-      LogCoverage(job_, *nets_.back(), definition_.solver.test_iter(number - 1), ranks,
-                  "test_iter");
+    int64_t shards = shards_.value_or(1);
+    if (number > 0) {
+      problems_.Try([&] {
+        const TestLength length = TestLengthOf(definition_, *nets_.back(), number - 1);
+        if (rank == 0) LogTestCoverage(job_, *nets_.back(), length, ranks);
+        shards = length.batches;
+      });
     }
-    uses_.push_back(
-        SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards_.value_or(1)));
+    uses_.push_back(SolverUse(job_, definition_.solver, *nets_.back(), number, ranks, shards));
   }
 
   void AdoptTrainNet(int rank, int ranks) {
@@ -143,6 +156,8 @@ class DryRun {
       shards_ = ShardsPerStep(job_, definition_, *train_, ranks);
       if (rank == 0 && job_.batch.global_batch)
         LogBatch(job_, definition_, *train_, *shards_, ranks);
+      if (is_sound_) ResolveEpochs(definition_, *train_, *shards_);
+      if (rank == 0) LogEpochs(definition_);
     });
   }
 
@@ -198,7 +213,8 @@ class DryRun {
     return iteration;
   }
 
-  const SolverDefinition& definition_;
+  SolverDefinition definition_;
+  bool is_sound_;
   Problems& problems_;
   Team team_;
   Job job_;
@@ -212,12 +228,14 @@ class DryRun {
   bool has_own_stores_ = false;
 };
 
-NetFiles ReadNets(const SolverDefinition& definition, const NetChoice& choice, Problems& problems) {
+NetFiles ReadNets(const Job& job, const SolverDefinition& definition, const NetChoice& choice,
+                  Problems& problems) {
   NetFiles files;
   problems.Try([&] { files.emplace(0, TrainNetOf(definition, choice.stages, choice.level)); });
   problems.Try([&] {
     int number = 0;
-    for (NetDefinition& test : TestNetsOf(definition)) files.emplace(++number, std::move(test));
+    for (NetDefinition& test : ReadTestNets(job, definition))
+      files.emplace(++number, std::move(test));
   });
   return files;
 }
@@ -270,15 +288,15 @@ void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
 void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                    int ranks) {
   Problems problems;
-  problems.Try([&] { CheckSolverFields(job, definition); });
+  const bool is_sound = problems.Try([&] { CheckSolverFields(job, definition); });
   problems.Try([&] { RequireMaxIter(definition); });
   if (job.is_root()) problems.Try([&] { CheckSnapshotFolder(definition); });
   problems.Try([&] { WarnOfUnknownStages(job, definition, request.choice); });
-  const NetFiles files = ReadNets(definition, request.choice, problems);
+  const NetFiles files = ReadNets(job, definition, request.choice, problems);
 
   std::vector<std::string> records;
   const auto check_rank = [&](int rank) {
-    DryRun dry_run(job, definition, problems);
+    DryRun dry_run(job, definition, is_sound, problems);
     dry_run.Run(files, request, rank, ranks);
     problems.Try([&] { records.push_back(dry_run.DescribeRecords()); });
     return dry_run.has_own_stores();

@@ -138,7 +138,7 @@ DataPositions FindDataPositions(const ChosenSnapshot& snapshot, const proto::Run
                               "record, by adding --snapshot={}",
                               snapshot.path));
     }
-    if (net == 0) positions.has_same_data = false;
+    positions.changed_nets.insert(net);
     for (const std::string& difference : differences) {
       LOG(INFO) << fmt::format("The {} net's data has changed, and is read from its start: {}",
                                net == 0 ? "train" : "test", difference);

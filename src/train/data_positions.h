@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "runtime/net.h"
@@ -10,7 +11,7 @@ namespace doppio {
 
 struct DataPositions {
   std::vector<NetProgress> progress;  // For each net, by the names that its layers have now.
-  bool has_same_data = true;          // Whether the train net's data is unchanged.
+  std::set<int> changed_nets;         // Those whose data has changed. The train net is 0.
 };
 
 // Returns where the sources of `nets`, which `run` describes, resume after the snapshot. A layer

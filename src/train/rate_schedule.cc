@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "format/prototxt/solver_definition.h"
+#include "train/epochs.h"
 #include "train/field_checks.h"
 
 namespace doppio {
@@ -33,7 +34,7 @@ double PolicyRate(const SolverDefinition& definition, int iteration, int& curren
   const double gamma = solver.gamma();
   const double t = iteration;
   if (policy == "step") {
-    current_step = iteration / solver.stepsize();
+    current_step = static_cast<int>(StepsizePeriod(definition).CountAt(iteration));
     return base * std::pow(gamma, current_step);
   }
   if (policy == "multistep") {
@@ -44,7 +45,11 @@ double PolicyRate(const SolverDefinition& definition, int iteration, int& curren
   }
   if (policy == "exp") return base * std::pow(gamma, t);
   if (policy == "inv") return base * std::pow(1 + gamma * t, -solver.power());
-  if (policy == "sigmoid") return base / (1 + std::exp(-gamma * (t - solver.stepsize())));
+  if (policy == "sigmoid") {
+    const double middle =
+        solver.has_stepsize_epochs() ? StepsizePeriod(definition).length() : solver.stepsize();
+    return base / (1 + std::exp(-gamma * (t - middle)));
+  }
   if (policy == "poly") {
     return Between(solver.min_lr(), base, std::pow(1 - t / solver.max_iter(), solver.power()));
   }
@@ -73,7 +78,10 @@ bool AppliesGamma(const SolverParameter& solver) {
   const auto is_reached = [&](int t) { return !solver.has_max_iter() || t < solver.max_iter(); };
   const std::string& policy = solver.lr_policy();
   if (policy == "step") return is_reached(solver.stepsize());
-  if (policy == "multistep") return !solver.stepvalue().empty() && is_reached(solver.stepvalue(0));
+  if (policy == "multistep") {
+    return solver.stepvalue().empty() ? !solver.stepvalue_epochs().empty()
+                                      : is_reached(solver.stepvalue(0));
+  }
   return policy == "exp" && is_reached(1);
 }
 
@@ -85,10 +93,12 @@ void CheckPolicy(const SolverDefinition& definition, FieldChecks& checks) {
   };
   checks.RequireOneOf("lr_policy", policy,
                       {"fixed", "step", "multistep", "exp", "inv", "poly", "sigmoid", "cosine"});
-  refuse(policy == "step" && solver.stepsize() <= 0, "needs a positive stepsize",
+  refuse(policy == "step" && solver.stepsize() <= 0 && !solver.has_stepsize_epochs(),
+         "needs a positive stepsize",
          "set stepsize to the iterations between two drops of the rate");
-  refuse((policy == "poly" || policy == "cosine") && !solver.has_max_iter(), "needs max_iter",
-         "set max_iter to the iteration at which the rate reaches its end");
+  refuse((policy == "poly" || policy == "cosine") && !solver.has_max_iter() &&
+             !solver.has_max_epochs(),
+         "needs max_iter", "set max_iter to the iteration at which the rate reaches its end");
   if (AppliesGamma(solver)) {
     refuse(!solver.has_gamma(), "without gamma would drop the rate to 0",
            "set gamma, e.g. gamma: 0.1");
@@ -124,9 +134,11 @@ void CheckRateSchedule(const SolverDefinition& definition) {
   checks.RequireAtLeast("warmup_start_lr", solver.warmup_start_lr(), 0);
   checks.RequireAtLeast("rampup_interval", solver.rampup_interval(), 0);
   checks.RequireAtLeast("rampup_lr", solver.rampup_lr(), 0);
-  checks.Refuse(solver.warmup_iter() > 0 && solver.rampup_interval() > 0, "rampup_interval",
-                "and warmup_iter ask for two different warm-ups",
-                "keep warmup_iter for a linear one, or rampup_interval for a quadratic one");
+  const char* linear = solver.warmup_epochs() > 0 ? "warmup_epochs" : "warmup_iter";
+  checks.Refuse(
+      (solver.warmup_iter() > 0 || solver.warmup_epochs() > 0) && solver.rampup_interval() > 0,
+      "rampup_interval", fmt::format("and {} ask for two different warm-ups", linear),
+      fmt::format("keep {} for a linear one, or rampup_interval for a quadratic one", linear));
   checks.ThrowIfAny();
 }
 

@@ -61,6 +61,33 @@ void Resumption::RequireHistoryFits(const Job& job, const SolverSpec& solver) co
   }
 }
 
+// A state counts iterations, so with another batch it would stand at another epoch than it did.
+void Resumption::RequireSameEpochs(const SolverDefinition& definition,
+                                   const proto::Run& run) const {
+  const int64_t then = snapshot_.label.run().step_records();
+  if (definition.epoch_iterations == 0 || state().iteration == 0) return;
+  if (then == 0 || then == run.step_records()) return;
+  throw Error(snapshot_.path,
+              fmt::format("its iterations had {} records and this job's have {}, so the solver's "
+                          "lengths in epochs would move",
+                          then, run.step_records()),
+              fmt::format("add --global_batch={}, or give the lengths in iterations", then));
+}
+
+BestScore Resumption::BestToGoOnFrom(const caffe::SolverParameter& solver,
+                                     const std::set<int>& changed_nets) const {
+  if (state().best_output.empty() || solver.best_output().empty()) return {};
+  caffe::SolverParameter then;
+  if (!changed_nets.contains(1 + solver.best_test_net()) &&
+      state().best_output == solver.best_output() &&
+      then.ParseFromString(snapshot_.label.run().solver()) &&
+      then.best_mode() == solver.best_mode() && then.best_test_net() == solver.best_test_net()) {
+    return state().best;
+  }
+  LOG(INFO) << "The best score starts afresh, since its output or its data has changed";
+  return {};
+}
+
 // Broadcasts the history one depth at a time, and frees what it has sent, so that the history is
 // not in memory three times.
 void Resumption::ShareHistory(Job& job, const SolverSpec& solver) {
@@ -80,12 +107,15 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
                                    const SolverSpec& solver, const std::vector<Net*>& nets,
                                    proto::Run& run) {
   DataPositions positions;
+  BestScore best;
   if (job.is_root()) {
     InheritRun(snapshot_, definition, run);
     RequireHistoryFits(job, solver);
     positions = FindDataPositions(snapshot_, run, nets);
+    RequireSameEpochs(definition, run);
+    best = BestToGoOnFrom(definition.solver, positions.changed_nets);
     // A store that was copied without its names still has the same classes.
-    if (positions.has_same_data && run.class_name().empty()) {
+    if (!positions.changed_nets.contains(0) && run.class_name().empty()) {
       *run.mutable_class_name() = snapshot_.label.run().class_name();
     }
   }
@@ -93,7 +123,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
 
   SolverPosition position{state().iteration,
                           ScheduleStepAt(definition, state().iteration, state().current_step),
-                          state().tests_done};
+                          state().tests_done, best};
   Broadcast(job.team, position);
   for (size_t i = 0; i < nets.size(); ++i) {
     StoreFeed& inputs = nets[i]->stores();

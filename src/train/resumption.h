@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "format/prototxt/solver_definition.h"
@@ -16,6 +17,7 @@ struct SolverPosition {
   int iteration = 0;
   int current_step = 0;  // The state of the learning rate's schedule.
   int tests_done = 0;    // How many test nets have already run at this iteration.
+  BestScore best;
 };
 
 // A snapshot to go on from. Only rank 0 reads it; all ranks call each method.
@@ -42,6 +44,9 @@ class Resumption {
   Resumption() = default;
 
   void RequireHistoryFits(const Job& job, const SolverSpec& solver) const;
+  void RequireSameEpochs(const SolverDefinition& definition, const proto::Run& run) const;
+  BestScore BestToGoOnFrom(const caffe::SolverParameter& solver,
+                           const std::set<int>& changed_nets) const;
   void ShareHistory(Job& job, const SolverSpec& solver);
 
   ChosenSnapshot snapshot_;

@@ -77,7 +77,7 @@ void AddSource(const Job& job, int net, const StoreFeed::NamedSource& source, pr
 }  // namespace
 
 proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
-                       const std::vector<Net*>& nets) {
+                       const std::vector<Net*>& nets, int64_t shards) {
   proto::Run run;
   for (int net = 0; net < std::ssize(nets); ++net) {
     for (const auto& source : nets[net]->stores().Sources()) AddSource(job, net, source, run);
@@ -86,6 +86,9 @@ proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
   run.set_id(DrawRunId());
   run.set_solver_type(definition.solver.type());
   run.set_solver(SettingsOf(definition.solver));
+  if (const std::optional<int64_t> size = nets[0]->stores().batch_size()) {
+    run.set_step_records(Shape{shards, *size}.Count());
+  }
   if (const std::optional<NamedStore> store = StoreOfAllLabels(*nets[0], job.team.size())) {
     for (const std::string& name : store->classes) run.add_class_name(name);
   }

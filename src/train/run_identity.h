@@ -15,7 +15,7 @@ namespace doppio {
 // Returns the identity of a new run of `nets`, the train net first. It is a collective.
 // Requires: no step has begun. Throws Error.
 proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
-                       const std::vector<Net*>& nets);
+                       const std::vector<Net*>& nets, int64_t shards);
 
 void NoteStartingWeights(const std::vector<std::string>& files,
                          const std::vector<uint32_t>& checksums, proto::Run& run);

@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 #include "format/prototxt/solver_definition.h"
+#include "train/best_score.h"
+#include "train/epochs.h"
 #include "train/field_checks.h"
 #include "train/rate_schedule.h"
 
@@ -56,7 +58,7 @@ void CheckCounts(const SolverParameter& solver, FieldChecks& checks) {
   checks.RequireAtLeast("rolling_snapshot_minutes", solver.rolling_snapshot_minutes(), 0);
   checks.RequireAtLeast("snapshot_keep", solver.snapshot_keep(), 0);
   checks.RequireAtLeast("test_interval", solver.test_interval(),
-                        solver.test_iter().empty() ? 0 : 1);
+                        solver.test_iter().empty() || solver.has_test_interval_epochs() ? 0 : 1);
   for (const int batches : solver.test_iter()) checks.RequireAtLeast("test_iter", batches, 0);
 }
 
@@ -125,18 +127,26 @@ void NoticeSchedule(const SolverDefinition& definition, Notices& notices) {
   notices.ReadOnlyBy(solver.has_power(), "power", "lr_policy", policy, {"inv", "poly"});
   notices.ReadOnlyBy(solver.has_stepsize(), "stepsize", "lr_policy", policy, {"step", "sigmoid"});
   notices.ReadOnlyBy(!solver.stepvalue().empty(), "stepvalue", "lr_policy", policy, {"multistep"});
+  notices.ReadOnlyBy(solver.has_stepsize_epochs(), "stepsize_epochs", "lr_policy", policy,
+                     {"step", "sigmoid"});
+  notices.ReadOnlyBy(!solver.stepvalue_epochs().empty(), "stepvalue_epochs", "lr_policy", policy,
+                     {"multistep"});
   notices.Add(solver.has_min_lr() && policy == "fixed" && solver.rampup_interval() == 0, "min_lr",
               "lr_policy \"fixed\" never lowers the rate");
-  notices.Add(policy == "multistep" && solver.stepvalue().empty(), "lr_policy",
-              "without a stepvalue the rate stays fixed");
+  notices.Add(
+      policy == "multistep" && solver.stepvalue().empty() && solver.stepvalue_epochs().empty(),
+      "lr_policy", "without a stepvalue the rate stays fixed");
   notices.Add((policy == "inv" || policy == "poly") && !solver.has_power(), "lr_policy",
               "without power the rate stays fixed");
   notices.Add((policy == "inv" || policy == "sigmoid") && !solver.has_gamma(), "lr_policy",
               "without gamma the rate stays fixed");
   notices.Add(solver.max_iter() > 0 && WarmupLength(definition) >= solver.max_iter(), "lr_policy",
               "the warm-up lasts until max_iter");
-  notices.Add(solver.has_warmup_start_lr() && solver.warmup_iter() == 0, "warmup_start_lr",
-              "without warmup_iter there is no linear warm-up");
+  notices.Add(solver.max_epochs() > 0 && solver.warmup_epochs() >= solver.max_epochs(), "lr_policy",
+              "the warm-up lasts until max_epochs");
+  notices.Add(
+      solver.has_warmup_start_lr() && solver.warmup_iter() == 0 && solver.warmup_epochs() == 0,
+      "warmup_start_lr", "without warmup_iter there is no linear warm-up");
   notices.Add(solver.has_rampup_lr() && solver.rampup_interval() == 0, "rampup_lr",
               "without rampup_interval there is no quadratic warm-up");
 }
@@ -155,12 +165,24 @@ void NoticeRule(const SolverParameter& solver, Notices& notices) {
   notices.Add(solver.has_larc_policy() && !solver.larc(), "larc_policy", "larc is not true");
 }
 
-void NoticeTests(const SolverParameter& solver, Notices& notices) {
-  constexpr std::string_view kNoTestNet = "without test_iter there is no test net";
+void NoticeBest(const SolverParameter& solver, Notices& notices) {
+  constexpr std::string_view kNoOutput = "there is no best_output";
+  notices.Add(solver.has_best_mode() && solver.best_output().empty(), "best_mode", kNoOutput);
+  notices.Add(solver.has_best_test_net() && solver.best_output().empty(), "best_test_net",
+              kNoOutput);
+  notices.Add(solver.has_early_stop_min_delta() && solver.early_stop_patience() == 0,
+              "early_stop_min_delta", "without early_stop_patience training does not stop early");
+}
+
+void NoticeTests(const SolverDefinition& definition, Notices& notices) {
+  constexpr std::string_view kNoTestNet = "there is no test net";
+  const SolverParameter& solver = definition.solver;
   const auto& batches = solver.test_iter();
-  notices.Add(solver.test_interval() > 0 && batches.empty(), "test_interval", kNoTestNet);
-  notices.Add(solver.test_offset() != 0 && batches.empty(), "test_offset", kNoTestNet);
-  notices.Add(!batches.empty() && solver.has_max_iter() && solver.test_offset() > solver.max_iter(),
+  const bool tests = !batches.empty() || TestsWholeSets(definition);
+  notices.Add(solver.test_interval() > 0 && !tests, "test_interval", kNoTestNet);
+  notices.Add(solver.has_test_interval_epochs() && !tests, "test_interval_epochs", kNoTestNet);
+  notices.Add(solver.test_offset() != 0 && !tests, "test_offset", kNoTestNet);
+  notices.Add(tests && solver.has_max_iter() && solver.test_offset() > solver.max_iter(),
               "test_interval", "test_offset lies beyond max_iter");
   notices.Add(std::ranges::count(batches, 0) > 0, "test_iter",
               "a test net with 0 batches is built, but never run");
@@ -179,6 +201,8 @@ void CheckSolver(const SolverDefinition& definition) {
   CheckRule(solver, checks);
   checks.Try([&] { CheckRateSchedule(definition); });
   CheckCounts(solver, checks);
+  checks.Try([&] { CheckEpochFields(definition); });
+  checks.Try([&] { CheckBestFields(definition); });
   checks.Refuse(solver.debug_info(), "debug_info",
                 "is not supported, since fused steps do not store every blob",
                 "remove it; a non-finite loss stops training by itself");
@@ -186,16 +210,17 @@ void CheckSolver(const SolverDefinition& definition) {
 }
 
 void RequireMaxIter(const SolverDefinition& definition) {
-  if (definition.solver.has_max_iter()) return;
+  if (definition.solver.has_max_iter() || definition.solver.has_max_epochs()) return;
   throw Error(definition.origin.Where("max_iter"), "max_iter is missing",
-              "set it to the number of iterations to train");
+              "set it to the number of iterations to train, or set max_epochs");
 }
 
 std::vector<std::string> UnusedSettings(const SolverDefinition& definition) {
   Notices notices(definition.origin);
   NoticeSchedule(definition, notices);
   NoticeRule(definition.solver, notices);
-  NoticeTests(definition.solver, notices);
+  NoticeTests(definition, notices);
+  NoticeBest(definition.solver, notices);
   return notices.messages();
 }
 

@@ -9,6 +9,7 @@
 #include "base/logging.h"
 #include "base/progress.h"
 #include "base/progress_bar.h"
+#include "base/text.h"
 #include "base/trace.h"
 #include "observe/log_lines.h"
 #include "train/commands.h"
@@ -36,16 +37,21 @@ TrainingLoop::TrainingLoop(Job& job, TrainingState& state, bool keeps_blobs)
       settings_(definition_.solver),
       keeps_blobs_(keeps_blobs),
       rescue_(job, state.snapshots()),
+      test_period_(TestPeriod(definition_)),
+      snapshot_period_(SnapshotPeriod(definition_)),
       requests_(job.team, settings_.snapshot_minutes(), RollingMinutes(settings_)),
       batches_(job, *state.nets()[0]) {
   const PhaseScope phase(Phase::kStartingUp);
   const std::vector<Net*>& nets = state.nets();
   AddStepper(*nets[0],
              {state.shards(), state.spec(), {.early_buckets = settings_.layer_wise_reduce()}});
-  for (int test = 0; test < settings_.test_iter_size(); ++test) {
-    AddStepper(*nets[1 + test], {settings_.test_iter(test)});
+  LogPlans(*nets[0], steppers_[0].executor().Compile());
+  for (int test = 0; test + 1 < std::ssize(nets); ++test) {
+    Net& net = *nets[1 + test];
+    testers_.emplace_back(job, net, TestLengthOf(definition_, net, test), keeps_blobs);
+    state.batch_files().Record(net);
+    LogPlans(net, testers_.back().executor().Compile());
   }
-  for (size_t i = 0; i < nets.size(); ++i) LogPlans(*nets[i], steppers_[i].executor().Compile());
   state.RestoreCarried();
   LogBatch(job, definition_, *nets[0], state.shards(), job.team.size());
 }
@@ -71,18 +77,30 @@ std::optional<std::vector<float>> TrainingLoop::LastUpdate(Range range) const {
   return update;
 }
 
-void TrainingLoop::CheckInputs() {
-  for (size_t i = 0; i < state_.nets().size(); ++i) steppers_[i].executor().CheckNextPass();
+bool TrainingLoop::TestsBetween(int64_t begin, int64_t end) const {
+  if (test_period_.length() == 0 || begin >= end) return false;
+  if (begin == 0 && settings_.test_initialization()) return true;
+  const int64_t offset = settings_.test_offset();
+  const int64_t first = std::max({begin, offset, int64_t{1}});
+  return first < end &&
+         (test_period_.EndsAt(first - offset) ||
+          test_period_.CountAt(end - 1 - offset) > test_period_.CountAt(first - offset));
 }
 
-void TrainingLoop::Step(int iterations) { Advance(iterations, /*saves_at_end=*/false); }
+void TrainingLoop::CheckInputs() {
+  steppers_[0].executor().CheckNextPass();
+  for (Tester& tester : testers_) tester.executor().CheckNextPass();
+}
+
+void TrainingLoop::Step(int iterations) { Advance(iterations, /*is_solving=*/false); }
 
 void TrainingLoop::Solve() {
   RequireMaxIter(definition_);
   LOG(INFO) << "Solving " << state_.nets()[0]->definition().net.name();
   LOG(INFO) << "Learning Rate Policy: " << settings_.lr_policy();
-  Advance(settings_.max_iter() - iteration(), /*saves_at_end=*/true);
+  Advance(settings_.max_iter() - iteration(), /*is_solving=*/true);
   if (!requests_.stop()) Close();
+  if (job_.is_root()) LogBest();
   state_.batch_files().Save();
   state_.report().Save();
   // A rank that left early would shorten the time that its launcher gives rank 0.
@@ -133,7 +151,7 @@ void TrainingLoop::Begin(int iterations) {
   monitor_->RestoreLosses(state_.recent_losses());
 }
 
-void TrainingLoop::Advance(int iterations, bool saves_at_end) {
+void TrainingLoop::Advance(int iterations, bool is_solving) {
   const PhaseScope phase(Phase::kTraining);
   NoteIteration(iteration());
   {
@@ -144,8 +162,8 @@ void TrainingLoop::Advance(int iterations, bool saves_at_end) {
   const bool rescues = job_.is_root() && WantsSnapshots(settings_);
   const Rescue::Watch watch(rescue_, rescues);
   try {
-    RunIterations(iterations);
-    if (saves_at_end) SaveAtEnd();
+    RunIterations(iterations, is_solving);
+    if (is_solving) SaveAtEnd();
     state_.snapshots().Wait();
   } catch (const std::exception&) {
     if (rescues && !rescue_.IsParentsPrefix()) SaveCommittedWork();
@@ -154,18 +172,18 @@ void TrainingLoop::Advance(int iterations, bool saves_at_end) {
   }
 }
 
-void TrainingLoop::RunIterations(int iterations) {
+void TrainingLoop::RunIterations(int iterations, bool stops_early) {
   state_.carried().Note();
   MarkSettled();
   ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
                    state_.shards() * state_.nets()[0]->stores().batch_size().value_or(0)});
   for (int i = 0; i < iterations && !requests_.stop(); ++i) {
-    if (IsTestDue() && (iteration() > 0 || settings_.test_initialization())) RunDueTests();
-    if (requests_.stop()) break;
+    if (TestsBetween(iteration(), int64_t{iteration()} + 1)) RunDueTests();
+    if (requests_.stop() || (stops_early && IsOutOfPatience())) break;
     Iterate(keeps_blobs_ && (i + 1 == iterations || hooks_.on_start || hooks_.on_gradients_ready));
     bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
     requests_.Collect();
-    const bool is_kept = requests_.snapshot() || IsMultiple(iteration(), settings_.snapshot());
+    const bool is_kept = requests_.snapshot() || snapshot_period_.EndsAt(iteration());
     if (is_kept || requests_.rolling_snapshot()) {
       requests_.NoteSnapshot(!is_kept);
       monitor_->Settle();
@@ -176,11 +194,15 @@ void TrainingLoop::RunIterations(int iterations) {
   monitor_->Settle();
 }
 
+bool TrainingLoop::IsOutOfPatience() const {
+  return state_.criterion() && state_.criterion()->IsOutOfPatience(state_.position().best);
+}
+
 void TrainingLoop::SaveAtEnd() {
   LOG_IF(INFO, requests_.stop()) << "Stopping at iteration " << iteration() << ", as a signal asks";
   const bool wanted =
       requests_.stop() ? WantsSnapshots(settings_) : settings_.snapshot_after_train();
-  const bool just_written = iteration() > 0 && IsMultiple(iteration(), settings_.snapshot());
+  const bool just_written = iteration() > 0 && snapshot_period_.EndsAt(iteration());
   if (wanted && !just_written && !state_.is_saved()) {
     StartSnapshot(SnapshotKind::kKept);
   }
@@ -253,40 +275,55 @@ void TrainingLoop::Update(bool keeps_blobs, std::optional<StepScores> outputs) {
 
 // Tests are due at the start, and from test_offset on at each test_interval.
 bool TrainingLoop::IsTestDue() const {
-  const int64_t shifted = iteration() == 0 ? 0 : int64_t{iteration()} - settings_.test_offset();
-  return shifted >= 0 && IsMultiple(shifted, settings_.test_interval());
+  return test_period_.EndsAt(iteration() == 0 ? 0 : int64_t{iteration()} - settings_.test_offset());
 }
 
 void TrainingLoop::RunDueTests() {
   const PhaseScope phase(Phase::kTesting);
   monitor_->Settle();
-  while (state_.position().tests_done < settings_.test_iter_size()) {
+  while (state_.position().tests_done < std::ssize(testers_)) {
+    const int test = state_.position().tests_done;
     requests_.Collect();
     if (requests_.stop()) return;
-    if (steppers_[1 + state_.position().tests_done].changes_weights()) {
+    if (testers_[test].changes_weights()) {
       const auto hold = rescue_.Hold();
       rescue_.NoteCommitted(std::nullopt);
     }
-    if (!RunTest(state_.position().tests_done)) {
+    const std::optional<Scores> scores = RunTest(test);
+    if (!scores) {
       state_.carried().Rewind();
       return;
     }
     state_.carried().Note();
     ++state_.position().tests_done;
+    const bool is_best = Judge(test, *scores);
     MarkSettled();
+    // Unless the iteration has a snapshot already, this one lasts only while it is the best.
+    if (is_best) StartSnapshot(state_.is_saved() ? SnapshotKind::kKept : SnapshotKind::kRolling);
   }
+}
+
+// Returns whether the scores are the best so far.
+bool TrainingLoop::Judge(int test, const Scores& scores) {
+  const std::optional<BestCriterion>& criterion = state_.criterion();
+  BestScore& best = state_.position().best;
+  if (!criterion || criterion->test_net() != test || !criterion->Count(scores, iteration(), best)) {
+    return false;
+  }
+  LOG(INFO) << "New best " << settings_.best_output() << ": " << best.value;
+  return true;
 }
 
 // Returns nothing if the test was cut short, and so counts as not having run.
 std::optional<Scores> TrainingLoop::RunTest(int test) {
-  if (settings_.test_iter(test) == 0) return Scores(steppers_[1 + test].executor().outputs());
+  const int64_t batches = BatchesOfTest(test);
+  if (batches == 0) return Scores(testers_[test].executor().outputs());
   LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";
   const TraceSpan span(Track::kCompute, "Test", "net", test);
-  const int batches = settings_.test_iter(test);
   ProgressBar bar(
       {"Testing", batches, 0, state_.nets()[1 + test]->stores().batch_size().value_or(0)});
   try {
-    Scores scores = ScoreMean(job_, steppers_[1 + test], batches, [&](float loss) {
+    Scores scores = testers_[test].Run([&](float loss) {
       bar.Advance(job_.team.size(), loss);
       requests_.Collect();
       if (requests_.stop()) throw TestAbandoned();
@@ -304,12 +341,36 @@ std::optional<Scores> TrainingLoop::RunTest(int test) {
 // Logs the last loss, and runs the last test. It follows the last snapshot, since a longer run
 // would not compute this loss.
 void TrainingLoop::Close() {
+  if (iteration() < settings_.max_iter() && IsOutOfPatience()) {
+    LOG(INFO) << "Early stopping at iteration " << iteration() << ": " << settings_.best_output()
+              << " has not improved in "
+              << Counted(state_.position().best.tests_without_gain, "test");
+    return;
+  }
+  // These solvers always test the weights that they end with, and do so before the last loss has
+  // moved BatchNorm's sums. Others test as in Caffe.
+  if (state_.criterion() || settings_.has_test_interval_epochs() || TestsWholeSets(definition_)) {
+    RunDueTests();
+    state_.snapshots().Wait();
+  }
   if (IsMultiple(iteration(), settings_.display())) {
     monitor_->LogLastLoss(iteration(),
                           ScoreMean(job_, AddStepper(*state_.nets()[0], {}), 1).loss());
   }
   if (IsTestDue()) RunDueTests();
-  state_.position().tests_done = 0;  // As in Caffe, a further Step tests again.
+  // As in Caffe, a further Step tests again, unless that test would be judged twice.
+  if (!state_.criterion()) state_.position().tests_done = 0;
+}
+
+void TrainingLoop::LogBest() {
+  const BestScore& best = state_.position().best;
+  if (best.iteration < 0) return;
+  const SnapshotSeries& series = state_.snapshots().series();
+  const bool is_at_hand = std::ranges::count(series.SourcesOfBest(state_.run().id()),
+                                             best.iteration, &SnapshotSeries::Entry::iteration) > 0;
+  LOG(INFO) << "Best " << settings_.best_output() << ": " << best.value << " at iteration "
+            << best.iteration
+            << (is_at_hand ? ", in " + series.BestPath() : ", of which this run has no weights");
 }
 
 void TrainingLoop::Mark() {
@@ -371,7 +432,7 @@ void TrainingLoop::SaveCommittedWork() {
                           (!state_.batch_files().empty() && job_.team.size() > 1);
     // A test that was committed but not marked may have changed BatchNorm's sums.
     const size_t tested = 1 + static_cast<size_t>(state.tests_done);
-    if (tested < state_.nets().size() && steppers_[tested].changes_weights() &&
+    if (tested < state_.nets().size() && testers_[tested - 1].changes_weights() &&
         state_.nets()[tested]->stores().progress() != state.progress[tested]) {
       return;
     }

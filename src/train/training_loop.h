@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "runtime/feed/batch_comparison.h"
+#include "runtime/tester.h"
+#include "train/epochs.h"
 #include "train/monitor.h"
 #include "train/requests.h"
 #include "train/snapshots/rescue.h"
@@ -40,6 +42,11 @@ class TrainingLoop {
   std::optional<std::vector<float>> LastUpdate(Range range) const;
   void SetHooks(IterationHooks hooks) { hooks_ = std::move(hooks); }
 
+  // Whether a test falls due at any iteration in [begin, end).
+  bool TestsBetween(int64_t begin, int64_t end) const;
+  // The batches of each test of a test net.
+  int64_t BatchesOfTest(int test) const { return testers_[test].length().all_batches(); }
+
   // Throws if a program has given some net inputs that it cannot take. It is not a collective.
   void CheckInputs();
 
@@ -47,7 +54,7 @@ class TrainingLoop {
   // It ends early if the job is asked to stop. If anything fails, rank 0 saves what is committed.
   void Step(int iterations);
   // Steps to max_iter, and closes with the last snapshot, loss and test. If the job is asked to
-  // stop, it closes with only a snapshot.
+  // stop, or early stopping ends it, it closes with only a snapshot.
   void Solve();
   // Ends an iteration whose gradients `compute` supplies, as in IterationHooks. No test, snapshot
   // or line of the log falls due.
@@ -68,8 +75,9 @@ class TrainingLoop {
   Stepper& AddStepper(Net& net, const Stepper::Options& options);
 
   void Begin(int iterations);
-  void Advance(int iterations, bool saves_at_end);
-  void RunIterations(int iterations);
+  void Advance(int iterations, bool is_solving);
+  void RunIterations(int iterations, bool stops_early);
+  bool IsOutOfPatience() const;
   void SaveAtEnd();
   void Iterate(bool keeps_blobs);
   std::optional<StepScores> ComputeGradients();
@@ -77,7 +85,9 @@ class TrainingLoop {
   bool IsTestDue() const;
   void RunDueTests();
   std::optional<Scores> RunTest(int test);
+  bool Judge(int test, const Scores& scores);
   void Close();
+  void LogBest();
 
   void Mark();
   void MarkSettled();
@@ -97,7 +107,10 @@ class TrainingLoop {
   const caffe::SolverParameter& settings_;
   bool keeps_blobs_;
   Rescue rescue_;
-  std::deque<Stepper> steppers_;    // One for each net, then any for the closing loss.
+  Period test_period_;
+  Period snapshot_period_;
+  std::deque<Stepper> steppers_;  // The one that trains, then any for the closing loss.
+  std::deque<Tester> testers_;
   std::optional<Monitor> monitor_;  // Made at the first step, since that starts its clock.
   Requests requests_;
   std::deque<SolverState> marks_;  // The state now, and before each step that may yet fail.

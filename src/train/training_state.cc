@@ -15,6 +15,7 @@
 #include "observe/log_lines.h"
 #include "runtime/batching.h"
 #include "runtime/parameter_values.h"
+#include "train/epochs.h"
 #include "train/run_identity.h"
 #include "train/snapshots/snapshot_room.h"
 #include "train/solver_settings.h"
@@ -32,12 +33,12 @@ void WarnOfUnusedSettings(const SolverDefinition& definition, const TrainRequest
   for (const std::string& notice : UnusedSettings(definition)) LOG(WARNING) << notice;
 }
 
-const SolverDefinition& Checked(const Job& job, const SolverDefinition& definition,
-                                const TrainRequest& request) {
+SolverDefinition Checked(const Job& job, const SolverDefinition& definition,
+                         const TrainRequest& request) {
   CheckSolver(definition);
   RequireSameSolver(job.team, definition, request);
   if (job.is_root()) WarnOfUnusedSettings(definition, request);
-  return definition;  // NOLINT(bugprone-return-const-ref-from-parameter): it outlives the state.
+  return definition;
 }
 
 std::vector<std::string> StartingWeights(const caffe::SolverParameter& solver,
@@ -54,7 +55,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
                              const TrainingState* earlier)
     : job_(job),
       definition_(Checked(job, definition, request)),
-      settings_(definition.solver),
+      settings_(definition_.solver),
       snapshots_(job, definition, FindInput(request.snapshot)),
       batch_files_(job),
       carried_(job, batch_files_) {
@@ -69,7 +70,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
   LOG(INFO) << "Random seed: " << job.seed;
 
   BuildNets(earlier != nullptr ? earlier->DefinitionsOfNets() : ReadNets(request.choice), feeder);
-  run_ = IdentifyRun(job, definition, nets_);
+  run_ = IdentifyRun(job, definition_, nets_, shards_);
   const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                     : StartingWeights(settings_, request);
   const std::vector<uint32_t> checksums =
@@ -90,7 +91,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
 std::vector<NetDefinition> TrainingState::ReadNets(const NetChoice& choice) const {
   WarnOfUnknownStages(job_, definition_, choice);
   std::vector<NetDefinition> nets = {TrainNetOf(definition_, choice.stages, choice.level)};
-  std::ranges::move(TestNetsOf(definition_), std::back_inserter(nets));
+  std::ranges::move(ReadTestNets(job_, definition_), std::back_inserter(nets));
   return nets;
 }
 
@@ -113,8 +114,11 @@ void TrainingState::BuildNets(std::vector<NetDefinition> nets, Feeder feeder) {
     if (feeder == Feeder::kNobody) RequireFedInputs(*net);
   }
   LogNotices(job_, {nets_.begin(), nets_.end()});
+  ResolveEpochs(definition_, *nets_[0], shards_);
+  if (job_.is_root()) LogEpochs(definition_);
+  if (!settings_.best_output().empty()) criterion_.emplace(definition_, nets_);
   CheckBeforeTraining(
-      job_, settings_, nets_, shards_,
+      job_, definition_, nets_, shards_,
       {HistoryDepth(spec_.rule.kind), job_.is_root(), MemoryForSaving(definition_, Content())});
 }
 
@@ -149,6 +153,8 @@ SolverState TrainingState::Capture() const {
                     .shards_per_step = shards_,
                     .reproducible = job_.batch.reproducible,
                     .device_kind = job_.batch.reproducible ? job_.device_kind : "",
+                    .best_output = settings_.best_output(),
+                    .best = position_.best,
                     .carried = carried_.noted()};
   for (Net* net : nets_) state.progress.push_back(net->stores().progress());
   return state;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/batch_files.h"
+#include "train/best_score.h"
 #include "train/carried_state.h"
 #include "train/resumption.h"
 #include "train/run_report.h"
@@ -24,14 +25,18 @@ class TrainingState {
   enum class Feeder { kNobody, kCaller };
 
   // Checks the settings, builds the nets, and gives them their first or their resumed state.
-  // The job and the definition must outlive it. With an `earlier` state of the same solver, it
+  // The job must outlive it. With an `earlier` state of the same solver, it
   // reads no prototxt again.
   TrainingState(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                 Feeder feeder = Feeder::kNobody, const TrainingState* earlier = nullptr);
   TrainingState(const TrainingState&) = delete;
   TrainingState& operator=(const TrainingState&) = delete;
 
+  // The solver, after ResolveEpochs.
   const SolverDefinition& definition() const { return definition_; }
+  void SetBaseRate(float rate) { definition_.solver.set_base_lr(rate); }
+  // What judges the tests, if the solver has a best_output.
+  const std::optional<BestCriterion>& criterion() const { return criterion_; }
   const SolverSpec& spec() const { return spec_; }
   int64_t shards() const { return shards_; }      // The shards of a step, over all ranks.
   const proto::Run& run() const { return run_; }  // It is filled in only on rank 0.
@@ -75,7 +80,7 @@ class TrainingState {
   void Resume(Resumption& resumption);
 
   Job& job_;
-  const SolverDefinition& definition_;
+  SolverDefinition definition_;
   const caffe::SolverParameter& settings_;
   SolverSpec spec_;
   int64_t shards_ = 0;
@@ -86,6 +91,7 @@ class TrainingState {
   std::optional<CarriedState::Blobs> resumed_carried_;
   std::list<Net> owned_nets_;
   std::vector<Net*> nets_;
+  std::optional<BestCriterion> criterion_;
   SolverPosition position_;
   std::vector<float> recent_losses_;
   RunReport report_;

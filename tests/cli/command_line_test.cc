@@ -241,7 +241,7 @@ TEST(Warnings, NameEachSettingThatHasNoEffect) {
     const char* warning;
   } kCases[] = {
       {"device_id: 1 solver_mode: CPU", "", "device_id has no effect"},
-      {"test_iter: []", "", "solver.prototxt:9: test_interval has no effect: without test_iter"},
+      {"test_iter: []", "", "solver.prototxt:9: test_interval has no effect: there is no test net"},
       {"gamma: 0.1", "", R"(gamma has no effect: lr_policy "fixed" does not read it)"},
       {"power: 1", "", "power has no effect"},
       {"stepsize: 2", "", "stepsize has no effect"},

@@ -164,6 +164,14 @@ TEST(SolverSettings, RefuseEachWrongFieldOnceAndByName) {
       {"larc: true momentum: 1", "momentum is 1"},
       {"type: 'AdaDelta' delta: -1", "delta is -1"},
       {"test_iter: -1 test_interval: 1", "test_iter is -1"},
+      {"max_epochs: -1", "max_epochs is -1"},
+      {"max_epochs: inf", "max_epochs is not a finite number"},
+      {"test_iter: 1 test_interval_epochs: 0", "test_interval_epochs is 0"},
+      {"lr_policy: 'step' gamma: 0.1 stepsize_epochs: 0", "stepsize_epochs is 0"},
+      {"lr_policy: 'multistep' gamma: 0.1 stepvalue_epochs: [1, nan]", "stepvalue_epochs is nan"},
+      {"lr_policy: 'multistep' stepvalue_epochs: 1", "without gamma"},
+      {"early_stop_patience: 2", "early_stop_patience needs best_output"},
+      {"best_output: 'loss'", "best_output needs a test"},
       // Words that name nothing.
       {"lr_policy: 'multifixed'", R"(lr_policy "multifixed" is not supported)"},
       {"lr_policy: 'cosin'", R"(mean "cosine")"},
@@ -173,6 +181,8 @@ TEST(SolverSettings, RefuseEachWrongFieldOnceAndByName) {
       // Contradictions.
       {"min_lr: 3", "min_lr is 3, above base_lr 2"},
       {"warmup_iter: 2 rampup_interval: 2", "rampup_interval and warmup_iter"},
+      {"warmup_epochs: 2 rampup_interval: 2", "rampup_interval and warmup_epochs"},
+      {"max_iter: 1 max_epochs: 1", "max_epochs and max_iter give the same length twice"},
       {"larc: true local_lr_auto: true", "larc and local_lr_auto"},
   };
   for (const auto& [fields, message, file] : kCases) {
@@ -223,6 +233,11 @@ TEST(SolverSettings, NameEachIdleField) {
       {"local_gw_ratio: 0.1", "local_gw_ratio has no effect"},
       {"larc: false larc_eta: 0.1", "larc_eta has no effect"},
       {"larc_policy: 'any'", "larc_policy has no effect"},
+      {"stepsize_epochs: 1", "stepsize_epochs has no effect"},
+      {"max_epochs: 2 warmup_epochs: 2", "the warm-up lasts until max_epochs"},
+      {"test_interval_epochs: 1", "test_interval_epochs has no effect"},
+      {"best_mode: MAX", "best_mode has no effect"},
+      {"early_stop_min_delta: 1", "early_stop_min_delta has no effect"},
       {"test_offset: -1", "test_offset has no effect"},
       {"test_iter: 1 test_interval: 2 test_offset: 11", "test_offset lies beyond max_iter"},
       {"test_iter: 0 test_interval: 2", "test_iter has no effect"},

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <filesystem>
+#include <utility>
 
 #include "base/error.h"
 #include "base/home_folder.h"
@@ -13,6 +14,23 @@ namespace doppio {
 namespace {
 
 using caffe::SolverParameter;
+
+// The fields that give a length in iterations, each with the one that gives it in epochs.
+constexpr std::pair<const char*, const char*> kLengthFields[] = {
+    {"max_iter", "max_epochs"},      {"test_interval", "test_interval_epochs"},
+    {"snapshot", "snapshot_epochs"}, {"warmup_iter", "warmup_epochs"},
+    {"stepsize", "stepsize_epochs"}, {"stepvalue", "stepvalue_epochs"}};
+
+void ClearOtherUnits(const TextOrigin& overrides, SolverParameter& solver) {
+  const auto clear = [&](const char* name) {
+    SolverParameter::GetReflection()->ClearField(
+        &solver, SolverParameter::descriptor()->FindFieldByName(name));
+  };
+  for (const auto& [iterations, epochs] : kLengthFields) {
+    if (overrides.Has(iterations)) clear(epochs);
+    if (overrides.Has(epochs)) clear(iterations);
+  }
+}
 
 // Clears the fields of the file that say the same as an override in another way.
 void ClearAlternatives(const SolverParameter& overrides, SolverDefinition& definition) {
@@ -38,6 +56,7 @@ void ApplyOverrides(const std::string& text, SolverDefinition& definition) {
   SolverParameter overrides;
   const TextOrigin origin = ParsePrototxtFlag("--set", text, overrides, &definition.notices);
   ClearAlternatives(overrides, definition);
+  ClearOtherUnits(origin, definition.solver);
   for (int i = 0; i < SolverParameter::descriptor()->field_count(); ++i) {
     const auto* field = SolverParameter::descriptor()->field(i);
     if (!origin.Has(field->name())) continue;
@@ -96,6 +115,7 @@ SolverDefinition ReadSolver(const std::string& path, const std::string& override
 
 bool WantsSnapshots(const caffe::SolverParameter& solver) {
   return solver.snapshot() > 0 || solver.snapshot_minutes() > 0 || solver.snapshot_after_train() ||
+         solver.snapshot_epochs() > 0 || !solver.best_output().empty() ||
          (solver.has_rolling_snapshot_minutes() && solver.rolling_snapshot_minutes() > 0);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct SolverDefinition {
   bool shared_net_only_tests = false;
   // Warnings about settings in the file or the overrides that have no effect.
   std::vector<std::string> notices;
+  // The iterations of one pass over the training data. It is 0 until a job has measured it.
+  double epoch_iterations = 0;
 };
 
 // Reads a solver prototxt and turns `solver_type` into `type`. Each field written in `overrides`,
@@ -32,9 +35,12 @@ SolverDefinition ReadSolverAsWritten(const std::string& path, const std::string&
 NetDefinition TrainNetOf(const SolverDefinition& definition, const std::vector<std::string>& stages,
                          std::optional<int> level);
 
-// Returns the solver's test nets in Caffe's order, one for each test_iter, with their layers
-// selected. Throws Error.
+// Returns the solver's test nets in Caffe's order, with their layers selected. Throws Error.
 std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition);
+
+// Whether the solver has an interval for tests and a net for them, but leaves test_iter out. Each
+// test then takes every record once.
+bool TestsWholeSets(const SolverDefinition& definition);
 
 // Whether the solver asks for any kind of snapshot.
 bool WantsSnapshots(const caffe::SolverParameter& solver);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "base/error.h"
@@ -48,6 +49,34 @@ NetDefinition WholeTrainNet(const SolverDefinition& definition) {
   return SharedNet(definition);
 }
 
+bool HasLayerOnlyForTests(const caffe::NetParameter& net) {
+  const auto names = [](const auto& rules, caffe::Phase phase) {
+    return std::ranges::any_of(rules, [&](const caffe::NetStateRule& rule) {
+      return rule.has_phase() && rule.phase() == phase;
+    });
+  };
+  return std::ranges::any_of(net.layer(), [&](const caffe::LayerParameter& layer) {
+    return names(layer.include(), caffe::TEST) || names(layer.exclude(), caffe::TRAIN);
+  });
+}
+
+int CountWholeTests(const SolverDefinition& definition) {
+  const caffe::SolverParameter& solver = definition.solver;
+  const int named = solver.test_net_param_size() + solver.test_net_size();
+  const int states = solver.test_state_size();
+  if (states > 0 &&
+      (states < named || (states > named && !solver.has_net() && !solver.has_net_param()))) {
+    throw Error(definition.origin.Where("test_state"),
+                fmt::format("the solver has {} test_state for {} test_net or test_net_param",
+                            states, named),
+                "give one test_state for each test net, or none at all");
+  }
+  if (named + states > 0) return std::max(named, states);
+  // Caffe runs such a solver without tests, so its net may have nothing to test on.
+  const bool is_caffes = !solver.has_test_interval_epochs() && !solver.has_best_output();
+  return is_caffes && !HasLayerOnlyForTests(SharedNet(definition).net) ? 0 : 1;
+}
+
 void CheckTestCounts(const SolverDefinition& definition) {
   const caffe::SolverParameter& solver = definition.solver;
   const int named = solver.test_net_param_size() + solver.test_net_size();
@@ -56,7 +85,9 @@ void CheckTestCounts(const SolverDefinition& definition) {
       fmt::format("the solver has {} test_iter for {} test_net or test_net_param", iters, named);
   if (iters < named) {
     throw Error(definition.origin.Where(solver.test_net().empty() ? "test_net_param" : "test_net"),
-                cause, "give each test net one test_iter, the number of batches to test");
+                cause,
+                "give each test net one test_iter, the number of batches to test; or set "
+                "test_interval and leave test_iter out, to test on all records");
   }
   if (iters > named && !solver.has_net() && !solver.has_net_param()) {
     throw Error(definition.origin.Where("test_iter", named), cause,
@@ -112,15 +143,26 @@ NetDefinition TrainNetOf(const SolverDefinition& definition, const std::vector<s
 }
 
 std::vector<NetDefinition> TestNetsOf(const SolverDefinition& definition) {
-  CheckTestCounts(definition);
+  const bool is_whole = TestsWholeSets(definition);
+  if (!is_whole) CheckTestCounts(definition);
   const caffe::SolverParameter& solver = definition.solver;
   std::vector<NetDefinition> nets;
-  nets.reserve(solver.test_iter_size());
-  for (int i = 0; i < solver.test_iter_size(); ++i) {
+  const int count = is_whole ? CountWholeTests(definition) : solver.test_iter_size();
+  nets.reserve(count);
+  for (int i = 0; i < count; ++i) {
     nets.push_back(Select(solver, WholeTestNet(definition, i), caffe::TEST,
                           solver.test_state().empty() ? caffe::NetState() : solver.test_state(i)));
   }
   return nets;
+}
+
+bool TestsWholeSets(const SolverDefinition& definition) {
+  const caffe::SolverParameter& solver = definition.solver;
+  // An empty list, as in --set='test_iter: []', removes the tests.
+  if (!solver.test_iter().empty() || definition.origin.Has("test_iter")) return false;
+  return (solver.test_interval() > 0 || solver.test_interval_epochs() > 0) &&
+         (solver.has_net() || solver.has_net_param() || !solver.test_net().empty() ||
+          !solver.test_net_param().empty());
 }
 
 }  // namespace doppio

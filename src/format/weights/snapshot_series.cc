@@ -53,6 +53,10 @@ std::string SnapshotSeries::StatePath(int iteration) const {
   return PathOf(prefix_, iteration, kState, hdf5_);
 }
 
+std::string SnapshotSeries::BestPath() const {
+  return fmt::format("{}_best.{}{}", prefix_, kWeights, hdf5_ ? ".h5" : "");
+}
+
 std::string SnapshotSeries::ClaimPath() const {
   const fs::path path = prefix_ + ".doppio-run";
   return path.parent_path() / ("." + path.filename().string());
@@ -75,8 +79,17 @@ std::vector<std::string> SnapshotSeries::WeightFiles() const {
   return paths;
 }
 
+std::vector<SnapshotSeries::Entry> SnapshotSeries::SourcesOfBest(uint64_t run) const {
+  std::vector<Entry> entries = List();
+  std::erase_if(entries, [&](const Entry& entry) {
+    return entry.run() != run || !AreWeightsOf(BestPath(), entry.label);
+  });
+  return entries;
+}
+
 std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
-                                                         const proto::StateLabel& label) {
+                                                         const proto::StateLabel& label,
+                                                         bool is_best) {
   const std::string state = StatePath(iteration);
   const std::string weights = WeightsPath(iteration);
   const proto::StateLabel present = PeekStateLabel(state);
@@ -87,6 +100,10 @@ std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
   if (IsTaken(weights) &&
       (is_others || !(AreWeightsOf(weights, present) || AreWeightsOf(weights, label)))) {
     paths.push_back(weights);
+  }
+  if (is_best && IsTaken(BestPath()) && !AreWeightsOf(BestPath(), label) &&
+      SourcesOfBest(label.run().id()).empty()) {
+    paths.push_back(BestPath());
   }
   const auto is_occupied = [&](const fs::path& path) { return IsTaken(aside_ / path.filename()); };
   try {
@@ -123,8 +140,8 @@ std::vector<std::string> SnapshotSeries::Prune(const Pruning& pruning) const {
     if (entry.run() != pruning.run || entry.iteration > pruning.newest) continue;
     const bool is_wanted = entry.label.rolling() ? entry.iteration == pruning.newest
                                                  : pruning.keep == 0 || ++kept <= pruning.keep;
-    if (std::error_code ignored;
-        is_wanted || fs::equivalent(entry.state, pruning.spared, ignored)) {
+    if (std::error_code ignored; is_wanted || entry.iteration == pruning.best ||
+                                 fs::equivalent(entry.state, pruning.spared, ignored)) {
       continue;
     }
     remove(entry.state);

@@ -30,6 +30,8 @@ class SnapshotSeries {
   bool hdf5() const { return hdf5_; }
   std::string WeightsPath(int iteration) const;
   std::string StatePath(int iteration) const;
+  // The copy of the weights that have scored best: PREFIX_best.caffemodel.
+  std::string BestPath() const;
   // The hidden file that names the run which was started last.
   std::string ClaimPath() const;
   DraftFile::Family draft_family() const;
@@ -37,10 +39,13 @@ class SnapshotSeries {
   // These list the snapshots and the weight files, each with the highest iteration first.
   std::vector<Entry> List() const;
   std::vector<std::string> WeightFiles() const;
+  // Returns the snapshots of `run` whose weights the file at BestPath() is a copy of.
+  std::vector<Entry> SourcesOfBest(uint64_t run) const;
 
-  // Frees both names for the snapshot that `label` describes: files there that its run did not
-  // write move into a subfolder. Returns their new paths.
-  std::vector<std::string> MoveOthersAside(int iteration, const proto::StateLabel& label);
+  // Frees both names for the snapshot that `label` describes, and BestPath() if it `is_best`: files
+  // there that its run did not write move into a subfolder. Returns their new paths.
+  std::vector<std::string> MoveOthersAside(int iteration, const proto::StateLabel& label,
+                                           bool is_best);
   // Removes the drafts that a killed writer has left. Requires: no process is writing a snapshot of
   // this series.
   void RemoveDrafts() const;
@@ -50,6 +55,7 @@ class SnapshotSeries {
     int newest = 0;      // The iteration that was just written.
     int keep = 0;        // How many snapshots to keep, apart from the rolling one; 0 keeps all.
     std::string spared;  // A state that stays, with its weights.
+    int best = -1;       // An iteration whose snapshot stays too.
   };
   // Removes the run's earlier snapshots that are rolling or exceed `keep`. Returns a line for each
   // file that could not be removed.

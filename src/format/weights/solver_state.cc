@@ -53,6 +53,12 @@ SolverState ReadBinaryState(const InputFile& file) {
         BlobFromProto(proto.history(i), file, fmt::format("history blob {}", i)));
     caffe::BlobProto().Swap(proto.mutable_history(i));  // Frees it, which clearing would not.
   }
+  if (proto.has_best()) {
+    const caffe::BestProgress& best = proto.best();
+    state.best_output = best.output();
+    state.best = {best.iter(), static_cast<float>(best.value()),
+                  static_cast<float>(best.value_to_beat()), best.tests_without_gain()};
+  }
   state.carried = ReadCarried(file, proto.unknown_fields());
   if (proto.has_random_seed()) state.random_seed = proto.random_seed();
   if (proto.has_weights_checksum()) state.weights_checksum = proto.weights_checksum();
@@ -71,6 +77,13 @@ NetProgress ReadHdf5Progress(const Hdf5Reader& reader, const std::string& group)
         reader.ReadInteger<int64_t>(layer + "/records");
   }
   return progress;
+}
+
+BestScore ReadHdf5Best(const Hdf5Reader& reader, const InputFile& file) {
+  const std::vector<float> values = reader.ReadBlob("best/values").data;
+  if (values.size() != 2) throw WrongKind(file, FileKind::kSolverState, FileKind::kSolverState);
+  return {reader.ReadInteger<int32_t>("best/iter"), values[0], values[1],
+          reader.ReadInteger<int32_t>("best/tests_without_gain")};
 }
 
 SolverState ReadHdf5State(InputFile& file) {
@@ -98,6 +111,10 @@ SolverState ReadHdf5State(InputFile& file) {
   state.reproducible =
       reader.Has("reproducible") && reader.ReadInteger<int32_t>("reproducible") != 0;
   if (reader.Has("device_kind")) state.device_kind = reader.ReadString("device_kind");
+  if (reader.Has("best")) {
+    state.best_output = reader.ReadString("best/output");
+    state.best = ReadHdf5Best(reader, file);
+  }
   const int64_t carried = reader.Has("carried") ? reader.CountMembers("carried") : 0;
   for (int64_t i = 0; i < carried; ++i) {
     state.carried[reader.ReadString(fmt::format("carried/{}/name", i))] =
@@ -123,7 +140,8 @@ SolverState ReadSolverState(const std::string& path) {
   }
   SolverState state = IsHdf5(file.content) ? ReadHdf5State(file) : ReadBinaryState(file);
   if (state.iteration < 0 || state.current_step < 0 || state.tests_done < 0 ||
-      state.shards_per_step < 0 || std::ranges::any_of(state.progress, HasNegativeCount)) {
+      state.shards_per_step < 0 || state.best.tests_without_gain < 0 ||
+      std::ranges::any_of(state.progress, HasNegativeCount)) {
     throw file.Fault("the state holds a negative count, so it is damaged",
                      "copy it again, or use an earlier snapshot");
   }

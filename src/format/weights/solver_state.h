@@ -23,6 +23,15 @@ struct NetProgress {
   bool operator==(const NetProgress&) const = default;
 };
 
+// What the tests so far have made of a solver's best_output.
+struct BestScore {
+  int iteration = -1;  // That of the best value, or -1 if there is none yet.
+  float value = 0;
+  // What early stopping compares with, and how many tests in a row have not beaten it.
+  float value_to_beat = 0;
+  int tests_without_gain = 0;
+};
+
 struct SolverState {
   int iteration = 0;
   int current_step = 0;
@@ -37,6 +46,10 @@ struct SolverState {
   int64_t shards_per_step = 0;
   bool reproducible = false;
   std::string device_kind;
+  std::string best_output;  // The output that `best` is about, or "" if there is none.
+  BestScore best;
+  // The weights that training goes on from, if learned_net holds their average.
+  std::vector<StoredBlob> training_weights;
   // What layers and compressors carry from one step to the next, by names of their own.
   std::map<std::string, StoredBlob> carried;
   // Goes into the label when the state is written; see proto::StateLabel.

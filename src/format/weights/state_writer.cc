@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "caffe.pb.h"
@@ -41,6 +42,14 @@ caffe::SolverState WithoutBlobs(const SolverState& state) {
   message.set_shards_per_step(state.shards_per_step);
   message.set_reproducible(state.reproducible);
   message.set_device_kind(state.device_kind);
+  if (!state.best_output.empty()) {
+    caffe::BestProgress& best = *message.mutable_best();
+    best.set_output(state.best_output);
+    best.set_iter(state.best.iteration);
+    best.set_value(state.best.value);
+    best.set_value_to_beat(state.best.value_to_beat);
+    best.set_tests_without_gain(state.best.tests_without_gain);
+  }
   return message;
 }
 
@@ -92,6 +101,12 @@ std::string Hdf5OfState(const StateToWrite& content, const std::string& path, in
   writer.AddInteger("shards_per_step", state.shards_per_step);
   writer.AddInteger("reproducible", state.reproducible ? 1 : 0);
   writer.AddString("device_kind", state.device_kind);
+  if (!state.best_output.empty()) {
+    writer.AddString("best/output", state.best_output);
+    writer.AddInteger("best/iter", state.best.iteration);
+    writer.AddFloats("best/values", {2}, std::array{state.best.value, state.best.value_to_beat});
+    writer.AddInteger("best/tests_without_gain", state.best.tests_without_gain);
+  }
   for (int index = 0; const auto& [name, blob] : state.carried) {
     const std::string group = fmt::format("carried/{}", index++);
     writer.AddString(group + "/name", name);
@@ -111,7 +126,7 @@ FileNeed MeasureState(const StateToWrite& content, const std::string& path, int6
   }
   // An HDF5 file has the same values, plus the structure of each dataset. It is built in memory, a
   // blob at a time.
-  constexpr size_t kLooseDatasets = 12;
+  constexpr size_t kLooseDatasets = 17;
   size_t datasets = kLooseDatasets + content.history.size() + 2 * content.state.carried.size();
   for (const NetProgress& net : content.state.progress) datasets += 1 + 2 * net.records.size();
   const int64_t bytes = wire_bytes + static_cast<int64_t>(datasets) * BlobSource().BytesInHdf5();

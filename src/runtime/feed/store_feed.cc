@@ -4,6 +4,8 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <array>
+#include <ranges>
 
 #include "caffe.pb.h"
 #include "device/formulas.h"
@@ -99,20 +101,19 @@ std::vector<StoreFeed::NamedSource> StoreFeed::Sources() {
   return all;
 }
 
-int64_t StoreFeed::RecordsInOnePass(const std::string& where) const {
-  constexpr const char* kFix = "give a number of batches in place of \"all\"";
-  if (sources_.empty()) throw Error(where, "the net reads no store, so \"all\" has no end", kFix);
+int64_t StoreFeed::RecordsInOnePass(const std::string& where, std::string_view fix) const {
+  if (sources_.empty()) throw Error(where, "the net reads no store, so a pass has no end", fix);
   const Source& first = sources_.begin()->second;
   const int64_t records = first.feed->source().traits().records;
   for (const auto& [name, source] : sources_) {
     const DataSource& layer = source.layer;
-    const auto refuse = [&](std::string_view cause) { return layer.layer.Fault(cause, kFix); };
+    const auto refuse = [&](std::string_view cause) { return layer.layer.Fault(cause, fix); };
     if (HasFlag(layer.layer.type, LayerFlags::kDrawsSamples))
       throw refuse("it draws its windows, and has no one pass");
     if (layer.shuffle && layer.settings->image_data_param().rand_skip() > 0) {
       throw refuse("with shuffle and rand_skip, a pass starts in one order and ends in another");
     }
-    if (source.per_rank && job_.team.size() > 1) {
+    if (source.per_rank && reader_.ranks > 1) {
       throw refuse("each rank has a store of its own, and their passes may end apart");
     }
     const int64_t own = source.feed->source().traits().records;
@@ -122,6 +123,25 @@ int64_t StoreFeed::RecordsInOnePass(const std::string& where) const {
         layer.batch_size, first.layer.layer.name, records, first.layer.batch_size));
   }
   return records;
+}
+
+int64_t StoreFeed::RecordsInEpoch() const {
+  if (sources_.empty()) return 0;
+  const auto all = std::views::values(sources_);
+  const Source& first =
+      *std::ranges::min_element(all, {}, [](const Source& one) { return one.layer.layer_index; });
+  if (HasFlag(first.layer.layer.type, LayerFlags::kDrawsSamples)) return 0;
+  const int64_t own = first.feed->source().traits().records;
+  if (!first.per_rank) return own;
+  if (reader_.ranks != job_.team.size()) return own * reader_.ranks;
+  std::array sum = {static_cast<double>(own)};
+  job_.team.Sum(sum);
+  return static_cast<int64_t>(sum[0]);
+}
+
+void StoreFeed::Restart() {
+  for (auto& [name, records] : progress_.records) records = 0;
+  scheduled_shards_ = 0;
 }
 
 void StoreFeed::Restore(const NetProgress& progress) {

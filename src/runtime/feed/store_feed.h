@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -54,13 +55,20 @@ class StoreFeed {
   // The batch size of the net's first data layer, if it has one.
   std::optional<int64_t> batch_size() const { return batch_size_; }
 
-  // How many records make one pass over each source. Throws Error, with `where` as its place, if
-  // there is no such number.
-  int64_t RecordsInOnePass(const std::string& where) const;
+  // How many records make one pass over each source. Throws Error, with `where` as its place and
+  // with `fix`, if there is no such number.
+  int64_t RecordsInOnePass(
+      const std::string& where,
+      std::string_view fix = "give a number of batches in place of \"all\"") const;
+  // The records of the net's first data layer, over all ranks, or 0 if it has no epochs. It is a
+  // collective. A check takes the stores of all ranks to be as long as its reader's.
+  int64_t RecordsInEpoch() const;
 
   const NetProgress& progress() const { return progress_; }
   // Sets the positions in the data, as for resuming. Requires: no step has begun.
   void Restore(const NetProgress& progress);
+  // Makes the next step begin at the first record of each source.
+  void Restart();
 
   // Starts reading ahead for a step, unless that is under way. A step reads only the sources of
   // `layers`.

@@ -236,6 +236,7 @@ class SnapshotChooser {
 
   // Whether the run's own snapshot has replaced the starting file at `path`.
   bool HasBeenWrittenOver(const std::string& path, uint64_t run) const {
+    if (IsSameFile(series_.BestPath(), path)) return !series_.SourcesOfBest(run).empty();
     return std::ranges::any_of(entries_, [&](const SnapshotSeries::Entry& entry) {
       return entry.run() == run && IsSameFile(entry.weights, path);
     });

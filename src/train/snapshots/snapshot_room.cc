@@ -11,6 +11,7 @@
 #include "format/prototxt/solver_definition.h"
 #include "format/weights/state_writer.h"
 #include "runtime/devices/memory_need.h"
+#include "train/epochs.h"
 #include "train/snapshots/snapshot_writer.h"
 
 namespace doppio {
@@ -60,10 +61,9 @@ void RequireFileSize(int64_t bytes, const std::string& where) {
 // How many more snapshots the disk must hold at one time.
 int64_t SnapshotsAtOnce(const SolverDefinition& definition, const PlannedWork& work) {
   const caffe::SolverParameter& solver = definition.solver;
-  const int64_t interval = solver.snapshot();
-  int64_t count =
-      interval > 0 ? work.last_iteration / interval - work.first_iteration / interval : 0;
-  const bool ends_on_one = count > 0 && work.last_iteration % interval == 0;
+  const Period period = SnapshotPeriod(definition);
+  int64_t count = period.CountAt(work.last_iteration) - period.CountAt(work.first_iteration);
+  const bool ends_on_one = count > 0 && period.EndsAt(work.last_iteration);
   if (count == 0 || (solver.snapshot_after_train() && !ends_on_one)) ++count;
   int64_t kept = 0;
   bool rolls = false;
@@ -76,6 +76,8 @@ int64_t SnapshotsAtOnce(const SolverDefinition& definition, const PlannedWork& w
   const int64_t keep = solver.snapshot_keep();
   if (keep > 0) count = std::min(count, std::max<int64_t>(keep + 1 - kept, 1));
   count = std::min(count, kMostPlannedSnapshots);
+  // The best snapshot stays, and its weights have a copy that a draft replaces.
+  if (!solver.best_output().empty()) count += 2;
   return count + (RollingMinutes(solver) > 0 && !rolls ? 1 : 0);
 }
 

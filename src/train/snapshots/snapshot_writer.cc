@@ -46,6 +46,8 @@ struct SnapshotWriter::Drafts {
   proto::StateLabel label;
   DraftFile weights;
   DraftFile state;
+  int best_iteration = -1;
+  std::optional<DraftFile> best;  // The copy of `weights`, if they have scored best.
 };
 
 SnapshotWriter::SnapshotWriter(const Job& job, const SolverDefinition& definition,
@@ -124,6 +126,11 @@ std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state,
   state.learned_net = drafts->weights.path();
   state.weights_checksum =
       WriteWeights(content_->Weights(read, form, state.iteration), drafts->weights);
+  drafts->best_iteration = state.best.iteration;
+  if (state.best.iteration == state.iteration) {
+    WriteWeights(content_->Weights(read, form, state.iteration),
+                 drafts->best.emplace(series_.BestPath(), series_.draft_family()));
+  }
   *drafts->label.mutable_run() = run_;
   drafts->label.set_rolling(kind == SnapshotKind::kRolling || state.only_if_named);
   drafts->label.set_only_if_named(state.only_if_named);
@@ -133,11 +140,15 @@ std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state,
 }
 
 std::vector<std::string> SnapshotWriter::Publish(Drafts& drafts) {
-  // Until both are on disk, a failure leaves all earlier files as they were.
+  // Until all are on disk, a failure leaves all earlier files as they were.
   drafts.weights.Sync();
   drafts.state.Sync();
-  std::vector<std::string> moved = series_.MoveOthersAside(drafts.iteration, drafts.label);
+  if (drafts.best) drafts.best->Sync();
+  std::vector<std::string> moved =
+      series_.MoveOthersAside(drafts.iteration, drafts.label, drafts.best.has_value());
   drafts.weights.Publish();
+  // A run that is killed before its state has a name repeats the test, and so this copy.
+  if (drafts.best) drafts.best->Publish();
   drafts.state.Publish();
   if (!drafts.label.only_if_named()) claim_->NoteSaved();
   return moved;
@@ -155,9 +166,9 @@ void SnapshotWriter::Finish(Drafts& drafts, SnapshotKind kind) {
   LOG(INFO) << "Snapshotting to " << format << " file " << drafts.weights.path();
   LOG(INFO) << "Snapshotting solver state to " << format << " file " << drafts.state.path();
   if (kind == SnapshotKind::kRescue) return;
-  for (const std::string& failure : series_.Prune({run_.id(), drafts.iteration, keep_, spared_})) {
-    LOG(WARNING) << failure;
-  }
+  const SnapshotSeries::Pruning pruning{run_.id(), drafts.iteration, keep_, spared_,
+                                        drafts.best_iteration};
+  for (const std::string& failure : series_.Prune(pruning)) LOG(WARNING) << failure;
 }
 
 }  // namespace doppio

@@ -49,7 +49,8 @@ class SnapshotWriter {
   const SnapshotContent& content() const { return *content_; }
 
   // Waits for the last write, and streams `state`, the weights and the history into drafts. They
-  // are synced and named in the background. Throws Error if a weight is not finite.
+  // are synced and named in the background. If the state's best score is of its own iteration, the
+  // weights are written as the series' best, too. Throws Error if a weight is not finite.
   void Start(SolverState state, SnapshotKind kind);
   bool is_writing() const { return write_ && !write_.get_deleter().process.is_inherited(); }
   // Check and Wait throw Error if the last write has failed. Wait waits for it to end; Check never
