@@ -18,6 +18,7 @@
 # accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
+# layers       that the layers which Caffe lacks compute what PyTorch's do, in TORCH_PYTHON
 # launchers    all cluster tests with the real launchers, none skipped; this needs root
 # mpich        that a build against MPICH, in build-mpich/, trains under Hydra
 # scale        speed and growth across hosts, on an idle machine; see check_scale.py --help
@@ -40,6 +41,7 @@ source scripts/common/helpers.sh
 readonly STAGES=(
   conformance alone sanitize wide neon simulated growth interop accuracy learning launchers mpich
   scale compression faults soak threads browser install wheel fresh debian13 newest oldest
+  layers
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -147,6 +149,16 @@ check_learning() {
   data/cifar10/get_cifar10.sh
   examples/cifar10/create_cifar10.sh
   PYTHONPATH=scripts "${TORCH_PYTHON:-python3}" scripts/checks/learning.py
+}
+
+check_layers() {
+  build_tools python
+  cmake --build --preset release --target python/all
+  rm -rf build/torch_layers
+  mkdir build/torch_layers
+  "${TORCH_PYTHON:-python3}" scripts/checks/torch_layers.py build/torch_layers
+  PYTHONPATH=build/python "$(scripts/venv/prepare.sh test)/bin/python" \
+    scripts/checks/replay_layers.py build/torch_layers
 }
 
 check_launchers() {

@@ -19,7 +19,8 @@ _IDENTITY: Map = (None, 1, 0)
 # The layer types that move nothing. A script may add its own.
 PASS_THROUGH_LAYERS = [
     *("AbsVal", "BNLL", "Clip", "ELU", "Exp", "Log", "PReLU", "Power", "ReLU", "Sigmoid"),
-    *("Swish", "TanH", "Threshold"),
+    *("GELU", "HardSigmoid", "HardSwish", "Swish", "TanH", "Threshold"),
+    *("GroupNorm", "LayerNorm", "StochasticDepth"),
     *("BatchNorm", "Bias", "Dropout", "Eltwise", "LRN", "MVN", "Scale", "Split"),
 ]
 

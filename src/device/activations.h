@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include "graph/activation_kind.h"
 
@@ -21,6 +22,7 @@ struct ScalarMath {
   static constexpr V Exp(V x) { return std::exp(x); }
   static constexpr V Log(V x) { return std::log(x); }
   static constexpr V Log1p(V x) { return std::log1p(x); }
+  static constexpr V NormalCdf(V x) { return std::erfc(x * (-std::numbers::sqrt2_v<V> / 2)) / 2; }
   static constexpr V Pow(V x, float exponent) { return std::pow(x, exponent); }
   static constexpr V Tanh(V x) { return std::tanh(x); }
 };
@@ -43,6 +45,19 @@ DOPPIO_FORMULA V RaisedTo(V x, float exponent) {
   if (exponent == 1) return x;
   return exponent == 2 ? x * x : Math::Pow(x, exponent);
 }
+
+template <typename V>
+DOPPIO_FORMULA V WithinUnit(V x) {
+  return x < 0 ? V{} : x > 1 ? V{} + 1 : x;
+}
+
+// The density of the standard normal distribution at 0.
+inline constexpr auto kNormalPeak =
+    static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+// GELU's approximation is x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x)), which is the usual
+// form with tanh, rearranged.
+inline constexpr float kGeluLinear = 4 * kNormalPeak;
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
 // A NaN input gives NaN, so that divergence is seen.
 template <typename Math = ScalarMath<>, typename F, typename V>
@@ -70,6 +85,14 @@ DOPPIO_FORMULA V Activate(const F& f, V x) {
       return Math::Exp(f.a * x + f.b);
     case ActivationKind::kLog:
       return f.c * Math::Log(f.a * x + f.b);
+    case ActivationKind::kGelu:
+      return x * Math::NormalCdf(x);
+    case ActivationKind::kGeluTanh:
+      return x * Sigmoid<Math>(x * (kGeluLinear + kGeluCubic * x * x));
+    case ActivationKind::kHardSwish:
+      return x * WithinUnit(x * (1.0F / 6) + 0.5F);
+    case ActivationKind::kHardSigmoid:
+      return WithinUnit(f.a * x + f.b);
     case ActivationKind::kPower:
       break;
   }
@@ -109,6 +132,18 @@ DOPPIO_FORMULA V SlopeAtInput(const F& f, V x) {
       return f.a * Math::Exp(f.a * x + f.b);
     case ActivationKind::kLog:
       return f.c * f.a / (f.a * x + f.b);
+    case ActivationKind::kGelu:
+      return Math::NormalCdf(x) + kNormalPeak * x * Math::Exp(-0.5F * x * x);
+    case ActivationKind::kGeluTanh: {
+      const V gate = Sigmoid<Math>(x * (kGeluLinear + kGeluCubic * x * x));
+      return gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * x * x);
+    }
+    case ActivationKind::kHardSwish:
+      return x <= -3 ? V{} : x >= 3 ? one : x * (1.0F / 3) + 0.5F;
+    case ActivationKind::kHardSigmoid: {
+      const V line = f.a * x + f.b;
+      return line > 0 && line < 1 ? V{} + f.a : V{};
+    }
     case ActivationKind::kPower:
       break;
   }

@@ -35,11 +35,13 @@ struct LabelRule {
   bool has_ignored = false;
   int ignored = 0;
   bool are_targets = false;  // Any value will do, since they are not classes.
+  bool are_totals = false;   // Each is the sum of some probabilities.
 
   constexpr bool Ignores(float label) const {
     return has_ignored && label > -0x1p31F && label < 0x1p31F && static_cast<int>(label) == ignored;
   }
   constexpr bool Admits(float label) const {
+    if (are_totals) return label >= 0.99F && label <= 1.01F;
     return are_targets || (label > -1 && label < static_cast<float>(classes));
   }
 };

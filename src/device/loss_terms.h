@@ -45,6 +45,11 @@ class LossTerms {
         const float share = setting_ / static_cast<float>(classes_);
         return CrossEntropy(i, Is(c, label) ? 1 - setting_ + share : share, 1, FLT_MIN);
       }
+      case Kind::kSoftTargets: {
+        const float share = setting_ / static_cast<float>(classes_);
+        return CrossEntropy(i, (1 - setting_) * matrix_[i] + share,
+                            (1 - setting_) * label + setting_, FLT_MIN);
+      }
       case Kind::kSigmoidCrossEntropy:
         // Of the two equal forms, the one without a difference of large numbers.
         return {x > 0 ? Softplus(-x) + x * (1 - label) : Softplus(x) - x * label,

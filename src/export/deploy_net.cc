@@ -121,6 +121,8 @@ void DropTrainingSettings(Layer& layer, const TextOrigin& origin,
   layer.clear_propagate_down();
   layer.clear_blobs();
   layer.set_phase(caffe::TEST);
+  // Both do nothing in a test, and Caffe knows only the second.
+  if (layer.type() == "StochasticDepth") layer.set_type("Dropout");
   for (caffe::ParamSpec& spec : *layer.mutable_param()) {
     spec.clear_lr_mult();
     spec.clear_decay_mult();

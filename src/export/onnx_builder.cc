@@ -90,6 +90,9 @@ std::vector<OnnxBuilder::Name> OnnxBuilder::EmitMany(const std::string& op,
     } else if (const auto* real = std::get_if<float>(&value)) {
       attribute.set_type(onnx::Attribute::FLOAT);
       attribute.set_f(*real);
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      attribute.set_type(onnx::Attribute::STRING);
+      attribute.set_s(*text);
     } else {
       attribute.set_type(onnx::Attribute::INTS);
       for (const int64_t element : std::get<Ints>(value)) attribute.add_ints(element);

@@ -21,7 +21,7 @@ class OnnxBuilder {
  public:
   using Name = std::string;
   using Ints = std::vector<int64_t>;
-  using Attributes = std::map<std::string, std::variant<int64_t, float, Ints>>;
+  using Attributes = std::map<std::string, std::variant<int64_t, float, std::string, Ints>>;
   // An extent, or the name of a free one.
   using Dimension = std::variant<int64_t, std::string>;
 

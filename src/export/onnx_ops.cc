@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <numbers>
 #include <numeric>
 #include <utility>
 
+#include "export/onnx_resample.h"
 #include "graph/ops/activations.h"
 #include "graph/ops/broadcast.h"
 #include "graph/ops/convolution.h"
@@ -17,6 +19,7 @@
 #include "graph/ops/movement.h"
 #include "graph/ops/normalization.h"
 #include "graph/ops/pooling.h"
+#include "graph/ops/sample_norm.h"
 #include "graph/ops/scores.h"
 #include "graph/ops/selection.h"
 
@@ -163,7 +166,8 @@ class OpTranslator {
                    ops::Relu, ops::PRelu, ops::Activation, ops::Sum, ops::Product, ops::Max,
                    ops::Affine, ops::SumAround, ops::MatMul, ops::Convolution,
                    ops::ConvolutionDataGrad, ops::Pool, ops::Lrn, ops::StoredStatistics,
-                   ops::BatchStatistics, ops::Normalize, ops::Softmax>();
+                   ops::BatchStatistics, ops::Normalize, ops::Softmax, ops::Resample,
+                   ops::SampleNorm>();
     if (!translated) throw Refusal("no ONNX operator does the same");
   }
 
@@ -223,6 +227,11 @@ class OpTranslator {
 
   void Add(const ops::Activation& op) { Out(Activated(op, In(0))); }
 
+  // x * (gate + 1) / 2, in the order that runtimes know as a GELU.
+  Name Gated(const Name& x, const Name& gate) {
+    return Times(onnx_.Emit("Mul", {x, Plus(gate, 1)}), 0.5F);
+  }
+
   Name Activated(const ops::Activation& op, const Name& x) {
     using enum ops::Activation::Kind;
     const auto linear = [&] { return Plus(Times(x, op.a), op.b); };
@@ -250,6 +259,19 @@ class OpTranslator {
         return onnx_.Emit("Exp", {linear()});
       case kLog:
         return Times(onnx_.Emit("Log", {linear()}), op.c);
+      case kGelu:
+        return Gated(
+            x, onnx_.Emit("Erf",
+                          {onnx_.Emit("Div", {x, onnx_.Scalar(std::numbers::sqrt2_v<float>)})}));
+      case kGeluTanh: {
+        const Name cubic = Times(onnx_.Emit("Pow", {x, onnx_.Scalar(3)}), 0.044715F);
+        const float slope = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+        return Gated(x, onnx_.Emit("Tanh", {Times(onnx_.Emit("Add", {x, cubic}), slope)}));
+      }
+      case kHardSwish:
+        return onnx_.Emit("Mul", {x, Activated({kHardSigmoid, 1.0F / 6, 0.5F}, x)});
+      case kHardSigmoid:
+        return onnx_.Emit("HardSigmoid", {x}, {{"alpha", op.a}, {"beta", op.b}});
       case kPower:
         break;
     }
@@ -305,8 +327,8 @@ class OpTranslator {
     AddConvolution("ConvTranspose", op.window, op.groups);
   }
 
-  // Runtimes disagree on ceil_mode, so the last windows get padding of their own. An average counts
-  // Caffe's padding, but not that.
+  // Runtimes disagree on ceil_mode, so the last windows get padding of their own. An average may
+  // count Caffe's padding, but never that.
   void Add(const ops::Pool& op) {
     const auto& [rows, columns] = op.window;
     const auto overhang = [&](const WindowAxis& window, int axis) {
@@ -318,9 +340,10 @@ class OpTranslator {
     OnnxBuilder::Attributes attributes =
         Sliding(op.window, {rows.pad, columns.pad, rows.pad + more[0], columns.pad + more[1]});
     Name x = In(0);
-    if (!op.max && more == Ints{0, 0}) {
+    const bool counts_padding = !op.max && op.counts_padding;
+    if (counts_padding && more == Ints{0, 0}) {
       attributes["count_include_pad"] = 1;
-    } else if (!op.max && rows.pad + columns.pad > 0) {
+    } else if (counts_padding && rows.pad + columns.pad > 0) {
       x = ZeroBorder(x, rows.pad, columns.pad);
       attributes["pads"] = Ints{0, 0, more[0], more[1]};
     }
@@ -382,6 +405,34 @@ class OpTranslator {
     Out(onnx_.Emit("BatchNormalization", {In(0), filled(1), filled(0), In(1), In(2)},
                    {{"epsilon", op.epsilon}}));
   }
+
+  // This operator set has neither LayerNormalization nor GroupNormalization.
+  void Add(const ops::SampleNorm& op) {
+    Name y;
+    if (op.by_pixel) {
+      const auto mean_of = [&](const Name& x) {
+        return onnx_.Emit("ReduceMean", {x}, {{"axes", Ints{1}}});
+      };
+      const Name centred = onnx_.Emit("Sub", {In(0), mean_of(In(0))});
+      const Name variance = mean_of(onnx_.Emit("Mul", {centred, centred}));
+      y = onnx_.Emit("Div", {centred, onnx_.Emit("Sqrt", {Plus(variance, op.epsilon)})});
+    } else {
+      const auto filled = [&](float value) {
+        return onnx_.Floats({op.groups}, std::vector(op.groups, value));
+      };
+      const Name groups = onnx_.Emit("Reshape", {In(0), onnx_.Integers({0, op.groups, -1})});
+      y = onnx_.Emit("InstanceNormalization", {groups, filled(1), filled(0)},
+                     {{"epsilon", op.epsilon}});
+      y = onnx_.Emit("Reshape", {y, onnx_.Integers(ShapeIn(0).With(0, 0).dims())});
+    }
+    if (Has(ops::SampleNorm::kGain)) {
+      y = onnx_.Emit("Mul", {y, Along(ops::SampleNorm::kGain, 1, 1)});
+      y = onnx_.Emit("Add", {y, Along(ops::SampleNorm::kOffset, 1, 1)});
+    }
+    Out(y);
+  }
+
+  void Add(const ops::Resample& op) { Out(TranslateResample(op, In(0), onnx_)); }
 
   void Add(const ops::Softmax& op) { Out(onnx_.Emit("Softmax", {In(0)}, {{"axis", op.axis}})); }
 

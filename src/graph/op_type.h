@@ -54,6 +54,7 @@ struct LabelUse {
   Extents extents;  // The classes, or the entries to choose from, are its middle.
   std::optional<int> ignored;
   bool are_targets = false;  // They are any numbers, and name no class.
+  bool are_totals = false;   // Each is the sum of a vector of soft targets, and must be about 1.
 };
 
 // What the passes and the other readers of a Graph may assume about one kind of op. Every default

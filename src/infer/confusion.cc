@@ -52,7 +52,7 @@ void Confusion::Add(const Executor& executor) {
   const StoredBlob blob = executor.Read(watched_[0]);
   const Shape& shape = blob.shape;
   const std::vector<float>& scores = blob.data;
-  const std::vector<float> labels = executor.Read(watched_[1]).data;
+  std::vector<float> labels = executor.Read(watched_[1]).data;
   const int64_t inner = shape.CountFrom(axis_ + 1);
   if (shape.rank() <= axis_ || shape[axis_] != classes_) {
     throw Error("--per_class",
@@ -60,19 +60,28 @@ void Confusion::Add(const Executor& executor) {
                             shape.ToString(), classes_),
                 "keep the number of classes the same in all batches");
   }
+  const auto best_of = [&](const std::vector<float>& values, int64_t i) {
+    const float* own = &values[i / inner * classes_ * inner + i % inner];
+    int64_t best = 0;
+    for (int64_t c = 1; c < classes_; ++c) {
+      if (std::isnan(own[best * inner]) || Outranks(own[c * inner], c, own[best * inner], best))
+        best = c;
+    }
+    return best;
+  };
+  if (classes_ > 1 && labels.size() == scores.size()) {  // Soft targets, as Accuracy reads them.
+    const std::vector<float> targets = std::exchange(labels, {});
+    for (int64_t i = 0; i < std::ssize(targets) / classes_; ++i) {
+      labels.push_back(static_cast<float>(best_of(targets, i)));
+    }
+  }
   for (int64_t i = 0; i < std::ssize(labels); ++i) {
     // The layer itself reports a label that is out of range.
     const bool is_class = labels[i] >= 0 && labels[i] < static_cast<float>(classes_);
     if (!is_class) continue;
     const auto label = static_cast<int64_t>(labels[i]);
     if (label == ignored_label_) continue;
-    const float* own = &scores[i / inner * classes_ * inner + i % inner];
-    int64_t best = 0;
-    for (int64_t c = 1; c < classes_; ++c) {
-      if (std::isnan(own[best * inner]) || Outranks(own[c * inner], c, own[best * inner], best))
-        best = c;
-    }
-    ++counts_[{label, best}];
+    ++counts_[{label, best_of(scores, i)}];
   }
 }
 

@@ -66,6 +66,27 @@ void BuildSwish(const caffe::LayerParameter& layer, LayerBuilder& b) {
 }
 DOPPIO_REGISTER_LAYER(Swish, "swish_param");
 
+void BuildGELU(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  Apply(b, {layer.gelu_param().tanh_approximation() ? Function::kGeluTanh : Function::kGelu});
+}
+DOPPIO_REGISTER_LAYER(GELU, "gelu_param");
+
+void BuildHardSwish(const caffe::LayerParameter& /*layer*/, LayerBuilder& b) {
+  Apply(b, {Function::kHardSwish});
+}
+DOPPIO_REGISTER_LAYER(HardSwish);
+
+void BuildHardSigmoid(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::HardSigmoidParameter& p = layer.hard_sigmoid_param();
+  if (!std::isfinite(p.alpha()) || !std::isfinite(p.beta())) {
+    throw b.ErrorAt("hard_sigmoid_param",
+                    fmt::format("alpha is {} and beta is {}", p.alpha(), p.beta()),
+                    "make both finite");
+  }
+  Apply(b, {Function::kHardSigmoid, p.alpha(), p.beta()});
+}
+DOPPIO_REGISTER_LAYER(HardSigmoid, "hard_sigmoid_param");
+
 void BuildThreshold(const caffe::LayerParameter& layer, LayerBuilder& b) {
   Apply(b, {Function::kThreshold, layer.threshold_param().threshold()});
 }

@@ -3,6 +3,7 @@
 #include "format/io/stored_blob.h"
 #include "graph/ops/broadcast.h"
 #include "graph/ops/scores.h"
+#include "graph/ops/selection.h"
 #include "layers/loss_settings.h"
 
 namespace doppio {
@@ -14,7 +15,11 @@ ops::ScoreLoss ReadSettings(const caffe::LossParameter& p, LayerBuilder& b, Kind
                             int64_t written_axis) {
   const int axis = b.CanonicalAxis("axis", written_axis);
   const Shape scores = b.shape(b.bottom(0));
-  ExpectLabels(b, axis);
+  if (kind == Kind::kSmoothedSoftmax && HasSoftTargets(b, axis)) {
+    kind = Kind::kSoftTargets;
+  } else {
+    ExpectLabels(b, axis);
+  }
   return {kind, axis, IgnoredLabelOf(p),
           DivisorOf(p, b, caffe::LossParameter::VALID, scores.Count(0, axis),
                     scores.Count() / scores[axis]),
@@ -26,8 +31,23 @@ ValueId Probabilities(LayerBuilder& b, int axis) {
   return b.Emit(ops::Softmax{axis}, {b.Detach(b.bottom(0))});
 }
 
-// SoftmaxWithLoss: the negative log of each label's probability. A second top has the
-// probabilities.
+void SetSoftTargetLoss(LayerBuilder& b, const ops::ScoreLoss& op, ValueId probabilities) {
+  if (op.ignore_label) {
+    throw b.ErrorAt("loss_param.ignore_label",
+                    fmt::format("{}, and so holds soft targets, which have no label to ignore",
+                                b.DescribeBottom(1)),
+                    "remove ignore_label");
+  }
+  const Extents e = TensorSpec{b.shape(b.bottom(0))}.Around(op.axis);
+  const ValueId targets = b.Reshape(b.Detach(b.bottom(1)), {e.outer, e.middle, e.inner});
+  const ValueId totals =
+      e.inner == 1 ? b.Emit(ops::SumAround{0, 1}, {targets})
+                   : b.Emit(ops::SumAround{0, 2}, {b.Emit(ops::Permute{{0, 2, 1}}, {targets})});
+  SetScoreLoss(b, op, {b.bottom(0), totals, probabilities, targets});
+}
+
+// SoftmaxWithLoss: the negative log of each label's probability, or the cross-entropy with soft
+// targets. A second top has the probabilities.
 void BuildSoftmaxWithLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(2, {0, 2});
   const float smoothing = layer.loss_param().label_smoothing();
@@ -38,7 +58,10 @@ void BuildSoftmaxWithLoss(const caffe::LayerParameter& layer, LayerBuilder& b) {
   const ops::ScoreLoss op =
       ReadSettings(layer.loss_param(), b, Kind::kSmoothedSoftmax, layer.softmax_param().axis());
   ValueId probabilities = kNoValue;
-  if (op.setting > 0) {
+  if (op.kind == Kind::kSoftTargets) {
+    probabilities = Probabilities(b, op.axis);
+    SetSoftTargetLoss(b, op, probabilities);
+  } else if (op.setting > 0) {
     probabilities = Probabilities(b, op.axis);
     SetScoreLoss(b, op, {b.bottom(0), b.bottom(1), probabilities});
   } else {

@@ -16,6 +16,15 @@ void ExpectLabels(const LayerBuilder& b, int axis) {
   }
 }
 
+bool HasSoftTargets(const LayerBuilder& b, int axis) {
+  const auto trimmed = [&](int bottom) {
+    std::vector<int64_t> dims = b.shape(b.bottom(bottom)).dims();
+    while (!dims.empty() && dims.back() == 1) dims.pop_back();
+    return dims;
+  };
+  return b.shape(b.bottom(0))[axis] > 1 && trimmed(0) == trimmed(1);
+}
+
 int64_t ExpectMatchingBottoms(const LayerBuilder& b) {
   const Shape first = b.shape(b.bottom(0));
   const Shape second = b.shape(b.bottom(1));

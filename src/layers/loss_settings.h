@@ -12,6 +12,10 @@ namespace doppio {
 // along `axis`.
 void ExpectLabels(const LayerBuilder& b, int axis);
 
+// Whether the second bottom has a target for each score in the first, in place of labels. Axes of
+// one entry at the end of either shape do not count.
+bool HasSoftTargets(const LayerBuilder& b, int axis);
+
 // Checks that the first two bottoms have the same batch size, which it returns, and the same count.
 int64_t ExpectMatchingBottoms(const LayerBuilder& b);
 

@@ -80,14 +80,15 @@ ValueId SelfWeightedMean(LayerBuilder& b, const ops::Pool& mean) {
 
 // Pools the first bottom, and returns the result and then, if it is asked for, the mask.
 std::vector<ValueId> Pool(LayerBuilder& b, Parameters::PoolMethod method, const Window& window,
-                          bool rounds_up, bool mask, const std::string& stream) {
+                          bool rounds_up, bool counts_padding, bool mask,
+                          const std::string& stream) {
   ExpectWindowFits(b, window, rounds_up);
   if (mask) {
     const ops::PickInWindow pick{.window = window, .rounds_up = rounds_up, .gives_places = true};
     const std::vector<ValueId> picked = b.EmitMany(pick, b.bottoms());
     return {picked[0], picked[2]};
   }
-  const ops::Pool pool{window, /*max=*/method == Parameters::MAX, rounds_up};
+  const ops::Pool pool{window, /*max=*/method == Parameters::MAX, rounds_up, counts_padding};
   if (method != Parameters::STOCHASTIC) return {b.Emit(pool, b.bottoms())};
   if (!b.training()) return {SelfWeightedMean(b, pool)};
   return {b.Emit(ops::PickInWindow{window, /*random=*/true, stream, rounds_up}, b.bottoms())};
@@ -106,13 +107,16 @@ void BuildPooling(const caffe::LayerParameter& layer, LayerBuilder& b) {
   if (mask && p.pool() != Parameters::MAX) {
     throw b.ErrorAt("top", "only MAX pooling has a second top, for its mask", "remove it");
   }
+  if (p.has_count_include_pad() && p.pool() != Parameters::AVE) {
+    b.Notice("count_include_pad", "only AVE pooling counts");
+  }
   const std::optional<Window> window = ReadWindow(p, b);
   const bool rounds_up = RoundsUp(p, b);
   ExpectImages(b);
   const Shape x = b.shape(b.bottom(0));
   const Window whole{{.size = x[2]}, {.size = x[3]}};
-  const std::vector<ValueId> tops =
-      Pool(b, p.pool(), window.value_or(whole), rounds_up, mask, b.unique_name());
+  const std::vector<ValueId> tops = Pool(b, p.pool(), window.value_or(whole), rounds_up,
+                                         p.count_include_pad(), mask, b.unique_name());
   for (int i = 0; i < layer.top_size(); ++i) b.SetTop(i, tops[i]);
 }
 DOPPIO_REGISTER_LAYER(Pooling, "pooling_param");
@@ -141,7 +145,8 @@ void BuildSPP(const caffe::LayerParameter& layer, LayerBuilder& b) {
     const int64_t bins = int64_t{1} << level;
     const ValueId pooled = Pool(b, static_cast<Parameters::PoolMethod>(p.pool()),
                                 {BinsOf(b, x[2], bins), BinsOf(b, x[3], bins)}, /*rounds_up=*/true,
-                                /*mask=*/false, fmt::format("{}/{}", b.unique_name(), level))[0];
+                                /*counts_padding=*/true, /*mask=*/false,
+                                fmt::format("{}/{}", b.unique_name(), level))[0];
     if (height == 1) {  // As in Caffe, a lone level keeps its four axes.
       b.SetTop(0, pooled);
       return;

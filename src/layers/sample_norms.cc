@@ -1,9 +1,12 @@
 // The layers that normalise each sample by its own values.
 
+#include <cmath>
+
 #include "graph/ops/activations.h"
 #include "graph/ops/broadcast.h"
 #include "graph/ops/elementwise.h"
 #include "graph/ops/normalization.h"
+#include "graph/ops/sample_norm.h"
 #include "graph/ops/selection.h"
 #include "layers/fillers.h"
 
@@ -65,6 +68,71 @@ void BuildNormalize(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.SetTop(0, b.Emit(p.channel_shared() ? ops::Affine{0, 0} : ops::Affine{}, {y, scale}));
 }
 DOPPIO_REGISTER_LAYER_AS(Normalize, kHasGain, "norm_param");
+
+// What LayerNorm and GroupNorm share: eps, and the blobs of a gain and an offset.
+class SampleNormLayer {
+ public:
+  template <typename Block>
+  SampleNormLayer(const Block& p, LayerBuilder& b) : b_(b) {
+    b.ExpectBlobs(1, 1);
+    if (!std::isfinite(p.eps()) || p.eps() < 0) {
+      throw b.ErrorAt("eps", fmt::format("eps is {}", p.eps()), "use a small value like 1e-5");
+    }
+    if (!p.scale_bias()) return;
+    gain_ = LayerBlob(b, 1);
+    offset_ = LayerBlob(b, 0);
+  }
+
+  // Takes `axes` axes of the bottom from `axis` on as its channels, which the blobs go by.
+  void Emit(const ops::SampleNorm& op, int axis, int axes) const {
+    const Shape x = b_.shape(b_.bottom(0));
+    const Shape channels = x.Axes(axis, axis + axes);
+    const Shape images =
+        x.rank() == 4 && axis == 1 && axes == 1
+            ? x
+            : Shape{x.Count(0, axis), channels.Count(), x.CountFrom(axis + axes), 1};
+    const ValueId y = b_.Emit(op, {b_.Reshape(b_.bottom(0), images), gain_.Bind(b_, channels),
+                                   offset_.Bind(b_, channels)});
+    b_.SetTop(0, b_.Reshape(y, x));
+  }
+
+ private:
+  LayerBuilder& b_;
+  LayerBlob gain_;
+  LayerBlob offset_;
+};
+
+// LayerNorm: mean 0 and variance 1 over some axes, at each position on the others.
+void BuildLayerNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::LayerNormParameter& p = layer.layer_norm_param();
+  const SampleNormLayer norm(p, b);
+  if (p.num_axes() != -1 && p.num_axes() < 1) {
+    throw b.ErrorAt("num_axes", fmt::format("num_axes is {}", p.num_axes()),
+                    "set it to 1 or more, or to -1 for all axes from `axis` on");
+  }
+  const int axis = b.CanonicalAxis("axis", p.axis());
+  const int most = b.shape(b.bottom(0)).rank() - axis;
+  if (p.num_axes() > most) {
+    throw b.ErrorAt("num_axes",
+                    fmt::format("num_axes is {}, but {}", p.num_axes(), b.DescribeBottom(0)),
+                    fmt::format("set it between 1 and {}, or to -1", most));
+  }
+  norm.Emit({.epsilon = p.eps(), .by_pixel = true}, axis, p.num_axes() == -1 ? most : p.num_axes());
+}
+DOPPIO_REGISTER_LAYER_AS(LayerNorm, kHasGain, "layer_norm_param");
+
+// GroupNorm: mean 0 and variance 1 over each group of channels of a sample.
+void BuildGroupNorm(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::GroupNormParameter& p = layer.group_norm_param();
+  const SampleNormLayer norm(p, b);
+  const int64_t groups = b.Positive("group", p.group());
+  const Shape x = b.shape(b.bottom(0));
+  if (x.rank() < 2 || x[1] % groups != 0) {
+    throw b.BadBottom(0, fmt::format("whose channels do not make {} equal groups", groups));
+  }
+  norm.Emit({.epsilon = p.eps(), .groups = groups}, /*axis=*/1, /*axes=*/1);
+}
+DOPPIO_REGISTER_LAYER_AS(GroupNorm, kHasGain, "group_norm_param");
 
 }  // namespace
 }  // namespace doppio

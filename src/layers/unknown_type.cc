@@ -42,7 +42,7 @@ const std::vector<ForkLayers> kForkLayers = {
      "write a BatchNorm and a Scale layer instead; stored weights need converting"},
     {"the SegNet, DeepLab and PSPNet forks",
      {"Upsample", "Interp"},
-     "to enlarge by a whole factor, use a Deconvolution with a bilinear filler"},
+     "use Resize, with align_corners for Interp; no layer here unpools by a mask"},
     {"the DeepLab and PSPNet forks", {"SegAccuracy"}, "use Accuracy, which takes a map of labels"},
     {"the forks for segmentation and edges",
      {"ImageSegData", "DenseImageData", "ImageLabelData", "ImageLabelmapData"},

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <set>
+#include <span>
 
 #include "base/text.h"
 #include "base/utf8.h"
@@ -13,6 +14,7 @@
 #include "data/sources/store_keys.h"
 #include "format/io/input_path.h"
 #include "graph/op_type.h"
+#include "graph/ops/mix.h"
 #include "graph/ops/movement.h"
 #include "layers/registry.h"
 
@@ -52,7 +54,8 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
   std::map<std::string, std::set<int>> found;
   for (const Node& node : graph.nodes) {
     const auto* concat = node.As<ops::Concat>();
-    const bool keeps_labels = node.type().is_identity || (concat != nullptr && concat->axis == 0);
+    const bool keeps_labels =
+        node.type().is_identity || node.Is<ops::Mix>() || (concat != nullptr && concat->axis == 0);
     for (const ValueId output : node.outputs) {
       for (const ValueId input : node.inputs) {
         if (input == kNoValue || output == kNoValue) continue;
@@ -62,9 +65,14 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
             std::max(classifiers[output], is_weight ? node.layers[0] : classifiers[input]);
       }
     }
-    if (InputWithRole(node, Role::kLabels) != kNoValue && classifiers[node.inputs[0]] >= 0) {
-      const std::set<int>& layers = labels[InputWithRole(node, Role::kLabels)];
-      found[graph.layers[classifiers[node.inputs[0]]].name].insert(layers.begin(), layers.end());
+    if (!keeps_labels && InputWithRole(node, Role::kLabels) != kNoValue &&
+        classifiers[node.inputs[0]] >= 0) {
+      // Soft targets are a further input.
+      for (const ValueId input : std::span(node.inputs).subspan(1)) {
+        if (input == kNoValue) continue;
+        found[graph.layers[classifiers[node.inputs[0]]].name].insert(labels[input].begin(),
+                                                                     labels[input].end());
+      }
     }
   }
   return found;

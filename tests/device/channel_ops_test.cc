@@ -29,6 +29,10 @@ constexpr ActivationLayer kActivationLayers[] = {
     {"ELU", "elu_param { alpha: 2 }"},
     {"ELU", "elu_param { alpha: -1 }"},
     {"Swish", "swish_param { beta: 1.5 }"},
+    {"GELU"},
+    {"GELU", "gelu_param { tanh_approximation: true }"},
+    {"HardSwish"},
+    {"HardSigmoid", "hard_sigmoid_param { alpha: 1.5 }"},
     {"Clip", "clip_param { min: -0.5 max: 0.25 }"},
     {"Exp", "exp_param { base: 3 scale: -1 shift: 0.5 }"},
     {"Log", "log_param { base: 2 scale: 2 shift: 30 }"},
@@ -160,7 +164,7 @@ TEST(TunedKernels, ExistForEveryOpThatHasNoReasonToLackOne) {
       {"it runs once, on a net's scores", {"Accuracy", "TopK", "ScoreLoss", "ScoreLossGrad"}},
       {"its one kernel calls the vector kernels", {"SolverUpdate", "GradientNorm"}},
       {"its one kernel is a simple loop over the elements",
-       {"Max", "MaxGrad", "Dropout", "PickInWindow", "Transform"}},
+       {"Max", "MaxGrad", "Dropout", "Mix", "MixGrad", "PickInWindow", "Transform"}},
       {"it runs the user's code", {"Host"}},
   };
   std::vector<std::string_view> excused;

@@ -193,6 +193,50 @@ std::vector<GradientCase> RarerCases() {
   };
 }
 
+// The layers that Caffe lacks.
+std::vector<GradientCase> OwnLayerCases() {
+  const std::string image = Pool("x", "p", "kernel_size: 1");  // In the device's layout.
+  const auto on_image = [&](const char* type, const char* fields = "") {
+    return image + Layer(type, "p", "y", fields);
+  };
+  const auto stretched = [&](const char* type, const char* fields = "") {
+    return image + Layer("Power", "p", "p", "power_param { scale: 4 }") +
+           Layer(type, "p", "y", fields);
+  };
+  const auto mixed = [&](const std::string& alpha) {
+    return Input("label", {2}) + image +
+           Layer("Mix", "p label", "y t", "mix_param { num_classes: 3 " + alpha + " }");
+  };
+  return {
+      {"a GELU", stretched("GELU"), 1},
+      {"its approximation", stretched("GELU", "gelu_param { tanh_approximation: true }"), 1},
+      {"a hard swish", stretched("HardSwish"), 1},
+      {"a hard sigmoid", stretched("HardSigmoid"), 1},
+      {"a constant border", on_image("Pad", "pad_param { top: 1 right: 2 value: 3 }"), 1},
+      {"a reflected border",
+       on_image("Pad", "pad_param { top: 2 bottom: 2 left: 4 mode: REFLECT }"), 1},
+      {"a repeated edge", on_image("Pad", "pad_param { bottom: 2 left: 1 mode: EDGE }"), 1},
+      {"the nearest pixels",
+       on_image("Resize", "resize_param { height: 7 width: 4 mode: NEAREST }"), 1},
+      {"interpolation", on_image("Resize", "resize_param { scale_h: 2.5 scale_w: 0.7 }"), 1},
+      {"an average without its padding",
+       Pool("x", "y", "pool: AVE kernel_size: 3 stride: 2 pad: 1 count_include_pad: false"), 1},
+      {"the same in an unusual window",
+       Pool("x", "y", "pool: AVE kernel_size: 4 pad: 2 count_include_pad: false"), 1},
+      {"LayerNorm of pixels", on_image("LayerNorm"), 3},
+      {"LayerNorm of planes", on_image("LayerNorm", "layer_norm_param { axis: 2 num_axes: 2 }"), 3},
+      {"GroupNorm", on_image("GroupNorm", "group_norm_param { group: 2 }"), 3},
+      {"mixup", mixed("mixup_alpha: 2"), 1},
+      {"CutMix", mixed("cutmix_alpha: 100"), 1},
+      {"whole samples dropped",
+       on_image("StochasticDepth", "dropout_param { dropout_ratio: 0.25 }"), 1},
+      {"soft targets, which get none",
+       Layer("Softmax", "z", "t") + Layer("SoftmaxWithLoss", "x t", "y",
+                                          "loss_weight: 30 loss_param { label_smoothing: 0.1 }"),
+       1},
+  };
+}
+
 // Caffe gets these wrong, since a gradient reads what has since been overwritten.
 std::vector<GradientCase> InPlaceCases() {
   const std::string conv = Conv("x", "y", "num_output: 4 kernel_size: 1");
@@ -214,6 +258,7 @@ std::vector<GradientCase> GradientCases() {
   std::vector<GradientCase> cases = CommonCases();
   for (GradientCase& c : InPlaceCases()) cases.push_back(std::move(c));
   for (GradientCase& c : RarerCases()) cases.push_back(std::move(c));
+  for (GradientCase& c : OwnLayerCases()) cases.push_back(std::move(c));
   return cases;
 }
 

@@ -30,6 +30,16 @@ TEST_P(LayerArithmetic, Activations) {
       {"AbsVal", "", [](double x) { return std::abs(x); }},
       {"ELU", "elu_param { alpha: 2 }", [](double x) { return x > 0 ? x : 2 * std::expm1(x); }},
       {"Swish", "swish_param { beta: 3 }", [](double x) { return x * Sigmoid(3 * x); }},
+      {"GELU", "", [](double x) { return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2; }},
+      {"GELU", "gelu_param { tanh_approximation: true }",
+       [](double x) {
+         return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) /
+                2;
+       }},
+      {"HardSwish", "", [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }},
+      {"HardSigmoid", "", [](double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }},
+      {"HardSigmoid", "hard_sigmoid_param { alpha: -2 beta: 1 }",
+       [](double x) { return std::clamp(1 - 2 * x, 0.0, 1.0); }},
       {"Threshold", "threshold_param { threshold: 0.5 }", [](double x) { return x > 0.5; }},
       {"Clip", "clip_param { min: -1 max: 2 }", [](double x) { return std::clamp(x, -1.0, 2.0); }},
       {"Power", "power_param { power: 3 scale: 2 shift: 1 }",

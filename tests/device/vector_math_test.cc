@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <vector>
 
 #include "device/cpu/simd/dispatch.h"
@@ -73,6 +74,28 @@ TEST(VectorMath, KeepsItsErrorBounds) {
   for (const auto& c : kCases) {
     SCOPED_TRACE(c.why);
     ExpectClose({c.kind}, Arguments(), c.reference, [&](double /*result*/) { return c.bound; });
+  }
+}
+
+TEST(VectorMath, GivesGeluAndItsSlope) {
+  std::vector<float> x = Arguments();
+  std::erase_if(x, [](float value) { return !std::isfinite(value); });
+  for (int i = -6000; i <= 6000; ++i) x.push_back(static_cast<float>(i) / 1000);
+  std::vector<float> ones(x.size(), 1);
+  std::vector<float> y(x.size());
+  std::vector<float> slopes(x.size());
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    const simd::Function gelu{ActivationKind::kGelu};
+    kernels->activations.apply(gelu, 1, std::ssize(x), {x.data()}, {y.data()});
+    kernels->activations.gradient(gelu, 1, std::ssize(x), {ones.data()}, {x.data()},
+                                  {slopes.data()});
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double at = x[i];
+      const double below = std::erfc(-at / std::numbers::sqrt2) / 2;
+      const double density = std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi);
+      ASSERT_NEAR(y[i], at * below, 4e-7 * std::abs(at) + Limits::min()) << kernels->name;
+      ASSERT_NEAR(slopes[i], below + at * density, 5e-7) << kernels->name << " at " << at;
+    }
   }
 }
 

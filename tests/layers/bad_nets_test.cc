@@ -98,6 +98,29 @@ TEST(BadNets, NameLineLayerCauseAndFix) {
       {Layer("Slice", "x", "y z", "slice_param { slice_point: 4 }"), "a top empty", "to 3"},
       {Layer("SoftmaxWithLoss", "x label", "y"), "60 label(s) are needed", "\"label\""},
       {Layer("EuclideanLoss", "x conv", "y"), "same number of values", "\"conv\""},
+      {on_x("HardSigmoid", "hard_sigmoid_param { alpha: nan }"), "alpha is nan", "finite"},
+      {on_x("Pad", "pad_param { top: 5 mode: REFLECT }"), "narrower than the image", "settings"},
+      {on_x("Pad", "pad_param { left: 4294967295 }"), "4194304 pixels at most", "smaller"},
+      {Layer("Pad", "label", "y"), "images have four axes", "settings"},
+      {on_x("Resize", ""), "the new size is missing", "either scale"},
+      {on_x("Resize", "resize_param { scale: 2 width: 3 }"), "more than once", "either scale"},
+      {on_x("Resize", "resize_param { scale_h: 2 }"), "scale_w is 0", "above 0"},
+      {on_x("Resize", "resize_param { scale: 0.1 }"), "leaves nothing", "settings"},
+      {on_x("Resize", "resize_param { scale: 2 mode: NEAREST align_corners: true }"),
+       "only mode LINEAR", "remove"},
+      {on_x("LayerNorm", "layer_norm_param { num_axes: 4 }"), "num_axes is 4", "between 1 and 3"},
+      {on_x("LayerNorm", "layer_norm_param { eps: -1 }"), "eps is -1", "1e-5"},
+      {on_x("GroupNorm", ""), "32 equal groups", "settings"},
+      {Layer("SoftmaxWithLoss", "x x", "y", "loss_param { ignore_label: 1 }"), "soft targets",
+       "remove"},
+      {Layer("Mix", "x label", "y t", "mix_param { num_classes: 3 }"), "neither",
+       "mixup_alpha: 0.2"},
+      {Layer("Mix", "x label", "y t", "phase: TEST mix_param { num_classes: 3 mixup_alpha: 1 }"),
+       "only training", "phase: TRAIN"},
+      {Layer("Views", "x", "y w"), "neither mirror nor a shift", "mirror: true"},
+      {Layer("Views", "x", "y w", "phase: TEST views_param { shift { x: -6 } }"),
+       "too small for a shift", "settings"},
+      {Layer("MergeViews", "x label", "y"), "do not line up", "settings"},
       {data("crop_size: 7"), "the records are 3x6x7", "no larger"},
       {data("mean_value: [1, 2]"), "2 mean_value(s)", "each channel"},
   };
@@ -214,6 +237,14 @@ std::vector<std::string> SoundNets() {
       x + Layer("SigmoidCrossEntropyLoss", "x x", "y", "loss_param {}"),
       x + Layer("PriorBox", "x x", "y", "prior_box_param { min_size: 2 }"),
       x + Layer("ConvolutionDepthwise", "x", "y", "convolution_param { kernel_size: 3 }"),
+      x + Layer("Pad", "x", "y", "pad_param { top: 1 }") +
+          Layer("HardSigmoid", "y", "y", "hard_sigmoid_param {}"),
+      x + Layer("Resize", "x", "y", "resize_param { scale: 2 }"),
+      x + Layer("LayerNorm", "x", "y", "layer_norm_param {}") +
+          Layer("GroupNorm", "y", "y", "group_norm_param { group: 2 }"),
+      x + Input("label", {2}) +
+          Layer("Mix", "x label", "y t", "mix_param { num_classes: 3 cutmix_alpha: 1 }"),
+      x + Layer("Views", "x", "y w", "phase: TEST views_param { shift { x: 1 } }"),
       Layer("DummyData", "", "y", "dummy_data_param { shape { dim: [2, 3] } }"),
       Layer("Parameter", "", "y", "parameter_param { shape { dim: [2, 3] } }"),
       Layer("Data", "", "y", "data_param { source: 's' batch_size: 2 } transform_param {}"),
@@ -288,9 +319,10 @@ TEST(BadNets, SyntaxRefusesJustWhatNoShapesWouldMend) {
         EXPECT_NE(problem, "") << found.errors()[0].what();
         ++refused;
       } else if (!problem.empty() && FirstProblem(mutant, {{"x", {3, 12, 9, 9}}}) == problem) {
-        // These are about the number of axes, the records, or the limit on sizes.
+        // These are about the number of axes, the records, the phase, or the limits on sizes.
         EXPECT_THAT(problem, testing::ContainsRegex(
-                                 "spatial axes|the records are|needs a blob of|no meaning here"));
+                                 "spatial axes|the records are|needs a blob of|no meaning here|"
+                                 "pixels at most|is scalar but|only training"));
       }
     }
   }

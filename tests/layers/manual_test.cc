@@ -1,5 +1,6 @@
 // Holds the tables of docs/reference/layers.md to the schema, the registry and what the layers do.
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
@@ -93,7 +94,8 @@ const Descriptor* TypeAt(const Path& path) {
   return path.empty() ? caffe::LayerParameter::descriptor() : path.back()->message_type();
 }
 
-// Every block of settings in a layer, at any depth, by its name.
+// Every block of settings in a layer, at any depth, by its name. An inner one is also OUTER.NAME,
+// since different blocks have the same name.
 std::map<std::string, Path> ListBlocks() {
   std::map<std::string, Path> blocks = {{"layer", {}}};
   for (std::vector<Path> open(1); !open.empty();) {
@@ -105,6 +107,8 @@ std::map<std::string, Path> ListBlocks() {
       open.push_back(outer);
       open.back().push_back(field);
       blocks.emplace(field->name(), open.back());
+      if (outer.empty()) continue;
+      blocks.emplace(fmt::format("{}.{}", outer.back()->name(), field->name()), open.back());
     }
   }
   return blocks;
@@ -295,6 +299,8 @@ TEST(IdleFields, DrawANoticeThatNamesThem) {
       {"bias_filler", Layer("Scale", "x", "y", "scale_param {" + no_bias)},
       {"filler", Layer("Scale", "x scores", "y", "scale_param { axis: 0 filler {} }")},
       {"num_axes", Layer("Bias", "x scores", "y", "bias_param { axis: 0 num_axes: 3 }")},
+      {"count_include_pad", Pool("x", "y", "kernel_size: 2 count_include_pad: false")},
+      {"value", Layer("Pad", "x", "y", "pad_param { mode: EDGE value: 1 }")},
       {"eps", Layer("MVN", "x", "y", "mvn_param { normalize_variance: false eps: 1 }")},
       {"normalize", Layer("SoftmaxWithLoss", "scores label", "y",
                           "loss_param { normalize: true normalization: NONE }")},

@@ -21,7 +21,8 @@ std::vector<TensorSpec> PoolOutputs(const OperandSpecs& specs) {
 
 void PoolGradient(GradientBuilder& g) {
   const auto& op = g.op<Pool>();
-  g.Set(0, PoolGrad{{op.window, op.max, op.rounds_up}}, {g.dy(), g.node().output(1)});
+  g.Set(0, PoolGrad{{op.window, op.max, op.rounds_up, op.counts_padding}},
+        {g.dy(), g.node().output(1)});
 }
 
 std::vector<TensorSpec> PickInWindowOutputs(const OperandSpecs& specs) {

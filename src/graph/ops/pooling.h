@@ -18,9 +18,10 @@ int64_t PooledExtent(const Window& window, int axis, int64_t extent, bool rounds
 struct Pool {
   static const OpType kType;
   Window window;
-  bool max = true;        // If false, it takes the average.
-  bool rounds_up = true;  // As PooledExtent takes it.
-  bool relu = false;      // Fused.
+  bool max = true;             // If false, it takes the average.
+  bool rounds_up = true;       // As PooledExtent takes it.
+  bool counts_padding = true;  // Whether an average does.
+  bool relu = false;           // Fused.
 };
 
 // (dy, [winners], [addend], [gate]) -> dx

@@ -42,7 +42,8 @@ void ScoreLossGradient(GradientBuilder& g) {
 
 LabelUse LabelsOf(const ScoreLoss& loss, const OperandSpecs& specs) {
   return {specs.in(0).Around(loss.axis), loss.ignore_label,
-          /*are_targets=*/loss.kind >= ScoreLoss::Kind::kSigmoidCrossEntropy};
+          /*are_targets=*/loss.kind >= ScoreLoss::Kind::kSigmoidCrossEntropy,
+          /*are_totals=*/loss.kind == ScoreLoss::Kind::kSoftTargets};
 }
 
 std::vector<TensorSpec> AccuracyOutputs(const OperandSpecs& specs) {

@@ -46,6 +46,8 @@ struct ScoreLoss {
     kMultinomial,
     kInfogain,
     kSmoothedSoftmax,
+    // The matrix has a target for each score, and a label is the sum of a vector's targets.
+    kSoftTargets,
     // That axis has one entry, and the label is its target.
     kSigmoidCrossEntropy,
     kContrastive,  // The scores are squared distances.

@@ -16,6 +16,7 @@ struct Area {
   int64_t top;
   int64_t left;
   Window window;
+  bool counts_padding;
 
   // Calls visit(offset in x, position in the window) for the pixels in the image.
   template <typename Visit>
@@ -28,24 +29,29 @@ struct Area {
     }
   }
 
-  // An average counts the padding, but not what overhangs it.
+  // An average may count the padding, but never what overhangs it.
   float Divisor() const {
-    const int64_t rows = std::min(window.rows.size, height + window.rows.pad - top);
-    const int64_t columns = std::min(window.columns.size, width + window.columns.pad - left);
-    return static_cast<float>(std::max<int64_t>(rows, 1) * std::max<int64_t>(columns, 1));
+    const auto counted = [&](const WindowAxis& axis, int64_t extent, int64_t start) {
+      const int64_t border = counts_padding ? axis.pad : 0;
+      const int64_t end = std::min(start + axis.size, extent + border);
+      return std::max<int64_t>(end - std::max(start, -border), 1);
+    };
+    return static_cast<float>(counted(window.rows, height, top) *
+                              counted(window.columns, width, left));
   }
 };
 
 // Calls visit(offset in y, Area); a plane's windows all go to one thread.
 template <typename Visit>
-void ForEachArea(int threads, const Shape& x, const Shape& y, const Window& window, Visit visit) {
+void ForEachArea(int threads, const Shape& x, const Shape& y, const ops::Pool& op, Visit visit) {
+  const Window& window = op.window;
   ParallelFor(threads, x.Count(0, 2), 1, [&](Share share) {
     for (int64_t plane = share.begin; plane < share.end; ++plane) {
       for (int64_t i = 0; i < y[2]; ++i) {
         for (int64_t j = 0; j < y[3]; ++j) {
           visit((plane * y[2] + i) * y[3] + j,
                 Area{plane * x[2] * x[3], x[2], x[3], i * window.rows.stride - window.rows.pad,
-                     j * window.columns.stride - window.columns.pad, window});
+                     j * window.columns.stride - window.columns.pad, window, op.counts_padding});
         }
       }
     }
@@ -88,7 +94,7 @@ Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
   const auto pool = !op.max ? PoolAverage : wide ? PoolMaximum<int32_t> : PoolMaximum<uint8_t>;
   return {[=, x = request.in(0).shape, y = request.out().shape,
            threads = request.threads()](const Operands& m) {
-    ForEachArea(threads, x, y, op.window, [&](int64_t at, const Area& area) { pool(m, at, area); });
+    ForEachArea(threads, x, y, op, [&](int64_t at, const Area& area) { pool(m, at, area); });
   }};
 }
 DOPPIO_REGISTER_KERNEL(kPlain, Pool);
@@ -100,8 +106,7 @@ Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
   return {[=, x = request.out().shape, y = request.in(0).shape,
            threads = request.threads()](const Operands& m) {
     std::fill_n(m.out(), x.Count(), 0.0F);
-    ForEachArea(threads, x, y, op.pool.window,
-                [&](int64_t at, const Area& area) { unpool(m, at, area); });
+    ForEachArea(threads, x, y, op.pool, [&](int64_t at, const Area& area) { unpool(m, at, area); });
   }};
 }
 DOPPIO_REGISTER_KERNEL(kPlain, PoolGrad);

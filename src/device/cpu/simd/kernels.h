@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "graph/activation_kind.h"
+#include "graph/taps.h"
 #include "graph/update_rule.h"
 #include "graph/window.h"
 
@@ -276,6 +277,7 @@ struct Sweep {
   int64_t out_height = 0;
   int64_t out_width = 0;
   Window window;
+  bool counts_padding = true;  // Whether an average does.
 };
 
 // [begin, end) are rows of the result, numbered through the batch. `winners` may be null in `max`.
@@ -286,6 +288,39 @@ struct PoolKernels {
   // The gradient of the maximum or, if `winners` is null, of the average.
   void (*gradient)(const Sweep&, int64_t begin, int64_t end, Rows dy, const uint8_t* winners,
                    const Epilogue& epilogue, void* dx);
+};
+
+// Images, and how the rows and the columns of a result are taken from theirs.
+struct Resampling {
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t out_height = 0;
+  int64_t out_width = 0;
+  Taps rows;
+  Taps columns;
+  float constant = 0;  // The value of a pixel that has no taps.
+};
+
+struct ResampleKernels {
+  // [begin, end) are rows of the result, numbered through the batch.
+  void (*apply)(const Resampling&, int64_t begin, int64_t end, Rows x, Rows y);
+};
+
+// Each row gets mean 0 and variance 1. `gain` and `offset` go by channel, and may both be null.
+struct LayerNorm {
+  int64_t channels = 0;
+  float epsilon = 0;
+  const float* gain = nullptr;
+  const float* offset = nullptr;
+};
+
+// A result may be the first input.
+struct LayerNormKernels {
+  void (*forward)(const LayerNorm&, int64_t rows, Rows x, Rows y);
+  // Adds to `dgain` and `doffset`, in floats. dx may be null.
+  void (*gradient)(const LayerNorm&, int64_t rows, Rows dy, Rows x, Rows dx, float* dgain,
+                   float* doffset);
 };
 
 // Rows of values, and scratch copies of them with a border of zeros, which the caller provides and
@@ -446,6 +481,8 @@ struct Kernels {
   const DepthwiseKernels& depthwise;
   const WinogradKernels (&winograd)[kWinogradVariants];
   const PoolKernels& pool;
+  const ResampleKernels& resample;
+  const LayerNormKernels& layer_norm;
   const LrnKernels& lrn;
   const ChannelKernels& channels;
   const ElementwiseKernels& elementwise;

@@ -50,6 +50,18 @@ struct VectorMath {
     return sum == 1 ? x : Log(sum) * (x / (sum - 1));
   }
 
+  // The standard normal distribution function, by formula 26.2.17 of Abramowitz and Stegun. The
+  // absolute error is below 4e-7. GELU's slope has the same exponential, and so shares it.
+  DOPPIO_INLINE static Vec NormalCdf(Vec x) {
+    constexpr auto kPeak = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    const Vec t = 1 / (1 + 0.2316419F * Abs(x));
+    const Vec high =
+        kPeak * 1.781477937F + t * (kPeak * -1.821255978F + t * (kPeak * 1.330274429F));
+    const Vec ratio = t * (kPeak * 0.319381530F + t * (kPeak * -0.356563782F + t * high));
+    const Vec tail = ratio * Exp(-0.5F * x * x);
+    return x > 0 ? 1 - tail : tail;
+  }
+
   // The relative error is below 2e-7 (2 + |log of the result|).
   DOPPIO_INLINE static Vec Pow(Vec x, float exponent) {
     if (exponent == 0.5F) return Sqrt(x);

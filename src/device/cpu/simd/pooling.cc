@@ -22,9 +22,11 @@ DOPPIO_INLINE Span SpanOf(const WindowAxis& axis, int64_t extent, int64_t output
   return {start, Max(start, 0), Min(start + axis.size, extent)};
 }
 
-// An average counts the padding, but not what overhangs it.
-DOPPIO_INLINE int64_t DivisorOf(const WindowAxis& axis, int64_t extent, int64_t start) {
-  return Max(Min(axis.size, extent + axis.pad - start), 1);
+// An average may count the padding, but never what overhangs it.
+DOPPIO_INLINE int64_t DivisorOf(const Sweep& s, const WindowAxis& axis, int64_t extent,
+                                int64_t start) {
+  const int64_t border = s.counts_padding ? axis.pad : 0;
+  return Max(Min(start + axis.size, extent + border) - Max(start, -border), 1);
 }
 
 // A window that lies within the image. Its size is known to the compiler, which unrolls its loops.
@@ -106,8 +108,8 @@ void AverageRows(Sweep s, int64_t begin, int64_t end, Rows x, bool relu, Rows y)
       [&](const Element* corner, int64_t out, auto rows, auto columns) DOPPIO_INLINE_LAMBDA {
         const float share =
             1 / static_cast<float>(
-                    DivisorOf(s.window.rows, s.height, rows.begin - rows.skipped()) *
-                    DivisorOf(s.window.columns, s.width, columns.begin - columns.skipped()));
+                    DivisorOf(s, s.window.rows, s.height, rows.begin - rows.skipped()) *
+                    DivisorOf(s, s.window.columns, s.width, columns.begin - columns.skipped()));
         ForEachGroup(s.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
           constexpr int kVectors = decltype(group)::kCount;
           Vec sums[kVectors] = {};
@@ -182,8 +184,8 @@ DOPPIO_INLINE void GatherGradient(const Sweep& s, const Cover& rows, const Cover
           sums[v] = winner == tap ? sums[v] + value : sums[v];
         }
       } else {
-        const float share = 1 / static_cast<float>(DivisorOf(s.window.rows, s.height, top) *
-                                                   DivisorOf(s.window.columns, s.width, left));
+        const float share = 1 / static_cast<float>(DivisorOf(s, s.window.rows, s.height, top) *
+                                                   DivisorOf(s, s.window.columns, s.width, left));
         DOPPIO_UNROLL
         for (int v = 0; v < Vectors; ++v) sums[v] += share * lanes.Load(from + v * kLanes);
       }
@@ -233,7 +235,7 @@ DOPPIO_INLINE void SlideAlongRow(const Sweep& s, const WindowRow* rows, int64_t 
   Vec sums[Size][Vectors] = {};
   for (int64_t j = 0, left = -s.window.columns.pad; left < s.width; ++j, left += Stride) {
     const float share =
-        IsMax ? 1 : 1 / static_cast<float>(DivisorOf(s.window.columns, s.width, left));
+        IsMax ? 1 : 1 / static_cast<float>(DivisorOf(s, s.window.columns, s.width, left));
     for (int64_t i = 0; i < count && j < s.out_width; ++i) {
       DOPPIO_UNROLL
       for (int v = 0; v < Vectors; ++v) {
@@ -288,7 +290,7 @@ void SlidingGradientRows(Sweep s, int64_t begin, int64_t end, Rows dy, const uin
       rows[i - cover.begin] = {Elements(dy.data) + pixel * dy.step,
                                IsMax ? winners + pixel * s.channels : nullptr,
                                static_cast<int32_t>((cover.position - top) * Size),
-                               1 / static_cast<float>(DivisorOf(s.window.rows, s.height, top))};
+                               1 / static_cast<float>(DivisorOf(s, s.window.rows, s.height, top))};
     }
     ForEachGroup(s.channels, [&](int64_t channel, auto lanes, auto group) DOPPIO_INLINE_LAMBDA {
       SlideAlongRow<IsMax, Size, Stride, decltype(group)::kCount>(

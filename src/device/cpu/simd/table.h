@@ -13,6 +13,8 @@ extern const PackingKernels kPacking;
 extern const DepthwiseKernels kDepthwise;
 extern const WinogradKernels kWinograd[kWinogradVariants];
 extern const PoolKernels kPool;
+extern const ResampleKernels kResample;
+extern const LayerNormKernels kLayerNorm;
 extern const LrnKernels kLrn;
 extern const ChannelKernels kChannels;
 extern const ElementwiseKernels kElementwise;

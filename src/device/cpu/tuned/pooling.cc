@@ -6,8 +6,8 @@
 namespace doppio::tuned {
 namespace {
 
-simd::Sweep SweepOf(const Shape& x, const Shape& y, const Window& window) {
-  return {x[2], x[3], x[1], y[2], y[3], window};
+simd::Sweep SweepOf(const Shape& x, const Shape& y, const ops::Pool& op) {
+  return {x[2], x[3], x[1], y[2], y[3], op.window, op.counts_padding};
 }
 
 // The vector kernels name a maximum's position with a byte, which is too little for a huge window.
@@ -19,7 +19,7 @@ std::optional<Kernel> MakeKernel(const ops::Pool& op, const KernelRequest& reque
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
   const Shape& shape = request.out().shape;
   const simd::Kernels& simd = request.simd_for(request.out());
-  return Kernel{[op, &simd, sweep = SweepOf(request.in(0).shape, shape, op.window),
+  return Kernel{[op, &simd, sweep = SweepOf(request.in(0).shape, shape, op),
                  rows = shape[0] * shape[2], x = ImagesOf(request.in(0)),
                  y = ImagesOf(request.out()), threads = request.threads()](const Operands& m) {
                   const simd::Rows from = x.On(m.in(0)).From(0);
@@ -42,7 +42,7 @@ std::optional<Kernel> MakeKernel(const ops::PoolGrad& op, const KernelRequest& r
   if (request.out().layout != Layout::kChannelsLast) return std::nullopt;
   const Shape& x = request.out().shape;
   const simd::Kernels& simd = request.simd_for(request.out());
-  return Kernel{[&simd, sweep = SweepOf(x, request.in(0).shape, op.pool.window), rows = x[0] * x[2],
+  return Kernel{[&simd, sweep = SweepOf(x, request.in(0).shape, op.pool), rows = x[0] * x[2],
                  dy = ImagesOf(request.in(0)), threads = request.threads()](const Operands& m) {
                   ParallelFor(threads, rows, 1, [&](Share share) {
                     simd.pool.gradient(sweep, share.begin, share.end, dy.On(m.in(0)).From(0),

@@ -13,9 +13,10 @@ namespace {
 // A pooling window along one axis.
 class PoolAxis {
  public:
-  PoolAxis(const WindowAxis& axis, int extent, int outputs)
+  PoolAxis(const WindowAxis& axis, int extent, int outputs, bool counts_padding)
       : size_(static_cast<int>(axis.size)),
         pad_(static_cast<int>(axis.pad)),
+        counted_pad_(counts_padding ? pad_ : 0),
         extent_(extent),
         outputs_(outputs),
         stride_(axis.stride) {}
@@ -27,9 +28,10 @@ class PoolAxis {
   }
   constexpr int Begin(int output) const { return Greatest(Start(output), 0); }
   constexpr int End(int output) const { return Least(Start(output) + size_, extent_); }
-  // An average counts the padding, but not what overhangs it.
+  // An average may count the padding, but never what overhangs it.
   constexpr float Weight(int output) const {
-    return static_cast<float>(Greatest(Least(size_, extent_ + pad_ - Start(output)), 1));
+    const int end = Least(Start(output) + size_, extent_ + counted_pad_);
+    return static_cast<float>(Greatest(end - Greatest(Start(output), -counted_pad_), 1));
   }
   // The windows [FirstOver, EndOver) cover a position.
   constexpr int FirstOver(int position) const {
@@ -44,17 +46,18 @@ class PoolAxis {
  private:
   int size_;
   int pad_;
+  int counted_pad_;
   int extent_;
   int outputs_;
   Divisor stride_;
 };
 
 struct Pooling {
-  Pooling(const Window& window, const TensorSpec& from, const TensorSpec& to, bool wide_winners)
+  Pooling(const ops::Pool& op, const TensorSpec& from, const TensorSpec& to, bool wide_winners)
       : x(from),
         y(to),
-        rows(window.rows, x.height(), y.height()),
-        columns(window.columns, x.width(), y.width()),
+        rows(op.window.rows, x.height(), y.height(), op.counts_padding),
+        columns(op.window.columns, x.width(), y.width(), op.counts_padding),
         wide(wide_winners) {}
 
   constexpr int PositionIn(Pixel window, int row, int column) const {
@@ -168,8 +171,7 @@ bool IsWide(const KernelRequest& request, ValueId winners) {
 }
 
 Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
-  const Pooling pooling(op.window, request.in(0), request.out(),
-                        IsWide(request, request.node.output(1)));
+  const Pooling pooling(op, request.in(0), request.out(), IsWide(request, request.node.output(1)));
   const int64_t count = request.out().count();
   const bool max = op.max;
   return {[=](const Operands& m) {
@@ -184,7 +186,7 @@ Kernel MakeKernel(const ops::Pool& op, const KernelRequest& request) {
 DOPPIO_REGISTER_CUDA_KERNEL(Pool, .bf16 = Bf16Rule::kLikeFirstInput);
 
 Kernel MakeKernel(const ops::PoolGrad& op, const KernelRequest& request) {
-  const Pooling pooling(op.pool.window, request.out(), request.in(0),
+  const Pooling pooling(op.pool, request.out(), request.in(0),
                         IsWide(request, request.node.input(1)));
   const int64_t count = request.out().count();
   return {[=](const Operands& m) {
