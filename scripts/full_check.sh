@@ -19,6 +19,7 @@
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
 # layers       that the layers which Caffe lacks compute what PyTorch's do, in TORCH_PYTHON
+# torchvision  that each augmentation computes what torchvision's does, in TORCH_PYTHON
 # launchers    all cluster tests with the real launchers, none skipped; this needs root
 # mpich        that a build against MPICH, in build-mpich/, trains under Hydra
 # scale        speed and growth across hosts, on an idle machine; see check_scale.py --help
@@ -41,7 +42,7 @@ source scripts/common/helpers.sh
 readonly STAGES=(
   conformance alone sanitize wide neon simulated growth interop accuracy learning launchers mpich
   scale compression faults soak threads browser install wheel fresh debian13 newest oldest
-  layers
+  layers torchvision
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -159,6 +160,12 @@ check_layers() {
   "${TORCH_PYTHON:-python3}" scripts/checks/torch_layers.py build/torch_layers
   PYTHONPATH=build/python "$(scripts/venv/prepare.sh test)/bin/python" \
     scripts/checks/replay_layers.py build/torch_layers
+}
+
+check_torchvision() {
+  build_tools
+  DOPPIO_BUILD=$PWD/build DOPPIO_REFERENCE=torchvision PYTHONPATH=tests/python \
+    "${TORCH_PYTHON:-python3}" -B -m unittest -v augment_test
 }
 
 check_launchers() {

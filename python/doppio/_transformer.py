@@ -13,7 +13,8 @@ class Transformer:
     """Turns images into a net's inputs, and back. `inputs` maps a blob's name to its shape.
 
     The steps are: resize, transpose, swap channels, multiply by the raw scale, subtract the mean,
-    and multiply by the input scale. Each but the first is taken only if it was set.
+    multiply by the input scale, and divide by the standard deviation. Each but the first is taken
+    only if it was set.
     """
 
     def __init__(self, inputs: Mapping[str, Sequence[int]]) -> None:
@@ -23,6 +24,7 @@ class Transformer:
         self.raw_scale: dict[str, float] = {}
         self.mean: dict[str, NDArray[Any]] = {}
         self.input_scale: dict[str, float] = {}
+        self.std: dict[str, NDArray[Any]] = {}
 
     def preprocess(self, in_: str, data: ArrayLike) -> NDArray[np.float32]:
         """Returns a new array for one sample of `in_`, from height x width x channels."""
@@ -40,6 +42,8 @@ class Transformer:
             sample -= mean
         if (scale := self.input_scale.get(in_)) is not None:
             sample *= scale
+        if (std := self.std.get(in_)) is not None:
+            sample /= std
         return sample
 
     def deprocess(self, in_: str, data: ArrayLike) -> NDArray[Any]:
@@ -48,10 +52,14 @@ class Transformer:
         given = np.asarray(data)
         sample = given.astype(np.result_type(given.dtype, np.float32)).squeeze()
         axes, channels = self.transpose.get(in_), self.channel_swap.get(in_)
-        mean = self.mean.get(in_)
-        by_channel = channels is not None or (mean is not None and np.ndim(mean) == 3)
+        mean, std = self.mean.get(in_), self.std.get(in_)
+        by_channel = channels is not None or any(
+            values is not None and np.ndim(values) == 3 for values in (mean, std)
+        )
         if sample.ndim < 3 and (by_channel or (axes is not None and len(axes) == 3)):
             sample = sample.reshape((1, *given.shape)[-3:])  # These steps need all three axes.
+        if std is not None:
+            sample *= std
         if (scale := self.input_scale.get(in_)) is not None:
             sample /= scale
         if mean is not None:
@@ -105,6 +113,17 @@ class Transformer:
         """Multiplies after the mean is subtracted."""
         self._sample_shape(in_)
         self.input_scale[in_] = scale
+
+    def set_std(self, in_: str, std: ArrayLike) -> None:
+        """Divides in the end, by one value or by one for each channel."""
+        channels = self._sample_shape(in_)[0]
+        values = np.asarray(std, np.float32).reshape(-1, 1, 1)
+        if len(values) not in (1, channels) or not (values > 0).all():
+            raise ValueError(
+                f'the std {std} does not fit "{in_}", which has {channels} channels'
+                "\n  fix: give one positive value, or one for each channel"
+            )
+        self.std[in_] = values
 
     def _sample_shape(self, in_: str) -> tuple[int, ...]:
         """Raises ValueError if `in_` is no input."""

@@ -38,6 +38,9 @@ DEFINE_string(mean, "",
               "values in the net's channel order, such as 104,117,123");
 DEFINE_double(scale, 1,
               "for a deploy net, the factor for pixels from 0 to 255 once the mean is subtracted");
+DEFINE_string(std, "",
+              "for a deploy net, what to divide the values by in the end: one value, or one for "
+              "each channel, such as 58.4,57.1,57.4");
 DEFINE_string(output, "", "the file to write");
 DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the layers before them");
 DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");
@@ -128,6 +131,7 @@ PredictRequest PredictFromFlags(const std::vector<std::string>& images) {
   const int top = Positive("top", FLAGS_top);
   PredictRequest request{DeployFromFlags(), images, top, FLAGS_json};
   if (IsGiven("mean")) request.mean = Required("mean", FLAGS_mean);
+  if (IsGiven("std")) request.deviation = Required("std", FLAGS_std);
   request.scale = IfGiven("scale", static_cast<float>(FLAGS_scale));
   if (request.scale && !std::isnormal(*request.scale)) {
     throw Error("--scale", fmt::format("it is {}", FLAGS_scale),

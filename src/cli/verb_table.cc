@@ -88,6 +88,7 @@ std::vector<Verb> MakeVerbs() {
         {"Preparing images",
          {{"mean", "FILE|VALUES"},
           {"scale", "X"},
+          {"std", "VALUES"},
           {"channel_order", "bgr|rgb",
            "of the net's input (default: what the store or the export says, else bgr)"},
           {"input_shape", "SHAPES",

@@ -204,7 +204,11 @@ void DeployNet::AddArithmetic() {
     const Shape shape =
         std::ssize(image.mean) == image.cropped[0] ? image.cropped.Axes(0, 1) : image.cropped;
     StoredBlob shift{shape, image.mean};
-    for (float& value : shift.data) value *= -image.scale;
+    StoredBlob factor = shift;
+    for (int64_t i = 0; i < shape.Count(); ++i) {
+      factor.data[i] = image.ScaleOf(i / shape.CountFrom(1));
+      shift.data[i] *= -factor.data[i];
+    }
     Layer& scale = *layers.Add();
     scale.set_name(name);
     scale.set_type("Scale");
@@ -215,8 +219,7 @@ void DeployNet::AddArithmetic() {
     std::rotate(layers.pointer_begin() + place, layers.pointer_end() - 1, layers.pointer_end());
     definition.layer_origins.insert(definition.layer_origins.begin() + place,
                                     TextOrigin(definition.layer_origins[place - 1]));
-    weights.insert(weights.begin() + place,
-                   {name, {StoredBlob{shape, std::vector(image.mean.size(), image.scale)}, shift}});
+    weights.insert(weights.begin() + place, {name, {factor, shift}});
   }
 }
 

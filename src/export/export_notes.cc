@@ -45,10 +45,16 @@ ImageNote ImageNote::Of(const caffe::LayerParameter& source, const Preprocessing
   }
   caffe::TransformationParameter transform = source.transform_param();
   transform.clear_mirror();
+  transform.clear_mirror_mode();
+  transform.clear_color_jitter_param();
+  transform.clear_random_rotation_param();
+  transform.clear_random_erasing_param();
+  transform.clear_trivial_augment();
   if (!with_arithmetic) {
     transform.clear_mean_file();
     transform.clear_mean_value();
     transform.clear_scale();
+    transform.clear_std_value();
   }
   if (transform.ByteSizeLong() > 0) *note.layer.mutable_transform_param() = transform;
   return note;

@@ -13,7 +13,7 @@ namespace doppio {
 // How the images of one input are prepared, in the terms of the data layer that the net had.
 struct ImageNote {
   // `source` is the data layer that `steps` were read from. Unless `with_arithmetic`, the note
-  // leaves out the mean and the scale.
+  // leaves out the mean, the scale and the deviation.
   static ImageNote Of(const caffe::LayerParameter& source, const Preprocessing& steps,
                       bool with_arithmetic);
   // `rgb` overrides `colors`. Throws Error.

@@ -58,6 +58,16 @@ OnnxBuilder::Name PadAndCrop(const Preprocessing& image, OnnxBuilder::Name x, On
   const int64_t top = image.CropStart(1, image.resized[1]) + pad;
   const int64_t left = image.CropStart(2, image.resized[2]) + pad;
   if (image.cropped == image.resized) return x;
+  if (image.reflects) {
+    // Unlike Pad, this can reflect by more than the image's size.
+    for (const int axis : {1, 2}) {
+      OnnxBuilder::Ints pixels(image.cropped[axis]);
+      int64_t next = image.CropStart(axis, image.resized[axis]);
+      for (int64_t& pixel : pixels) pixel = Reflected(next++, image.resized[axis]);
+      x = onnx.Emit("Gather", {x, onnx.Integers(pixels)}, {{"axis", int64_t{axis + 1}}});
+    }
+    return x;
+  }
   if (pad > 0) x = onnx.Emit("Pad", {x, onnx.Integers({0, 0, pad, pad, 0, 0, pad, pad})});
   return onnx.Emit("Slice", {x, onnx.Integers({top, left}),
                              onnx.Integers({top + image.cropped[1], left + image.cropped[2]}),

@@ -25,7 +25,9 @@ std::optional<StoredImages> ImagesBySettings(const caffe::TransformationParamete
   }
   if (!Resamples(p)) return std::nullopt;
   if (p.force_gray()) return StoredImages{.channels = 1};
-  if (p.force_color() || p.mean_value_size() == 3) return StoredImages{.channels = 3};
+  if (p.force_color() || p.mean_value_size() == 3 || p.std_value_size() == 3) {
+    return StoredImages{.channels = 3};
+  }
   return std::nullopt;
 }
 
@@ -76,7 +78,6 @@ void ReadArithmetic(const NetDefinition& source, Preprocessing& steps) {
   };
   const Graph graph = BuildNet(source, none, {.open_source = open}).graph;
   const Node& transform = *std::ranges::find_if(graph.nodes, &Node::Is<ops::Transform>);
-  steps.scale = transform.op.Get<ops::Transform>().scale;
   steps.cropped = graph.shape(transform.outputs[0]).Axes(1, 4);
   const Value& mean = graph.values[transform.inputs[1]];
   const float* values = &graph.constants[mean.offset / sizeof(float)];
@@ -85,6 +86,40 @@ void ReadArithmetic(const NetDefinition& source, Preprocessing& steps) {
   } else {
     steps.CropMean({values, static_cast<size_t>(padded.Count())});
   }
+}
+
+// Another method can change an image's class, so the caller must know which to use.
+std::string_view NameOfMethod(Interpolation method) {
+  switch (method) {
+    case Interpolation::kArea:
+      return "OpenCV's INTER_AREA";
+    case Interpolation::kNearest:
+      return "OpenCV's INTER_NEAREST";
+    case Interpolation::kCubic:
+      return "OpenCV's INTER_CUBIC";
+    case Interpolation::kLanczos4:
+      return "OpenCV's INTER_LANCZOS4";
+    case Interpolation::kAntialiased:
+      return "Pillow's BILINEAR, with antialiasing";
+    default:
+      return "OpenCV's INTER_LINEAR, without antialiasing";
+  }
+}
+
+void ChooseChannelOrder(const caffe::LayerParameter& layer, std::optional<bool> hint,
+                        Preprocessing& steps) {
+  const caffe::TransformationParameter& p = layer.transform_param();
+  if (!p.has_channel_order()) {
+    steps.rgb = hint.value_or(false);
+    if (!hint) FindChannelOrder(layer, steps);
+    return;
+  }
+  steps.rgb = p.channel_order() == caffe::TransformationParameter::RGB;
+  if (hint.value_or(steps.rgb) == steps.rgb) return;
+  throw Error("--channel_order",
+              fmt::format(R"(layer "{}" ({}) has channel_order: {})", steps.origin.name,
+                          steps.origin.where, steps.rgb ? "RGB" : "BGR"),
+              "remove the flag");
 }
 
 Image ResizeWhole(const Image& image, const Resampling& size, const std::string& path) {
@@ -103,24 +138,31 @@ Preprocessing Preprocessing::Of(const NetDefinition& source, const Hints& hints)
   const caffe::TransformationParameter& p = layer.transform_param();
   Preprocessing steps{.origin = {layer.name(), layer.type(), source.layer_origins[0].Where()},
                       .blob = layer.top(0),
-                      .pad = p.pad()};
+                      .pad = p.pad(),
+                      .reflects = p.pad_mode() == caffe::TransformationParameter::REFLECT,
+                      .scale = p.scale(),
+                      .deviation = {p.std_value().begin(), p.std_value().end()}};
   StoredImages& stored = steps.stored = FindImages(layer, steps.origin, hints);
-  if (stored.channels == 3 && !stored.is_float) {
-    steps.rgb = hints.rgb.value_or(false);
-    if (!hints.rgb) FindChannelOrder(layer, steps);
-  }
+  if (stored.channels == 3 && !stored.is_float) ChooseChannelOrder(layer, hints.rgb, steps);
   const int64_t crop = p.crop_size();
+  // With shorter_side a photo keeps its proportions, even if the stored ones all have others.
+  if (p.shorter_side() > 0 && crop > 0 && !p.has_mean_file() &&
+      layer.image_data_param().new_height() == 0) {
+    stored.height = stored.width = 0;
+  }
   if (stored.height == 0 && crop == 0) {
     throw steps.origin.Fault("its images differ in size, and it does not crop them",
                              "bring them to one size, or set crop_size");
   }
   steps.resized = stored.height > 0 ? Shape{stored.channels, stored.height, stored.width}
                                     : Shape{stored.channels, crop, crop};
-  if (Resamples(p) && crop > 0) {
+  if (p.shorter_side() > 0 || (Resamples(p) && crop > 0)) {
     const caffe::RandomResizeParameter& range = p.random_resize_param();
     steps.shorter_side = range.min_size() > 0 ? range.min_size() : range.max_size();
-    if (steps.shorter_side == 0) steps.shorter_side = crop;
-    steps.method = DrawResampling(p, crop, crop, RandomStream(0)).method;
+    if (steps.shorter_side == 0)
+      steps.shorter_side = p.shorter_side() > 0 ? p.shorter_side() : crop;
+    steps.method =
+        DrawResampling(p, steps.shorter_side, steps.shorter_side, RandomStream(0)).method;
     const Resampling size =
         WholeImage(steps.resized[1], steps.resized[2], steps.shorter_side, steps.method);
     steps.resized = {stored.channels, size.height, size.width};
@@ -158,18 +200,21 @@ std::string Preprocessing::Describe(Stage from, Stage to) const {
   step(Stage::kResized, true,
        TakesImageFiles() ? fmt::format("{} values from 0 to 255", colors) : "values as stored");
   step(Stage::kResized, stored.height > 0,
-       fmt::format("resize to {}x{}", stored.height, stored.width));
+       fmt::format("resize to {}x{} ({})", stored.height, stored.width,
+                   NameOfMethod(Interpolation::kLinear)));
   step(Stage::kResized, shorter_side > 0,
-       fmt::format("resize the shorter side to {}", shorter_side));
+       fmt::format("resize the shorter side to {} ({})", shorter_side, NameOfMethod(method)));
   const bool crops_later = to > Stage::kResized && pad == 0 && cropped != resized;
   step(Stage::kResized, stored.height == 0 && !crops_later, crop_to(resized));
-  step(Stage::kCropped, pad > 0, fmt::format("pad by {}", pad));
+  step(Stage::kCropped, pad > 0,
+       fmt::format("pad by {}{}", pad, reflects ? " with a reflection" : ""));
   step(Stage::kCropped, cropped != Shape{resized[0], resized[1] + 2 * pad, resized[2] + 2 * pad},
        crop_to(cropped));
   step(Stage::kInput, std::ranges::count(mean, 0.0F) < std::ssize(mean),
        std::ssize(mean) > cropped[0] ? "subtract the mean image"
                                      : fmt::format("subtract {}", fmt::join(mean, " ")));
   step(Stage::kInput, scale != 1, fmt::format("multiply by {}", scale));
+  step(Stage::kInput, !deviation.empty(), fmt::format("divide by {}", fmt::join(deviation, " ")));
   return fmt::format("{}", fmt::join(steps, ", "));
 }
 
@@ -187,14 +232,17 @@ void Preprocessing::Load(const std::string& path, std::span<float> input) const 
   const int64_t top = CropStart(1, image.height);
   const int64_t left = CropStart(2, image.width);
   const int64_t area = cropped.CountFrom(1);
+  const auto placed = [&](int64_t index, int64_t extent) {
+    return reflects ? Reflected(index, extent) : index;
+  };
   for (int64_t i = 0; i < std::ssize(input); ++i) {
     const int64_t channel = i / area;
-    const int64_t row = top + i % area / cropped[2];
-    const int64_t column = left + i % cropped[2];
+    const int64_t row = placed(top + i % area / cropped[2], image.height);
+    const int64_t column = placed(left + i % cropped[2], image.width);
     const bool inside = row >= 0 && row < image.height && column >= 0 && column < image.width;
     const int64_t from = rgb ? channels - 1 - channel : channel;
     const float pixel = inside ? image.pixels[(row * image.width + column) * channels + from] : 0;
-    input[i] = (pixel - mean[std::ssize(mean) == channels ? channel : i]) * scale;
+    input[i] = (pixel - mean[std::ssize(mean) == channels ? channel : i]) * ScaleOf(channel);
   }
 }
 

@@ -20,7 +20,7 @@ inline constexpr std::string_view kSayTheOrder =
 
 // The way of an image from its file to a net's input, as in testing but with nothing left to
 // chance: stretch it to the stored size, resize its shorter side, pad it, crop its centre, subtract
-// the mean and scale.
+// the mean, scale, and divide by the deviation.
 struct Preprocessing {
   // What the user says of the stored images, so that the store need not be opened.
   struct Hints {
@@ -39,10 +39,16 @@ struct Preprocessing {
   Interpolation method = Interpolation::kLinear;
   Shape resized;  // Channels x height x width, for a square image if sizes differ.
   int64_t pad = 0;
+  bool reflects = false;  // If false, the padding is black.
   Shape cropped;
   std::vector<float> mean;  // For each channel, or for each element of the crop.
   float scale = 1;
+  std::vector<float> deviation;  // None, one for all channels, or one for each.
 
+  // The factor for a channel's values, once the mean is subtracted.
+  float ScaleOf(int64_t channel) const {
+    return deviation.empty() ? scale : scale / deviation[channel % std::ssize(deviation)];
+  }
   // Whether the records are the pixels of grey or colour images.
   bool TakesImageFiles() const {
     return !stored.is_float && (stored.channels == 1 || stored.channels == 3);

@@ -40,6 +40,7 @@ struct PredictRequest {
   // These are for a deploy net that does not say how images are prepared.
   std::optional<std::string> mean;  // A file, or values with commas between them.
   std::optional<float> scale;
+  std::optional<std::string> deviation;  // Values with commas between them.
 };
 // Prints the classes of all images that can be read, and then throws if some cannot.
 void Predict(Job& job, const PredictRequest& request);

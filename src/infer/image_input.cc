@@ -17,7 +17,7 @@ namespace {
 constexpr const char* kMeanFlag = "--mean";
 
 // Returns nothing unless `text` is numbers with commas between them.
-std::optional<StoredBlob> MeanOfNumbers(const std::string& text) {
+std::optional<StoredBlob> BlobOfNumbers(const std::string& text) {
   std::vector<float> values;
   for (const std::string& word : Split(text, ',')) {
     char* end = nullptr;
@@ -44,7 +44,7 @@ StoredBlob MeanOfFile(const std::string& path) {
 
 // A mean image has the size of the stored images, so it also tells how they were cropped.
 void SetMeanFromFlag(const std::string& flag, Preprocessing& steps) {
-  const std::optional<StoredBlob> numbers = MeanOfNumbers(flag);
+  const std::optional<StoredBlob> numbers = BlobOfNumbers(flag);
   const StoredBlob mean = numbers ? *numbers : MeanOfFile(flag);
   if (!std::ranges::all_of(mean.data, [](float value) { return std::isfinite(value); })) {
     throw Error(kMeanFlag, "it has a value that is not finite", "give finite values");
@@ -73,6 +73,18 @@ void SetMeanFromFlag(const std::string& flag, Preprocessing& steps) {
   steps.CropMean(mean.data);
 }
 
+std::vector<float> DeviationFromFlag(const std::string& flag, int64_t channels) {
+  const std::optional<StoredBlob> numbers = BlobOfNumbers(flag);
+  const auto is_positive = [](float value) { return value > 0 && std::isnormal(value); };
+  if (numbers && (numbers->shape[0] == 1 || numbers->shape[0] == channels) &&
+      std::ranges::all_of(numbers->data, is_positive)) {
+    return numbers->data;
+  }
+  throw Error("--std",
+              fmt::format("it is \"{}\", and the net takes {}", flag, Counted(channels, "channel")),
+              "give one positive value, or one for each channel, as in --std=58.4,57.1,57.4");
+}
+
 Preprocessing StepsFromFlags(const std::string& blob, const Shape& image,
                              const PredictRequest& request) {
   Preprocessing steps{.blob = blob,
@@ -83,11 +95,12 @@ Preprocessing StepsFromFlags(const std::string& blob, const Shape& image,
                       .mean = std::vector<float>(image[0]),
                       .scale = request.scale.value_or(1)};
   if (request.mean) SetMeanFromFlag(*request.mean, steps);
+  if (request.deviation) steps.deviation = DeviationFromFlag(*request.deviation, image[0]);
   return steps;
 }
 
 void WarnOfAssumedSteps(const Preprocessing& steps, const PredictRequest& request) {
-  if (request.mean || request.scale) return;
+  if (request.mean || request.scale || request.deviation) return;
   const bool assumes_order = steps.stored.channels == 3 && !request.net.rgb;
   LOG(WARNING) << fmt::format(
       "{}: the net does not say how its images are prepared, so it gets {}values from 0 to 255 "
@@ -98,9 +111,11 @@ void WarnOfAssumedSteps(const Preprocessing& steps, const PredictRequest& reques
 }
 
 void RefuseArithmeticFlags(const PredictRequest& request, const std::string& reason) {
-  if (!request.mean && !request.scale) return;
-  throw Error(request.mean ? kMeanFlag : "--scale", "it does not apply, since " + reason,
-              "remove it");
+  if (!request.mean && !request.scale && !request.deviation) return;
+  throw Error(request.mean    ? kMeanFlag
+              : request.scale ? "--scale"
+                              : "--std",
+              "it does not apply, since " + reason, "remove it");
 }
 
 ImageInput InputOfDeployNet(const Deployment& model, const PredictRequest& request) {

@@ -32,7 +32,7 @@ void BuildData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   }
   source.shuffle = p.shuffle();
   source.prefetch = static_cast<int>(p.prefetch());
-  CheckTransform(transform, b);
+  CheckTransform(layer, b);
   NoticeMisplacedTransform(p, "data_param", b);
   if (p.rand_skip() != 0) {
     b.Notice("data_param.rand_skip", "Caffe ignores it too; use shuffle: true");
@@ -64,7 +64,7 @@ void BuildImageData(const caffe::LayerParameter& layer, LayerBuilder& b) {
         fmt::format("set both between 1 and {}, or neither", kMaxNewSide));
   }
   source.shuffle = p.shuffle();
-  CheckTransform(layer.transform_param(), b);
+  CheckTransform(layer, b);
   NoticeMisplacedTransform(p, "image_data_param", b);
   NoticeForcedColor(layer.transform_param(), b, "as in Caffe, ImageData goes by is_color");
   if (StandInForSource(layer, b)) return;

@@ -1,6 +1,7 @@
 #include "layers/data_transform.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ops/sources.h"
 
@@ -64,6 +65,104 @@ void CheckAspectRatio(const caffe::TransformationParameter& p, const LayerBuilde
   }
 }
 
+void CheckShorterSide(const caffe::TransformationParameter& p, const LayerBuilder& b) {
+  constexpr const char* kField = "transform_param.shorter_side";
+  if (p.has_random_resize_param() || p.has_random_aspect_ratio_param()) {
+    throw b.ErrorAt(kField,
+                    fmt::format("it has both shorter_side and {}",
+                                p.has_random_resize_param() ? "random_resize_param"
+                                                            : "random_aspect_ratio_param"),
+                    "keep one of them");
+  }
+  if (p.shorter_side() > kMaxSide) {
+    throw b.ErrorAt(kField, fmt::format("shorter_side is {}", p.shorter_side()),
+                    fmt::format("set it to {} at most", kMaxSide));
+  }
+  if (p.shorter_side() + 2 * p.pad() < p.crop_size()) {
+    throw b.ErrorAt(
+        kField,
+        fmt::format("shorter_side is {}, but crop_size is {}", p.shorter_side(), p.crop_size()),
+        "make it at least crop_size");
+  }
+}
+
+// A mean image goes by the stored place of each value.
+void CheckMeanFile(const caffe::TransformationParameter& p, const LayerBuilder& b) {
+  const auto refuse = [&](bool written, std::string_view field) {
+    if (!written) return;
+    throw b.ErrorAt(kMeanFile, fmt::format("it has both mean_file and {}", field),
+                    "use mean_value in place of mean_file; compute_image_mean logs the values");
+  };
+  refuse(p.has_channel_order(), "channel_order");
+  refuse(p.mirror_mode() == caffe::TransformationParameter::ALTERNATE, "mirror_mode: ALTERNATE");
+  refuse(p.has_random_rotation_param(), "random_rotation_param");
+  refuse(p.trivial_augment(), "trivial_augment");
+}
+
+void CheckAugmentation(const caffe::TransformationParameter& p, const LayerBuilder& b) {
+  const auto expect = [&](std::string_view block, std::string_view field, float value, float least,
+                          float most) {
+    if (value >= least && value <= most) return;
+    throw b.ErrorAt(fmt::format("transform_param.{}.{}", block, field),
+                    fmt::format("{} is {}", field, value),
+                    fmt::format("set it between {} and {}", least, most));
+  };
+  constexpr float kMostJitter = 255;  // More turns every value but 0 into 255.
+  const caffe::ColorJitterParameter& jitter = p.color_jitter_param();
+  expect("color_jitter_param", "brightness", jitter.brightness(), 0, kMostJitter);
+  expect("color_jitter_param", "contrast", jitter.contrast(), 0, kMostJitter);
+  expect("color_jitter_param", "saturation", jitter.saturation(), 0, kMostJitter);
+  expect("color_jitter_param", "hue", jitter.hue(), 0, 0.5);
+  expect("random_rotation_param", "degrees", p.random_rotation_param().degrees(), 0, 180);
+  constexpr const char* kErasing = "random_erasing_param";
+  constexpr float kMostAspect = 1000;
+  const caffe::RandomErasingParameter& q = p.random_erasing_param();
+  expect(kErasing, "probability", q.probability(), 0, 1);
+  expect(kErasing, "max_area_ratio", q.max_area_ratio(), 0, 1);
+  expect(kErasing, "min_area_ratio", q.min_area_ratio(), 0, q.max_area_ratio());
+  expect(kErasing, "max_aspect_ratio", q.max_aspect_ratio(), 1 / kMostAspect, kMostAspect);
+  expect(kErasing, "min_aspect_ratio", q.min_aspect_ratio(), 1 / kMostAspect, q.max_aspect_ratio());
+}
+
+void NoticeIdleAugmentation(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::TransformationParameter& p = layer.transform_param();
+  if (p.has_pad_mode() && p.pad() == 0) b.Notice("transform_param.pad_mode", "pad is 0");
+  if (p.has_mirror_mode() && !p.mirror()) {
+    b.Notice("transform_param.mirror_mode", "it needs mirror: true");
+  }
+  // A layer without rules serves the train net too.
+  const bool only_tests = !b.training() && layer.include_size() + layer.exclude_size() > 0;
+  const auto notice = [&](bool written, const std::string& field, bool changes_nothing = false) {
+    if (!written || (!only_tests && !changes_nothing)) return;
+    b.Notice("transform_param." + field,
+             only_tests ? "it counts only in TRAIN" : "all of its fields are 0");
+  };
+  const caffe::ColorJitterParameter& jitter = p.color_jitter_param();
+  notice(p.has_color_jitter_param(), "color_jitter_param",
+         jitter.brightness() + jitter.contrast() + jitter.saturation() + jitter.hue() == 0);
+  notice(p.has_random_rotation_param(), "random_rotation_param",
+         p.random_rotation_param().degrees() == 0);
+  notice(p.has_random_erasing_param(), "random_erasing_param");
+  notice(p.trivial_augment(), "trivial_augment");
+}
+
+ops::Erasing ErasingOf(const caffe::RandomErasingParameter& q) {
+  return {q.probability(),      q.min_area_ratio(),
+          q.max_area_ratio(),   q.min_aspect_ratio(),
+          q.max_aspect_ratio(), q.fill() == caffe::RandomErasingParameter::NOISE};
+}
+
+std::vector<float> ForEachChannel(const google::protobuf::RepeatedField<float>& given,
+                                  const std::string& field, float usual, const LayerBuilder& b,
+                                  const Shape& record) {
+  if (given.size() <= 1) return std::vector(record[0], given.empty() ? usual : given[0]);
+  if (given.size() == record[0]) return {given.begin(), given.end()};
+  throw b.ErrorAt(
+      "transform_param." + field,
+      fmt::format("it has {} {}(s) but the records are {}", given.size(), field, record.ToString()),
+      "give one, or one for each channel");
+}
+
 // Repeats the mean's edge over the border that `pad` adds to the images.
 std::vector<float> Extended(const StoredBlob& mean, int64_t pad) {
   const int64_t height = mean.shape[1];
@@ -98,7 +197,8 @@ ValueId MeanOf(const caffe::TransformationParameter& p, LayerBuilder& b, const S
 
 }  // namespace
 
-void CheckTransform(const caffe::TransformationParameter& p, LayerBuilder& b) {
+void CheckTransform(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::TransformationParameter& p = layer.transform_param();
   if (p.has_mean_file() && p.mean_value_size() > 0) {
     throw b.ErrorAt(kMeanFile, "it has both mean_file and mean_value", "keep one of them");
   }
@@ -110,7 +210,17 @@ void CheckTransform(const caffe::TransformationParameter& p, LayerBuilder& b) {
     throw b.ErrorAt("transform_param.pad", fmt::format("pad is {}", p.pad()),
                     fmt::format("set it to {} at most", kMaxSide));
   }
-  if (p.has_random_resize_param()) {
+  for (const float deviation : p.std_value()) {
+    if (deviation > 0 && std::isnormal(deviation)) continue;
+    throw b.ErrorAt("transform_param.std_value", fmt::format("a std_value is {}", deviation),
+                    "give positive values, in the units of mean_value");
+  }
+  if (p.has_mean_file()) CheckMeanFile(p, b);
+  CheckAugmentation(p, b);
+  NoticeIdleAugmentation(layer, b);
+  if (p.shorter_side() > 0) {
+    CheckShorterSide(p, b);
+  } else if (p.has_random_resize_param()) {
     CheckRandomResize(p, b);
     if (p.has_random_aspect_ratio_param()) {
       b.Notice(kAspectRatio, "as in Intel Caffe, random_resize_param takes its place");
@@ -139,15 +249,12 @@ StoredBlob ReadMeanFile(const caffe::TransformationParameter& p, const LayerBuil
 
 std::vector<float> MeanValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
                               const Shape& record) {
-  std::vector<float> values(p.mean_value().begin(), p.mean_value().end());
-  if (values.size() <= 1) values.assign(record[0], values.empty() ? 0.0F : float{values[0]});
-  if (std::ssize(values) != record[0]) {
-    throw b.ErrorAt("transform_param.mean_value",
-                    fmt::format("it has {} mean_value(s) but the records are {}", values.size(),
-                                record.ToString()),
-                    "give one, or one for each channel");
-  }
-  return values;
+  return ForEachChannel(p.mean_value(), "mean_value", 0, b, record);
+}
+
+std::vector<float> StdValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
+                             const Shape& record) {
+  return ForEachChannel(p.std_value(), "std_value", 1, b, record);
 }
 
 ValueId EmitTransform(const caffe::TransformationParameter& p, LayerBuilder& b, ValueId images) {
@@ -159,8 +266,19 @@ ValueId EmitTransform(const caffe::TransformationParameter& p, LayerBuilder& b, 
                     fmt::format("crop_size is {} but the records are {}", crop, record.ToString()),
                     "make it no larger than their height and width");
   }
-  return b.Emit(ops::Transform{p.scale(), b.training(), p.mirror(), b.unique_name()},
-                {images, MeanOf(p, b, record)},
+  if (p.has_channel_order() && record[0] == 1) {
+    b.Notice("transform_param.channel_order", "the images are grey");
+  }
+  // The feed does alternating mirrors, since it alone knows the record and the epoch.
+  ops::Transform op{
+      .random_crop = b.training(),
+      .mirror = p.mirror() && p.mirror_mode() == caffe::TransformationParameter::RANDOM,
+      .stream = b.unique_name()};
+  if (b.training() && p.has_random_erasing_param())
+    op.erasing = ErasingOf(p.random_erasing_param());
+  std::vector<float> scales = StdValues(p, b, record);
+  for (float& value : scales) value = p.scale() / value;
+  return b.Emit(op, {images, MeanOf(p, b, record), b.Constant({record[0]}, scales)},
                 crop == 0 ? batch : batch.With(2, crop).With(3, crop));
 }
 

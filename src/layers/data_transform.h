@@ -11,15 +11,18 @@
 namespace doppio {
 
 // Checks all that does not depend on the records.
-void CheckTransform(const caffe::TransformationParameter& p, LayerBuilder& b);
+void CheckTransform(const caffe::LayerParameter& layer, LayerBuilder& b);
 
 // Reads the mean_file, as channels x height x width.
 StoredBlob ReadMeanFile(const caffe::TransformationParameter& p, const LayerBuilder& b);
 // Returns the mean_value of each channel of `record`, or zeros if the layer has none.
 std::vector<float> MeanValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
                               const Shape& record);
+// Likewise returns the std_value, or ones.
+std::vector<float> StdValues(const caffe::TransformationParameter& p, const LayerBuilder& b,
+                             const Shape& record);
 
-// Crops, mirrors, centres and scales a batch of images, whose feed has resized and padded them.
+// Crops, mirrors, centres, scales and erases a batch of images. Their feed has done the rest.
 ValueId EmitTransform(const caffe::TransformationParameter& p, LayerBuilder& b, ValueId images);
 
 // Gives notice that force_color and force_gray have no effect.

@@ -31,7 +31,8 @@ void CheckWindows(const caffe::WindowDataParameter& p, uint32_t crop, const Laye
   }
 }
 
-void CheckWindowTransform(const caffe::TransformationParameter& p, LayerBuilder& b) {
+void CheckWindowTransform(const caffe::LayerParameter& layer, LayerBuilder& b) {
+  const caffe::TransformationParameter& p = layer.transform_param();
   const auto refuse = [&](bool written, const std::string& field) {
     if (!written) return;
     throw b.ErrorAt("transform_param." + field, "windows cannot be augmented with " + field,
@@ -40,7 +41,15 @@ void CheckWindowTransform(const caffe::TransformationParameter& p, LayerBuilder&
   refuse(p.has_random_resize_param(), "random_resize_param");
   refuse(p.has_random_aspect_ratio_param(), "random_aspect_ratio_param");
   refuse(p.pad() > 0, "pad");
-  CheckTransform(p, b);
+  refuse(p.has_pad_mode(), "pad_mode");
+  refuse(p.shorter_side() > 0, "shorter_side");
+  refuse(p.mirror_mode() != caffe::TransformationParameter::RANDOM, "mirror_mode");
+  refuse(p.has_color_jitter_param(), "color_jitter_param");
+  refuse(p.has_random_rotation_param(), "random_rotation_param");
+  refuse(p.has_random_erasing_param(), "random_erasing_param");
+  refuse(p.trivial_augment(), "trivial_augment");
+  CheckTransform(layer, b);
+  StdValues(p, b, {kChannels, p.crop_size(), p.crop_size()});
   NoticeForcedColor(p, b, "as in Caffe, windows are always in colour");
   if (p.has_scale()) {
     b.Notice("transform_param.scale", "as in Caffe, WindowData reads window_data_param.scale");
@@ -82,7 +91,7 @@ void BuildWindowData(const caffe::LayerParameter& layer, LayerBuilder& b) {
   b.ExpectBlobs(0, 2);
   DataSource source = DescribeSource(layer, b, p.source(), p.batch_size(), "a window file");
   CheckWindows(p, layer.transform_param().crop_size(), b);
-  CheckWindowTransform(layer.transform_param(), b);
+  CheckWindowTransform(layer, b);
   NoticeMisplacedTransform(p, "window_data_param", b, /*reads_scale=*/true);
   if (p.cache_images()) b.Notice("cache_images", "the system's file cache does that");
   if (StandInForSource(layer, b)) return;

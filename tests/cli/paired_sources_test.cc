@@ -89,7 +89,9 @@ TEST(PairedLayers, CropMirrorAndResizeWithOneDraw) {
   const PairedJob job;
   for (const std::string& transform :
        {kCut, kCut + " pad: 2", kCut + " random_resize_param { min_size: 6 max_size: 12 }",
-        kCut + " random_aspect_ratio_param { min_area_ratio: 0.3 }"}) {
+        kCut + " random_aspect_ratio_param { min_area_ratio: 0.3 }",
+        kCut + " shorter_side: 6 pad: 2 pad_mode: REFLECT mirror_mode: ALTERNATE",
+        std::string("random_rotation_param { degrees: 90 }")}) {
     SCOPED_TRACE(transform);
     EXPECT_THAT(
         job.Losses(Store("x", "eight", transform) + Store("y", "eight", transform) + kCompare),
@@ -100,6 +102,19 @@ TEST(PairedLayers, CropMirrorAndResizeWithOneDraw) {
                              kCompare,
                          /*ranks=*/3),
               Each(0.0F));
+}
+
+TEST(PairedLayers, MustMoveTheirPixelsAlike) {
+  const PairedJob job;
+  const std::string padded = kCut + " pad: 1 ";
+  for (const auto& [setting, cause] :
+       {std::pair("mirror_mode: ALTERNATE", "their mirror_mode differs"),
+        {"pad_mode: REFLECT", "their pad_mode differs"},
+        {"random_rotation_param { degrees: 9 }", "their random_rotation_param differs"},
+        {"trivial_augment: true", "trivial_augment both moves pixels"}}) {
+    job.ExpectRefusal(
+        Store("x", "eight", padded + setting) + Store("y", "eight", padded) + kCompare, cause);
+  }
 }
 
 TEST(PairedLayers, AreFoundBehindOtherLayers) {

@@ -88,6 +88,12 @@ TEST_F(LabelsAndColors, ANetIsNotTestedOnSwappedChannels) {
     Expect(fmt::format("caffe {} --solver=solver.prototxt", verb), 1,
            R"("test_lmdb" are BGR, but those of "train_lmdb" are RGB)");
   }
+  for (int layer = 0; layer < 2; ++layer) {
+    job_.Edit("net.prototxt", "{ scale: 0.01", "{ channel_order: BGR scale: 0.01");
+  }
+  job_.Train("converted");
+  ReplaceStore("train_lmdb", "0", std::nullopt);
+  Expect("caffe check --solver=solver.prototxt", 1, "as channel_order needs");
 }
 
 }  // namespace

@@ -269,6 +269,14 @@ TEST_F(ListedSources, WindowsAreWarpedWithTheirContext) {
   }
 }
 
+TEST_F(ListedSources, WindowsTakeTheirMeanAndDeviationInTheOrderThatIsAskedFor) {
+  dir_.Write("a", ImageFile({1, 1, 3, {10, 20, 30}}));
+  FedLayer layer(Windows("# 0\na\n3\n1\n1\n1\n1 1 0 0 0 0", "batch_size: 1 fg_fraction: 1",
+                         "crop_size: 1 channel_order: RGB mean_value: [2, 4, 6] "
+                         "std_value: [1, 2, 4]"));
+  EXPECT_THAT(layer.Next()[0], ElementsAre(28, 8, 1));
+}
+
 TEST_F(ListedSources, WindowsAndCropsOfAJpegAreThoseOfItsPixels) {
   const std::string jpeg = JpegFile(RandomImage(70, 90, 3, 1));
   std::vector<std::vector<Floats>> batches;

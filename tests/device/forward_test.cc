@@ -361,6 +361,28 @@ TEST_P(Forward, TransformCropsMirrorsAndSubtracts) {
   EXPECT_THAT(std::set(centred.begin(), centred.end()), testing::ElementsAre("1 1 0", "1 1 1"));
 }
 
+TEST_P(Forward, TransformDividesByChannelAndErasesAlikeOnAllDevices) {
+  const auto run = [](const DeviceConfig& config, const std::string& erasing) {
+    // The Pooling gives the images the device's own layout.
+    TestNet net(Layer("Data", "", "x",
+                      "data_param { source: 's' batch_size: 40 } transform_param { "
+                      "mean_value: -1 scale: 2 std_value: [1, 2, 4] " +
+                          erasing + " }") +
+                    Pool("x", "y", "kernel_size: 1"),
+                config, {.training = true, .record = {3, 6, 9}});
+    return std::pair(net.Get("x"), net.Run().outputs.at("y"));
+  };
+  const auto [records, erased] = run(GetParam(), "random_erasing_param {}");
+  for (size_t i = 0; i < erased.size(); ++i) {
+    ASSERT_THAT(erased[i], testing::AnyOf(0, (records[i] + 1) * 2 / (1 << i / 54 % 3)));
+  }
+  EXPECT_GT(std::ranges::count(erased, 0.0F), 200);
+  EXPECT_EQ(erased, run(PlainCpu(), "random_erasing_param {}").second);
+  const std::string noisy = "random_erasing_param { fill: NOISE }";
+  EXPECT_THAT(run(GetParam(), noisy).second,
+              testing::Pointwise(testing::FloatNear(1e-4), run(PlainCpu(), noisy).second));
+}
+
 TEST_P(Forward, DropoutMasksDependOnlyOnSeedAndPosition) {
   const auto drop = [](const DeviceConfig& config, int64_t batch, const StepState& state) {
     // The pooling changes no value, but brings the device's own layout.

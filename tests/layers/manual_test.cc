@@ -131,6 +131,7 @@ void Change(Message& block, const FieldDescriptor* field) {
     return;
   }
   std::string value = "2";
+  if (field->enum_type() != nullptr && field->enum_type()->value_count() == 2) value = "1";
   if (field->type() == FieldDescriptor::TYPE_STRING) value = "'x'";
   if (field->type() == FieldDescriptor::TYPE_BOOL) value = field->default_value_bool() ? "0" : "1";
   ASSERT_TRUE(google::protobuf::TextFormat::ParseFieldValueFromString(value, field, &block));

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import onnx
 import onnxruntime
+from PIL import Image
 from workspace import CLASSES, MODEL, NET, ROOT, Workspace, softmax
 
 
@@ -221,6 +222,7 @@ class Export(Workspace):
             "mean_value: [10, 100, 200] scale: 0.01 crop_size: 6",
             'mean_file: "mean" scale: 0.01 crop_size: 6',
             'mean_file: "mean" scale: 0.01 pad: 2 crop_size: 11',
+            'mean_file: "mean" std_value: [50, 60, 70] pad: 10 pad_mode: REFLECT crop_size: 29',
         ):
             with self.subTest(transform):
                 self.write_job(transform=transform)
@@ -236,10 +238,24 @@ class Export(Workspace):
         self.train()
         model = self.export()
         self.assertEqual(json.loads(model.metadata_props[0].value), CLASSES)
-        self.assertIn("Nx3x8x8: BGR values from 0 to 255, resize to 8x8.", model.doc_string)
+        resize = "resize to 8x8 (OpenCV's INTER_LINEAR, without antialiasing)."
+        self.assertIn(f"Nx3x8x8: BGR values from 0 to 255, {resize}", model.doc_string)
         self.assertIn("crop the centre 6x6, subtract 128 128 128.", model.doc_string)
         for value in (model.graph.input[0], model.graph.output[0]):
             self.assertEqual(value.type.tensor_type.shape.dim[0].dim_param, "batch")
+
+    def test_a_caller_who_follows_the_description_gets_the_same_scores(self):
+        files, _ = self.make_store([(3, 20, 30)] * 4)
+        self.write_job(transform="shorter_side: 8 crop_size: 6 channel_order: RGB std_value: 99")
+        self.train()
+        self.assertIn(
+            "Nx3x8x8: RGB values from 0 to 255, resize the shorter side to 8 (Pillow's BILINEAR, "
+            "with antialiasing), crop the centre 8x8.",
+            self.export("--outputs=fc").doc_string,
+        )
+        photos = [Image.open(self.folder / name).resize((12, 8), Image.BILINEAR) for name in files]
+        images = [np.array(photo, np.float32)[:, 2:10].transpose(2, 0, 1) for photo in photos]
+        self.assert_close(self.infer(images)[0], self.features("fc"), 0.03)  # Rounding.
 
     def test_a_deploy_prototxt_computes_the_same(self):
         _, images = self.make_store([(3, 8, 8)] * 4)

@@ -163,9 +163,10 @@ class Transforming(unittest.TestCase):
         transformer.set_raw_scale("x", 255)
         transformer.set_mean("x", [10, 20, 30])
         transformer.set_input_scale("x", 0.5)
+        transformer.set_std("x", [1, 2, 3])
         image = RANDOM.random((9, 7, 3))
         small = resized(image, (4, 5))
-        expected = [(255 * small[..., c] - mean) / 2 for c, mean in [(1, 10), (2, 20), (0, 30)]]
+        expected = [(255 * small[..., c % 3] - 10 * c) / 2 / c for c in (1, 2, 3)]
         sample = transformer.preprocess("x", image)
         self.assertEqual(sample.dtype, np.float32)
         assert_allclose(sample, expected, atol=1e-4)

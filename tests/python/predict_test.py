@@ -49,6 +49,20 @@ class Predict(Predicting):
                 NET,
             ),
             ("from a list", MIXED, "", centred, LISTED),
+            (
+                "as a pretrained net takes them",
+                MIXED,
+                "--encoded",
+                f"{centred} std_value: [1, 2, 3] channel_order: RGB shorter_side: 7 crop_size: 6",
+                NET,
+            ),
+            (
+                "augmented in training",
+                [(3, 8, 8)] * 4,
+                "",
+                "std_value: 99 pad: 2 pad_mode: REFLECT trivial_augment: true",
+                NET,
+            ),
         ]:
             with self.subTest(why):
                 self.start_afresh()
@@ -86,6 +100,21 @@ class Predict(Predicting):
             f"caffe export {MODEL} --output=deploy.prototxt --channel_order=rgb --outputs=prob,fc"
         )
         self.assert_close(self.predict(files, model=DEPLOY), expected)
+
+    def test_shorter_side_keeps_the_proportions_of_any_photo_and_needs_no_store(self):
+        self.make_store([(3, 8, 12)] * 4)
+        self.write_job(transform="std_value: [90, 80, 70] channel_order: RGB shorter_side: 6")
+        self.write("net.prototxt", self.read("net.prototxt").replace(": 6", ": 6 crop_size: 6"))
+        self.train()
+        upright = np.random.default_rng(2).integers(0, 256, (3, 18, 6))
+        self.write_image("upright.ppm", upright)
+        self.write_image("middle.ppm", upright[:, 6:12])
+        for store in ("store", "gone"):
+            (self.folder / "store").rename(self.folder / store)
+            self.assert_close(*self.predict(["upright.ppm", "middle.ppm"]))
+        self.assert_refused(
+            f"caffe predict {MODEL} --channel_order=bgr middle.ppm", "has channel_order: RGB"
+        )
 
     def test_an_export_replaces_only_its_own_mean(self):
         self.make_store([(3, 8, 8)] * 4)
@@ -251,6 +280,7 @@ class DeployNet(Predicting):
             ("", pixels),
             ("--mean=128 --scale=0.5", (pixels - 128) * 0.5),
             ("--mean='10, 20.5, 30'", pixels - mean),
+            ("--mean=128 --std=10,20.5,30", (pixels - 128) / mean),
             ("--mean=pixel.npy --channel_order=rgb", pixels[::-1] - mean),
         ]:
             with self.subTest(flags):
@@ -279,7 +309,7 @@ class DeployNet(Predicting):
         self.assertRegex(log, r"(?m)^W.*BGR values from 0 to 255 with no mean and no scale")
         log = self.run_program(f"{self.command} --mean=1,2,3 a.ppm").stderr
         self.assertNotIn("no mean", log)
-        self.assertIn("BGR values from 0 to 255, resize to 2x3, subtract 1 2 3", log)
+        self.assertRegex(log, r"BGR values from 0 to 255, resize to 2x3 \(.*\), subtract 1 2 3")
 
     def test_refuses_a_mean_or_a_scale_that_does_not_fit(self):
         self.write_image("a.ppm", np.zeros((3, 5, 5)))
@@ -298,6 +328,8 @@ class DeployNet(Predicting):
             ("--mean=deploy.prototxt", "deploy.prototxt"),
             ("--mean=1 --mean=2", "more than once"),
             ("--scale=0", "--scale: "),
+            ("--std=1,2", "--std: "),
+            ("--std=0", "--std: "),
         ]:
             with self.subTest(flags):
                 self.assert_refused(f"{self.command} {flags} a.ppm", part)

@@ -59,11 +59,14 @@ Resampling DrawPart(const caffe::RandomAspectRatioParameter& p, int64_t crop, in
 
 }  // namespace
 
-// This computes in floats, so that the longer side is rounded down as Intel Caffe rounds it.
+// The longer side is rounded down: exactly with Pillow's method, as torchvision does it, and
+// otherwise in floats, as Intel Caffe does.
 Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Interpolation method) {
   const float ratio =
       static_cast<float>(std::max(height, width)) / static_cast<float>(std::min(height, width));
-  const auto longer_side = static_cast<int64_t>(ratio * static_cast<float>(shorter_side));
+  const int64_t longer_side = method == Interpolation::kAntialiased
+                                  ? std::max(height, width) * shorter_side / std::min(height, width)
+                                  : static_cast<int64_t>(ratio * static_cast<float>(shorter_side));
   return {.part = {0, 0, height, width},
           .height = height < width ? shorter_side : longer_side,
           .width = height < width ? longer_side : shorter_side,
@@ -71,11 +74,15 @@ Resampling WholeImage(int64_t height, int64_t width, int64_t shorter_side, Inter
 }
 
 bool Resamples(const caffe::TransformationParameter& transform) {
-  return transform.has_random_resize_param() || transform.has_random_aspect_ratio_param();
+  return transform.shorter_side() > 0 || transform.has_random_resize_param() ||
+         transform.has_random_aspect_ratio_param();
 }
 
 Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
                           int64_t width, RandomStream random) {
+  if (transform.shorter_side() > 0) {
+    return WholeImage(height, width, transform.shorter_side(), Interpolation::kAntialiased);
+  }
   if (transform.has_random_resize_param()) {
     return DrawSize(transform.random_resize_param(), height, width, random);
   }

@@ -11,12 +11,11 @@ class TransformationParameter;
 
 namespace doppio {
 
-// Whether `transform` has Intel Caffe's random_resize_param or random_aspect_ratio_param.
+// Whether `transform` has shorter_side, random_resize_param or random_aspect_ratio_param.
 bool Resamples(const caffe::TransformationParameter& transform);
 
-// Draws how random_resize_param or random_aspect_ratio_param resamples an image of the given size,
-// in either phase. `random` is the sample's own stream. Requires: Resamples(transform), with
-// settings that a data layer accepts.
+// Draws how those fields resample an image of the given size, in either phase. `random` is the
+// sample's own stream. Requires: Resamples(transform), with settings that a data layer accepts.
 Resampling DrawResampling(const caffe::TransformationParameter& transform, int64_t height,
                           int64_t width, RandomStream random);
 

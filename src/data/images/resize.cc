@@ -22,7 +22,7 @@ struct Position {
 // from 0, and the input pixels from origin().
 class Axis {
  public:
-  Axis(int64_t from, int64_t to, int64_t first, int64_t count)
+  Axis(int64_t from, int64_t to, int64_t first, int64_t count, Interpolation method)
       : zoom_(static_cast<double>(to) / static_cast<double>(from)),
         step_(1 / zoom_),
         widest_((from + to - 1) / to + 1),
@@ -31,16 +31,19 @@ class Axis {
     // Centres are floats, so on a very long axis they may stray beyond their pixels' edges.
     const int64_t least = std::min(static_cast<int64_t>(Edge(0)), Centre(0).index);
     const int64_t most = std::max(static_cast<int64_t>(Edge(count)), Centre(count - 1).index);
-    origin_ = std::clamp<int64_t>(least - kReach, 0, from - 1);
-    extent_ = std::min(most + kReach + 1, from) - origin_;
+    const int64_t reach = method == Interpolation::kAntialiased ? widest_ : kReach;
+    origin_ = std::clamp<int64_t>(least - reach, 0, from - 1);
+    extent_ = std::min(most + reach + 1, from) - origin_;
   }
 
   int64_t count() const { return count_; }
-  // The input pixels that any method reads are the extent() from origin() on.
+  // The input pixels that the method reads are the extent() from origin() on.
   int64_t origin() const { return origin_; }
   int64_t extent() const { return extent_; }
   // The most input pixels that an output pixel covers.
   int64_t widest() const { return widest_; }
+  // The input pixels to an output pixel.
+  double step() const { return step_; }
 
   // Where output pixel i begins in the input.
   double Edge(int64_t i) const { return WholeEdge(i) - static_cast<double>(origin_); }
@@ -75,11 +78,11 @@ class Axis {
 };
 
 Axis RowsOf(const Resampling& plan, const Rectangle& window) {
-  return {plan.part.height, plan.height, window.top, window.height};
+  return {plan.part.height, plan.height, window.top, window.height, plan.method};
 }
 
 Axis ColumnsOf(const Resampling& plan, const Rectangle& window) {
-  return {plan.part.width, plan.width, window.left, window.width};
+  return {plan.part.width, plan.width, window.left, window.width, plan.method};
 }
 
 // The input pixels that the two axes read.
@@ -231,12 +234,22 @@ double Lanczos4(double distance) {
   return angle == 0 ? 1 : 4 * std::sin(angle) * std::sin(angle / 4) / (angle * angle);
 }
 
+// Returns the weight of an input pixel at that distance from an output pixel's centre.
+double WeightOf(Interpolation method, const Axis& axis, int64_t pixel, double distance) {
+  if (method == Interpolation::kCubic) return Cubic(distance);
+  if (method == Interpolation::kLanczos4) return Lanczos4(distance);
+  if (pixel < 0 || pixel >= axis.extent()) return 0;  // Pillow does not repeat the edge.
+  return std::max(1 - std::abs(distance) / std::max(axis.step(), 1.0), 0.0);
+}
+
 // Output pixel i is a weighted sum of the `taps` input pixels from first[i] on.
 struct Filter {
   Filter(const Axis& axis, Interpolation method) {
     const bool area = method == Interpolation::kArea;
-    const bool cubic = method == Interpolation::kCubic;
-    taps = area ? axis.widest() : cubic ? 4 : 8;
+    taps = area                                    ? axis.widest()
+           : method == Interpolation::kAntialiased ? 2 * (axis.widest() - 1)
+           : method == Interpolation::kCubic       ? 4
+                                                   : 8;
     weights.resize(axis.count() * taps);
     for (int64_t i = 0; i < axis.count(); ++i) {
       const Position centre = axis.Centre(i);
@@ -247,9 +260,8 @@ struct Filter {
         const double covered =
             std::min(pixel + 1, axis.Edge(i + 1)) - std::max(pixel, axis.Edge(i));
         const double distance = pixel - static_cast<double>(centre.index) - centre.fraction;
-        sum += weights[i * taps + k] = static_cast<float>(area    ? std::max(covered, 0.0)
-                                                          : cubic ? Cubic(distance)
-                                                                  : Lanczos4(distance));
+        sum += weights[i * taps + k] = static_cast<float>(
+            area ? std::max(covered, 0.0) : WeightOf(method, axis, first[i] + k, distance));
       }
       for (int64_t k = 0; k < taps; ++k) weights[i * taps + k] /= sum;
     }
@@ -337,7 +349,8 @@ Image ResizeWindow(const uint8_t* pixels, int64_t channels, const Rectangle& hel
     for (int64_t y = 0; y < window.height; ++y) {
       std::copy_n(source.Row(top + y) + left * channels, length, &target.pixels[y * length]);
     }
-  } else if (method == Interpolation::kLinear) {
+  } else if (method == Interpolation::kLinear || (method == Interpolation::kAntialiased &&
+                                                  height >= part.height && width >= part.width)) {
     LinearResizer(source, target, &Axis::Centre).Run();
   } else if (method == Interpolation::kArea && (height > part.height || width > part.width)) {
     LinearResizer(source, target, &Axis::Overlap).Run();

@@ -6,8 +6,9 @@
 
 namespace doppio {
 
-// OpenCV's methods, since Caffe's images went through them.
-enum class Interpolation : uint8_t { kLinear, kArea, kNearest, kCubic, kLanczos4 };
+// OpenCV's methods, since Caffe's images went through them, and Pillow's bilinear one, since those
+// of today's pretrained nets did. That one widens its filter as it shrinks an image.
+enum class Interpolation : uint8_t { kLinear, kArea, kNearest, kCubic, kLanczos4, kAntialiased };
 
 struct Rectangle {
   int64_t top = 0;
@@ -15,6 +16,15 @@ struct Rectangle {
   int64_t height = 0;
   int64_t width = 0;
 };
+
+// Returns the pixel that stands at `index` of an axis which is reflected at both of its end pixels.
+constexpr int64_t Reflected(int64_t index, int64_t extent) {
+  if (index >= 0 && index < extent) return index;
+  if (extent == 1) return 0;
+  const int64_t period = 2 * (extent - 1);
+  const int64_t phase = (index < 0 ? -index : index) % period;
+  return phase < extent ? phase : period - phase;
+}
 
 // A part of an image, and the size that it is resampled to.
 struct Resampling {

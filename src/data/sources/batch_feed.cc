@@ -89,7 +89,8 @@ void BatchFeed::ListSamples(int64_t part) {
   const int64_t serial = (schedule_.serial + before) * options_.batch_size;
   int64_t row = first % options_.batch_size;
   for (Sample& sample : samples_) {
-    sample = {source_->RecordAt(position + row), serial + row, row};
+    sample = {source_->RecordAt(position + row), serial + row, row,
+              source_->EpochAt(position + row)};
     ++row;
   }
 }

@@ -9,7 +9,6 @@
 
 #include "base/progress.h"
 #include "caffe.pb.h"
-#include "data/images/augment.h"
 #include "data/sources/datum_store.h"
 #include "data/sources/image_fitter.h"
 
@@ -27,24 +26,25 @@ class DatumSource : public RecordSource {
                options.shuffle ? Access::kRandom : Access::kInOrder),
         sampler_(options.SamplerFor(store_.size())),
         mode_(ColorModeOf(options.settings)) {
+    const std::optional<ChannelOrder> order = store_.FindChannelOrder();
     const StoreEntry entry = store_.At(0);
     const DatumView datum = store_.Parse(entry);
     const ImageView first = store_.Unpack(entry.key, datum, mode_, scratch_);
     try {
-      fitter_.emplace(options, first, kConvertAtOneSize);
+      fitter_.emplace(options, first, order, kConvertAtOneSize);
     } catch (const Error& error) {
       throw store_.Fault(entry.key, error.cause(), error.fix());
     }
     traits_ = {.records = store_.size(),
                .fields = {fitter_->field(), {}},
                .encoded = datum.encoded,
-               .needs_decoding = datum.encoded || Resamples(options.settings.transform_param()),
+               .needs_decoding = datum.encoded || fitter_->is_costly(),
                .first_image = first.shape(),
-               .has_labels = datum.has_label};
+               .has_labels = datum.has_label,
+               .channel_order = fitter_->channel_order()};
     // The system reads ahead by itself in a store that is read in order.
     requests_early_ = options.shuffle && store_.is_mapped() &&
                       (datum.encoded || entry.value.size() >= kLargeRecordBytes);
-    if (first.channels == 3) traits_.channel_order = store_.FindChannelOrder();
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position); }

@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "caffe.pb.h"
 #include "data/images/augment.h"
+#include "data/images/distort.h"
 
 namespace doppio {
 namespace {
@@ -34,8 +36,23 @@ ImageView Outline(const ImageView& image, const Resampling& plan) {
   return {nullptr, image.channels, plan.height, plan.width, false, true};
 }
 
-// Resamples as much of the image as `window` of the result needs.
-ImagePart Resample(const ImageView& image, const Resampling& plan, const Rectangle& window) {
+bool IsPicture(const ImageView& image) {
+  return !image.is_float && (image.channels == 1 || image.channels == 3);
+}
+
+// Returns the first and the number of the pixels that a run of a reflected axis shows.
+std::pair<int64_t, int64_t> ReflectedRange(int64_t first, int64_t count, int64_t extent) {
+  int64_t least = extent;
+  int64_t most = 0;
+  for (int64_t i = first; i < first + count; ++i) {
+    least = std::min(least, Reflected(i, extent));
+    most = std::max(most, Reflected(i, extent));
+  }
+  return {least, most + 1 - least};
+}
+
+// Computes only the rectangle `held` of the resampled image.
+ImagePart Resample(const ImageView& image, const Resampling& plan, const Rectangle& held) {
   const auto* pixels = static_cast<const uint8_t*>(image.data);
   Image merged;
   if (!image.interleaved) {
@@ -43,7 +60,6 @@ ImagePart Resample(const ImageView& image, const Resampling& plan, const Rectang
                            image.width);
     pixels = merged.pixels.data();
   }
-  const Rectangle held = Clip(window, plan.height, plan.width);
   return {plan.height, plan.width, held,
           ResizeWindow(pixels, image.channels, image.held, plan, held)};
 }
@@ -67,7 +83,7 @@ void SplitPixels(const std::byte* from, int64_t pixels, int64_t channels, std::b
 }  // namespace
 
 ImageFitter::ImageFitter(const SourceOptions& options, const ImageView& first,
-                         std::string resize_fix)
+                         std::optional<ChannelOrder> stored_order, std::string resize_fix)
     : transform_(options.settings.transform_param()),
       training_(options.settings.phase() == caffe::TRAIN),
       samples_(options.samples),
@@ -75,7 +91,18 @@ ImageFitter::ImageFitter(const SourceOptions& options, const ImageView& first,
       resamples_(Resamples(transform_)),
       crops_(CropsInTheFeed(transform_)),
       own_sizes_(options.own_sizes && !crops_ && !transform_.has_mean_file()),
-      pad_(transform_.pad()) {
+      pad_(transform_.pad()),
+      reflects_(pad_ > 0 && transform_.pad_mode() == caffe::TransformationParameter::REFLECT),
+      alternates_(transform_.mirror() &&
+                  transform_.mirror_mode() == caffe::TransformationParameter::ALTERNATE),
+      distorts_(training_ && Distorts(transform_)) {
+  if (distorts_ && !IsPicture(first)) {
+    throw Error("",
+                fmt::format("is {} {}, but only grey or colour bytes can be augmented",
+                            first.shape().ToString(), NameOfType(first.is_float)),
+                "remove random_rotation_param, trivial_augment and color_jitter_param");
+  }
+  ChooseOrder(first, stored_order);
   const ImageView image = resamples_ ? Outline(first, PlanFor(first, samples_)) : first;
   first_ = image.shape();
   const int64_t crop = transform_.crop_size();
@@ -85,12 +112,26 @@ ImageFitter::ImageFitter(const SourceOptions& options, const ImageView& first,
   ExpectFit(image);
 }
 
+void ImageFitter::ChooseOrder(const ImageView& first, std::optional<ChannelOrder> stored_order) {
+  if (first.channels == 1) return;
+  order_ = stored_order;
+  if (!transform_.has_channel_order()) return;
+  if (!stored_order) {
+    throw Error("", "does not say whether red or blue is its first channel, as channel_order needs",
+                "convert the images with convert_imageset; or remove channel_order, and the net "
+                "gets the channels as they are stored");
+  }
+  const bool wants_rgb = transform_.channel_order() == caffe::TransformationParameter::RGB;
+  order_ = wants_rgb ? ChannelOrder::kRgb : ChannelOrder::kBgr;
+  swaps_ = order_ != stored_order;
+}
+
 ChoosePart ImageFitter::PartFor(const Sample& sample) const {
   return [this, random = samples_.Fork(sample.serial)](int64_t height, int64_t width) {
-    if (!resamples_) return Clip(WindowIn(height, width, random), height, width);
+    if (!resamples_) return ShownBy(WindowIn(height, width, random), height, width);
     const Resampling plan = DrawResampling(transform_, height, width, random);
     const Rectangle window = WindowIn(plan.height, plan.width, random);
-    return InputOfWindow(plan, Clip(window, plan.height, plan.width));
+    return InputOfWindow(plan, ShownBy(window, plan.height, plan.width));
   };
 }
 
@@ -98,10 +139,12 @@ void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch,
                       const std::function<Error(const Error&)>& place) const try {
   ExpectSameKind(image);
   const RandomStream random = samples_.Fork(sample.serial);
+  const bool is_mask = image.is_mask;
   ImagePart resampled;
   if (resamples_) {
     const Resampling plan = PlanFor(image, random);
-    resampled = Resample(image, plan, WindowIn(plan.height, plan.width, random));
+    const Rectangle window = WindowIn(plan.height, plan.width, random);
+    resampled = Resample(image, plan, ShownBy(window, plan.height, plan.width));
     image = ImageView::Of(resampled);
   }
   if (own_sizes_) {
@@ -112,9 +155,21 @@ void ImageFitter::Fit(ImageView image, const Sample& sample, Batch batch,
   } else {
     ExpectFit(image);
   }
-  const int64_t bytes = batch->fields[0].shape.Count() * field_.element_bytes();
-  CopyWindow(image, WindowIn(image.height, image.width, random),
-             RowOf<std::byte>(batch, 0, sample, bytes));
+  const int64_t count = batch->fields[0].shape.Count();
+  const Rectangle window = WindowIn(image.height, image.width, random);
+  const bool mirrors =
+      alternates_ && (samples_.Fork("alternate").Below(sample.record, 2) + sample.epoch) % 2 == 1;
+  if (!reflects_ && !mirrors) {
+    CopyWindow(image, window, RowOf<std::byte>(batch, 0, sample, count * field_.element_bytes()));
+  } else if (field_.is_float) {
+    GatherWindow(image, window, mirrors, RowOf<float>(batch, 0, sample, count));
+  } else {
+    GatherWindow(image, window, mirrors, RowOf<uint8_t>(batch, 0, sample, count));
+  }
+  if (!distorts_) return;
+  Distort(transform_, random, is_mask,
+          {RowOf<uint8_t>(batch, 0, sample, count), image.channels, window.height, window.width,
+           order_ == ChannelOrder::kRgb});
 } catch (const Error& error) {
   throw place(error);
 }
@@ -130,12 +185,19 @@ Rectangle ImageFitter::WindowIn(int64_t height, int64_t width, RandomStream rand
   return {corner(0, height), corner(1, width), crop, crop};
 }
 
+Rectangle ImageFitter::ShownBy(const Rectangle& window, int64_t height, int64_t width) const {
+  if (!reflects_) return Clip(window, height, width);
+  const auto [top, rows] = ReflectedRange(window.top, window.height, height);
+  const auto [left, columns] = ReflectedRange(window.left, window.width, width);
+  return {top, left, rows, columns};
+}
+
 Resampling ImageFitter::PlanFor(const ImageView& image, RandomStream random) const {
-  if (image.is_float || (image.channels != 1 && image.channels != 3)) {
+  if (!IsPicture(image)) {
     throw Error("",
                 fmt::format("is {} {}, but only grey or colour bytes can be resized",
                             image.shape().ToString(), NameOfType(image.is_float)),
-                "remove random_resize_param and random_aspect_ratio_param");
+                "remove shorter_side, random_resize_param and random_aspect_ratio_param");
   }
   Resampling plan = DrawResampling(transform_, image.height, image.width, random);
   if (image.is_mask) plan.method = Interpolation::kNearest;
@@ -167,11 +229,11 @@ void ImageFitter::ExpectSameKind(const ImageView& image) const {
 void ImageFitter::ExpectFit(const ImageView& image) const {
   if (crops_) {
     if (std::min(image.height, image.width) + 2 * pad_ >= transform_.crop_size()) return;
-    throw Error("",
-                fmt::format("is {}, too small for crop_size {}", image.shape().ToString(),
-                            transform_.crop_size()),
-                fmt::format("{}; or enlarge them with random_resize_param, or lower crop_size",
-                            resize_fix_));
+    throw Error(
+        "",
+        fmt::format("is {}, too small for crop_size {}", image.shape().ToString(),
+                    transform_.crop_size()),
+        fmt::format("{}; or enlarge them with shorter_side, or lower crop_size", resize_fix_));
   }
   if (image.height == first_[1] && image.width == first_[2]) return;
   throw SizeError(image, transform_.has_mean_file() ? "a mean_file suits only one size"
@@ -192,7 +254,8 @@ void ImageFitter::CopyWindow(const ImageView& image, const Rectangle& window,
   const int64_t channels = image.channels;
   const int64_t element = field_.element_bytes();
   const int64_t plane = height * width * element;
-  if (!image.interleaved && pad_ == 0 && height == image.height && width == image.width) {
+  if (!image.interleaved && !swaps_ && pad_ == 0 && height == image.height &&
+      width == image.width) {
     std::memcpy(target, source, channels * plane);
     return;
   }
@@ -202,16 +265,46 @@ void ImageFitter::CopyWindow(const ImageView& image, const Rectangle& window,
   if (columns <= 0) return;
   const int64_t end_row = std::min(top + height, image.height);
   const Rectangle& held = image.held;
+  const int64_t step = swaps_ ? -plane : plane;
+  if (swaps_) target += (channels - 1) * plane;
   for (int64_t row = std::max<int64_t>(top, 0); row < end_row; ++row) {
     const int64_t pixel = (row - held.top) * held.width + first_column - held.left;
     std::byte* to = target + ((row - top) * width + first_column - left) * element;
     if (image.interleaved) {
-      SplitPixels(source + pixel * channels, columns, channels, to, plane);
+      SplitPixels(source + pixel * channels, columns, channels, to, step);
       continue;
     }
     for (int64_t channel = 0; channel < channels; ++channel) {
       const int64_t from = channel * held.height * held.width + pixel;
-      std::memcpy(to + channel * plane, source + from * element, columns * element);
+      std::memcpy(to + channel * step, source + from * element, columns * element);
+    }
+  }
+}
+
+template <typename T>
+void ImageFitter::GatherWindow(const ImageView& image, const Rectangle& window, bool mirrors,
+                               T* target) const {
+  constexpr int64_t kOutside = -1;
+  const Rectangle& held = image.held;
+  const int64_t pixel_step = image.interleaved ? image.channels : 1;
+  const int64_t channel_step = image.interleaved ? 1 : held.height * held.width;
+  const auto offset = [&](int64_t index, int64_t extent, int64_t first_held, int64_t step) {
+    const int64_t pixel = Reflected(index, extent);
+    return reflects_ || pixel == index ? (pixel - first_held) * step : kOutside;
+  };
+  std::vector<int64_t> columns(window.width);
+  for (int64_t i = 0; i < window.width; ++i) {
+    columns[mirrors ? window.width - 1 - i : i] =
+        offset(window.left + i, image.width, held.left, pixel_step);
+  }
+  for (int64_t channel = 0; channel < image.channels; ++channel) {
+    const T* plane = static_cast<const T*>(image.data) +
+                     (swaps_ ? image.channels - 1 - channel : channel) * channel_step;
+    for (int64_t i = 0; i < window.height; ++i) {
+      const int64_t row = offset(window.top + i, image.height, held.top, held.width * pixel_step);
+      for (const int64_t column : columns) {
+        *target++ = row == kOutside || column == kOutside ? T{0} : plane[row + column];
+      }
     }
   }
 }

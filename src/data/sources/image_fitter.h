@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "data/images/image.h"
@@ -44,6 +45,7 @@ struct ImageView {
 };
 
 // Brings a source's images to the one shape that a batch needs: resamples, pads and crops them.
+// It also orders their channels, and does the augmentation that works on bytes.
 // With a mean file, whose values go by the uncropped position, the crop is left to the Transform op
 // and all images must have one size. Either way a sample gets the same crop. With neither a crop
 // nor a mean file, a batch of one image takes that image's size.
@@ -51,10 +53,16 @@ struct ImageView {
 // Errors have no place, and their cause continues a sentence about the image, such as "is 3x4x4".
 class ImageFitter {
  public:
-  // `resize_fix` says how the user can bring the images to one size. Throws Error.
-  ImageFitter(const SourceOptions& options, const ImageView& first, std::string resize_fix);
+  // `stored_order` is that of colour images, if it is known. `resize_fix` says how the user can
+  // bring the images to one size. Throws Error.
+  ImageFitter(const SourceOptions& options, const ImageView& first,
+              std::optional<ChannelOrder> stored_order, std::string resize_fix);
 
   const Field& field() const { return field_; }
+  // The order of the batch's channels, if the images are in colour and it is known.
+  std::optional<ChannelOrder> channel_order() const { return order_; }
+  // Whether Fit does more than copy.
+  bool is_costly() const { return resamples_ || distorts_; }
 
   // Returns what tells the part of the sample's image that Fit reads. Any thread may use it.
   ChoosePart PartFor(const Sample& sample) const;
@@ -69,12 +77,18 @@ class ImageFitter {
   Resampling PlanFor(const ImageView& image, RandomStream random) const;
   // Returns the rectangle that a sample takes from a resampled image. Padding lies outside it.
   Rectangle WindowIn(int64_t height, int64_t width, RandomStream random) const;
+  // Returns the part of an image of this size that `window` shows. It is never empty.
+  Rectangle ShownBy(const Rectangle& window, int64_t height, int64_t width) const;
+  void ChooseOrder(const ImageView& first, std::optional<ChannelOrder> stored_order);
   void ExpectSameKind(const ImageView& image) const;
   // Returns the error for an image whose size differs from the first image's.
   Error SizeError(const ImageView& image, std::string_view why) const;
   void ExpectFit(const ImageView& image) const;
   // Copies `window` to `target`, channel after channel, with zeros outside the image.
   void CopyWindow(const ImageView& image, const Rectangle& window, std::byte* target) const;
+  // Does the same value by value, so that it can reflect the padding and mirror the window.
+  template <typename T>
+  void GatherWindow(const ImageView& image, const Rectangle& window, bool mirrors, T* target) const;
 
   const caffe::TransformationParameter& transform_;
   const bool training_;
@@ -84,7 +98,12 @@ class ImageFitter {
   const bool crops_;
   const bool own_sizes_;
   const int64_t pad_;
-  Shape first_;  // The first image's shape after resampling.
+  const bool reflects_;
+  const bool alternates_;
+  const bool distorts_;
+  std::optional<ChannelOrder> order_;
+  bool swaps_ = false;  // Whether the batch has the channels in reverse.
+  Shape first_;         // The first image's shape after resampling.
   Field field_;
 };
 

@@ -32,7 +32,8 @@ class ListSource : public RecordSource {
         skip_(DrawSkip(options)) {
     const ImagePart first = Load(0, nullptr);
     try {
-      fitter_.emplace(options, ImageView::Of(first), "set new_height and new_width");
+      fitter_.emplace(options, ImageView::Of(first), ChannelOrder::kBgr,
+                      "set new_height and new_width");
     } catch (const Error& error) {
       throw FileOf(0).Fault(error.cause(), error.fix());
     }
@@ -42,12 +43,13 @@ class ListSource : public RecordSource {
                .needs_decoding = true,
                .first_image = ImageView::Of(first).shape(),
                .list_bytes = HeapBytes(list_.images),
-               .has_labels = list_.has_labels};
+               .has_labels = list_.has_labels,
+               .channel_order = fitter_->channel_order()};
     for (const ListedImage& image : list_.images) traits_.list_bytes += HeapBytes(image.name);
-    if (settings_.is_color()) traits_.channel_order = ChannelOrder::kBgr;
   }
 
   int64_t RecordAt(int64_t position) const override { return sampler_.RecordAt(position + skip_); }
+  int64_t EpochAt(int64_t position) const override { return (position + skip_) / traits_.records; }
 
   Work Read(std::span<const Sample> samples, Batch batch) override {
     return WorkFor(options_, samples,

@@ -50,6 +50,7 @@ struct Sample {
   int64_t record = 0;
   int64_t serial = 0;  // Counts the layer's samples over all ranks, and keys their random numbers.
   int64_t row = 0;     // In the batch.
+  int64_t epoch = 0;
 };
 
 // Where a sample's field goes, given that it has `count` values.
@@ -91,7 +92,7 @@ class RecordSource {
     // The memory that the source's list of all records takes, if it has such a list.
     int64_t list_bytes = 0;
     bool has_labels = true;  // Whether the first record has a label. One without reads as 0.
-    // The channel order of colour images, where it is known.
+    // The channel order in which colour images are delivered, where it is known.
     std::optional<ChannelOrder> channel_order;
     bool is_in_memory = false;  // Whether Read takes less time than waking a thread for it.
   };
@@ -102,6 +103,7 @@ class RecordSource {
 
   // The record at a position of the endless stream of epochs. Snapshots rely on this mapping.
   virtual int64_t RecordAt(int64_t position) const = 0;
+  virtual int64_t EpochAt(int64_t position) const { return position / traits_.records; }
 
   // Starts to write samples into `batch`. It may return the rest of the work, which any thread can
   // do beside other calls while the source and the batch last. Read and the returned work throw

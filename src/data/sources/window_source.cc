@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -53,6 +54,11 @@ class WindowSource : public RecordSource {
         settings_(options.settings.window_data_param()),
         crop_(options.settings.transform_param().crop_size()),
         file_(ReadWindowFile(options.path)) {
+    const auto& deviations = options.settings.transform_param().std_value();
+    for (int channel = 0; channel < kChannels; ++channel) {
+      scales_[channel] =
+          settings_.scale() / (deviations.empty() ? 1 : deviations[channel % deviations.size()]);
+    }
     std::erase_if(file_.windows, [&](const Window& window) {
       return !IsForeground(window) && !(window.overlap < settings_.bg_threshold());
     });
@@ -201,14 +207,16 @@ class WindowSource : public RecordSource {
     const std::vector<float>& mean = options_.mean;
     auto* values = RowOf<float>(batch, 0, sample, std::ssize(mean));
     std::fill_n(values, mean.size(), 0.0F);
-    const float scale = settings_.scale();
+    const bool swaps =
+        options_.settings.transform_param().channel_order() == caffe::TransformationParameter::RGB;
     const uint8_t* pixel = warped.pixels.data();
     for (int64_t y = 0; y < rows.size; ++y) {
       for (int64_t x = 0; x < columns.size; ++x) {
         const int64_t column = columns.offset + (mirror ? columns.size - 1 - x : x);
-        for (int64_t channel = 0; channel < kChannels; ++channel) {
+        for (int64_t color = 0; color < kChannels; ++color) {
+          const int64_t channel = swaps ? kChannels - 1 - color : color;
           const int64_t at = (channel * crop_ + rows.offset + y) * crop_ + column;
-          values[at] = (static_cast<float>(*pixel++) - mean[at]) * scale;
+          values[at] = (static_cast<float>(*pixel++) - mean[at]) * scales_[channel];
         }
       }
     }
@@ -218,6 +226,7 @@ class WindowSource : public RecordSource {
   const SourceOptions options_;
   const caffe::WindowDataParameter& settings_;
   const int64_t crop_;
+  std::array<float, kChannels> scales_{};
   WindowFile file_;  // Only the windows that are used, the background first.
   Kind background_;
   Kind foreground_;

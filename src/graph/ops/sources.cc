@@ -8,7 +8,7 @@ const OpType Fill::kType({.name = "Fill"});
 
 const OpType Transform::kType({
     .name = "Transform",
-    .inputs = {Role::kConstant, Role::kConstant},
+    .inputs = {Role::kConstant, Role::kConstant, Role::kConstant},
     .layout = ImageLayouts,
 });
 

@@ -15,14 +15,26 @@ struct Fill {
   std::string stream;  // Names the stream of its random numbers.
 };
 
-// (bytes, mean) -> y = (crop(mirror(bytes)) - mean) * scale. The mean has one value for each
-// channel, or for each element of a record. The crop's size is y's.
+// Which samples lose a rectangle, and the ranges of its share of the area and of its height over
+// its width.
+struct Erasing {
+  float probability = 0;
+  float least_area = 0;
+  float most_area = 0;
+  float least_aspect = 1;
+  float most_aspect = 1;
+  bool with_noise = false;  // If false, the rectangle is set to 0.
+};
+
+// (bytes, mean, scale) -> y = erase((crop(mirror(bytes)) - mean) * scale). The scale has one value
+// for each channel; the mean has as many, or one for each element of a record. The crop's size is
+// y's.
 struct Transform {
   static const OpType kType;
-  float scale = 1;
   bool random_crop = false;  // If false, the crop is the centre.
   bool mirror = false;
   std::string stream;
+  Erasing erasing;
 };
 
 }  // namespace doppio::ops

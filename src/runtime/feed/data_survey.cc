@@ -67,7 +67,7 @@ void DataSurvey::ExpectSameChannelOrder(const DataSurvey& other) const {
     throw own.layer.Fault(
         fmt::format(R"(the images of "{}" are {}, but those of "{}" are {})", own.source,
                     name(own.order), theirs->source, name(theirs->order)),
-        "make both with the same converter");
+        "make both with the same converter, or give both layers one channel_order");
   }
 }
 

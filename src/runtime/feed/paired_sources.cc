@@ -89,7 +89,11 @@ struct Framing {
     width = shape[shape.rank() - 1];
     if (!is_transformed) return;
     settings = top.layer->settings->transform_param();
-    crops_anywhere = settings.crop_size() > 0 && top.layer->settings->phase() == caffe::TRAIN;
+    const bool training = top.layer->settings->phase() == caffe::TRAIN;
+    crops_anywhere = settings.crop_size() > 0 && training;
+    if (training) return;
+    settings.clear_random_rotation_param();
+    settings.clear_trivial_augment();
   }
 
   bool IsImage() const { return height > 1 && width > 1; }
@@ -98,8 +102,10 @@ struct Framing {
     const bool draws_size = settings.has_random_resize_param()
                                 ? resize.min_size() != resize.max_size() || resize.min_size() == 0
                                 : settings.has_random_aspect_ratio_param();
-    return settings.mirror() || crops_anywhere || draws_size;
+    return settings.mirror() || crops_anywhere || draws_size || Degrees() > 0 ||
+           settings.trivial_augment();
   }
+  float Degrees() const { return settings.random_rotation_param().degrees(); }
   bool IsCut() const { return settings.mirror() || settings.crop_size() > 0; }
   // Whether `other` could be a map of this image or of its crop, and not a table of another kind.
   bool HasProportionsOf(const Framing& other) const {
@@ -122,6 +128,7 @@ struct Framing {
     caffe::TransformationParameter kept;
     kept.set_crop_size(settings.crop_size());
     kept.set_pad(settings.pad());
+    kept.set_shorter_side(settings.shorter_side());
     if (settings.has_random_resize_param()) {
       *kept.mutable_random_resize_param() = settings.random_resize_param();
       kept.mutable_random_resize_param()->clear_resize_param();
@@ -145,6 +152,16 @@ struct Framing {
   bool crops_anywhere = false;
 };
 
+// Returns why the two would move their pixels differently even with the same draws, or null.
+const char* UnlikeMoves(const Framing& one, const Framing& other) {
+  const caffe::TransformationParameter& p = one.settings;
+  const caffe::TransformationParameter& q = other.settings;
+  if (p.mirror() != q.mirror()) return "only one of them mirrors its images";
+  if (p.mirror() && p.mirror_mode() != q.mirror_mode()) return "their mirror_mode differs";
+  if (p.pad() > 0 && q.pad() > 0 && p.pad_mode() != q.pad_mode()) return "their pad_mode differs";
+  return one.Degrees() != other.Degrees() ? "their random_rotation_param differs" : nullptr;
+}
+
 // Returns whether the two tops must share their random crops and mirrors. Throws Error if even that
 // would not keep their pixels aligned.
 bool NeedOneDraw(const SourceField& input, const SourceField& partner) {
@@ -155,11 +172,14 @@ bool NeedOneDraw(const SourceField& input, const SourceField& partner) {
       (one.IsCut() && other.IsCut()) || one.HasProportionsOf(other) || other.HasProportionsOf(one);
   if (!are_maps) return false;
   constexpr const char* kFix =
-      "store both at one size and give both the same crop_size, mirror, pad and resizing; or do "
+      "store both at one size and give both the same crop_size, mirror, pad, rotation and "
+      "resizing; or do "
       "without these";
-  if (one.settings.mirror() != other.settings.mirror()) {
-    throw OutOfStep(input, partner, "only one of them mirrors its images", kFix);
+  if (one.settings.trivial_augment() || other.settings.trivial_augment()) {
+    throw OutOfStep(input, partner, "trivial_augment both moves pixels and changes their values",
+                    "use random_rotation_param in both, and color_jitter_param for the photos");
   }
+  if (const char* cause = UnlikeMoves(one, other)) throw OutOfStep(input, partner, cause, kFix);
   if (input.layer->batch_size != partner.layer->batch_size) {
     throw OutOfStep(input, partner,
                     "batches of different sizes cannot share their crops and mirrors",

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/cpu/kernel_registry.h"
+#include "device/erasing.h"
 #include "device/formulas.h"
 #include "graph/ops/host.h"
 #include "graph/ops/sources.h"
@@ -26,7 +27,7 @@ void Transpose(const float* source, int64_t rows, int64_t columns, float* target
   }
 }
 
-// Crops, mirrors, centres and scales one record of bytes or floats.
+// Crops, mirrors, centres, scales and erases one record of bytes or floats.
 struct RecordTransform {
   int64_t channels;
   int64_t height;
@@ -38,16 +39,17 @@ struct RecordTransform {
   ops::Transform op;
 
   template <typename T>
-  void Apply(RandomStream random, const T* record, const float* mean, float* y) const {
+  void Apply(RandomStream random, const T* record, const float* mean, const float* scales,
+             float* y) const {
     const auto [top, left, mirror] =
         DrawCrop(random, op.random_crop, op.mirror, height - crop_height, width - crop_width);
     const int64_t pixel_step = output.inner == 1 ? channels : 1;
     const int64_t step = mirror ? -pixel_step : pixel_step;
     const int64_t mean_step = mean_by_element ? 1 : 0;
-    const float scale = op.scale;
     for (int64_t row = 0; row < crop_height; ++row) {
       for (int64_t channel = 0; channel < channels; ++channel) {
         const int64_t from = (channel * height + top + row) * width + left;
+        const float scale = scales[channel];
         const float* means = mean + (mean_by_element ? from : channel);
         float* target = y + channel * output.inner +
                         (row * crop_width + (mirror ? crop_width - 1 : 0)) * pixel_step;
@@ -63,11 +65,11 @@ struct RecordTransform {
   using ColorTable = std::array<std::array<float, 256>, 3>;
   bool SuitsTable() const { return channels == 3 && !mean_by_element && output.inner == 1; }
 
-  ColorTable TableFor(const float* mean) const {
+  ColorTable TableFor(const float* mean, const float* scales) const {
     ColorTable table;
     for (int channel = 0; channel < 3; ++channel) {
       for (int value = 0; value < 256; ++value) {
-        table[channel][value] = (static_cast<float>(value) - mean[channel]) * op.scale;
+        table[channel][value] = (static_cast<float>(value) - mean[channel]) * scales[channel];
       }
     }
     return table;
@@ -84,6 +86,21 @@ struct RecordTransform {
         y[0] = table[0][record[from]];
         y[1] = table[1][record[plane + from]];
         y[2] = table[2][record[2 * plane + from]];
+      }
+    }
+  }
+
+  void Erase(RandomStream random, float* y) const {
+    const ErasedBox box = DrawErasedBox(op.erasing, random, static_cast<int>(crop_height),
+                                        static_cast<int>(crop_width));
+    const int64_t pixel_step = output.inner == 1 ? channels : 1;
+    for (int64_t row = box.top; row < box.top + box.height; ++row) {
+      const int64_t first = row * crop_width + box.left;
+      for (int64_t pixel = first; pixel < first + box.width; ++pixel) {
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          y[channel * output.inner + pixel * pixel_step] =
+              ErasedValue(op.erasing, random, channel * crop_height * crop_width + pixel);
+        }
       }
     }
   }
@@ -184,17 +201,18 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
         RandomStream(m.state.seed).Fork(StreamLabel("crop", transform.op.stream));
     ParallelFor(threads, batch, 1, [&](Share share) {
       std::optional<RecordTransform::ColorTable> table;
-      if (is_bytes && transform.SuitsTable()) table = transform.TableFor(m.in(1));
+      if (is_bytes && transform.SuitsTable()) table = transform.TableFor(m.in(1), m.in(2));
       for (int64_t n = share.begin; n < share.end; ++n) {
         const RandomStream sample = random.Fork(m.state.serial * batch + n);
         float* top = m.out() + n * out_size;
         if (table) {
           transform.LookUp(sample, m.in<uint8_t>(0) + n * in_size, *table, top);
         } else if (is_bytes) {
-          transform.Apply(sample, m.in<uint8_t>(0) + n * in_size, m.in(1), top);
+          transform.Apply(sample, m.in<uint8_t>(0) + n * in_size, m.in(1), m.in(2), top);
         } else {
-          transform.Apply(sample, m.in(0) + n * in_size, m.in(1), top);
+          transform.Apply(sample, m.in(0) + n * in_size, m.in(1), m.in(2), top);
         }
+        if (transform.op.erasing.probability > 0) transform.Erase(sample, top);
       }
     });
   }};

@@ -1,6 +1,7 @@
 #include "graph/ops/movement.h"
 
 #include "device/cuda/kernels/indexing.h"
+#include "device/erasing.h"
 #include "device/formulas.h"
 #include "graph/ops/sources.h"
 
@@ -66,6 +67,12 @@ Kernel MakeKernel(const ops::Fill& op, const KernelRequest& request) {
 }
 DOPPIO_REGISTER_CUDA_KERNEL(Fill);
 
+struct SampleDraws {
+  RandomStream random;
+  Crop crop;
+  ErasedBox erased;
+};
+
 Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const Images records(request.in(0));
   const Images crops(request.out());
@@ -73,37 +80,45 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
   const int64_t count = request.out().count();
   const bool mean_by_element = request.in(1).shape.rank() > 1;
   const uint64_t label = StreamLabel("crop", op.stream);
-  const float scale = op.scale;
+  const ops::Erasing erasing = op.erasing;
   const bool random = op.random_crop;
   const bool mirror = op.mirror;
   const bool is_bytes = request.in(0).type == DataType::kByte;
   return {[=](const Operands& m) {
             const StepState* state = m.state;
-            auto* draws = reinterpret_cast<Crop*>(m.workspace);
+            auto* draws = reinterpret_cast<SampleDraws*>(m.workspace);
             Map(m.stream, batch, [=] DOPPIO_DEVICE(Index n) {
               const RandomStream sample =
                   RandomStream(state->seed).Fork(label).Fork(state->serial * batch + n);
-              draws[n] = DrawCrop(sample, random, mirror, records.height() - crops.height(),
-                                  records.width() - crops.width());
+              draws[n] = {sample,
+                          DrawCrop(sample, random, mirror, records.height() - crops.height(),
+                                   records.width() - crops.width()),
+                          DrawErasedBox(erasing, sample, crops.height(), crops.width())};
             });
             const auto* bytes = m.in<uint8_t>(0);
             const float* floats = m.in(0);
             const float* mean = m.in(1);
+            const float* scale = m.in(2);
             float* y = m.out();
             Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
               Pixel p = crops.PixelOf(i);
-              const Crop crop = draws[p.image];
+              if (draws[p.image].erased.Contains(p.row, p.column)) {
+                y[i] = ErasedValue(erasing, draws[p.image].random,
+                                   (p.channel * crops.height() + p.row) * crops.width() + p.column);
+                return;
+              }
+              const Crop crop = draws[p.image].crop;
               p.row += static_cast<int>(crop.top);
               p.column = static_cast<int>(crop.left) +
                          (crop.mirror ? crops.width() - 1 - p.column : p.column);
               const Index mean_at =
                   mean_by_element ? records.At({0, p.channel, p.row, p.column}) : p.channel;
               const Index at = records.At(p);
-              y[i] =
-                  ((is_bytes ? static_cast<float>(bytes[at]) : floats[at]) - mean[mean_at]) * scale;
+              y[i] = ((is_bytes ? static_cast<float>(bytes[at]) : floats[at]) - mean[mean_at]) *
+                     scale[p.channel];
             });
           },
-          batch * static_cast<int64_t>(sizeof(Crop) / sizeof(float))};
+          batch * static_cast<int64_t>(sizeof(SampleDraws) / sizeof(float))};
 }
 DOPPIO_REGISTER_CUDA_KERNEL(Transform);
 
