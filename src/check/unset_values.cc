@@ -291,7 +291,7 @@ void LoadTrainedWeights(Job& job, Net& net, const std::vector<std::string>& weig
                 "give the weights that this net was trained to, and the layers the names that they "
                 "had then; a layer whose constant filler is meant needs lr_mult: 0");
   };
-  InitializeParameters(job, weight_files, check, /*logs_fresh_layers=*/false);
+  InitializeParameters(job, net, weight_files, check, /*logs_fresh_layers=*/false);
   FaultyLayers empty;
   FindEmptyStatistics(job, net, part, {}, /*initialized=*/true, empty);
   Problems problems;
@@ -309,7 +309,7 @@ std::vector<uint32_t> LoadStartingWeights(Job& job, Net& train, int trained,
       RequireFrozenLayers(job, train, loaded);
     }
   };
-  return InitializeParameters(job, files, check, /*logs_fresh_layers=*/!resumes);
+  return InitializeParameters(job, train, files, check, /*logs_fresh_layers=*/!resumes);
 }
 
 void RequireStartingValues(const Job& job, const std::vector<Net*>& nets, bool initialized) {

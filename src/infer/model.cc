@@ -26,7 +26,7 @@ std::unique_ptr<Net> BuildModel(Job& job, const ModelRequest& request,
 std::unique_ptr<Net> LoadModel(Job& job, const ModelRequest& request,
                                PassRequest (*pass_of)(const Net&)) {
   std::unique_ptr<Net> net = BuildModel(job, request, pass_of);
-  InitializeParameters(job, request.weights);
+  InitializeParameters(job, *net, request.weights);
   return net;
 }
 

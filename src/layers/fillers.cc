@@ -42,6 +42,8 @@ void NoticeUnreadFields(LayerBuilder& b, const std::string& field,
   notice("std", filler.std() != usual.std(), type == "gaussian");
   notice("variance_norm", filler.variance_norm() != usual.variance_norm(),
          type == "xavier" || type == "msra");
+  notice("eps", filler.eps() != usual.eps(), type == "whitening");
+  notice("samples", filler.samples() != usual.samples(), type == "whitening");
 }
 
 Error BadFiller(const LayerBuilder& b, const std::string& field,
@@ -65,13 +67,45 @@ void CheckFiller(LayerBuilder& b, const std::string& field, const caffe::FillerP
           "use another filler, or load the filters with --weights");
   require(!type.ends_with("static"), "belongs to NVIDIA Caffe, and is not supported",
           "drop \"static\" from its type");
-  const std::vector<std::string> types = {"constant", "uniform",           "gaussian", "xavier",
-                                          "msra",     "positive_unitball", "bilinear"};
+  if (type == "identity" || type == "whitening") {
+    require(field == "weight_filler" && b.OriginAt(field).type == "Convolution",
+            "fills only the weights of a Convolution layer", "use another filler");
+  }
+  if (type == "whitening") {
+    require(filler.eps() > 0 && std::isfinite(filler.eps()), "needs an eps above 0",
+            "remove eps, whose default is 0.0005");
+    require(filler.samples() > 0, "has samples: 0", "remove samples, whose default is 5000");
+  }
+  const std::vector<std::string> types = {"constant", "uniform",  "gaussian",
+                                          "xavier",   "msra",     "positive_unitball",
+                                          "bilinear", "identity", "whitening"};
   if (std::ranges::count(types, type) == 0) {
     throw b.ErrorAt(field, fmt::format("there is no filler type \"{}\"", type),
                     SuggestWord(type, types, fmt::format("use one of {}", fmt::join(types, ", "))));
   }
   NoticeUnreadFields(b, field, filler);
+}
+
+void CheckWhitening(const LayerBuilder& b, const std::string& field,
+                    const caffe::FillerParameter& filler, const Shape& shape) {
+  constexpr int64_t kMostPatchValues = 512;  // Their eigenvectors take some seconds.
+  const Shape images = b.shape(b.bottom(0));
+  if (shape.rank() != 4 || images.rank() != 4 || images[1] != shape[1]) {
+    throw BadFiller(b, field, filler, "needs a convolution over two axes, without groups",
+                    "use another filler");
+  }
+  const int64_t size = shape.CountFrom(1);
+  if (size > kMostPatchValues) {
+    throw BadFiller(
+        b, field, filler,
+        fmt::format("takes patches of up to {} values, but these have {}", kMostPatchValues, size),
+        "use a smaller kernel");
+  }
+  if (shape[0] % 2 == 0 && shape[0] <= 2 * size) return;
+  throw BadFiller(b, field, filler,
+                  fmt::format("makes up to {} filters and their negatives, but num_output is {}",
+                              size, shape[0]),
+                  fmt::format("use an even num_output of at most {}", 2 * size));
 }
 
 }  // namespace
@@ -98,6 +132,12 @@ Filler MakeFiller(LayerBuilder& b, const std::string& field, const caffe::Filler
   }
   if (type == "msra") return {Kind::kGaussian, 0, std::sqrt(2 / Fan(filler, shape))};
   if (type == "positive_unitball") return {Kind::kPositiveUnitball};
+  if (type == "whitening") CheckWhitening(b, field, filler, shape);
+  if (type == "whitening" || type == "identity") {
+    // PyTorch's default, for the filters that CompleteFilters does not replace.
+    const float bound = 1 / std::sqrt(static_cast<float>(shape.CountFrom(1)));
+    return {Kind::kUniform, -bound, 2 * bound};
+  }
   CHECK_EQ(type, "bilinear");
   if (shape.rank() == 4 && shape[2] == shape[3]) return {Kind::kBilinear};
   throw BadFiller(b, field, filler,

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "format/weights/fork_weights.h"
+#include "runtime/filter_fillers.h"
 #include "runtime/net.h"
 #include "runtime/weight_edits.h"
 
@@ -118,6 +119,18 @@ std::vector<std::string> FillRest(const Job& job, StartingValues& start) {
   return layers;
 }
 
+void CompleteFreshFilters(const Job& job, const Net& net, StartingValues& start) {
+  for (int layer = 0; layer < net.layers().end; ++layer) {
+    if (net.layer_blobs()[layer].empty()) continue;
+    const int index = net.layer_blobs()[layer][0].parameter;
+    const Parameter& weights = job.parameters[index];
+    if (!start.loaded[index] && weights.initial.empty() &&
+        Owns(weights, net.definition().net.layer(layer).name(), 0)) {
+      CompleteFilters(job, net, layer, start.Of(index));
+    }
+  }
+}
+
 }  // namespace
 
 uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
@@ -127,7 +140,8 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
   return seed;
 }
 
-std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
+std::vector<uint32_t> InitializeParameters(Job& job, const Net& net,
+                                           const std::vector<std::string>& weight_files,
                                            const LoadCheck& check, bool logs_fresh_layers) {
   const int64_t floats = job.parameters.floats();
   StartingValues start{job.parameters, {}, std::vector<bool>(job.parameters.size())};
@@ -143,6 +157,7 @@ std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::stri
   // The buffers are allocated only now, so that they and the files are never in memory together.
   for (const Space space : {Space::kParameters, Space::kGradients})
     job.device.Allocate(space, floats);
+  if (job.is_root()) CompleteFreshFilters(job, net, start);
   ShareWithAllRanks(job, Space::kParameters, start.values);
   return loaded.checksums;
 }

@@ -21,9 +21,10 @@ uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted);
 using LoadCheck = std::function<void(const std::vector<bool>& loaded)>;
 
 // Allocates the job's parameters and gradients. Rank 0 loads the files in order, fills the rest,
-// and sends all to the other ranks.
+// and sends all to the other ranks. `net` is the job's first.
 // On rank 0 it returns the files' checksums. Requires: the job has all its nets. Throws Error.
-std::vector<uint32_t> InitializeParameters(Job& job, const std::vector<std::string>& weight_files,
+std::vector<uint32_t> InitializeParameters(Job& job, const Net& net,
+                                           const std::vector<std::string>& weight_files,
                                            const LoadCheck& check = nullptr,
                                            bool logs_fresh_layers = true);
 

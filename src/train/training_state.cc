@@ -75,7 +75,7 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
                                                     : StartingWeights(settings_, request);
   const std::vector<uint32_t> checksums =
       feeder == Feeder::kCaller && !resumption  // A program may load more before the first step.
-          ? InitializeParameters(job, files)
+          ? InitializeParameters(job, *nets_[0], files)
           : LoadStartingWeights(job, *nets_[0], spec_.parameters, files, resumption.has_value());
   if (!resumption) NoteStartingWeights(files, checksums, run_);
   if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));

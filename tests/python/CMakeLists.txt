@@ -6,7 +6,7 @@ if(NOT DOPPIO_SANITIZE)
 endif()
 if(TARGET doppio_python)
   list(APPEND suites blobs habits layers package pycaffe ranks scripts solver)
-  list(APPEND suites classifier coord_map draw import inference io net_spec proto)
+  list(APPEND suites classifier coord_map draw fillers import inference io net_spec proto)
 endif()
 foreach(suite ${suites})
   add_test(NAME Python.${suite}
