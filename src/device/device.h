@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/host_ranks.h"
 #include "graph/update_rule.h"
 #include "plan/plan.h"
 
@@ -44,6 +45,9 @@ class Program {
 
   virtual ~Program() = default;
 
+  // Call it before each Run of a Plan that updates the history, with the same state. It does the
+  // work that needs other ranks, and changes nothing that lasts, so Run then waits for nobody.
+  virtual void Prepare(const StepState& /*state*/) {}
   // Replays the Plan; after a rank's last shard that includes summing the buckets over the ranks.
   // `inputs` has the host memory of each of the graph's inputs, which is free again on return.
   // `after_step` is for timing: if given, it is called each time a step has ended.
@@ -85,6 +89,10 @@ class Device {
 
   // Makes runs sum their buckets. Call it first, if at all; `exchange` must outlive the device.
   virtual void Connect(Exchange& exchange) = 0;
+  // Makes `ranks` divide the updates that are loaded later, and returns whether they will. It is a
+  // collective. The history then lies in memory that they share, of which a fork gets no copy.
+  // Requires: the parameters and the history are allocated, for the last time.
+  virtual bool ShareUpdates(std::unique_ptr<HostRanks> /*ranks*/) { return false; }
 
   // Replaces a flat buffer with that many zeros.
   virtual void Allocate(Space space, int64_t floats) = 0;

@@ -41,6 +41,8 @@ struct Job {
   std::vector<std::string> class_names;
   int nets = 0;             // How many nets have been made.
   bool has_caller = false;  // Whether a program, and not a command, runs the nets.
+  // Whether the history lies in memory that the ranks of this host share.
+  bool shares_history = false;
   // The first count grows with any change of the parameters, and the second with those that are
   // more than BatchNorm's running sums.
   int64_t weights_version = 0;

@@ -1,11 +1,16 @@
 #include "runtime/stepper.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "base/exchange.h"
+#include "comm/reduce/shared_memory_ranks.h"
 #include "comm/reduce_options.h"
+#include "device/update_step.h"
 #include "runtime/batching.h"
 #include "runtime/weight_edits.h"
 
@@ -36,6 +41,22 @@ PassRequest PassOf(const Job& job, const Stepper::Options& options) {
   return pass;
 }
 
+// Sharing costs each rank a copy of the weights, which takes half as long as a simple rule's whole
+// update. So it pays only among many ranks.
+int FewestRanksToShare(const UpdateRule& rule) { return MeasuresBlobs(rule) ? 4 : 8; }
+
+// Fewer weights stay in a core's own cache.
+constexpr int64_t kFewestFloatsToShare = 1 << 18;
+
+void ShareUpdatesIfItPays(Job& job, const UpdateRule& rule) {
+  // With keep_step, rank 0's own gradients must get the whole step.
+  if (rule.keep_step || job.parameters.floats() < kFewestFloatsToShare) return;
+  std::unique_ptr<HostRanks> ranks = RanksOfThisHost(job.team, FewestRanksToShare(rule));
+  if (!ranks || !job.device.ShareUpdates(std::move(ranks))) return;
+  job.shares_history = true;
+  LOG(INFO) << "The ranks of each host share the update";
+}
+
 }  // namespace
 
 Stepper::Stepper(Job& job, Net& net, const Options& options)
@@ -45,6 +66,7 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
       solver_(options.solver),
       skips_host_batches_(!options.solver && !options.own_host_batches),
       executor_(job, net, PassOf(job, options)) {
+  if (solver_) ShareUpdatesIfItPays(job, solver_->rule);
   const std::vector<Contribution>& contributions = executor_.contributions();
   if (contributions.empty()) return;
   update_.plan = CompileUpdate(contributions, job.parameters, options.solver, job.device.target());
@@ -102,19 +124,24 @@ void Stepper::Adopt(int64_t shards) {
   range_.shards = shards;
 }
 
-void Stepper::Commit(float rate, const RuleCorrections& corrections) {
+void Stepper::Prepare(float rate, const RuleCorrections& corrections) {
+  update_state_ = {.shards = range_.shards, .rate = rate, .corrections = corrections};
+  if (changes_weights()) update().program->Prepare(update_state_);
+}
+
+void Stepper::Commit() {
   if (changes_weights()) {
     job_.BeforeWeightsChange();
     if (solver_) ++job_.learned_version;
-    update().program->Run({.shards = range_.shards, .rate = rate, .corrections = corrections}, {},
-                          nullptr);
+    update().program->Run(update_state_, {}, nullptr);
   }
   if (!is_adopted_) net_.feed().EndStep(range_, executor_.layers());
 }
 
 void Stepper::Forward(int64_t shards, const ShardObserver& after_shard) {
   Compute(shards, after_shard);
-  Commit(/*rate=*/0);
+  Prepare(/*rate=*/0, {});
+  Commit();
   Finish();
 }
 

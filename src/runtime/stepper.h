@@ -11,7 +11,7 @@
 namespace doppio {
 
 // Runs steps of one net over all ranks. A step is Compute, which changes nothing that lasts but the
-// states of layers, and then Commit. A GPU may still be working on both when they return.
+// states of layers, and then Prepare and Commit. A GPU may still be working when they return.
 class Stepper {
  public:
   struct Options {
@@ -25,7 +25,7 @@ class Stepper {
   // Called after each shard that this rank computes, while its results can be read.
   using ShardObserver = std::function<void(const StepState&, const Executor&)>;
 
-  // Requires: the job has all its nets. Throws Error.
+  // Requires: the job has all its nets. Throws Error. With a solver it is a collective.
   Stepper(Job& job, Net& net, const Options& options);
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
@@ -42,8 +42,11 @@ class Stepper {
   // Replaces Compute, for gradients that a program has computed. It sums what the gradient buffer
   // holds over all ranks, and takes that as the sum of `shards` shards. Requires: a solver.
   void Adopt(int64_t shards);
-  // Applies the step. If anything is not finite, it changes no parameter.
-  void Commit(float rate, const RuleCorrections& corrections = {});
+  // Does the part of the update that needs other ranks. It changes nothing that lasts.
+  void Prepare(float rate, const RuleCorrections& corrections);
+  // Applies the step, and waits for no other rank. If anything is not finite, it changes no
+  // parameter. Requires: Prepare has been called.
+  void Commit();
   // A whole step without a solver. It waits for the device.
   void Forward(int64_t shards, const ShardObserver& after_shard);
 
@@ -72,6 +75,7 @@ class Stepper {
   LoadedPlan adopted_update_;
   bool is_adopted_ = false;  // Whether the last step began with Adopt.
   ShardRange range_;
+  StepState update_state_;
   bool keeps_blobs_ = false;
 };
 

@@ -258,8 +258,10 @@ void TrainingLoop::Update(bool keeps_blobs, std::optional<StepScores> outputs) {
   if (keeps_blobs) weights_before_update_ = job_.KeepWeights();
   {
     const TraceSpan update(Track::kCompute, "Update");
+    // This may wait for a frozen rank, so it must not keep the standby from being forked.
+    stepper.Prepare(rate, CorrectionsAt(definition_, state_.spec().rule, done));
     const auto hold = rescue_.Hold();
-    stepper.Commit(rate, CorrectionsAt(definition_, state_.spec().rule, done));
+    stepper.Commit();
     ++state_.position().iteration;
     state_.position().tests_done = 0;
     Mark();

@@ -16,9 +16,9 @@ def keep(values): np.save(str(rank), values)
 
 
 class Ranks(Layers):
-    def run_script(self, script, status=0, fields=""):
+    def run_script(self, script, status=0, fields="", mpirun=MPIRUN):
         self.write("script.py", HEAD + script)
-        return self.run_program(f"{MPIRUN} {sys.executable} script.py '{fields}'", status).stderr
+        return self.run_program(f"{mpirun} {sys.executable} script.py '{fields}'", status).stderr
 
     def kept(self):
         np.testing.assert_array_equal(np.load("0.npy"), np.load("1.npy"))
@@ -123,3 +123,27 @@ class Ranks(Layers):
         kind, message = np.load("0.npy")
         self.assertEqual(kind, "Error")
         self.assertRegex(message, r'(?s)rank 1: .*"Trouble".*in fail.*LookupError: no such record')
+
+    def test_ranks_that_share_the_update_keep_edits_and_steps_by_hand(self):
+        wide = """
+            layer { name: "wide" type: "InnerProduct" bottom: "x" top: "wide"
+              inner_product_param { num_output: 70000 weight_filler { type: "xavier" } } }
+            layer { name: "pull" type: "Reduction" bottom: "wide" top: "pull" loss_weight: 1
+              reduction_param { operation: SUMSQ } }"""
+        self.write("net.prototxt", line_net() + wide)
+        script = (
+            "held = net.params['wide'][0].data\n"
+            "solver.step(2)\n"
+            "if rank == 2: held[::2] = 0.5\n"
+            "net.clear_param_diffs(), net.forward(), net.backward(), solver.apply_update()\n"
+            "solver.snapshot(); solver.step(1); solver.restore('run_iter_3.solverstate')\n"
+            "solver.step(2); keep(solver.net.params['wide'][0].data)"
+        )
+        weights = []
+        for diff in ("true", "false"):  # With snapshot_diff, each rank makes the whole update.
+            fields = f'type: "LAMB" base_lr: 0.01 random_seed: 1 snapshot_diff: {diff}'
+            log = self.run_script(script, fields=fields, mpirun=MPIRUN.replace("-n 2", "-n 4"))
+            self.assertEqual("share the update" in log, diff == "false")
+            weights.append(self.kept())
+        np.testing.assert_array_equal(*weights)
+        np.testing.assert_allclose(weights[1][::2], 0.5, atol=0.1)

@@ -17,5 +17,8 @@ if(DOPPIO_HAS_CUDA)
     "DOPPIO_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/sim;DOPPIO_SIM_GPUS=8;DOPPIO_TEST_FLAGS=--gpu=0")
 endif()
 
+doppio_add_test(shared_update_test shared_update_test.cc)
+target_link_libraries(shared_update_test PRIVATE doppio_tiny_job)
+
 doppio_add_test(profiling_test profile_test.cc time_report_test.cc trace_test.cc)
 target_link_libraries(profiling_test PRIVATE doppio_tiny_job)

@@ -100,6 +100,14 @@ void CollectiveQueue::Run(Round round, size_t count,
   RunSums();  // If any are queued, the collective has been waiting behind them.
 }
 
+void CollectiveQueue::RunWithinHost(const std::function<void()>& collective) {
+  RunSums();
+  order_.MarkReady(order_.Reserve(), [&] {
+    const ActivityScope activity(Activity::kWaitingForRanks);
+    GiveUpIfThrows([&] { RunRound(std::nullopt, collective); });
+  });
+}
+
 uint8_t CollectiveQueue::TakeRequests() {
   RunSums();
   if (!requests_) Run(Round::kBarrier, 0, [](Communicator& /*unused*/) {});

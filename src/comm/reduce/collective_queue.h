@@ -22,8 +22,9 @@ namespace doppio {
 
 // Runs the collectives of a rank, NCCL's too, in one order. Use from one thread.
 // The collectives in host memory are counted as rounds. Each, apart from the later buckets of a
-// step, opens with a handshake that uses only the queue's memory: ranks that mean different things
-// find out there, and most failures stop the others there, with nothing left half sent.
+// step and those within a host, opens with a handshake that uses only the queue's memory: ranks
+// that mean different things find out there, and most failures stop the others there, with nothing
+// left half sent.
 class CollectiveQueue {
  public:
   // Tells kinds of round apart in the handshake.
@@ -49,6 +50,9 @@ class CollectiveQueue {
   void RunSums();
   // Runs the queued sums, then `collective`, which moves `count` elements.
   void Run(Round round, size_t count, const std::function<void(Communicator&)>& collective);
+  // Like Run, for a collective in each host's shared memory. It has no handshake, so that no host
+  // waits for another.
+  void RunWithinHost(const std::function<void()>& collective);
 
   // Returns the request bits that any rank has set since the last call, the same on all ranks.
   uint8_t TakeRequests();

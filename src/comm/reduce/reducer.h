@@ -30,6 +30,8 @@ class Reducer {
 
   const Placement& placement() const { return placement_; }
   bool shares_memory() const { return shared_memory_.has_value(); }
+  // Requires: shares_memory().
+  SharedMemoryReducer& shared_memory() { return *shared_memory_; }
 
   // Requires: options.method is not kNccl.
   void Use(const ReduceOptions& options);

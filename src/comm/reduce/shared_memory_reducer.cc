@@ -88,6 +88,17 @@ std::shared_ptr<Buffer> SharedMemoryReducer::Allocate(int64_t bytes) {
   return memory;
 }
 
+std::shared_ptr<Buffer> SharedMemoryReducer::AllocateCommon(int64_t bytes) {
+  std::shared_ptr<Buffer> memory = index_ == 0 ? Allocate(bytes) : nullptr;
+  if (!memory || !Offer(memory->As<float>())) slot(index_).region = {};
+  Barrier();
+  if (const Region region = slot(0).region; index_ != 0 && region.bytes > 0) {
+    memory = std::make_shared<Buffer>(file_->descriptor(), region.offset, region.bytes);
+  }
+  Barrier();  // Only now may the first rank offer something else.
+  return memory;
+}
+
 void SharedMemoryReducer::BitwiseOr(Pair& values, const std::function<void()>& between_hosts) {
   const uint32_t turn = barriers_ % 2;
   slot(index_).values[turn] = values;

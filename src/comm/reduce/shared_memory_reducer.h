@@ -28,6 +28,8 @@ class SharedMemoryReducer {
 
   // Returns zeroed memory in which Sum needs no copy, or null if there is not enough.
   std::shared_ptr<Buffer> Allocate(int64_t bytes);
+  // Returns one such memory on all ranks, or null on all. The first rank owns it.
+  std::shared_ptr<Buffer> AllocateCommon(int64_t bytes);
 
   // Replaces `values` with the bitwise OR of those of all ranks.
   void BitwiseOr(Pair& values, const std::function<void()>& between_hosts);

@@ -1,6 +1,6 @@
 target_sources(doppio PRIVATE
   cpu_device.cc cpu_options.cc cpu_target.cc kernel_registry.cc lanes.cc parallel.cc peak.cc
-  packed_weights.cc path_meter.cc
+  packed_weights.cc path_meter.cc shared_update.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
   plain/mix.cc plain/resampling.cc plain/sample_norm.cc plain/update.cc

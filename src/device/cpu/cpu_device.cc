@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -17,12 +18,17 @@
 #include "device/cpu/lanes.h"
 #include "device/cpu/packed_weights.h"
 #include "device/cpu/peak.h"
+#include "device/cpu/shared_update.h"
 #include "graph/op_type.h"
 
 namespace doppio {
 namespace {
 
 using Spaces = std::map<Space, std::shared_ptr<Buffer>>;
+
+DeviceBuffer AsDeviceBuffer(const std::shared_ptr<Buffer>& buffer) {
+  return {{buffer, buffer->data()}, buffer->size()};
+}
 
 // Ends the sums of a step that throws, before its gradients can be freed.
 class SumsGuard {
@@ -59,13 +65,14 @@ bool IsTraining(const Plan& plan) {
 class CpuProgram : public Program {
  public:
   CpuProgram(const Plan& plan, const CpuTarget& target, const Spaces& spaces,
-             PackedWeights& packed_weights, Exchange* exchange)
+             PackedWeights& packed_weights, Exchange* exchange, HostPart host = HostPart())
       : plan_(plan),
         spaces_(spaces),
         packed_weights_(packed_weights),
         writes_parameters_(MayWriteParameters(plan)),
         keeps_weights_(!writes_parameters_ && !IsTraining(plan)),
         exchange_(exchange),
+        host_(host),
         threads_(target.threads()),
         lanes_(plan, target.options()),
         inputs_(plan.graph.inputs.size()) {
@@ -94,8 +101,8 @@ class CpuProgram : public Program {
         step = (loop++)->end;
       } else {
         std::byte* workspace = arena + plan_.steps[step].workspace_offset;
-        kernels_[step].run(
-            {ResolveOperands(plan_.node(step), workspace, address_of, addresses_), state});
+        kernels_[step].run({ResolveOperands(plan_.node(step), workspace, address_of, addresses_),
+                            state, true, true, host_});
         if (after_step) after_step(step);
         ++step;
       }
@@ -166,12 +173,48 @@ class CpuProgram : public Program {
   bool writes_parameters_;
   bool keeps_weights_;
   Exchange* exchange_;
+  HostPart host_;
   int threads_;
   LaneRunner lanes_;
   std::vector<Kernel> kernels_;
   std::vector<const void*> inputs_;
   std::map<Space, std::byte*> bound_;
   std::vector<std::byte*> addresses_;
+};
+
+// An update that the ranks of a host divide. Its kernels run in Prepare, on the draft.
+class SharedUpdateProgram final : public CpuProgram {
+ public:
+  SharedUpdateProgram(const Plan& plan, const CpuTarget& target, Spaces& spaces,
+                      PackedWeights& packed_weights, SharedUpdate& shared,
+                      const ops::SolverUpdate& op)
+      : CpuProgram(plan, target, spaces, packed_weights, nullptr, shared.part()),
+        parameters_(spaces.at(Space::kParameters)),
+        history_(spaces.at(Space::kHistory)),
+        shared_(shared),
+        op_(op) {}
+
+  void Prepare(const StepState& state) override {
+    shared_.BeginDraft(*parameters_, *history_);
+    Bind(Space::kParameters, AsDeviceBuffer(shared_.draft_parameters()));
+    Bind(Space::kHistory, AsDeviceBuffer(shared_.draft_history()));
+    CpuProgram::Run(state, {}, nullptr);
+    shared_.part().Barrier();
+    is_prepared_ = true;
+  }
+
+  void Run(const StepState& /*state*/, std::span<const void* const> /*inputs*/,
+           const StepObserver& /*after_step*/) override {
+    CHECK(std::exchange(is_prepared_, false));
+    shared_.Commit(op_, *parameters_, history_);
+  }
+
+ private:
+  const std::shared_ptr<Buffer>& parameters_;
+  std::shared_ptr<Buffer>& history_;
+  SharedUpdate& shared_;
+  const ops::SolverUpdate& op_;
+  bool is_prepared_ = false;
 };
 
 // An arena that has grown once will likely grow again, and each new one pays for all its pages
@@ -208,6 +251,13 @@ class CpuDevice : public Device {
 
   void Connect(Exchange& exchange) override { exchange_ = &exchange; }
 
+  bool ShareUpdates(std::unique_ptr<HostRanks> ranks) override {
+    shared_update_ =
+        SharedUpdate::Make(std::move(ranks), target_.threads(), *spaces_.at(Space::kParameters),
+                           spaces_.at(Space::kHistory));
+    return shared_update_ != nullptr;
+  }
+
   void Allocate(Space space, int64_t floats) override {
     const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
     // Winograd's usual points take four times the room of their filters.
@@ -229,8 +279,7 @@ class CpuDevice : public Device {
   }
 
   DeviceBuffer NewBuffer(int64_t bytes) override {
-    const auto buffer = std::make_shared<Buffer>(bytes);
-    return {{buffer, buffer->data()}, bytes};
+    return AsDeviceBuffer(std::make_shared<Buffer>(bytes));
   }
 
   DeviceBuffer CopyOf(Space space, int64_t floats) override {
@@ -259,6 +308,11 @@ class CpuDevice : public Device {
     } else if (arena->size() < plan.arena_bytes) {
       arena = WithRoomToGrow(plan.arena_bytes);
     }
+    for (const Node& node : plan.graph.nodes) {
+      if (!shared_update_ || !node.Is<ops::SolverUpdate>()) continue;
+      return std::make_unique<SharedUpdateProgram>(plan, target_, spaces_, packed_weights_,
+                                                   *shared_update_, *node.As<ops::SolverUpdate>());
+    }
     return std::make_unique<CpuProgram>(plan, target_, spaces_, packed_weights_, exchange_);
   }
 
@@ -274,6 +328,7 @@ class CpuDevice : public Device {
   // The next copy reuses it once its holders have let go: new pages cost far more than the copying.
   DeviceBuffer last_copy_;
   Exchange* exchange_ = nullptr;
+  std::unique_ptr<SharedUpdate> shared_update_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "device/cpu/cpu_options.h"
+#include "device/cpu/host_part.h"
 #include "device/cpu/packed_weights.h"
 #include "device/cpu/parallel.h"
 #include "device/cpu/simd/dispatch.h"
@@ -22,6 +23,7 @@ struct Operands : OperandAddresses {
   // the one to the other.
   bool first_slice = true;
   bool last_slice = true;
+  HostPart host{};
 };
 
 // What a kernel is made for. It works out all that it can from this, once.

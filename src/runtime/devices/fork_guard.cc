@@ -31,6 +31,7 @@ class ForkGuardedProgram : public Program {
   ForkGuardedProgram(std::unique_ptr<Program> real, ForkCheck check)
       : real_(real.release()), check_(check) {}
 
+  void Prepare(const StepState& state) override { Checked().Prepare(state); }
   void Run(const StepState& state, std::span<const void* const> inputs,
            const StepObserver& after_step) override {
     Checked().Run(state, inputs, after_step);
@@ -62,6 +63,9 @@ class ForkGuardedDevice : public Device {
   int lookahead() const override { return real_->lookahead(); }
   std::optional<PeakRates> MeasurePeak() override { return Checked().MeasurePeak(); }
   void Connect(Exchange& exchange) override { Checked().Connect(exchange); }
+  bool ShareUpdates(std::unique_ptr<HostRanks> ranks) override {
+    return Checked().ShareUpdates(std::move(ranks));
+  }
   void Allocate(Space space, int64_t floats) override { For(space).Allocate(space, floats); }
   void Write(Space space, int64_t begin, std::span<const float> values) override {
     For(space).Write(space, begin, values);
@@ -86,7 +90,8 @@ class ForkGuardedDevice : public Device {
     return *real_;
   }
 
-  // A fork has its own copy of a CPU's memory, but for the gradients.
+  // A fork has its own copy of a CPU's memory, but for the gradients and a shared history. Only
+  // the standby reads that.
   Device& For(Space space) const {
     return check_.is_gpu || space == Space::kGradients ? Checked() : *real_;
   }

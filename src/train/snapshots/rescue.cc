@@ -15,6 +15,13 @@
 #include "format/io/hdf5_handle.h"
 
 namespace doppio {
+namespace {
+
+std::vector<float> CopyOfRange(const std::vector<float>& values, Range range) {
+  return {values.begin() + range.begin, values.begin() + range.end()};
+}
+
+}  // namespace
 
 Rescue::Watch::Watch(Rescue& rescue, bool wanted) : rescue_(rescue) {
   // A fork has no snapshots of its own to rescue while the prefix is its parent's.
@@ -63,17 +70,18 @@ void Rescue::ForkStandby(const SolverState& state) {
   }
   std::map<Space, std::vector<float>> copies;
   try {
-    const int64_t floats = job_.parameters.floats();
-    copies[Space::kParameters] = job_.device.Read(Space::kParameters, {0, floats});
-    copies[Space::kHistory] =
-        job_.device.Read(Space::kHistory, {0, snapshots_.content().history_depth() * floats});
+    copies[Space::kParameters] =
+        job_.device.Read(Space::kParameters, {0, job_.parameters.floats()});
+    copies[Space::kHistory] = job_.device.Read(Space::kHistory, WholeHistory());
   } catch (const std::bad_alloc&) {
     return;  // This process can still stream its snapshot.
   }
-  StartStandby(state, [&](Space space, Range range) {
-    const auto begin = copies.at(space).begin() + range.begin;
-    return std::vector(begin, begin + range.count);
-  });
+  StartStandby(state,
+               [&](Space space, Range range) { return CopyOfRange(copies.at(space), range); });
+}
+
+Range Rescue::WholeHistory() const {
+  return {0, snapshots_.content().history_depth() * job_.parameters.floats()};
 }
 
 void Rescue::AwaitAlarm() {
@@ -88,14 +96,25 @@ void Rescue::AwaitAlarm() {
 void Rescue::StartStandby(const SolverState& state, const SpaceReader& read) {
   // No thread may be inside HDF5 at the fork.
   const Hdf5Lock hdf5 = snapshots_.series().hdf5() ? LockHdf5() : Hdf5Lock();
+  // The host's ranks overwrite a shared history two steps later. They cannot get that far while
+  // this rank holds the lock, or once it is dead.
+  std::vector<float> history;
+  const auto copy = [&] {
+    if (job_.shares_history) history = read(Space::kHistory, WholeHistory());
+  };
+  const SpaceReader read_own = [&](Space space, Range range) {
+    return space == Space::kHistory && job_.shares_history ? CopyOfRange(history, range)
+                                                           : read(space, range);
+  };
   const auto prepare = [&] {
     ResetHdf5LockInFork();
     // Frees the arena, or each page of activations that the job goes on to write would exist twice.
     if (on_cpu_) job_.device.Allocate(Space::kArena, 0);
     snapshots_.claim().NoteEnding();
   };
-  ProcessOwned<Standby> standby(new Standby(snapshots_.claim().descriptor(), prepare,
-                                            [&] { snapshots_.WriteInStandby(state, read); }));
+  ProcessOwned<Standby> standby(
+      new Standby(snapshots_.claim().descriptor(),
+                  {copy, prepare, [&] { snapshots_.WriteInStandby(state, read_own); }}));
   if (standby->pid() < 0) return;
   standby_ = std::move(standby);
   LOG(INFO) << "If this rank is killed, process " << standby_->pid() << " saves iteration "

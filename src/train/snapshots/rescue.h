@@ -51,6 +51,7 @@ class Rescue {
   void ForkStandby(const SolverState& state);
 
  private:
+  Range WholeHistory() const;
   void AwaitAlarm();
   void StartStandby(const SolverState& state, const SpaceReader& read);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,19 +38,24 @@ void YieldMemoryFirst() {
   close(file);
 }
 
-[[noreturn]] void StandBy(int lifeline, int kept_descriptor, const std::function<void()>& prepare,
-                          const std::function<void()>& work) {
+void AwaitByteOrEnd(int socket) {
+  for (char none = 0; read(socket, &none, 1) < 0 && errno == EINTR;) {
+  }
+}
+
+[[noreturn]] void StandBy(int lifeline, int kept_descriptor, const Standby::Tasks& tasks) {
   setsid();  // Launchers kill a rank's whole process group.
   CloseAllBut(lifeline, kept_descriptor);
   prctl(PR_SET_NAME, "caffe-standby");
   YieldMemoryFirst();
   try {
-    prepare();
-    for (char none = 0; read(lifeline, &none, 1) < 0 && errno == EINTR;) {
-    }
+    tasks.copy();
+    send(lifeline, "", 1, MSG_NOSIGNAL);
+    tasks.prepare();
+    AwaitByteOrEnd(lifeline);
     std::signal(SIGALRM, SIG_DFL);
     alarm(kLongestWorkSeconds);
-    work();
+    tasks.work();
   } catch (...) {
     _exit(1);
   }
@@ -58,15 +64,15 @@ void YieldMemoryFirst() {
 
 }  // namespace
 
-Standby::Standby(int kept_descriptor, const std::function<void()>& prepare,
-                 const std::function<void()>& work) {
+Standby::Standby(int kept_descriptor, const Tasks& tasks) {
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
   const BareForks bare;
   pid_ = fork();
-  if (pid_ == 0) StandBy(ends[0], kept_descriptor, prepare, work);
+  if (pid_ == 0) StandBy(ends[0], kept_descriptor, tasks);
   close(ends[0]);
   lifeline_ = ends[1];
+  if (pid_ > 0) AwaitByteOrEnd(lifeline_);
 }
 
 Standby::~Standby() {

@@ -12,9 +12,15 @@ namespace doppio {
 // log, use a GPU or a library of ranks, or take a lock that another thread may hold.
 class Standby {
  public:
-  // The fork calls `prepare` at once. Of the open files it keeps only `kept_descriptor`.
-  Standby(int kept_descriptor, const std::function<void()>& prepare,
-          const std::function<void()>& work);
+  struct Tasks {
+    // Copies what the fork needs of shared memory. The constructor waits for it.
+    std::function<void()> copy;
+    std::function<void()> prepare;  // The fork calls it next.
+    std::function<void()> work;
+  };
+
+  // Of the open files, the fork keeps only `kept_descriptor`.
+  Standby(int kept_descriptor, const Tasks& tasks);
   Standby(const Standby&) = delete;
   Standby& operator=(const Standby&) = delete;
   // Ends the fork.
@@ -25,7 +31,7 @@ class Standby {
 
  private:
   pid_t pid_ = -1;
-  int lifeline_ = -1;  // The pipe that closes when this process dies.
+  int lifeline_ = -1;  // The socket that closes when this process dies.
 };
 
 }  // namespace doppio

@@ -16,8 +16,8 @@ namespace doppio::plain {
 namespace {
 
 // Norms are summed over slices that are cut by the ranges' sizes alone, so that the number of
-// threads cannot change them. A slice is short enough for sums in floats, and long enough to hide a
-// call.
+// ranks and threads cannot change them. A slice is short enough for sums in floats, and long enough
+// to hide a call.
 constexpr int64_t kNormSliceFloats = 4096;
 
 std::vector<Range> NormSlicesOf(Range range) {
@@ -52,12 +52,13 @@ class SolverUpdater {
   void operator()(const Operands& m) const {
     if (std::isnan(*m.in(2))) return;
     const float* rates = slices_.empty() ? nullptr : MeasureRates(m);
-    // Each thread takes an even part of the flat buffer, so that large and small parameters make
-    // one parallel loop.
-    ParallelFor(threads_, floats_, kElementGrain, [&](Share share) {
+    // Each rank and thread takes an even part of the flat buffer, so that large and small
+    // parameters make one parallel loop.
+    const Share own = m.host.OfFlatBuffer(floats_);
+    ParallelFor(threads_, own.size(), kElementGrain, [&](Share share) {
       for (const Segment& segment : op_.segments) {
-        const int64_t begin = std::max(segment.range.begin, share.begin);
-        const int64_t end = std::min(segment.range.end(), share.end);
+        const int64_t begin = std::max(segment.range.begin, own.begin + share.begin);
+        const int64_t end = std::min(segment.range.end(), own.begin + share.end);
         if (begin >= end) continue;
         simd::WeightUpdate update = UpdateAt(m, segment, begin);
         if (rates != nullptr) update.rate = rates[&segment - op_.segments.data()];
@@ -91,12 +92,11 @@ class SolverUpdater {
   }
 
   const float* MeasureRates(const Operands& m) const {
-    auto* sums = reinterpret_cast<simd::BlobSquares*>(m.workspace);
-    ParallelFor(threads_, std::ssize(slices_), kElementGrain / kNormSliceFloats, [&](Share share) {
-      for (int64_t i = share.begin; i < share.end; ++i) {
-        const auto& [segment, range] = slices_[i];
-        sums[i] = kernels_.measure(range.count, UpdateAt(m, op_.segments[segment], range.begin));
-      }
+    const std::span sums(reinterpret_cast<simd::BlobSquares*>(m.workspace), slices_.size());
+    m.host.Barrier();  // A slice may lie in another rank's part of the flat buffers.
+    m.host.AllGather(sums, threads_, kElementGrain / kNormSliceFloats, [&](int64_t i) {
+      const auto& [segment, range] = slices_[i];
+      return kernels_.measure(range.count, UpdateAt(m, op_.segments[segment], range.begin));
     });
     float* rates = m.workspace + sums_floats();
     size_t slice = 0;
@@ -150,13 +150,9 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
   }
   return {[op, slices, threads = request.threads(), &simd = request.simd()](const Operands& m) {
             const std::span sums(reinterpret_cast<double*>(m.workspace), slices.size());
-            ParallelFor(
-                threads, std::ssize(slices), kElementGrain / kNormSliceFloats, [&](Share share) {
-                  for (int64_t i = share.begin; i < share.end; ++i) {
-                    sums[i] =
-                        simd.update.sum_of_squares(slices[i].count, m.in(0) + slices[i].begin);
-                  }
-                });
+            m.host.AllGather(sums, threads, kElementGrain / kNormSliceFloats, [&](int64_t i) {
+              return simd.update.sum_of_squares(slices[i].count, m.in(0) + slices[i].begin);
+            });
             const auto norm =
                 static_cast<float>(std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)));
             const auto is_finite = [](float value) { return std::isfinite(value); };
@@ -170,12 +166,13 @@ Kernel MakeKernel(const ops::GradientNorm& op, const KernelRequest& request) {
 }
 DOPPIO_REGISTER_KERNEL(kPlain, GradientNorm);
 
-Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*request*/) {
-  return {[op](const Operands& m) {
+Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& request) {
+  return {[op, floats = request.in(0).count()](const Operands& m) {
     if (std::isnan(*m.in(2))) return;
+    const Share own = m.host.OfFlatBuffer(floats);
     for (const auto& [range, decay] : op.segments) {
       const float kept = PowerOf(decay, m.state.shards);
-      for (int64_t i = range.begin; i < range.end(); ++i) {
+      for (int64_t i = std::max(range.begin, own.begin); i < std::min(range.end(), own.end); ++i) {
         m.in_place(0)[i] = kept * m.in(0)[i] + m.in(1)[i];
       }
     }
