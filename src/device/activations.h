@@ -142,7 +142,7 @@ DOPPIO_FORMULA V SlopeAtInput(const F& f, V x) {
       return x <= -3 ? V{} : x >= 3 ? one : x * (1.0F / 3) + 0.5F;
     case ActivationKind::kHardSigmoid: {
       const V line = f.a * x + f.b;
-      return line > 0 && line < 1 ? V{} + f.a : V{};
+      return line > 0.0F && line < 1.0F ? V{} + f.a : V{};
     }
     case ActivationKind::kPower:
       break;

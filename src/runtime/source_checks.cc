@@ -46,6 +46,12 @@ std::vector<std::set<int>> LabelsOfStores(const Graph& graph) {
   return labels;
 }
 
+// Whether an output of the node has the classes of its inputs, as labels or as soft targets.
+bool KeepsLabels(const Node& node) {
+  const auto* concat = node.As<ops::Concat>();
+  return node.type().is_identity || node.Is<ops::Mix>() || (concat != nullptr && concat->axis == 0);
+}
+
 // For each layer whose scores meet labels, by its name: the data layers whose labels those are.
 // Labels that the net computes, for example by adding an offset, are no longer a store's.
 std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph) {
@@ -53,9 +59,7 @@ std::map<std::string, std::set<int>> LabelLayersByClassifier(const Graph& graph)
   std::vector<int> classifiers(graph.values.size(), -1);  // The last layer with weights.
   std::map<std::string, std::set<int>> found;
   for (const Node& node : graph.nodes) {
-    const auto* concat = node.As<ops::Concat>();
-    const bool keeps_labels =
-        node.type().is_identity || node.Is<ops::Mix>() || (concat != nullptr && concat->axis == 0);
+    const bool keeps_labels = KeepsLabels(node);
     for (const ValueId output : node.outputs) {
       for (const ValueId input : node.inputs) {
         if (input == kNoValue || output == kNoValue) continue;

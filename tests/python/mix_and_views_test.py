@@ -59,7 +59,8 @@ class MixAndViews(Workspace):
         soften = 'layer { name: "soft" type: "Softmax" bottom: "fc" top: "soft" }\n'
         self.write_job(net_with(loss=soften).replace('bottom: "label"', 'bottom: "soft"'))
         self.run_program(f"caffe test {MODEL} --iterations=all --confusion=matrix.csv")
-        matrix = np.loadtxt(self.folder / "matrix.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3))
+        rows = self.read("matrix.csv").splitlines()[1:]
+        matrix = np.loadtxt(rows, delimiter=",", usecols=(1, 2, 3))
         counts = np.bincount(self.features("fc").argmax(axis=1), minlength=3)
         np.testing.assert_array_equal(matrix, np.diag(counts))
 
