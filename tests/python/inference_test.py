@@ -117,3 +117,21 @@ class Inference(Workspace):
                 os._exit(status)
         self.assertEqual(os.waitpid(child, 0)[1], 0)
         self.assert_current(self.net)
+
+
+class NotANumber(Workspace):
+    def test_it_passes_the_relu_of_an_inner_product(self):
+        for outputs in (2, 200):  # Our own product, and oneDNN's.
+            self.write(
+                "net.prototxt",
+                f"""input: "x" input_shape {{ dim: 2 dim: 300 }}
+                layer {{ name: "y" type: "InnerProduct" bottom: "x" top: "y"
+                  inner_product_param {{ num_output: {outputs} }} }}
+                layer {{ name: "relu" type: "ReLU" bottom: "y" top: "y" }}""",
+            )
+            net = caffe.Net(str(self.folder / "net.prototxt"), caffe.TEST)
+            weights = net.params["y"][0].data
+            weights[...] = np.random.default_rng(1).integers(-3, 4, weights.shape)
+            x = np.ones((2, 300), np.float32)
+            x[0, 7] = np.nan
+            np.testing.assert_array_equal(net.forward(x=x)["y"], np.maximum(x @ weights.T, 0))

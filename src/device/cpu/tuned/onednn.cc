@@ -196,12 +196,13 @@ Kernel MatMulBlock(const ops::MatMul& op, const KernelRequest& request, int64_t 
       {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, stored_b), b)},
       {DNNL_ARG_DST, sequence.Output(y)}};
   if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(op.relu), a, b, bias, y), arguments);
+  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(/*relu=*/false), a, b, bias, y),
+                  arguments);
   return std::move(sequence).Finish();
 }
 
-std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
-  if (std::optional<Kernel> small = SmallProduct(op, request)) return small;
+// Computes all of the product but its ReLU.
+Kernel LargeProduct(const ops::MatMul& op, const KernelRequest& request) {
   const Shape& y = request.out().shape;
   // oneDNN would wake all of many threads for a product that is worth only a few.
   constexpr int64_t kSmallProduct = 32 << 20;
@@ -225,6 +226,24 @@ std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& req
          rows.begin * y[1] + columns.begin});
   }
   return KernelOfPieces(request, pieces);
+}
+
+// Follows `kernel` with a ReLU of its dense output. That of oneDNN would turn a NaN into 0.
+Kernel WithRelu(Kernel kernel, const KernelRequest& request) {
+  kernel.run = [run = std::move(kernel.run), &simd = request.simd(), count = request.out().count(),
+                threads = request.threads()](const Operands& m) {
+    run(m);
+    ParallelFor(threads, count, 4 * kElementGrain, [&](Share share) {
+      float* y = m.out() + share.begin;
+      simd.elementwise.combine(share.size(), y, 1, nullptr, 0, /*relu=*/true, y);
+    });
+  };
+  return kernel;
+}
+
+std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  if (std::optional<Kernel> small = SmallProduct(op, request)) return small;
+  return op.relu ? WithRelu(LargeProduct(op, request), request) : LargeProduct(op, request);
 }
 DOPPIO_REGISTER_KERNEL(kTuned, MatMul, .fuses = Always);
 
