@@ -39,6 +39,15 @@ class Reproducible(ClusterTest):
         job = self.need(start, cluster, ranks, [*prefix, *self.command], self.folder)
         return self.assert_same_bits(job)
 
+    def test_ranks_share_the_update_if_every_host_has_enough(self):
+        net, solver = self.folder / "net.prototxt", self.folder / "solver.prototxt"
+        net.write_text(net.read_text().replace("num_output: 129", "num_output: 600"))
+        solver.write_text(solver.read_text() + "local_lr_auto: true")
+        self.train_alone(shards=9)
+        cluster = self.make_cluster(2)
+        self.assertIn("share the update", self.check(start_over_zeromq, cluster, [4, 5]))
+        self.assertNotIn("share the update", self.check(start_over_zeromq, cluster, [4, 1]))
+
     def test_on_several_hosts(self):
         self.train_alone(shards=11)
         cluster = self.make_cluster(3)
