@@ -107,6 +107,7 @@ ProgressBar::ProgressBar(const Task& task)
       units_per_step_(static_cast<double>(std::max<int64_t>(task.images_per_step, 1))) {
   if (Terminal::shown == nullptr) return;
   outer_ = std::exchange(Terminal::newest_bar, this);
+  if (outer_ != nullptr) line_.score = outer_->line_.score;
   Terminal::shown->Show(&line_);
 }
 
@@ -115,6 +116,11 @@ ProgressBar::~ProgressBar() {
   Terminal::newest_bar = outer_;
   if (outer_ != nullptr) outer_->lap_start_ += Clock::now() - made_;
   Terminal::shown->Show(outer_ != nullptr ? &outer_->line_ : nullptr);
+}
+
+void ProgressBar::SetScore(const std::optional<ProgressLine::Score>& score) {
+  line_.score = score;
+  if (Terminal::newest_bar == this) Terminal::shown->Show(&line_);
 }
 
 void ProgressBar::Advance(int64_t steps, std::optional<double> loss) {

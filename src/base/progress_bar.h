@@ -31,6 +31,8 @@ class ProgressBar {
 
   // Counts `steps` as done. The bar shows a running mean of the losses passed here.
   void Advance(int64_t steps = 1, std::optional<double> loss = std::nullopt);
+  // Shows the latest test's score, here and in the bars that are made while this one lives.
+  void SetScore(const std::optional<ProgressLine::Score>& score);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <vector>
+#include <string_view>
 
 #include "base/text.h"
 
@@ -34,14 +34,22 @@ std::string ProgressLine::Draw(int columns, bool fancy) const {
       rate ? fmt::format("  {:>7} {}/s",
                          *rate < 100 ? fmt::format("{:.1f}", *rate) : Grouped(*rate), unit)
            : "";
-  std::string score = loss ? fmt::format("  loss {:<#6.4g}", *loss) : "";
+  std::string mean_loss = loss ? fmt::format("  loss {:<#6.4g}", *loss) : "";
   std::string left = seconds_left ? fmt::format("  {:>5} left", ClockTime(*seconds_left)) : "";
+  const auto scored = [&](std::string_view name) {
+    return score ? fmt::format("  {} {:<#6.4g}", name, score->value) : "";
+  };
+  std::string test = scored(score ? score->name : "");
 
   const auto figures = [&] {
-    return fmt::format(" {:>3}%{}{}{}{}", static_cast<int>(100 * share), count, score, speed, left);
+    return fmt::format(" {:>3}%{}{}{}{}{}", static_cast<int>(100 * share), count, mean_loss, test,
+                       speed, left);
   };
   const auto room = [&] { return columns - static_cast<int>(task.size() + figures().size()); };
-  for (std::string* part : {&count, &speed, &score, &left}) {
+  // So that 80 columns hold both a score and a bar.
+  if (score && room() <= kShortestBar) count.clear();
+  if (score && room() <= kShortestBar) test = scored("test");
+  for (std::string* part : {&count, &speed, &mean_loss, &left, &test}) {
     if (room() < 0) part->clear();
   }
   if (room() <= kShortestBar) return (task + figures()).substr(0, std::max(columns, 0));

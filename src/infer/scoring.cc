@@ -10,8 +10,8 @@
 #include "format/io/output_guard.h"
 #include "infer/class_names.h"
 #include "infer/commands.h"
-#include "infer/confusion.h"
 #include "infer/model.h"
+#include "observe/confusion.h"
 #include "observe/log_lines.h"
 #include "runtime/batch_files.h"
 #include "runtime/tester.h"
@@ -123,7 +123,12 @@ void Score(Job& job, const ScoreRequest& request) {
 
   const PhaseScope phase(Phase::kTesting);
   const auto count_classes = [&](const StepState& /*state*/, const Executor& executor) {
-    if (confusion) confusion->Add(executor);
+    if (!confusion || confusion->Add(executor)) return;
+    const std::string& scores = confusion->watched()[0];
+    throw Error("--per_class",
+                fmt::format("blob \"{}\" has become {}, but had {} classes", scores,
+                            executor.Read(scores).shape.ToString(), confusion->classes()),
+                "keep the number of classes the same in all batches");
   };
   BatchMean mean;
   std::optional<ProgressBar> bar(

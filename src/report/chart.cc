@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/text.h"
 #include "report/html.h"
 
 namespace doppio {
@@ -139,6 +140,10 @@ std::string LineOf(const Curve& curve, const ChartAxis& x, const ChartAxis& y) {
   const std::string band = curve.values->size() > kMostPoints
                                ? fmt::format(R"(<polygon points="{}{}"/>)", upper, lower)
                                : "";
+  if (curve.best != nullptr && IsDrawn(curve.best->second)) {
+    markers += fmt::format(R"(<circle class="best" cx="{:.1f}" cy="{:.1f}" r="7"/>)",
+                           x.At(static_cast<double>(curve.best->first)), y.At(curve.best->second));
+  }
   return fmt::format(R"(<g class="curve c{}{}">{}<polyline points="{}"/>{}</g>)", curve.color,
                      curve.dashed ? " dashed" : "", band, line, markers);
 }
@@ -162,9 +167,14 @@ std::string Chart(const std::string& title, const std::vector<Curve>& curves, in
   std::string legend;
   for (const Curve& curve : curves) {
     svg += LineOf(curve, x, y);
-    legend += fmt::format(R"(<li><i class="c{}{}"></i>{} <b>{}</b></li>)", curve.color,
+    const std::string best =
+        curve.best == nullptr
+            ? ""
+            : fmt::format(", best <b>{}</b> at {}", ShortNumber(curve.best->second),
+                          Grouped(static_cast<double>(curve.best->first)));
+    legend += fmt::format(R"(<li><i class="c{}{}"></i>{} <b>{}</b>{}</li>)", curve.color,
                           curve.dashed ? " dashed" : "", HtmlText(curve.label),
-                          ShortNumber(curve.values->rbegin()->second));
+                          ShortNumber(curve.values->rbegin()->second), best);
   }
   return fmt::format(R"(<figure><h2>{0}</h2><ul class="legend">{1}</ul>)"
                      R"(<svg viewBox="0 0 {2} {3}" role="img" aria-label="{0}">{4}</svg></figure>)"

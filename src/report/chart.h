@@ -12,6 +12,7 @@ struct Curve {
   const Metrics::Values* values = nullptr;
   int color = 0;  // The page's style has the classes c0 to c7.
   bool dashed = false;
+  const Metrics::Values::value_type* best = nullptr;  // One of `values` to mark, if any.
 };
 
 // Returns a <figure> with the curves over iterations `first` to `last`, and a legend that gives

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "format/io/output_guard.h"
 #include "report/chart.h"
+#include "report/class_figures.h"
 #include "report/html.h"
 #include "report/net_picture.h"
 #include "report/page_style.h"
@@ -77,6 +79,24 @@ bool IsShown(const Metrics::Column& column, const Metrics& metrics,
          });
 }
 
+// Returns the earliest of the best values of a test's output, or null.
+const Metrics::Values::value_type* BestOf(const RunRecord& run, const std::string& column) {
+  if (!column.starts_with("test") || column.ends_with(']')) return nullptr;
+  const auto known = run.least_is_best.find(column);
+  const bool least =
+      known != run.least_is_best.end()
+          ? known->second
+          : column.find("loss") != std::string::npos || column.find("error") != std::string::npos;
+  const Metrics::Values::value_type* best = nullptr;
+  for (const auto& point : run.metrics[column]) {
+    if (!std::isfinite(point.second)) continue;
+    if (best == nullptr || (least ? point.second < best->second : point.second > best->second)) {
+      best = &point;
+    }
+  }
+  return best;
+}
+
 std::string ChartsOf(std::span<const RunRecord> runs) {
   std::map<std::pair<int, std::string>, std::vector<Curve>> charts;
   std::set<int64_t> ends;
@@ -88,15 +108,17 @@ std::string ChartsOf(std::span<const RunRecord> runs) {
       auto [order, title, label] = SlotOf(column.name);
       if (column.name == Metrics::kLoss && HasSeveralLosses(metrics)) label += ", all losses";
       std::vector<Curve>& curves = charts[{order, title}];
+      const auto* best = BestOf(runs[index], column.name);
       if (runs.size() > 1) {
         curves.push_back({runs[index].name + ", " + label, &column.values, index % kColors,
-                          label.starts_with("test")});
+                          label.starts_with("test"), best});
       } else if (label == "train") {
         curves.insert(curves.begin(), {label, &column.values});
       } else {
         const auto others =
             std::ranges::count_if(curves, [](const Curve& c) { return c.color > 0; });
-        curves.push_back({label, &column.values, 1 + static_cast<int>(others) % (kColors - 1)});
+        curves.push_back(
+            {label, &column.values, 1 + static_cast<int>(others) % (kColors - 1), false, best});
       }
     }
   }
@@ -145,6 +167,12 @@ std::string TotalsOf(std::span<const RunRecord> runs) {
                               : slot.order < 2            ? slot.label + " " + slot.title
                                                           : slot.title);
   }
+  const auto score = std::ranges::find_if(
+      columns, [](const std::string& column) { return column.starts_with("test"); });
+  if (score != columns.end()) {
+    const ChartSlot slot = SlotOf(*score);
+    html += "<th>best " + HtmlText(slot.label + " " + slot.title);
+  }
   for (int index = 0; index < std::ssize(runs); ++index) {
     const RunRecord& run = runs[index];
     int64_t last = 0;
@@ -157,6 +185,11 @@ std::string TotalsOf(std::span<const RunRecord> runs) {
     }
     html += "<td>" + Grouped(static_cast<double>(last));
     for (const std::string& column : columns) html += "<td>" + TotalOf(run.metrics, column);
+    if (score == columns.end()) continue;
+    const auto* best = BestOf(run, *score);
+    html += best == nullptr ? "<td>-"
+                            : fmt::format("<td>{} at {}", ShortNumber(best->second),
+                                          Grouped(static_cast<double>(best->first)));
   }
   return fmt::format(R"(<figure class="wide"><table class="totals">{}</table></figure>)", html);
 }
@@ -207,12 +240,13 @@ std::string ReportPage(std::span<const RunRecord> runs) {
 <style>{1}</style>
 <h1>{0}</h1><p>{2}</p>
 <main>{3}
-{4}{5}{6}</main>
+{4}{8}{5}{6}</main>
 </html>
 )",
                      is_one ? HtmlText(runs[0].name) : fmt::format("{} runs", runs.size()),
                      kPageStyle, fmt::join(facts, " &#183; "), TotalsOf(runs), ChartsOf(runs),
-                     TimesOf(runs), NetsOf(runs), kPageStart);
+                     TimesOf(runs), NetsOf(runs), kPageStart,
+                     is_one ? ClassFigures(runs[0].last_test) : "");
 }
 
 bool IsReportPage(const std::string& path) {

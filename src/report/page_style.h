@@ -34,6 +34,16 @@ svg { display: block } svg text { font-size: 11px; fill: var(--faint) }
 .curve { fill: var(--c) } .curve polygon { opacity: .18 }
 .curve polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: round }
 .dashed polyline { stroke-dasharray: 4 3 } .shy { opacity: 0 } .shy:hover { opacity: 1 }
+.best { fill: none; stroke: var(--c); stroke-width: 1.8 }
+.matrix { width: auto; margin-top: 6px; font-size: 13px }
+.matrix td { border: 1px solid var(--line); padding: 5px 7px; min-width: 20px; text-align: center;
+             white-space: nowrap }
+.matrix tr:first-child th { padding: 0 0 6px; text-align: center; vertical-align: bottom }
+.matrix span { writing-mode: vertical-rl; rotate: 180deg; max-height: 120px }
+.mistakes { display: grid; grid-template-columns: repeat(auto-fill, 96px); gap: 10px 14px;
+            list-style: none; margin: 8px 0 0; padding: 0; font-size: 12px; color: var(--faint) }
+.mistakes img { display: block; width: 96px; height: 96px; object-fit: contain; border-radius: 4px }
+.mistakes b { color: var(--ink); font-weight: 600 }
 .scroll { max-height: 640px; overflow: auto }
 .times td, .times th { white-space: nowrap } .times td:nth-child(2) { width: 60% }
 .shares { display: flex; height: 14px; border-radius: 4px; overflow: hidden }

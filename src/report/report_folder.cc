@@ -168,6 +168,11 @@ void ReportFolder::Add(int64_t iteration, const std::vector<Reading>& readings) 
   if (Clock::now() >= next_save_) Save();
 }
 
+void ReportFolder::SetLastTest(Classification test) {
+  run_.last_test = std::move(test);
+  saved_ = false;
+}
+
 void ReportFolder::AddTimes(const std::vector<RankTime>& ranks) {
   if (run_.ranks.size() != ranks.size()) run_.ranks.assign(ranks.size(), {});
   for (size_t rank = 0; rank < ranks.size(); ++rank) {

@@ -45,6 +45,7 @@ class ReportFolder {
 
   // Records readings. The table and the page on disk are updated within seconds.
   void Add(int64_t iteration, const std::vector<Reading>& readings);
+  void SetLastTest(Classification test);
   void AddTimes(const std::vector<RankTime>& ranks);
   void Save();
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "report/metrics.h"
@@ -23,6 +26,21 @@ struct DrawnLayer {
   std::string shape;  // The shape of the first top.
 };
 
+// How a net classified the samples of one test.
+struct Classification {
+  struct Mistake {
+    int64_t label = 0;
+    int64_t choice = 0;
+    std::string png;
+  };
+
+  int64_t iteration = 0;
+  int64_t classes = 0;
+  std::vector<std::string> names;  // A class without one is shown as its number.
+  std::map<std::pair<int64_t, int64_t>, int64_t> counts;  // By label and predicted class.
+  std::vector<Mistake> mistakes;                          // The worst comes first.
+};
+
 // All that a report's page shows of one run. Any part may be empty.
 struct RunRecord {
   std::string name;
@@ -30,6 +48,9 @@ struct RunRecord {
   Metrics metrics;
   std::vector<RankTime> ranks;
   std::vector<DrawnLayer> layers;
+  Classification last_test;
+  // By column of the metrics. For a column that is not here, its name decides.
+  std::map<std::string, bool> least_is_best;
 };
 
 }  // namespace doppio

@@ -113,13 +113,15 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
 }
 
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
-                 const std::function<void(float loss)>& between_batches) {
+                 const std::function<void(float loss)>& between_batches,
+                 const Stepper::ShardObserver& after_batch) {
   StepScores scores(job, stepper.executor(), batches);
   // `between_batches` is called only before batches that every rank has, since a rank's last batch
   // may start sums.
   int64_t pauses = between_batches ? batches / job.team.size() - 1 : 0;
   stepper.Forward(batches, [&](const StepState& state, const Executor& executor) {
     scores.Add(state, executor);
+    if (after_batch) after_batch(state, executor);
     if (pauses-- > 0) between_batches(executor.loss());
   });
   return scores.Mean();

@@ -76,6 +76,7 @@ std::vector<Scores> ScoreBatches(Job& job, Stepper& stepper, int64_t batches,
 // `between_batches` equally often, with the loss of their last batch, so it may run collectives. If
 // it throws, the step leaves no trace.
 Scores ScoreMean(Job& job, Stepper& stepper, int64_t batches,
-                 const std::function<void(float loss)>& between_batches = nullptr);
+                 const std::function<void(float loss)>& between_batches = nullptr,
+                 const Stepper::ShardObserver& after_batch = nullptr);
 
 }  // namespace doppio

@@ -28,30 +28,33 @@ TestLength TestLengthOf(const SolverDefinition& definition, Net& net, int test) 
                               "give the solver a test_iter, the number of batches to test"));
 }
 
-Tester::Tester(Job& job, Net& net, const TestLength& length, bool keeps_blobs)
+Tester::Tester(Job& job, Net& net, const TestLength& length, bool keeps_blobs,
+               const std::vector<std::string>& watched)
     : job_(job),
       net_(net),
       length_(length),
       first_(job, net,
              {.most_shards = std::max<int64_t>(length.batches, 1),
-              .pass = {.samples = length.batches > 0 ? 0 : length.rest}}) {
+              .pass = {.keep = watched, .samples = length.batches > 0 ? 0 : length.rest}}) {
   first_.KeepBlobs(keeps_blobs);
   if (length.batches == 0 || length.rest == 0) return;
-  last_.emplace(job, net, Stepper::Options{.pass = {.samples = length.rest}});
+  last_.emplace(job, net, Stepper::Options{.pass = {.keep = watched, .samples = length.rest}});
   last_->KeepBlobs(keeps_blobs);
   last_->executor().Compile();
 }
 
-Scores Tester::Run(const std::function<void(float loss)>& between_batches) {
+Scores Tester::Run(const std::function<void(float loss)>& between_batches,
+                   const Stepper::ShardObserver& after_batch) {
   if (length_.is_whole) net_.stores().Restart();
-  Scores mean = ScoreMean(job_, first_, first_.most_shards(), between_batches);
+  Scores mean = ScoreMean(job_, first_, first_.most_shards(), between_batches, after_batch);
   if (!last_) return mean;
   // The short batch is read as a full one, so an output with a row for each record counts as one
   // whose size has changed.
   const std::vector<NetOutput>& outputs = first_.executor().outputs();
   Scores rest(outputs);
-  last_->Forward(1, [&](const StepState& /*state*/, const Executor& executor) {
+  last_->Forward(1, [&](const StepState& state, const Executor& executor) {
     rest = Scores(outputs, executor.loss(), [&](TopId top) { return executor.Read(top); });
+    if (after_batch) after_batch(state, executor);
   });
   Scores::SumOverRanks(job_.team, {&rest, 1});
   const int64_t records = length_.batches * *net_.stores().batch_size() + length_.rest;

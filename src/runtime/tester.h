@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "runtime/evaluation.h"
 
@@ -29,17 +31,19 @@ TestLength TestLengthOf(const SolverDefinition& definition, Net& net, int test);
 // Runs the tests of one net over all ranks. All ranks make the same calls; each may throw Error.
 class Tester {
  public:
-  // With `keeps_blobs`, the net keeps the blobs of each rank's last batch. Requires: the job has
-  // all its nets.
-  Tester(Job& job, Net& net, const TestLength& length, bool keeps_blobs);
+  // With `keeps_blobs`, the net keeps the blobs of each rank's last batch. `watched` are the blobs
+  // that Run's `after_batch` reads. Requires: the job has all its nets.
+  Tester(Job& job, Net& net, const TestLength& length, bool keeps_blobs,
+         const std::vector<std::string>& watched = {});
 
   const TestLength& length() const { return length_; }
   Executor& executor() { return first_.executor(); }
   bool changes_weights() const { return first_.changes_weights(); }
 
-  // Returns the mean of the batches' scores, each weighted by its records. `between_batches` is as
+  // Returns the mean of the batches' scores, each weighted by its records. The callbacks are as
   // for ScoreMean. Requires: the test has a batch.
-  Scores Run(const std::function<void(float loss)>& between_batches);
+  Scores Run(const std::function<void(float loss)>& between_batches,
+             const Stepper::ShardObserver& after_batch = nullptr);
 
  private:
   Job& job_;

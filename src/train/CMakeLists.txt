@@ -4,4 +4,4 @@ target_sources(doppio PRIVATE
   resumption.cc run_identity.cc run_report.cc snapshots/prefix_claim.cc snapshots/rescue.cc
   snapshots/snapshot_choice.cc snapshots/snapshot_content.cc snapshots/snapshot_room.cc
   snapshots/snapshot_writer.cc snapshots/standby.cc solver_settings.cc training_loop.cc
-  training_state.cc)
+  training_state.cc test_review.cc)

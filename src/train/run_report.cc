@@ -84,6 +84,24 @@ RunRecord DescribeRun(const Job& job, const SolverDefinition& definition, Net& t
   return run;
 }
 
+// By the report's columns: losses, and what the solver says of its best_output.
+std::map<std::string, bool> DirectionsOfTests(const caffe::SolverParameter& solver,
+                                              const std::vector<Net*>& nets) {
+  std::map<std::string, bool> least_is_best;
+  for (int test = 0; test + 1 < std::ssize(nets); ++test) {
+    for (const Graph::Blob& output : nets[1 + test]->graph().results) {
+      const std::string column = Metrics::OfOutputs(test, {{output.name}}).at(0).name;
+      const bool is_chosen = test == solver.best_test_net() && output.name == solver.best_output();
+      if (is_chosen && solver.best_mode() != caffe::SolverParameter::AUTO) {
+        least_is_best[column] = solver.best_mode() == caffe::SolverParameter::MIN;
+      } else if (is_chosen || output.loss_weight != 0) {
+        least_is_best[column] = output.loss_weight != 0;
+      }
+    }
+  }
+  return least_is_best;
+}
+
 ReportFolder::Lineage LineageIn(const std::filesystem::path& folder, const proto::Run& run) {
   proto::Run reported;  // The first release did not name a report's run, nor a snapshot's.
   if (std::error_code ignored; std::filesystem::exists(folder / ReportFolder::kRunFile, ignored)) {
@@ -145,6 +163,7 @@ void RunReport::Open(const Job& job, const SolverDefinition& definition,
                      const proto::Run& run) {
   if (path_.empty()) return;
   RunRecord record = DescribeRun(job, definition, *nets[0], shards);
+  record.least_is_best = DirectionsOfTests(definition.solver, nets);
   record.facts.push_back("run " + NameOfRun(run.id()));
   folder_.emplace(path_, std::move(record), first_iteration, LineageIn(path_, run));
   WriteFileAtomically(std::filesystem::path(path_) / ReportFolder::kRunFile, TextOfRun(run));
@@ -181,6 +200,10 @@ void RunReport::AddDisplay(int iteration, float loss, float rate, const Scores& 
 
 void RunReport::AddTest(int iteration, int test_net, const Scores& outputs) {
   if (folder_) folder_->Add(iteration, ReadingsOf(test_net, outputs));
+}
+
+void RunReport::SetLastTest(Classification test) {
+  if (folder_) folder_->SetLastTest(std::move(test));
 }
 
 void RunReport::Save() {

@@ -34,10 +34,14 @@ class RunReport {
   // Writes the job's resolved settings. Call it once they are about to be used. Throws Error.
   void RecordSettings();
 
+  // Whether Prepare was called.
+  bool is_wanted() const { return !path_.empty(); }
+
   void AddLoss(int iteration, float loss);
   void AddDisplay(int iteration, float loss, float rate, const Scores& outputs,
                   const Throughput& pace);
   void AddTest(int iteration, int test_net, const Scores& outputs);
+  void SetLastTest(Classification test);
   // Writes the report now, so that a job which is killed after a snapshot has reported all that
   // came before.
   void Save();

@@ -11,6 +11,7 @@
 #include "base/progress_bar.h"
 #include "base/text.h"
 #include "base/trace.h"
+#include "base/utf8.h"
 #include "observe/log_lines.h"
 #include "train/commands.h"
 #include "train/rate_schedule.h"
@@ -26,6 +27,26 @@ struct TestAbandoned : std::exception {};
 
 bool IsMultiple(int64_t iteration, int interval) {
   return interval > 0 && iteration % interval == 0;
+}
+
+// Returns the output `wanted`, or else the first single number that is no loss, or else the loss.
+ProgressLine::Score MainScoreOf(const Scores& scores, const std::string& wanted) {
+  const std::vector<Output> outputs = scores.outputs();
+  const auto main = std::ranges::find_if(outputs, [&](const Output& output) {
+    if (!wanted.empty()) return output.name == wanted;
+    return output.loss_weight == 0 && std::ranges::count(outputs, output.name, &Output::name) == 1;
+  });
+  if (main == outputs.end() || main->loss_weight != 0) {
+    return {"test loss", main == outputs.end() ? scores.loss() : main->value};
+  }
+  return {Printable(main->name), main->value};
+}
+
+// Only rank 0 knows. It is a collective.
+bool HasReport(Team& team, const RunReport& report) {
+  bool is_wanted = report.is_wanted();
+  team.Broadcast(std::as_writable_bytes(std::span(&is_wanted, 1)));
+  return is_wanted;
 }
 
 }  // namespace
@@ -48,7 +69,12 @@ TrainingLoop::TrainingLoop(Job& job, TrainingState& state, bool keeps_blobs)
   LogPlans(*nets[0], steppers_[0].executor().Compile());
   for (int test = 0; test + 1 < std::ssize(nets); ++test) {
     Net& net = *nets[1 + test];
-    testers_.emplace_back(job, net, TestLengthOf(definition_, net, test), keeps_blobs);
+    std::vector<std::string> watched;
+    if (test == settings_.best_test_net() && Confusion::Suits(net) &&
+        HasReport(job.team, state.report())) {
+      watched = review_.emplace(job, net).watched();
+    }
+    testers_.emplace_back(job, net, TestLengthOf(definition_, net, test), keeps_blobs, watched);
     state.batch_files().Record(net);
     LogPlans(net, testers_.back().executor().Compile());
   }
@@ -178,7 +204,10 @@ void TrainingLoop::RunIterations(int iterations, bool stops_early) {
   ProgressBar bar({"Training", int64_t{iteration()} + iterations, iteration(),
                    state_.shards() * state_.nets()[0]->stores().batch_size().value_or(0)});
   for (int i = 0; i < iterations && !requests_.stop(); ++i) {
-    if (TestsBetween(iteration(), int64_t{iteration()} + 1)) RunDueTests();
+    if (TestsBetween(iteration(), int64_t{iteration()} + 1)) {
+      RunDueTests();
+      bar.SetScore(latest_score_);
+    }
     if (requests_.stop() || (stops_early && IsOutOfPatience())) break;
     Iterate(keeps_blobs_ && (i + 1 == iterations || hooks_.on_start || hooks_.on_gradients_ready));
     bar.Advance(1, i >= job_.device.lookahead() ? std::optional(loss()) : std::nullopt);
@@ -324,12 +353,21 @@ std::optional<Scores> TrainingLoop::RunTest(int test) {
   const TraceSpan span(Track::kCompute, "Test", "net", test);
   ProgressBar bar(
       {"Testing", batches, 0, state_.nets()[1 + test]->stores().batch_size().value_or(0)});
+  const auto between_batches = [&](float loss) {
+    bar.Advance(job_.team.size(), loss);
+    requests_.Collect();
+    if (requests_.stop()) throw TestAbandoned();
+  };
+  const bool is_main = test == settings_.best_test_net();
+  Stepper::ShardObserver after_batch;
+  if (is_main && review_) {
+    review_->Begin();
+    after_batch = std::bind_front(&TestReview::Add, &*review_);
+  }
   try {
-    Scores scores = testers_[test].Run([&](float loss) {
-      bar.Advance(job_.team.size(), loss);
-      requests_.Collect();
-      if (requests_.stop()) throw TestAbandoned();
-    });
+    Scores scores = testers_[test].Run(between_batches, after_batch);
+    if (is_main) latest_score_ = MainScoreOf(scores, settings_.best_output());
+    if (after_batch) state_.report().SetLastTest(review_->Finish(iteration()));
     LOG_IF(INFO, settings_.test_compute_loss()) << "Test loss: " << scores.loss();
     LogOutputs("Test", scores);
     state_.report().AddTest(iteration(), test, scores);

@@ -5,12 +5,14 @@
 #include <memory>
 #include <optional>
 
+#include "base/progress_line.h"
 #include "runtime/feed/batch_comparison.h"
 #include "runtime/tester.h"
 #include "train/epochs.h"
 #include "train/monitor.h"
 #include "train/requests.h"
 #include "train/snapshots/rescue.h"
+#include "train/test_review.h"
 #include "train/training_state.h"
 
 namespace doppio {
@@ -111,6 +113,9 @@ class TrainingLoop {
   Period snapshot_period_;
   std::deque<Stepper> steppers_;  // The one that trains, then any for the closing loss.
   std::deque<Tester> testers_;
+  // These two follow the test net best_test_net, which by default is the first.
+  std::optional<TestReview> review_;  // Only with a report.
+  std::optional<ProgressLine::Score> latest_score_;
   std::optional<Monitor> monitor_;  // Made at the first step, since that starts its clock.
   Requests requests_;
   std::deque<SolverState> marks_;  // The state now, and before each step that may yet fail.

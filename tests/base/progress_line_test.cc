@@ -19,6 +19,18 @@ TEST(ProgressLine, GivesUpItsPartsInOrderAsTheTerminalNarrows) {
     EXPECT_LE(std::ssize(kHalfWay.Draw(columns, false)), columns);
 }
 
+TEST(ProgressLine, KeepsTheScoreLongest) {
+  ProgressLine line = kHalfWay;
+  line.score = {"accuracy", 0.9375};
+  EXPECT_EQ(line.Draw(83, false),
+            "Training ####-----  50%  loss 0.2500  accuracy 0.9375    5,120 images/s   1:23 left");
+  EXPECT_EQ(line.Draw(79, false),
+            "Training ####-----  50%  loss 0.2500  test 0.9375    5,120 images/s   1:23 left");
+  EXPECT_EQ(line.Draw(28, false), "Training  50%  test 0.9375");
+  for (int columns = 0; columns < 200; ++columns)
+    EXPECT_LE(std::ssize(line.Draw(columns, false)), columns);
+}
+
 TEST(ProgressLine, ShowsOnlyWhatIsKnown) {
   EXPECT_EQ((ProgressLine{"Testing", 0, 5}.Draw(28, false)), "Testing ----------   0%  0/5");
   EXPECT_EQ((ProgressLine{"Testing", 0, 0}.Draw(28, false)), "Testing ########## 100%  0/0");

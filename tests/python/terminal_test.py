@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pty
+import re
 import shlex
 import struct
 import subprocess
@@ -60,7 +61,7 @@ class Terminal(Workspace):
 
     def test_training_shows_a_bar_and_leaves_only_the_log(self):
         bars, lines = self.on_terminal(TRAIN)
-        figures = r" +loss [\d.]+ +[\d,.]+ images/s +\d+:\d\d left$"
+        figures = r" +loss [\d.]+( +accuracy [\d.]+)? +[\d,.]+ images/s +\d+:\d\d left$"
         self.assertRegex("\n".join(bars), r"(?m)^Training #+-+ +33%  1/3" + figures)
         self.assertRegex("\n".join(bars), r"(?m)^Testing #+-+ +33%  1/3" + figures)
         for snapshot in self.folder.glob("*_iter_*"):
@@ -69,6 +70,15 @@ class Terminal(Workspace):
         for line in lines:
             self.assertRegex(line, r"^[IW]\d{4} ")
             self.assertNotIn("left", line)
+
+    def test_the_latest_score_stays_below_the_log(self):
+        bars, lines = self.on_terminal(TRAIN)
+        scores = [float(line.split()[-1]) for line in lines if "Test net output #0: acc" in line]
+        first = next(index for index, bar in enumerate(bars) if "accuracy" in bar)
+        shown = [float(re.search(r"accuracy ([\d.]+)", bar)[1]) for bar in bars[first:]]
+        self.assertEqual(len(scores), 2)
+        self.assertAlmostEqual(shown[0], scores[0], delta=1e-4)
+        self.assertAlmostEqual(shown[-1], scores[1], delta=1e-4)
 
     def test_the_other_programs_show_one_too(self):
         self.train()
@@ -88,7 +98,7 @@ class Terminal(Workspace):
 
     def test_a_narrow_terminal_gets_a_shorter_bar(self):
         bars, _ = self.on_terminal(TRAIN, columns=40)
-        self.assertRegex("\n".join(bars), r"(?m)^Training +33% +loss .* left$")
+        self.assertRegex("\n".join(bars), r"(?m)^Training +33% +test [\d.]+ .* left$")
 
     def test_a_pipe_mpirun_and_a_dumb_terminal_get_plain_lines(self):
         self.assertNotRegex(self.run_program(TRAIN).stderr, "\x1b|Training ")

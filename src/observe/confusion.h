@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -14,6 +15,17 @@ namespace doppio {
 // Counts, for each label, which classes got the best score.
 class Confusion {
  public:
+  // A label that did not get the best score.
+  struct Mistake {
+    int64_t index = 0;  // Among the batch's labels.
+    int64_t label = 0;
+    int64_t choice = 0;
+    float margin = 0;  // By how much the choice's score exceeds the label's.
+  };
+  using Counts = std::map<std::pair<int64_t, int64_t>, int64_t>;  // By label and predicted class.
+
+  // Whether the net has a layer to take the scores and labels from.
+  static bool Suits(const Net& net);
   // Takes the scores and labels from the net's main Accuracy layer, or else from its loss. Throws
   // Error if the net has neither.
   explicit Confusion(Net& net);
@@ -21,9 +33,13 @@ class Confusion {
   // The blobs that Add reads, for PassRequest::keep.
   const std::vector<std::string>& watched() const { return watched_; }
   int64_t classes() const { return classes_; }
+  const Counts& counts() const { return counts_; }
 
-  // Counts the batch that `executor` has just run.
-  void Add(const Executor& executor);
+  // Counts the batch that `executor` has just run. Returns false, and counts nothing, if the scores
+  // have another number of classes than at first.
+  bool Add(const Executor& executor,
+           const std::function<void(const Mistake&)>& on_mistake = nullptr);
+  void Clear() { counts_.clear(); }
   // Sums the counts of all ranks on rank 0. It is a collective.
   void Gather(Team& team);
 
@@ -41,7 +57,7 @@ class Confusion {
   int axis_ = 1;
   int64_t classes_ = 0;
   std::optional<int> ignored_label_;
-  std::map<std::pair<int64_t, int64_t>, int64_t> counts_;  // By label and predicted class.
+  Counts counts_;
 };
 
 }  // namespace doppio

@@ -1,4 +1,4 @@
-#include "infer/confusion.h"
+#include "observe/confusion.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -21,20 +21,27 @@ namespace {
 
 constexpr int64_t kMostClassesInMatrix = 20;
 
-const caffe::LayerParameter& ClassifierOf(const NetDefinition& definition) {
+const caffe::LayerParameter* FindClassifier(const NetDefinition& definition) {
   const std::vector<int> scorers = MainScorers(definition.net);
   for (const char* type : {"Accuracy", "SoftmaxWithLoss"}) {
     for (size_t i = scorers.size(); i-- > 0;) {
       const caffe::LayerParameter& layer = definition.net.layer(scorers[i]);
-      if (layer.type() == type) return layer;
+      if (layer.type() == type) return &layer;
     }
   }
+  return nullptr;
+}
+
+const caffe::LayerParameter& ClassifierOf(const NetDefinition& definition) {
+  if (const caffe::LayerParameter* layer = FindClassifier(definition)) return *layer;
   throw Error(definition.origin.Where(),
               "the net has no Accuracy or SoftmaxWithLoss layer to tell its scores and labels",
               "add an Accuracy layer, or leave out --per_class and --confusion");
 }
 
 }  // namespace
+
+bool Confusion::Suits(const Net& net) { return FindClassifier(net.definition()) != nullptr; }
 
 Confusion::Confusion(Net& net) {
   const caffe::LayerParameter& layer = ClassifierOf(net.definition());
@@ -48,18 +55,14 @@ Confusion::Confusion(Net& net) {
   if (layer.loss_param().has_ignore_label()) ignored_label_ = layer.loss_param().ignore_label();
 }
 
-void Confusion::Add(const Executor& executor) {
+bool Confusion::Add(const Executor& executor,
+                    const std::function<void(const Mistake&)>& on_mistake) {
   const StoredBlob blob = executor.Read(watched_[0]);
   const Shape& shape = blob.shape;
   const std::vector<float>& scores = blob.data;
   std::vector<float> labels = executor.Read(watched_[1]).data;
+  if (shape.rank() <= axis_ || shape[axis_] != classes_) return false;
   const int64_t inner = shape.CountFrom(axis_ + 1);
-  if (shape.rank() <= axis_ || shape[axis_] != classes_) {
-    throw Error("--per_class",
-                fmt::format("blob \"{}\" has become {}, but had {} classes", watched_[0],
-                            shape.ToString(), classes_),
-                "keep the number of classes the same in all batches");
-  }
   const auto best_of = [&](const std::vector<float>& values, int64_t i) {
     const float* own = &values[i / inner * classes_ * inner + i % inner];
     int64_t best = 0;
@@ -81,8 +84,13 @@ void Confusion::Add(const Executor& executor) {
     if (!is_class) continue;
     const auto label = static_cast<int64_t>(labels[i]);
     if (label == ignored_label_) continue;
-    ++counts_[{label, best_of(scores, i)}];
+    const int64_t best = best_of(scores, i);
+    ++counts_[{label, best}];
+    if (best == label || !on_mistake) continue;
+    const float* own = &scores[i / inner * classes_ * inner + i % inner];
+    on_mistake({i, label, best, own[best * inner] - own[label * inner]});
   }
+  return true;
 }
 
 void Confusion::Gather(Team& team) {

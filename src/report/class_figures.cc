@@ -1,0 +1,113 @@
+#include "report/class_figures.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "base/text.h"
+#include "report/html.h"
+
+namespace doppio {
+namespace {
+
+constexpr int64_t kMostClassesDrawn = 20;
+constexpr size_t kMostConfusionsListed = 15;
+
+std::string NameOfClass(const Classification& test, int64_t label) {
+  return label < std::ssize(test.names) ? HtmlText(test.names[label]) : std::to_string(label);
+}
+
+std::map<int64_t, int64_t> SamplesByLabel(const Classification& test) {
+  std::map<int64_t, int64_t> samples;
+  for (const auto& [cell, count] : test.counts) samples[cell.first] += count;
+  return samples;
+}
+
+std::string MatrixTable(const Classification& test) {
+  const std::map<int64_t, int64_t> samples = SamplesByLabel(test);
+  std::string html = R"(<p>Rows are labels, and columns what the net took them for.</p>)"
+                     R"(<div class="scroll"><table class="matrix"><tr><th>)";
+  for (int64_t choice = 0; choice < test.classes; ++choice) {
+    html += fmt::format("<th><span>{}</span>", NameOfClass(test, choice));
+  }
+  for (int64_t label = 0; label < test.classes; ++label) {
+    html += "<tr><th>" + NameOfClass(test, label);
+    for (int64_t choice = 0; choice < test.classes; ++choice) {
+      const auto cell = test.counts.find({label, choice});
+      if (cell == test.counts.end()) {
+        html += "<td>";
+        continue;
+      }
+      const double share = static_cast<double>(cell->second) / samples.at(label);
+      // The root lets small shares show.
+      html += fmt::format(R"html(<td style="background:rgba({},{:.2f})" title="{:.1f}%">{})html",
+                          label == choice ? "30,158,98" : "224,70,79", 0.7 * std::sqrt(share),
+                          100 * share, Grouped(static_cast<double>(cell->second)));
+    }
+  }
+  return html + "</table></div>";
+}
+
+std::string ConfusionList(const Classification& test) {
+  const std::map<int64_t, int64_t> samples = SamplesByLabel(test);
+  std::vector<std::pair<int64_t, std::pair<int64_t, int64_t>>> errors;
+  for (const auto& [cell, count] : test.counts) {
+    if (cell.first != cell.second) errors.emplace_back(-count, cell);
+  }
+  std::ranges::sort(errors);
+  errors.resize(std::min(errors.size(), kMostConfusionsListed));
+  std::string html = fmt::format(
+      "<p>The most frequent errors among {} classes.</p>"
+      "<table><tr><th>label<th>taken for<th>samples",
+      Grouped(static_cast<double>(test.classes)));
+  for (const auto& [negated_count, cell] : errors) {
+    html += fmt::format("<tr><td>{}<td>{}<td>{} of {}", NameOfClass(test, cell.first),
+                        NameOfClass(test, cell.second), -negated_count, samples.at(cell.first));
+  }
+  return html + "</table>";
+}
+
+std::string Base64Of(std::string_view bytes) {
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t start = 0; start < bytes.size(); start += 3) {
+    const std::string_view three = bytes.substr(start, 3);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < three.size(); ++i) {
+      bits |= uint32_t{static_cast<uint8_t>(three[i])} << (16 - 8 * i);
+    }
+    for (size_t i = 0; i < 4; ++i) {
+      text += i <= three.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
+    }
+  }
+  return text;
+}
+
+std::string MistakesFigure(const Classification& test) {
+  if (test.mistakes.empty()) return "";
+  std::string items;
+  for (const auto& [label, choice, png] : test.mistakes) {
+    items += fmt::format(R"(<li><img alt="" src="data:image/png;base64,{}">)"
+                         "<b>{}</b> taken for <b>{}</b></li>",
+                         Base64Of(png), NameOfClass(test, label), NameOfClass(test, choice));
+  }
+  return fmt::format(R"(<figure><h2>worst mistakes at iteration {}</h2>)"
+                     R"(<ul class="mistakes">{}</ul></figure>)"
+                     "\n",
+                     Grouped(static_cast<double>(test.iteration)), items);
+}
+
+}  // namespace
+
+std::string ClassFigures(const Classification& test) {
+  if (test.counts.empty()) return "";
+  return fmt::format("<figure><h2>confusion at iteration {}</h2>{}</figure>\n{}",
+                     Grouped(static_cast<double>(test.iteration)),
+                     test.classes <= kMostClassesDrawn ? MatrixTable(test) : ConfusionList(test),
+                     MistakesFigure(test));
+}
+
+}  // namespace doppio
