@@ -120,7 +120,7 @@ class Transformer:
         values = np.asarray(std, np.float32).reshape(-1, 1, 1)
         if len(values) not in (1, channels) or not (values > 0).all():
             raise ValueError(
-                f'the std {std} does not fit "{in_}", which has {channels} channels'
+                f'the std {std!r} does not fit "{in_}", which has {channels} channels'
                 "\n  fix: give one positive value, or one for each channel"
             )
         self.std[in_] = values

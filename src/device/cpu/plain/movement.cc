@@ -65,7 +65,7 @@ struct RecordTransform {
   using ColorTable = std::array<std::array<float, 256>, 3>;
   bool SuitsTable() const { return channels == 3 && !mean_by_element && output.inner == 1; }
 
-  ColorTable TableFor(const float* mean, const float* scales) const {
+  static ColorTable TableFor(const float* mean, const float* scales) {
     ColorTable table;
     for (int channel = 0; channel < 3; ++channel) {
       for (int value = 0; value < 256; ++value) {
@@ -201,7 +201,7 @@ Kernel MakeKernel(const ops::Transform& op, const KernelRequest& request) {
         RandomStream(m.state.seed).Fork(StreamLabel("crop", transform.op.stream));
     ParallelFor(threads, batch, 1, [&](Share share) {
       std::optional<RecordTransform::ColorTable> table;
-      if (is_bytes && transform.SuitsTable()) table = transform.TableFor(m.in(1), m.in(2));
+      if (is_bytes && transform.SuitsTable()) table = RecordTransform::TableFor(m.in(1), m.in(2));
       for (int64_t n = share.begin; n < share.end; ++n) {
         const RandomStream sample = random.Fork(m.state.serial * batch + n);
         float* top = m.out() + n * out_size;
