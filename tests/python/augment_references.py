@@ -101,7 +101,8 @@ class Torchvision:
         augment = self.transforms.TrivialAugmentWide()
         apply = self.transforms.autoaugment._apply_op
         for name, (strengths, signed) in augment._augmentation_space(31).items():
-            for strength in strengths.reshape(-1).tolist():
+            # In floats the shift by 16 pixels falls just short, and would be cut to 15.
+            for strength in strengths.double().round(decimals=4).reshape(-1).tolist():
                 for sign in (1, -1) if signed else (1,):
                     yield name, apply(image, name, sign * strength, augment.interpolation, None)
 
