@@ -28,6 +28,13 @@ struct StepState {
   bool last_on_rank = true;
   float rate = 0;
   RuleCorrections corrections{};
+  RuleStep blob_rules[kMostRules - 1];  // The two above, for the rules of single blobs.
+  float average_share = 0;  // The weight of the new parameters in their moving average.
+
+  // The solver's own rule is number 0.
+  constexpr RuleStep OfRule(int rule) const {
+    return rule == 0 ? RuleStep{rate, corrections} : blob_rules[rule - 1];
+  }
 };
 
 // Memory of a device that lies outside its arena and its flat buffers. Copies share it, and none

@@ -4,6 +4,19 @@
 
 namespace doppio {
 
+template <typename T>
+[[gnu::always_inline]] constexpr T DecayOf(const UpdateRule& rule, float decay, T weight) {
+  const T one = 1.0F - T{};
+  const T sign = weight > 0 ? one : weight < 0 ? -one : T{};
+  return decay * (rule.l1_decay ? sign : weight);
+}
+
+// Moves an average towards `weight`. In this form a weight that stays is its own average exactly.
+template <typename T>
+[[gnu::always_inline]] constexpr T MovedAverage(T average, T weight, float share) {
+  return average + share * (weight - average);
+}
+
 // The solvers' arithmetic, for a float on the GPU or a vector of them on the CPU. It moves the
 // history on, and returns what to subtract from `weight`. LAMB's is AdamW's, at the blob's rate.
 template <UpdateRule::Kind Rule, typename T, typename SquareRoot>
@@ -12,14 +25,13 @@ template <UpdateRule::Kind Rule, typename T, typename SquareRoot>
                                               float decay, T weight, T gradient, T& history,
                                               T& second, SquareRoot sqrt) {
   using Kind = UpdateRule::Kind;
-  const T one = 1.0F - T{};
-  const T sign = weight > 0 ? one : weight < 0 ? -one : T{};
-  const T pull = decay * (rule.l1_decay ? sign : weight);
+  const T pull = DecayOf(rule, decay, weight);
   if constexpr (Rule != Kind::kAdamW) gradient += pull;
 
-  const float momentum = rule.momentum;
+  const float momentum =
+      rule.momentum * (Rule == Kind::kSgd || Rule == Kind::kNesterov ? corrections.momentum : 1);
   if constexpr (Rule == Kind::kSgd) {
-    history = momentum * corrections.momentum * history + rate * gradient;
+    history = momentum * history + rate * gradient;
     return history;
   } else if constexpr (Rule == Kind::kNesterov) {
     const T previous = history;

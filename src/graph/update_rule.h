@@ -4,7 +4,7 @@ namespace doppio {
 
 // How a solver turns a gradient into a change of the weights.
 struct UpdateRule {
-  enum class Kind { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam, kAdamW, kLamb };
+  enum class Kind { kSgd, kNesterov, kAdaGrad, kRmsProp, kAdaDelta, kAdam, kAdamW, kLamb, kMuon };
   // What a blob's rate follows: its lr_mult, or the norms of its weights and of its gradient.
   enum class BlobRate { kLrMult, kLars, kLarcScale, kLarcClip };
 
@@ -18,14 +18,29 @@ struct UpdateRule {
   bool keep_step = false;  // Leave each weight's change in its gradient, for snapshot_diff.
   BlobRate blob_rate = BlobRate::kLrMult;
   float trust = 0;  // LARS's and LARC's factor on the ratio of the norms.
+  struct Muon {
+    int steps = 5;  // Of the Newton-Schulz iteration.
+    bool nesterov = true;
+    bool normalizes_weights = false;
+  };
+  Muon muon{};
 };
 
 // Factors on a rule's constants that change with the iteration.
 struct RuleCorrections {
-  float momentum = 1;  // It differs from 1 only during a warm-up.
+  float momentum = 1;  // It follows the rate during a warm-up, and is 0 once a rule's time is over.
   float moments = 1;  // It scales the quotient of Adam's two moments, which start biased towards 0.
   float delta = 1;
 };
+
+// What one iteration gives a rule.
+struct RuleStep {
+  float rate = 0;
+  RuleCorrections corrections{};
+};
+
+// The most rules of one solver, with its own. Each has a place in the state of a step.
+inline constexpr int kMostRules = 12;
 
 // Whether a rule keeps Adam's two moments.
 constexpr bool HasMoments(UpdateRule::Kind kind) {

@@ -1,5 +1,6 @@
 #include "plan/update_plan.h"
 
+#include <algorithm>
 #include <set>
 
 #include "graph/ops/update.h"
@@ -12,17 +13,37 @@ ops::SolverUpdate MakeSolverUpdate(const SolverSpec& solver, const ParameterTabl
                                    const std::vector<Range>& gradients) {
   std::set<int64_t> has_gradient;
   for (const Range& range : gradients) has_gradient.insert(range.begin);
-  ops::SolverUpdate update{.rule = solver.rule};
+  ops::SolverUpdate update{.rules = {solver.rule},
+                           .average_depth = solver.averages ? solver.rule_depth() : 0};
+  update.rules.insert(update.rules.end(), solver.blob_rules.begin(), solver.blob_rules.end());
   // Frozen parameters too: Caffe's history of them moves with the weight decay.
   for (int index = 0; index < solver.parameters; ++index) {
     const Parameter& parameter = parameters[index];
     update.segments.push_back({parameter.range, parameter.lr_mult, parameter.decay_mult,
-                               has_gradient.contains(parameter.range.begin)});
+                               has_gradient.contains(parameter.range.begin),
+                               solver.RuleNumberOf(index),
+                               parameter.shape.rank() > 0 ? parameter.shape[0] : 1});
   }
   return update;
 }
 
 }  // namespace
+
+int SolverSpec::RuleNumberOf(int parameter) const {
+  const auto found = rule_of_parameter.find(parameter);
+  return found == rule_of_parameter.end() ? 0 : found->second;
+}
+
+const UpdateRule& SolverSpec::RuleOf(int parameter) const {
+  const int number = RuleNumberOf(parameter);
+  return number == 0 ? rule : blob_rules[number - 1];
+}
+
+int SolverSpec::rule_depth() const {
+  int depth = HistoryDepth(rule.kind);
+  for (const UpdateRule& own : blob_rules) depth = std::max(depth, HistoryDepth(own.kind));
+  return depth;
+}
 
 Plan CompileUpdate(const std::vector<Contribution>& contributions, const ParameterTable& parameters,
                    const std::optional<SolverSpec>& solver, const Target& target) {
@@ -48,7 +69,7 @@ Plan CompileUpdate(const std::vector<Contribution>& contributions, const Paramet
   if (solver) {
     plan.loss = graph.AddValue(
         {.space = Space::kGradients, .offset = ParameterTable::kLossRange.begin * sizeof(float)});
-    const ValueId history = buffer(Space::kHistory, HistoryDepth(solver->rule.kind));
+    const ValueId history = buffer(Space::kHistory, solver->history_depth());
     graph.nodes.push_back({MakeSolverUpdate(*solver, parameters, measure.measured),
                            {values, gradients, norm, history}});
   }

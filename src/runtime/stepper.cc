@@ -42,16 +42,23 @@ PassRequest PassOf(const Job& job, const Stepper::Options& options) {
 }
 
 // Sharing costs each rank a copy of the weights, which takes half as long as a simple rule's whole
-// update. So it pays only among many ranks.
-int FewestRanksToShare(const UpdateRule& rule) { return MeasuresBlobs(rule) ? 4 : 8; }
+// update. So it pays only among many ranks, unless the rule is costly.
+int FewestRanksToShare(const UpdateRule& rule) {
+  if (rule.kind == UpdateRule::Kind::kMuon) return 2;
+  return MeasuresBlobs(rule) ? 4 : 8;
+}
 
 // Fewer weights stay in a core's own cache.
 constexpr int64_t kFewestFloatsToShare = 1 << 18;
 
-void ShareUpdatesIfItPays(Job& job, const UpdateRule& rule) {
+void ShareUpdatesIfItPays(Job& job, const SolverSpec& solver) {
   // With keep_step, rank 0's own gradients must get the whole step.
-  if (rule.keep_step || job.parameters.floats() < kFewestFloatsToShare) return;
-  std::unique_ptr<HostRanks> ranks = RanksOfThisHost(job.team, FewestRanksToShare(rule));
+  if (solver.rule.keep_step || job.parameters.floats() < kFewestFloatsToShare) return;
+  int fewest = FewestRanksToShare(solver.rule);
+  for (const UpdateRule& rule : solver.blob_rules) {
+    fewest = std::min(fewest, FewestRanksToShare(rule));
+  }
+  std::unique_ptr<HostRanks> ranks = RanksOfThisHost(job.team, fewest);
   if (!ranks || !job.device.ShareUpdates(std::move(ranks))) return;
   job.shares_history = true;
   LOG(INFO) << "The ranks of each host share the update";
@@ -66,7 +73,7 @@ Stepper::Stepper(Job& job, Net& net, const Options& options)
       solver_(options.solver),
       skips_host_batches_(!options.solver && !options.own_host_batches),
       executor_(job, net, PassOf(job, options)) {
-  if (solver_) ShareUpdatesIfItPays(job, solver_->rule);
+  if (solver_) ShareUpdatesIfItPays(job, *solver_);
   const std::vector<Contribution>& contributions = executor_.contributions();
   if (contributions.empty()) return;
   update_.plan = CompileUpdate(contributions, job.parameters, options.solver, job.device.target());
@@ -124,8 +131,9 @@ void Stepper::Adopt(int64_t shards) {
   range_.shards = shards;
 }
 
-void Stepper::Prepare(float rate, const RuleCorrections& corrections) {
-  update_state_ = {.shards = range_.shards, .rate = rate, .corrections = corrections};
+void Stepper::Prepare(const StepState& rates) {
+  update_state_ = rates;
+  update_state_.shards = range_.shards;
   if (changes_weights()) update().program->Prepare(update_state_);
 }
 
@@ -140,7 +148,7 @@ void Stepper::Commit() {
 
 void Stepper::Forward(int64_t shards, const ShardObserver& after_shard) {
   Compute(shards, after_shard);
-  Prepare(/*rate=*/0, {});
+  Prepare({});
   Commit();
   Finish();
 }

@@ -42,8 +42,9 @@ class Stepper {
   // Replaces Compute, for gradients that a program has computed. It sums what the gradient buffer
   // holds over all ranks, and takes that as the sum of `shards` shards. Requires: a solver.
   void Adopt(int64_t shards);
-  // Does the part of the update that needs other ranks. It changes nothing that lasts.
-  void Prepare(float rate, const RuleCorrections& corrections);
+  // Does the part of the update that needs other ranks. It changes nothing that lasts. Of `rates`
+  // it reads what the schedule gives.
+  void Prepare(const StepState& rates);
   // Applies the step, and waits for no other rank. If anything is not finite, it changes no
   // parameter. Requires: Prepare has been called.
   void Commit();

@@ -26,6 +26,7 @@
 #include "runtime/parameter_values.h"
 #include "runtime/source_checks.h"
 #include "train/best_score.h"
+#include "train/blob_rules.h"
 #include "train/commands.h"
 #include "train/epochs.h"
 #include "train/resumption.h"
@@ -100,14 +101,15 @@ class DryRun {
     }
     const auto check = [&] {
       const int64_t saving = train_ != nullptr ? MemoryForSaving(definition_, Content()) : 0;
-      CheckBeforeRunning(job_, uses_, {HistoryDepth(spec_.rule.kind), rank == 0, saving});
+      CheckBeforeRunning(job_, uses_, {BuffersOf(spec_), rank == 0, saving});
     };
     if (!uses_.empty() && problems_.Try(check)) CheckOutputFiles(rank, ranks);
     problems_.Try([&] { RequireSameClasses({nets_.begin(), nets_.end()}, rank, ranks); });
     if (rank != 0) return;
     for (Net* net : nets_) problems_.Try([&] { RequireFedInputs(*net); });
     if (train_ != nullptr)
-      problems_.Try([&] { run_ = IdentifyRun(job_, definition_, nets_, shards_.value_or(0)); });
+      problems_.Try(
+          [&] { run_ = IdentifyRun(job_, definition_, nets_, spec_, shards_.value_or(0)); });
     CheckRoomToSave(CheckStartingState(request));
   }
 
@@ -156,7 +158,11 @@ class DryRun {
       shards_ = ShardsPerStep(job_, definition_, *train_, ranks);
       if (rank == 0 && job_.batch.global_batch)
         LogBatch(job_, definition_, *train_, *shards_, ranks);
-      if (is_sound_) ResolveEpochs(definition_, *train_, *shards_);
+      if (!is_sound_) return;
+      ResolveEpochs(definition_, *train_, *shards_);
+      const BlobRules rules(job_, spec_.parameters, definition_, *train_, *shards_);
+      spec_ = rules.spec();
+      for (const std::string& notice : rules.notices()) LOG_IF(WARNING, rank == 0) << notice;
       if (rank == 0) LogEpochs(definition_);
     });
   }
@@ -185,7 +191,7 @@ class DryRun {
     if (!problems_.Try([&] { resumption = Resumption::For(job_, definition_, request); })) return 0;
     const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                       : WeightFilesOf(definition_.solver, request);
-    const int depth = HistoryDepth(spec_.rule.kind);
+    const int depth = spec_.history_depth();
     const bool can_load = train_ != nullptr && !Shortage(MemoryNeed::Of(job_.parameters, depth, 0),
                                                          HostMemory::Measure(), 1, "");
     const bool loaded = !files.empty() && can_load && problems_.Try([&] {
@@ -275,11 +281,12 @@ void RequireSameRecords(const std::vector<std::string>& records, const std::stri
 
 }  // namespace
 
-void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
+void CheckSolverFields(const Job& job, const SolverDefinition& definition,
+                       const std::vector<std::string>& blob_types) {
   for (const std::string& notice : definition.notices) LOG_IF(WARNING, job.is_root()) << notice;
   Problems problems;
   if (problems.Try([&] { CheckSolver(definition); }) && job.is_root()) {
-    for (const std::string& notice : UnusedSettings(definition)) LOG(WARNING) << notice;
+    for (const std::string& notice : UnusedSettings(definition, blob_types)) LOG(WARNING) << notice;
   }
   problems.Try([&] { UpdateRuleOf(definition, /*shards=*/1); });
   problems.ThrowIfAny();
@@ -288,11 +295,17 @@ void CheckSolverFields(const Job& job, const SolverDefinition& definition) {
 void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                    int ranks) {
   Problems problems;
-  const bool is_sound = problems.Try([&] { CheckSolverFields(job, definition); });
+  Problems of_nets;
+  const NetFiles files = ReadNets(job, definition, request.choice, of_nets);
+  const bool is_sound = problems.Try([&] {
+    CheckSolverFields(
+        job, definition,
+        files.contains(0) ? BlobTypesIn(files.at(0).net) : std::vector<std::string>());
+  });
   problems.Try([&] { RequireMaxIter(definition); });
   if (job.is_root()) problems.Try([&] { CheckSnapshotFolder(definition); });
   problems.Try([&] { WarnOfUnknownStages(job, definition, request.choice); });
-  const NetFiles files = ReadNets(job, definition, request.choice, problems);
+  for (const Error& error : of_nets.errors()) problems.Add(error);
 
   std::vector<std::string> records;
   const auto check_rank = [&](int rank) {

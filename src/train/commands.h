@@ -3,6 +3,8 @@
 // The verbs that take a solver. Every rank calls them alike. All throw Error.
 
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "runtime/train_request.h"
 
@@ -22,6 +24,8 @@ TrainResult Train(Job& job, const SolverDefinition& definition, const TrainReque
 void CheckTraining(Job& job, const SolverDefinition& definition, const TrainRequest& request,
                    int ranks);
 // Throws one Error with all the problems of the solver's own fields. It opens no file.
-void CheckSolverFields(const Job& job, const SolverDefinition& definition);
+// `blob_types` are as for UnusedSettings.
+void CheckSolverFields(const Job& job, const SolverDefinition& definition,
+                       const std::vector<std::string>& blob_types = {});
 
 }  // namespace doppio

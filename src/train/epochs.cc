@@ -37,6 +37,17 @@ const char* FirstEpochField(const caffe::SolverParameter& solver) {
   return solver.stepvalue_epochs().empty() ? nullptr : "stepvalue_epochs";
 }
 
+// Returns the first iteration count that reaches `epochs`, which is the value of `field`.
+int IterationsOf(const SolverDefinition& definition, float epochs, const char* field) {
+  const double count =
+      std::ceil(AsWritten(epochs) * definition.epoch_iterations * (1 - kRoundingSlack));
+  if (count <= std::numeric_limits<int>::max()) return static_cast<int>(count);
+  throw Error(definition.origin.Where(field),
+              fmt::format("{} is {}, which makes {:g} iterations, and the limit is {}", field,
+                          epochs, count, std::numeric_limits<int>::max()),
+              "lower it, or use larger batches");
+}
+
 Period PeriodOf(const SolverDefinition& definition, int iterations, float epochs) {
   return Period(epochs > 0 ? AsWritten(epochs) * definition.epoch_iterations : iterations);
 }
@@ -114,16 +125,6 @@ void LogEpochs(const SolverDefinition& definition) {
   LOG_IF(INFO, definition.epoch_iterations > 0) << fmt::format(
       "An epoch has {:g} iterations{}", definition.epoch_iterations,
       solver.has_max_iter() ? fmt::format(", and training ends after {}", solver.max_iter()) : "");
-}
-
-int IterationsOf(const SolverDefinition& definition, float epochs, const char* field) {
-  const double count =
-      std::ceil(AsWritten(epochs) * definition.epoch_iterations * (1 - kRoundingSlack));
-  if (count <= std::numeric_limits<int>::max()) return static_cast<int>(count);
-  throw Error(definition.origin.Where(field),
-              fmt::format("{} is {}, which makes {:g} iterations, and the limit is {}", field,
-                          epochs, count, std::numeric_limits<int>::max()),
-              "lower it, or use larger batches");
 }
 
 Period::Period(double iterations) : length_(iterations > 0 ? std::max(iterations, 1.0) : 0) {}

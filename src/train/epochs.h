@@ -18,9 +18,6 @@ void CheckEpochFields(const SolverDefinition& definition);
 void ResolveEpochs(SolverDefinition& definition, Net& train, int64_t shards);
 // Logs what ResolveEpochs has found, if anything.
 void LogEpochs(const SolverDefinition& definition);
-// Returns the first iteration count that reaches `epochs`, which is the value of `field`.
-// Requires: an epoch is measured. Throws Error if the count is too large.
-int IterationsOf(const SolverDefinition& definition, float epochs, const char* field);
 
 // Something that recurs. A period need not be a whole number of iterations, so that one of an epoch
 // does not drift: it ends with the first iteration that completes it.

@@ -27,7 +27,7 @@ double QuadraticWarmup(const SolverParameter& solver, double t) {
   return Between(solver.rampup_lr(), solver.base_lr(), std::pow(t / solver.rampup_interval(), 2));
 }
 
-double PolicyRate(const SolverDefinition& definition, int iteration, int& current_step) {
+double PolicyRate(const SolverDefinition& definition, int iteration, int& current_step, int end) {
   const SolverParameter& solver = definition.solver;
   const std::string& policy = solver.lr_policy();
   const double base = solver.base_lr();
@@ -51,25 +51,24 @@ double PolicyRate(const SolverDefinition& definition, int iteration, int& curren
     return base / (1 + std::exp(-gamma * (t - middle)));
   }
   if (policy == "poly") {
-    return Between(solver.min_lr(), base, std::pow(1 - t / solver.max_iter(), solver.power()));
+    return Between(solver.min_lr(), base, std::pow(1 - t / end, solver.power()));
   }
   if (policy == "cosine") {
     // Unlike the forks' policies, "cosine" starts where a warm-up ends, so that the rate does not
     // jump.
     const int start = WarmupLength(definition);
-    const double done =
-        iteration < solver.max_iter() ? (t - start) / (solver.max_iter() - start) : 1;
+    const double done = iteration < end ? (t - start) / (end - start) : 1;
     return Between(solver.min_lr(), base, (1 + std::cos(std::numbers::pi * done)) / 2);
   }
   return base;
 }
 
-double Rate(const SolverDefinition& definition, int iteration, int& current_step) {
+double Rate(const SolverDefinition& definition, int iteration, int& current_step, int end) {
   const SolverParameter& solver = definition.solver;
   if (iteration < solver.warmup_iter()) return LinearWarmup(solver, iteration);
   const double rate = iteration < solver.rampup_interval()
                           ? QuadraticWarmup(solver, iteration)
-                          : PolicyRate(definition, iteration, current_step);
+                          : PolicyRate(definition, iteration, current_step, end);
   return solver.has_min_lr() ? std::max<double>(rate, solver.min_lr()) : rate;
 }
 
@@ -147,7 +146,11 @@ int WarmupLength(const SolverDefinition& definition) {
 }
 
 float RateAt(const SolverDefinition& definition, int iteration, int& current_step) {
-  const auto rate = static_cast<float>(Rate(definition, iteration, current_step));
+  return RateAt(definition, iteration, current_step, definition.solver.max_iter());
+}
+
+float RateAt(const SolverDefinition& definition, int iteration, int& current_step, int end) {
+  const auto rate = static_cast<float>(Rate(definition, iteration, current_step, end));
   if (std::isfinite(rate) && rate >= 0) return rate;
   throw Error(definition.origin.Where("lr_policy"),
               fmt::format("lr_policy \"{}\" gives the rate {:g} at iteration {}",

@@ -16,6 +16,8 @@ int WarmupLength(const SolverDefinition& definition);
 // snapshots hold; call this once for each iteration, in order. Throws Error if the rate is negative
 // or not finite.
 float RateAt(const SolverDefinition& definition, int iteration, int& current_step);
+// The same with `end` in place of max_iter.
+float RateAt(const SolverDefinition& definition, int iteration, int& current_step, int end);
 
 // The `current_step` with which this solver's own run reaches that iteration. `stored` is that of a
 // snapshot, which may have had other values of stepvalue.

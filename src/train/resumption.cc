@@ -6,9 +6,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/utf8.h"
+#include "runtime/parameter_values.h"
 #include "train/data_positions.h"
 #include "train/rate_schedule.h"
 #include "train/run_identity.h"
+#include "train/weight_average.h"
 
 namespace doppio {
 namespace {
@@ -42,7 +45,7 @@ std::optional<Resumption> Resumption::For(const Job& job, const SolverDefinition
 void Resumption::RequireHistoryFits(const Job& job, const SolverSpec& solver) const {
   constexpr const char* kFix =
       "resume with the net and the solver type that wrote it, or start anew with --weights";
-  const int blobs = solver.parameters * HistoryDepth(solver.rule.kind);
+  const int blobs = solver.parameters * solver.rule_depth();
   if (std::ssize(state().history) != blobs) {
     throw Error(snapshot_.path,
                 fmt::format("it has {} blobs of history, but this net and solver need {}",
@@ -58,6 +61,33 @@ void Resumption::RequireHistoryFits(const Job& job, const SolverSpec& solver) co
                               parameter.layer, blob.shape.ToString(), parameter.shape.ToString()),
                   kFix);
     }
+  }
+  const std::vector<StoredBlob>& weights = state().training_weights;
+  for (int index = 0; !weights.empty() && index < solver.parameters; ++index) {
+    if (std::ssize(weights) == solver.parameters &&
+        weights[index].Fits(job.parameters[index].shape))
+      continue;
+    throw Error(snapshot_.path, "its training weights do not fit this net", kFix);
+  }
+}
+
+void Resumption::RequireSameTypes(const Job& job, const proto::Run& run) const {
+  const proto::Run& earlier = snapshot_.label.run();
+  const auto type_of = [](const proto::Run& of, int index) {
+    return index < of.parameter_type_size() ? of.parameter_type(index) : of.solver_type();
+  };
+  const int count = std::max(earlier.parameter_type_size(), run.parameter_type_size());
+  for (int index = 0; earlier.id() != 0 && index < std::min(count, job.parameters.size());
+       ++index) {
+    if (type_of(earlier, index) == type_of(run, index)) continue;
+    const Parameter& parameter = job.parameters[index];
+    throw Error(
+        snapshot_.path,
+        fmt::format(
+            R"(for blob {} of layer "{}" it holds the history of {}, which means nothing to {})",
+            parameter.position, parameter.layer, Printable(type_of(earlier, index)),
+            type_of(run, index)),
+        "restore the blob's update_rule, or start anew with --weights");
   }
 }
 
@@ -92,7 +122,7 @@ BestScore Resumption::BestToGoOnFrom(const caffe::SolverParameter& solver,
 // not in memory three times.
 void Resumption::ShareHistory(Job& job, const SolverSpec& solver) {
   const int64_t floats = job.parameters.floats();
-  for (int depth = 0; depth < HistoryDepth(solver.rule.kind); ++depth) {
+  for (int depth = 0; depth < solver.rule_depth(); ++depth) {
     std::vector<float> values(floats);
     for (int index = 0; job.is_root() && index < solver.parameters; ++index) {
       const StoredBlob blob = std::move(snapshot_.state.history[depth * solver.parameters + index]);
@@ -103,6 +133,23 @@ void Resumption::ShareHistory(Job& job, const SolverSpec& solver) {
   }
 }
 
+// The parameters hold the snapshot's weights. Those are the average if the state has others, and
+// else they begin one.
+void Resumption::RestoreAverage(Job& job, const SolverSpec& solver, int iteration) {
+  bool has_own_weights = !state().training_weights.empty();
+  Broadcast(job.team, has_own_weights);
+  if (!has_own_weights && !solver.averages) return;
+  std::vector<float> values = job.device.Read(Space::kParameters, {0, job.parameters.floats()});
+  if (solver.averages && iteration > 0)
+    job.device.Write(Space::kHistory, AverageOffset(job, solver), values);
+  if (!has_own_weights) return;
+  for (int index = 0; StoredBlob & blob : snapshot_.state.training_weights) {
+    std::ranges::copy(std::exchange(blob.data, {}),
+                      values.begin() + job.parameters[index++].range.begin);
+  }
+  ShareWithAllRanks(job, Space::kParameters, values);
+}
+
 SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
                                    const SolverSpec& solver, const std::vector<Net*>& nets,
                                    proto::Run& run) {
@@ -110,6 +157,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
   BestScore best;
   if (job.is_root()) {
     InheritRun(snapshot_, definition, run);
+    RequireSameTypes(job, run);
     RequireHistoryFits(job, solver);
     positions = FindDataPositions(snapshot_, run, nets);
     RequireSameEpochs(definition, run);
@@ -125,6 +173,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
                           ScheduleStepAt(definition, state().iteration, state().current_step),
                           state().tests_done, best};
   Broadcast(job.team, position);
+  RestoreAverage(job, solver, position.iteration);
   for (size_t i = 0; i < nets.size(); ++i) {
     StoreFeed& inputs = nets[i]->stores();
     if (job.is_root()) inputs.Restore(positions.progress[i]);

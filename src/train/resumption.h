@@ -47,7 +47,9 @@ class Resumption {
   void RequireSameEpochs(const SolverDefinition& definition, const proto::Run& run) const;
   BestScore BestToGoOnFrom(const caffe::SolverParameter& solver,
                            const std::set<int>& changed_nets) const;
+  void RequireSameTypes(const Job& job, const proto::Run& run) const;
   void ShareHistory(Job& job, const SolverSpec& solver);
+  void RestoreAverage(Job& job, const SolverSpec& solver, int iteration);
 
   ChosenSnapshot snapshot_;
   bool is_kept_ = false;

@@ -12,6 +12,7 @@
 #include "data/sources/fingerprint.h"
 #include "format/io/seal.h"
 #include "runtime/source_checks.h"
+#include "train/solver_settings.h"
 
 namespace doppio {
 namespace {
@@ -77,7 +78,7 @@ void AddSource(const Job& job, int net, const StoreFeed::NamedSource& source, pr
 }  // namespace
 
 proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
-                       const std::vector<Net*>& nets, int64_t shards) {
+                       const std::vector<Net*>& nets, const SolverSpec& spec, int64_t shards) {
   proto::Run run;
   for (int net = 0; net < std::ssize(nets); ++net) {
     for (const auto& source : nets[net]->stores().Sources()) AddSource(job, net, source, run);
@@ -85,6 +86,9 @@ proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
   if (!job.is_root()) return {};
   run.set_id(DrawRunId());
   run.set_solver_type(definition.solver.type());
+  for (int index = 0; !spec.blob_rules.empty() && index < spec.parameters; ++index) {
+    run.add_parameter_type(TypeName(spec.RuleOf(index).kind));
+  }
   run.set_solver(SettingsOf(definition.solver));
   if (const std::optional<int64_t> size = nets[0]->stores().batch_size()) {
     run.set_step_records(Shape{shards, *size}.Count());

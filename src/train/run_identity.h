@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "format/prototxt/solver_definition.h"
+#include "plan/update_plan.h"
 #include "runtime/net.h"
 #include "snapshot.pb.h"
 #include "train/snapshots/snapshot_choice.h"
@@ -15,7 +16,7 @@ namespace doppio {
 // Returns the identity of a new run of `nets`, the train net first. It is a collective.
 // Requires: no step has begun. Throws Error.
 proto::Run IdentifyRun(const Job& job, const SolverDefinition& definition,
-                       const std::vector<Net*>& nets, int64_t shards);
+                       const std::vector<Net*>& nets, const SolverSpec& spec, int64_t shards);
 
 void NoteStartingWeights(const std::vector<std::string>& files,
                          const std::vector<uint32_t>& checksums, proto::Run& run);

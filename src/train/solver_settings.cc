@@ -23,8 +23,8 @@ using Kind = UpdateRule::Kind;
 
 // The solver types, in the order of UpdateRule::Kind.
 const std::vector<std::string>& TypeNames() {
-  static const std::vector<std::string> kNames = {"SGD",      "Nesterov", "AdaGrad", "RMSProp",
-                                                  "AdaDelta", "Adam",     "AdamW",   "LAMB"};
+  static const std::vector<std::string> kNames = {
+      "SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW", "LAMB", "Muon"};
   return kNames;
 }
 
@@ -74,6 +74,14 @@ void CheckBlobRates(const SolverParameter& solver, FieldChecks& checks) {
   }
 }
 
+void CheckMuon(const SolverParameter& solver, FieldChecks& checks) {
+  constexpr uint32_t kMostSteps = 100;
+  const uint32_t steps = solver.muon_param().steps();
+  checks.RequireFraction("momentum", solver.momentum());
+  checks.Refuse(steps < 1 || steps > kMostSteps, "muon_param.steps", fmt::format("is {}", steps),
+                fmt::format("make it 1 to {}; 5 is usual", kMostSteps));
+}
+
 void CheckRule(const SolverParameter& solver, FieldChecks& checks) {
   checks.RequireOneOf("type", solver.type(), TypeNames());
   checks.RequireOneOf("regularization_type", solver.regularization_type(), {"L1", "L2"});
@@ -87,9 +95,10 @@ void CheckRule(const SolverParameter& solver, FieldChecks& checks) {
     checks.RequireFraction("momentum", solver.momentum());
     checks.RequireFraction("momentum2", solver.momentum2());
   }
+  if (kind == Kind::kMuon) CheckMuon(solver, checks);
   if (DecouplesDecay(*kind)) {
     checks.RequirePositive("delta", solver.delta());
-  } else if (kind != Kind::kSgd && kind != Kind::kNesterov) {
+  } else if (kind != Kind::kSgd && kind != Kind::kNesterov && kind != Kind::kMuon) {
     checks.RequireAtLeast("delta", solver.delta(), 0);
   }
 }
@@ -151,14 +160,20 @@ void NoticeSchedule(const SolverDefinition& definition, Notices& notices) {
               "without rampup_interval there is no quadratic warm-up");
 }
 
-void NoticeRule(const SolverParameter& solver, Notices& notices) {
-  const std::string& type = solver.type();
-  notices.ReadOnlyBy(solver.has_momentum2(), "momentum2", "type", type, {"Adam", "AdamW", "LAMB"});
-  notices.ReadOnlyBy(solver.has_rms_decay(), "rms_decay", "type", type, {"RMSProp"});
-  notices.ReadOnlyBy(solver.has_delta(), "delta", "type", type,
-                     {"AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW", "LAMB"});
-  notices.ReadOnlyBy(solver.local_lr_auto(), "local_lr_auto", "type", type, {"SGD"});
-  notices.ReadOnlyBy(solver.larc(), "larc", "type", type, {"SGD"});
+void NoticeRule(const SolverParameter& solver, const std::vector<std::string>& blob_types,
+                Notices& notices) {
+  const auto read_by = [&](bool written, std::string_view field,
+                           const std::vector<std::string_view>& readers) {
+    const bool some_blob_reads =
+        std::ranges::find_first_of(blob_types, readers) != blob_types.end();
+    notices.ReadOnlyBy(written && !some_blob_reads, field, "type", solver.type(), readers);
+  };
+  read_by(solver.has_momentum2(), "momentum2", {"Adam", "AdamW", "LAMB"});
+  read_by(solver.has_rms_decay(), "rms_decay", {"RMSProp"});
+  read_by(solver.has_delta(), "delta", {"AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW", "LAMB"});
+  read_by(solver.has_muon_param(), "muon_param", {"Muon"});
+  read_by(solver.local_lr_auto(), "local_lr_auto", {"SGD"});
+  read_by(solver.larc(), "larc", {"SGD"});
   notices.Add(solver.has_local_gw_ratio() && !solver.local_lr_auto(), "local_gw_ratio",
               "local_lr_auto is not true");
   notices.Add(solver.has_larc_eta() && !solver.larc(), "larc_eta", "larc is not true");
@@ -201,6 +216,7 @@ void CheckSolver(const SolverDefinition& definition) {
   CheckRule(solver, checks);
   checks.Try([&] { CheckRateSchedule(definition); });
   CheckCounts(solver, checks);
+  checks.RequireFraction("ema_decay", solver.ema_decay());
   checks.Try([&] { CheckEpochFields(definition); });
   checks.Try([&] { CheckBestFields(definition); });
   checks.Refuse(solver.debug_info(), "debug_info",
@@ -215,12 +231,26 @@ void RequireMaxIter(const SolverDefinition& definition) {
               "set it to the number of iterations to train, or set max_epochs");
 }
 
-std::vector<std::string> UnusedSettings(const SolverDefinition& definition) {
+std::vector<std::string> UnusedRuleSettings(const SolverDefinition& definition) {
+  Notices notices(definition.origin);
+  NoticeRule(definition.solver, {}, notices);
+  return notices.messages();
+}
+
+const std::string& TypeName(UpdateRule::Kind kind) {
+  return TypeNames()[static_cast<size_t>(kind)];
+}
+
+std::vector<std::string> UnusedSettings(const SolverDefinition& definition,
+                                        std::vector<std::string> blob_types) {
+  if (definition.solver.type() == "Muon") blob_types.emplace_back("AdamW");  // That of its vectors.
   Notices notices(definition.origin);
   NoticeSchedule(definition, notices);
-  NoticeRule(definition.solver, notices);
+  NoticeRule(definition.solver, blob_types, notices);
   NoticeTests(definition, notices);
   NoticeBest(definition.solver, notices);
+  notices.Add(definition.solver.has_ema_warmup() && definition.solver.ema_decay() == 0,
+              "ema_warmup", "without ema_decay there is no average");
   return notices.messages();
 }
 
@@ -231,6 +261,7 @@ float ClippedSumsIn(const SolverParameter& solver, int64_t shards) {
 UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards) {
   const SolverParameter& solver = definition.solver;
   FieldChecks checks(definition.origin);
+  CheckNumbersAreFinite(solver, checks);
   CheckRule(solver, checks);
   checks.ThrowIfAny();
 
@@ -245,6 +276,11 @@ UpdateRule UpdateRuleOf(const SolverDefinition& definition, int64_t shards) {
                   .keep_step = solver.snapshot_diff()};
   // A momentum of 0.9 is the papers' default. Adam keeps Caffe's default, which is 0.
   if (DecouplesDecay(kind) && !solver.has_momentum()) rule.momentum = 0.9F;
+  if (kind == Kind::kMuon) {
+    if (!solver.has_momentum()) rule.momentum = 0.95F;
+    const caffe::MuonParameter& muon = solver.muon_param();
+    rule.muon = {static_cast<int>(muon.steps()), muon.nesterov(), muon.normalize_weights()};
+  }
   if (kind == Kind::kSgd && solver.local_lr_auto()) {
     rule.blob_rate = BlobRate::kLars;
     rule.trust = solver.local_gw_ratio();

@@ -22,8 +22,15 @@ void CheckSolver(const SolverDefinition& definition);
 // many solvers are written for a program that steps them itself.
 void RequireMaxIter(const SolverDefinition& definition);
 
-// A message for each field that is written but that nothing reads. Requires: CheckSolver passed.
-std::vector<std::string> UnusedSettings(const SolverDefinition& definition);
+// A message for each field that is written but that nothing reads. `blob_types` are the solver
+// types that single blobs follow. Requires: CheckSolver passed.
+std::vector<std::string> UnusedSettings(const SolverDefinition& definition,
+                                        std::vector<std::string> blob_types = {});
+// The same for only the fields of the update rule, which is all of a solver that one blob has.
+std::vector<std::string> UnusedRuleSettings(const SolverDefinition& definition);
+
+// The name that `type` gives a kind of rule.
+const std::string& TypeName(UpdateRule::Kind kind);
 
 // Returns how many sums of iter_size gradients a step of `shards` shards adds up. clip_gradients
 // bounds the norm of one such sum.

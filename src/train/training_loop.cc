@@ -14,7 +14,6 @@
 #include "base/utf8.h"
 #include "observe/log_lines.h"
 #include "train/commands.h"
-#include "train/rate_schedule.h"
 #include "train/run_identity.h"
 #include "train/solver_settings.h"
 
@@ -281,14 +280,14 @@ void TrainingLoop::Update(bool keeps_blobs, std::optional<StepScores> outputs) {
   Stepper& stepper = steppers_[0];
   batches_.Check();
   state_.carried().Note();
-  const float rate =
-      RateAt(definition_, state_.position().iteration, state_.position().current_step);
+  const StepState rates =
+      state_.rules().RatesAt(definition_, iteration(), state_.position().current_step);
   const int done = iteration();
   if (keeps_blobs) weights_before_update_ = job_.KeepWeights();
   {
     const TraceSpan update(Track::kCompute, "Update");
     // This may wait for a frozen rank, so it must not keep the standby from being forked.
-    stepper.Prepare(rate, CorrectionsAt(definition_, state_.spec().rule, done));
+    stepper.Prepare(rates);
     const auto hold = rescue_.Hold();
     stepper.Commit();
     ++state_.position().iteration;
@@ -300,7 +299,7 @@ void TrainingLoop::Update(bool keeps_blobs, std::optional<StepScores> outputs) {
     }
   }
   if (keeps_blobs) weights_after_update_ = job_.KeepWeights();
-  monitor_->Follow(done, rate, std::move(outputs));
+  monitor_->Follow(done, rates.rate, std::move(outputs));
   NoteIteration(iteration());
 }
 
@@ -347,6 +346,30 @@ bool TrainingLoop::Judge(int test, const Scores& scores) {
 
 // Returns nothing if the test was cut short, and so counts as not having run.
 std::optional<Scores> TrainingLoop::RunTest(int test) {
+  if (!state_.spec().averages || iteration() == 0) return ScoreTest(test);
+  AverageInUse& average = state_.average();
+  const auto put_back = [&] {
+    average.Uninstall();
+    const auto hold = rescue_.Hold();
+    average.Release();
+  };
+  {
+    const auto hold = rescue_.Hold();
+    average.SetAside();
+  }
+  std::optional<Scores> scores;
+  try {
+    average.Install();
+    scores = ScoreTest(test);
+  } catch (const std::exception&) {
+    put_back();  // A program may go on after a mistake of its own.
+    throw;
+  }
+  put_back();
+  return scores;
+}
+
+std::optional<Scores> TrainingLoop::ScoreTest(int test) {
   const int64_t batches = BatchesOfTest(test);
   if (batches == 0) return Scores(testers_[test].executor().outputs());
   LOG(INFO) << "Iteration " << iteration() << ", Testing net (#" << test << ")";

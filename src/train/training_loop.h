@@ -87,6 +87,7 @@ class TrainingLoop {
   bool IsTestDue() const;
   void RunDueTests();
   std::optional<Scores> RunTest(int test);
+  std::optional<Scores> ScoreTest(int test);
   bool Judge(int test, const Scores& scores);
   void Close();
   void LogBest();

@@ -30,7 +30,6 @@ void WarnOfUnusedSettings(const SolverDefinition& definition, const TrainRequest
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
   for (const std::string& notice : definition.notices) LOG(WARNING) << notice;
-  for (const std::string& notice : UnusedSettings(definition)) LOG(WARNING) << notice;
 }
 
 SolverDefinition Checked(const Job& job, const SolverDefinition& definition,
@@ -70,20 +69,20 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
   LOG(INFO) << "Random seed: " << job.seed;
 
   BuildNets(earlier != nullptr ? earlier->DefinitionsOfNets() : ReadNets(request.choice), feeder);
-  run_ = IdentifyRun(job, definition_, nets_, shards_);
+  run_ = IdentifyRun(job, definition_, nets_, spec(), shards_);
   const std::vector<std::string> files = resumption ? std::vector{resumption->state().learned_net}
                                                     : StartingWeights(settings_, request);
   const std::vector<uint32_t> checksums =
       feeder == Feeder::kCaller && !resumption  // A program may load more before the first step.
           ? InitializeParameters(job, *nets_[0], files)
-          : LoadStartingWeights(job, *nets_[0], spec_.parameters, files, resumption.has_value());
+          : LoadStartingWeights(job, *nets_[0], spec().parameters, files, resumption.has_value());
   if (!resumption) NoteStartingWeights(files, checksums, run_);
-  if (resumption) LoadTestOnlyLayers(job, spec_.parameters, WeightFilesOf(settings_, request));
+  if (resumption) LoadTestOnlyLayers(job, spec().parameters, WeightFilesOf(settings_, request));
   if (feeder == Feeder::kNobody) {
     RequireStartingValues(job, nets_, /*initialized=*/true);
     WarnOfZeroWeights(job, *nets_[0], /*initialized=*/true);
   }
-  job.device.Allocate(Space::kHistory, HistoryDepth(spec_.rule.kind) * job.parameters.floats());
+  job.device.Allocate(Space::kHistory, spec().history_depth() * job.parameters.floats());
   if (resumption) Resume(*resumption);
   if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
@@ -102,11 +101,14 @@ std::vector<NetDefinition> TrainingState::DefinitionsOfNets() const {
 }
 
 void TrainingState::BuildNets(std::vector<NetDefinition> nets, Feeder feeder) {
-  const Net& train = owned_nets_.emplace_back(job_, std::move(nets[0]));
+  for (const std::string& notice : UnusedSettings(definition_, BlobTypesIn(nets[0].net))) {
+    LOG_IF(WARNING, job_.is_root()) << notice;
+  }
+  Net& train = owned_nets_.emplace_back(job_, std::move(nets[0]));
   // A program may supply the gradients itself, or use the net only to read data.
   if (feeder == Feeder::kNobody) RequireLoss(train);
-  shards_ = ShardsPerStep(job_, definition_, owned_nets_.front(), job_.team.size());
-  spec_ = {UpdateRuleOf(definition_, shards_), job_.parameters.size()};
+  shards_ = ShardsPerStep(job_, definition_, train, job_.team.size());
+  const int trained = job_.parameters.size();
   for (size_t i = 1; i < nets.size(); ++i) owned_nets_.emplace_back(job_, std::move(nets[i]));
   for (Net& net : owned_nets_) nets_.push_back(&net);
   for (Net* net : nets_) RequireSameNet(job_.team, *net);
@@ -115,15 +117,16 @@ void TrainingState::BuildNets(std::vector<NetDefinition> nets, Feeder feeder) {
   }
   LogNotices(job_, {nets_.begin(), nets_.end()});
   ResolveEpochs(definition_, *nets_[0], shards_);
+  rules_ = BlobRules(job_, trained, definition_, train, shards_);
+  for (const std::string& notice : rules_.notices()) LOG_IF(WARNING, job_.is_root()) << notice;
   if (job_.is_root()) LogEpochs(definition_);
   if (!settings_.best_output().empty()) criterion_.emplace(definition_, nets_);
-  CheckBeforeTraining(
-      job_, definition_, nets_, shards_,
-      {HistoryDepth(spec_.rule.kind), job_.is_root(), MemoryForSaving(definition_, Content())});
+  CheckBeforeTraining(job_, definition_, nets_, shards_,
+                      {BuffersOf(spec()), job_.is_root(), MemoryForSaving(definition_, Content())});
 }
 
 void TrainingState::Resume(Resumption& resumption) {
-  position_ = resumption.Restore(job_, definition_, spec_, nets_, run_);
+  position_ = resumption.Restore(job_, definition_, spec(), nets_, run_);
   WarnOfAnotherExperiment(job_, resumption.state(), *nets_[0], shards_);
   for (const auto& [layer, instance] : nets_[0]->host_layers()) {
     const LayerOrigin& origin = nets_[0]->graph().layers[layer];

@@ -8,10 +8,12 @@
 
 #include "runtime/batch_files.h"
 #include "train/best_score.h"
+#include "train/blob_rules.h"
 #include "train/carried_state.h"
 #include "train/resumption.h"
 #include "train/run_report.h"
 #include "train/snapshots/snapshot_writer.h"
+#include "train/weight_average.h"
 
 namespace doppio {
 
@@ -37,7 +39,8 @@ class TrainingState {
   void SetBaseRate(float rate) { definition_.solver.set_base_lr(rate); }
   // What judges the tests, if the solver has a best_output.
   const std::optional<BestCriterion>& criterion() const { return criterion_; }
-  const SolverSpec& spec() const { return spec_; }
+  const BlobRules& rules() const { return rules_; }
+  const SolverSpec& spec() const { return rules_.spec(); }
   int64_t shards() const { return shards_; }      // The shards of a step, over all ranks.
   const proto::Run& run() const { return run_; }  // It is filled in only on rank 0.
   // The train net, then the test nets.
@@ -49,6 +52,7 @@ class TrainingState {
   // the current ones.
   std::vector<float>& recent_losses() { return recent_losses_; }
 
+  AverageInUse& average() { return average_; }
   CarriedState& carried() { return carried_; }
   BatchFiles& batch_files() { return batch_files_; }
   SnapshotWriter& snapshots() { return snapshots_; }
@@ -61,7 +65,7 @@ class TrainingState {
   // Returns the state as one value that can be saved or sent. It lacks the blobs of Content and the
   // recent losses.
   SolverState Capture() const;
-  SnapshotContent Content() const { return {job_, *nets_[0], spec_}; }
+  SnapshotContent Content() const { return {job_, *nets_[0], spec(), &average_}; }
 
   // Claims the prefix on rank 0, and checks that there is room to save so many more iterations.
   void BeginSaving(int iterations);
@@ -82,7 +86,8 @@ class TrainingState {
   Job& job_;
   SolverDefinition definition_;
   const caffe::SolverParameter& settings_;
-  SolverSpec spec_;
+  BlobRules rules_;
+  AverageInUse average_{job_, rules_.spec()};
   int64_t shards_ = 0;
   proto::Run run_;
   SnapshotWriter snapshots_;

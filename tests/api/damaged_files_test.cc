@@ -144,7 +144,7 @@ constexpr const char* kSchedules[] = {
 };
 
 TEST_F(DamagedJob, WithAwkwardSolverSettings) {
-  constexpr const char* kTypes[] = {"SGD", "Nesterov", "AdaDelta", "Adam", "AdamW", "LAMB"};
+  constexpr const char* kTypes[] = {"SGD", "Nesterov", "AdaDelta", "Adam", "AdamW", "LAMB", "Muon"};
   ExpectEachEndsWell(300, [&](int seed) {
     const RandomStream random(seed);
     job_.Write("solver.prototxt",

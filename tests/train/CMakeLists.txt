@@ -1,5 +1,5 @@
 doppio_add_test(train_test
-  best_score_test.cc epochs_test.cc whole_tests_test.cc
+  best_score_test.cc blob_rules_test.cc epochs_test.cc weight_average_test.cc whole_tests_test.cc
   divergence_test.cc global_batch_test.cc one_pass_test.cc outputs_test.cc ranks_test.cc
   snapshots_test.cc solver_settings_test.cc solver_test.cc test_offset_test.cc
   carried_state_test.cc rescue_test.cc runs_test.cc)

@@ -55,6 +55,8 @@ TEST(HostUpdate, GivesTheBitsOfOneRankAlsoWhenResumed) {
       {"the norm of all gradients", 8, "clip_gradients: 1", ""},
       {"the norms of each blob", 5, "local_lr_auto: true", ""},
       {"norms that read two depths of history", 4, R"(type: "LAMB")", "--threads=2"},
+      {"whole matrices, and the average after them", 2,
+       R"(type: "Muon" muon_param { steps: 1 } ema_decay: 0.9)", ""},
   };
   const TinyJob job;
   Widen(job);

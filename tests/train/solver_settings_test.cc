@@ -114,6 +114,7 @@ TEST(SolverSettings, ChooseTheRule) {
       {"larc: true larc_policy: 'clip'", Kind::kSgd, 0, BlobRate::kLarcClip, 0.001},
       {"larc: true type: 'Adam'", Kind::kAdam, 0, BlobRate::kLrMult, 0},
       {"type: 'LAMB'", Kind::kLamb, 0.9, BlobRate::kLrMult, 0},
+      {"type: 'Muon'", Kind::kMuon, 0.95, BlobRate::kLrMult, 0},
       {"type: 'AdamW' momentum: 0", Kind::kAdamW, 0, BlobRate::kLrMult, 0},
   };
   for (const auto& [fields, kind, momentum, blob_rate, trust] : kCases) {
@@ -164,6 +165,9 @@ TEST(SolverSettings, RefuseEachWrongFieldOnceAndByName) {
       {"larc: true momentum: 1", "momentum is 1"},
       {"type: 'AdaDelta' delta: -1", "delta is -1"},
       {"test_iter: -1 test_interval: 1", "test_iter is -1"},
+      {"type: 'Muon' momentum: 1", "momentum is 1"},
+      {"type: 'Muon' muon_param { steps: 101 }", "muon_param.steps is 101"},
+      {"ema_decay: 1", "ema_decay is 1"},
       {"max_epochs: -1", "max_epochs is -1"},
       {"max_epochs: inf", "max_epochs is not a finite number"},
       {"test_iter: 1 test_interval_epochs: 0", "test_interval_epochs is 0"},
@@ -236,6 +240,8 @@ TEST(SolverSettings, NameEachIdleField) {
       {"stepsize_epochs: 1", "stepsize_epochs has no effect"},
       {"max_epochs: 2 warmup_epochs: 2", "the warm-up lasts until max_epochs"},
       {"test_interval_epochs: 1", "test_interval_epochs has no effect"},
+      {"muon_param {}", R"(muon_param has no effect: type "SGD")"},
+      {"ema_warmup: false", "ema_warmup has no effect"},
       {"best_mode: MAX", "best_mode has no effect"},
       {"early_stop_min_delta: 1", "early_stop_min_delta has no effect"},
       {"test_offset: -1", "test_offset has no effect"},

@@ -3,7 +3,7 @@ target_sources(doppio PRIVATE
   packed_weights.cc path_meter.cc shared_update.cc
   plain/activations.cc plain/broadcast.cc plain/elementwise.cc plain/lrn.cc plain/movement.cc
   plain/normalization.cc plain/pooling.cc plain/blas.cc plain/products.cc plain/scores.cc plain/selection.cc
-  plain/mix.cc plain/resampling.cc plain/sample_norm.cc plain/update.cc
+  plain/mix.cc plain/muon.cc plain/resampling.cc plain/sample_norm.cc plain/update.cc
   tuned/activations.cc tuned/broadcast.cc tuned/resampling.cc tuned/sample_norm.cc tuned/scores.cc
   tuned/conversion.cc tuned/convolution.cc tuned/depthwise_convolution.cc tuned/elementwise.cc
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/im2col_convolution.cc
@@ -12,7 +12,7 @@ target_sources(doppio PRIVATE
   tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX dnnl::dnnl)
 # Ranks on CPUs with and without FMA must make the same update.
-set_source_files_properties(plain/update.cc TARGET_DIRECTORY doppio
+set_source_files_properties(plain/muon.cc plain/update.cc TARGET_DIRECTORY doppio
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_subdirectory(simd)
 

@@ -33,6 +33,16 @@ std::map<std::string, StoredBlob> ReadCarried(const InputFile& file,
   return carried;
 }
 
+std::vector<StoredBlob> TakeBlobs(google::protobuf::RepeatedPtrField<caffe::BlobProto>& protos,
+                                  const InputFile& file, const char* field) {
+  std::vector<StoredBlob> blobs;
+  for (caffe::BlobProto& proto : protos) {
+    blobs.push_back(BlobFromProto(proto, file, fmt::format("{} blob {}", field, blobs.size())));
+    caffe::BlobProto().Swap(&proto);  // Frees it, which clearing would not.
+  }
+  return blobs;
+}
+
 SolverState ReadBinaryState(const InputFile& file) {
   caffe::SolverState proto;
   ParseBinaryProto(file, FileKind::kSolverState, proto);
@@ -48,11 +58,8 @@ SolverState ReadBinaryState(const InputFile& file) {
                     .shards_per_step = proto.shards_per_step(),
                     .reproducible = proto.reproducible(),
                     .device_kind = proto.device_kind()};
-  for (int i = 0; i < proto.history_size(); ++i) {
-    state.history.push_back(
-        BlobFromProto(proto.history(i), file, fmt::format("history blob {}", i)));
-    caffe::BlobProto().Swap(proto.mutable_history(i));  // Frees it, which clearing would not.
-  }
+  state.history = TakeBlobs(*proto.mutable_history(), file, "history");
+  state.training_weights = TakeBlobs(*proto.mutable_training_weights(), file, "training_weights");
   if (proto.has_best()) {
     const caffe::BestProgress& best = proto.best();
     state.best_output = best.output();
@@ -79,6 +86,14 @@ NetProgress ReadHdf5Progress(const Hdf5Reader& reader, const std::string& group)
   return progress;
 }
 
+std::vector<StoredBlob> ReadHdf5Blobs(const Hdf5Reader& reader, const std::string& group) {
+  std::vector<StoredBlob> blobs;
+  for (int64_t i = 0, count = reader.CountMembers(group); i < count; ++i) {
+    blobs.push_back(reader.ReadBlob(fmt::format("{}/{}", group, i)));
+  }
+  return blobs;
+}
+
 BestScore ReadHdf5Best(const Hdf5Reader& reader, const InputFile& file) {
   const std::vector<float> values = reader.ReadBlob("best/values").data;
   if (values.size() != 2) throw WrongKind(file, FileKind::kSolverState, FileKind::kSolverState);
@@ -92,9 +107,9 @@ SolverState ReadHdf5State(InputFile& file) {
   state.iteration = reader.ReadInteger<int32_t>("iter");
   state.current_step = reader.ReadInteger<int32_t>("current_step");
   if (reader.Has("learned_net")) state.learned_net = reader.ReadString("learned_net");
-  for (int64_t i = 0, count = reader.CountMembers("history"); i < count; ++i) {
-    state.history.push_back(reader.ReadBlob(fmt::format("history/{}", i)));
-  }
+  state.history = ReadHdf5Blobs(reader, "history");
+  if (reader.Has("training_weights"))
+    state.training_weights = ReadHdf5Blobs(reader, "training_weights");
   if (reader.Has("random_seed")) state.random_seed = reader.ReadInteger<uint64_t>("random_seed");
   const int64_t nets = reader.Has("progress") ? reader.CountMembers("progress") : 0;
   for (int64_t i = 0; i < nets; ++i) {

@@ -56,6 +56,9 @@ caffe::SolverState WithoutBlobs(const SolverState& state) {
 WireMessage WireOfState(const StateToWrite& content) {
   WireMessage wire(WithoutBlobs(content.state), caffe::SolverState::kHistoryFieldNumber,
                    std::vector<WireMessage>(content.history.begin(), content.history.end()));
+  for (const BlobSource& blob : content.training_weights) {
+    wire.AppendField(caffe::SolverState::kTrainingWeightsFieldNumber, WireMessage(blob));
+  }
   for (const auto& [name, blob] : content.state.carried) {
     proto::StateExtras::Blob named;
     named.set_name(name);
@@ -78,17 +81,23 @@ void AddProgress(const NetProgress& progress, const std::string& group, Hdf5Writ
   }
 }
 
+void AddBlobs(const std::vector<BlobSource>& blobs, const std::string& group, Hdf5Writer& writer) {
+  writer.AddGroup(group);
+  for (int index = 0; const BlobSource& blob : blobs) {
+    writer.AddFloats(fmt::format("{}/{}", group, index++), blob.shape,
+                     blob.data(0, blob.shape.Count()));
+  }
+}
+
 std::string Hdf5OfState(const StateToWrite& content, const std::string& path, int64_t bytes) {
   const SolverState& state = content.state;
   Hdf5Writer writer(path, bytes);
   writer.AddInteger("iter", state.iteration);
   writer.AddInteger("current_step", state.current_step);
   writer.AddString("learned_net", state.learned_net);
-  writer.AddGroup("history");
-  for (int index = 0; const BlobSource& blob : content.history) {
-    writer.AddFloats(fmt::format("history/{}", index++), blob.shape,
-                     blob.data(0, blob.shape.Count()));
-  }
+  AddBlobs(content.history, "history", writer);
+  if (!content.training_weights.empty())
+    AddBlobs(content.training_weights, "training_weights", writer);
   if (state.random_seed) writer.AddInteger("random_seed", *state.random_seed);
   for (size_t i = 0; i < state.progress.size(); ++i) {
     AddProgress(state.progress[i], fmt::format("progress/{}", i), writer);
@@ -126,8 +135,9 @@ FileNeed MeasureState(const StateToWrite& content, const std::string& path, int6
   }
   // An HDF5 file has the same values, plus the structure of each dataset. It is built in memory, a
   // blob at a time.
-  constexpr size_t kLooseDatasets = 17;
-  size_t datasets = kLooseDatasets + content.history.size() + 2 * content.state.carried.size();
+  constexpr size_t kLooseDatasets = 18;
+  size_t datasets = kLooseDatasets + content.history.size() + content.training_weights.size() +
+                    2 * content.state.carried.size();
   for (const NetProgress& net : content.state.progress) datasets += 1 + 2 * net.records.size();
   const int64_t bytes = wire_bytes + static_cast<int64_t>(datasets) * BlobSource().BytesInHdf5();
   int64_t largest = 0;

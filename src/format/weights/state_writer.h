@@ -15,6 +15,7 @@ struct StateToWrite {
   const SolverState& state;
   std::vector<BlobSource> history;  // Written in place of state.history.
   const proto::StateLabel& label;
+  std::vector<BlobSource> training_weights;  // Written in place of state.training_weights.
 };
 
 // Returns the disk space and memory that writing the state takes, counting `more_floats` carried

@@ -44,6 +44,7 @@ struct RunningSumUpdate {
 
 // (parameters, gradients, norm, history). If the norm is finite: clips, averages over the shards,
 // decays and applies the rule: in one pass, or in two if the rule needs the norms of each segment.
+// Muon takes each of its segments as a matrix. A last pass may move the average of the parameters.
 struct SolverUpdate {
   static const OpType kType;
   struct Segment {
@@ -51,9 +52,12 @@ struct SolverUpdate {
     float lr_mult = 1;
     float decay_mult = 1;
     bool has_gradient = true;  // If false, the gradient is zero and weight decay still acts.
+    int rule = 0;              // Its index in `rules`.
+    int64_t rows = 1;          // The length of the blob's first axis.
   };
-  UpdateRule rule;
+  std::vector<UpdateRule> rules;
   std::vector<Segment> segments;
+  int average_depth = 0;  // Unless it is 0, the depth of the history that holds the average.
 };
 
 }  // namespace doppio::ops

@@ -55,7 +55,13 @@ WeightsToWrite WeightsOf(const Job& job, const Net& net, const SpaceReader& read
 
 WeightsToWrite SnapshotContent::Weights(const SpaceReader& read, const WeightsForm& form,
                                         int iteration) const {
-  WeightsToWrite weights = WeightsOf(job_, net_, read, form);
+  const SpaceReader read_average = [read, offset = AverageOffset(job_, solver_)](Space space,
+                                                                                 Range range) {
+    return space == Space::kParameters ? read(Space::kHistory, {offset + range.begin, range.count})
+                                       : read(space, range);
+  };
+  WeightsToWrite weights =
+      WeightsOf(job_, net_, HasAverageAt(iteration) ? read_average : read, form);
   for (auto& [name, blobs] : weights.layers) {
     for (std::optional<BlobSource>& blob : blobs) {
       if (blob) blob->data = RequiringFinite(std::move(blob->data), name, iteration);
@@ -66,7 +72,7 @@ WeightsToWrite SnapshotContent::Weights(const SpaceReader& read, const WeightsFo
 
 std::vector<BlobSource> SnapshotContent::History(const SpaceReader& read) const {
   std::vector<BlobSource> history;
-  for (int depth = 0; depth < history_depth(); ++depth) {
+  for (int depth = 0; depth < solver_.rule_depth(); ++depth) {
     for (int index = 0; index < solver_.parameters; ++index) {
       const Parameter& parameter = job_.parameters[index];
       const int64_t start = depth * job_.parameters.floats() + parameter.range.begin;
@@ -74,6 +80,24 @@ std::vector<BlobSource> SnapshotContent::History(const SpaceReader& read) const 
     }
   }
   return history;
+}
+
+std::vector<BlobSource> SnapshotContent::TrainingWeights(const SpaceReader& read,
+                                                         int iteration) const {
+  std::vector<BlobSource> blobs;
+  if (!HasAverageAt(iteration)) return blobs;
+  // A job that is killed during a test has the average in the parameters' place.
+  const SpaceReader read_aside = [average = average_](Space /*space*/, Range range) {
+    const auto begin = average->training_weights().begin() + range.begin;
+    return std::vector(begin, begin + range.count);
+  };
+  const bool is_aside = average_ != nullptr && !average_->training_weights().empty();
+  for (int index = 0; index < solver_.parameters; ++index) {
+    const Parameter& parameter = job_.parameters[index];
+    blobs.push_back({parameter.shape, PartOf(is_aside ? read_aside : read, Space::kParameters,
+                                             parameter.range.begin)});
+  }
+  return blobs;
 }
 
 }  // namespace doppio

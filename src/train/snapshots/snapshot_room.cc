@@ -40,8 +40,9 @@ SnapshotNeed MeasureSnapshot(const SolverDefinition& definition, const SnapshotC
   try {
     return {MeasureWeights(content.Weights(unread, {series.hdf5(), content.has_diff()}, last),
                            state.learned_net),
-            MeasureState({state, content.History(unread), label}, series.StatePath(last),
-                         work.carried_floats)};
+            MeasureState({state, content.History(unread), label,
+                          content.TrainingWeights(unread, /*iteration=*/1)},
+                         series.StatePath(last), work.carried_floats)};
   } catch (const Error& error) {
     throw Error(definition.origin.Where("snapshot_format"),
                 fmt::format("\"{}\" could not be written: {}", error.where(), error.cause()),

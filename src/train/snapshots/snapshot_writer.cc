@@ -135,7 +135,9 @@ std::unique_ptr<SnapshotWriter::Drafts> SnapshotWriter::Draft(SolverState state,
   drafts->label.set_rolling(kind == SnapshotKind::kRolling || state.only_if_named);
   drafts->label.set_only_if_named(state.only_if_named);
   drafts->label.set_weights_checksum(*state.weights_checksum);
-  WriteState({state, content_->History(read), drafts->label}, drafts->state);
+  WriteState({state, content_->History(read), drafts->label,
+              content_->TrainingWeights(read, state.iteration)},
+             drafts->state);
   return drafts;
 }
 

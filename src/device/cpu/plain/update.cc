@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "device/cpu/kernel_registry.h"
+#include "device/cpu/plain/muon.h"
 #include "device/formulas.h"
 #include "device/update_step.h"
 
@@ -28,8 +29,9 @@ std::vector<Range> NormSlicesOf(Range range) {
   return slices;
 }
 
-// The kernel of a SolverUpdate. If the rule measures blobs, a first pass sums their squares. The
-// workspace holds the slices' sums, and then each segment's rate.
+// The kernel of a SolverUpdate. If a rule measures blobs, a first pass sums their squares. The
+// workspace holds the slices' sums, and then each segment's rate. Muon's matrices use it
+// afterwards.
 class SolverUpdater {
  public:
   SolverUpdater(const ops::SolverUpdate& op, const KernelRequest& request)
@@ -37,33 +39,39 @@ class SolverUpdater {
         kernels_(request.simd().update),
         floats_(request.in(0).count()),
         threads_(request.threads()) {
-    if (!MeasuresBlobs(op.rule)) return;
     for (size_t index = 0; index < op.segments.size(); ++index) {
-      for (const Range slice : NormSlicesOf(op.segments[index].range)) {
-        slices_.push_back({index, slice});
+      const Segment& segment = op.segments[index];
+      if (IsMatrix(segment)) {
+        matrices_.push_back({index, MuonMatrix(MuonShape(segment), kernels_, threads_)});
+        total_cost_ += matrices_.back().muon.cost();
       }
+      if (!MeasuresBlobs(op.rules[segment.rule])) continue;
+      for (const Range slice : NormSlicesOf(segment.range)) slices_.push_back({index, slice});
     }
   }
 
   int64_t workspace_floats() const {
-    return slices_.empty() ? 0 : sums_floats() + std::ssize(op_.segments);
+    int64_t floats = slices_.empty() ? 0 : sums_floats() + std::ssize(op_.segments);
+    for (const Matrix& matrix : matrices_)
+      floats = std::max(floats, matrix.muon.workspace_floats());
+    return floats;
   }
 
   void operator()(const Operands& m) const {
     if (std::isnan(*m.in(2))) return;
     const float* rates = slices_.empty() ? nullptr : MeasureRates(m);
-    // Each rank and thread takes an even part of the flat buffer, so that large and small
-    // parameters make one parallel loop.
-    const Share own = m.host.OfFlatBuffer(floats_);
-    ParallelFor(threads_, own.size(), kElementGrain, [&](Share share) {
-      for (const Segment& segment : op_.segments) {
-        const int64_t begin = std::max(segment.range.begin, own.begin + share.begin);
-        const int64_t end = std::min(segment.range.end(), own.begin + share.end);
-        if (begin >= end) continue;
-        simd::WeightUpdate update = UpdateAt(m, segment, begin);
-        if (rates != nullptr) update.rate = rates[&segment - op_.segments.data()];
-        kernels_.apply(end - begin, update);
-      }
+    ForEachOwnRange(m, [&](const Segment& segment, Range range) {
+      if (IsMatrix(segment)) return;
+      simd::WeightUpdate update = UpdateAt(m, segment, range.begin);
+      if (MeasuresBlobs(update.rule)) update.rate = rates[&segment - op_.segments.data()];
+      kernels_.apply(range.count, update);
+    });
+    if (!matrices_.empty()) UpdateMatrices(m);
+    if (op_.average_depth == 0) return;
+    float* average = m.in_place(3) + op_.average_depth * floats_;
+    ForEachOwnRange(m, [&](const Segment& /*segment*/, Range range) {
+      kernels_.move_average(range.count, m.in(0) + range.begin, m.state.average_share,
+                            average + range.begin);
     });
   }
 
@@ -73,15 +81,55 @@ class SolverUpdater {
     size_t segment;
     Range range;
   };
+  struct Matrix {
+    size_t segment;
+    MuonMatrix muon;
+  };
+
+  bool IsMatrix(const Segment& segment) const {
+    return op_.rules[segment.rule].kind == UpdateRule::Kind::kMuon && segment.range.count > 0;
+  }
+
+  // Calls body(segment, range) for this rank's floats. Each rank and thread takes an even part of
+  // the flat buffer, so that large and small parameters make one parallel loop.
+  template <typename Body>
+  void ForEachOwnRange(const Operands& m, const Body& body) const {
+    const Share own = m.host.OfFlatBuffer(floats_);
+    ParallelFor(threads_, own.size(), kElementGrain, [&](Share share) {
+      for (const Segment& segment : op_.segments) {
+        const int64_t begin = std::max(segment.range.begin, own.begin + share.begin);
+        const int64_t end = std::min(segment.range.end(), own.begin + share.end);
+        if (begin < end) body(segment, Range{begin, end - begin});
+      }
+    });
+  }
+
+  // The matrices' costs lie end to end, and a rank takes those whose middle is in its part of them.
+  void UpdateMatrices(const Operands& m) const {
+    constexpr int64_t kTicks = 1 << 20;
+    const Share own = m.host.Of(kTicks);
+    m.host.Barrier();  // A matrix may lie in other ranks' parts of the flat buffers.
+    double before = 0;
+    for (const auto& [index, muon] : matrices_) {
+      const auto middle = std::min(
+          kTicks - 1, static_cast<int64_t>((before + muon.cost() / 2) / total_cost_ * kTicks));
+      before += muon.cost();
+      if (middle < own.begin || middle >= own.end) continue;
+      const Segment& segment = op_.segments[index];
+      muon.Update(UpdateAt(m, segment, segment.range.begin), m.workspace);
+    }
+    m.host.Barrier();
+  }
 
   int64_t sums_floats() const { return slices_.size() * sizeof(simd::BlobSquares) / sizeof(float); }
 
   simd::WeightUpdate UpdateAt(const Operands& m, const Segment& segment, int64_t begin) const {
-    const UpdateRule& rule = op_.rule;
+    const UpdateRule& rule = op_.rules[segment.rule];
+    const RuleStep step = m.state.OfRule(segment.rule);
     float* history = m.in_place(3) + begin;
     return {.rule = rule,
-            .corrections = m.state.corrections,
-            .rate = m.state.rate * segment.lr_mult,
+            .corrections = step.corrections,
+            .rate = step.rate * segment.lr_mult,
             .decay = rule.weight_decay * segment.decay_mult,
             .gradient_scale = GradientScale(rule.clip_norm, *m.in(2), m.state.shards),
             .has_gradient = segment.has_gradient,
@@ -106,8 +154,9 @@ class SolverUpdater {
         total.weights += sums[slice].weights;
         total.direction += sums[slice].direction;
       }
-      rates[index] = RateOfBlob(op_.rule, m.state.rate, op_.segments[index].lr_mult,
-                                static_cast<float>(std::sqrt(total.weights)),
+      const Segment& segment = op_.segments[index];
+      rates[index] = RateOfBlob(op_.rules[segment.rule], m.state.OfRule(segment.rule).rate,
+                                segment.lr_mult, static_cast<float>(std::sqrt(total.weights)),
                                 static_cast<float>(std::sqrt(total.direction)));
     }
     return rates;
@@ -118,6 +167,8 @@ class SolverUpdater {
   int64_t floats_;
   int threads_;
   std::vector<Slice> slices_;
+  std::vector<Matrix> matrices_;
+  double total_cost_ = 0;
 };
 
 Kernel MakeKernel(const ops::ShardShare& op, const KernelRequest& request) {

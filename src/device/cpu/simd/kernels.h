@@ -462,13 +462,30 @@ struct BlobSquares {
   double direction = 0;
 };
 
+// C = A B, with each element summed in rising depth. Element (i, k) of A is at
+// a[i * a_row_step + k * a_depth_step]. The rows of B and of C are `step` floats apart.
+struct OrderedProduct {
+  int64_t rows = 0;
+  int64_t columns = 0;  // A multiple of kOrderedColumns.
+  int64_t depth = 0;    // At least 1.
+  const float* a = nullptr;
+  int64_t a_row_step = 0;
+  int64_t a_depth_step = 0;
+  const float* b = nullptr;
+  float* c = nullptr;
+  int64_t step = 0;
+};
+inline constexpr int64_t kOrderedColumns = 16;  // Whole vectors on every instruction set.
+
 // Each gives the same bits with every instruction set, since every rank updates its own copy of the
 // weights. The first two sum in floats, so give them a few thousand values at a time.
 struct UpdateKernels {
   double (*sum_of_squares)(int64_t count, const float* x);
   // Changes nothing, and does not read the rate.
   BlobSquares (*measure)(int64_t count, const WeightUpdate& update);
-  void (*apply)(int64_t count, const WeightUpdate& update);
+  void (*apply)(int64_t count, const WeightUpdate& update);  // Requires: the rule is not Muon.
+  void (*move_average)(int64_t count, const float* weights, float share, float* average);
+  void (*multiply)(const OrderedProduct& product);
 };
 
 struct Kernels {

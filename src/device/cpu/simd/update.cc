@@ -1,6 +1,6 @@
-// Scaling, decay, history and the change of a weight in one pass, and the norms that may precede
-// it. Ranks must agree to the last bit, so this file is compiled without fused multiply-adds, and
-// no sum's order depends on the width of a vector.
+// Scaling, decay, history and the change of a weight in one pass, the norms that may precede
+// it, and Muon's products. Ranks must agree to the last bit, so this file is compiled without fused
+// multiply-adds, and no sum's order depends on the width of a vector.
 
 #include "device/cpu/simd/table.h"
 #include "device/cpu/simd/vec.h"
@@ -98,8 +98,71 @@ void Apply(int64_t count, const WeightUpdate& update) {
   kByKind[static_cast<int>(update.rule.kind)](count, update);
 }
 
+void MoveAverage(int64_t count, const float* weights, float share, float* average) {
+  ForEachVector(count, [&](int64_t i, auto lanes) DOPPIO_INLINE_LAMBDA {
+    lanes.Store(average + i, MovedAverage(lanes.Load(average + i), lanes.Load(weights + i), share));
+  });
+}
+
+// A tile of C is 6 rows of 4 vectors with 32 registers, or of 2 with 16. That leaves room for a row
+// of B, an element of A and their product. A block of 96 rows of B then takes at most 24 KiB of L1.
+// A tile goes on from the sums that the block before has stored, so no cut changes their order.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int64_t kBlockDepth = 96;
+
+template <int Height, int Width>
+DOPPIO_INLINE void MultiplyTile(const OrderedProduct& p, int64_t row, int64_t column,
+                                int64_t begin) {
+  float* c = p.c + row * p.step + column;
+  Vec sums[Height][Width];
+  DOPPIO_UNROLL
+  for (int i = 0; i < Height * Width; ++i) {
+    sums[i / Width][i % Width] =
+        begin == 0 ? Vec{} : Whole::Load(c + i / Width * p.step + i % Width * kLanes);
+  }
+  const float* a = p.a + row * p.a_row_step + begin * p.a_depth_step;
+  const float* b = p.b + begin * p.step + column;
+  for (int64_t left = Min(kBlockDepth, p.depth - begin); left > 0; --left) {
+    Vec of_b[Width];
+    DOPPIO_UNROLL
+    for (int j = 0; j < Width; ++j) of_b[j] = Whole::Load(b + j * kLanes);
+    DOPPIO_UNROLL
+    for (int i = 0; i < Height; ++i) {
+      const Vec of_a = Splat(a[i * p.a_row_step]);
+      DOPPIO_UNROLL
+      for (int j = 0; j < Width; ++j) sums[i][j] += of_a * of_b[j];
+    }
+    a += p.a_depth_step;
+    b += p.step;
+  }
+  DOPPIO_UNROLL
+  for (int i = 0; i < Height * Width; ++i) {
+    Whole::Store(c + i / Width * p.step + i % Width * kLanes, sums[i / Width][i % Width]);
+  }
+}
+
+template <int Width>
+void MultiplyPanel(const OrderedProduct& product, int64_t column, int64_t begin) {
+  const OrderedProduct p = product;
+  int64_t row = 0;
+  for (; row + kTileRows <= p.rows; row += kTileRows)
+    MultiplyTile<kTileRows, Width>(p, row, column, begin);
+  for (; row < p.rows; ++row) MultiplyTile<1, Width>(p, row, column, begin);
+}
+
+void Multiply(const OrderedProduct& p) {
+  for (int64_t begin = 0; begin < p.depth; begin += kBlockDepth) {
+    int64_t column = 0;
+    for (; column + kTileVectors * kLanes <= p.columns; column += kTileVectors * kLanes) {
+      MultiplyPanel<kTileVectors>(p, column, begin);
+    }
+    for (; column < p.columns; column += kLanes) MultiplyPanel<1>(p, column, begin);
+  }
+}
+
 }  // namespace
 
-const UpdateKernels kUpdate = {SumOfSquares, Measure, Apply};
+const UpdateKernels kUpdate = {SumOfSquares, Measure, Apply, MoveAverage, Multiply};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -3,11 +3,13 @@
 
 #include "graph/ops/update.h"
 
+#include <algorithm>
 #include <limits>
 #include <span>
 #include <vector>
 
 #include "device/cuda/kernels/indexing.h"
+#include "device/cuda/kernels/muon.h"
 #include "device/formulas.h"
 #include "device/update_step.h"
 
@@ -84,7 +86,7 @@ struct SquareRoot {
   DOPPIO_DEVICE float operator()(float x) const { return std::sqrt(x); }
 };
 
-// What the launches of a SolverUpdate share.
+// What the launches for one rule of a SolverUpdate share.
 struct Updater {
   struct Moved {
     float step;
@@ -100,13 +102,14 @@ struct Updater {
   template <Kind Rule>
   DOPPIO_DEVICE Moved Move(const Item& item, float rate, float weight) const {
     Moved moved{0, history[item.at], HistoryDepth(Rule) == 2 ? second_history[item.at] : 0};
-    moved.step =
-        UpdateStep<Rule>(rule, state->corrections, rate, rule.weight_decay * item.chunk.decay,
-                         weight, Gradient(item), moved.history, moved.second, SquareRoot{});
+    moved.step = UpdateStep<Rule>(rule, state->OfRule(number).corrections, rate,
+                                  rule.weight_decay * item.chunk.decay, weight, Gradient(item),
+                                  moved.history, moved.second, SquareRoot{});
     return moved;
   }
 
   UpdateRule rule;
+  int number;  // The rule's.
   const Chunk* chunks;
   Index chunk_count;
   const StepState* state;
@@ -144,8 +147,9 @@ void MeasureRates(cudaStream_t stream, const Updater& u, Index blob_count, Pair*
         return sums;
       },
       [=] DOPPIO_DEVICE(Index blob, Pair sums) {
-        u.blob_rates[blob] = RateOfBlob(u.rule, u.state->rate, u.chunks[blobs[blob].first].lr_mult,
-                                        std::sqrt(sums.first), std::sqrt(sums.second));
+        u.blob_rates[blob] =
+            RateOfBlob(u.rule, u.state->OfRule(u.number).rate, u.chunks[blobs[blob].first].lr_mult,
+                       std::sqrt(sums.first), std::sqrt(sums.second));
       });
 }
 
@@ -154,8 +158,9 @@ void Update(cudaStream_t stream, const Updater& u) {
   Map(stream, int64_t{u.chunk_count} * kMapBlockItems, [=] DOPPIO_DEVICE(Index i) {
     const Item item(u.chunks, i);
     if (!item.exists || std::isnan(*u.norm)) return;
-    const float rate = u.blob_rates != nullptr ? u.blob_rates[item.chunk.blob]
-                                               : u.state->rate * item.chunk.lr_mult;
+    const float rate = u.blob_rates != nullptr
+                           ? u.blob_rates[item.chunk.blob]
+                           : u.state->OfRule(u.number).rate * item.chunk.lr_mult;
     const float weight = u.weights[item.at];
     const Updater::Moved moved = u.Move<Rule>(item, rate, weight);
     u.history[item.at] = moved.history;
@@ -243,41 +248,97 @@ Kernel MakeKernel(const ops::RunningSumUpdate& op, const KernelRequest& /*reques
 }
 DOPPIO_REGISTER_CUDA_KERNEL(RunningSumUpdate);
 
-Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
+// Where the chunks of some segments lie in a kernel's table.
+struct TablePart {
+  size_t offset = 0;
+  Index chunks = 0;
+  Index blobs = 0;
+
+  const Chunk* In(const Operands& m) const {
+    return reinterpret_cast<const Chunk*>(m.table + offset);
+  }
+};
+
+// Appends the chunks of the segments that follow a rule, or with -1 those of all segments.
+TablePart AppendSegments(const ops::SolverUpdate& op, int rule, std::vector<std::byte>& bytes) {
   ChunkTable table;
   for (const ops::SolverUpdate::Segment& segment : op.segments) {
+    if (rule >= 0 && segment.rule != rule) continue;
     table.Add(segment.range, {.lr_mult = segment.lr_mult,
                               .decay = segment.decay_mult,
                               .has_gradient = segment.has_gradient});
   }
+  const TablePart part{bytes.size(), table.chunks(), table.blobs()};
+  const std::vector<std::byte> own = table.bytes();
+  bytes.insert(bytes.end(), own.begin(), own.end());
+  return part;
+}
+
+// Applies a rule other than Muon. If it measures blobs, the workspace holds a Pair for each chunk,
+// and then a rate for each blob.
+void EnqueueRule(const Operands& m, const UpdateRule& rule, int number, const TablePart& part,
+                 int64_t floats) {
+  if (part.blobs == 0) return;
+  const Updater updater{
+      .rule = rule,
+      .number = number,
+      .chunks = part.In(m),
+      .chunk_count = part.chunks,
+      .state = m.state,
+      .weights = m.in_place(0),
+      .gradients = m.in_place(1),
+      .norm = m.in(2),
+      .history = m.in_place(3),
+      .second_history = m.in_place(3) + floats,
+      .blob_rates = MeasuresBlobs(rule) ? m.workspace + int64_t{2} * part.chunks : nullptr};
+  if (MeasuresBlobs(rule))
+    MeasureRates(m.stream, updater, part.blobs, reinterpret_cast<Pair*>(m.workspace));
   using Function = void (*)(cudaStream_t, const Updater&);
   const Function by_kind[] = {Update<Kind::kSgd>,      Update<Kind::kNesterov>,
                               Update<Kind::kAdaGrad>,  Update<Kind::kRmsProp>,
                               Update<Kind::kAdaDelta>, Update<Kind::kAdam>,
                               Update<Kind::kAdamW>,    Update<Kind::kAdamW>};
-  const Function update = by_kind[static_cast<int>(op.rule.kind)];
-  const Index chunks = table.chunks();
-  const Index blobs = table.blobs();
-  const bool measures = MeasuresBlobs(op.rule) && blobs > 0;
-  // The workspace holds a Pair for each chunk, and then a rate for each blob.
-  const int64_t sums_floats = int64_t{2} * chunks;
-  return {[=, rule = op.rule, floats = request.in(0).count()](const Operands& m) {
-            const Updater updater{.rule = rule,
-                                  .chunks = ChunksOf(m),
-                                  .chunk_count = chunks,
-                                  .state = m.state,
-                                  .weights = m.in_place(0),
-                                  .gradients = m.in_place(1),
-                                  .norm = m.in(2),
-                                  .history = m.in_place(3),
-                                  .second_history = m.in_place(3) + floats,
-                                  .blob_rates = measures ? m.workspace + sums_floats : nullptr};
-            if (measures) {
-              MeasureRates(m.stream, updater, blobs, reinterpret_cast<Pair*>(m.workspace));
+  by_kind[static_cast<int>(rule.kind)](m.stream, updater);
+}
+
+void EnqueueAverage(const Operands& m, const TablePart& part, float* average) {
+  const Chunk* chunks = part.In(m);
+  const StepState* state = m.state;
+  const float* weights = m.in(0);
+  const float* norm = m.in(2);
+  Map(m.stream, int64_t{part.chunks} * kMapBlockItems, [=] DOPPIO_DEVICE(Index i) {
+    const Item item(chunks, i);
+    if (!item.exists || std::isnan(*norm)) return;
+    average[item.at] = MovedAverage(average[item.at], weights[item.at], state->average_share);
+  });
+}
+
+Kernel MakeKernel(const ops::SolverUpdate& op, const KernelRequest& request) {
+  std::vector<std::byte> table;
+  std::vector<TablePart> parts;
+  int64_t workspace = 0;
+  for (int number = 0; number < std::ssize(op.rules); ++number) {
+    const TablePart& part = parts.emplace_back(AppendSegments(op, number, table));
+    if (MeasuresBlobs(op.rules[number]))
+      workspace = std::max(workspace, int64_t{2} * part.chunks + part.blobs);
+  }
+  std::vector<ops::SolverUpdate::Segment> matrices;
+  for (const ops::SolverUpdate::Segment& segment : op.segments) {
+    if (op.rules[segment.rule].kind != Kind::kMuon || segment.range.count == 0) continue;
+    matrices.push_back(segment);
+    workspace = std::max(workspace, MuonWorkspaceFloats(segment));
+  }
+  const TablePart all = op.average_depth > 0 ? AppendSegments(op, -1, table) : TablePart();
+  return {[=, rules = op.rules, depth = op.average_depth,
+           floats = request.in(0).count()](const Operands& m) {
+            for (int number = 0; number < std::ssize(rules); ++number) {
+              if (rules[number].kind != Kind::kMuon)
+                EnqueueRule(m, rules[number], number, parts[number], floats);
             }
-            update(m.stream, updater);
+            for (const auto& segment : matrices) EnqueueMuon(m, rules[segment.rule], segment);
+            if (depth > 0) EnqueueAverage(m, all, m.in_place(3) + depth * floats);
           },
-          measures ? sums_floats + blobs : 0, "cuda", table.bytes()};
+          workspace, "cuda", table};
 }
 DOPPIO_REGISTER_CUDA_KERNEL(SolverUpdate);
 

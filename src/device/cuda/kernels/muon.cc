@@ -1,0 +1,130 @@
+// The products are not cuBLAS's, whose order of sums depends on the GPU's model: each rank updates
+// its own copy of the weights, and all must reach the same bits.
+
+#include "device/cuda/kernels/muon.h"
+
+#include <utility>
+
+#include "device/cuda/kernels/indexing.h"
+#include "device/formulas.h"
+#include "device/muon_step.h"
+
+namespace doppio::cuda {
+namespace {
+
+// C = A B, or the polynomial of B = G with A B = G G. Element (i, k) of A is at
+// a[i * a_row_step + k * a_depth_step]. A thread sums kRows elements of one column, so that it
+// loads an element of B once for all of them, and a warp reads B's rows in order.
+struct MuonProductBlock {
+  static constexpr int kPhases = 1;
+  static constexpr Index kRows = 4;
+  struct Shared {};
+
+  Index rows;
+  Index columns;
+  Index depth;
+  const float* a;
+  Index a_row_step;
+  Index a_depth_step;
+  const float* b;
+  float* c;
+  bool makes_polynomial = false;
+
+  DOPPIO_DEVICE void Run(int /*phase*/, Index block, Index thread, Shared& /*shared*/) const {
+    const Index item = block * kBlockThreads + thread;
+    const Index first = item / columns * kRows;
+    const Index column = item % columns;
+    if (first >= rows) return;
+    float sums[kRows] = {};
+    for (Index k = 0; k < depth; ++k) {
+      const float of_b = b[k * columns + column];
+      for (Index i = 0; i < kRows; ++i) {
+        if (first + i < rows) sums[i] += a[(first + i) * a_row_step + k * a_depth_step] * of_b;
+      }
+    }
+    for (Index i = 0; i < kRows; ++i) {
+      if (first + i >= rows) continue;
+      const Index at = (first + i) * columns + column;
+      c[at] = makes_polynomial ? MuonPolynomial(first + i == column, b[at], sums[i]) : sums[i];
+    }
+  }
+};
+
+void EnqueueMuonProduct(cudaStream_t stream, const MuonProductBlock& product) {
+  const int64_t threads = CeilDiv(product.rows, MuonProductBlock::kRows) * product.columns;
+  Launch(stream, static_cast<Index>(CeilDiv(threads, kBlockThreads)), product);
+}
+
+// Where an element of the blob lies in the direction Y.
+constexpr Index InDirection(const MuonShape& shape, Index i) {
+  const auto columns = static_cast<Index>(shape.columns);
+  return shape.is_wide() ? i % columns * static_cast<Index>(shape.rows) + i / columns : i;
+}
+
+Reduction MuonNorms(const ops::SolverUpdate::Segment& segment) {
+  return {1, segment.range.count, false};
+}
+
+constexpr int64_t kMuonFactorFloats = 16;
+
+}  // namespace
+
+// The workspace holds the partial sums of the norms, two factors, Y twice, and two square matrices.
+int64_t MuonWorkspaceFloats(const ops::SolverUpdate::Segment& segment) {
+  const int64_t width = MuonShape(segment).short_side();
+  return MuonNorms(segment).workspace_floats() + kMuonFactorFloats +
+         2 * (segment.range.count + width * width);
+}
+
+void EnqueueMuon(const Operands& m, const UpdateRule& rule,
+                 const ops::SolverUpdate::Segment& segment) {
+  const MuonShape shape(segment);
+  const int64_t count = segment.range.count;
+  const auto length = static_cast<Index>(shape.long_side());
+  const auto width = static_cast<Index>(shape.short_side());
+  const StepState* state = m.state;
+  float* weights = m.in_place(0) + segment.range.begin;
+  float* gradients = m.in_place(1) + segment.range.begin;
+  const float* norm = m.in(2);
+  float* history = m.in_place(3) + segment.range.begin;
+  float* factors = m.workspace + MuonNorms(segment).workspace_floats();
+  float* y = factors + kMuonFactorFloats;
+  float* next = y + count;
+  float* gram = next + count;
+  float* polynomial = gram + int64_t{width} * width;
+
+  Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+    const float scale = GradientScale(rule.clip_norm, *norm, state->shards);
+    float moved = history[i];
+    y[InDirection(shape, i)] =
+        MuonDirection(rule, segment.has_gradient ? scale * gradients[i] : 0, moved);
+    if (!std::isnan(*norm)) history[i] = moved;
+  });
+  Reduce(
+      m.stream, MuonNorms(segment), m.workspace,
+      [=] DOPPIO_DEVICE(Index, Index i) {
+        return Pair{y[i] * y[i], weights[i] * weights[i]};
+      },
+      [=] DOPPIO_DEVICE(Index, Pair sums) {
+        factors[0] = MuonStartFactor(std::sqrt(sums.first));
+        factors[1] = MuonWeightFactor(rule, state->OfRule(segment.rule).corrections, shape,
+                                      std::sqrt(sums.second));
+      });
+  Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) { y[i] *= factors[0]; });
+  for (int step = 0; step < rule.muon.steps; ++step) {
+    EnqueueMuonProduct(m.stream, {width, width, length, y, 1, width, y, gram});
+    EnqueueMuonProduct(m.stream, {width, width, width, gram, width, 1, gram, polynomial, true});
+    EnqueueMuonProduct(m.stream, {length, width, width, y, width, 1, polynomial, next});
+    std::swap(y, next);
+  }
+  Map(m.stream, count, [=] DOPPIO_DEVICE(Index i) {
+    if (std::isnan(*norm)) return;
+    const float before = weights[i];
+    weights[i] = MuonWeight(rule, shape, state->OfRule(segment.rule).rate * segment.lr_mult,
+                            rule.weight_decay * segment.decay_mult, factors[1] * before,
+                            y[InDirection(shape, i)]);
+    if (rule.keep_step) gradients[i] = before - weights[i];
+  });
+}
+
+}  // namespace doppio::cuda
