@@ -15,6 +15,8 @@
 # interop      that BVLC Caffe and OpenCV load a model trained here and give the same outputs; set
 #              BVLC_CAFFE_TOOLS to the folder that holds Caffe's extract_features; and that pycaffe
 #              prints what our package does, in PYCAFFE_PYTHON or the python of that folder
+# imports      that a model of each family imports from PyTorch and computes what it does there, also
+#              in BVLC Caffe's PYCAFFE_PYTHON; TORCH_PYTHON needs torchvision, timm and onnxscript
 # accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
@@ -40,8 +42,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/common/helpers.sh
 
 readonly STAGES=(
-  conformance alone sanitize wide neon simulated growth interop accuracy learning launchers mpich
-  scale compression faults soak threads browser install wheel fresh debian13 newest oldest
+  conformance alone sanitize wide neon simulated growth interop imports accuracy learning launchers
+  mpich scale compression faults soak threads browser install wheel fresh debian13 newest oldest
   layers torchvision
 )
 
@@ -113,6 +115,16 @@ check_interop() {
   PYCAFFE_PYTHON=${PYCAFFE_PYTHON:-$BVLC_CAFFE_TOOLS/python} \
     tests/python/run.sh build pycaffe_test || status=1
   return "$status"
+}
+
+check_imports() {
+  local pycaffe=${PYCAFFE_PYTHON:-${BVLC_CAFFE_TOOLS:-}/python}
+  [[ -x $pycaffe ]] ||
+    die "there is no Python at \"$pycaffe\"" "set PYCAFFE_PYTHON to one that has BVLC Caffe"
+  build_tools python
+  cmake --build --preset release --target python/all
+  "${TORCH_PYTHON:-python3}" scripts/checks/imports.py --pycaffe_python="$pycaffe" \
+    --doppio_python="$(scripts/venv/prepare.sh test)/bin/python"
 }
 
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT

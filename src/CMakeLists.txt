@@ -12,11 +12,11 @@ target_link_options(doppio PRIVATE LINKER:-Bsymbolic-functions)
 doppio_use_common_headers(doppio)
 
 foreach(folder base format data graph layers plan device world comm export report runtime
-               observe check infer train cli api)
+               observe check infer import train cli api)
   add_subdirectory(${folder})
 endforeach()
 
 # What the compiler inlines in a kernel should not depend on its neighbours, and the commit changes
 # often.
 doppio_compile_in_batches(doppio EXCEPT "^src/device/cpu/(plain|tuned)/|/commit.cc$"
-  COLD "^src/(check|comm/join|export|format/prototxt|observe|report|world)$")
+  COLD "^src/(check|comm/join|export|format/onnx|format/prototxt|import|observe|report|world)$")

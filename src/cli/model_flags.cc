@@ -13,7 +13,8 @@
 // NOLINTBEGIN(readability-identifier-naming)
 DEFINE_string(solver, "", "the solver's prototxt");
 DEFINE_string(model, "", "the net's prototxt");
-DEFINE_string(weights, "", ".caffemodel files to start from, separated by commas");
+DEFINE_string(weights, "",
+              ".caffemodel, .safetensors or .onnx files to start from, separated by commas");
 DEFINE_string(snapshot, "", "a .solverstate to resume from");
 DEFINE_string(set, "", "solver fields to override, such as \"max_iter: 1000 base_lr: 0.01\"");
 DEFINE_string(iterations, "50", "batches to run");
@@ -44,6 +45,8 @@ DEFINE_string(std, "",
 DEFINE_string(output, "", "the file to write");
 DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the layers before them");
 DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");
+DEFINE_bool(stock_layers, true,
+            "false uses layers that BVLC Caffe 1.0 lacks wherever they are shorter and faster");
 DECLARE_bool(resume);
 // NOLINTEND(readability-identifier-naming)
 
@@ -144,6 +147,13 @@ PredictRequest PredictFromFlags(const std::vector<std::string>& images) {
 ExportRequest ExportFromFlags() {
   Required("output", FLAGS_output);
   return {DeployFromFlags(), FLAGS_output, FLAGS_fold_batch_norm, FLAGS_preprocess};
+}
+
+ImportRequest ImportFromFlags() {
+  return {
+      Required("model", FLAGS_model),
+      Required("output", FLAGS_output),
+      {.input_shapes = ParseInputShapes(FLAGS_input_shape), .stock_layers = FLAGS_stock_layers}};
 }
 
 std::variant<ModelCheck, SyntaxCheck, SolverCheckFlags> CheckFromFlags(const World& world) {

@@ -6,6 +6,7 @@
 
 #include "check/check_model.h"
 #include "check/check_syntax.h"
+#include "import/importing.h"
 #include "infer/commands.h"
 #include "train/commands.h"
 
@@ -24,6 +25,7 @@ ScoreRequest ScoreFromFlags();
 ModelRequest TimingFromFlags();
 PredictRequest PredictFromFlags(const std::vector<std::string>& images);
 ExportRequest ExportFromFlags();
+ImportRequest ImportFromFlags();
 
 struct SolverCheckFlags {
   SolverFlags solver;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/model_flags.h"
 #include "cli/plot.h"
 #include "cli/ranktable.h"
 
@@ -19,8 +20,9 @@ Flags Joined(Flags flags, const Flags& more) {
 
 std::vector<Verb> MakeVerbs() {
   const VerbFlag model = {"model", "FILE"};
-  const VerbFlag trained = {"weights", "FILE,...",
-                            "the trained .caffemodel files, separated by commas"};
+  const VerbFlag trained = {
+      "weights", "FILE,...",
+      "trained .caffemodel, .safetensors or .onnx files, separated by commas"};
   const VerbFlag starting = {"weights", "FILE,..."};
   const VerbFlag classes = {"classes", "FILE"};
   const VerbFlag threads = {"threads", "N"};
@@ -116,6 +118,20 @@ std::vector<Verb> MakeVerbs() {
                 deployed)}},
        RunExport,
        nullptr,
+       "",
+       /*takes_ranks=*/false});
+  verbs.push_back(
+      {"import",
+       "write an ONNX model as a prototxt with its weights",
+       "--model=FILE --output=FILE",
+       "caffe import --model=resnet50.onnx --output=resnet50.prototxt",
+       {{"Flags",
+         {{"model", "FILE", "the ONNX model"},
+          {"output", "FILE", "NAME.prototxt, which gets NAME.caffemodel beside it"},
+          {"stock_layers"},
+          {"input_shape", "SHAPES", "of inputs whose size the model leaves open: x:1,3,224,224"}}}},
+       nullptr,
+       [](const std::vector<std::string>& /*operands*/) { Import(ImportFromFlags()); },
        "",
        /*takes_ranks=*/false});
   verbs.push_back({"plot",

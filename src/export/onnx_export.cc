@@ -132,7 +132,7 @@ std::string ToOnnx(const DeployNet& deploy, const OnnxOptions& options) {
   model.set_producer_version(std::string(Version().substr(0, Version().find(' '))));
   model.set_doc_string(options.description);
   for (const auto& [key, value] : options.properties) {
-    onnx::Model::Property& property = *model.add_metadata_props();
+    onnx::Property& property = *model.add_metadata_props();
     property.set_key(key);
     property.set_value(value);
   }

@@ -10,11 +10,10 @@
 #include "base/utf8.h"
 #include "export/fold_batch_norm.h"
 #include "export/heads.h"
+#include "export/net_files.h"
 #include "export/onnx_export.h"
-#include "format/io/atomic_file.h"
 #include "format/io/input_file.h"
 #include "format/io/output_guard.h"
-#include "format/io/seal.h"
 #include "format/prototxt/prototxt.h"
 #include "format/weights/weights_writer.h"
 #include "infer/class_names.h"
@@ -42,18 +41,8 @@ std::string ContractOf(const DeployNet& deploy, Preprocessing::Stage stage) {
                             ValidText(fmt::format("{}", fmt::join(deploy.outputs, ", "))));
 }
 
-std::string WeightsPathFor(const std::string& prototxt) {
-  return std::filesystem::path(prototxt).replace_extension(".caffemodel");
-}
-
-bool IsExportedNet(const std::string& path) {
-  return FileHead(path, kExportMark.size()) == kExportMark;
-}
-
-// Exported weights carry no mark, so they are recognised by the prototxt beside them.
-bool IsExportedWeights(const std::string& path) {
-  return IsExportedNet(std::filesystem::path(path).replace_extension(".prototxt"));
-}
+bool IsExportedNet(const std::string& path) { return HasMark(path, kExportMark); }
+bool IsExportedWeights(const std::string& path) { return LiesBesideMark(path, kExportMark); }
 
 // The copy of a mean image lies beside the prototxt NAME.prototxt, as NAME.mean.binaryproto.
 std::string MeanPathFor(const std::string& prototxt, int number) {
@@ -106,25 +95,6 @@ std::vector<MeanCopy> PlanMeanCopies(ExportNotes& notes, const std::string& prot
   return copies;
 }
 
-// The last line of a prototxt, which tells whether it and its weights are still as exported.
-std::string SignatureOf(std::string_view text, uint32_t weights_checksum) {
-  return fmt::format("# Checksums: {:08x} {:08x}\n", ChecksumOf(text), weights_checksum);
-}
-
-// Moves an earlier export aside if it has been edited or trained further, since it is then the
-// user's work.
-void KeepEditedExport(const std::string& prototxt, const std::string& weights) {
-  if (!IsExportedNet(prototxt)) return;
-  std::error_code ignored;
-  const bool has_weights = std::filesystem::exists(weights, ignored);
-  const std::string content = ReadInputFile(prototxt).content;
-  const std::string_view text = std::string_view(content).substr(0, content.rfind("# Checksums"));
-  const std::optional<Seal> seal = PeekSeal(weights);
-  if (seal && content.ends_with(SignatureOf(text, seal->checksum))) return;
-  if (has_weights) KeepAsEarlier(weights);
-  KeepAsEarlier(prototxt);
-}
-
 void CheckPrototxtExport(const ExportRequest& request) {
   if (!request.net.classes.empty()) {
     throw Error("--classes", "a prototxt has no place for the names",
@@ -140,15 +110,12 @@ void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract
   caffe::NetParameter& net = deploy.definition.net;
   net.clear_state();
   for (caffe::LayerParameter& layer : *net.mutable_layer()) layer.clear_phase();
-  std::string text = fmt::format("{}\n", kExportMark);
+  std::string text;
   for (const std::string& line : Split(contract, '\n')) text += fmt::format("# {}\n", line);
   text += notes.ToComments();
-  const std::string weights_path = WeightsPathFor(output.path());
   WeightsToWrite content = WeightsToWrite::Of(net, deploy.weights);
   content.class_names = job.class_names;
-  DraftFile weights(weights_path);
-  const uint32_t checksum = WriteWeights(content, weights);
-  weights.Sync();
+  NetFiles files(output, content);
   text += ToPrototxt(net);
   for (const MeanCopy& mean : means) {
     // An earlier export, or the user's edit of it, may still need its own mean.
@@ -159,10 +126,7 @@ void WritePrototxt(const Job& job, DeployNet deploy, const std::string& contract
     mean.output.Write(mean.content);
     LOG(INFO) << "Wrote " << path;
   }
-  KeepEditedExport(output.path(), weights_path);
-  output.Write(text + SignatureOf(text, checksum));
-  weights.Publish();
-  LOG(INFO) << "Wrote " << output.path() << " and " << weights_path;
+  files.Publish(kExportMark, text);
 }
 
 void WriteOnnx(const Job& job, const Deployment& model, const std::string& contract,

@@ -1,12 +1,12 @@
 # The tests that judge the programs by other people's Python: ONNX Runtime, TensorBoard, a terminal.
 # The first only checks the links of the manual.
-set(suites docs augment export mix_and_views predict report tensorboard terminal)
+set(suites docs augment export foreign_files mix_and_views predict report tensorboard terminal)
 if(NOT DOPPIO_SANITIZE)
   list(APPEND suites tutorial)  # It would train for minutes.
 endif()
 if(TARGET doppio_python)
   list(APPEND suites blobs habits layers package pycaffe ranks scripts solver)
-  list(APPEND suites classifier coord_map draw fillers import inference io net_spec proto)
+  list(APPEND suites classifier coord_map draw fillers import inference io net_spec onnx_import proto)
 endif()
 foreach(suite ${suites})
   add_test(NAME Python.${suite}

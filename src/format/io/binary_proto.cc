@@ -4,36 +4,15 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <cstring>
-#include <functional>
 #include <vector>
 
 #include "caffe.pb.h"
 #include "format/io/protobuf_versions.h"
+#include "format/io/raw_numbers.h"
 
 namespace doppio {
 namespace {
-
-float HalfToFloat(uint16_t half) {
-  const int exponent = (half >> 10) & 0x1F;
-  const auto fraction = static_cast<float>(half & 0x3FF);
-  float magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
-  if (exponent == 0x1F) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (half & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-template <typename Stored, typename Convert = std::identity>
-std::vector<float> Unpack(std::string_view bytes, Convert convert = {}) {
-  std::vector<float> values(bytes.size() / sizeof(Stored));
-  for (size_t i = 0; i < values.size(); ++i) {
-    Stored value{};
-    std::memcpy(&value, bytes.data() + i * sizeof(Stored), sizeof(Stored));
-    values[i] = static_cast<float>(convert(value));
-  }
-  return values;
-}
 
 // NVIDIA Caffe writes a blob's memory as it is, in two fields that BVLC's schema lacks.
 std::vector<float> RawValues(const caffe::BlobProto& proto) {
@@ -51,9 +30,9 @@ std::vector<float> RawValues(const caffe::BlobProto& proto) {
       bytes = field.length_delimited();
     }
   }
-  if (type == kDouble) return Unpack<double>(bytes);
-  if (type == kFloat) return Unpack<float>(bytes);
-  return type == kHalf ? Unpack<uint16_t>(bytes, HalfToFloat) : std::vector<float>();
+  if (type == kDouble) return DecodeNumbers<float>(NumberType::kFloat64, bytes);
+  if (type == kFloat) return DecodeNumbers<float>(NumberType::kFloat32, bytes);
+  return type == kHalf ? DecodeNumbers<float>(NumberType::kFloat16, bytes) : std::vector<float>();
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "format/io/seal.h"
+#include "format/io/wire_format.h"
 
 namespace doppio {
 namespace {
@@ -45,6 +46,12 @@ KindWords WordsFor(FileKind kind) {
       return {"a .binaryproto blob", "a mean image goes in a layer's `mean_file`"};
     case FileKind::kHdf5:
       return {"HDF5 data", "weights go to --weights, and a solver state to --snapshot"};
+    case FileKind::kOnnx:
+      return {"an ONNX model", "caffe import makes a net of an ONNX model"};
+    case FileKind::kSafetensors:
+      return {"a .safetensors file", "a .safetensors file goes to --weights"};
+    case FileKind::kPyTorch:
+      return {"a PyTorch checkpoint", "PyTorch can save a model as ONNX or as safetensors"};
     case FileKind::kEmpty:
       return {"an empty file", "download, copy or write it again"};
     case FileKind::kWebPage:
@@ -64,6 +71,27 @@ KindWords WordsFor(FileKind kind) {
 }  // namespace
 
 bool IsHdf5(std::string_view content) { return content.starts_with("\x89HDF"); }
+
+// A solver state starts with a number too, but only ONNX has field 7, its graph, soon after it.
+bool IsOnnx(std::string_view content) {
+  constexpr int kMostFieldsBefore = 16;
+  google::protobuf::io::CodedInputStream wire(
+      reinterpret_cast<const uint8_t*>(content.data()),
+      static_cast<int>(std::min(content.size(), kMaxProtobufBytes)));
+  for (int count = 0; count < kMostFieldsBefore; ++count) {
+    const uint32_t tag = wire.ReadTag();
+    if ((count == 0) != (tag == NumberTag(1)) || tag == NumberTag(2)) return false;
+    if (tag == BytesTag(7)) return true;
+    if (tag == 0 || !SkipValue(wire, tag)) return false;
+  }
+  return false;
+}
+
+// The file starts with its header's length, in eight bytes of which the highest come last.
+bool IsSafetensors(std::string_view content) {
+  return content.size() > 8 && content[6] == 0 && content[7] == 0 && content[8] == '{' &&
+         !SealOf(content);
+}
 
 bool IsText(std::string_view content) {
   return std::ranges::none_of(content.substr(0, kHeadBytes),
@@ -106,6 +134,12 @@ FileKind BinaryProtoKind(std::string_view content) {
 FileKind GuessKind(std::string_view content) {
   if (content.empty()) return FileKind::kEmpty;
   if (IsHdf5(content)) return FileKind::kHdf5;
+  if (IsSafetensors(content)) return FileKind::kSafetensors;
+  if (IsOnnx(content)) return FileKind::kOnnx;
+  if (content.starts_with("PK\3\4") &&
+      content.substr(0, kHeadBytes).find("/data.pkl") != std::string_view::npos) {
+    return FileKind::kPyTorch;
+  }
   if (content.starts_with("\x1f\x8b") || content.starts_with("PK\3\4")) return FileKind::kArchive;
   return IsText(content) ? TextKind(content) : BinaryProtoKind(content);
 }

@@ -20,6 +20,9 @@ enum class FileKind {
   kSolverState,
   kBlob,
   kHdf5,
+  kOnnx,
+  kSafetensors,
+  kPyTorch,
   kEmpty,
   kWebPage,
   kLfsPointer,
@@ -29,6 +32,8 @@ enum class FileKind {
 };
 
 bool IsHdf5(std::string_view content);
+bool IsOnnx(std::string_view content);
+bool IsSafetensors(std::string_view content);
 // Whether `content` starts with no control characters other than white space.
 bool IsText(std::string_view content);
 

@@ -13,6 +13,7 @@ struct StoredBlob {
   std::vector<float> data;  // shape.Count() values.
   std::vector<float> diff;  // As long as `data`, or empty. It is written to files, but never read.
   bool legacy_shape = false;  // The file gave num, channels, height and width.
+  bool loose_shape = false;   // Axes of length 1 may differ, as they do between frameworks.
 
   // Whether it may be loaded into a blob of shape `target`, by Caffe's rule.
   bool Fits(const Shape& target) const;

@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include <cstdint>
+#include <string_view>
 
 namespace doppio {
 
@@ -30,6 +31,26 @@ inline bool SkipValue(google::protobuf::io::CodedInputStream& in, uint32_t tag) 
       return in.Skip(4);
   }
   return false;
+}
+
+// Calls visit(number, bytes) for each string and message in `message`, which has at most 2 GB.
+// Returns false if the message is damaged.
+template <typename Visit>
+[[nodiscard]] bool VisitParts(std::string_view message, const Visit& visit) {
+  const int size = static_cast<int>(message.size());
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(message.data()), size);
+  while (in.CurrentPosition() < size) {
+    const uint32_t tag = in.ReadTag();
+    if (FieldOfTag(tag) == 0) return false;
+    if (TypeOfTag(tag) != WireType::kLengthDelimited) {
+      if (!SkipValue(in, tag)) return false;
+      continue;
+    }
+    int length = 0;
+    if (!in.ReadVarintSizeAsInt(&length) || !in.Skip(length)) return false;
+    visit(FieldOfTag(tag), message.substr(in.CurrentPosition() - length, length));
+  }
+  return true;
 }
 
 }  // namespace doppio

@@ -1,7 +1,6 @@
 #include "format/weights/binary_weights.h"
 
 #include <fmt/core.h>
-#include <google/protobuf/io/coded_stream.h>
 
 #include <cstdint>
 #include <string_view>
@@ -41,19 +40,7 @@ Error Unreadable(const InputFile& file) {
 // Calls visit(number, bytes) for each string and message in `message`, a part of `file`.
 template <typename Visit>
 void ForEachPart(const InputFile& file, std::string_view message, const Visit& visit) {
-  const int size = static_cast<int>(message.size());
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(message.data()), size);
-  while (in.CurrentPosition() < size) {
-    const uint32_t tag = in.ReadTag();
-    if (FieldOfTag(tag) == 0) throw Unreadable(file);
-    if (TypeOfTag(tag) != WireType::kLengthDelimited) {
-      if (!SkipValue(in, tag)) throw Unreadable(file);
-      continue;
-    }
-    int length = 0;
-    if (!in.ReadVarintSizeAsInt(&length) || !in.Skip(length)) throw Unreadable(file);
-    visit(FieldOfTag(tag), message.substr(in.CurrentPosition() - length, length));
-  }
+  if (!VisitParts(message, visit)) throw Unreadable(file);
 }
 
 void ReadLayer(const InputFile& file, std::string_view message, const LayerForm& form,

@@ -2,13 +2,19 @@
 
 #include "format/io/file_kind.h"
 #include "format/io/seal.h"
+#include "format/onnx/onnx_import.h"
 #include "format/weights/binary_weights.h"
 #include "format/weights/hdf5_weights.h"
+#include "format/weights/safetensors.h"
 
 namespace doppio {
 namespace {
 
 WeightsFile Decode(InputFile& file) {
+  if (IsSafetensors(file.content)) return {ReadSafetensors(file)};
+  if (IsOnnx(file.content)) {
+    return {ImportOnnx(file, {.free_side = kUsualImageSide, .stock_layers = false}).weights};
+  }
   return IsHdf5(file.content) ? ReadHdf5Weights(file) : ReadBinaryWeights(file);
 }
 

@@ -23,7 +23,8 @@ struct WeightsFile {
   uint32_t checksum = 0;
 };
 
-// Both functions read a .caffemodel, binaryproto or HDF5 by its content. They throw Error.
+// Both functions read a .caffemodel (binaryproto or HDF5), safetensors or ONNX, by its content.
+// They throw Error.
 WeightsFile ReadWeightsFile(const std::string& path);
 std::vector<LayerWeights> ReadWeights(const std::string& path);
 

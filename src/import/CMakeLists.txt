@@ -1,0 +1,1 @@
+target_sources(doppio PRIVATE importing.cc)
