@@ -17,6 +17,8 @@
 #              prints what our package does, in PYCAFFE_PYTHON or the python of that folder
 # imports      that a model of each family imports from PyTorch and computes what it does there, also
 #              in BVLC Caffe's PYCAFFE_PYTHON; TORCH_PYTHON needs torchvision, timm and onnxscript
+# fine_tuning  that the models which caffe init downloads compute what they do in timm, which
+#              TORCH_PYTHON must have, and that its recipe learns from 300 images of CIFAR-10
 # accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
@@ -44,7 +46,7 @@ source scripts/common/helpers.sh
 readonly STAGES=(
   conformance alone sanitize wide neon simulated growth interop imports accuracy learning launchers
   mpich scale compression faults soak threads browser install wheel fresh debian13 newest oldest
-  layers torchvision
+  layers torchvision fine_tuning
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -125,6 +127,12 @@ check_imports() {
   cmake --build --preset release --target python/all
   "${TORCH_PYTHON:-python3}" scripts/checks/imports.py --pycaffe_python="$pycaffe" \
     --doppio_python="$(scripts/venv/prepare.sh test)/bin/python"
+}
+
+check_fine_tuning() {
+  build_tools
+  data/cifar10/get_cifar10.sh
+  "${TORCH_PYTHON:-python3}" scripts/checks/fine_tuning.py
 }
 
 # reaches NAME LEAST RANKS ITERATIONS SCRIPT

@@ -22,7 +22,9 @@ std::string UsageOf(const Verb& verb) {
       fmt::format("{}caffe {}", verb.takes_ranks ? "[mpirun -n RANKS] " : "", verb.name);
   if (!verb.arguments.empty()) usage += " " + verb.arguments;
   if (!verb.groups.empty()) usage += " [FLAGS]";
-  return verb.operand.empty() ? usage : fmt::format("{} {}...", usage, verb.operand);
+  return verb.operand.empty()
+             ? usage
+             : fmt::format("{} {}{}", usage, verb.operand, verb.takes_one_operand ? "" : "...");
 }
 
 std::string SpellingOf(const VerbFlag& flag) {

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/home_folder.h"
 #include "base/text.h"
 #include "cli/flag_values.h"
 #include "cli/input_shapes.h"
@@ -47,6 +48,8 @@ DEFINE_bool(fold_batch_norm, false, "merge BatchNorm and Scale layers into the l
 DEFINE_bool(preprocess, true, "false leaves the mean and the scale to the model's caller");
 DEFINE_bool(stock_layers, true,
             "false uses layers that BVLC Caffe 1.0 lacks wherever they are shorter and faster");
+DEFINE_string(from, "", "resnet18, resnet50, an ONNX file, or a prototxt with --weights");
+DEFINE_int32(size, 0, "the side of the images that the net takes (default: fits model and images)");
 DECLARE_bool(resume);
 // NOLINTEND(readability-identifier-naming)
 
@@ -82,9 +85,8 @@ std::string PathIfGiven(const char* flag, const std::string& value) {
   return IsGiven(flag) ? Required(flag, value) : "";
 }
 
-DeployRequest DeployFromFlags() {
-  DeployRequest request;
-  request.model = ModelFromFlags(/*train_phase=*/false, /*needs_weights=*/true);
+DeployRequest DeployFromFlags(const ModelRequest& model) {
+  DeployRequest request{model};
   request.outputs = Split(FLAGS_outputs, ',');
   request.input_shapes = ParseInputShapes(FLAGS_input_shape);
   request.classes = PathIfGiven("classes", FLAGS_classes);
@@ -96,6 +98,20 @@ DeployRequest DeployFromFlags() {
   }
   request.rgb = order == "rgb";
   return request;
+}
+
+ModelRequest TrainedModelFromFlags() {
+  return ModelFromFlags(/*train_phase=*/false, /*needs_weights=*/true);
+}
+
+void ReadArithmeticFlags(PredictRequest& request) {
+  if (IsGiven("mean")) request.mean = Required("mean", FLAGS_mean);
+  if (IsGiven("std")) request.deviation = Required("std", FLAGS_std);
+  request.scale = IfGiven("scale", static_cast<float>(FLAGS_scale));
+  if (request.scale && !std::isnormal(*request.scale)) {
+    throw Error("--scale", fmt::format("it is {}", FLAGS_scale),
+                "give the scale that the net was trained with, such as 0.00390625");
+  }
 }
 
 }  // namespace
@@ -132,21 +148,16 @@ ModelRequest TimingFromFlags() {
 
 PredictRequest PredictFromFlags(const std::vector<std::string>& images) {
   const int top = Positive("top", FLAGS_top);
-  PredictRequest request{DeployFromFlags(), images, top, FLAGS_json};
-  if (IsGiven("mean")) request.mean = Required("mean", FLAGS_mean);
-  if (IsGiven("std")) request.deviation = Required("std", FLAGS_std);
-  request.scale = IfGiven("scale", static_cast<float>(FLAGS_scale));
-  if (request.scale && !std::isnormal(*request.scale)) {
-    throw Error("--scale", fmt::format("it is {}", FLAGS_scale),
-                "give the scale that the net was trained with, such as 0.00390625");
-  }
+  PredictRequest request{DeployFromFlags(TrainedModelFromFlags()), images, top, FLAGS_json};
+  ReadArithmeticFlags(request);
   if (request.net.outputs.size() <= 1) return request;
   throw Error("--outputs", "caffe predict ranks the values of one blob", "name one");
 }
 
 ExportRequest ExportFromFlags() {
   Required("output", FLAGS_output);
-  return {DeployFromFlags(), FLAGS_output, FLAGS_fold_batch_norm, FLAGS_preprocess};
+  return {DeployFromFlags(TrainedModelFromFlags()), FLAGS_output, FLAGS_fold_batch_norm,
+          FLAGS_preprocess};
 }
 
 ImportRequest ImportFromFlags() {
@@ -154,6 +165,18 @@ ImportRequest ImportFromFlags() {
       Required("model", FLAGS_model),
       Required("output", FLAGS_output),
       {.input_shapes = ParseInputShapes(FLAGS_input_shape), .stock_layers = FLAGS_stock_layers}};
+}
+
+InitRequest InitFromFlags(const std::string& folder) {
+  const ModelRequest model{.model = Required("from", FLAGS_from),
+                           .weights = Split(FLAGS_weights, ','),
+                           .choice = ChoiceFromFlags()};
+  InitRequest request{
+      ExpandHome(folder), Required("output", FLAGS_output), {DeployFromFlags(model)}};
+  ReadArithmeticFlags(request.model);
+  if (IsGiven("size")) request.size = Positive("size", FLAGS_size);
+  if (request.model.net.outputs.size() <= 1) return request;
+  throw Error("--outputs", "the new classifier reads one blob", "name one");
 }
 
 std::variant<ModelCheck, SyntaxCheck, SolverCheckFlags> CheckFromFlags(const World& world) {

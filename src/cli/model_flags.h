@@ -7,6 +7,7 @@
 #include "check/check_model.h"
 #include "check/check_syntax.h"
 #include "import/importing.h"
+#include "import/init_job.h"
 #include "infer/commands.h"
 #include "train/commands.h"
 
@@ -26,6 +27,7 @@ ModelRequest TimingFromFlags();
 PredictRequest PredictFromFlags(const std::vector<std::string>& images);
 ExportRequest ExportFromFlags();
 ImportRequest ImportFromFlags();
+InitRequest InitFromFlags(const std::string& folder);
 
 struct SolverCheckFlags {
   SolverFlags solver;

@@ -22,6 +22,15 @@ void WithJob(Team& team, const JobOptions& options, Run run) {
   run(opened.job());
 }
 
+// Calls run(Job&) with a job that can hold weights, but takes no steps.
+template <typename Run>
+void WithJobOnCpu(const VerbCall& call, Run run) {
+  const JobOptions options = JobOptionsFromFlags(call.threads);
+  const std::unique_ptr<Device> cpu = OpenCpu(call.team, options.device);
+  Job job = JobWithoutSteps(call.team, *cpu, options);
+  run(job);
+}
+
 SolverDefinition SolverOf(const SolverFlags& flags) {
   SolverDefinition definition = ReadSolver(flags.path, flags.overrides);
   AlsoLookBeside(flags.path);
@@ -62,10 +71,12 @@ void RunPredict(const VerbCall& call) {
 
 void RunExport(const VerbCall& call) {
   const ExportRequest request = ExportFromFlags();
-  const JobOptions options = JobOptionsFromFlags(call.threads);
-  const std::unique_ptr<Device> cpu = OpenCpu(call.team, options.device);
-  Job job = JobWithoutSteps(call.team, *cpu, options);
-  Export(job, request);
+  WithJobOnCpu(call, [&](Job& job) { Export(job, request); });
+}
+
+void RunInit(const VerbCall& call) {
+  const InitRequest request = InitFromFlags(call.operands[0]);
+  WithJobOnCpu(call, [&](Job& job) { InitJob(job, request); });
 }
 
 void RunCheck(const VerbCall& call) {

@@ -21,6 +21,7 @@ void RunTest(const VerbCall& call);
 void RunTime(const VerbCall& call);
 void RunPredict(const VerbCall& call);
 void RunExport(const VerbCall& call);
+void RunInit(const VerbCall& call);
 void RunCheck(const VerbCall& call);
 void RunDeviceQuery(const VerbCall& call);
 void RunDoctor(const VerbCall& call);

@@ -121,6 +121,31 @@ std::vector<Verb> MakeVerbs() {
        "",
        /*takes_ranks=*/false});
   verbs.push_back(
+      {"init",
+       "write a job that fine-tunes a trained net on a folder of images",
+       "--from=MODEL --output=DIR",
+       "caffe init photos --from=resnet18 --output=job",
+       {{"Flags",
+         Joined(
+             {{"from", "MODEL"},
+              {"output", "DIR", "a new folder for the data, the net, the solver and the weights"},
+              {"weights", "FILE,...", "the trained weights of a prototxt"},
+              {"size", "N"},
+              {"outputs", "BLOB", "what the new classifier reads (default: what the old one did)"}},
+             state)},
+        {"How the model takes images, unless it says so itself",
+         {{"mean", "FILE|VALUES"},
+          {"std", "VALUES"},
+          {"scale", "X"},
+          {"channel_order", "bgr|rgb", "of its input (default: rgb if imported, else bgr)"},
+          {"input_shape", "SHAPES",
+           "of its stored images, if the store is not at hand: data:1,3,256,256"}}}},
+       RunInit,
+       nullptr,
+       "FOLDER",
+       /*takes_ranks=*/false,
+       /*takes_one_operand=*/true});
+  verbs.push_back(
       {"import",
        "write an ONNX model as a prototxt with its weights",
        "--model=FILE --output=FILE",

@@ -31,6 +31,7 @@ struct Verb {
   void (*run_alone)(const std::vector<std::string>&) = nullptr;
   std::string operand;  // The name of the verb's operands, such as "IMAGE", if it needs some.
   bool takes_ranks = true;
+  bool takes_one_operand = false;
 
   bool Takes(const std::string& flag) const;
 };

@@ -21,13 +21,15 @@ using Names = std::vector<std::string>;
 const Verb& FindVerb(const Names& words) {
   const std::string name = words.empty() ? "" : words[0];
   const Verb& verb = VerbNamed(name);
-  if (verb.operand.empty() && words.size() > 1) {
-    throw Error("", fmt::format("\"{}\" belongs to no flag", words[1]),
+  const size_t most_words = verb.operand.empty() ? 1 : verb.takes_one_operand ? 2 : words.size();
+  if (words.size() > most_words) {
+    throw Error("", fmt::format("\"{}\" belongs to no flag", words[most_words]),
                 "write --flag=VALUE, and put quotes around a value that has spaces");
   }
   if (!verb.operand.empty() && words.size() == 1) {
-    throw Error("", fmt::format("caffe {} is given no {}", verb.name, verb.operand),
-                fmt::format("name some, as in: {}", verb.example));
+    throw Error(
+        "", fmt::format("caffe {} is given no {}", verb.name, verb.operand),
+        fmt::format("name {}, as in: {}", verb.takes_one_operand ? "one" : "some", verb.example));
   }
   return verb;
 }

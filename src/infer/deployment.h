@@ -11,6 +11,8 @@ namespace doppio {
 struct Deployment {
   // Throws Error.
   Deployment(Job& job, const DeployRequest& request);
+  // Takes `text` for the content of the request's net file. Throws Error.
+  Deployment(Job& job, const DeployRequest& request, const InputFile& text);
 
   // How many classes the main output scores, or 0 if it has other axes than batch and class.
   int64_t Classes() const;
@@ -20,9 +22,6 @@ struct Deployment {
   DeployNet deploy;   // It lacks the weights, which are on the device.
   Net net;
   Shape main_output;
-
- private:
-  Deployment(Job& job, const DeployRequest& request, const InputFile& text);
 };
 
 }  // namespace doppio

@@ -1,8 +1,10 @@
 #include "data/convert/image_datum.h"
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
+#include "data/images/augment.h"
 #include "data/images/resize.h"
 #include "data/stores/datum.h"
 #include "format/io/input_file.h"
@@ -15,9 +17,13 @@ ImageDatum MakeImageDatum(const std::string& path, std::optional<int> label,
   const std::span file(reinterpret_cast<const uint8_t*>(content.data()), content.size());
   auto [image, stored_format, same_channels, kept_byte] =
       DecodeImageFile(file, form.gray ? ColorMode::kGray : ColorMode::kColor, path);
+  Resampling size{{0, 0, image.height, image.width}, form.height, form.width};
+  if (form.most_side > 0 && std::min(image.height, image.width) > form.most_side) {
+    size = WholeImage(image.height, image.width, form.most_side, Interpolation::kAntialiased);
+  }
   const bool resized =
-      form.height > 0 && (image.height != form.height || image.width != form.width);
-  if (resized) image = Resize(image, {0, 0, image.height, image.width}, form.height, form.width);
+      size.height > 0 && (image.height != size.height || image.width != size.width);
+  if (resized) image = Resize(image, size.part, size.height, size.width, size.method);
   ImageDatum datum{.shape = {image.channels, image.height, image.width},
                    .kept_byte = kept_byte,
                    .is_mask = image.is_mask};

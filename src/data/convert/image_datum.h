@@ -17,6 +17,8 @@ struct DatumForm {
   bool encoded = false;
   // The encoding, JPEG or PNG. If it is unset, only a resized JPEG is encoded with loss.
   std::optional<ImageFormat> format;
+  // Unless it is 0, an image whose shorter side is longer is shrunk to it, in proportion.
+  int64_t most_side = 0;
 };
 
 struct ImageDatum {
