@@ -27,10 +27,12 @@ class ResNetText {
                 ? AddBranch(name, x, {{width, 1, 1}, {width, 3, stride}, {outputs, 1, 1}})
                 : AddBranch(name, x, {{width, 3, stride}, {width, 3, 1}});
         if (block == 0 && (stage > 0 || has_bottlenecks)) {
-          x = AddConvolution(name + ".downsample.0", name + ".downsample.1", x, outputs, 1, stride);
+          x = AddConvolution(fmt::format("{}.downsample.0", name),
+                             fmt::format("{}.downsample.1", name), x, outputs, 1, stride);
         }
         Add("Eltwise", name, {branch, x}, name, "");
-        AddRelu(name + ".act", x = name);
+        x = name;
+        AddRelu(fmt::format("{}.act", name), x);
       }
     }
     Add("Pooling", "global_pool", {x}, "global_pool",

@@ -1,4 +1,4 @@
-"""What caffe import and --weights refuse. It needs only the programs, so it runs under sanitizers."""
+"""What caffe import and --weights refuse. It needs only the programs, as sanitizers do."""
 
 import os
 import random

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import re
+import shlex
 import shutil
 import socket
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx_models import classifier, model_of
-from workspace import BUILD, CLASSES, MPIRUN, Workspace
+from workspace import BUILD, CLASSES, MODEL, MPIRUN, Workspace
 
 INIT = "caffe init photos --from=small.onnx --output=job"
 BRIEFLY = "--set='max_epochs: 2'"
@@ -81,9 +82,7 @@ class Init(Workspace):
     def test_the_job_starts_from_the_models_features_and_runs_from_any_folder(self):
         self.draw(counts=(5, 5, 5))
         job = 'it\'s "my" jöb'
-        self.run_program(
-            f'caffe init photos --from=small.onnx --output="{job.replace(chr(34), chr(92) + chr(34))}"'
-        )
+        self.run_program(f"caffe init photos --from=small.onnx --output={shlex.quote(job)}")
         (self.folder / "job").symlink_to(job)
         self.run_program(
             "extract_features job/start.caffemodel job/net.prototxt x,d x.npy,d.npy all npy"
@@ -162,9 +161,7 @@ class Init(Workspace):
         )
         self.assertIn("moving_average_fraction: 0.9 ", self.read("job/net.prototxt"))
         for output in ("deploy.prototxt", "deploy.onnx"):
-            self.run_program(
-                f"caffe export --model=net.prototxt --weights=run_iter_3.caffemodel --output={output}"
-            )
+            self.run_program(f"caffe export {MODEL} --output={output}")
         self.init(f"{start}=deploy.prototxt --weights=deploy.caffemodel")
         self.assertRegex(
             self.read("job/net.prototxt"),

@@ -12,9 +12,10 @@ from workspace import MODEL, Workspace
 
 onnxruntime.set_default_logger_severity(3)  # It doubts its own shapes of rounded poolings.
 # The layers of BVLC Caffe 1.0 that an imported net may have.
-STOCK = """AbsVal BatchNorm Bias BNLL Concat Convolution Crop Deconvolution Dropout Eltwise ELU Exp
-Flatten InnerProduct Input Log LRN Pooling Power PReLU Reduction ReLU Reshape Scale Sigmoid Silence
-Slice Softmax Split TanH Tile""".split()
+STOCK_TEXT = """AbsVal BatchNorm Bias BNLL Concat Convolution Crop Deconvolution Dropout Eltwise
+ELU Exp Flatten InnerProduct Input Log LRN Pooling Power PReLU Reduction ReLU Reshape Scale
+Sigmoid Silence Slice Softmax Split TanH Tile"""
+STOCK = STOCK_TEXT.split()
 W = (4, 4, 3, 3)
 LAST = "a = Transpose<perm = [0, 2, 3, 1]>(x)"
 FIRST = "y = Transpose<perm = [0, 3, 1, 2]>(z)"
@@ -43,7 +44,8 @@ IN_STOCK_LAYERS = {
     ),
     "one spatial axis": model_of("y = Conv<pads = [1, 1]>(x, w)", "N, 4, 9", w=(2, 4, 3)),
     "output padding": model_of(
-        "y = ConvTranspose<group = 2, strides = [2, 3], pads = [1, 0, 1, 0], output_padding = [1, 2]>(x, w, b)",
+        "y = ConvTranspose<group = 2, strides = [2, 3], pads = [1, 0, 1, 0],"
+        " output_padding = [1, 2]>(x, w, b)",
         w=(4, 3, 3, 3),
         b=(6,),
     ),
@@ -90,9 +92,9 @@ IN_STOCK_LAYERS = {
         "a = ReduceL2<keepdims = 0>(x, last) y = ReduceMax<keepdims = 0>(a, last)", last=[-1]
     ),
     "a channel shuffle by shapes": model_of(
-        """s = Shape(x) n = Slice(s, zero, one) c = Gather(s, one) h = Div(c, two) r = Slice(s, two, end)
-        t = Concat<axis = 0>(n, two, h, r) a = Reshape(x, t) b = Transpose<perm = [0, 2, 1, 3, 4]>(a)
-        y = Reshape(b, s)""",
+        """s = Shape(x) n = Slice(s, zero, one) c = Gather(s, one) h = Div(c, two)
+        r = Slice(s, two, end) t = Concat<axis = 0>(n, two, h, r) a = Reshape(x, t)
+        b = Transpose<perm = [0, 2, 1, 3, 4]>(a) y = Reshape(b, s)""",
         "N, 6, 3, 2",
         zero=[0],
         one=[1],
@@ -100,9 +102,9 @@ IN_STOCK_LAYERS = {
         end=[2**63 - 1],
     ),
     "padding by shapes": model_of(
-        """z = ConstantOfShape<value = int64[1] {0}>(four) j = Concat<axis = 0>(p, z) k = Reshape(j, pairs)
-        l = Slice(k, minus, low, zero, minus) m = Transpose(k) n = Transpose(l) o = Reshape(n, minus)
-        y = Pad(x, o)""",
+        """z = ConstantOfShape<value = int64[1] {0}>(four) j = Concat<axis = 0>(p, z)
+        k = Reshape(j, pairs) l = Slice(k, minus, low, zero, minus) n = Transpose(l)
+        o = Reshape(n, minus) y = Pad(x, o)""",
         four=[4],
         p=[1, 2, 0, -1],
         pairs=[-1, 2],
@@ -146,7 +148,8 @@ IN_OUR_LAYERS = {
     ),
     "InstanceNorm": model_of("y = InstanceNormalization(x, w, b)", w=(4,), b=(4,)),
     "GroupNorm": model_of(
-        "a = Reshape(x, groups) n = InstanceNormalization(a, ones, zeros) s = Shape(x) y = Reshape(n, s)",
+        "a = Reshape(x, groups) n = InstanceNormalization(a, ones, zeros)"
+        " s = Shape(x) y = Reshape(n, s)",
         groups=[0, 2, -1],
         ones=[1.0, 1.0],
         zeros=[0.0, 0.0],
@@ -213,7 +216,8 @@ class Importing(Workspace):
         windows += [(3, 3, [1, 0, 1, 0]), (4, 3, [2, 0, 0, 3]), (1, 2, [0, 0, 0, 0])]
         kinds = ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "]
         nodes = [
-            f"{kind}kernel_shape = [{size}, {size}], strides = [{step}, {step}], pads = {pads}, ceil_mode = {up}>"
+            f"{kind}kernel_shape = [{size}, {size}], strides = [{step}, {step}],"
+            f" pads = {pads}, ceil_mode = {up}>"
             for kind, (size, step, pads), up in itertools.product(kinds, windows, (0, 1))
         ]
         body = "".join(f"p{i} = {node}(x) f{i} = Flatten(p{i}) " for i, node in enumerate(nodes))
@@ -259,7 +263,8 @@ class Importing(Workspace):
     def test_learns_weights_and_keeps_ties_but_not_preprocessing(self):
         self.load(
             model_of(
-                "a = Mul(x, m) b = Conv(a, w) c = Conv(b, w) d = Mul(c, gain) y = GlobalAveragePool(d)",
+                "a = Mul(x, m) b = Conv(a, w) c = Conv(b, w) d = Mul(c, gain)"
+                " y = GlobalAveragePool(d)",
                 m=(4, 1, 1),
                 w=W,
                 gain=(4, 1, 1),
