@@ -15,6 +15,7 @@ namespace {
 Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
            const CompileOptions& options, bool runs_in_one_go) {
   if (options.optimize) {
+    ShareStatistics(graph);
     Fuse(graph, target);
     ChooseLayouts(graph, target);
   }
@@ -31,6 +32,7 @@ Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
     Fuse(graph, target);
   }
   if (options.optimize && !options.backward) FoldNormalizations(graph, target);
+  if (options.optimize) FoldActivations(graph, target);
   if (options.optimize && runs_in_one_go) RecomputeNormalized(graph, target);
   if (options.optimize) PlaceParts(graph, target);
 

@@ -8,6 +8,9 @@
 // The passes of Compile, in the order in which it runs them. Each has a file of its own.
 namespace doppio {
 
+// Has BatchNorms that read the same channels, as in a DenseNet, take their statistics only once.
+void ShareStatistics(Graph& graph);
+
 // Merges pairs of nodes that the target can run in one trip through memory. It runs before the
 // backward pass, whose rules know the fused ops, and again after it.
 void Fuse(Graph& graph, const Target& target);
@@ -41,6 +44,10 @@ void Prune(Graph& graph, ValueId loss);
 // Merges each BatchNorm that has stored statistics, and all that is fused into it, with the
 // convolution before it. Requires: the graph has no backward pass.
 void FoldNormalizations(Graph& graph, const Target& target);
+
+// Merges each activation that fusion has left with the convolution before it, and each gradient of
+// one with the data's gradient of the convolution after it.
+void FoldActivations(Graph& graph, const Target& target);
 
 // Moves the gates, which are the gradients of ReLUs, to where they cost least, for the second round
 // of fusion to take them.

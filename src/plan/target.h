@@ -26,7 +26,8 @@ class Target {
 
   // Whether the device has a kernel for `fused`, a node that would replace two of the graph's.
   virtual bool CanFuse(const Graph& graph, const Node& fused) const = 0;
-  // Whether the device has a kernel for a Convolution that has taken in a Normalize.
+  // Whether the device has a kernel for a convolution op that has taken in a Normalize, an
+  // activation other than the plain ReLU, or the gradient of one.
   virtual bool CanFold(const Graph& /*graph*/, const Node& /*folded*/) const { return false; }
   // The layout for a node whose op has LayoutRule::kImages. Its gradient's ops get the same.
   virtual Layout ImageLayout(const Graph& graph, const Node& node) const = 0;

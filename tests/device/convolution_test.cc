@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 
 #include "device/cpu/cpu_device.h"
@@ -76,14 +77,18 @@ std::vector<Case> Cases() {
   };
 }
 
-std::string NetOf(const Case& c) {
+std::string SettingsOf(const Case& c) {
   std::string settings = fmt::format("num_output: {} group: {}", c.outputs, c.groups);
   for (int axis = 2; axis < c.x.rank(); ++axis) {
     const WindowAxis& w = axis == 2 ? c.rows : c.columns;
     settings += fmt::format(" kernel_size: {} stride: {} pad: {} dilation: {}", w.size, w.stride,
                             w.pad, w.dilation);
   }
-  return kForceBackward + Input("x", c.x) + Conv("x", "y", settings) + Probe("y");
+  return settings;
+}
+
+std::string NetOf(const Case& c) {
+  return kForceBackward + Input("x", c.x) + Conv("x", "y", SettingsOf(c)) + Probe("y");
 }
 
 // A tap of a filter, and the input and output pixels that it joins.
@@ -372,6 +377,46 @@ TEST(Paired, MatchesReferenceAndKeepsExactZeros) {
                 testing::Each(testing::Key(testing::StartsWith("paired"))));
     for (const Case& c : PointwiseCases()) ExpectExactZeros(config, c, 5e-6);
   });
+}
+
+// The convolution under test takes in the gradient of the activation before it, and the activation
+// after it, which it writes into a part of wider images.
+void ExpectFoldedActivations(const DeviceConfig& config, const std::vector<Case>& cases) {
+  // Their slopes are taken at the input and at the output.
+  const std::array<const char*, 2> types = {"Swish", "TanH"};
+  size_t turn = 0;
+  for (const Case& c : cases) {
+    if (c.x.rank() != 4 || c.rows.pad > 100) continue;
+    SCOPED_TRACE(fmt::format("{} on {}", c.why, config.name));
+    const std::string text = Input("x", c.x.With(1, 2)) +
+                             Conv("x", "p", fmt::format("num_output: {} kernel_size: 1", c.x[1])) +
+                             Layer(types[turn % 2], "p", "a") + Conv("a", "b", SettingsOf(c)) +
+                             Layer(types[turn / 2 % 2], "b", "c") +
+                             Conv("c", "d", "num_output: 3 kernel_size: 1") +
+                             Layer("Concat", "d c", "y") + Probe("y");
+    ++turn;
+    const RunResult expected = TestNet(text, PlainCpu(), {.keep = {"y"}}).Run();
+    TestNet net(text, config, {.keep = {"y"}});
+    const RunResult actual = net.Run();
+    EXPECT_THAT(ToString(net.plan()), testing::Not(testing::HasSubstr("Activation")));
+    EXPECT_LT(RelativeError(actual.outputs.at("y"), expected.outputs.at("y")), 1e-4);
+    for (const auto& [name, gradient] : expected.gradients) {
+      EXPECT_LT(RelativeError(actual.gradients.at(name), gradient), 1e-4) << name;
+    }
+  }
+}
+
+TEST(Activations, FoldIntoEveryAlgorithmInBothDirections) {
+  const auto cpu = [](const char* algorithm, int threads) {
+    return Cpu(algorithm,
+               {.threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm)});
+  };
+  ExpectFoldedActivations(cpu("gemm", 3), Cases());
+  ExpectFoldedActivations(cpu("winograd", 1), Cases());
+  ExpectFoldedActivations(cpu("winograd4x4", 5), Cases());
+  ExpectFoldedActivations(cpu("paired", 2), PointwiseCases());
+  const std::vector<Case> wide = WideCases();
+  ExpectFoldedActivations(cpu("winograd", 2), {wide[1], wide[3]});
 }
 
 // The algorithm adds images to weights, so neither may drown the other.

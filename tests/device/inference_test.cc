@@ -104,7 +104,7 @@ TEST(Inference, KeepsWinogradsPointsOfManyFilters) {
   }
 }
 
-TEST(Inference, KeepsAnyActivationAfterBatchNorm) {
+TEST(Inference, FoldsBatchNormWithAnyActivation) {
   for (const char* type : {"Sigmoid", "TanH", "PReLU", "ELU", "Swish"}) {
     SCOPED_TRACE(type);
     const std::string text = Input("x", {1, 3, 9, 8}) +
@@ -112,6 +112,7 @@ TEST(Inference, KeepsAnyActivationAfterBatchNorm) {
                              Layer(type, "a", "y");
     TestNet tuned(text, TunedCpu(), kInference);
     TestNet plain(text, PlainCpu(), kInference);
+    EXPECT_EQ(CountOf("Normalize", tuned.plan()) + CountOf("Activation", tuned.plan()), 0);
     ExpectRunsLikePlain(tuned, plain, 1e-4);
   }
 }

@@ -56,7 +56,9 @@ TEST(Fusion, MergesChainsWhoseInnerBlobsNobodyNeeds) {
       {"a kept inner blob", conv + relu, "", {"c"}},
       {"an inner blob with a loss weight", Conv("x", "c", k3x3, "loss_weight: 1") + relu, ""},
       {"an inner blob with a second reader", conv + relu + Layer("Softmax", "c", "s"), ""},
-      {"a leak", conv + Layer("ReLU", "c", "r", "relu_param { negative_slope: 0.1 }"), ""},
+      {"a leak", conv + Layer("ReLU", "c", "r", "relu_param { negative_slope: 0.1 }"), "c+r"},
+      {"any other activation", conv + Layer("Swish", "c", "r"), "c+r"},
+      {"a second activation", conv + Layer("ELU", "c", "r") + Layer("TanH", "r", "t"), "c+r"},
       {"a scale after the ReLU", norm + Layer("ReLU", "n", "r") + Layer("Scale", "r", "s"), "n+r"},
       {"a second scale", norm + Layer("Scale", "n", "s") + Layer("Scale", "s", "t"), "n+s"},
       {"a scale by row", norm + Layer("Scale", "n", "s", "scale_param { axis: 2 }"), ""},
@@ -99,6 +101,32 @@ TEST(Recompute, TakesOnlyLargeOutputsOfBatchNormAndChangesNoGradient) {
   const Tensors expected = TestNet(text(96), PlainCpu()).Run().gradients;
   for (const char* name : {"b:0", "c:0", "d:0", "y:0"}) {
     EXPECT_LT(RelativeError(actual.at(name), expected.at(name)), 1e-4) << name;
+  }
+}
+
+TEST(Statistics, OfJoinedImagesAreTakenOnceForEachPart) {
+  std::string text = Images() + Conv("x", "a", k3x3);
+  for (const auto& [from, to] : {std::pair("a", "b"), {"b", "c"}, {"c", "d"}}) {
+    const std::string normal = fmt::format("n{}", from);
+    const std::string grown = fmt::format("g{}", from);
+    text += Layer("BatchNorm", from, normal) + Conv(normal, grown, k3x3) +
+            Layer("Concat", fmt::format("{} {}", from, grown), to);
+  }
+  text += Layer("BatchNorm", "d", "e") + Layer("BatchNorm", "d", "f") + Layer("Swish", "f", "f") +
+          Layer("Eltwise", "e f", "y") + Probe("y");
+  TestNet sharing(text, TunedCpu(), {.keep = {"y"}});
+  int64_t channels = 0;
+  for (const Node& node : sharing.plan().graph.nodes) {
+    if (node.Is<ops::BatchStatistics>()) channels += sharing.plan().graph.shape(node.inputs[0])[1];
+  }
+  EXPECT_EQ(channels, 32);
+  TestNet plain(text, PlainCpu(), {.keep = {"y"}});
+  EXPECT_LT(RelativeError(sharing.Run().outputs.at("y"), plain.Run().outputs.at("y")), 1e-5);
+  for (const char* name : {"a:0", "gb:0", "nc:0", "nc:1", "e:0", "f:1"}) {
+    EXPECT_LT(RelativeError(sharing.Read(Space::kGradients, sharing.RangeOf(name)),
+                            plain.Read(Space::kGradients, plain.RangeOf(name))),
+              1e-4)
+        << name;
   }
 }
 

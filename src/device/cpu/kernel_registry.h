@@ -40,7 +40,7 @@ struct KernelEntry {
   // The fewest samples on which a tuned kernel of a sliceable op runs well, or 0 if it needs the
   // whole batch. If this is null, one sample will do.
   int64_t (*least_slice)(const KernelRequest& request) = nullptr;
-  // Whether it computes a Convolution together with the Normalize that has been folded into it.
+  // Whether it computes a convolution op together with what has been folded into it.
   KernelTest folds = Never;
 };
 

@@ -11,6 +11,7 @@
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/lanes.h"
 #include "device/cpu/simd/dispatch.h"
+#include "device/cpu/tuned/channel_matrix.h"
 #include "device/cpu/tuned/pieces.h"
 #include "graph/ops/convolution.h"
 
@@ -162,8 +163,11 @@ struct Groups {
                               .packed = kept ? kept->packed : nullptr};
     if (pass == Pass::kForward) group.epilogue = ForwardEpilogue(m);
     if (pass == Pass::kDataGradient) group.epilogue = GradientEpilogue(m);
+    if (tail) AddTail(m, group);
     for (int64_t index = 0; index < count; ++index) {
       algorithm.run(group);
+      group.tail.y.data = group.tail.y.At(outputs);
+      group.tail.at.data = group.tail.at.At(outputs);
       group.source.data = group.source.At(inputs);
       group.result.data = group.result.At(outputs);
       group.weights += weights;
@@ -172,6 +176,16 @@ struct Groups {
       group.workspace += algorithm.workspace_floats;
       if (group.packed != nullptr) group.packed += algorithm.packing.floats;
     }
+  }
+
+  void AddTail(const Operands& m, ConvolutionOperands& group) const {
+    group.tail = tail;
+    if (pass == Pass::kDataGradient) {
+      group.tail.at.data = std::exchange(group.epilogue.gate, nullptr);
+      return;
+    }
+    group.tail.y.data = m.out();
+    if (m.out(1) != nullptr) group.result.data = m.out(1);
   }
 
   simd::Epilogue ForwardEpilogue(const Operands& m) const {
@@ -214,12 +228,30 @@ struct Groups {
   int64_t outputs;
   int64_t weights;
   std::optional<float> folded_epsilon{};
+  ActivationTail tail{};
   std::shared_ptr<KeptWeights> kept{};
 };
 
 bool IsFolded(const KernelRequest& request) {
   return request.node.Is<ops::Convolution>() &&
          request.node.input(ops::Convolution::kMean) != kNoValue;
+}
+
+ActivationTail TailOf(const KernelRequest& request) {
+  const auto* kernels = &request.simd_for(request.in(0)).activations;
+  if (const auto* op = request.node.As<ops::Convolution>(); op != nullptr && op->activation) {
+    return {kernels, FunctionOf(*op->activation), ImagesOf(request.out()), {}};
+  }
+  const auto* op = request.node.As<ops::ConvolutionDataGrad>();
+  if (op == nullptr || !op->activation) return {};
+  return {kernels, FunctionOf(*op->activation), {}, ImagesOf(request.in(ops::kGateInput))};
+}
+
+// The images that the algorithm writes or, for the weights' gradient, dy.
+const TensorSpec& ResultOf(const KernelRequest& request) {
+  return request.node.Is<ops::ConvolutionWeightGrad>()
+             ? request.in(1)
+             : request.out(request.node.outputs.size() - 1);
 }
 
 // Each piece takes some images.
@@ -250,8 +282,7 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
   }
 
   const Images source = ImagesOf(request.in(0));
-  const Images result =
-      ImagesOf(problem.pass == Pass::kWeightGradient ? request.in(1) : request.out());
+  const Images result = ImagesOf(ResultOf(request));
   const bool backward = problem.pass == Pass::kDataGradient;
   const int64_t groups = IsDepthwise(problem) ? 1 : problem.groups;
   const ConvolutionTask task{.pass = problem.pass,
@@ -274,6 +305,7 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
              task.source()[1],
              task.result()[1],
              task.y[1] * (problem.x[1] / problem.groups) * task.taps()};
+  run.tail = TailOf(request);
   if (IsFolded(request)) run.folded_epsilon = request.op<ops::Convolution>().epsilon;
   if (problem.pass != Pass::kWeightGradient && run.algorithm.packing.floats > 0) {
     run.kept = std::make_shared<KeptWeights>(KeptWeights{1, run.PackingOfAll()});
@@ -289,6 +321,17 @@ bool IsOwnConvolution(const KernelRequest& request) {
   return !UsesOneDnn(ConvolutionProblemOf(request), request.options);
 }
 
+// All images must have the layout and the type that the convolution reads.
+bool Folds(const KernelRequest& request) {
+  const auto is_alike = [&](ValueId id) {
+    return id == kNoValue || request.graph.spec(id).layout != Layout::kChannelsLast ||
+           request.graph.spec(id).type == request.in(0).type;
+  };
+  return IsOwnConvolution(request) && ReadsChannelsLast(request) &&
+         std::ranges::all_of(request.node.inputs, is_alike) &&
+         std::ranges::all_of(request.node.outputs, is_alike);
+}
+
 bool AnyOperandIfOwn(const KernelRequest& request, ValueId /*operand*/) {
   return IsOwnConvolution(request);
 }
@@ -300,6 +343,13 @@ bool FirstInputIfOwn(const KernelRequest& request, ValueId operand) {
 bool ForwardTakesPitch(const KernelRequest& request, ValueId operand) {
   const bool adds = request.node.input(ops::Convolution::kAddend) != kNoValue;
   return adds ? FirstInputIfOwn(request, operand) : IsOwnConvolution(request);
+}
+
+bool GradientTakesPitch(const KernelRequest& request, ValueId operand) {
+  const Node& node = request.node;
+  const bool is_slope =
+      request.op<ops::ConvolutionDataGrad>().activation && operand == node.input(ops::kGateInput);
+  return is_slope || FirstInputIfOwn(request, operand);
 }
 
 int64_t LeastConvolutionSlice(const KernelRequest& request) {
@@ -318,7 +368,7 @@ std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelReq
 DOPPIO_REGISTER_KERNEL(kTuned, Convolution, .channels_last = Always,
                        .starts_bf16 = IsOwnConvolution, .fuses = Always,
                        .takes_pitch = ForwardTakesPitch, .least_slice = LeastConvolutionSlice,
-                       .folds = IsOwnConvolution);
+                       .folds = Folds);
 
 std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
                                  const KernelRequest& request) {
@@ -326,7 +376,8 @@ std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
 }
 DOPPIO_REGISTER_KERNEL(kTuned, ConvolutionDataGrad, .channels_last = Always,
                        .starts_bf16 = IsOwnConvolution, .fuses = IsOwnConvolution,
-                       .takes_pitch = FirstInputIfOwn, .least_slice = LeastConvolutionSlice);
+                       .takes_pitch = GradientTakesPitch, .least_slice = LeastConvolutionSlice,
+                       .folds = Folds);
 
 std::optional<Kernel> MakeKernel(const ops::ConvolutionWeightGrad& /*op*/,
                                  const KernelRequest& request) {
@@ -336,4 +387,24 @@ DOPPIO_REGISTER_KERNEL(kTuned, ConvolutionWeightGrad, .fuses = IsOwnConvolution,
                        .takes_pitch = AnyOperandIfOwn, .least_slice = LeastConvolutionSlice);
 
 }  // namespace
+
+void ActivationTail::Apply(const Images& result, Share pixels, Share channels,
+                           int64_t stride) const {
+  if (kernels == nullptr) return;
+  const auto rows_of = [&](const Images& images) {
+    return simd::Rows{images.From(pixels.begin, channels.begin).data, images.step * stride};
+  };
+  const simd::Rows stored = rows_of(result);
+  const simd::Rows other = rows_of(at.data != nullptr ? at : y);
+  // As one long row, few channels fill the vectors too.
+  const bool is_dense = stored.step == channels.size() && other.step == channels.size();
+  const int64_t rows = is_dense ? 1 : pixels.size();
+  const int64_t columns = channels.size() * (is_dense ? pixels.size() : 1);
+  if (at.data != nullptr) {
+    kernels->gradient(function, rows, columns, stored, other, stored);
+  } else {
+    kernels->apply(function, rows, columns, stored, other);
+  }
+}
+
 }  // namespace doppio::tuned

@@ -36,6 +36,21 @@ struct ConvolutionTask {
   int64_t word_elements() const { return 4 / simd->element_bytes; }
 };
 
+// Ends the epilogue with any function but the plain ReLU, or with its slope. Inlined, the functions
+// would crowd the sums out of the registers, so an algorithm calls this on each block that it has
+// just stored.
+struct ActivationTail {
+  const simd::ActivationKernels* kernels = nullptr;  // Null if there is no function.
+  simd::Function function;
+  Images y;   // Where the function's values go.
+  Images at;  // If this is set instead, the result is multiplied by the slope there.
+
+  explicit operator bool() const { return kernels != nullptr; }
+
+  // Takes `pixels.size()` pixels from `pixels.begin` on, `stride` apart.
+  void Apply(const Images& result, Share pixels, Share channels, int64_t stride = 1) const;
+};
+
 // The weights' gradient reads both images and writes `weights` and `bias_gradient`.
 struct ConvolutionOperands {
   Images source;
@@ -43,6 +58,7 @@ struct ConvolutionOperands {
   float* weights = nullptr;
   float* bias_gradient = nullptr;
   simd::Epilogue epilogue;
+  ActivationTail tail;
   float* workspace = nullptr;  // It is kept from the first slice to the last.
   bool first_slice = true;
   bool last_slice = true;

@@ -70,8 +70,14 @@ class DepthwiseKernel {
           m.weights, m.workspace);
     }
     ParallelFor(parts_, result_rows_, 1, [&](Share rows) {
-      task_.simd->depthwise.convolve(tables, rows.begin, rows.end, m.source.data, m.workspace,
-                                     m.epilogue, m.result.From(0));
+      const int64_t width = task_.result()[3];
+      const int64_t at_once = m.tail ? CeilDiv(kElementGrain, width * channels_) : rows.size();
+      for (int64_t row = rows.begin; row < rows.end; row += at_once) {
+        const int64_t end = std::min(row + at_once, rows.end);
+        task_.simd->depthwise.convolve(tables, row, end, m.source.data, m.workspace, m.epilogue,
+                                       m.result.From(0));
+        m.tail.Apply(m.result, {row * width, end * width}, {0, channels_});
+      }
     });
   }
 

@@ -209,6 +209,11 @@ class PatchProduct {
          .epilogue = Advanced(m.epilogue, offset * m.result.element_bytes, channels.begin),
          .c_is_cold = !streams || !is_fetched,
          .lookahead = prefetch.Over(rows, CeilDiv(channels.size(), width_), phase.words())});
+    if (m.tail) {
+      walk.ForEachResultRun(block, [&](Share pixels, int64_t stride) {
+        m.tail.Apply(m.result, pixels, channels, stride);
+      });
+    }
   }
 
   ConvolutionTask task_;

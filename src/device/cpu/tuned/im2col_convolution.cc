@@ -156,6 +156,7 @@ class Im2colForward {
           m.epilogue.addend != nullptr ? m.result.On(m.epilogue.addend).From(0, filters.begin)
                                        : simd::Rows{},
           y);
+      m.tail.Apply(m.result, {0, patches_.pixels()}, filters);
     });
   }
 
@@ -250,6 +251,7 @@ class Im2colDataGradient {
           patches_.Scatter(gradients + pixel * patch_step_, pixel, block, m.result);
         }
       });
+      m.tail.Apply(m.result, {0, task_.x.Count() / task_.x[1]}, channels);
       if (m.epilogue.gate == nullptr) return;
       ForEachPixel(m, m.epilogue.gate, channels, [&](float* dx, const float* gate) {
         for (int64_t c = 0; c < channels.size(); ++c) dx[c] = gate[c] > 0 ? dx[c] : 0;

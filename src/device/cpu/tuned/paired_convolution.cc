@@ -207,6 +207,10 @@ class PairedImages {
       }
     }
     if (task_.backward() && SkipsPixels(task_)) FinishSkipped(m, block, outputs);
+    m.tail.Apply(
+        m.result,
+        task_.backward() ? Share{PixelOfX(task_, block.begin), PixelOfX(task_, block.end)} : block,
+        outputs);
   }
 
   // The pixels of x that follow those of a block get a gradient of 0, and then the epilogue.

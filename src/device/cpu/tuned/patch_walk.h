@@ -79,6 +79,24 @@ class PatchWalk {
     return {first, std::min(first + count, images_ * result_height_ * result_width_)};
   }
 
+  // Calls visit(pixels, stride) for runs that together are a block's results. A run has
+  // `pixels.size()` of them from `pixels.begin` on, `stride` apart.
+  template <typename Visit>
+  void ForEachResultRun(const Block& block, Visit visit) const {
+    const int64_t first = FirstResult(block);
+    if (rows_.result_stride * columns_.result_stride == 1) {
+      visit(Share{first, first + PixelsOf(block)}, 1);
+      return;
+    }
+    for (int64_t image = 0; image < block.images; ++image) {
+      for (int64_t row = 0; row < block.rows; ++row) {
+        const int64_t begin =
+            first + (image * result_height_ + row * rows_.result_stride) * result_width_;
+        visit(Share{begin, begin + columns_.count}, columns_.result_stride);
+      }
+    }
+  }
+
  private:
   struct Steps {
     int64_t pixel = 0;

@@ -42,6 +42,22 @@ struct TileGeometry {
     return {pixel_of(some.begin), pixel_of(some.end)};
   }
 
+  // Calls visit(pixels) for the part of each row of the result that lies in those tiles.
+  template <typename Visit>
+  void ForEachResultRun(Share some, Visit visit) const {
+    for (int64_t index = some.begin; index < some.end;) {
+      const int64_t band = index / out.tile_columns;
+      const int64_t left = index % out.tile_columns * tile;
+      index = std::min((band + 1) * out.tile_columns, some.end);
+      const int64_t right = std::min((index - band * out.tile_columns) * tile, out.width);
+      const int64_t top = band % out.tile_rows * tile;
+      for (int64_t row = top; row < std::min(top + tile, out.height); ++row) {
+        const int64_t first = (band / out.tile_rows * out.height + row) * out.width;
+        visit(Share{first + left, first + right});
+      }
+    }
+  }
+
   int64_t tile;
   int64_t side;
   int64_t points;
@@ -147,6 +163,10 @@ class WinogradStages {
     variant_->finish_outputs(GridOf(panel), Of(out_, tiles), out, g_.in, m.source.data,
                              Advanced(m.epilogue, first * m.result.element_bytes, first),
                              m.result.At(first));
+    if (m.tail) {
+      g_.ForEachResultRun(tiles,
+                          [&](Share pixels) { m.tail.Apply(m.result, pixels, ChannelsOf(panel)); });
+    }
   }
 
   void TransformOutputGradients(const ConvolutionOperands& m, Share tiles, int64_t panel,
