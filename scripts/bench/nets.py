@@ -191,6 +191,6 @@ NETS = {
     describe.__name__: describe()
     for describe in (
         *(lenet, cifar10_full, resnet20, googlenet, resnet50),
-        *(alexnet, odd_vgg, squeezenet, mobilenet, densenet),
+        *(alexnet, odd_vgg, squeezenet, mobilenet, densenet, resnet18),
     )
 }

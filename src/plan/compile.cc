@@ -34,6 +34,7 @@ Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
   if (options.optimize && !options.backward) FoldNormalizations(graph, target);
   if (options.optimize) FoldActivations(graph, target);
   if (options.optimize && runs_in_one_go) RecomputeNormalized(graph, target);
+  if (options.optimize) SplitNormalizeGradients(graph, target);
   if (options.optimize) PlaceParts(graph, target);
 
   plan.graph = std::move(graph);

@@ -4,18 +4,24 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "graph/op_type.h"
+#include "graph/ops/normalization.h"
 #include "plan/passes.h"
 
 namespace doppio {
 namespace {
 
+bool IsImages(const Graph& graph, ValueId value) {
+  return value != kNoValue && graph.spec(value).layout == Layout::kChannelsLast;
+}
+
 template <typename AnyNode, typename Visit>
 void ForEachImages(const Graph& graph, AnyNode& node, Visit visit) {
   for (auto* operands : {&node.inputs, &node.outputs}) {
     for (auto& value : *operands) {
-      if (value != kNoValue && graph.spec(value).layout == Layout::kChannelsLast) visit(value);
+      if (IsImages(graph, value)) visit(value);
     }
   }
 }
@@ -49,13 +55,20 @@ class LoopFinder {
     int step = 0;
     for (int begin = 0, end = 0; begin < nodes; begin = end) {
       Demand demand = DemandOf(graph_.nodes[begin]);
+      std::set<ValueId> sums;  // These are known only when the loop has ended.
       for (end = begin + 1; end < nodes && SliceFor(demand); ++end) {
-        const Demand next = DemandOf(graph_.nodes[end]);
+        for (const ValueId output : graph_.nodes[end - 1].outputs) {
+          if (output != kNoValue && !IsImages(graph_, output)) sums.insert(output);
+        }
+        const Node& node = graph_.nodes[end];
+        if (std::ranges::any_of(node.inputs, [&](ValueId id) { return sums.contains(id); })) break;
+        const Demand next = DemandOf(node);
         const Demand both{demand.batch, std::max(demand.least, next.least),
                           std::max(demand.sample_bytes, next.sample_bytes)};
         if (next.batch != demand.batch || !SliceFor(next) || !SliceFor(both)) break;
         demand = both;
       }
+      if (IsBetterInPlace(begin, end)) end = begin + 1;
       if (end - begin > 1) AddLoop(begin, end, step, demand.batch, SliceFor(demand).value_or(1));
       if (!graph_.nodes[begin].is_view()) step += end - begin;
     }
@@ -70,6 +83,19 @@ class LoopFinder {
       demand.sample_bytes += graph_.spec(value).bytes() / std::max<int64_t>(demand.batch, 1);
     });
     return demand;
+  }
+
+  // Nothing is computed in place in a loop. That is a loss for a gradient that finds nothing in
+  // cache since it is the first node, and whose result must go to memory too.
+  bool IsBetterInPlace(int begin, int end) const {
+    const Node& first = graph_.nodes[begin];
+    if (!first.Is<ops::NormalizeGrad>() || first.outputs[0] == kNoValue) return false;
+    int uses = 0;
+    for (int index = begin; index < end; ++index) {
+      ForEachImages(graph_, graph_.nodes[index],
+                    [&](ValueId value) { uses += value == first.outputs[0] ? 1 : 0; });
+    }
+    return uses < uses_[first.outputs[0]];
   }
 
   // Returns the most samples that fit the cache and divide the batch. If the kernels need more than

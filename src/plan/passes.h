@@ -57,6 +57,10 @@ void MoveGates(Graph& graph, const Target& target);
 // Requires: no parameter changes between the two passes.
 void RecomputeNormalized(Graph& graph, const Target& target);
 
+// Splits BatchNorm's gradient into its two passes over the images, so that the first can join the
+// loop that computes dy, and the second the loop that uses dx.
+void SplitNormalizeGradients(Graph& graph, const Target& target);
+
 // Lets the inputs of a Concat and the outputs of a Slice lie in the wider images, where the kernels
 // that use them allow it. A node with nothing left to copy is dropped.
 void PlaceParts(Graph& graph, const Target& target);

@@ -1,4 +1,4 @@
-// The statistics of images that are joined along their channels are those of the parts, joined.
+// BatchNorm's sums over the batch, each of which costs a trip through memory.
 
 #include <algorithm>
 #include <array>
@@ -12,6 +12,7 @@
 namespace doppio {
 namespace {
 
+// The statistics of images that are joined along their channels are those of the parts, joined.
 class StatisticsSharer {
  public:
   explicit StatisticsSharer(Graph& graph) : graph_(graph) {}
@@ -75,5 +76,30 @@ class StatisticsSharer {
 }  // namespace
 
 void ShareStatistics(Graph& graph) { StatisticsSharer(graph).Run(); }
+
+void SplitNormalizeGradients(Graph& graph, const Target& target) {
+  using Gradient = ops::NormalizeGrad;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    auto* const op = node.As<Gradient>();
+    if (op != nullptr && op->batch_statistics && node.outputs[0] != kNoValue) {
+      Node sums = node;
+      sums.inputs.resize(std::min<size_t>(sums.inputs.size(), Gradient::kAddend));
+      sums.outputs[0] = kNoValue;
+      if (target.LeastSlice(graph, sums) > 0) {
+        const TensorSpec images = graph.spec(node.inputs[Gradient::kDy]);
+        sums.outputs.resize(Gradient::kTermsOutput, kNoValue);
+        sums.outputs.push_back(graph.AddValue({.spec = {Shape{2, images.shape[1]}}}));
+        node.SetInput(Gradient::kTerms, sums.outputs.back());
+        node.outputs.resize(1);
+        // Any slope but the ReLU's takes too long to compute twice.
+        if (std::exchange(op->activation, std::nullopt)) {
+          node.inputs[Gradient::kDy] = sums.outputs[0] = graph.AddValue({.spec = images});
+        }
+        graph.nodes.push_back(std::move(sums));
+      }
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+}
 
 }  // namespace doppio

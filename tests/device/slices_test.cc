@@ -25,7 +25,7 @@ std::string NetText() {
          Conv("b", "d", "num_output: 4 kernel_size: 5 pad: 2 group: 2") +
          Layer("Concat", "c d", "e") +
          Conv("e", "f", "num_output: 6 kernel_size: 1 bias_term: false") +
-         Layer("BatchNorm", "f", "f") + Layer("Eltwise", "f b", "g") +
+         Layer("Swish", "f", "f") + Layer("Eltwise", "f b", "g") +
          Pool("g", "y", "kernel_size: 3 stride: 2 pool: AVE") + Probe("y");
 }
 
@@ -65,6 +65,49 @@ TEST(Slices, ChangeNothingButTheOrderOfSumsOverTheBatch) {
         ExpectSameInSlices({.threads = threads,
                             .convolution = ParseConvolutionAlgorithm(algorithm),
                             .bf16 = bf16});
+      }
+    }
+  }
+}
+
+// BatchNorm with a residual sum, with a ReLU and with another activation.
+std::string NormalizedNet() {
+  const auto block = [](const char* from, const char* to, const char* settings) {
+    return Conv(from, to, std::string("num_output: 6 bias_term: false ") + settings) +
+           Layer("BatchNorm", to, to) + Layer("Scale", to, to, "scale_param { bias_term: true }");
+  };
+  return kForceBackward + Input("x", {7, 3, 31, 29}) + block("x", "a", "kernel_size: 3 pad: 1") +
+         Relu("a") + block("a", "b", "kernel_size: 3 pad: 1 group: 6") + Layer("Swish", "b", "b") +
+         block("b", "c", "kernel_size: 1") + Layer("Eltwise", "a c", "d") + Relu("d") +
+         Conv("d", "y", "num_output: 4 kernel_size: 1") + Probe("y");
+}
+
+TEST(Slices, TakeAllPassesOfBatchNorm) {
+  TestNet plain(NormalizedNet(), PlainCpu());
+  // Each lane then has other means, which lie far from 0 for their spread.
+  Floats x = plain.Get("x");
+  for (size_t i = 0; i < x.size(); ++i) x[i] += 5 + static_cast<float>(i / (x.size() / 7));
+  plain.Set("x", x);
+  const RunResult expected = plain.Run();
+  for (const char* algorithm : {"gemm", "paired"}) {
+    for (const int threads : {1, 4, 8}) {
+      SCOPED_TRACE(testing::Message() << algorithm << ", threads " << threads);
+      TestNet sliced(
+          NormalizedNet(),
+          Cpu({.threads = threads, .convolution = ParseConvolutionAlgorithm(algorithm)}, 48 << 10));
+      EXPECT_THAT(SlicedOps(sliced.plan()),
+                  testing::IsSupersetOf({"BatchStatistics", "Normalize", "NormalizeGrad"}));
+      sliced.Set("x", x);
+      sliced.Run();
+      const RunResult actual = sliced.Run();
+      for (const auto& [name, values] : expected.gradients) {
+        EXPECT_LT(RelativeError(actual.gradients.at(name), values, 1), 2e-4) << name;
+      }
+      for (const char* sum : {"a/BatchNorm:0", "a/BatchNorm:1", "c/BatchNorm:1"}) {
+        EXPECT_LT(RelativeError(sliced.Read(Space::kGradients, sliced.RangeOf(sum)),
+                                plain.Read(Space::kGradients, plain.RangeOf(sum))),
+                  1e-5)
+            << sum;
       }
     }
   }

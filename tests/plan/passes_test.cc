@@ -187,6 +187,7 @@ TEST(Layouts, AreKeptFromTheRecordsToTheScores) {
                   Pool("c", "g", "pool: AVE global_pooling: true") + Dense("g", "y", 3) +
                   Layer("SoftmaxWithLoss", "y label", "loss"));
   for (const Node& node : plan.graph.nodes) {
+    if (node.outputs[0] == kNoValue) continue;
     const TensorSpec& output = plan.graph.spec(node.outputs[0]);
     EXPECT_FALSE(node.Is<ops::Copy>() && output.shape.rank() == 4) << ToString(plan);
     if (node.Is<ops::Convolution>()) {

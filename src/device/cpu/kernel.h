@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,6 +18,14 @@
 
 namespace doppio {
 
+// Pixels that another step of the loop will soon find nowhere but in main memory.
+struct Upcoming {
+  const std::byte* data = nullptr;
+  int64_t pixels = 0;
+  int64_t pixel_bytes = 0;  // From one pixel to the next.
+};
+inline constexpr size_t kMostUpcoming = 3;
+
 struct Operands : OperandAddresses {
   const StepState& state;
   // In a loop of the Plan, these mark the thread's first and last slice. The workspace is kept from
@@ -24,6 +33,7 @@ struct Operands : OperandAddresses {
   bool first_slice = true;
   bool last_slice = true;
   HostPart host{};
+  std::span<const Upcoming> upcoming{};  // A product may fetch these while it computes.
 };
 
 // What a kernel is made for. It works out all that it can from this, once.
@@ -51,6 +61,10 @@ struct Kernel {
   int64_t workspace_floats = 0;
   std::string algorithm = "plain";
   std::shared_ptr<KeptWeights> kept_weights{};
+  // What lanes give for the batch is added up, unless this merges one lane's first two outputs into
+  // those of the lanes before it. `share` is that lane's part of all their slices.
+  void (*merge)(int64_t count, std::array<float*, 2> totals, std::array<const float*, 2> lane,
+                float share) = nullptr;
 };
 
 }  // namespace doppio

@@ -1,8 +1,11 @@
 #include "device/cpu/lanes.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "base/progress.h"
+#include "graph/op_type.h"
 
 namespace doppio {
 namespace {
@@ -40,6 +43,38 @@ int64_t LaneFloats(const Graph& graph, const Node& node, const Kernel& kernel) {
   return ForEachSum(graph, node, kernel, [](size_t, int64_t, int64_t) {});
 }
 
+LaneRunner::LaneRunner(const Plan& plan, const CpuOptions& options)
+    : plan_(plan),
+      simd_(*options.vector_kernels),
+      addresses_(options.threads),
+      errands_(plan.size()) {
+  for (const Plan::Loop& loop : plan.loops) AssignErrands(loop);
+}
+
+// Products leave the memory idle, and the steps between them only wait for it. So the products take
+// turns to fetch what those steps are the first to touch.
+void LaneRunner::AssignErrands(const Plan::Loop& loop) {
+  std::vector<int> products;
+  for (int step = loop.begin; step < loop.end; ++step) {
+    if (plan_.node(step).type().flops != nullptr) products.push_back(step);
+  }
+  std::set<ValueId> touched;
+  size_t turn = 0;
+  for (int step = loop.begin; step < loop.end && !products.empty(); ++step) {
+    const Node& node = plan_.node(step);
+    for (const auto* operands : {&node.inputs, &node.outputs}) {
+      for (const ValueId id : *operands) {
+        if (!loop.slice_strides.contains(id) || !touched.insert(id).second) continue;
+        const TensorSpec& spec = plan_.graph.spec(id);
+        if (node.type().flops != nullptr || spec.pixel_step() >= 2 * spec.shape[1]) continue;
+        const int product = products[turn++ % products.size()];
+        if (errands_[product].size() == kMostUpcoming) continue;
+        errands_[product].push_back({id, product < step ? 0 : 1});
+      }
+    }
+  }
+}
+
 void LaneRunner::Run(const Plan::Loop& loop, const Context& context) {
   const int busy = static_cast<int>(std::min<int64_t>(lanes(), loop.count));
   ForEachPart(busy, [&](int lane) {
@@ -54,6 +89,9 @@ void LaneRunner::Run(const Plan::Loop& loop, const Context& context) {
   });
   if (busy == 1) return;
   AddSums(loop, busy, context);
+  for (int step = loop.begin; step < loop.end; ++step) {
+    if (context.kernels[step].merge != nullptr) Merge(loop, step, busy, context);
+  }
   if (context.after_step) context.after_step(loop.end - 1);
 }
 
@@ -81,14 +119,23 @@ void LaneRunner::RunSlice(const Plan::Loop& loop, int step, Share slices, int64_
                      reinterpret_cast<std::byte*>(workspace + offset);
                });
   }
-  context.kernels[step].run(
-      {operands, context.state, slice == slices.begin, slice + 1 == slices.end});
+  std::array<Upcoming, kMostUpcoming> upcoming;
+  size_t count = 0;
+  for (const auto& [id, ahead] : errands_[step]) {
+    if (slice + ahead == slices.end) continue;
+    const TensorSpec& spec = plan_.graph.spec(id);
+    upcoming[count++] = {address_of(id) + ahead * loop.slice_strides.at(id),
+                         spec.count() / spec.shape[1], spec.pixel_step() * BytesOf(spec.type)};
+  }
+  context.kernels[step].run({operands, context.state, slice == slices.begin,
+                             slice + 1 == slices.end, std::span(upcoming).first(count)});
 }
 
 void LaneRunner::AddSums(const Plan::Loop& loop, int busy, const Context& context) const {
   // Calls visit(step, index, count, offset) for each sum of the loop.
   const auto for_each_sum = [&](const auto& visit) {
     for (int step = loop.begin; step < loop.end; ++step) {
+      if (context.kernels[step].merge != nullptr) continue;
       ForEachSum(plan_.graph, plan_.node(step), context.kernels[step],
                  std::bind_front(visit, step));
     }
@@ -110,6 +157,27 @@ void LaneRunner::AddSums(const Plan::Loop& loop, int busy, const Context& contex
         simd_.elementwise.combine(end - begin, total, 1, terms, 1, false, total);
       }
     });
+  });
+}
+
+void LaneRunner::Merge(const Plan::Loop& loop, int step, int busy, const Context& context) const {
+  const Node& node = plan_.node(step);
+  const Kernel& kernel = context.kernels[step];
+  std::array<int64_t, 2> offsets{};
+  ForEachSum(plan_.graph, node, kernel,
+             [&](size_t index, int64_t, int64_t offset) { offsets.at(index) = offset; });
+  const int64_t count = plan_.graph.spec(node.outputs[0]).count();
+  ParallelFor(lanes(), count, RoundUp(CeilDiv(kElementGrain, busy), 16), [&](Share share) {
+    const auto total = [&](size_t index) {
+      return reinterpret_cast<float*>(context.address_of(node.outputs[index])) + share.begin;
+    };
+    for (int lane = 1; lane < busy; ++lane) {
+      const float* workspace = WorkspaceOf(step, lane, context) + share.begin;
+      const Share slices = ShareOf(loop.count, busy, lane);
+      kernel.merge(share.size(), {total(0), total(1)},
+                   {workspace + offsets[0], workspace + offsets[1]},
+                   static_cast<float>(slices.size()) / static_cast<float>(slices.end));
+    }
   });
 }
 

@@ -27,21 +27,29 @@ class LaneRunner {
     const Program::StepObserver& after_step;  // It is called for the calling thread's slices only.
   };
 
-  LaneRunner(const Plan& plan, const CpuOptions& options)
-      : plan_(plan), simd_(*options.vector_kernels), addresses_(options.threads) {}
+  LaneRunner(const Plan& plan, const CpuOptions& options);
 
   void Run(const Plan::Loop& loop, const Context& context);
 
  private:
+  // Images that a step fetches for another: those of this slice, or of the next.
+  struct Errand {
+    ValueId images;
+    int slices_ahead;
+  };
+
+  void AssignErrands(const Plan::Loop& loop);
   int lanes() const { return static_cast<int>(addresses_.size()); }
   float* WorkspaceOf(int step, int lane, const Context& context) const;
   void RunSlice(const Plan::Loop& loop, int step, Share slices, int64_t slice,
                 const Context& context);
   void AddSums(const Plan::Loop& loop, int busy, const Context& context) const;
+  void Merge(const Plan::Loop& loop, int step, int busy, const Context& context) const;
 
   const Plan& plan_;
   const simd::Kernels& simd_;
   std::vector<std::vector<std::byte*>> addresses_;  // Room for each lane's operand addresses.
+  std::vector<std::vector<Errand>> errands_;        // For each step.
 };
 
 }  // namespace doppio

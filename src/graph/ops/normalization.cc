@@ -33,6 +33,7 @@ const OpType BatchStatistics::kType({
     .name = "BatchStatistics",
     .outputs = BatchStatisticsOutputs,
     .layout = ImageLayouts,
+    .sliceable = true,
 });
 
 const OpType StoredStatistics::kType({
@@ -55,8 +56,9 @@ const OpType Normalize::kType({
 const OpType NormalizeGrad::kType({
     .name = "NormalizeGrad",
     .inputs = {Role::kData, Role::kData, Role::kConstant, Role::kConstant, Role::kWeights,
-               Role::kWeights, Role::kAddend},
+               Role::kWeights, Role::kAddend, Role::kConstant},
     .in_place = {kDy, kX, kAddend},
+    .sliceable = true,
 });
 
 }  // namespace doppio::ops

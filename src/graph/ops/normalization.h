@@ -28,11 +28,16 @@ struct Normalize {
   std::optional<Activation> activation{};  // Fused, and never with a ReLU or an addend.
 };
 
-// (dy, x, mean, variance, [scale], [shift], [addend]) -> [dx], [dscale], [dshift]. The addend is
-// fused, and is added to dx.
+// (dy, x, mean, variance, [scale], [shift], [addend], [terms]) -> [dx], [dscale], [dshift],
+// [terms]. The addend is fused, and is added to dx.
+//
+// The work may be split between two nodes. One sums over the batch and gives the terms, two for
+// each channel, by which the statistics add to dx. Its first output is not dx, but the gradient
+// before the activation. The other takes the terms and gives only dx.
 struct NormalizeGrad {
   static const OpType kType;
-  enum Input { kDy, kX, kMean, kVariance, kScale, kShift, kAddend };
+  enum Input { kDy, kX, kMean, kVariance, kScale, kShift, kAddend, kTerms };
+  static constexpr int kTermsOutput = 3;
   float epsilon = 0;
   bool batch_statistics = true;
   bool relu = false;  // Fused: dy counts only where Normalize gave a positive value.

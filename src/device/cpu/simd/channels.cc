@@ -56,7 +56,9 @@ DOPPIO_INLINE void ForEachColumnInGroups(int64_t rows, int64_t channels, Body bo
 enum class Tail { kNone, kRelu, kSwish, kAnyFunction };
 
 template <Tail Kind>
-struct KnownTail {};
+struct KnownTail {
+  static constexpr bool kIsFunction = Kind == Tail::kSwish || Kind == Tail::kAnyFunction;
+};
 
 template <typename Body>
 DOPPIO_INLINE void WithTailOf(const ChannelMap& map, Body body) {
@@ -109,7 +111,7 @@ struct LoadedMap {
 
 void Apply(const ChannelMap& how, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y) {
   WithTailOf(how, [&](auto tail) DOPPIO_INLINE_LAMBDA {
-    ForEachColumn<1>(0, rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
+    ForEachColumnInGroups(rows, channels, [&, how](auto column) DOPPIO_INLINE_LAMBDA {
       const LoadedMap map(tail, how, column);
       column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
         Vec value = map.Of(column.Load(x, row));
@@ -139,7 +141,7 @@ void Gradient(const ChannelGradient& how, int64_t rows, int64_t channels, Rows d
 }
 
 void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
-                 float* sums, float* products) {
+                 Rows gated, float* sums, float* products) {
   if (x.data == nullptr) {
     ForEachColumnInGroups(rows, channels, [&](auto column) DOPPIO_INLINE_LAMBDA {
       Vec sum{};
@@ -156,6 +158,7 @@ void AddProducts(const ChannelMap& forward, int64_t rows, int64_t channels, Rows
       column.ForEachRow([&](int64_t row) DOPPIO_INLINE_LAMBDA {
         const Vec input = column.Load(x, row);
         const Vec value = map.Gated(column.Load(dy, row), input);
+        if (decltype(tail)::kIsFunction && gated.data != nullptr) column.Store(gated, row, value);
         sum += value;
         product += value * (input - map.centre);
       });

@@ -43,7 +43,7 @@ struct Lookahead {
     int64_t row_bytes = 0;
     int64_t gap_bytes = 0;
   };
-  Range ranges[4];
+  Range ranges[7];
   int count = 0;
   int64_t pace = 0;  // Bytes for each step in depth of each tile.
 };
@@ -379,9 +379,10 @@ struct ChannelKernels {
   void (*apply)(const ChannelMap&, int64_t rows, int64_t channels, Rows x, Rows addend, Rows y);
   void (*gradient)(const ChannelGradient&, int64_t rows, int64_t channels, Rows dy, Rows x,
                    Rows addend, Rows dx);
-  // Adds dy to `sums` and, unless x is null, dy * (x - centre) to `products`.
+  // Adds dy to `sums` and, unless x is null, dy * (x - centre) to `products`. With a function,
+  // `gated` may take the gradient before it, which is what is summed.
   void (*add_products)(const ChannelMap& forward, int64_t rows, int64_t channels, Rows dy, Rows x,
-                       float* sums, float* products);
+                       Rows gated, float* sums, float* products);
   // Adds x - centre to `sums` and its square to `squares`.
   void (*add_moments)(int64_t rows, int64_t channels, Rows x, const float* centre, float* sums,
                       float* squares);

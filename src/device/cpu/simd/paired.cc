@@ -5,13 +5,11 @@
 // The last two terms belong to one row or one column, and are summed while packing. Each step takes
 // one such pair and one plain term, so two additions and two FMAs do the work of three FMAs.
 // Scaling:  a sum keeps only the digits of its larger term, so packing scales each row of A and
-// each
-//           column of B to length 1. Every other pair has a1 and b1 negated, or a0 a1 would pile up
-//           over positive activations.
+//           each column of B to length 1. Every other pair has a1 and b1 negated, or a0 a1 would
+//           pile up over positive activations.
 // Zeros:    a result that is no larger than its own rounding errors becomes 0.
-// Layout:   a strip has its lanes' lengths, then their sums over pairs, then a vector for each
-// depth. Blocking: with 32 registers a tile is 8 x 2 vectors: 16 sums, 6 for B, 3 for A, and room
-// for the
+// Layout:   a strip has its lanes' lengths, their sums over pairs, and a vector for each depth.
+// Blocking: with 32 registers a tile is 8 x 2 vectors: 16 sums, 6 for B, 3 for A, and room for the
 //           additions in flight. A strip of A stays in L1 while those of B pass by.
 
 #include "device/cpu/simd/epilogue.h"

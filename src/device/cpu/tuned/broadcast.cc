@@ -122,18 +122,17 @@ std::optional<Kernel> MakeKernel(const ops::SumAround& op, const KernelRequest& 
                 m.out() + first);
   };
   if (IsGate<ops::SumAround>(request)) {
-    return KernelOn(ChannelMatrix::Of(request),
-                    [keep](const ChannelMatrix& matrix, const Operands& m) {
-                      matrix.ForEachSample([&](int64_t sample, Share rows) {
-                        keep(matrix, m, matrix.SumOf(m, rows, matrix.ProductsAdder(m, {})),
-                             sample * matrix.channels());
-                      });
-                    });
+    return KernelOn(ChannelMatrix::Of(request), [keep](const ChannelMatrix& matrix,
+                                                       const Operands& m) {
+      matrix.ForEachSample([&](int64_t sample, Share rows) {
+        keep(matrix, m, matrix.SumOf(m, rows, matrix.ProductsAdder(m)), sample * matrix.channels());
+      });
+    });
   }
   const std::optional<ChannelMatrix> by_channel = ChannelMatrix::Of(request, op.axis, op.axes);
   if (!by_channel) return SumsOfRuns(request.in(0).Around(op.axis, op.axes), 1, 1, request);
   return KernelOn(by_channel, [keep](const ChannelMatrix& matrix, const Operands& m) {
-    keep(matrix, m, matrix.SumProducts(m, {}), 0);
+    keep(matrix, m, matrix.Sum(m, matrix.ProductsAdder(m)), 0);
   });
 }
 DOPPIO_REGISTER_KERNEL(kTuned, SumAround, .takes_pitch = AnyOperandIfByChannel<ops::SumAround>);

@@ -49,13 +49,14 @@ class ChannelMatrix {
   // Calls add(row, rows, firsts, seconds) on blocks of `rows`, which adds in floats, and adds the
   // blocks in doubles. It goes from the last stretch of blocks to the first: the step before has
   // left the end in cache, and the next pass needs the start. It runs on the calling thread.
+  // Unless it `starts`, it goes on from the totals of the last call.
   template <typename Add>
-  Totals SumOf(const Operands& m, Share rows, Add add) const {
+  Totals SumOf(const Operands& m, Share rows, Add add, bool starts = true) const {
     constexpr int64_t kBlockRows = 256;
     constexpr int64_t kStretchElements = 64 << 10;
     float* block = BlockOf(m, rows.part);
     double* totals = TotalsOf(m, rows.part);
-    std::fill_n(totals, 2 * step_, 0.0);
+    if (starts) std::fill_n(totals, 2 * step_, 0.0);
     const int64_t stretch = RoundUp(CeilDiv(kStretchElements, channels_), kBlockRows);
     for (int64_t end = rows.end; end > rows.begin; end -= stretch) {
       for (int64_t row = std::max(end - stretch, rows.begin); row < end; row += kBlockRows) {
@@ -85,6 +86,12 @@ class ChannelMatrix {
     return {totals, totals + step_};
   }
 
+  // The same over all of a lane's slices so far.
+  template <typename Add>
+  Totals SumOverSlices(const Operands& m, Add add) const {
+    return m.first_slice ? Sum(m, add) : SumOf(m, {0, rows_}, add, /*starts=*/false);
+  }
+
   // Calls body(sample, its rows) on all threads. The rows' part is the thread's.
   template <typename Body>
   void ForEachSample(Body body) const {
@@ -98,14 +105,10 @@ class ChannelMatrix {
 
   // Returns the `add` for the sums of the first input, and of its products with the second if there
   // is one.
-  auto ProductsAdder(const Operands& m, const simd::ChannelMap& forward) const {
-    return [this, &m, forward](int64_t row, int64_t rows, float* sums, float* products) {
-      kernels().add_products(forward, rows, channels_, In(m, 0, row), In(m, 1, row), sums,
-                             products);
+  auto ProductsAdder(const Operands& m) const {
+    return [this, &m](int64_t row, int64_t rows, float* sums, float* products) {
+      kernels().add_products({}, rows, channels_, In(m, 0, row), In(m, 1, row), {}, sums, products);
     };
-  }
-  Totals SumProducts(const Operands& m, const simd::ChannelMap& forward) const {
-    return Sum(m, ProductsAdder(m, forward));
   }
 
   template <typename Body>

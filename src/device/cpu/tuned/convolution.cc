@@ -160,12 +160,14 @@ struct Groups {
                               .workspace = m.workspace,
                               .first_slice = m.first_slice,
                               .last_slice = m.last_slice,
+                              .upcoming = m.upcoming,
                               .packed = kept ? kept->packed : nullptr};
     if (pass == Pass::kForward) group.epilogue = ForwardEpilogue(m);
     if (pass == Pass::kDataGradient) group.epilogue = GradientEpilogue(m);
     if (tail) AddTail(m, group);
     for (int64_t index = 0; index < count; ++index) {
       algorithm.run(group);
+      group.upcoming = {};
       group.tail.y.data = group.tail.y.At(outputs);
       group.tail.at.data = group.tail.at.At(outputs);
       group.source.data = group.source.At(inputs);
@@ -355,6 +357,7 @@ bool GradientTakesPitch(const KernelRequest& request, ValueId operand) {
 int64_t LeastConvolutionSlice(const KernelRequest& request) {
   const ConvolutionProblem problem = ConvolutionProblemOf(request);
   if (UsesOneDnn(problem, request.options)) return 0;
+  if (IsDepthwise(problem)) return CeilDiv(192, problem.y.CountFrom(2));
   // Each slice passes over all weights again, and needs a few blocks of pixels or,
   // for Winograd, of tiles. So slices suit layers with many more pixels than filters.
   const bool pointwise = problem.window.rows.size * problem.window.columns.size == 1;

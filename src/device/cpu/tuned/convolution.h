@@ -62,6 +62,7 @@ struct ConvolutionOperands {
   float* workspace = nullptr;  // It is kept from the first slice to the last.
   bool first_slice = true;
   bool last_slice = true;
+  std::span<const Upcoming> upcoming{};
   const float* packed = nullptr;  // If set, it holds what the algorithm's Packing makes.
 };
 

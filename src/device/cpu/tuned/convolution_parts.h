@@ -142,6 +142,18 @@ class Prefetch {
     bytes_ += 4 * rows * columns;
   }
 
+  // Adds the share of the other steps' images that falls to these of `count` items of the work. It
+  // is called first, since they are the least urgent.
+  void AddUpcoming(const ConvolutionOperands& m, Share items, int64_t count) {
+    for (const Upcoming& images : m.upcoming) {
+      const int64_t begin = images.pixels * items.begin / count;
+      const int64_t end = images.pixels * items.end / count;
+      if (begin < end) {
+        AddBytes(images.data + begin * images.pixel_bytes, (end - begin) * images.pixel_bytes);
+      }
+    }
+  }
+
   void AddResult(const ConvolutionOperands& m, int64_t channels, Share pixels) {
     Add(m.result, channels, pixels);
     Add(m.result.On(m.epilogue.gate), channels, pixels);
@@ -206,7 +218,7 @@ class BiasGradient {
     for (int64_t first = pixels.begin; first < pixels.end; first += kRowsInFloats) {
       std::fill_n(sums, channels.size(), 0.0F);
       simd_->channels.add_products({}, std::min(kRowsInFloats, pixels.end - first), channels.size(),
-                                   m.result.From(first, channels.begin), {}, sums, nullptr);
+                                   m.result.From(first, channels.begin), {}, {}, sums, nullptr);
       for (int64_t c = 0; c < channels.size(); ++c) totals[c] += sums[c];
     }
   }

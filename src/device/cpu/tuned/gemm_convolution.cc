@@ -183,6 +183,7 @@ class PatchProduct {
     const bool streams = m.result.step < 2 * channels.size();
     Prefetch prefetch;
     if (&phase == phases_.data()) {
+      prefetch.AddUpcoming(m, {index, index + 1}, walk.blocks());
       const PatchWalk::Block next = walk.block(index + 1);
       if (streams) prefetch.AddResult(m, outputs_, walk.ResultPixels(next));
       prefetch.Add(m.source, inputs_, walk.SourcePixels(next));

@@ -126,8 +126,8 @@ class WeightGradient {
     return panels;
   }
 
-  Prefetch PrefetchAt(const ConvolutionOperands& m, int64_t step, Share filters, Share rows) const {
-    Prefetch prefetch;
+  void AddStep(Prefetch& prefetch, const ConvolutionOperands& m, int64_t step, Share filters,
+               Share rows) const {
     for (int64_t i = 0; i < task_.word_elements(); ++i) {
       const PatchWalk::Block block = walk_.block(step * task_.word_elements() + i);
       if (task_.taps() == 1 && rows.size() < depth_) {
@@ -141,7 +141,6 @@ class WeightGradient {
         prefetch.Add(m.result, filters_, walk_.ResultPixels(block));
       }
     }
-    return prefetch;
   }
 
   void AddBlocks(const ConvolutionOperands& m, int64_t step, Share steps, Share filters, Share rows,
@@ -153,7 +152,9 @@ class WeightGradient {
     const PatchWalk::Block second = paired ? walk_.block(2 * step + 1) : PatchWalk::Block{};
     const int64_t words = std::max(walk_.PixelsOf(first), walk_.PixelsOf(second));
     const int64_t run_words = is_one_run_ ? words : walk_.columns().count;
-    Prefetch prefetch = step + 1 < steps.end ? PrefetchAt(m, step + 1, filters, rows) : Prefetch();
+    Prefetch prefetch;
+    prefetch.AddUpcoming(m, {step, step + 1}, steps.end);
+    if (step + 1 < steps.end) AddStep(prefetch, m, step + 1, filters, rows);
     simd::Product product{
         .columns = RoundUp(filters.size(), task_.simd->lanes),
         .panel_width = width_,

@@ -173,6 +173,7 @@ class PairedImages {
     const PixelOffsets& results = task_.backward() ? offsets.x : offsets.y;
     const float* packed = m.workspace;
     Prefetch prefetch;
+    prefetch.AddUpcoming(m, block, PixelsOf(task_));
     if (block_pixels_ * outputs_ <= kCacheFloats / 2 && !(task_.backward() && SkipsPixels(task_))) {
       prefetch.AddResult(m, outputs.size(), next);
     }
@@ -339,6 +340,7 @@ class PairedWeightGradient {
     const int64_t depth = pixels.size();
     const BlockOffsets offsets(task_, pixels);
     Prefetch prefetch;
+    prefetch.AddUpcoming(m, pixels, all.end);
     if (!SkipsPixels(task_)) prefetch.Add(m.source, inputs.size(), next);
     prefetch.Add(m.result, filters.size(), next);
     simd::Lookahead* lookahead = OverTiles(prefetch, task_, filters.size(), inputs.size(), depth);

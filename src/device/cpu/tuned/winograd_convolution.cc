@@ -107,6 +107,7 @@ class TilesInBlocks {
     const Share next{tiles.end, std::min(tiles.end + block_tiles_, all.end)};
     const Share panels{channels.begin / stages_.width(), CeilDiv(channels.end, stages_.width())};
     Prefetch prefetch;
+    prefetch.AddUpcoming(m, tiles, all.end);
     prefetch.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
     prefetch.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
     simd::Lookahead* lookahead = prefetch.Over(1, panels.size(), g.points);
