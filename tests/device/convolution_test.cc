@@ -61,6 +61,8 @@ std::vector<Case> Cases() {
       {"depthwise", {2, 17, 7, 7}, 17, {3, 2, 1}, {3, 2, 1}, 17},
       {"depthwise, wide and dilated", {2, 117, 6, 5}, 117, {3, 1, 2, 2}, {5, 3, 2}, 117},
       {"depthwise 3x3 in ragged blocks", {2, 19, 4, 19}, 19, {3, 1, 1}, {3, 1, 1}, 19},
+      {"depthwise 3x3 with odd rows and no pad", {3, 35, 7, 5}, 35, {3}, {3}, 35},
+      {"depthwise 3x3 with wide, unequal pads", {2, 16, 1, 2}, 16, {3, 1, 4}, {3, 1, 3}, 16},
       {"depthwise 3x3 with a stride and no pad", {2, 5, 6, 20}, 5, {3, 2}, {3, 2}, 5},
       {"depthwise 3x3 with a pad beyond the kernel", {1, 5, 2, 9}, 5, {3, 2, 5}, {3, 2, 5}, 5},
       {"depthwise 5x5 in ragged blocks", {2, 19, 6, 17}, 19, {5, 1, 2}, {5, 1, 2}, 19},
@@ -256,9 +258,10 @@ std::vector<Case> WideCases() {
   return {
       {"an InnerProduct as a convolution", {1, 45, 7, 7}, 500, {7}},
       {"blocks that end within a channel, a few pixels", {2, 45, 9, 8}, 491, {7}},
-      {"pointwise, with pixels in several panels", {1, 951, 3, 23}, 1111, {1}},
+      {"pixels in several panels", {1, 476, 4, 23}, 1111, {2}, {1}},
       {"nothing alike on the two axes", {2, 251, 5, 4}, 530, {2, 3, 1, 2}, {4, 2, 5, 3}},
       {"groups", {1, 280, 4, 5}, 950, {4}, {4}, 2},
+      {"pointwise", {1, 951, 3, 7}, 1111, {1}},
   };
 }
 

@@ -5,8 +5,9 @@ set(DOPPIO_BASELINE_LANES 4 CACHE STRING
 
 function(doppio_add_isa name lanes)
   add_library(doppio_simd_${name} OBJECT
-    activations.cc channels.cc depthwise.cc elementwise.cc gemm.cc lrn.cc packing.cc paired.cc
-    layer_norm.cc point_products.cc pooling.cc resampling.cc softmax.cc table.cc update.cc winograd.cc)
+    activations.cc channels.cc depthwise.cc depthwise_3x3.cc elementwise.cc gemm.cc layer_norm.cc
+    lrn.cc packing.cc paired.cc point_products.cc pooling.cc resampling.cc softmax.cc table.cc
+    update.cc winograd.cc)
   target_include_directories(doppio_simd_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(doppio_simd_${name} PRIVATE DOPPIO_ISA=${name} DOPPIO_LANES=${lanes})
   target_compile_options(doppio_simd_${name} PRIVATE

@@ -4,6 +4,7 @@
 //           the inner loop, so memory is read nearly in order.
 // Any other window goes pixel by pixel, through tables.
 
+#include "device/cpu/simd/depthwise_3x3.h"
 #include "device/cpu/simd/epilogue.h"
 #include "device/cpu/simd/table.h"
 
@@ -238,12 +239,22 @@ DOPPIO_INLINE bool IfUsual(const WindowAxis& axis, Body body) {
     body(window);
     return true;
   };
-  return take(KnownWindow<3, 1>{}) || take(KnownWindow<3, 2>{}) || take(KnownWindow<5, 1>{}) ||
-         take(KnownWindow<5, 2>{});
+  return take(KnownWindow<3, 2>{}) || take(KnownWindow<5, 1>{}) || take(KnownWindow<5, 2>{});
+}
+
+DOPPIO_INLINE bool Is3x3(const Depthwise& d) {
+  const auto is_dense = [](const WindowAxis& axis) {
+    return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return is_dense(d.down) && is_dense(d.across);
 }
 
 void Convolve(const Depthwise& d, int64_t begin, int64_t end, const void* source,
               const float* filters, const Epilogue& epilogue, Rows result) {
+  if (Is3x3(d)) {
+    Convolve3x3(d, begin, end, source, filters, epilogue, result);
+    return;
+  }
   const bool is_usual = IfUsual(d.across, [&]<typename Known>(Known /*window*/) {
     (d.is_transposed ? ConvolveBlocks<Known::kTaps, Known::kStride, true>
                      : ConvolveBlocks<Known::kTaps, Known::kStride, false>)(d, begin, end, source,
@@ -255,6 +266,10 @@ void Convolve(const Depthwise& d, int64_t begin, int64_t end, const void* source
 
 void AddFilterGradients(const Depthwise& d, int64_t begin, int64_t end, const void* x, Rows dy,
                         float* sums) {
+  if (Is3x3(d)) {
+    AddFilterGradients3x3(d, begin, end, x, dy, sums);
+    return;
+  }
   const bool is_usual = IfUsual(d.across, [&]<typename Known>(Known /*window*/) {
     AddFilterGradientsOfBlocks<Known::kTaps, Known::kStride>(d, begin, end, x, dy, sums);
   });

@@ -43,7 +43,7 @@ struct Lookahead {
     int64_t row_bytes = 0;
     int64_t gap_bytes = 0;
   };
-  Range ranges[7];
+  Range ranges[8];
   int count = 0;
   int64_t pace = 0;  // Bytes for each step in depth of each tile.
 };
@@ -203,7 +203,9 @@ struct Depthwise {
   int64_t source_image_step = 0;
   AxisLinks rows;
   AxisLinks columns;
-  // What `columns` was made from. The usual windows are computed from this, several pixels at once.
+  // What the links were made from. The usual windows are computed from this, several pixels at
+  // once.
+  WindowAxis down;
   WindowAxis across;
   bool is_transposed = false;  // The source has the maps, and the result the images.
   int64_t source_width = 0;

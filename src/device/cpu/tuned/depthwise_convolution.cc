@@ -50,15 +50,12 @@ class DepthwiseKernel {
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
   void operator()(const ConvolutionOperands& m) const {
-    const simd::Depthwise tables{channels_,
-                                 task_.source().CountFrom(2) * task_.source_step(),
-                                 rows_.table(),
-                                 columns_.table(),
-                                 task_.window.columns,
-                                 task_.backward(),
-                                 task_.source()[3],
-                                 task_.source_step(),
-                                 tap_step_};
+    const simd::Depthwise tables{
+        channels_,           task_.source().CountFrom(2) * task_.source_step(),
+        rows_.table(),       columns_.table(),
+        task_.window.rows,   task_.window.columns,
+        task_.backward(),    task_.source()[3],
+        task_.source_step(), tap_step_};
     if (task_.pass == Pass::kWeightGradient) {
       ComputeWeightGradient(tables, m);
       return;

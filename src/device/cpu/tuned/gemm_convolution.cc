@@ -189,6 +189,12 @@ class PatchProduct {
       prefetch.Add(m.source, inputs_, walk.SourcePixels(next));
     }
     const float* packed = m.packed != nullptr ? m.packed : m.workspace;
+    packed += channels.begin / width_ * panel_floats_;
+    const int64_t panels = CeilDiv(channels.size(), width_);
+    // Kept weights come from memory, and the first block fetches each panel during the one before.
+    if (m.packed != nullptr && m.first_slice && !is_fetched && panels > 1 && phases_.size() == 1) {
+      prefetch.Add(packed + panel_floats_, (panels - 1) * panel_floats_);
+    }
     const int64_t rows = walk.PixelsOf(block);
     const int64_t offset = walk.FirstResult(block) * m.result.step + channels.begin;
     task_.simd->gemm.multiply(
@@ -201,7 +207,7 @@ class PatchProduct {
          .runs = std::ssize(phase.runs),
          .run_words = phase.run_words,
          .a_step = task_.word_elements(),
-         .b = packed + channels.begin / width_ * panel_floats_ + phase.first_word * width_,
+         .b = packed + phase.first_word * width_,
          .b_depth_step = width_,
          .b_panel_step = panel_floats_,
          .c = m.result.At(offset),
@@ -209,7 +215,7 @@ class PatchProduct {
          .c_panel_step = width_,
          .epilogue = Advanced(m.epilogue, offset * m.result.element_bytes, channels.begin),
          .c_is_cold = !streams || !is_fetched,
-         .lookahead = prefetch.Over(rows, CeilDiv(channels.size(), width_), phase.words())});
+         .lookahead = prefetch.Over(rows, panels, phase.words())});
     if (m.tail) {
       walk.ForEachResultRun(block, [&](Share pixels, int64_t stride) {
         m.tail.Apply(m.result, pixels, channels, stride);

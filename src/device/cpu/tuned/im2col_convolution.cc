@@ -465,6 +465,8 @@ bool SuitsIm2col(const ConvolutionTask& task) {
   constexpr int64_t kMostPixels = 768;
   // A pointwise kernel packs cheaply, and has no taps to waste.
   const int64_t filters_for_pixel = task.taps() == 1 ? 16 : 8;
+  // A forward pass on so few pixels is mostly inference, where the weights stay packed.
+  if (task.pass == Pass::kForward && task.taps() == 1 && PixelsOf(task) > 32) return false;
   return task.word_elements() == 1 && task.slices == 1 &&
          task.y[1] * task.x[1] * task.taps() >= kLeastWeights &&
          PixelsOf(task) <= std::min(task.y[1] / filters_for_pixel, kMostPixels);
