@@ -117,6 +117,18 @@ TEST(Inference, FoldsBatchNormWithAnyActivation) {
   }
 }
 
+TEST(Inference, MultipliesOneSampleByWeightsWhereTheyLie) {
+  const std::string text =
+      Input("x", {1, 1301}) + Dense("x", "a", 300) + Relu("a") +
+      Layer("InnerProduct", "a", "y", "inner_product_param { num_output: 7 bias_term: false }");
+  TestNet tuned(text, {"cpu", [] { return MakeCpuDevice({.threads = 3}); }}, kInference);
+  TestNet plain(text, PlainCpu(), kInference);
+  EXPECT_EQ(std::ranges::count(tuned.plan().steps, "gemv",
+                               [](const Plan::Step& step) { return step.kernel.algorithm; }),
+            2);
+  ExpectRunsLikePlain(tuned, plain, 1e-5);
+}
+
 TEST(Inference, FoldsNoStatisticsOfTheBatchAndNothingThatGoesBackward) {
   EXPECT_EQ(CountOf("Normalize", CompileText(FoldingNet(1), TunedCpu(), {.backward = false})), 6);
   const std::string text = FoldingNet(1) + Probe("k");

@@ -128,7 +128,8 @@ void LaneRunner::RunSlice(const Plan::Loop& loop, int step, Share slices, int64_
                          spec.count() / spec.shape[1], spec.pixel_step() * BytesOf(spec.type)};
   }
   context.kernels[step].run({operands, context.state, slice == slices.begin,
-                             slice + 1 == slices.end, std::span(upcoming).first(count)});
+                             slice + 1 == slices.end, HostPart(),
+                             std::span(upcoming).first(count)});
 }
 
 void LaneRunner::AddSums(const Plan::Loop& loop, int busy, const Context& context) const {

@@ -6,7 +6,7 @@
 namespace doppio {
 namespace {
 
-// glibc copies long runs in another way, which is slower on Zen 5.
+// glibc copies long runs in another way, which is slower on Zen 4.
 void CopyInPieces(const float* from, int64_t count, float* to) {
   constexpr int64_t kPiece = 4096;
   for (int64_t done = 0; done < count; done += kPiece) {

@@ -105,9 +105,10 @@ class ChannelMatrix {
 
   // Returns the `add` for the sums of the first input, and of its products with the second if there
   // is one.
-  auto ProductsAdder(const Operands& m) const {
-    return [this, &m](int64_t row, int64_t rows, float* sums, float* products) {
-      kernels().add_products({}, rows, channels_, In(m, 0, row), In(m, 1, row), {}, sums, products);
+  auto ProductsAdder(const Operands& m, const simd::ChannelMap& forward = {}) const {
+    return [this, &m, forward](int64_t row, int64_t rows, float* sums, float* products) {
+      kernels().add_products(forward, rows, channels_, In(m, 0, row), In(m, 1, row), {}, sums,
+                             products);
     };
   }
 

@@ -49,6 +49,15 @@ class DepthwiseKernel {
 
   int64_t workspace_floats() const { return bias_.workspace_end(); }
 
+  std::vector<int64_t> packed_layout() const { return {task_.taps(), channels_, tap_step_}; }
+  int64_t packed_floats() const { return filter_floats_; }
+  void PackAll(const float* weights, float* packed) const {
+    const int64_t taps = task_.taps();
+    task_.floats->packing.transpose(
+        {.rows = channels_, .columns = taps, .source_step = taps, .target_step = tap_step_},
+        weights, packed);
+  }
+
   void operator()(const ConvolutionOperands& m) const {
     const simd::Depthwise tables{
         channels_,           task_.source().CountFrom(2) * task_.source_step(),
@@ -60,18 +69,14 @@ class DepthwiseKernel {
       ComputeWeightGradient(tables, m);
       return;
     }
-    const int64_t taps = task_.taps();
-    if (m.first_slice) {
-      task_.floats->packing.transpose(
-          {.rows = channels_, .columns = taps, .source_step = taps, .target_step = tap_step_},
-          m.weights, m.workspace);
-    }
+    if (m.first_slice && m.packed == nullptr) PackAll(m.weights, m.workspace);
+    const float* filters = m.packed != nullptr ? m.packed : m.workspace;
     ParallelFor(parts_, result_rows_, 1, [&](Share rows) {
       const int64_t width = task_.result()[3];
       const int64_t at_once = m.tail ? CeilDiv(kElementGrain, width * channels_) : rows.size();
       for (int64_t row = rows.begin; row < rows.end; row += at_once) {
         const int64_t end = std::min(row + at_once, rows.end);
-        task_.simd->depthwise.convolve(tables, row, end, m.source.data, m.workspace, m.epilogue,
+        task_.simd->depthwise.convolve(tables, row, end, m.source.data, filters, m.epilogue,
                                        m.result.From(0));
         m.tail.Apply(m.result, {row * width, end * width}, {0, channels_});
       }

@@ -242,6 +242,7 @@ Kernel WithRelu(Kernel kernel, const KernelRequest& request) {
 }
 
 std::optional<Kernel> MakeKernel(const ops::MatMul& op, const KernelRequest& request) {
+  if (std::optional<Kernel> row = ProductOfOneRow(op, request)) return row;
   if (std::optional<Kernel> small = SmallProduct(op, request)) return small;
   return op.relu ? WithRelu(LargeProduct(op, request), request) : LargeProduct(op, request);
 }

@@ -92,6 +92,7 @@ class PairedImages {
 
   int64_t workspace_floats() const { return packed_floats() + task_.threads * scratch_floats(); }
 
+  std::vector<int64_t> packed_layout() const { return {inputs_, outputs_, depth_, strip_floats_}; }
   int64_t packed_floats() const { return StripOf(CeilDiv(inputs_, depth_), 0); }
 
   void PackAll(const float* weights, float* packed) const {
@@ -114,7 +115,7 @@ class PairedImages {
   }
 
   void operator()(const ConvolutionOperands& m) const {
-    if (m.first_slice) PackAll(m.weights, m.workspace);
+    if (m.first_slice && m.packed == nullptr) PackAll(m.weights, m.workspace);
     split_.Run([&](int part, Share pixels, Share outputs) {
       const int64_t size = EvenPart(pixels.size(), block_pixels_, lanes_);
       for (int64_t first = pixels.begin; first < pixels.end; first += size) {
@@ -171,7 +172,7 @@ class PairedImages {
     const BlockOffsets offsets(task_, block);
     const PixelOffsets& sources = task_.backward() ? offsets.y : offsets.x;
     const PixelOffsets& results = task_.backward() ? offsets.x : offsets.y;
-    const float* packed = m.workspace;
+    const float* packed = m.packed != nullptr ? m.packed : m.workspace;
     Prefetch prefetch;
     prefetch.AddUpcoming(m, block, PixelsOf(task_));
     if (block_pixels_ * outputs_ <= kCacheFloats / 2 && !(task_.backward() && SkipsPixels(task_))) {

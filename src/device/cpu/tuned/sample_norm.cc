@@ -127,7 +127,7 @@ class GroupedSample {
     spread.step *= (rows_.size() - 1) / std::max<int64_t>(picks - 1, 1);
     float* mean = at(kMean);
     std::fill_n(mean, channels_, 0.0F);
-    matrix_.kernels().add_products({}, picks, channels_, spread, {}, mean, nullptr);
+    matrix_.kernels().add_products({}, picks, channels_, spread, {}, {}, mean, nullptr);
     const auto group_mean = [&](const auto* sums, int64_t first, int64_t rows) {
       return std::accumulate(sums + first, sums + first + width_, 0.0) /
              static_cast<double>(width_ * rows);

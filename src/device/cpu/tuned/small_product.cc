@@ -48,4 +48,21 @@ std::optional<Kernel> SmallProduct(const ops::MatMul& op, const KernelRequest& r
   return Kernel{run, depth * step, "gemm"};
 }
 
+std::optional<Kernel> ProductOfOneRow(const ops::MatMul& op, const KernelRequest& request) {
+  constexpr int64_t kLeastDepth = 256;  // Each result ends with a sum across a vector.
+  const int64_t columns = request.out().shape[1];
+  const int64_t depth = request.in(0).count();
+  if (request.out().shape[0] != 1 || !op.transpose_b || depth < kLeastDepth) return std::nullopt;
+  const auto run = [=, simd = &request.simd(), threads = request.threads()](const Operands& m) {
+    ParallelFor(threads, columns, CeilDiv(kElementGrain, depth), [&](Share share) {
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        const double bias = m.in(2) != nullptr ? m.in(2)[i] : 0;
+        const double sum = bias + simd->elementwise.dot(depth, m.in(0), m.in(1) + i * depth);
+        m.out()[i] = op.relu && sum < 0 ? 0 : static_cast<float>(sum);
+      }
+    });
+  };
+  return Kernel{run, 0, "gemv"};
+}
+
 }  // namespace doppio::tuned

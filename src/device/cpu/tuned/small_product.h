@@ -11,4 +11,8 @@ namespace doppio::tuned {
 // for any larger one.
 std::optional<Kernel> SmallProduct(const ops::MatMul& op, const KernelRequest& request);
 
+// A kernel for one sample of an InnerProduct, which reads the weights once and in order. Returns
+// nothing for any other product.
+std::optional<Kernel> ProductOfOneRow(const ops::MatMul& op, const KernelRequest& request);
+
 }  // namespace doppio::tuned
