@@ -38,6 +38,7 @@ std::vector<Case> Cases() {
       {"3x3 with long sums", {1, 260, 4, 4}, 17, {3, 1, 1}},
       {"outputs that three threads share", {1, 3, 5, 4}, 390, {3, 1, 1}},
       {"inputs that three threads share", {1, 390, 3, 3}, 3, {3, 1, 1}},
+      {"4x4 with ragged tiles", {2, 17, 9, 11}, 20, {4, 1, 1}},
       {"5x5 on grey images", {3, 1, 28, 28}, 20, {5}},
       {"5x5 on one small tile", {1, 20, 6, 6}, 50, {5}},
       {"5x5 on a tiny padded image", {1, 33, 2, 2}, 17, {5, 1, 2}},
@@ -335,6 +336,29 @@ void ExpectExactZeros(const DeviceConfig& config, const Case& c, double bound) {
   }
 }
 
+TEST(Winograd, TakesAStrideInPhases) {
+  const std::vector<Case> cases = {
+      {"a first layer of ResNet", {2, 3, 37, 30}, 33, {7, 2, 3}},
+      {"a first layer of AlexNet", {2, 3, 39, 44}, 20, {11, 4}},
+      {"5x5 with groups", {2, 10, 14, 11}, 18, {5, 2, 2}, {5, 2, 2}, 2},
+      {"a kernel that the stride divides", {1, 2, 17, 16}, 5, {6, 2, 1}},
+      {"a pad beyond the kernel, on one pixel", {2, 3, 1, 1}, 4, {5, 2, 7}},
+      {"a stride on one axis only", {2, 5, 9, 21}, 17, {3, 1, 1}, {8, 3, 4}},
+  };
+  int threads = 0;
+  for (const simd::Kernels* kernels : simd::SupportedKernels()) {
+    const DeviceConfig config =
+        Cpu(kernels->name, {.threads = ++threads,
+                            .convolution = ParseConvolutionAlgorithm("winograd4x4"),
+                            .vector_kernels = kernels});
+    for (const Case& c : cases) {
+      EXPECT_THAT(ExpectReference(config, {c}),
+                  testing::Contains(testing::Key(testing::StartsWith("winograd"))));
+      ExpectExactZeros(config, c, 1e-5);
+    }
+  }
+}
+
 TEST(Winograd, KeepsExactZerosInAllDirections) {
   ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& cases) {
     for (const Case& c : cases) ExpectExactZeros(config, c, ErrorBound(variant));
@@ -494,6 +518,7 @@ Case OneImage(int64_t taps) { return {"one image", {1, 17, 9, 9}, 17, {taps, 1, 
 TEST(Winograd, KeepsTheZerosOfAnIdentityFilter) {
   ForEachWinogradTile([](const auto& config, const std::string& variant, const auto& /*cases*/) {
     const Case c = OneImage(TapsOf(variant));
+    if (c.rows.size % 2 == 0) return;  // It has no middle tap.
     TestNet net(NetOf(c), config, {.keep = {"y"}});
     const int64_t taps = c.rows.size * c.rows.size;
     Floats identity(c.outputs * c.outputs * taps);

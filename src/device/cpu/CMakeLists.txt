@@ -9,7 +9,8 @@ target_sources(doppio PRIVATE
   tuned/gemm_convolution.cc tuned/gemm_weight_gradient.cc tuned/im2col_convolution.cc
   tuned/lrn.cc tuned/normalization.cc tuned/paired_convolution.cc tuned/pieces.cc
   tuned/small_product.cc
-  tuned/onednn.cc tuned/patch_walk.cc tuned/pooling.cc tuned/winograd_convolution.cc)
+  tuned/onednn.cc tuned/patch_walk.cc
+  tuned/phase_convolution.cc tuned/pooling.cc tuned/winograd_convolution.cc)
 target_link_libraries(doppio PRIVATE OpenMP::OpenMP_CXX dnnl::dnnl)
 # Ranks on CPUs with and without FMA must make the same update.
 set_source_files_properties(plain/muon.cc plain/update.cc TARGET_DIRECTORY doppio

@@ -343,7 +343,7 @@ constexpr WinogradKernels Variant() {
 }  // namespace
 
 const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(),
-                                     Variant<6, 3>(), Variant<7, 3>(), Variant<2, 5>(),
-                                     Variant<4, 5>()};
+                                     Variant<6, 3>(), Variant<7, 3>(), Variant<4, 4>(),
+                                     Variant<2, 5>(), Variant<4, 5>()};
 
 }  // namespace doppio::simd::DOPPIO_ISA

@@ -115,11 +115,15 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
   double least = wanted.kind == Kind::kWinograd ? std::numeric_limits<double>::infinity()
                  : wanted.kind == Kind::kGemm   ? 0
                                                 : GemmCost(task);
+  const bool in_phases = SplitsIntoPhases(task);
+  const ConvolutionTask plain = in_phases ? WithoutStride(task) : task;
   for (const simd::WinogradKernels& variant : task.simd->winograd) {
-    if (!Suits(variant, task.window.rows) || !Suits(variant, task.window.columns)) continue;
+    if (!Suits(variant, plain.window.rows) || !Suits(variant, plain.window.columns)) continue;
     if (wanted.winograd_tile != 0 && wanted.winograd_tile != variant.tile) continue;
     if (wanted.winograd_tile == 0 && IsTooCoarse(task, variant)) continue;
-    if (const double cost = WinogradCost(task, variant); cost < least) {
+    // Folding the images into phases takes about a cycle for each value.
+    const auto folding = static_cast<double>(in_phases ? plain.slices * plain.x.Count() : 0);
+    if (const double cost = WinogradCost(plain, variant) + folding; cost < least) {
       least = cost;
       best = &variant;
     }
@@ -128,8 +132,10 @@ Algorithm ChooseAlgorithm(const ConvolutionTask& task, ConvolutionAlgorithm want
     if (wanted.kind != Kind::kGemm && SuitsIm2col(task)) return Im2colConvolution(task);
     return task.pass == Pass::kWeightGradient ? GemmWeightGradient(task) : GemmConvolution(task);
   }
-  if (task.pass != Pass::kForward) return WinogradConvolution(task, *best);
-  return DirectWhileFiltersAreSparse(task, WinogradConvolution(task, *best));
+  Algorithm winograd = WinogradConvolution(plain, *best);
+  if (in_phases) winograd = PhaseConvolution(task, std::move(winograd));
+  if (task.pass != Pass::kForward) return winograd;
+  return DirectWhileFiltersAreSparse(task, std::move(winograd));
 }
 
 // Works out what a folded Normalize makes of the bias, and its gain.

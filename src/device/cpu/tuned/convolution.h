@@ -118,6 +118,12 @@ Algorithm PairedConvolution(const ConvolutionTask& task);
 double WinogradCost(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 Algorithm WinogradConvolution(const ConvolutionTask& task, const simd::WinogradKernels& variant);
 
+// A convolution with a stride, as `inner` computes it for the task WithoutStride. The last two
+// require that it splits.
+bool SplitsIntoPhases(const ConvolutionTask& task);
+ConvolutionTask WithoutStride(const ConvolutionTask& task);
+Algorithm PhaseConvolution(const ConvolutionTask& task, Algorithm inner);
+
 // Here the task covers all groups. Requires: each has one channel and one filter.
 Algorithm DepthwiseConvolution(const ConvolutionTask& task);
 
