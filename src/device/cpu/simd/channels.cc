@@ -51,23 +51,38 @@ DOPPIO_INLINE void ForEachColumnInGroups(int64_t rows, int64_t channels, Body bo
   ForEachColumn<1>(in_fours, rows, channels, body);
 }
 
-// What follows the affine map. The first three are known to the compiler, and so cost no test in
-// the loops. Swish is the usual one after the ReLU.
-enum class Tail { kNone, kRelu, kSwish, kAnyFunction };
+// What follows the affine map. All but the last are known to the compiler, and so cost no test in
+// the loops.
+enum class Tail { kNone, kRelu, kKnownFunction, kAnyFunction };
 
-template <Tail Kind>
+template <Tail Kind, ActivationKind Which = ActivationKind{}>
 struct KnownTail {
-  static constexpr bool kIsFunction = Kind == Tail::kSwish || Kind == Tail::kAnyFunction;
+  static constexpr bool kIsFunction = Kind == Tail::kKnownFunction || Kind == Tail::kAnyFunction;
 };
 
 template <typename Body>
 DOPPIO_INLINE void WithTailOf(const ChannelMap& map, Body body) {
+  using enum ActivationKind;
   if (map.function == nullptr) {
     map.relu ? body(KnownTail<Tail::kRelu>{}) : body(KnownTail<Tail::kNone>{});
-  } else if (map.function->kind == ActivationKind::kSwish) {
-    body(KnownTail<Tail::kSwish>{});
-  } else {
-    body(KnownTail<Tail::kAnyFunction>{});
+    return;
+  }
+  // These are the usual ones after BatchNorm.
+  switch (map.function->kind) {
+    case kSwish:
+      body(KnownTail<Tail::kKnownFunction, kSwish>{});
+      break;
+    case kGelu:
+      body(KnownTail<Tail::kKnownFunction, kGelu>{});
+      break;
+    case kHardSwish:
+      body(KnownTail<Tail::kKnownFunction, kHardSwish>{});
+      break;
+    case kClip:
+      body(KnownTail<Tail::kKnownFunction, kClip>{});
+      break;
+    default:
+      body(KnownTail<Tail::kAnyFunction>{});
   }
 }
 
@@ -76,21 +91,22 @@ DOPPIO_INLINE void WithTailOf(const ChannelMap& map, Body body) {
 [[gnu::noinline]] Vec AnySlope(const Function& f, Vec x) { return SlopeAtInput<VectorMath>(f, x); }
 
 // Both directions take the tail's input from the same expression, so they agree on its sign.
-template <Tail Kind>
+template <Tail Kind, ActivationKind Which>
 struct LoadedMap {
   template <typename Where>
-  DOPPIO_INLINE LoadedMap(KnownTail<Kind> /*tail*/, const ChannelMap& map, const Where& column)
+  DOPPIO_INLINE LoadedMap(KnownTail<Kind, Which> /*tail*/, const ChannelMap& map,
+                          const Where& column)
       : centre(column.ByChannel(map.centre, 0)),
         scale(column.ByChannel(map.scale, 1)),
         shift(column.ByChannel(map.shift, 0)),
         function(map.function) {}
 
   DOPPIO_INLINE Vec Of(Vec x) const { return (x - centre) * scale + shift; }
-  DOPPIO_INLINE Function Swish() const { return {ActivationKind::kSwish, function->a}; }
+  DOPPIO_INLINE Function Known() const { return {Which, function->a, function->b}; }
 
   DOPPIO_INLINE Vec Finished(Vec value) const {
     if constexpr (Kind == Tail::kRelu) return Relu(value);
-    if constexpr (Kind == Tail::kSwish) return Activate<VectorMath>(Swish(), value);
+    if constexpr (Kind == Tail::kKnownFunction) return Activate<VectorMath>(Known(), value);
     if constexpr (Kind == Tail::kAnyFunction) return AnyActivation(*function, value);
     return value;
   }
@@ -98,7 +114,8 @@ struct LoadedMap {
   // Returns the gradient before the tail.
   DOPPIO_INLINE Vec Gated(Vec dy, Vec x) const {
     if constexpr (Kind == Tail::kRelu) return Of(x) > 0 ? dy : Vec{};
-    if constexpr (Kind == Tail::kSwish) return dy * SlopeAtInput<VectorMath>(Swish(), Of(x));
+    if constexpr (Kind == Tail::kKnownFunction)
+      return dy * SlopeAtInput<VectorMath>(Known(), Of(x));
     if constexpr (Kind == Tail::kAnyFunction) return dy * AnySlope(*function, Of(x));
     return dy;
   }
