@@ -296,7 +296,7 @@ void TransformFilters(const FilterPanel& panel, const float* weights, float* poi
 template <int Points, int Taps>
 [[gnu::noinline]] void FlushNoise(const float* points, int64_t point_step,
                                   FilterVectors<Taps>& filters) {
-  constexpr float kRounding = Points <= 6 ? 0x1p-21F : 0x1p-22F;
+  constexpr float kRounding = 0x1p-22F;
   TransformTile<CollectMagnitudes<Points, Taps>, /*Unrolled=*/true>(
       [&](int j, int i) DOPPIO_INLINE_LAMBDA {
         const Vec value = Abs(Whole::Load(points));
