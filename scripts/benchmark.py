@@ -20,7 +20,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import caffe_job, feed
+from bench import caffe_job, critical_path, feed
 from bench.measure import Run, measure
 from bench.nets import DEPLOYED_NETS, NETS
 
@@ -71,6 +71,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         action="store_true",
         help=f"the nets are {', '.join(DEPLOYED_NETS)}; --python needs ONNX Runtime, not PyTorch",
     )
+    add(
+        "--critical-path",
+        action="store_true",
+        help="instead, divide one thread's pass by the critical path of --threads",
+    )
     add("--threads", type=count, default=1, help="of each rank (default: 1)")
     add("--ranks", type=count, default=1, help="on this host, against DistributedDataParallel")
     add("--precision", choices=["fp32", "bf16"], default="fp32", help="bf16: against autocast")
@@ -104,6 +109,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
             parser.error(f"--{flag}: there is no program {getattr(args, flag)}")
         # Jobs run in other folders. Resolving links would leave a virtual environment.
         setattr(args, flag, Path(program).absolute())
+    if args.critical_path:
+        others = args.caffe_flags or args.batch or args.inference or args.keep
+        if others or args.feed is not None or args.ranks > 1 or args.threads == 1:
+            parser.error("--critical-path takes only --threads above 1, --caffe, --rounds and nets")
+        return args
     if args.feed is not None:
         others = args.nets or args.caffe_flags or args.batch or args.inference
         if others or args.threads * args.ranks > 1:
@@ -200,6 +210,10 @@ def main() -> None:
                 args.caffe, args.python, args.feed, args.rounds, args.seconds, folder
             )
         print(f"{text}; {cpu_model()}.")
+        return
+    if args.critical_path:
+        critical_path.print_table(args.caffe, args.nets or list(NETS), args.threads, args.rounds)
+        print(f"{cpu_model()}; {args.threads} threads.")
         return
     if args.inference:
         compare_inference(args)

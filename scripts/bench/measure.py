@@ -24,12 +24,18 @@ class Run:
     log: str
 
 
-def output_of(command: list[str], folder: Path, environment: dict[str, str] | None = None) -> str:
-    """Runs a command to its end, and exits with its messages if it fails."""
+def run_to_end(
+    command: list[str], folder: Path, environment: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Exits with the command's messages if it fails."""
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(f"{result.stderr}error: this failed: {shlex.join(command)}")
-    return result.stdout
+    return result
+
+
+def output_of(command: list[str], folder: Path, environment: dict[str, str] | None = None) -> str:
+    return run_to_end(command, folder, environment).stdout
 
 
 def _time_steps(lines: Iterable[str], seconds: float, log: list[str]) -> list[float]:
