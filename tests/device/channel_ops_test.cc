@@ -1,7 +1,10 @@
 // Activations, gates, BatchNorm and scores against the plain kernels, whole and in slices.
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
+#include <array>
 #include <set>
 
 #include "device/cpu/cpu_device.h"
@@ -156,10 +159,24 @@ TEST(Slices, TakeActivationsAndAddUpTheGradientsOfSlopes) {
   }
 }
 
+TEST(TunedKernels, PermuteInEveryOrderAsThePlainOneDoes) {
+  std::array order = {0, 1, 2, 3};
+  do {
+    const std::string settings =
+        fmt::format("permute_param {{ order: [{}] }}", fmt::join(order, ", "));
+    for (const char* bottom : {"x", "p"}) {
+      const std::string text = ImagesOf({3, 17, 9, 15}) + Layer("Permute", bottom, "y", settings);
+      const NetOptions forward{.backward = false};
+      TestNet tuned(text, {"cpu", [] { return MakeCpuDevice({.threads = 3}); }}, forward);
+      EXPECT_EQ(tuned.Run().outputs, TestNet(text, PlainCpu(), forward).Run().outputs) << settings;
+    }
+  } while (std::ranges::next_permutation(order).found);
+}
+
 TEST(TunedKernels, ExistForEveryOpThatHasNoReasonToLackOne) {
   const std::multimap<std::string_view, std::vector<std::string_view>> kReasons = {
       {"it copies or fills, at the speed of memory",
-       {"Concat", "Slice", "Permute", "Gather", "Scatter", "Fill", "AddShard", "ShardShare"}},
+       {"Concat", "Slice", "Gather", "Scatter", "Fill", "AddShard", "ShardShare"}},
       {"it has a few numbers for each channel", {"StoredStatistics", "RunningSumUpdate"}},
       {"it runs once, on a net's scores", {"Accuracy", "TopK", "ScoreLoss", "ScoreLossGrad"}},
       {"its one kernel calls the vector kernels", {"SolverUpdate", "GradientNorm"}},

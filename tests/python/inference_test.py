@@ -135,3 +135,18 @@ class NotANumber(Workspace):
             x = np.ones((2, 300), np.float32)
             x[0, 7] = np.nan
             np.testing.assert_array_equal(net.forward(x=x)["y"], np.maximum(x @ weights.T, 0))
+
+    def test_it_passes_the_relu_of_a_convolution(self):
+        for group in (1, 8):  # Our own kernel, and oneDNN's.
+            self.write(
+                "net.prototxt",
+                f"""input: "x" input_shape {{ dim: 1 dim: 32 dim: 2 dim: 2 }}
+                layer {{ name: "y" type: "Convolution" bottom: "x" top: "y"
+                  convolution_param {{ num_output: 32 kernel_size: 1 group: {group}
+                    weight_filler {{ value: 1 }} }} }}
+                layer {{ name: "relu" type: "ReLU" bottom: "y" top: "y" }}""",
+            )
+            x = np.ones((1, 32, 2, 2), np.float32)
+            x[0, 0, 0, 0] = np.nan
+            y = caffe.Net(str(self.folder / "net.prototxt"), caffe.TEST).forward(x=x)["y"]
+            np.testing.assert_array_equal(y[0, 0].ravel(), [np.nan] + [32 / group] * 3)

@@ -1,7 +1,11 @@
-// Copies between the layouts, and between floats and bfloat16s.
+// Copies between layouts and orders of axes, and between floats and bfloat16s.
+
+#include <algorithm>
+#include <vector>
 
 #include "device/cpu/kernel_registry.h"
 #include "device/cpu/tuned/images.h"
+#include "device/permutation.h"
 #include "graph/ops/movement.h"
 
 namespace doppio::tuned {
@@ -50,6 +54,56 @@ std::optional<Kernel> MakeKernel(const ops::Copy& /*op*/, const KernelRequest& r
                 between * request.threads(), simd.name};
 }
 DOPPIO_REGISTER_KERNEL(kTuned, Copy);
+
+// Transposes the output's innermost axis with the input's. Where those are the same, the plain
+// kernel copies whole runs, and where one is short, vectors would be mostly empty.
+std::optional<Kernel> MakeKernel(const ops::Permute& op, const KernelRequest& request) {
+  constexpr int64_t kRowsAtOnce = 64;
+  const std::vector<PermuteLoop> loops = PermuteLoops(op, request);
+  const PermuteLoop rows = loops[0];
+  const auto columns = std::ranges::find(loops, 1, &PermuteLoop::stride);
+  if (columns == loops.begin() || columns == loops.end() ||
+      std::min(rows.extent, columns->extent) < request.simd().lanes / 2) {
+    return std::nullopt;
+  }
+  struct Outer {
+    PermuteLoop loop;
+    int64_t y_stride;
+  };
+  std::vector<Outer> outer = {
+      {{CeilDiv(rows.extent, kRowsAtOnce), kRowsAtOnce * rows.stride}, kRowsAtOnce}};
+  simd::Transposition whole{.columns = columns->extent, .source_step = rows.stride};
+  int64_t y_stride = rows.extent;
+  for (auto loop = loops.begin() + 1; loop != loops.end(); y_stride *= (loop++)->extent) {
+    if (loop == columns) {
+      whole.target_step = y_stride;
+    } else {
+      outer.push_back({*loop, y_stride});
+    }
+  }
+  const int64_t blocks = y_stride / rows.extent / whole.columns * outer[0].loop.extent;
+  return Kernel{[=, &simd = request.simd(), threads = request.threads()](const Operands& m) {
+                  const int64_t grain = CeilDiv(kElementGrain, kRowsAtOnce * whole.columns);
+                  ParallelFor(threads, blocks, grain, [&](Share share) {
+                    for (int64_t block = share.begin; block < share.end; ++block) {
+                      simd::Transposition how = whole;
+                      const int64_t first = block % outer[0].loop.extent * kRowsAtOnce;
+                      how.rows = std::min(kRowsAtOnce, rows.extent - first);
+                      const float* x = m.in(0);
+                      float* y = m.out();
+                      int64_t index = block;
+                      for (const Outer& axis : outer) {
+                        x += index % axis.loop.extent * axis.loop.stride;
+                        y += index % axis.loop.extent * axis.y_stride;
+                        index /= axis.loop.extent;
+                      }
+                      simd.packing.transpose(how, x, y);
+                    }
+                  });
+                },
+                0, request.simd().name};
+}
+DOPPIO_REGISTER_KERNEL(kTuned, Permute);
 
 }  // namespace
 }  // namespace doppio::tuned

@@ -324,7 +324,8 @@ std::optional<Kernel> Choose(const KernelRequest& request) {
 }
 
 // Only our own kernels take a pitch, an addend and a gate, sum the bias's gradient, run in slices
-// and use bfloat16. In that type, oneDNN 2.6 gives NaN for some kernels wider than the image.
+// and use bfloat16. In that type, oneDNN 2.6 gives NaN for some kernels wider than the image. Its
+// fused ReLU would turn a NaN into 0.
 bool IsOwnConvolution(const KernelRequest& request) {
   return !UsesOneDnn(ConvolutionProblemOf(request), request.options);
 }
@@ -375,7 +376,7 @@ std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelReq
   return Choose(request);
 }
 DOPPIO_REGISTER_KERNEL(kTuned, Convolution, .channels_last = Always,
-                       .starts_bf16 = IsOwnConvolution, .fuses = Always,
+                       .starts_bf16 = IsOwnConvolution, .fuses = IsOwnConvolution,
                        .takes_pitch = ForwardTakesPitch, .least_slice = LeastConvolutionSlice,
                        .folds = Folds);
 

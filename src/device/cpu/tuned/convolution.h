@@ -96,7 +96,7 @@ inline std::vector<int64_t> EvenlySpaced(int64_t count, int64_t step) {
   return offsets;
 }
 
-// oneDNN takes any convolution on dense images of floats, but no epilogue for the data's gradient.
+// oneDNN takes any convolution on dense images of floats, but no epilogue other than a bias.
 Kernel OneDnnConvolution(const ConvolutionProblem& problem);
 
 // These multiply the patches, which are read where they lie, by packed weights.

@@ -61,7 +61,7 @@ class Sequence {
   void Append(std::function<void()> step) { steps_.push_back(std::move(step)); }
 
   void AppendReorder(const dnnl::memory& from, const dnnl::memory& to) {
-    Append(dnnl::reorder::primitive_desc(from, to, Attributes(false)),
+    Append(dnnl::reorder::primitive_desc(from, to, Attributes()),
            {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
   }
 
@@ -73,18 +73,9 @@ class Sequence {
     return packed;
   }
 
-  static dnnl::primitive_attr Attributes(bool relu) {
+  static dnnl::primitive_attr Attributes() {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    if (relu) {
-      dnnl::post_ops after;
-#if DNNL_VERSION_MAJOR >= 3
-      after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-#else
-      after.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-#endif
-      attributes.set_post_ops(after);
-    }
     return attributes;
   }
 
@@ -119,7 +110,8 @@ class Sequence {
 
 // Version 2 takes the same arguments as version 3, but through a descriptor of their own.
 template <typename Primitive, typename... Arguments>
-auto PlanFor(const dnnl::primitive_attr& attributes, const Arguments&... arguments) {
+auto PlanFor(const Arguments&... arguments) {
+  const dnnl::primitive_attr attributes = Sequence::Attributes();
 #if DNNL_VERSION_MAJOR >= 3
   return typename Primitive::primitive_desc(Engine(), arguments..., attributes);
 #else
@@ -131,7 +123,7 @@ auto PlanFor(const dnnl::primitive_attr& attributes, const Arguments&... argumen
 template <typename Primitive, typename... Arguments>
 auto PlanBackward(const dnnl::convolution_forward::primitive_desc& forward,
                   const Arguments&... arguments) {
-  const dnnl::primitive_attr attributes = Sequence::Attributes(false);
+  const dnnl::primitive_attr attributes = Sequence::Attributes();
 #if DNNL_VERSION_MAJOR >= 3
   return typename Primitive::primitive_desc(Engine(), arguments..., forward, attributes);
 #else
@@ -196,8 +188,7 @@ Kernel MatMulBlock(const ops::MatMul& op, const KernelRequest& request, int64_t 
       {DNNL_ARG_WEIGHTS, sequence.Reordered(sequence.Input(1, stored_b), b)},
       {DNNL_ARG_DST, sequence.Output(y)}};
   if (has_bias) arguments.emplace(DNNL_ARG_BIAS, sequence.Input(2, bias));
-  sequence.Append(PlanFor<dnnl::matmul>(Sequence::Attributes(/*relu=*/false), a, b, bias, y),
-                  arguments);
+  sequence.Append(PlanFor<dnnl::matmul>(a, b, bias, y), arguments);
   return std::move(sequence).Finish();
 }
 
@@ -273,8 +264,7 @@ Kernel OneDnnConvolution(const ConvolutionProblem& problem) {
 
   Sequence sequence;
   const auto forward = PlanFor<dnnl::convolution_forward>(
-      Sequence::Attributes(problem.relu), dnnl::prop_kind::forward_training, kDirect, x, any, bias,
-      y, strides, gaps, pads, pads);
+      dnnl::prop_kind::forward_training, kDirect, x, any, bias, y, strides, gaps, pads, pads);
   if (problem.pass == Pass::kForward) {
     Sequence::Arguments arguments = {
         {DNNL_ARG_SRC, sequence.Input(0, x)},
