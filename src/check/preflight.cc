@@ -119,7 +119,8 @@ std::vector<NetDefinition> ReadTestNets(const Job& job, const SolverDefinition& 
   std::vector<NetDefinition> nets = TestNetsOf(definition);
   LOG_IF(WARNING, job.is_root() && nets.empty() && TestsWholeSets(definition))
       << definition.origin.Where("test_interval")
-      << ": test_interval has no effect: there is no test_iter, and no layer is only for TEST";
+      << ": test_interval has no effect, since there is no test_iter; to test on all records, add "
+         "test_state {}";
   return nets;
 }
 

@@ -23,7 +23,7 @@ class Report(Workspace):
         _, images = self.make_store([(3, 8, 9)] * 40)
         for launcher, transform, flags in [
             ("", "", TESTS),
-            (MPIRUN, "channel_order: RGB", "--set='test_interval: 1'"),  # With a short last batch.
+            (MPIRUN, "channel_order: RGB", "--set='test_interval: 1 test_state {}'"),  # Whole set.
         ]:
             with self.subTest(launcher):
                 net = NET.replace("batch_size: 4", f"batch_size: {7 if launcher else 4}")

@@ -16,8 +16,8 @@ using ::testing::HasSubstr;
 // Its 17 test records are not mirrored at random.
 class WholeSetJob : public TinyJob {
  public:
-  WholeSetJob() {
-    Edit("solver.prototxt", "test_iter: 5", "");
+  explicit WholeSetJob(const std::string& test_nets = "test_state {}") {
+    Edit("solver.prototxt", "test_iter: 5", test_nets);
     Edit("net.prototxt", "mirror: true }\n  data_param { source: \"test",
          "}\n  data_param { source: \"test");
   }
@@ -62,16 +62,12 @@ TEST(WholeTests, FindTheirNets) {
     const char* why;
     const char* fields;
     int nets;
-  } kCases[] = {
-      {"the net of both phases", "", 1},
-      {"named nets replace it", R"(test_net: ["net.prototxt", "net.prototxt"])", 2},
-      {"one for each state", "test_state {} test_state { level: 1 } test_state {}", 3},
-      {"an empty list removes the tests", "test_iter: []", 0},
-      {"as in Caffe, a net without layers for TEST has none", R"(net: "same.prototxt")", 0}};
-  const WholeSetJob job;
-  job.Write("same.prototxt", R"(
-      layer { type: "DummyData" top: "x" dummy_data_param { shape { dim: 2 dim: 3 } } }
-      layer { name: "y" type: "Bias" bottom: "x" top: "y" loss_weight: 1 })");
+  } kCases[] = {{"the net of both phases", R"(best_output: "loss")", 1},
+                {"named nets replace it", R"(test_net: ["net.prototxt", "net.prototxt"])", 2},
+                {"one for each state", "test_state {} test_state { level: 1 } test_state {}", 3},
+                {"an empty list removes the tests", "test_iter: []", 0},
+                {"as in Caffe, an interval alone makes none", "", 0}};
+  const WholeSetJob job("");
   for (const auto& [why, fields, nets] : kCases) {
     const std::string log = job.Train("run", fmt::format("max_iter: 1 {}", fields));
     EXPECT_EQ(CountOf(log, "Iteration 0, Testing net"), nets) << why;

@@ -49,17 +49,6 @@ NetDefinition WholeTrainNet(const SolverDefinition& definition) {
   return SharedNet(definition);
 }
 
-bool HasLayerOnlyForTests(const caffe::NetParameter& net) {
-  const auto names = [](const auto& rules, caffe::Phase phase) {
-    return std::ranges::any_of(rules, [&](const caffe::NetStateRule& rule) {
-      return rule.has_phase() && rule.phase() == phase;
-    });
-  };
-  return std::ranges::any_of(net.layer(), [&](const caffe::LayerParameter& layer) {
-    return names(layer.include(), caffe::TEST) || names(layer.exclude(), caffe::TRAIN);
-  });
-}
-
 int CountWholeTests(const SolverDefinition& definition) {
   const caffe::SolverParameter& solver = definition.solver;
   const int named = solver.test_net_param_size() + solver.test_net_size();
@@ -72,9 +61,8 @@ int CountWholeTests(const SolverDefinition& definition) {
                 "give one test_state for each test net, or none at all");
   }
   if (named + states > 0) return std::max(named, states);
-  // Caffe runs such a solver without tests, so its net may have nothing to test on.
-  const bool is_caffes = !solver.has_test_interval_epochs() && !solver.has_best_output();
-  return is_caffes && !HasLayerOnlyForTests(SharedNet(definition).net) ? 0 : 1;
+  // Caffe runs a solver with none of these fields, and makes no tests. People rely on that.
+  return solver.has_test_interval_epochs() || solver.has_best_output() ? 1 : 0;
 }
 
 void CheckTestCounts(const SolverDefinition& definition) {

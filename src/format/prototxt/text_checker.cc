@@ -188,7 +188,8 @@ class Checker {
       });
       return;
     }
-    for (const Block* open = &block; open->outer != nullptr; open = open->outer) {
+    const bool is_a_forks = !ForkOfField(block.type->name(), name.text).empty();
+    for (const Block* open = &block; open->outer != nullptr && !is_a_forks; open = open->outer) {
       if (open->outer->type->FindFieldByName(std::string(name.text)) == nullptr) continue;
       Fail(block, name.offset,
            {fmt::format("{} does not belong in {}, which opens on line {}", name.text, block.name,
