@@ -6,6 +6,7 @@ saved as LAYER:INDEX. BVLC Caffe's interpreter may be Python 3.6.
 """
 
 import sys
+from typing import Any
 from pathlib import Path
 
 import caffe  # type: ignore[import-not-found, unused-ignore]
@@ -23,7 +24,7 @@ def main() -> None:
     net = caffe.Net(model, caffe.TRAIN if trains else caffe.TEST, weights=weights)
     net.blobs[net.inputs[0]].reshape(*given["x"].shape)
     net.blobs[net.inputs[0]].data[...] = given["x"]
-    results = {"y": net.forward()[net.outputs[0]]}
+    results: dict[str, Any] = {"y": net.forward()[net.outputs[0]]}
     if trains:
         net.backward(**{net.outputs[0]: given["dy"]})
         for name, blobs in net.params.items():

@@ -29,7 +29,7 @@ struct StepState {
   float rate = 0;
   RuleCorrections corrections{};
   RuleStep blob_rules[kMostRules - 1];  // The two above, for the rules of single blobs.
-  float average_share = 0;  // The weight of the new parameters in their moving average.
+  float average_share = 0;              // The weight of the new parameters in their moving average.
 
   // The solver's own rule is number 0.
   constexpr RuleStep OfRule(int rule) const {

@@ -112,8 +112,8 @@ TEST(PairedLayers, MustMoveTheirPixelsAlike) {
         {"pad_mode: REFLECT", "their pad_mode differs"},
         {"random_rotation_param { degrees: 9 }", "their random_rotation_param differs"},
         {"trivial_augment: true", "trivial_augment both moves pixels"}}) {
-    job.ExpectRefusal(
-        Store("x", "eight", padded + setting) + Store("y", "eight", padded) + kCompare, cause);
+    const std::string first = Store("x", "eight", padded + setting);
+    job.ExpectRefusal(first + Store("y", "eight", padded) + kCompare, cause);
   }
 }
 

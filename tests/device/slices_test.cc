@@ -86,7 +86,10 @@ TEST(Slices, TakeAllPassesOfBatchNorm) {
   TestNet plain(NormalizedNet(), PlainCpu());
   // Each lane then has other means, which lie far from 0 for their spread.
   Floats x = plain.Get("x");
-  for (size_t i = 0; i < x.size(); ++i) x[i] += 5 + static_cast<float>(i / (x.size() / 7));
+  for (size_t i = 0; i < x.size(); ++i) {
+    const size_t image = i / (x.size() / 7);
+    x[i] += 5 + static_cast<float>(image);
+  }
   plain.Set("x", x);
   const RunResult expected = plain.Run();
   for (const char* algorithm : {"gemm", "paired"}) {

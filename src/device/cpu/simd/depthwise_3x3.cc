@@ -124,11 +124,10 @@ template <int Height>
 
 void Convolve3x3(const Depthwise& d, int64_t begin, int64_t end, const void* source,
                  const float* filters, const Epilogue& epilogue, Rows result) {
-  constexpr int kHeight = kRegisters == 32 ? 2 : 1;
   for (int64_t row = begin; row < end;) {
-    const bool fits = row + kHeight <= end && row % d.rows.positions + kHeight <= d.rows.positions;
-    (fits ? ConvolveRows<kHeight> : ConvolveRows<1>)(d, row, source, filters, epilogue, result);
-    row += fits ? kHeight : 1;
+    const bool is_pair = kRegisters == 32 && row + 1 < end && (row + 1) % d.rows.positions != 0;
+    (is_pair ? ConvolveRows<2> : ConvolveRows<1>)(d, row, source, filters, epilogue, result);
+    row += is_pair ? 2 : 1;
   }
 }
 
