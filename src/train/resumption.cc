@@ -11,6 +11,7 @@
 #include "train/data_positions.h"
 #include "train/rate_schedule.h"
 #include "train/run_identity.h"
+#include "train/snapshots/snapshot_writer.h"
 #include "train/weight_average.h"
 
 namespace doppio {
@@ -104,17 +105,24 @@ void Resumption::RequireSameEpochs(const SolverDefinition& definition,
               fmt::format("add --global_batch={}, or give the lengths in iterations", then));
 }
 
-BestScore Resumption::BestToGoOnFrom(const caffe::SolverParameter& solver,
+BestScore Resumption::BestToGoOnFrom(const SolverDefinition& definition, const proto::Run& run,
                                      const std::set<int>& changed_nets) const {
+  const caffe::SolverParameter& solver = definition.solver;
   if (state().best_output.empty() || solver.best_output().empty()) return {};
   caffe::SolverParameter then;
-  if (!changed_nets.contains(1 + solver.best_test_net()) &&
-      state().best_output == solver.best_output() &&
-      then.ParseFromString(snapshot_.label.run().solver()) &&
-      then.best_mode() == solver.best_mode() && then.best_test_net() == solver.best_test_net()) {
-    return state().best;
+  if (changed_nets.contains(1 + solver.best_test_net()) ||
+      state().best_output != solver.best_output() ||
+      !then.ParseFromString(snapshot_.label.run().solver()) ||
+      then.best_mode() != solver.best_mode() || then.best_test_net() != solver.best_test_net()) {
+    LOG(INFO) << "The best score starts afresh, since its output or its data has changed";
+    return {};
   }
-  LOG(INFO) << "The best score starts afresh, since its output or its data has changed";
+  const BestScore& best = state().best;
+  const SnapshotSeries series = SnapshotsOf(definition);
+  const bool branches = run.id() != snapshot_.label.run().id();
+  if (!branches || best.iteration < 0 || series.HoldsBest(run, best.iteration)) return best;
+  LOG(INFO) << "The best score starts afresh, since " << series.BestPath()
+            << " does not hold the weights of iteration " << best.iteration;
   return {};
 }
 
@@ -161,7 +169,7 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
     RequireHistoryFits(job, solver);
     positions = FindDataPositions(snapshot_, run, nets);
     RequireSameEpochs(definition, run);
-    best = BestToGoOnFrom(definition.solver, positions.changed_nets);
+    best = BestToGoOnFrom(definition, run, positions.changed_nets);
     // A store that was copied without its names still has the same classes.
     if (!positions.changed_nets.contains(0) && run.class_name().empty()) {
       *run.mutable_class_name() = snapshot_.label.run().class_name();

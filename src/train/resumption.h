@@ -45,7 +45,7 @@ class Resumption {
 
   void RequireHistoryFits(const Job& job, const SolverSpec& solver) const;
   void RequireSameEpochs(const SolverDefinition& definition, const proto::Run& run) const;
-  BestScore BestToGoOnFrom(const caffe::SolverParameter& solver,
+  BestScore BestToGoOnFrom(const SolverDefinition& definition, const proto::Run& run,
                            const std::set<int>& changed_nets) const;
   void RequireSameTypes(const Job& job, const proto::Run& run) const;
   void ShareHistory(Job& job, const SolverSpec& solver);

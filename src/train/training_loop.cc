@@ -429,8 +429,7 @@ void TrainingLoop::LogBest() {
   const BestScore& best = state_.position().best;
   if (best.iteration < 0) return;
   const SnapshotSeries& series = state_.snapshots().series();
-  const bool is_at_hand = std::ranges::count(series.SourcesOfBest(state_.run().id()),
-                                             best.iteration, &SnapshotSeries::Entry::iteration) > 0;
+  const bool is_at_hand = series.HoldsBest(state_.run(), best.iteration);
   LOG(INFO) << "Best " << settings_.best_output() << ": " << best.value << " at iteration "
             << best.iteration
             << (is_at_hand ? ", in " + series.BestPath() : ", of which this run has no weights");

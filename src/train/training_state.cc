@@ -1,5 +1,6 @@
 #include "train/training_state.h"
 
+#include <fmt/format.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -30,6 +31,19 @@ void WarnOfUnusedSettings(const SolverDefinition& definition, const TrainRequest
   LOG_IF(WARNING, !solver.weights().empty() && !request.weights.empty())
       << origin.Where("weights") << ": weights has no effect: --weights replaces it";
   for (const std::string& notice : definition.notices) LOG(WARNING) << notice;
+}
+
+// `written` is the solver before its epochs are turned into iterations.
+void WarnOfFinishedJob(const SolverDefinition& written, int iteration) {
+  const caffe::SolverParameter& solver = written.solver;
+  const char* field = solver.has_max_epochs() ? "max_epochs" : "max_iter";
+  LOG(WARNING) << fmt::format(
+      "{0}: {1} is {2} and the snapshot is at iteration {3}, so nothing is trained; raise {1} to "
+      "go on",
+      written.origin.Where(field), field,
+      solver.has_max_epochs() ? fmt::to_string(solver.max_epochs())
+                              : fmt::to_string(solver.max_iter()),
+      iteration);
 }
 
 SolverDefinition Checked(const Job& job, const SolverDefinition& definition,
@@ -84,6 +98,8 @@ TrainingState::TrainingState(Job& job, const SolverDefinition& definition,
   }
   job.device.Allocate(Space::kHistory, spec().history_depth() * job.parameters.floats());
   if (resumption) Resume(*resumption);
+  if (resumption && job.is_root() && iteration() >= settings_.max_iter())
+    WarnOfFinishedJob(definition, iteration());
   if (job.is_root() && !request.report_dir.empty()) report_.Prepare(request.report_dir, definition);
 }
 
@@ -138,10 +154,8 @@ void TrainingState::Resume(Resumption& resumption) {
   if (resumption.is_kept()) saved_iteration_ = iteration();
   recent_losses_ = resumption.state().recent_losses;
   resumed_carried_ = resumption.state().carried;
-  LOG_IF(WARNING, job_.is_root() && iteration() >= settings_.max_iter())
-      << definition_.origin.Where("max_iter") << ": max_iter is " << settings_.max_iter()
-      << " and the snapshot is at iteration " << iteration()
-      << ", so nothing is trained; raise max_iter to go on";
+  // The best weights so far were judged by another standard, so no new best may replace them.
+  if (position_.best.iteration < 0) snapshots_.DisownBest();
 }
 
 void TrainingState::RestoreCarried() {

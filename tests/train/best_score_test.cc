@@ -76,7 +76,7 @@ TEST(BestScore, EarnsASnapshotAndStopsEarly) {
               job.Read(fmt::format("run_iter_{}.caffemodel", best)))
         << why;
     EXPECT_EQ(CountOf(log, "Early stopping"), snapshots.back() < 9 ? 1 : 0) << why;
-    EXPECT_THAT(log, Not(HasSubstr("Moved a file"))) << why;
+    EXPECT_THAT(log, Not(HasSubstr("Moved "))) << why;
   }
 }
 
@@ -121,6 +121,38 @@ TEST(BestScore, StartsAfreshWithAnotherCriterion) {
   const std::string log = job.Train("run", "max_iter: 4 best_mode: MIN", 1, "--resume");
   EXPECT_THAT(log, HasSubstr("starts afresh"));
   EXPECT_THAT(log, HasSubstr("Best value: 4 at iteration 2, in run_best"));
+}
+
+TEST(BestScore, OfAnEarlierCriterionMovesAsideOnce) {
+  for (const int stop : {1, 2}) {  // At the best iteration, and after it.
+    const ScriptedJob job(kValues);
+    job.Train("run", fmt::format("max_iter: {}", stop));
+    const std::string first = job.Read("run_best.caffemodel");
+    const std::string log = job.Train("run", "best_mode: MIN", 1, "--resume");
+    EXPECT_EQ(CountOf(log, "Moved the earlier best weights"), 1) << stop;
+    EXPECT_EQ(job.Read("earlier-1/run_best.caffemodel"), first) << stop;
+    EXPECT_EQ(job.Read("run_best.caffemodel"), job.Read("run_iter_8.caffemodel")) << stop;
+  }
+}
+
+TEST(BestScore, PassesToABranchOnlyWithItsWeights) {
+  const struct {
+    const char* why;
+    const char* prefix;
+    int from;
+    const char* best;
+  } kCases[] = {
+      {"the best weights are still there", "run", 8, "9 at iteration 7, in run_best"},
+      {"later ones have replaced them", "run", 5, "7 at iteration 5, in run_best"},
+      {"they are under another prefix", "other", 8, "4 at iteration 9, in other_best"},
+  };
+  for (const auto& [why, prefix, from, best] : kCases) {
+    const ScriptedJob job(kValues);
+    job.Train("run", "snapshot: 1");
+    const std::string log = job.Train(prefix, fmt::format("max_iter: {}", from + 1), 1,
+                                      fmt::format("--snapshot=run_iter_{}.solverstate", from));
+    EXPECT_THAT(log, HasSubstr(fmt::format("Best value: {}", best))) << why;
+  }
 }
 
 TEST(BestScore, OfAnotherRunMovesAside) {

@@ -80,6 +80,14 @@ TEST(Epochs, ResumeOnlyWithTheSameBatch) {
   EXPECT_EQ(job.Weights("run_iter_8.caffemodel"), job.Weights("whole_iter_8.caffemodel"));
 }
 
+TEST(Epochs, AreWhatAFinishedJobIsToldToRaise) {
+  const TinyJob job;
+  job.Train("run", "max_epochs: 1");
+  const std::string log = job.Train("run", "max_epochs: 1", 1, "--resume");
+  EXPECT_THAT(log, HasSubstr("max_epochs is 1 and the snapshot is at iteration"));
+  EXPECT_THAT(log, HasSubstr("raise max_epochs to go on"));
+}
+
 TEST(Epochs, AreRefusedByTrainAndCheck) {
   const struct {
     const char* fields;

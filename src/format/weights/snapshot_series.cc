@@ -87,6 +87,11 @@ std::vector<SnapshotSeries::Entry> SnapshotSeries::SourcesOfBest(uint64_t run) c
   return entries;
 }
 
+bool SnapshotSeries::HoldsBest(const proto::Run& run, int iteration) const {
+  return std::ranges::count(SourcesOfBest(run.id()), iteration, &Entry::iteration) > 0 ||
+         std::ranges::count(SourcesOfBest(run.parent()), iteration, &Entry::iteration) > 0;
+}
+
 std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
                                                          const proto::StateLabel& label,
                                                          bool is_best) {
@@ -101,8 +106,9 @@ std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
       (is_others || !(AreWeightsOf(weights, present) || AreWeightsOf(weights, label)))) {
     paths.push_back(weights);
   }
-  if (is_best && IsTaken(BestPath()) && !AreWeightsOf(BestPath(), label) &&
-      SourcesOfBest(label.run().id()).empty()) {
+  if (is_best && IsTaken(BestPath()) &&
+      (is_best_disowned_ ||
+       (!AreWeightsOf(BestPath(), label) && SourcesOfBest(label.run().id()).empty()))) {
     paths.push_back(BestPath());
   }
   const auto is_occupied = [&](const fs::path& path) { return IsTaken(aside_ / path.filename()); };
@@ -121,6 +127,7 @@ std::vector<std::string> SnapshotSeries::MoveOthersAside(int iteration,
                             failure.code().message()),
                 "give this run a snapshot_prefix of its own");
   }
+  if (is_best) is_best_disowned_ = false;
   return paths;
 }
 

@@ -41,6 +41,11 @@ class SnapshotSeries {
   std::vector<std::string> WeightFiles() const;
   // Returns the snapshots of `run` whose weights the file at BestPath() is a copy of.
   std::vector<Entry> SourcesOfBest(uint64_t run) const;
+  // Whether the file at BestPath() is a copy of the weights that `run`, or the run that it branched
+  // off, had at `iteration`.
+  bool HoldsBest(const proto::Run& run, int iteration) const;
+  // Makes MoveOthersAside take the present file at BestPath() for another run's, whoever wrote it.
+  void DisownBest() { is_best_disowned_ = true; }
 
   // Frees both names for the snapshot that `label` describes, and BestPath() if it `is_best`: files
   // there that its run did not write move into a subfolder. Returns their new paths.
@@ -71,6 +76,7 @@ class SnapshotSeries {
 
   std::string prefix_;
   bool hdf5_;
+  bool is_best_disowned_ = false;
   // The subfolder for other runs' files. It is made when it is first needed.
   std::filesystem::path aside_;
 };

@@ -160,7 +160,10 @@ void SnapshotWriter::Finish(Drafts& drafts, SnapshotKind kind) {
   const std::vector<std::string> moved = Publish(drafts);
   const ForkDelay delay;  // A child must not find the log locked.
   for (const std::string& path : moved) {
-    LOG(INFO) << "Moved a file that this run did not write to " << path;
+    const bool is_best = fs::path(path).filename() == fs::path(series_.BestPath()).filename();
+    LOG(INFO) << (is_best ? "Moved the earlier best weights to "
+                          : "Moved a file that this run did not write to ")
+              << path;
   }
   // These lines are logged only now, since DIGITS expects them together, and takes them to mean
   // that both files exist.

@@ -44,6 +44,10 @@ class SnapshotWriter {
   void Begin(const proto::Run& run, const SnapshotContent& content);
   bool has_begun() const { return content_.has_value(); }
 
+  // Makes the next best weights move the present ones aside, although this run may have written
+  // them. Requires: no snapshot has been started.
+  void DisownBest() { series_.DisownBest(); }
+
   const SnapshotSeries& series() const { return series_; }
   PrefixClaim& claim() { return *claim_; }
   const SnapshotContent& content() const { return *content_; }
