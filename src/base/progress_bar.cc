@@ -36,6 +36,8 @@ class Terminal {
   static inline Terminal* shown = nullptr;
   static inline ProgressBar* newest_bar = nullptr;
 
+  explicit Terminal(int device) : device_(device) {}
+
   void Print(std::string_view text) {
     const std::lock_guard lock(mutex_);
     in_mid_line_ = !text.ends_with('\n');
@@ -46,7 +48,7 @@ class Terminal {
   // Draws `line` as the bar, or removes the bar if `line` is null.
   void Show(const ProgressLine* line) {
     winsize size{};
-    const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+    const bool known = ioctl(device_, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
     const std::lock_guard lock(mutex_);
     // The last column would make some terminals wrap.
     bar_ = line != nullptr ? line->Draw((known ? size.ws_col : 80) - 1, fancy_) : "";
@@ -69,6 +71,7 @@ class Terminal {
     drawn_ = !bar_.empty();
   }
 
+  const int device_;
   const bool fancy_ = LocaleIsUtf8();
   std::mutex mutex_;
   std::string bar_;
@@ -78,9 +81,11 @@ class Terminal {
 
 }  // namespace
 
-void ShowProgressBars() {
+void ShowProgressBars() { ShowProgressBars(STDERR_FILENO); }
+
+void ShowProgressBars(int terminal) {
   const char* kind = std::getenv("TERM");
-  if (isatty(STDERR_FILENO) == 0 || kind == nullptr || std::string_view(kind) == "dumb") return;
+  if (isatty(terminal) == 0 || kind == nullptr || std::string_view(kind) == "dumb") return;
   const auto print = [](void* /*cookie*/, const char* text, size_t size) {
     Terminal::shown->Print({text, size});
     return static_cast<ssize_t>(size);
@@ -89,7 +94,7 @@ void ShowProgressBars() {
   FILE* stream = fopencookie(nullptr, "w", {.write = print});
   if (stream == nullptr) return;
   std::setvbuf(stream, nullptr, _IONBF, 0);
-  Terminal::shown = new Terminal;
+  Terminal::shown = new Terminal(terminal);
   stderr = stream;
 }
 

@@ -12,6 +12,9 @@ namespace doppio {
 // Enables progress bars if stderr is a terminal. From then on, what is written to `stderr` appears
 // above the bar. Call it from main, before starting threads that write to `stderr`.
 void ShowProgressBars();
+// Does the same for a stderr that another process copies to the open file `terminal`. That file is
+// only asked whether it is a terminal, and how wide; it must stay open.
+void ShowProgressBars(int terminal);
 
 // A bar on the terminal's last line. Only the newest living bar is shown. Bars are made and
 // destroyed on one thread; another thread may advance them meanwhile.

@@ -74,6 +74,12 @@ bool AnswerQuestion(const Arguments& arguments) {
   return true;
 }
 
+// The launchers that are not named here may hold lines back, or put their own words before each.
+void ShowBarsUnder(Launcher launcher) {
+  if (launcher == Launcher::kNone || launcher == Launcher::kCaffeLaunch) ShowProgressBars();
+  if (launcher == Launcher::kOpenMpi) ShowProgressBars(OpenTerminalOfMpirun());
+}
+
 // One rank of a job. Whatever fails on whichever rank, all end with status 1 and one says why.
 class Rank {
  public:
@@ -114,10 +120,7 @@ class Rank {
     if (world.rank != 0) FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
     early_.Try([&] { cores_ = ClaimCores(world, RequestedThreads()); });
     RestartForOpenMp(cores_);
-    // Other launchers merge the output of their ranks, or put their own words before each line.
-    const bool owns_terminal =
-        world.launcher == Launcher::kNone || world.launcher == Launcher::kCaffeLaunch;
-    if (world.rank == 0 && owns_terminal) ShowProgressBars();
+    if (world.rank == 0) ShowBarsUnder(world.launcher);
     return world;
   }
 

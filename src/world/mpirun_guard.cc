@@ -1,5 +1,6 @@
 #include "world/mpirun_guard.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/syscall.h>
@@ -68,6 +69,25 @@ void EndMpirunIfItLingers(const World& world) {
   if (mpirun >= 0 && rank >= 0 && FindMpirun() == pid && fork() == 0) Guard(rank, mpirun);
   close(mpirun);
   close(rank);
+}
+
+int OpenTerminalOfMpirun() {
+  // That is the mpirun of Open MPI 4 or earlier. Others may hold a line back until it ends.
+  if (ProgramOf(getppid()) != "orterun") return -1;
+  const Environment environment = Environment::OfThisProcess();
+  // These options decorate the output, or send it elsewhere.
+  for (const char* option : {"orte_tag_output", "orte_timestamp_output", "orte_xml_output",
+                             "orte_xml_file", "orte_output_filename", "orte_xterm"}) {
+    if (environment.Has(fmt::format("OMPI_MCA_{}", option))) return -1;
+  }
+  // Only the descriptors show --merge-stderr-to-stdout.
+  std::error_code ignored;
+  const bool is_merged = std::filesystem::read_symlink("/proc/self/fd/1", ignored) ==
+                         std::filesystem::read_symlink("/proc/self/fd/2", ignored);
+  const std::string path =
+      fmt::format("/proc/{}/fd/{}", getppid(), is_merged ? STDOUT_FILENO : STDERR_FILENO);
+  if (!std::filesystem::is_character_file(path, ignored)) return -1;
+  return open(path.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
 }
 
 }  // namespace doppio

@@ -88,6 +88,8 @@ class Terminal(Workspace):
             ("compute_image_mean store", "Averaging"),
             ("extract_features run_iter_3.caffemodel net.prototxt fc fc.npy all npy", "Extracting"),
             (f"caffe launch --nproc_per_node=2 {TRAIN.removeprefix('caffe')}", "Training"),
+            (f"{MPIRUN} {TRAIN}", "Training"),
+            (f"{MPIRUN} --merge-stderr-to-stdout {TRAIN}", "Training"),
         ]:
             with self.subTest(command):
                 bars, lines = self.on_terminal(command, LC_ALL="C.UTF-8")
@@ -97,10 +99,16 @@ class Terminal(Workspace):
                 self.assertNotRegex("\n".join(lines), "[\u2588\u2591]")
 
     def test_a_narrow_terminal_gets_a_shorter_bar(self):
-        bars, _ = self.on_terminal(TRAIN, columns=40)
-        self.assertRegex("\n".join(bars), r"(?m)^Training +33% +test [\d.]+ .* left$")
+        for command in (TRAIN, f"{MPIRUN} {TRAIN}"):
+            bars, _ = self.on_terminal(command, columns=40)
+            self.assertRegex("\n".join(bars), r"(?m)^Training +33% +test [\d.]+ .* left$")
 
-    def test_a_pipe_mpirun_and_a_dumb_terminal_get_plain_lines(self):
-        self.assertNotRegex(self.run_program(TRAIN).stderr, "\x1b|Training ")
-        self.assertEqual(self.on_terminal(f"{MPIRUN} {TRAIN}")[0], [])
+    def test_a_pipe_tagged_output_and_a_dumb_terminal_get_plain_lines(self):
+        for command in (TRAIN, f"{MPIRUN} {TRAIN}"):
+            log = self.run_program(f"env TERM=xterm {command}").stderr
+            self.assertNotRegex(log, "\x1b|Training ")
+        for option in ("--tag-output", "--timestamp-output"):
+            self.assertEqual(self.on_terminal(f"{MPIRUN} {option} {TRAIN}")[0], [])
+        self.on_terminal(f"sh -c {shlex.quote(f'{MPIRUN} --merge-stderr-to-stdout {TRAIN} >log')}")
+        self.assertNotIn("\x1b", self.read("log"))
         self.assertEqual(self.on_terminal(TRAIN, TERM="dumb")[0], [])
