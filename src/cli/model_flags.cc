@@ -37,7 +37,7 @@ DEFINE_string(outputs, "",
 DEFINE_string(channel_order, "", "of the stored images: bgr or rgb (default: what the store says)");
 DEFINE_string(mean, "",
               "for a deploy net, what to subtract from the pixels: a .binaryproto, a .npy, or "
-              "values in the net's channel order, such as 104,117,123");
+              "values from 0 to 255 in the net's channel order, such as 104,117,123");
 DEFINE_double(scale, 1,
               "for a deploy net, the factor for pixels from 0 to 255 once the mean is subtracted");
 DEFINE_string(std, "",

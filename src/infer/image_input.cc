@@ -1,6 +1,7 @@
 #include "infer/image_input.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <glog/logging.h>
 
 #include <algorithm>
@@ -85,6 +86,28 @@ std::vector<float> DeviationFromFlag(const std::string& flag, int64_t channels) 
               "give one positive value, or one for each channel, as in --std=58.4,57.1,57.4");
 }
 
+// Returns the flag with its values times 255 if all are fractions, and else "".
+std::string InPixelUnits(const char* name, const std::optional<std::string>& flag) {
+  std::optional<StoredBlob> numbers = flag ? BlobOfNumbers(*flag) : std::nullopt;
+  if (!numbers || numbers->data.empty()) return "";
+  const auto [least, most] = std::ranges::minmax(numbers->data);
+  if (least < 0 || most == 0 || most >= 1) return "";
+  for (float& value : numbers->data) value *= 255;
+  return fmt::format("{}={:g}", name, fmt::join(numbers->data, ","));
+}
+
+// PyTorch's means and deviations are for values from 0 to 1. Here they would ruin every answer.
+void RequirePixelUnits(const PredictRequest& request) {
+  const std::string mean = InPixelUnits(kMeanFlag, request.mean);
+  // The deviation divides what the scale has made of the values.
+  const std::string deviation = request.scale ? "" : InPixelUnits("--std", request.deviation);
+  if (mean.empty() && deviation.empty()) return;
+  throw Error(
+      mean.empty() ? "--std" : kMeanFlag,
+      "it seems meant for values from 0 to 1, but it applies to pixels from 0 to 255",
+      fmt::format("give {}{}{}", mean, mean.empty() || deviation.empty() ? "" : " ", deviation));
+}
+
 Preprocessing StepsFromFlags(const std::string& blob, const Shape& image,
                              const PredictRequest& request) {
   Preprocessing steps{.blob = blob,
@@ -96,6 +119,7 @@ Preprocessing StepsFromFlags(const std::string& blob, const Shape& image,
                       .scale = request.scale.value_or(1)};
   if (request.mean) SetMeanFromFlag(*request.mean, steps);
   if (request.deviation) steps.deviation = DeviationFromFlag(*request.deviation, image[0]);
+  RequirePixelUnits(request);
   return steps;
 }
 

@@ -279,6 +279,7 @@ class DeployNet(Predicting):
         for flags, expected in [
             ("", pixels),
             ("--mean=128 --scale=0.5", (pixels - 128) * 0.5),
+            ("--mean=128 --scale=0.01 --std=0.5", (pixels - 128) * 0.02),
             ("--mean='10, 20.5, 30'", pixels - mean),
             ("--mean=128 --std=10,20.5,30", (pixels - 128) / mean),
             ("--mean=pixel.npy --channel_order=rgb", pixels[::-1] - mean),
@@ -330,6 +331,9 @@ class DeployNet(Predicting):
             ("--scale=0", "--scale: "),
             ("--std=1,2", "--std: "),
             ("--std=0", "--std: "),
+            ("--mean=0.485,0.456,0.406 --std=0.2", "give --mean=123.675,116.28,103.53 --std=51\n"),
+            ("--mean=0.5 --scale=0.00392157 --std=0.5", "give --mean=127.5\n"),
+            ("--mean=128 --std=0.5", "give --std=127.5\n"),
         ]:
             with self.subTest(flags):
                 self.assert_refused(f"{self.command} {flags} a.ppm", part)
