@@ -39,6 +39,7 @@ void BuildMix(const caffe::LayerParameter& layer, LayerBuilder& b) {
     throw b.BadBottom(
         1, fmt::format("but {} label(s) are needed, since {}", x[0], b.DescribeBottom(0)));
   }
+  if (x[0] == 1) b.Notice("mix_param", "with a batch_size of 1, a sample has no other to mix with");
   const std::vector<ValueId> mixed = b.EmitMany(
       ops::Mix{classes, p.mixup_alpha(), p.cutmix_alpha(), p.probability(), b.unique_name()},
       b.bottoms());

@@ -52,6 +52,12 @@ class MixAndViews(Workspace):
         self.write_job(self.read("net.prototxt").replace("num_output: 3", "num_output: 2"))
         self.assert_refused("caffe check --solver=solver.prototxt", '"mix"', "labels from 0 to 2")
 
+    def test_a_batch_of_one_gets_a_notice(self):
+        self.make_store([(3, 8, 8)] * 4)
+        for size in (1, 2):
+            self.write_job(net_with(conv=MIX).replace("batch_size: 4", f"batch_size: {size}"))
+            self.assertEqual("mix_param has no effect" in self.train(), size == 1)
+
     def test_the_confusion_matrix_takes_the_likeliest_target(self):
         self.make_store([(3, 8, 8)] * 6)
         self.write_job()
