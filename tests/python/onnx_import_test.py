@@ -120,6 +120,8 @@ IN_STOCK_LAYERS = {
         axes=[1],
     ),
     "Softmax and LRN": model_of("a = LRN<size = 3, bias = 2.0, alpha = 0.5>(x) y = Softmax(a)"),
+    "LogSoftmax": model_of("y = LogSoftmax<axis = 1>(x)"),
+    "the older LogSoftmax": model_of("y = LogSoftmax<axis = 2>(x)", opset=11),
     "the older Softmax": model_of("y = Softmax<axis = 2>(x)", opset=11),
     "nearest": resize('mode = "nearest"', scales=[1.0, 1.0, 3.0, 3.0]),
     "bilinear": resize('mode = "linear"', scales=[1.0, 1.0, 2.0, 2.0]),

@@ -174,8 +174,13 @@ void ImportSoftmax(Translator& t) {
   const int axis = t.Axis(t.Int("axis", flattens ? 1 : -1), shape.rank());
   if (axis == 0) throw t.Unsupported("it normalises over the batch");
   const auto softmax = [&](BlobId blob, int64_t over) {
-    return t.Emit(
-        {"Softmax", {blob}, over == 1 ? "" : fmt::format("softmax_param {{ axis: {} }}", over)});
+    const bool takes_log = t.op() == "LogSoftmax";
+    const BlobId shares =
+        t.Emit({"Softmax",
+                {blob},
+                over == 1 ? "" : fmt::format("softmax_param {{ axis: {} }}", over),
+                takes_log ? "softmax" : ""});
+    return takes_log ? t.Emit({"Log", {shares}}) : shares;
   };
   if (flattens && shape.CountFrom(axis + 1) > 1) {
     const BlobId rows =

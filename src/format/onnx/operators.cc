@@ -60,7 +60,7 @@ std::map<std::string, Operator> MakeOperators() {
       {"InstanceNormalization GroupNormalization",
        {ImportGroupNorm, nullptr, "epsilon num_groups stash_type"}},
       {"LRN", {ImportLrn, nullptr, "alpha beta bias size"}},
-      {"Softmax", {ImportSoftmax, nullptr, "axis"}},
+      {"Softmax LogSoftmax", {ImportSoftmax, nullptr, "axis"}},
   };
   std::map<std::string, Operator> operators;
   for (const auto& [names, how] : rows) {
