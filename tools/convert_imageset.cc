@@ -2,9 +2,7 @@
 #include <gflags/gflags.h>
 #include <glog/logging.h>
 
-#include <atomic>
 #include <cctype>
-#include <csignal>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -13,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/interrupts.h"
 #include "data/convert/image_folders.h"
 #include "data/convert/image_set.h"
 #include "data/sources/batch_feed.h"
@@ -38,16 +37,6 @@ namespace {
 constexpr int kMaxThreads = 1024;
 // ImageNet's thousand classes are listed; labels that number individuals are not.
 constexpr size_t kMostClassesListed = 1000;
-
-std::atomic<bool> interrupted = false;
-
-// The first signal lets the partial stores be removed; a second ends the process at once.
-void CatchInterrupts() {
-  struct sigaction action {};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
 
 bool IsGiven(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
@@ -161,8 +150,7 @@ void Convert(const std::vector<std::string>& arguments) {
                             .if_exists = FLAGS_overwrite ? IfExists::kReplace : IfExists::kRefuse,
                             .form = FormFromFlags(),
                             .check_size = FLAGS_check_size,
-                            .threads = ThreadsFromFlag(),
-                            .interrupted = &interrupted};
+                            .threads = ThreadsFromFlag()};
   // Scripts for Caffe rely on a list's order, for example to pair two stores.
   const bool has_list = arguments.size() == 3;
   if (IsGiven("shuffle") ? FLAGS_shuffle : !has_list) options.shuffle_seed = FLAGS_seed;
@@ -172,7 +160,7 @@ void Convert(const std::vector<std::string>& arguments) {
   const ImageSet set = has_list ? ReadList(arguments[0], arguments[1]) : ReadFolders(arguments[0]);
   options.stores = StorePaths(arguments.back(), std::ssize(set.images));
 
-  CatchInterrupts();
+  options.interrupted = &CatchInterrupts();
   const ConversionCounts counts = ConvertImageSet(set, options);
   if (set.has_labels) {
     LogClasses(counts.stored_by_label, set.classes);

@@ -1,6 +1,6 @@
 target_sources(doppio PRIVATE
-  activity.cc buffer.cc eigenvectors.cc error.cc fork.cc home_folder.cc json.cc kill_alarm.cc
-  logging.cc module.cc problems.cc
+  activity.cc buffer.cc eigenvectors.cc error.cc fork.cc home_folder.cc interrupts.cc json.cc
+  kill_alarm.cc logging.cc module.cc problems.cc
   progress.cc progress_bar.cc progress_line.cc shape.cc text.cc trace.cc utf8.cc version.cc)
 target_link_libraries(doppio PRIVATE ${CMAKE_DL_LIBS} nlohmann_json::nlohmann_json)
 

@@ -3,7 +3,8 @@ target_sources(doppio PRIVATE
   convert/image_mean.cc convert/image_set.cc convert/mnist.cc images/adjust.cc images/augment.cc
   images/bmp.cc images/codecs.cc images/distort.cc
   images/image.cc images/jpeg.cc images/orientation.cc images/png.cc images/pnm.cc
-  images/resize.cc images/tiff.cc images/webp.cc sources/batch_feed.cc sources/datum_source.cc
+  images/resize.cc images/signature.cc images/tiff.cc images/webp.cc
+  sources/batch_feed.cc sources/datum_source.cc
   sources/datum_store.cc sources/fingerprint.cc sources/hdf5_source.cc sources/image_fitter.cc
   sources/image_list.cc sources/list_source.cc sources/listed_file.cc sources/prefetcher.cc
   sources/record_reader.cc sources/record_source.cc sources/sampler.cc sources/store_keys.cc

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace doppio {
 namespace {
@@ -19,7 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kGiveClassFolders =
-    "give a folder that holds one folder of images for each class, or add a list file";
+    "give a folder that holds one folder of images for each class; convert_imageset also takes a "
+    "list file";
 
 struct Listing {
   std::vector<std::string> folders;
@@ -67,6 +69,13 @@ void AddFiles(const fs::path& root, const std::string& folder, int label,
 std::vector<std::string> FindClasses(const std::string& root) {
   Listing listing = List(root);
   if (listing.folders.empty()) throw Error(root, "there is no folder in it", kGiveClassFolders);
+  for (const std::string& name : listing.folders) {
+    // A store's classes are kept one to a line.
+    if (name.find_first_of("\r\n") == std::string::npos) continue;
+    throw Error(root,
+                fmt::format("the name of the folder \"{}\" has a line break", Printable(name)),
+                "rename the folder");
+  }
   return std::move(listing.folders);
 }
 

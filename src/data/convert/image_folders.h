@@ -8,7 +8,8 @@
 // A set of images that has a folder for each class. Names that start with a dot are passed over.
 namespace doppio {
 
-// Returns the names of the folders in `root`, in bytewise order. Throws Error if there is none.
+// Returns the names of the folders in `root`, in bytewise order. Throws Error if there is none,
+// or if a name has a line break.
 std::vector<std::string> FindClasses(const std::string& root);
 
 // Lists every file at any depth in the folders of `root`, by relative path in bytewise order. A

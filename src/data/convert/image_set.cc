@@ -122,7 +122,7 @@ class Converter {
       return;
     }
     CheckValues(image, converted.datum);
-    CheckSize(image, converted.datum.shape);
+    if (!options_.expects_mixed_sizes) CheckSize(image, converted.datum.shape);
     std::string key = fmt::format("{:0{}}_{}", converted.position, key_digits_, image.name);
     key.resize(std::min(key.size(), kMaxKeyBytes));
     writer.Append(std::move(key), std::move(converted.datum.bytes));

@@ -28,6 +28,7 @@ struct ConversionOptions {
   DatumForm form;
   std::optional<uint64_t> shuffle_seed;  // If unset, the images keep their order.
   bool check_size = false;               // Refuses mixed sizes instead of warning.
+  bool expects_mixed_sizes = false;      // Accepts mixed sizes without a warning.
   int threads = 0;                       // 0 for one per core. The stores do not depend on it.
   const std::atomic<bool>* interrupted = nullptr;
 };

@@ -10,16 +10,12 @@
 
 #include "data/images/codecs.h"
 #include "data/images/image_part.h"
+#include "data/images/signature.h"
 #include "format/io/file_kind.h"
 #include "format/io/input_file.h"
 
 namespace doppio {
 namespace {
-
-using std::string_view_literals::operator""sv;
-
-// Classic TIFF and BigTIFF, each in both byte orders.
-constexpr std::array kTiffSignatures{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv};
 
 struct Signature {
   size_t offset;
@@ -63,22 +59,20 @@ Error UnknownFormat(const ImageSource& source, std::string_view content) {
 }
 
 bool IsJpeg(std::span<const uint8_t> bytes) {
-  return bytes.size() >= 2 && bytes[0] == 0xff && bytes[1] == 0xd8;
+  return FormatBySignature({reinterpret_cast<const char*>(bytes.data()), bytes.size()}) ==
+         ImageFormat::kJpeg;
 }
 
 DecodedFile DecodeByContent(const ImageSource& source) {
   const std::span<const uint8_t> bytes = source.bytes;
   const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (IsJpeg(bytes)) return DecodeJpeg(source);
-  if (content.starts_with("\x89PNG")) return DecodePng(source);
-  if (std::ranges::count(kTiffSignatures, content.substr(0, 4)) > 0) return DecodeTiff(source);
-  if (content.starts_with("RIFF") && content.size() >= 12 && content.substr(8, 4) == "WEBP") {
-    return DecodeWebp(source);
-  }
-  if (content.starts_with("BM")) return DecodeBmp(source);
-  if (content.size() > 1 && content[0] == 'P' && content[1] >= '1' && content[1] <= '6') {
-    return DecodePnm(source);
-  }
+  const std::optional<ImageFormat> format = FormatBySignature(content);
+  if (format == ImageFormat::kJpeg) return DecodeJpeg(source);
+  if (format == ImageFormat::kPng) return DecodePng(source);
+  if (format == ImageFormat::kTiff) return DecodeTiff(source);
+  if (format == ImageFormat::kWebp) return DecodeWebp(source);
+  if (format == ImageFormat::kBmp) return DecodeBmp(source);
+  if (format == ImageFormat::kPnm) return DecodePnm(source);
   throw UnknownFormat(source, content);
 }
 
