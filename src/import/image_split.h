@@ -10,7 +10,8 @@ namespace doppio {
 // A user's images, divided into those to train on and those to validate on.
 struct ImageSplit {
   // `folder` holds a folder for each class, or train/ and perhaps val/, which hold such folders.
-  // Without val/, a share of each class is held out, always the same. Throws Error.
+  // Those two may have any of their usual names. Without val/, a share of each class's images is
+  // held out, always the same. Throws Error.
   static ImageSplit Of(const std::string& folder);
 
   // Returns the median of the shorter sides of some training images, or 0 if none can be read.

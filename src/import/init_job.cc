@@ -6,14 +6,19 @@
 #include <algorithm>
 #include <filesystem>
 #include <system_error>
+#include <utility>
+#include <vector>
 
+#include "base/interrupts.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "format/io/atomic_file.h"
 #include "format/io/output_guard.h"
+#include "format/prototxt/net_definition.h"
 #include "format/weights/weights_writer.h"
 #include "import/image_split.h"
 #include "import/recipe.h"
+#include "layers/build_net.h"
 
 namespace doppio {
 namespace {
@@ -93,10 +98,11 @@ int64_t ChooseSide(const Trunk& trunk, const ImageSplit& images, const InitReque
               "start from another model; --v=1 shows the layer that does not fit");
 }
 
-ConversionCounts StoreImages(const ImageSet& set, const std::string& store, const DatumForm& form,
-                             JobFolder& folder) {
+ConversionCounts StoreImages(const ImageSet& set, const std::string& store,
+                             ConversionOptions options, JobFolder& folder) {
   folder.Claim(ClassesPath(store));
-  return ConvertImageSet(set, {.stores = {folder.Claim(store)}, .form = form, .shuffle_seed = 0});
+  options.stores = {folder.Claim(store)};
+  return ConvertImageSet(set, options);
 }
 
 void RequireEveryClass(const ImageSet& set, const ConversionCounts& counts) {
@@ -107,8 +113,55 @@ void RequireEveryClass(const ImageSet& set, const ConversionCounts& counts) {
   }
 }
 
-void SaveStart(const Trunk& trunk, const std::string& path) {
-  SaveWeights(WeightsToWrite::Of(trunk.deploy.definition.net, trunk.deploy.weights), path);
+void WarnOfUntestedClasses(const ImageSet& set, const ConversionCounts& counts) {
+  std::vector<std::string> untested;
+  for (int label = 0; label < std::ssize(set.classes); ++label) {
+    if (!counts.stored_by_label.contains(label)) untested.push_back(Printable(set.classes[label]));
+  }
+  LOG_IF(WARNING, !untested.empty())
+      << "These classes have no image to validate on, so the scores say nothing of them: "
+      << SomeOf(untested);
+}
+
+// Returns the job's TEST net, with an Input layer in the place of its store.
+NetDefinition NetWithoutStore(const InputFile& text, const Shape& image) {
+  caffe::NetState state;
+  state.set_phase(caffe::TEST);
+  NetDefinition definition = SelectLayers(NetOfFile(text), state);
+  caffe::LayerParameter& source = *definition.net.mutable_layer(0);
+  source.set_type("Input");
+  source.clear_data_param();
+  source.clear_transform_param();
+  for (const Shape& top : {Shape{1}.Append(image), Shape{1}}) {
+    source.mutable_input_param()->add_shape()->mutable_dim()->Add(top.dims().begin(),
+                                                                  top.dims().end());
+  }
+  return definition;
+}
+
+// Saves the trunk's weights, and values from the fillers for the new layers. Training would warn of
+// a layer that the file lacked.
+void SaveStart(const Trunk& trunk, const NetDefinition& job_net, const std::string& path) {
+  ParameterTable parameters;
+  const BuiltNet built = BuildNet(job_net, parameters, {});
+  const std::vector<LayerWeights>& trained = trunk.deploy.weights;
+  std::vector<LayerWeights> layers;
+  for (int index = 0; index < job_net.net.layer_size(); ++index) {
+    const std::string& name = job_net.net.layer(index).name();
+    if (const auto found = std::ranges::find(trained, name, &LayerWeights::name);
+        found != trained.end()) {
+      layers.push_back(*found);
+      continue;
+    }
+    LayerWeights& layer = layers.emplace_back(LayerWeights{.name = name});
+    for (const auto& [parameter, shape] : built.layer_blobs[index]) {
+      StoredBlob blob{shape, std::vector<float>(shape.Count())};
+      Fill(parameters[parameter].filler, shape, RandomStream(0).Fork(name).Fork(layer.blobs.size()),
+           0, blob.data);
+      layer.blobs.emplace_back(std::move(blob));
+    }
+  }
+  SaveWeights(WeightsToWrite::Of(job_net.net, layers), path);
 }
 
 }  // namespace
@@ -122,15 +175,23 @@ void InitJob(Job& job, const InitRequest& request) {
                 .classes = std::ssize(images.train.classes)};
   const JobFiles& files = recipe.files;
 
-  const DatumForm form{
-      .gray = trunk.image.cropped[0] == 1, .encoded = true, .most_side = recipe.ShorterSide()};
-  const ConversionCounts counts = StoreImages(images.train, files.train_store(), form, folder);
-  RequireEveryClass(images.train, counts);
-  recipe.train_images = counts.stored;
-  recipe.validation_images =
-      StoreImages(images.validation, files.validation_store(), form, folder).stored;
-  SaveStart(trunk, folder.Claim(files.start()));
-  WriteFileAtomically(folder.Claim(files.net()), recipe.NetText(trunk));
+  const int64_t channels = trunk.image.cropped[0];
+  const ConversionOptions options{
+      .form = {.gray = channels == 1, .encoded = true, .most_side = recipe.ShorterSide()},
+      .shuffle_seed = 0,
+      .expects_mixed_sizes = true,
+      .interrupted = &CatchInterrupts()};
+  const ConversionCounts train = StoreImages(images.train, files.train_store(), options, folder);
+  RequireEveryClass(images.train, train);
+  const ConversionCounts validation =
+      StoreImages(images.validation, files.validation_store(), options, folder);
+  WarnOfUntestedClasses(images.validation, validation);
+  recipe.train_images = train.stored;
+  recipe.validation_images = validation.stored;
+  const InputFile net{files.net(), recipe.NetText(trunk)};
+  SaveStart(trunk, NetWithoutStore(net, {channels, recipe.side, recipe.side}),
+            folder.Claim(files.start()));
+  WriteFileAtomically(folder.Claim(net.path), net.content);
   WriteFileAtomically(folder.Claim(files.solver()), recipe.SolverText(trunk));
   folder.Keep();
 

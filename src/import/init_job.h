@@ -16,7 +16,8 @@ struct InitRequest {
 };
 
 // Writes the data, the net, the solver and the starting weights of a job that fine-tunes the model.
-// It needs a team of one. Throws Error, and then leaves nothing behind.
+// It needs a team of one. Throws Error, and then leaves nothing behind. It catches SIGINT and
+// SIGTERM once it begins to write, and throws if one comes while it stores the images.
 void InitJob(Job& job, const InitRequest& request);
 
 }  // namespace doppio

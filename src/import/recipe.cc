@@ -95,6 +95,7 @@ constexpr const char* kPoolingText = R"(layer {{
 
 constexpr const char* kHeadText = R"(
 # The new classifier starts from random values, so it learns faster than the rest.
+# start.caffemodel holds those values. To change its size or its filler, rename the layer too.
 layer {{
   name: {head} type: "InnerProduct" bottom: {features} top: {head}
   param {{ lr_mult: 10 }} param {{ lr_mult: 10 decay_mult: 0 }}

@@ -24,6 +24,7 @@ struct JobFiles {
 struct Recipe {
   // The shorter side to which an image is brought before its centre is cut out.
   int64_t ShorterSide() const { return side * 8 / 7; }
+  // The TEST net's first layer must be its Data layer, with the images and the labels as its tops.
   std::string NetText(const Trunk& trunk) const;
   std::string SolverText(const Trunk& trunk) const;
 

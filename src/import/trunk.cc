@@ -14,6 +14,7 @@
 #include "base/utf8.h"
 #include "export/onnx_export.h"
 #include "format/io/file_kind.h"
+#include "format/io/input_path.h"
 #include "format/prototxt/prototxt.h"
 #include "format/weights/safetensors.h"
 #include "import/importing.h"
@@ -42,10 +43,29 @@ void RefuseWeightsFlag(const ModelRequest& model) {
               "remove the flag");
 }
 
+// Throws Error unless the file may be a prototxt.
+void RequireNetText(const InputFile& file) {
+  const FileKind kind = GuessKind(file.content);
+  if (kind == FileKind::kText) return;
+  if (kind == FileKind::kPyTorch) {
+    throw file.Fault("this looks like a PyTorch checkpoint, which only PyTorch can read",
+                     "write the model with torch.onnx.export, and give that file to --from");
+  }
+  if (kind == FileKind::kSafetensors) {
+    throw file.Fault(
+        "this looks like a .safetensors file, which has weights but no net",
+        "write the model with torch.onnx.export, and give that file to --from; or give "
+        "a prototxt to --from, and this file to --weights");
+  }
+  throw WrongKind(file, kind, file.path.ends_with(".onnx") ? FileKind::kOnnx : FileKind::kNet);
+}
+
 // Finds the net's text, and makes the request name its weights.
 ModelSource FindModel(DeployRequest& request) {
   ModelRequest& model = request.model;
-  const auto named = std::ranges::find(NamedModels(), model.model, &NamedModel::name);
+  const auto named = std::ranges::find_if(NamedModels(), [&](const NamedModel& each) {
+    return model.model == each.name || model.model == each.weights.repository;
+  });
   if (named != NamedModels().end()) {
     RefuseWeightsFlag(model);
     const std::string credit =
@@ -54,8 +74,10 @@ ModelSource FindModel(DeployRequest& request) {
     model.weights = {FetchFromHub(named->weights)};
     return {{named->name, named->deploy_net}, credit, /*is_from_pytorch=*/true};
   }
-  if (std::error_code ignored; model.model.find_first_of("./") == std::string::npos &&
-                               !std::filesystem::exists(model.model, ignored)) {
+  // A name on the Hub may have dots and slashes too.
+  const bool is_path = model.model.ends_with(".onnx") || model.model.ends_with(".prototxt");
+  if (std::error_code ignored;
+      !is_path && !std::filesystem::exists(FindInput(model.model), ignored)) {
     std::vector<std::string> names;
     for (const NamedModel& each : NamedModels()) names.push_back(each.name);
     throw Error(
@@ -70,7 +92,7 @@ ModelSource FindModel(DeployRequest& request) {
     file.content = ToPrototxt(ImportOnnx(file, options).net);
     return {std::move(file), ValidText(model.model), !IsExportedOnnx(model.model)};
   }
-  if (!IsText(file.content)) throw WrongKind(file, GuessKind(file.content), FileKind::kNet);
+  RequireNetText(file);
   if (model.weights.empty()) {
     throw Error("--weights", fmt::format("\"{}\" is a net without its weights", model.model),
                 "add --weights=FILE");
@@ -78,6 +100,17 @@ ModelSource FindModel(DeployRequest& request) {
   const bool is_imported = file.content.starts_with(kImportMark);
   return {std::move(file), ValidText(fmt::format("{}", fmt::join(model.weights, ", "))),
           is_imported};
+}
+
+// Whether the first layer that reads `input` does fixed arithmetic, as in (x - mean) / std.
+bool PreparesItsInput(const caffe::NetParameter& net, const std::string& input) {
+  for (const caffe::LayerParameter& layer : net.layer()) {
+    if (std::ranges::count(layer.bottom(), input) == 0) continue;
+    const bool is_frozen = !layer.param().empty() && layer.param(0).lr_mult() == 0;
+    return layer.type() == "Power" ||
+           (is_frozen && (layer.type() == "Bias" || layer.type() == "Scale"));
+  }
+  return false;
 }
 
 // Training would hide a wrong guess, and end with a worse net.
@@ -89,7 +122,8 @@ Preprocessing ImageStepsOf(const Deployment& model, PredictRequest request, bool
   const Shape input = graph.inputs.empty() ? Shape{} : graph.shape(graph.inputs[0].value);
   if (is_from_pytorch && input.rank() == 4 && input[1] == 3) {
     request.net.rgb = request.net.rgb.value_or(true);
-    if (!SaysArithmetic(request) && *request.net.rgb) {
+    if (!SaysArithmetic(request) && *request.net.rgb &&
+        !PreparesItsInput(model.file.net, graph.inputs[0].name)) {
       request.mean = "123.675,116.28,103.53";
       request.deviation = "58.395,57.12,57.375";
       LOG(INFO) << "The images are prepared as is usual in torchvision and timm, which is "
@@ -100,7 +134,8 @@ Preprocessing ImageStepsOf(const Deployment& model, PredictRequest request, bool
   if (SaysArithmetic(request)) return ImageInput::Of(model, request).steps;
   throw Error(request.net.model.model, "the model does not say how its images are prepared",
               "give --mean, and perhaps --std, --scale and --channel_order, as it was trained; "
-              "--mean=0 is for a model that takes values from 0 to 255");
+              "--mean=0 is for a model that takes values from 0 to 255, and --mean=0 "
+              "--scale=0.00392157 for one that takes them from 0 to 1");
 }
 
 // Returns the index of the last product, if only a classifier's usual layers follow it, or -1.
@@ -151,13 +186,41 @@ void RestoreTraining(DeployNet& deploy, const caffe::NetParameter& file, const s
   for (int index = 0; index < deploy.definition.net.layer_size(); ++index) {
     caffe::LayerParameter& layer = *deploy.definition.net.mutable_layer(index);
     layer.clear_phase();
-    if (written.contains(layer.name())) *layer.mutable_param() = written[layer.name()]->param();
+    if (const auto found = written.find(layer.name()); found != written.end()) {
+      const caffe::LayerParameter& original = *found->second;
+      *layer.mutable_param() = original.param();
+      if (original.bottom_size() == layer.bottom_size())
+        *layer.mutable_propagate_down() = original.propagate_down();
+      // A deploy net has Dropout in its place.
+      if (layer.type() == "Dropout" && original.type() == "StochasticDepth")
+        layer.set_type(original.type());
+    }
     if (layer.type() == "BatchNorm") ShortenMemory(layer, deploy.weights[index]);
     // `caffe export` has put the mean and the scale there.
     if (layer.type() != "Scale" || !layer.param().empty() || layer.bottom(0) != input) continue;
     for (size_t blob = 0; blob < deploy.weights[index].blobs.size(); ++blob)
       layer.add_param()->set_lr_mult(0);
   }
+}
+
+// The trunk is taken from the TEST net, so it lacks the layers that only the TRAIN net has.
+void WarnOfLostDropout(const caffe::NetParameter& trunk, const caffe::NetParameter& file) {
+  std::set<std::string> names;
+  std::set<std::string> blobs;
+  for (const caffe::LayerParameter& layer : trunk.layer()) {
+    names.insert(layer.name());
+    blobs.insert(layer.top().begin(), layer.top().end());
+  }
+  std::vector<std::string> lost;
+  for (const caffe::LayerParameter& layer : file.layer()) {
+    if ((layer.type() == "Dropout" || layer.type() == "StochasticDepth") &&
+        !names.contains(layer.name()) && layer.top_size() == 1 && blobs.contains(layer.top(0))) {
+      lost.push_back(Printable(layer.name()));
+    }
+  }
+  LOG_IF(WARNING, !lost.empty()) << "The job lacks these layers, since the model's TEST net does; "
+                                    "copy them into its net to train with them: "
+                                 << SomeOf(lost);
 }
 
 }  // namespace
@@ -191,6 +254,7 @@ Trunk Trunk::Of(Job& job, PredictRequest request) {
                 "start from a deeper net");
   }
   RestoreTraining(deploy, model.file.net, trunk.image.blob);
+  WarnOfLostDropout(net, model.file.net);
   return trunk;
 }
 

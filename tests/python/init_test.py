@@ -5,14 +5,17 @@ import http.server
 import re
 import shlex
 import shutil
+import signal
 import socket
+import subprocess
 import threading
+import time
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_models import classifier, model_of
-from workspace import BUILD, CLASSES, MODEL, MPIRUN, Workspace
+from onnx_models import classifier, model_of, safetensors_of, tensors_of
+from workspace import BUILD, CLASSES, ENVIRONMENT, MODEL, MPIRUN, NET, Workspace
 
 INIT = "caffe init photos --from=small.onnx --output=job"
 BRIEFLY = "--set='max_epochs: 2'"
@@ -62,15 +65,89 @@ class Init(Workspace):
     def test_holds_out_a_fifth_of_each_class(self):
         self.draw(counts=(20, 4, 1), classes=("bus", "car", "train"))
         self.write("photos/bus/notes.txt", "no image")
-        self.assertIn("Skipped bus/notes.txt", self.init())
+        log = self.init()
+        self.assertIn("Skipped bus/notes.txt", log)
+        self.assertIn("The classes are bus, car, train", log)
+        self.assertRegex(log, "no image to validate on.*: train\n")
         train, held = self.stored("train_lmdb"), self.stored("val_lmdb")
         self.assertEqual((len(train | held), train & held), (25, set()))
         self.assertEqual(
             [sum(name.startswith(c) for name in held) for c in (b"car", b"train")], [1, 0]
         )
-        self.assertIn(len(held), (4, 5))
+        self.assertEqual(len(held), 5)
         self.init()
         self.assertEqual(self.stored("val_lmdb"), held)
+
+    def test_holds_out_only_images(self):
+        self.draw(counts=(10, 2, 1))
+        for name in CLASSES:
+            for number in range(10):
+                self.write(f"photos/{name}/{number}.xml", "<annotation></annotation>")
+        for number in range(4):
+            self.write(f"photos/fox/cut{number}.ppm", "P6 36 36 255\n")
+        self.assertIn("10 images to train on and 3 to validate", self.init())
+
+    def test_knows_the_usual_names_of_a_sets_parts(self):
+        for train, validation in (("Train", "Val"), ("training", "validation"), ("TRAIN", "valid")):
+            self.draw(f"photos/{train}", counts=(3, 3, 3))
+            self.draw(f"photos/{validation}", counts=(2, 2, 2))
+            self.assertIn("3 classes, with 9 images to train on and 6 to validate", self.init())
+            shutil.rmtree(self.folder / "photos")
+
+    def test_does_not_take_other_parts_for_classes(self):
+        for parts in (("seg_train", "seg_test"), ("a/a", "b/b")):
+            for part in parts:
+                self.draw(f"photos/{part}", counts=(2, 2, 2))
+                self.write(f"photos/{part}/README", "This is no image.")
+            self.assert_refused(INIT, "look like parts of a set", 'a folder "cat"')
+            shutil.rmtree(self.folder / "photos")
+        for name in ("bus", "car"):
+            self.draw(f"photos/train/{name}", counts=(2, 2), classes=("day", "night"))
+        self.assertIn("The classes are bus, car", self.init())
+
+    def test_a_first_job_gets_no_warning(self):
+        self.draw()
+        self.write_image("photos/cat/wide.ppm", np.zeros((3, 36, 50)))
+        log = self.init()
+        log += self.run_program(f"caffe train --solver=job/solver.prototxt {BRIEFLY}").stderr
+        self.assertNotRegex(log, r"(?m)^W\d{4}")
+
+    def test_an_interrupt_leaves_nothing(self):
+        self.draw(counts=(2, 2, 2), shape=(3, 900, 900))
+        for number in range(3000):
+            (self.folder / f"photos/cat/link{number}.ppm").symlink_to("0.ppm")
+        with subprocess.Popen(
+            shlex.split(INIT), cwd=self.folder, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
+        ) as process:
+            while process.poll() is None and not list(self.folder.glob("job/*.partial-*")):
+                time.sleep(0.005)
+            process.send_signal(signal.SIGINT)
+            self.assertIn("interrupted", process.communicate()[1])
+        self.assertEqual((process.returncode, list(self.folder.glob("job*"))), (1, []))
+
+    def test_does_not_normalise_twice(self):
+        self.draw()
+        rest = "c = Conv(b, v) d = GlobalAveragePool(c) e = Flatten(d) y = Gemm(e, w)"
+        for start, operand in (("Sub", (1, 3, 1, 1)), ("Div", (1, 3, 1, 1)), ("Sub", 0.5)):
+            body = f"b = {start}(x, m) {rest}"
+            model = model_of(body, "N, 3, 8, 8", m=operand, v=(4, 3, 3, 3), w=(4, 9))
+            onnx.save(model, self.folder / "small.onnx")
+            self.assert_refused(f"{INIT}2", "does not say how", "--mean=0 --scale=0.00392157")
+            self.init(f"{INIT} --mean=0 --scale=0.00392157")
+            self.assertIn("RGB  mean_value: [0, 0, 0]  scale: ", self.read("job/net.prototxt"))
+
+    def test_keeps_stochastic_depth(self):
+        self.draw()
+        self.make_store([(3, 8, 8)] * 4)
+        layers = """layer { name: "skip" type: "StochasticDepth" bottom: "conv" top: "conv" }
+            layer { name: "drop" type: "Dropout" bottom: "conv" top: "conv"
+              include { phase: TRAIN } }
+            layer { name: "fc\""""
+        self.write_job(NET.replace('layer { name: "fc"', layers))
+        self.train()
+        log = self.init(f"caffe init photos --output=job {MODEL.replace('--model', '--from')}")
+        self.assertRegex(self.read("job/net.prototxt"), r'"skip"\s+type: "StochasticDepth"')
+        self.assertRegex(log, "The job lacks these layers.*: drop\n")
 
     def test_takes_a_validation_set_as_it_is(self):
         self.draw("photos/train")
@@ -137,6 +214,10 @@ class Init(Workspace):
                 f"{trunk} d = Conv(c, w) e = Relu(d) y = GlobalAveragePool(e)",
                 "the place of layer d",
             ),
+            (
+                f"{trunk} d = Conv(c, w) e = GlobalAveragePool(d) y = LogSoftmax<axis = 1>(e)",
+                "the place of layer d",
+            ),
             (f"{trunk} y = Neg(c)", "added after blob y"),
         ):
             onnx.save(
@@ -178,6 +259,10 @@ class Init(Workspace):
         self.draw("one", counts=[3], classes=["cat"])
         self.draw("few", counts=(1, 1, 1))
         self.draw("gap", counts=(3, 0, 3))
+        self.draw("lines", classes=("cat", "dog", "red\nfox"))
+        self.write("pointer.onnx", "version https://git-lfs.github.com/spec/v1\n")
+        (self.folder / "a.safetensors").write_bytes(safetensors_of(tensors_of(classifier())))
+        (self.folder / "a.pth").write_bytes(b"PK\3\4" + bytes(26) + b"a/data.pkl")
         for command, cause in (
             (INIT.replace("photos", "nothing"), "cannot list the folder"),
             (INIT.replace("photos", "photos/cat"), "there is no folder in it"),
@@ -186,6 +271,12 @@ class Init(Workspace):
             (INIT.replace("photos", "gap"), "gap/dog: error: this class has no image"),
             (INIT.replace("photos", "photos gap"), '"gap" belongs to no flag'),
             (INIT.replace("small.onnx", "resnet19"), "use resnet18, resnet50"),
+            (INIT.replace("small.onnx", "timm/resnet34.a1_in1k"), "use resnet18, resnet50"),
+            (INIT.replace("small.onnx", "pointer.onnx"), "Git LFS pointer, not an ONNX model"),
+            (INIT.replace("small.onnx", "a.safetensors"), "weights but no net"),
+            (INIT.replace("small.onnx", "a.pth"), "torch.onnx.export"),
+            (INIT.replace("photos", "lines"), "has a line break"),
+            (f"{INIT} --mean=0.485,0.456,0.406", "give --mean=123.675,116.28,103.53"),
             (INIT.replace("job", "job,2"), 'has ","'),
             (INIT.replace("job", "photos"), "is not an empty folder"),
             (f"{INIT} --weights=small.onnx", "brings its own weights"),
@@ -209,9 +300,9 @@ class Init(Workspace):
         cached = self.folder / "cache/doppio/models/timm/resnet18.a1_in1k/model.safetensors"
         caffe = BUILD / "tools/caffe"
 
-        def assert_refused(variables, *parts):
+        def assert_refused(variables, *parts, model="resnet18"):
             settings = f"no_proxy=* HF_HUB_OFFLINE=0 XDG_CACHE_HOME={self.folder}/cache {variables}"
-            command = f"env {settings} {caffe} init photos --from=resnet18 --output=job"
+            command = f"env {settings} {caffe} init photos --from={model} --output=job"
             self.assert_refused(
                 command, "Apache-2.0", "cannot download", f"put it at {cached}", *parts
             )
@@ -226,6 +317,7 @@ class Init(Workspace):
         self.assertEqual(list(cached.parent.iterdir()), [])
         cached.write_bytes(b"damaged")
         assert_refused(f"{hub}/page HF_HUB_OFFLINE=1", "is damaged", "HF_HUB_OFFLINE is set")
+        assert_refused(f"{hub}/page HF_HUB_OFFLINE=1", model="timm/resnet18.a1_in1k")
         self.assertEqual(len(server.paths), 4)
         self.assertRegex(
             server.paths[0], r"/timm/resnet18.a1_in1k/resolve/[0-9a-f]{40}/model.safetensors"
