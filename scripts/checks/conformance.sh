@@ -33,7 +33,7 @@ for method in "${METHODS[@]}"; do
   run parallel "--reduce=$method" --bucket_bytes=64
 done
 # The cases are too small for the cost model to pick each algorithm.
-for algorithm in gemm paired onednn winograd{2x2,4x4,5x5,6x6,7x7}; do
+for algorithm in gemm paired onednn winograd{2x2,3x3,4x4,5x5,6x6,7x7}; do
   run core "--conv=$algorithm"
 done
 

@@ -18,6 +18,7 @@ Plan Lower(Graph graph, const ParameterTable& parameters, const Target& target,
     ShareStatistics(graph);
     Fuse(graph, target);
     ChooseLayouts(graph, target);
+    TrimConvolutions(graph, target);
   }
   Plan plan;
   plan.loss = AddLoss(graph);

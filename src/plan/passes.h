@@ -18,6 +18,10 @@ void Fuse(Graph& graph, const Target& target);
 // Gives images the target's layout and type, keeps them from op to op, and converts where it must.
 void ChooseLayouts(Graph& graph, const Target& target);
 
+// Has a convolution leave out the last rows and columns, if only a pooling reads its result and no
+// window reaches them. Their gradients would be 0.
+void TrimConvolutions(Graph& graph, const Target& target);
+
 // Appends the sum of the weighted results, and returns it.
 ValueId AddLoss(Graph& graph);
 

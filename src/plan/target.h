@@ -29,6 +29,8 @@ class Target {
   // Whether the device has a kernel for a convolution op that has taken in a Normalize, an
   // activation other than the plain ReLU, or the gradient of one.
   virtual bool CanFold(const Graph& /*graph*/, const Node& /*folded*/) const { return false; }
+  // Whether all three passes of a convolution take maps that lack their last rows and columns.
+  virtual bool CanTrim(const Graph& /*graph*/, const Node& /*convolution*/) const { return false; }
   // The layout for a node whose op has LayoutRule::kImages. Its gradient's ops get the same.
   virtual Layout ImageLayout(const Graph& graph, const Node& node) const = 0;
   // The type of the images of any node that works on channels-last ones.

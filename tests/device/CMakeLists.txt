@@ -1,7 +1,7 @@
 doppio_add_test(device_test bf16_test.cc convolution_test.cc forward_test.cc gradient_test.cc
                 layer_arithmetic_test.cc random_net_test.cc slices_test.cc update_test.cc
                 critical_path_test.cc inference_test.cc reproducible_test.cc
-                mix_test.cc muon_test.cc resample_test.cc sample_norm_test.cc
+                mix_test.cc muon_test.cc resample_test.cc sample_norm_test.cc trim_test.cc
                 channel_ops_test.cc vector_math_test.cc ../support/host_layer.cc)
 
 if(TARGET doppio_simd_avx2)

@@ -168,7 +168,7 @@ std::string VariantOf(const Plan& plan, std::string_view op, const Case& c) {
 // Winograd's transforms magnify rounding errors, the more the larger the tile.
 double ErrorBound(const std::string& variant) {
   if (!variant.starts_with("winograd")) return 5e-6;
-  return variant.starts_with("winograd2x2") || variant.starts_with("winograd4x4") ? 1e-5 : 4e-5;
+  return variant < "winograd5x5" ? 1e-5 : 4e-5;
 }
 
 // Two operands and the result are rounded, each by 2^-8 at most, and the errors mostly cancel.

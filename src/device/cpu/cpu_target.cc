@@ -43,6 +43,10 @@ bool CpuTarget::CanFold(const Graph& graph, const Node& folded) const {
   return EntryFor(folded, options_).folds({{graph, folded}, options_});
 }
 
+bool CpuTarget::CanTrim(const Graph& graph, const Node& convolution) const {
+  return EntryFor(convolution, options_).trims({{graph, convolution}, options_});
+}
+
 Layout CpuTarget::ImageLayout(const Graph& graph, const Node& node) const {
   const bool channels_last = EntryFor(node, options_).channels_last({{graph, node}, options_});
   return channels_last ? Layout::kChannelsLast : Layout::kRowMajor;

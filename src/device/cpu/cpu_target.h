@@ -11,6 +11,7 @@ class CpuTarget : public Target {
 
   bool CanFuse(const Graph& graph, const Node& fused) const override;
   bool CanFold(const Graph& graph, const Node& folded) const override;
+  bool CanTrim(const Graph& graph, const Node& convolution) const override;
   Layout ImageLayout(const Graph& graph, const Node& node) const override;
   DataType ImageType(const Graph& graph, const Node& node) const override;
   bool TakesPitch(const Graph& graph, const Node& node, ValueId operand) const override;

@@ -42,6 +42,8 @@ struct KernelEntry {
   int64_t (*least_slice)(const KernelRequest& request) = nullptr;
   // Whether it computes a convolution op together with what has been folded into it.
   KernelTest folds = Never;
+  // Whether a convolution and its gradients take maps that lack their last rows and columns.
+  KernelTest trims = Never;
 };
 
 enum class KernelSet : uint8_t { kPlain, kTuned };

@@ -269,7 +269,7 @@ struct WinogradKernels {
   void (*transform_output_gradients)(const TileGrid&, const TileBlock&, const void* images,
                                      float* points);
 };
-inline constexpr int kWinogradVariants = 8;
+inline constexpr int kWinogradVariants = 9;
 
 // Images, and the positions that a window takes on them.
 struct Sweep {

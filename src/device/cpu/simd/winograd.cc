@@ -198,7 +198,9 @@ void FinishOutputs(const TileGrid& grid, const TileBlock& block, const float* po
   ForEachTile<Size>(grid, block, [&](int64_t index, const Tile& tile) {
     const int64_t rows = Min(tile.end_row, Size);
     const Tile inputs = TileAt(source_grid, tile.image, -tile.first_row, -tile.first_column);
-    const uint64_t blank = MayHaveBlankWindow<Size, kTaps>(source_grid, source, inputs)
+    // Trimmed maps may end before a window of their gradient starts.
+    const bool overhangs = inputs.end_row < rows || inputs.end_column < Min(tile.end_column, Size);
+    const uint64_t blank = overhangs || MayHaveBlankWindow<Size, kTaps>(source_grid, source, inputs)
                                ? BlankWindows<Size, kTaps>(source_grid, source, inputs)
                                : 0;
     ForEachVector(grid.channels, [&](int64_t channel, auto lanes) {
@@ -296,7 +298,8 @@ void TransformFilters(const FilterPanel& panel, const float* weights, float* poi
 template <int Points, int Taps>
 [[gnu::noinline]] void FlushNoise(const float* points, int64_t point_step,
                                   FilterVectors<Taps>& filters) {
-  constexpr float kRounding = 0x1p-22F;
+  // Five points add so few magnitudes that the earlier transforms' errors outweigh them.
+  constexpr float kRounding = Points == 5 ? 0x1p-20F : 0x1p-22F;
   TransformTile<CollectMagnitudes<Points, Taps>, /*Unrolled=*/true>(
       [&](int j, int i) DOPPIO_INLINE_LAMBDA {
         const Vec value = Abs(Whole::Load(points));
@@ -342,8 +345,8 @@ constexpr WinogradKernels Variant() {
 
 }  // namespace
 
-const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<4, 3>(), Variant<5, 3>(),
-                                     Variant<6, 3>(), Variant<7, 3>(), Variant<4, 4>(),
-                                     Variant<2, 5>(), Variant<4, 5>()};
+const WinogradKernels kWinograd[] = {Variant<2, 3>(), Variant<3, 3>(), Variant<4, 3>(),
+                                     Variant<5, 3>(), Variant<6, 3>(), Variant<7, 3>(),
+                                     Variant<4, 4>(), Variant<2, 5>(), Variant<4, 5>()};
 
 }  // namespace doppio::simd::DOPPIO_ISA

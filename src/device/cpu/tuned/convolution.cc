@@ -341,6 +341,17 @@ bool Folds(const KernelRequest& request) {
          std::ranges::all_of(request.node.outputs, is_alike);
 }
 
+// Only where it can save Winograd's tiles.
+bool Trims(const KernelRequest& request) {
+  const ConvolutionProblem problem = ConvolutionProblemOf(request);
+  const auto has_tiles = [&](const simd::WinogradKernels& variant) {
+    return Suits(variant, problem.window.rows) && Suits(variant, problem.window.columns);
+  };
+  return problem.channels_last && !IsDepthwise(problem) &&
+         std::max(problem.window.rows.pad, problem.window.columns.pad) < problem.window.rows.size &&
+         IsOwnConvolution(request) && std::ranges::any_of(request.simd().winograd, has_tiles);
+}
+
 bool AnyOperandIfOwn(const KernelRequest& request, ValueId /*operand*/) {
   return IsOwnConvolution(request);
 }
@@ -378,7 +389,7 @@ std::optional<Kernel> MakeKernel(const ops::Convolution& /*op*/, const KernelReq
 DOPPIO_REGISTER_KERNEL(kTuned, Convolution, .channels_last = Always,
                        .starts_bf16 = IsOwnConvolution, .fuses = IsOwnConvolution,
                        .takes_pitch = ForwardTakesPitch, .least_slice = LeastConvolutionSlice,
-                       .folds = Folds);
+                       .folds = Folds, .trims = Trims);
 
 std::optional<Kernel> MakeKernel(const ops::ConvolutionDataGrad& /*op*/,
                                  const KernelRequest& request) {

@@ -78,11 +78,14 @@ class TilesInBlocks {
   }
 
  private:
+  static bool HasLargeFilters(const TileGeometry& g) {
+    return g.points * g.in.channels * g.out.channels > 16 * kCacheFloats;
+  }
+
   // A block has so few tiles that they stay in L2, even if the filters must then stream past from
   // L3. Filters that come from main memory get larger blocks, and so fewer passes.
   int64_t BlockTiles(const TileGeometry& g) const {
-    const bool has_large_filters = g.points * g.in.channels * g.out.channels > 16 * kCacheFloats;
-    return std::min<int64_t>(has_large_filters ? 48 : 24, split_.most_blocks());
+    return std::min<int64_t>(HasLargeFilters(g) ? 48 : 24, split_.most_blocks());
   }
 
   int64_t BlocksOf(int part) const {
@@ -110,7 +113,9 @@ class TilesInBlocks {
     prefetch.AddUpcoming(m, tiles, all.end);
     prefetch.AddResult(m, channels.size(), g.PixelsOf(g.out, next));
     prefetch.Add(m.source, g.in.channels, g.PixelsOf(g.in, next));
-    simd::Lookahead* lookahead = prefetch.Over(1, panels.size(), g.points);
+    // A large block has left L2 again, so its own points are more urgent than the next images.
+    simd::Lookahead* lookahead =
+        HasLargeFilters(g) ? nullptr : prefetch.Over(1, panels.size(), g.points);
 
     const Share inputs{0, g.in.channels};
     stages_.TransformInputs(m, tiles, 0, inputs, in);
