@@ -52,10 +52,13 @@ class Trial:
         self.tools = tools.resolve()
         self.folder = folder
 
-    def run(self, command: str) -> str:
+    def run(self, command: str, launcher: str = "") -> str:
         program, *arguments = command.split()
         done = subprocess.run(
-            [self.tools / program, *arguments], cwd=self.folder, capture_output=True, text=True
+            [*launcher.split(), self.tools / program, *arguments],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
         )
         if done.returncode != 0:
             sys.exit(f"{command} has failed:\n{done.stderr}")
@@ -72,9 +75,10 @@ class Trial:
             expected = pretrained(name).eval().forward_features(torch.tensor(x)).mean((2, 3))
         return float((torch.tensor(y).flatten(1) - expected).abs().max() / expected.abs().max())
 
-    def train(self) -> None:
+    def train(self, ranks: int) -> None:
         self.run("caffe init photos --from=resnet18 --output=job")
-        self.run("caffe train --solver=job/solver.prototxt")
+        launcher = f"mpirun --allow-run-as-root --oversubscribe -n {ranks}" if ranks > 1 else ""
+        self.run("caffe train --solver=job/solver.prototxt", launcher)
 
     def accuracy(self) -> float:
         lines = self.run(
@@ -119,6 +123,9 @@ class Trial:
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         for _ in range(epochs):
             model.train()
+            for module in model.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.eval()  # It keeps its trained statistics.
             for x, labels in training:
                 optimizer.zero_grad()
                 scores = model(x.to(memory_format=torch.channels_last))
@@ -134,6 +141,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", type=Path, default=Path("build/tools"))
     parser.add_argument("--cifar10", type=Path, default=Path("data/cifar10"), help="has the .bin")
+    parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--race", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -144,7 +152,7 @@ def main() -> int:
         for name, error in errors.items():
             print(f"{name}: the features are within {error:.1e} of timm's", flush=True)
         start = time.monotonic()
-        trial.train()
+        trial.train(options.ranks)
         seconds = time.monotonic() - start
         accuracy = trial.accuracy()
         print(f"accuracy {accuracy:.3f}; at least {LEAST_ACCURACY} is needed", flush=True)

@@ -14,8 +14,18 @@
 namespace doppio {
 namespace {
 
+bool IsSmallSet(int64_t images) { return images < 5000; }
+
 // Small sets get small batches, or they would have too few steps.
-int BatchSizeFor(int64_t images) { return images < 200 ? 8 : images < 5000 ? 16 : 32; }
+int BatchSizeFor(int64_t images) { return images < 200 ? 8 : IsSmallSet(images) ? 16 : 32; }
+
+// A step matters most where BatchNorm is folded into the filters, and least where each batch is
+// normalised anew.
+const char* RateFor(const Trunk& trunk, int64_t images) {
+  const auto& layers = trunk.deploy.definition.net.layer();
+  if (std::ranges::count(layers, "BatchNorm", &caffe::LayerParameter::type) == 0) return "0.00005";
+  return IsSmallSet(images) ? "0.0002" : "0.0005";
+}
 
 // The number of images seen grows with the root of the set's size.
 int EpochsFor(int64_t images) {
@@ -41,11 +51,17 @@ std::string ArithmeticOf(const Preprocessing& image) {
   return text;
 }
 
-std::string TrunkText(const Trunk& trunk) {
+// On a small set, the statistics of small batches disturb the trained features more than the set
+// can mend, so BatchNorm keeps those that it has.
+std::string TrunkText(const Trunk& trunk, bool keeps_statistics) {
   std::string text;
   std::set<std::string> unread;
-  for (const caffe::LayerParameter& layer : trunk.deploy.definition.net.layer()) {
+  for (caffe::LayerParameter layer : trunk.deploy.definition.net.layer()) {
     if (layer.type() == "Input") continue;
+    if (layer.type() == "BatchNorm" && keeps_statistics) {
+      layer.mutable_batch_norm_param()->clear_moving_average_fraction();
+      layer.mutable_batch_norm_param()->set_use_global_stats(true);
+    }
     text += CompactText(layer);
     for (const std::string& bottom : layer.bottom()) unread.erase(bottom);
     unread.insert(layer.top().begin(), layer.top().end());
@@ -151,7 +167,7 @@ std::string Recipe::NetText(const Trunk& trunk) const {
       arg("validation", QuotedText(files.validation_store())),
       arg("batch", BatchSizeFor(train_images)), arg("side", side), arg("shorter", ShorterSide()),
       arg("arithmetic", ArithmeticOf(trunk.image)));
-  text += TrunkText(trunk);
+  text += TrunkText(trunk, IsSmallSet(train_images));
   std::string features = QuotedText(trunk.features);
   const Shape shape = *trunk.FeaturesFor(side);
   if (trunk.needs_pooling && shape.rank() == 4 && shape.CountFrom(2) > 1) {
@@ -168,12 +184,9 @@ std::string Recipe::SolverText(const Trunk& trunk) const {
   using fmt::arg;
   constexpr int64_t kEnoughForAccuracy = 1000;
   const bool by_loss = validation_images < kEnoughForAccuracy;
-  const auto& layers = trunk.deploy.definition.net.layer();
-  // Without BatchNorm, as after it has been folded into the convolutions, a net bears less.
-  const bool has_norms = std::ranges::count(layers, "BatchNorm", &caffe::LayerParameter::type) > 0;
   return fmt::format(
       fmt::runtime(kSolverText), arg("images", train_images), arg("net", QuotedText(files.net())),
-      arg("start", QuotedText(files.start())), arg("rate", has_norms ? "0.0005" : "0.00005"),
+      arg("start", QuotedText(files.start())), arg("rate", RateFor(trunk, train_images)),
       arg("epochs", EpochsFor(train_images)),
       arg("display", std::clamp<int64_t>(train_images / BatchSizeFor(train_images) / 4, 5, 100)),
       arg("why",

@@ -240,7 +240,7 @@ class Init(Workspace):
             "channel_order: BGR  mean_value: [100, 110, 120]  scale: 0.01",
             self.read("job/net.prototxt"),
         )
-        self.assertIn("moving_average_fraction: 0.9 ", self.read("job/net.prototxt"))
+        self.assertIn("use_global_stats: true", self.read("job/net.prototxt"))
         for output in ("deploy.prototxt", "deploy.onnx"):
             self.run_program(f"caffe export {MODEL} --output={output}")
         self.init(f"{start}=deploy.prototxt --weights=deploy.caffemodel")
@@ -253,6 +253,17 @@ class Init(Workspace):
         self.assert_refused(f"{start}=deploy.onnx", "does not say how its images are prepared")
         self.assert_refused(f"{start}=net.prototxt", "without its weights")
         self.assert_refused(f"{start}=run_iter_3.caffemodel", "looks like a .caffemodel")
+
+    def test_lets_batch_norm_follow_a_large_set(self):
+        self.draw(counts=(2800, 2800), shape=(3, 8, 8), classes=("cat", "dog"))
+        self.make_store([(3, 8, 8)] * 4)
+        self.write_job()
+        self.train()
+        self.init(
+            "caffe init photos --output=job --from=net.prototxt --weights=run_iter_3.caffemodel"
+        )
+        self.assertIn("moving_average_fraction: 0.9 ", self.read("job/net.prototxt"))
+        self.assertNotIn("use_global_stats", self.read("job/net.prototxt"))
 
     def test_refuses_without_leaving_anything(self):
         self.draw()
