@@ -21,6 +21,7 @@
 #              TORCH_PYTHON must have, and that its recipe learns from 300 images of CIFAR-10
 # accuracy     the examples on real data, in fp32 and bf16, against the accuracy that BVLC Caffe
 #              reaches; without internet access, set CIFAR10_ARCHIVE (see examples/README.md)
+# record       that train_94.sh averages 94% over three seeds; the images must never have been JPEGs
 # learning     that ResNet-20 learns CIFAR-10 as in PyTorch; TORCH_PYTHON names a Python that has it
 # layers       that the layers which Caffe lacks compute what PyTorch's do, in TORCH_PYTHON
 # torchvision  that each augmentation computes what torchvision's does, in TORCH_PYTHON
@@ -46,7 +47,7 @@ source scripts/common/helpers.sh
 readonly STAGES=(
   conformance alone sanitize wide neon simulated growth interop imports accuracy learning launchers
   mpich scale compression faults soak threads browser install wheel fresh debian13 newest oldest
-  layers torchvision fine_tuning
+  layers torchvision fine_tuning record
 )
 
 # nproc would take OpenMP's limits for the number of CPUs.
@@ -163,6 +164,23 @@ check_accuracy() {
   data/cifar10/get_cifar10.sh && examples/cifar10/create_cifar10.sh &&
     reaches cifar10_full 0.55 4 1000 examples/cifar10/train_full_multinode.sh || status=1
   return "$status"
+}
+
+check_record() {
+  build_tools
+  data/cifar10/get_cifar10.sh
+  examples/cifar10/create_cifar10.sh
+  local seed start accuracy accuracies=()
+  for seed in 101 102 103; do
+    start=$SECONDS
+    examples/cifar10/train_94.sh --set="random_seed: $seed snapshot_after_train: false" \
+      2>"build/record-$seed.log" || die "training with seed $seed failed" "see build/record-$seed.log"
+    accuracy=$(sed -n 's/.*Test net output #[0-9]*: accuracy = //p' "build/record-$seed.log")
+    echo "seed $seed: accuracy $accuracy in $((SECONDS - start)) s"
+    accuracies+=("$accuracy")
+  done
+  printf '%s\n' "${accuracies[@]}" |
+    awk '{ sum += $1 } END { print "mean", sum / NR; exit !(sum / NR >= 0.94) }'
 }
 
 check_learning() {

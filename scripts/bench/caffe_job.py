@@ -66,18 +66,20 @@ class Prototxt:
     def _layer(self, layer: d.Layer, x: str, is_shared: bool) -> str:
         """If `is_shared`, another branch may read x, which then must not be overwritten."""
         match layer:
-            case d.Conv(outputs, kernel, stride, pad, groups, bias):
+            case d.Conv(outputs, kernel, stride, pad, groups, bias, fixed_filters):
                 fields = (
                     f"num_output: {outputs} kernel_size: {kernel} stride: {stride} pad: {pad} "
                     f"group: {groups} bias_term: {str(bias).lower()} {XAVIER}"
                 )
-                return self._add("Convolution", [x], f"convolution_param {{ {fields} }}")
+                rate = "param { lr_mult: 0 } " if fixed_filters else ""
+                return self._add("Convolution", [x], f"{rate}convolution_param {{ {fields} }}")
             case d.Dense(outputs):
                 fields = f"num_output: {outputs} {XAVIER}"
                 return self._add("InnerProduct", [x], f"inner_product_param {{ {fields} }}")
-            case d.Pool(kernel, stride, pad, average):
+            case d.Pool(kernel, stride, pad, average, round_up):
                 method = "AVE" if average else "MAX"
                 fields = f"pool: {method} kernel_size: {kernel} stride: {stride} pad: {pad}"
+                fields += "" if round_up else " round_mode: FLOOR"
                 return self._add("Pooling", [x], f"pooling_param {{ {fields} }}")
             case d.GlobalAverage():
                 return self._add("Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
@@ -88,6 +90,8 @@ class Prototxt:
                 return self._add("ReLU", [x], top=x)
             case d.Prelu():
                 return self._add("PReLU", [x], top=x)
+            case d.Gelu():
+                return self._add("GELU", [x], top=x)
             case d.Dropout(ratio):
                 settings = f"dropout_param {{ dropout_ratio: {ratio} }}"
                 return self._add("Dropout", [x], settings, top=x)

@@ -19,6 +19,7 @@ class Conv:
     pad: int = 0
     groups: int = 1
     bias: bool = True
+    fixed_filters: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ class Dense:
 
 @dataclass(frozen=True)
 class Pool:
-    """The output's size is rounded up, as in Caffe."""
+    """By default the output's size is rounded up, as in Caffe."""
 
     kernel: int
     stride: int
     pad: int = 0
     average: bool = False
+    round_up: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Relu:
 @dataclass(frozen=True)
 class Prelu:
     """With a slope for each channel. It works in place too."""
+
+
+@dataclass(frozen=True)
+class Gelu:
+    """It works in place too."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class Residual:
     shortcut: Chain
 
 
-Activation = Relu | Prelu
+Activation = Relu | Prelu | Gelu
 Layer = (
     Conv | Dense | Pool | GlobalAverage | BatchNorm | Activation | Dropout | Lrn | Concat | Residual
 )

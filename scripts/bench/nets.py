@@ -8,6 +8,7 @@ from bench.description import (
     Dense,
     DeployedNet,
     Dropout,
+    Gelu,
     GlobalAverage,
     Images,
     Layer,
@@ -168,6 +169,15 @@ def resnet18() -> Net:
     return Net(IMAGENET, 16, [*layers, GlobalAverage(), Dense(1000)])
 
 
+def cifar10_94() -> Net:
+    """The net of examples/cifar10/train_94.sh, with gains in its BatchNorms and a last bias."""
+    layers: list[Layer] = [Conv(24, 2, fixed_filters=True), Gelu()]
+    for width in (64, 256, 256):
+        layers += [Conv(width, 3, pad=1, bias=False), Pool(2, 2, round_up=False), BatchNorm()]
+        layers += [Gelu(), *conv_norm(width, 3), Gelu()]
+    return Net(CIFAR, 500, [*layers, Pool(3, 3), Dense(10)])
+
+
 def pnet() -> DeployedNet:
     """The first stage of the face detector MTCNN, on one level of its pyramid."""
     layers: Chain = [Conv(10, 3), Prelu(), Pool(2, 2), Conv(16, 3), Prelu(), Conv(32, 3), Prelu()]
@@ -191,6 +201,6 @@ NETS = {
     describe.__name__: describe()
     for describe in (
         *(lenet, cifar10_full, resnet20, googlenet, resnet50),
-        *(alexnet, odd_vgg, squeezenet, mobilenet, densenet, resnet18),
+        *(alexnet, odd_vgg, squeezenet, mobilenet, densenet, resnet18, cifar10_94),
     )
 }

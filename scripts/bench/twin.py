@@ -65,12 +65,15 @@ class LazyPrelu(nn.Module):  # type: ignore[misc, name-defined, unused-ignore]
 def module_of(layer: d.Layer) -> Module:
     """Lazy modules take their input's width from the first batch, and then become plain ones."""
     match layer:
-        case d.Conv(outputs, kernel, stride, pad, groups, bias):
-            return nn.LazyConv2d(outputs, kernel, stride, pad, groups=groups, bias=bias)
+        case d.Conv(outputs, kernel, stride, pad, groups, bias, fixed_filters):
+            convolution = nn.LazyConv2d(outputs, kernel, stride, pad, groups=groups, bias=bias)
+            convolution.weight.requires_grad = not fixed_filters
+            return convolution
         case d.Dense(outputs):
             return nn.Sequential(nn.Flatten(), nn.LazyLinear(outputs))
-        case d.Pool(kernel, stride, pad, average):
-            return (nn.AvgPool2d if average else nn.MaxPool2d)(kernel, stride, pad, ceil_mode=True)
+        case d.Pool(kernel, stride, pad, average, round_up):
+            pool = nn.AvgPool2d if average else nn.MaxPool2d
+            return pool(kernel, stride, pad, ceil_mode=round_up)
         case d.GlobalAverage():
             return nn.AdaptiveAvgPool2d(1)
         case d.BatchNorm():
@@ -79,6 +82,8 @@ def module_of(layer: d.Layer) -> Module:
             return nn.ReLU(inplace=True)
         case d.Prelu():
             return LazyPrelu()
+        case d.Gelu():
+            return nn.GELU()
         case d.Dropout(ratio):
             return nn.Dropout(ratio)
         case d.Lrn():
