@@ -21,19 +21,21 @@ std::string Example(const char* path) {
 TEST(Examples, HaveThePublishedParameterCounts) {
   const struct {
     const char* net;
+    int64_t side;
     int64_t learned;
   } kCases[] = {
-      {"imagenet/googlenet_train_test.prototxt", 13'378'280},  // BVLC's bvlc_googlenet.
-      {"imagenet/resnet50_train_test.prototxt", 25'557'032},   // torchvision's resnet50.
+      {"imagenet/googlenet_train_test.prototxt", 224, 13'378'280},  // BVLC's bvlc_googlenet.
+      {"imagenet/resnet50_train_test.prototxt", 224, 25'557'032},   // torchvision's resnet50.
+      {"cifar10/cifar10_94_train_test.prototxt", 32, 1'971'352},    // airbench94's 1.97 million.
   };
-  for (const auto& [net, learned] : kCases) {
+  for (const auto& [net, side, learned] : kCases) {
     const NetDefinition file = ReadNet(Example(net));
     ParameterTable parameters;
     for (const caffe::Phase phase : {caffe::TRAIN, caffe::TEST}) {
       caffe::NetState state;
       state.set_phase(phase);
       const BuiltNet built = BuildNet(SelectLayers(file, state), parameters,
-                                      {.input_shapes = {{"data", {32, 3, 224, 224}}}});
+                                      {.input_shapes = {{"data", {32, 3, side, side}}}});
       EXPECT_THAT(built.notices, testing::IsEmpty()) << net;
     }
     int64_t count = 0;
@@ -45,8 +47,9 @@ TEST(Examples, HaveThePublishedParameterCounts) {
 }
 
 TEST(Examples, HaveNoIdleSolverSettings) {
-  for (const char* solver : {"imagenet/googlenet_solver.prototxt",
-                             "imagenet/resnet50_solver.prototxt", "finetune/solver.prototxt"}) {
+  for (const char* solver :
+       {"imagenet/googlenet_solver.prototxt", "imagenet/resnet50_solver.prototxt",
+        "finetune/solver.prototxt", "cifar10/cifar10_94_solver.prototxt"}) {
     const SolverDefinition definition = ReadSolver(Example(solver));
     CheckSolver(definition);
     EXPECT_THAT(UnusedSettings(definition), testing::IsEmpty()) << solver;
