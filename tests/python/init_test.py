@@ -255,7 +255,7 @@ class Init(Workspace):
         self.assert_refused(f"{start}=run_iter_3.caffemodel", "looks like a .caffemodel")
 
     def test_lets_batch_norm_follow_a_large_set(self):
-        self.draw(counts=(2800, 2800), shape=(3, 8, 8), classes=("cat", "dog"))
+        self.draw(counts=(3100, 3100), shape=(3, 8, 8), classes=("cat", "dog"))
         self.make_store([(3, 8, 8)] * 4)
         self.write_job()
         self.train()
