@@ -104,7 +104,9 @@ class Strangers(ClusterTest):
         self.assert_trained([master, self.start_rank(1)], 2)
 
     def test_garbage_and_idle_connections_while_ranks_train(self):
-        job = start_over_zeromq(self.cluster, [1, 1], ENDLESS, self.folder)
+        # AddressSanitizer would hold on to what each step frees, and that would count as growth.
+        command = ["env", "ASAN_OPTIONS=quarantine_size_mb=1", *ENDLESS]
+        job = start_over_zeromq(self.cluster, [1, 1], command, self.folder)
         job[0].wait_for(UNDER_WAY)
         self.pester_every_port(job[0])
         self.assert_goes_on(job)
