@@ -6,8 +6,8 @@ saved as LAYER:INDEX. BVLC Caffe's interpreter may be Python 3.6.
 """
 
 import sys
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import caffe  # type: ignore[import-not-found, unused-ignore]
 import numpy as np  # type: ignore[import-not-found, unused-ignore]

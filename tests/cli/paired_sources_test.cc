@@ -107,13 +107,13 @@ TEST(PairedLayers, CropMirrorAndResizeWithOneDraw) {
 TEST(PairedLayers, MustMoveTheirPixelsAlike) {
   const PairedJob job;
   const std::string padded = kCut + " pad: 1 ";
+  const std::string rest = Store("y", "eight", padded) + kCompare;
   for (const auto& [setting, cause] :
        {std::pair("mirror_mode: ALTERNATE", "their mirror_mode differs"),
         {"pad_mode: REFLECT", "their pad_mode differs"},
         {"random_rotation_param { degrees: 9 }", "their random_rotation_param differs"},
         {"trivial_augment: true", "trivial_augment both moves pixels"}}) {
-    const std::string first = Store("x", "eight", padded + setting);
-    job.ExpectRefusal(first + Store("y", "eight", padded) + kCompare, cause);
+    job.ExpectRefusal(Store("x", "eight", padded + setting).append(rest), cause);
   }
 }
 
