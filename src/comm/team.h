@@ -109,6 +109,11 @@ class Team {
   void Sum(std::span<double> values);
   void Broadcast(std::span<std::byte> bytes);  // From rank 0.
   void Broadcast(std::string& text);           // From rank 0, whose length the others take.
+  // From rank 0. Requires: the value is nothing but its bytes.
+  template <typename Value>
+  void BroadcastValue(Value& value) {
+    Broadcast(std::as_writable_bytes(std::span(&value, 1)));
+  }
   void Barrier();
   // Returns the texts of all ranks in their order on rank 0, and nothing on the others.
   std::vector<std::string> Gather(const std::string& text);

@@ -60,21 +60,6 @@ std::vector<std::string> AddHeads(DeployNet& deploy, const caffe::NetParameter& 
   return outputs;
 }
 
-// Returns the tops that are needed of the sources.
-std::set<std::string> PruneLayers(DeployNet& deploy) {
-  const caffe::NetParameter& net = deploy.definition.net;
-  std::set<std::string> needed(deploy.outputs.begin(), deploy.outputs.end());
-  std::vector<bool> kept(net.layer_size());
-  for (int index = net.layer_size(); index-- > 0;) {
-    const Layer& layer = net.layer(index);
-    kept[index] =
-        std::ranges::any_of(layer.top(), [&](const auto& top) { return needed.contains(top); });
-    if (kept[index]) needed.insert(layer.bottom().begin(), layer.bottom().end());
-  }
-  deploy.KeepLayers(kept);
-  return needed;
-}
-
 void ReplaceSource(DeployNet& deploy, int index, const std::set<std::string>& needed,
                    const DeployOptions& options, BuildOptions build) {
   Layer& layer = *deploy.definition.net.mutable_layer(index);
@@ -163,7 +148,8 @@ DeployNet DeployNet::Of(const NetDefinition& test, const caffe::NetParameter& fi
                 "the TEST net has no output that could be computed without labels",
                 "name one with --outputs=BLOB");
   }
-  const std::set<std::string> needed = PruneLayers(deploy);
+  const std::set<std::string> needed =
+      deploy.KeepLayersBehind(deploy.outputs, deploy.definition.net.layer_size());
 
   // Beside real data, DummyData is a constant.
   const bool has_real_data = std::ranges::any_of(net.layer(), [](const Layer& layer) {
@@ -232,6 +218,20 @@ std::string DeployNet::FreeName(const std::string& wanted) const {
     name = fmt::format("{}{}", wanted, number);
   }
   return name;
+}
+
+std::set<std::string> DeployNet::KeepLayersBehind(const std::vector<std::string>& blobs,
+                                                  int count) {
+  std::set<std::string> needed(blobs.begin(), blobs.end());
+  std::vector<bool> kept(definition.net.layer_size());
+  for (int index = count; index-- > 0;) {
+    const Layer& layer = definition.net.layer(index);
+    kept[index] =
+        std::ranges::any_of(layer.top(), [&](const auto& top) { return needed.contains(top); });
+    if (kept[index]) needed.insert(layer.bottom().begin(), layer.bottom().end());
+  }
+  KeepLayers(kept);
+  return needed;
 }
 
 void DeployNet::KeepLayers(const std::vector<bool>& kept) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,9 @@ struct DeployNet {
   std::string FreeName(const std::string& wanted) const;
   // Keeps the layers that are marked.
   void KeepLayers(const std::vector<bool>& kept);
+  // Keeps those of the first `count` layers that the blobs depend on. Returns the blobs, with all
+  // that the kept layers read.
+  std::set<std::string> KeepLayersBehind(const std::vector<std::string>& blobs, int count);
 };
 
 }  // namespace doppio

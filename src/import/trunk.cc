@@ -152,20 +152,6 @@ int FindClassifier(const caffe::NetParameter& net, std::string blob) {
   return -1;
 }
 
-// Keeps those of the first `count` layers that the blob depends on.
-void KeepLayersBehind(DeployNet& deploy, const std::string& blob, int count) {
-  const caffe::NetParameter& net = deploy.definition.net;
-  std::set<std::string> needed = {blob};
-  std::vector<bool> kept(net.layer_size());
-  for (int index = count - 1; index >= 0; --index) {
-    for (const std::string& top : net.layer(index).top())
-      kept[index] = kept[index] || needed.contains(top);
-    if (kept[index])
-      needed.insert(net.layer(index).bottom().begin(), net.layer(index).bottom().end());
-  }
-  deploy.KeepLayers(kept);
-}
-
 // Caffe's usual running sums remember 1,000 batches, and would not follow a short training.
 void ShortenMemory(caffe::LayerParameter& norm, LayerWeights& weights) {
   norm.mutable_batch_norm_param()->clear_use_global_stats();
@@ -247,7 +233,7 @@ Trunk Trunk::Of(Job& job, PredictRequest request) {
   } else {
     LOG(INFO) << "A new classifier is added after blob " << Printable(trunk.features);
   }
-  KeepLayersBehind(deploy, trunk.features, count);
+  deploy.KeepLayersBehind({trunk.features}, count);
   if (std::ranges::all_of(deploy.weights,
                           [](const LayerWeights& each) { return each.blobs.empty(); })) {
     throw Error(source.net.path, "it has no weights before its classifier",

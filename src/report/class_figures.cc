@@ -1,6 +1,7 @@
 #include "report/class_figures.h"
 
 #include <fmt/core.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cmath>
@@ -70,19 +71,10 @@ std::string ConfusionList(const Classification& test) {
 }
 
 std::string Base64Of(std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t start = 0; start < bytes.size(); start += 3) {
-    const std::string_view three = bytes.substr(start, 3);
-    uint32_t bits = 0;
-    for (size_t i = 0; i < three.size(); ++i) {
-      bits |= uint32_t{static_cast<uint8_t>(three[i])} << (16 - 8 * i);
-    }
-    for (size_t i = 0; i < 4; ++i) {
-      text += i <= three.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
-    }
-  }
+  std::string text(4 * ((bytes.size() + 2) / 3) + 1, '\0');  // OpenSSL ends it with a zero.
+  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                              reinterpret_cast<const unsigned char*>(bytes.data()),
+                              static_cast<int>(bytes.size())));
   return text;
 }
 

@@ -136,7 +136,7 @@ void CompleteFreshFilters(const Job& job, const Net& net, StartingValues& start)
 uint64_t AgreeOnSeed(Team& team, std::optional<uint64_t> wanted) {
   // A drawn seed is short, so that it can be typed back in as random_seed.
   uint64_t seed = wanted ? *wanted : std::random_device{}();
-  team.Broadcast(std::as_writable_bytes(std::span(&seed, 1)));
+  team.BroadcastValue(seed);
   return seed;
 }
 

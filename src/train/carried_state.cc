@@ -89,7 +89,7 @@ void CarriedState::Restore(const Blobs& blobs) {
   Values own;
   CompressorState compressor;
   size_t count = blobs.size();
-  job_.team.Broadcast(std::as_writable_bytes(std::span(&count, 1)));
+  job_.team.BroadcastValue(count);
   auto blob = blobs.begin();
   for (size_t i = 0; i < count; ++i) {
     std::string name;
@@ -100,7 +100,7 @@ void CarriedState::Restore(const Blobs& blobs) {
     }
     size_t size = values.size();
     job_.team.Broadcast(name);
-    job_.team.Broadcast(std::as_writable_bytes(std::span(&size, 1)));
+    job_.team.BroadcastValue(size);
     values.resize(size);
     job_.team.Broadcast(std::as_writable_bytes(std::span(values)));
     if (name.starts_with(own_prefix)) {

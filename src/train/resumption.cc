@@ -15,14 +15,6 @@
 #include "train/weight_average.h"
 
 namespace doppio {
-namespace {
-
-template <typename Value>
-void Broadcast(Team& team, Value& value) {
-  team.Broadcast(std::as_writable_bytes(std::span(&value, 1)));
-}
-
-}  // namespace
 
 std::optional<Resumption> Resumption::For(const Job& job, const SolverDefinition& definition,
                                           const TrainRequest& request) {
@@ -33,7 +25,7 @@ std::optional<Resumption> Resumption::For(const Job& job, const SolverDefinition
     bool is_found;
     bool is_kept;
   } news{chosen.has_value(), chosen && chosen->is_under_prefix && !chosen->label.rolling()};
-  Broadcast(job.team, news);
+  job.team.BroadcastValue(news);
   if (!news.is_found) return std::nullopt;
   Resumption resumption;
   resumption.is_kept_ = news.is_kept;
@@ -145,7 +137,7 @@ void Resumption::ShareHistory(Job& job, const SolverSpec& solver) {
 // else they begin one.
 void Resumption::RestoreAverage(Job& job, const SolverSpec& solver, int iteration) {
   bool has_own_weights = !state().training_weights.empty();
-  Broadcast(job.team, has_own_weights);
+  job.team.BroadcastValue(has_own_weights);
   if (!has_own_weights && !solver.averages) return;
   std::vector<float> values = job.device.Read(Space::kParameters, {0, job.parameters.floats()});
   if (solver.averages && iteration > 0)
@@ -180,14 +172,14 @@ SolverPosition Resumption::Restore(Job& job, const SolverDefinition& definition,
   SolverPosition position{state().iteration,
                           ScheduleStepAt(definition, state().iteration, state().current_step),
                           state().tests_done, best};
-  Broadcast(job.team, position);
+  job.team.BroadcastValue(position);
   RestoreAverage(job, solver, position.iteration);
   for (size_t i = 0; i < nets.size(); ++i) {
     StoreFeed& inputs = nets[i]->stores();
     if (job.is_root()) inputs.Restore(positions.progress[i]);
     NetProgress progress = inputs.progress();  // Every rank's copy has the same layers.
-    Broadcast(job.team, progress.shards);
-    for (auto& [name, records] : progress.records) Broadcast(job.team, records);
+    job.team.BroadcastValue(progress.shards);
+    for (auto& [name, records] : progress.records) job.team.BroadcastValue(records);
     inputs.Restore(progress);
   }
   return position;

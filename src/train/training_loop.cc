@@ -44,7 +44,7 @@ ProgressLine::Score MainScoreOf(const Scores& scores, const std::string& wanted)
 // Only rank 0 knows. It is a collective.
 bool HasReport(Team& team, const RunReport& report) {
   bool is_wanted = report.is_wanted();
-  team.Broadcast(std::as_writable_bytes(std::span(&is_wanted, 1)));
+  team.BroadcastValue(is_wanted);
   return is_wanted;
 }
 

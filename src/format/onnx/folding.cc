@@ -78,6 +78,24 @@ Shape BroadcastShape(const Translator& t, const Shape& a, const Shape& b) {
   return Shape(dims);
 }
 
+Shape JoinedShape(Translator& t, int axis) {
+  const Shape first = t.ShapeAt(0);
+  int64_t extent = 0;
+  for (int input = 0; input < t.node().input_size(); ++input) {
+    const Shape part = t.ShapeAt(input);
+    if (part.rank() != first.rank() || part.With(axis, first[axis]) != first) {
+      throw t.Invalid(fmt::format("{} and {} do not join", first.ToString(), part.ToString()));
+    }
+    extent += part[axis];
+  }
+  return first.With(axis, extent);
+}
+
+bool CastsToIntegers(Translator& t) {
+  const bool like_integers = t.op() == "CastLike" && t.IsConstant(1) && t.ConstantAt(1).is_integer;
+  return like_integers || !IsRealType(t.Int("to", onnx::FLOAT32));
+}
+
 void FoldConstant(Translator& t) {
   if (t.node().attribute_size() != 1) throw t.Invalid("it needs exactly one value");
   const onnx::Attribute& value = t.node().attribute(0);
@@ -127,8 +145,7 @@ void FoldCast(Translator& t) {
   Constant result = t.ConstantAt(0);
   t.Afford(result.shape);
   const int64_t type = t.Int("to", onnx::FLOAT32);
-  const bool like_integers = t.op() == "CastLike" && t.IsConstant(1) && t.ConstantAt(1).is_integer;
-  result.is_integer = like_integers || !IsRealType(type);
+  result.is_integer = CastsToIntegers(t);
   if (result.is_integer) {
     for (double& value : result.values) {
       value = type == onnx::BOOL ? Truth(value != 0) : std::trunc(value);
@@ -188,20 +205,13 @@ void FoldGather(Translator& t) {
 }
 
 void FoldConcat(Translator& t) {
-  const Shape first = t.ShapeAt(0);
-  const int axis = t.Axis(t.Int("axis", 0), first.rank());
+  const int axis = t.Axis(t.Int("axis", 0), t.ShapeAt(0).rank());
+  Constant result{t.Afford(JoinedShape(t, axis)), {}, t.ConstantAt(0).is_integer};
   std::vector<const Constant*> parts;
-  int64_t extent = 0;
   for (int input = 0; input < t.node().input_size(); ++input) {
     const Constant& part = t.ConstantAt(input);
-    if (part.shape.rank() != first.rank() || part.shape.With(axis, first[axis]) != first) {
-      throw t.Invalid(
-          fmt::format("{} and {} do not join", first.ToString(), part.shape.ToString()));
-    }
-    extent += part.shape[axis];
     if (!part.values.empty()) parts.push_back(&part);
   }
-  Constant result{t.Afford(first.With(axis, extent)), {}, t.ConstantAt(0).is_integer};
   for (int64_t outer = 0; std::ssize(result.values) < result.shape.Count(); ++outer) {
     for (const Constant* part : parts) {
       const int64_t run = part->shape.CountFrom(axis);

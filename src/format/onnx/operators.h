@@ -72,6 +72,10 @@ void ImportSoftmax(Translator& t);
 
 // Returns the shape that both broadcast to. Throws Error if there is none.
 Shape BroadcastShape(const Translator& t, const Shape& a, const Shape& b);
+// Returns the shape of the current node's inputs, joined. Throws Error if they do not join.
+Shape JoinedShape(Translator& t, int axis);
+// Whether the current Cast or CastLike gives integers.
+bool CastsToIntegers(Translator& t);
 // Repeats the blob along its axes of length 1.
 BlobId TileTo(Translator& t, BlobId blob, const Shape& result);
 // These recognise the steps that exporters write for one layer, when the current node is the last

@@ -193,10 +193,7 @@ void ImportCast(Translator& t) {
     FoldCast(t);
     return;
   }
-  const bool like_integers = t.op() == "CastLike" && t.IsConstant(1) && t.ConstantAt(1).is_integer;
-  if (like_integers || !IsRealType(t.Int("to", onnx::FLOAT32))) {
-    throw t.Unsupported("it makes integers of the data");
-  }
+  if (CastsToIntegers(t)) throw t.Unsupported("it makes integers of the data");
   t.Set(t.ViewAt(0));
 }
 
@@ -283,21 +280,12 @@ void ImportGather(Translator& t) {
 }
 
 void ImportConcat(Translator& t) {
-  const Shape first = t.ShapeAt(0);
-  const int axis = t.Axis(t.Int("axis", 0), first.rank());
+  const int axis = t.Axis(t.Int("axis", 0), t.ShapeAt(0).rank());
   if (axis == 0) throw t.Unsupported("it joins batches");
-  std::vector<BlobId> parts;
-  int64_t extent = 0;
-  for (int input = 0; input < t.node().input_size(); ++input) {
-    const Shape part = t.shape(parts.emplace_back(t.BlobAt(input)));
-    if (part.rank() != first.rank() || part.With(axis, first[axis]) != first) {
-      throw t.Invalid(fmt::format("{} and {} do not join", first.ToString(), part.ToString()));
-    }
-    extent += part[axis];
-  }
+  std::vector<BlobId> parts(t.node().input_size());
+  for (int input = 0; input < t.node().input_size(); ++input) parts[input] = t.BlobAt(input);
   const std::string settings = axis == 1 ? "" : fmt::format("concat_param {{ axis: {} }}", axis);
-  t.Set(parts.size() == 1 ? parts[0]
-                          : t.Emit({"Concat", parts, settings}, first.With(axis, extent)));
+  t.Set(parts.size() == 1 ? parts[0] : t.Emit({"Concat", parts, settings}, JoinedShape(t, axis)));
 }
 
 void ImportSplit(Translator& t) {
